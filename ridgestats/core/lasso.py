@@ -1,0 +1,203 @@
+"""The lasso and elastic net, solved on the spectrum: r rows stand for all n.
+
+In the ridge's scaled coefficients beta = sqrt(f) s b, the objective is
+
+    |c - R beta|^2 + lam * sum(share * sqrt(f) * |beta| + (1 - share) * beta^2),   R = diag(d) V'.
+
+scikit-learn's solvers see u = sqrt(f) beta, which has a plain L1 penalty. Every answer is checked
+against the optimality conditions.
+"""
+
+import warnings
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from ridgestats.arrays import Floats
+from ridgestats.core.cross_validation import KFold
+from ridgestats.core.decompose import Decomposition
+from ridgestats.core.factorise import Factorisation, Problem
+from ridgestats.core.folds import Refits
+from ridgestats.core.selection import Choice
+from ridgestats.errors import warn
+
+# Allowed breach of the optimality conditions, relative to the L1 penalty.
+TOLERANCE = 1e-6
+
+
+@dataclass(frozen=True, eq=False)
+class ElasticNet:
+    root: Floats
+    scores: Floats
+    factors: Floats
+    share: float
+
+    @classmethod
+    def of(cls, known: Factorisation, share: float) -> "ElasticNet":
+        root = (known.directions.right * known.spectrum.singular).T
+        factors = known.penalty.factors[known.directions.penalised]
+        return cls(root, known.spectrum.scores, factors, share)
+
+    def on_training(self, training: Decomposition, right: Floats) -> "ElasticNet":
+        """The same penalty on a fold's rows, whose columns are the full data's `right` vectors."""
+        root = (training.directions.right * training.spectrum.singular).T @ right.T
+        return ElasticNet(root, training.spectrum.scores, self.factors, self.share)
+
+    @cached_property
+    def design(self) -> Floats:
+        return np.asfortranarray(self.root / np.sqrt(self.factors))
+
+    @cached_property
+    def largest(self) -> float:
+        """The `lam` from which all coefficients are 0, or near 0 if there is no L1 part."""
+        return 2 * float(np.abs(self.scores @ self.design).max(initial=0)) / max(self.share, 1e-3)
+
+    def scan(self, count: int = 100) -> Floats:
+        """As glmnet's grid, but carried further down: four decades, or three if q exceeds r."""
+        decades = 3 if self.root.shape[1] > len(self.root) else 4
+        return (self.largest or 1.0) * np.logspace(-decades, 0, count)
+
+    def size(self, scaled: Floats) -> Floats:
+        """The sum that `lam` multiplies, for scaled coefficients (q, L)."""
+        absolute = np.sqrt(self.factors) @ np.abs(scaled)
+        return np.asarray(self.share * absolute + (1 - self.share) * np.sum(scaled**2, axis=0))
+
+    def rss_excess(self, scaled: Floats) -> Floats:
+        return np.asarray(np.sum((self.scores[:, None] - self.root @ scaled) ** 2, axis=0))
+
+    def edf(self, scaled: Floats, lam: float) -> float:
+        """The trace of the hat matrix of the columns that are not 0."""
+        if not scaled.any():
+            return 0.0
+        singular = np.linalg.svd(self.root[:, scaled != 0], compute_uv=False)
+        squares = singular[singular > 1e-10 * singular[0]] ** 2
+        return float(np.sum(squares / (squares + lam * (1 - self.share))))
+
+    def path(self, lams: Floats) -> Floats:
+        """Scaled coefficients, (q, L)."""
+        path = np.zeros((len(self.factors), len(lams)))
+        if not self.largest:
+            return path
+        start: Floats = np.zeros(len(self.factors))
+        for at in np.argsort(-lams):
+            lam = float(lams[at])
+            if lam == 0 or (self.share == 0 and lam < np.inf):
+                path[:, at] = self._ridge(lam)
+            elif lam < self.largest * max(self.share, 1e-3) / max(self.share, 1e-300):
+                start = self._solve(lam, start)
+                path[:, at] = start / np.sqrt(self.factors)
+        return path
+
+    def lam_for_size(self, bound: float) -> float:
+        from scipy.optimize import brentq
+
+        def excess(log_lam: float) -> float:
+            return float(self.size(self.path(np.exp([log_lam])))[0]) - bound
+
+        if self.size(self.path(np.zeros(1)))[0] <= bound:
+            return 0.0
+        if bound == 0:
+            return self.largest if self.share >= 1e-3 else np.inf
+        low = high = float(np.log(self.largest))
+        while excess(high) > 0:
+            high += 3
+        while excess(low) <= 0:
+            low -= 3
+            if low < np.log(self.largest) - 25:
+                return float(np.exp(low + 3))
+        return float(np.exp(brentq(excess, low, high, xtol=1e-13)))
+
+    def _ridge(self, lam: float) -> Floats:
+        left, singular, right = np.linalg.svd(self.root, full_matrices=False)
+        return np.asarray((self.scores @ left * singular / (singular**2 + lam)) @ right)
+
+    @cached_property
+    def _knots(self) -> tuple[Floats, Floats]:
+        """The pure lasso's exact piecewise-linear path, by least angle regression."""
+        from sklearn.linear_model import lars_path
+
+        rows = len(self.design)
+        # Its stopping rule is absolute, so scale the largest penalty to a size far above that.
+        unit = float(np.abs(self.design).max())
+        gain = 1e6 * rows * unit / (self.largest / 2)
+        with warnings.catch_warnings(action="ignore"):
+            alphas, _, path = lars_path(
+                self.design / unit, self.scores * gain, method="lasso", max_iter=20 * rows + 100
+            )
+        return alphas * 2 * rows * unit / gain, path / (gain * unit)
+
+    def _solve(self, lam: float, start: Floats) -> Floats:
+        if self.share == 1:
+            knots, path = self._knots
+            place = np.interp(-lam, -knots, np.arange(len(knots)))
+            before = int(place)
+            after = min(before + 1, len(knots) - 1)
+            start = path[:, before] + (place - before) * (path[:, after] - path[:, before])
+        for sweeps in (0, 300, 10_000, 300_000):
+            start = self._descend(lam, start, sweeps) if sweeps else start
+            polished = self._polish(lam, start)
+            if self._breach(lam, polished) <= TOLERANCE:
+                return polished
+        warn(
+            f"The lasso did not converge at lam = {lam:.4g}: its optimality conditions are off by "
+            f"{self._breach(lam, start):.1g} of the penalty. Use a larger lam, or l1_share below 1."
+        )
+        return start
+
+    def _descend(self, lam: float, start: Floats, sweeps: int) -> Floats:
+        """Coordinate descent. Unequal factors need the L2 part as extra rows."""
+        from sklearn.linear_model import enet_path
+
+        design, scores = self.design, self.scores
+        absolute, square = lam * self.share / 2, lam * (1 - self.share) / self.factors
+        if np.ptp(square) > 0:
+            design = np.vstack([design, np.diag(np.sqrt(square))])
+            scores, square = np.append(scores, np.zeros(len(square))), np.zeros(1)
+        total = absolute + square[0]
+        with warnings.catch_warnings(action="ignore"):
+            found = enet_path(
+                design,
+                scores,
+                l1_ratio=absolute / total,
+                alphas=[total / len(design)],
+                coef_init=start.copy(),
+                precompute=False,
+                max_iter=sweeps,
+                tol=1e-14,
+            )
+        return np.asarray(found[1][:, 0])
+
+    def _polish(self, lam: float, guess: Floats) -> Floats:
+        """Solve the optimality conditions exactly on the columns that `guess` uses."""
+        active = np.abs(guess) > 1e-13 * np.abs(guess).max()
+        if not active.any() or self._breach(lam, guess * active) <= 1e-10:
+            return np.asarray(guess * active)
+        design = self.design[:, active]
+        gram = design.T @ design + np.diag(lam * (1 - self.share) / self.factors[active])
+        pull = self.scores @ design - lam * self.share / 2 * np.sign(guess[active])
+        polished = guess * active
+        polished[active] += np.linalg.lstsq(gram, pull - gram @ guess[active], rcond=1e-13)[0]
+        return np.asarray(polished)
+
+    def _breach(self, lam: float, guess: Floats) -> float:
+        pull = 2 * (self.scores - self.design @ guess) @ self.design
+        pull -= 2 * lam * (1 - self.share) * guess / self.factors
+        limit = lam * self.share
+        breach = np.where(guess == 0, np.abs(pull) - limit, np.abs(pull - limit * np.sign(guess)))
+        return float(breach.max() / max(limit, 1e-7 * self.largest))
+
+
+def lasso_by_folds(plan: KFold, problem: Problem, share: float) -> Choice:
+    """The error curve has corners, so it is not refined between the points of the scan."""
+    net, right = ElasticNet.of(problem.factorisation, share), problem.factorisation.directions.right
+    if not net.largest:
+        return Choice(0.0, "nothing to penalise")
+
+    def gains(training: Decomposition, lams: Floats) -> Floats:
+        return right.T @ net.on_training(training, right).path(lams)
+
+    folds, lams = Refits(problem, plan.splits, gains), net.scan()
+    if plan.grid is None and len(right) == right.shape[1]:
+        lams = np.append(0, lams)
+    return plan.choose(folds, np.append(lams, np.inf), "mean squared error", smooth=False)

@@ -1,0 +1,170 @@
+"""The factorised problem, on which every `lam` is a diagonal operation.
+
+With rows multiplied by sqrt(w), free columns U and penalised columns Z:
+
+    U @ free_basis = Q                                   orthonormal, (n, M)
+    (Z - Q @ coupling) * inverse_scale = F diag(d) V'    F orthonormal, (n, r)
+    y = Q @ free_scores + F @ scores + e                 |e|^2 = floor
+
+[Q, F] are the *canonical coordinates* of the rows. The scaled coefficients, whose length is the
+`norm`, are V g with g = d * scores / (d^2 + lam).
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from ridgestats.arrays import Floats, Ints, Mask, row_squares
+
+ROWS_AT_ONCE = 256
+
+
+@dataclass(frozen=True, eq=False)
+class Directions:
+    """How canonical coordinates map to columns. `error` estimates their relative accuracy."""
+
+    free: Ints
+    penalised: Ints
+    free_basis: Floats
+    coupling: Floats
+    inverse_scale: Floats
+    right: Floats
+    error: float
+
+    @property
+    def width(self) -> int:
+        return len(self.free) + len(self.penalised)
+
+    @property
+    def negligible(self) -> float:
+        """The share of a squared length that round-off alone can produce."""
+        return min((30 * self.error) ** 2, 1e-10)
+
+    def coefficients(self, free_scores: Floats, scaled: Floats) -> Floats:
+        """Coefficients (p, L) from the fit along Q, (M, L), and scaled coefficients, (q, L)."""
+        penalised = self.inverse_scale[:, None] * scaled
+        coefficients = np.empty((self.width, scaled.shape[1]))
+        coefficients[self.penalised] = penalised
+        coefficients[self.free] = self.free_basis @ (free_scores - self.coupling @ penalised)
+        return coefficients
+
+    def split(self, rows: Floats) -> tuple[Floats, Floats]:
+        """The functionals `rows` @ b, (k, p), as weights on Q's fit and on scaled coefficients."""
+        on_free = rows[:, self.free] @ self.free_basis
+        direct, through_free = rows[:, self.penalised], on_free @ self.coupling
+        return on_free, (direct - through_free) * self.inverse_scale
+
+    def unseen(self, scaled: Floats, seen: Floats) -> Floats:
+        """Squared length of each row of `scaled` outside the span of V; `seen` is `scaled` @ V."""
+        total = row_squares(scaled)
+        if self.right.shape[1] == np.count_nonzero(self.inverse_scale):
+            return np.zeros(len(scaled))
+        outside = total - row_squares(seen)
+        close = outside < 1e-4 * total
+        outside[close] = row_squares(scaled[close] - seen[close] @ self.right.T)
+        return np.where(outside > self.negligible * total, outside, 0)
+
+    @cached_property
+    def unseen_columns(self) -> Floats:
+        """`unseen` for each scaled coefficient, (q,), without a q-by-q identity."""
+        live = self.inverse_scale > 0
+        if self.right.shape[1] == live.sum():
+            return np.zeros(len(live))
+        outside = np.where(live, 1 - row_squares(self.right), 0)
+        close = np.flatnonzero(live & (outside < 1e-4))
+        for first in range(0, len(close), ROWS_AT_ONCE):
+            some = close[first : first + ROWS_AT_ONCE]
+            units = (some[:, None] == np.arange(len(live))).astype(float)
+            outside[some] = self.unseen(units, self.right[some])
+        return outside
+
+    @property
+    def inert(self) -> Mask:
+        """The penalised columns, (q,), that the free ones span: their coefficient is always 0."""
+        return np.asarray(~self.right.any(axis=1))
+
+
+@dataclass(frozen=True, eq=False)
+class Spectrum:
+    """All that the statistics of a fit need, for any `lam`. Methods map (L,) to (L,) or (r, L)."""
+
+    count: int
+    free_scores: Floats
+    singular: Floats
+    scores: Floats
+    floor: float
+
+    @property
+    def free_count(self) -> int:
+        return len(self.free_scores)
+
+    @property
+    def rank(self) -> int:
+        return len(self.singular)
+
+    @property
+    def spare(self) -> int:
+        """The residual degrees of freedom of least squares."""
+        return self.count - self.free_count - self.rank
+
+    @property
+    def squares(self) -> Floats:
+        return self.singular[:, None] ** 2
+
+    def kept(self, lams: Floats) -> Floats:
+        """d^2 / (d^2 + lam)."""
+        return self.squares / (self.squares + lams)
+
+    def shrunk(self, lams: Floats) -> Floats:
+        """lam / (d^2 + lam), formed directly: 1 - kept loses everything as `lam` falls."""
+        with np.errstate(divide="ignore", over="ignore"):
+            return 1 / (1 + self.squares / lams)
+
+    def relative(self, lams: Floats) -> Floats:
+        """`shrunk` divided by its largest entry, which has a limit at 0 as well as at infinity."""
+        least = self.squares.min(initial=np.inf)
+        ratio: Floats = 1 / (1 + (self.squares - least) / (least + lams))
+        return ratio
+
+    def gains(self, lams: Floats) -> Floats:
+        """g: the scaled coefficients along V."""
+        return (self.singular * self.scores)[:, None] / (self.squares + lams)
+
+    def edf(self, lams: Floats) -> Floats:
+        return np.asarray(self.free_count + self.kept(lams).sum(axis=0))
+
+    def released(self, lams: Floats) -> Floats:
+        """The degrees of freedom that the penalty gives back."""
+        return np.asarray(self.shrunk(lams).sum(axis=0))
+
+    def df_resid(self, lams: Floats) -> Floats:
+        return self.spare + self.released(lams)
+
+    def excess(self, lams: Floats) -> Floats:
+        """RSS beyond that of least squares."""
+        return self.scores**2 @ self.shrunk(lams) ** 2
+
+    def rss(self, lams: Floats) -> Floats:
+        return self.floor + self.excess(lams)
+
+    def norm(self, lams: Floats) -> Floats:
+        return np.sqrt(row_squares(self.gains(lams).T))
+
+
+def coefficient_path(spectrum: Spectrum, directions: Directions, lams: Floats) -> Floats:
+    """Coefficients of the shifted columns, (p, L)."""
+    scaled = directions.right @ spectrum.gains(lams)
+    return directions.coefficients(spectrum.free_scores[:, None], scaled)
+
+
+def rotation(spectrum: Spectrum, directions: Directions) -> Floats:
+    """The (p + 1, M + r + 1) matrix that takes rows of [X, y] to rows of [Q, F, e]."""
+    free, size = spectrum.free_count, spectrum.free_count + spectrum.rank
+    scaled = np.zeros((len(directions.penalised), size))
+    scaled[:, free:] = directions.right / spectrum.singular
+    matrix = np.zeros((directions.width + 1, size + 1))
+    matrix[:-1, :-1] = directions.coefficients(np.eye(free, size), scaled)
+    matrix[:-1, -1] = -coefficient_path(spectrum, directions, np.zeros(1))[:, 0]
+    matrix[-1, -1] = 1
+    return matrix

@@ -1,0 +1,81 @@
+"""Thin SVDs that keep small singular values accurate and do not mistake round-off for rank."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import linalg
+
+from ridgestats.arrays import EPS, Floats, row_squares
+from ridgestats.errors import RidgeError
+
+# Cross-products square the condition number; up to this one they leave about nine digits.
+TRUSTED_CONDITION = 1e6
+# Beyond this ratio of column lengths, an ordinary SVD blurs the short columns.
+GRADED = 1e3
+
+
+@dataclass(frozen=True, eq=False)
+class Svd:
+    """matrix = left diag(singular) right', with a rough relative `error` of the vectors."""
+
+    left: Floats
+    singular: Floats
+    right: Floats
+    error: float
+
+
+def triangle_of(matrix: Floats) -> Floats:
+    """R of a QR decomposition: at most as many rows as columns, with the same cross-products."""
+    return np.asarray(np.linalg.qr(matrix, mode="r"))
+
+
+def kernel_svd(matrix: Floats, noise: Floats, rank: int) -> Svd | None:
+    """From the (k, k) kernel of a wide matrix, or None if that would cost accuracy."""
+    values, vectors = np.linalg.eigh(matrix @ matrix.T)
+    values, left = values[::-1][:rank], vectors[:, ::-1][:, :rank]
+    if not rank or values[-1] <= max(values[0] / TRUSTED_CONDITION, noise @ noise):
+        return None
+    singular = np.sqrt(values)
+    right = matrix.T @ (left / singular)
+    return Svd(left, singular, right, 10 * EPS * float(values[0] / values[-1]))
+
+
+def revealing_svd(matrix: Floats, noise: Floats, rank: int) -> Svd:
+    """SVD of at most `rank` terms, dropping what lies within each column's `noise`, (q,).
+
+    The rank is read from columns divided by their noise, so it does not depend on their units.
+    """
+    live = np.flatnonzero((noise > 0) & (row_squares(matrix.T) > noise**2))
+    rank = min(rank, len(live))
+    if rank:
+        basis, triangle, _ = linalg.qr(
+            matrix[:, live] / noise[live], mode="economic", pivoting=True
+        )
+        pivots = np.abs(np.diag(triangle))[:rank]
+        rank = int(np.count_nonzero(pivots > 1))
+    right = np.zeros((matrix.shape[1], rank))
+    if not rank:
+        return Svd(np.empty((len(matrix), 0)), np.empty(0), right, EPS)
+    basis = basis[:, :rank]
+    left, singular, right[live] = _full_rank_svd(basis.T @ matrix[:, live], noise[live])
+    return Svd(basis @ left, singular, right, float(1 / pivots[rank - 1]))
+
+
+def _full_rank_svd(matrix: Floats, noise: Floats) -> tuple[Floats, Floats, Floats]:
+    """SVD of an (r, q) matrix of rank r."""
+    lengths = np.sqrt(row_squares(matrix.T))
+    if lengths.max() <= GRADED * lengths.min():
+        left, singular, right = np.linalg.svd(matrix, full_matrices=False)
+        return left, singular, right.T
+    basis, triangle, order = linalg.qr(matrix, mode="economic", pivoting=True)
+    # A long duplicate column would otherwise lend its round-off to the short columns' rows.
+    rank = len(matrix)
+    dependent = triangle[:, rank:]
+    dependent[np.abs(dependent) < noise[order[rank:]] / 8] = 0
+    # Jacobi's method has high relative accuracy under row and column scaling (joba="F").
+    values, ordered, left, work, _, info = linalg.lapack.dgejsv(triangle.T, joba=2, jobr=0, jobp=0)
+    if info:
+        raise RidgeError("The SVD did not converge. Rescale the columns, or use standardize=True.")
+    right = np.empty_like(ordered)
+    right[order] = ordered
+    return basis @ left, values * (work[0] / work[1]), right

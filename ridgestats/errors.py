@@ -1,0 +1,100 @@
+"""What the package raises and warns, and the wording that its messages share."""
+
+import difflib
+import importlib.util
+import inspect
+import numbers
+import unicodedata
+import warnings
+from collections.abc import Collection, Iterable
+from types import FrameType
+
+
+class RidgeError(ValueError):
+    """The root of every error that ridgestats raises."""
+
+
+class RidgeWarning(UserWarning):
+    """The root of every warning that ridgestats gives."""
+
+
+def user_frame() -> tuple[FrameType | None, int]:
+    """The nearest frame outside the package, and how many calls it lies above the caller."""
+    frame, depth = inspect.currentframe(), -1
+    while frame and frame.f_globals.get("__name__", "").split(".")[0] == "ridgestats":
+        frame, depth = frame.f_back, depth + 1
+    return frame, depth
+
+
+def warn(message: str) -> None:
+    """Warn at the user's own line, however deep in the package the cause was found."""
+    warnings.warn(message, RidgeWarning, stacklevel=user_frame()[1] + 1)
+
+
+def require_scikit_learn(feature: str) -> None:
+    if importlib.util.find_spec("sklearn") is None:
+        raise RidgeError(
+            f"{feature} needs scikit-learn. Install it with `pip install scikit-learn`, or install "
+            "ridgestats with its `sklearn` extra."
+        )
+
+
+def shown(value: object, width: int = 60) -> str:
+    """A value as a message quotes it: its repr, cut short."""
+    text = repr(value)
+    return text if len(text) <= width else text[: width - 3] + "..."
+
+
+def listing(items: Iterable[object], most: int = 6) -> str:
+    """The first few items, quoted, and a count of the rest."""
+    every = list(items)
+    first = ", ".join(shown(item) for item in every[:most])
+    return first if len(every) <= most else f"{first} and {len(every) - most:,} more"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def near_match(name: str, known: Iterable[str]) -> str | None:
+    """The known name that was probably meant, ignoring case, width and outer spaces."""
+
+    def folded(text: str) -> str:
+        return unicodedata.normalize("NFKC", text).strip().casefold()
+
+    originals = {folded(text): text for text in known}
+    matches = difflib.get_close_matches(folded(name), originals, n=1, cutoff=0.7)
+    return originals[matches[0]] if matches else None
+
+
+def suggestion(name: object, known: Collection[str]) -> str:
+    match = near_match(name, known) if isinstance(name, str) else None
+    return f"Did you mean {match!r}?" if match else f"Choose from {listing(known, 12)}."
+
+
+def check_choice(argument: str, value: object, choices: Collection[str]) -> None:
+    if not isinstance(value, str) or value not in choices:
+        raise RidgeError(f"{argument}={shown(value)} is not known. {suggestion(value, choices)}")
+
+
+def check_flag(argument: str, value: object) -> None:
+    if not isinstance(value, Collection) and value in (True, False):
+        return
+    raise RidgeError(f"{argument} must be True or False; got {shown(value)}.")
+
+
+def check_number(argument: str, value: object, high: float = float("inf")) -> float:
+    """`value` as a float, if it is a number from 0 to `high`."""
+    if isinstance(value, numbers.Real) and not isinstance(value, bool):
+        number = float(value)
+        if 0 <= number <= high:
+            return number
+    allowed = "of 0 or more" if high == float("inf") else f"from 0 to {high:g}"
+    raise RidgeError(f"{argument} must be a number {allowed}; got {shown(value)}.")
+
+
+def check_alpha(alpha: object) -> float:
+    level = check_number("alpha", alpha, 1)
+    if level in (0, 1):
+        raise RidgeError(f"alpha must lie between 0 and 1, as 0.05 does; got {shown(alpha)}.")
+    return level
