@@ -1,0 +1,194 @@
+"""What fitting learnt about the formula, and its replay on any rows."""
+
+import itertools
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from ridgestats.arrays import Floats, Ints
+from ridgestats.design import dtypes
+from ridgestats.design.coding import Product, dense_product, sparse_product
+from ridgestats.design.expression import Expression, Functions
+from ridgestats.design.frames import Frame
+from ridgestats.design.replay import check_functions
+from ridgestats.design.table import Request, Table
+from ridgestats.design.values import Coded, interpret, value_of
+from ridgestats.errors import RidgeError, listing
+
+
+@dataclass(frozen=True, eq=False)
+class Columns:
+    """The design on one table's rows. `dense_at` and `sparse_at` place the columns in the whole."""
+
+    pieces: tuple[Floats, ...]
+    dense_at: Ints
+    sparse: sparse.csr_array | None
+    sparse_at: Ints
+    offset: Floats | None
+
+
+@dataclass(frozen=True, eq=False)
+class Blueprint:
+    """`term_of` gives each column's place in `terms`; both start with the intercept, if any.
+
+    The `plain` columns of the data are design columns as they stand, at `plain_at`. All others come
+    from `products`. `averaged` lists the factors for which an unseen level has a pooled prediction.
+    """
+
+    formula: str
+    response: str | None
+    response_levels: list[Any] | None
+    intercept: bool
+    names: list[str]
+    terms: list[str]
+    term_of: Ints
+    plain: list[str]
+    plain_at: Ints
+    products: list[Product]
+    offsets: list[str]
+    expressions: dict[str, Expression]
+    levels: dict[str, list[Any]]
+    widths: dict[str, int]
+    kinds: dict[str, str]
+    averaged: list[str]
+    functions: Functions = field(default_factory=dict)
+
+    @cached_property
+    def _positions(self) -> dict[str, dict[Any, int]]:
+        return {
+            label: {level: at for at, level in enumerate(levels)}
+            for label, levels in self.levels.items()
+        }
+
+    def read_new(self, frame: Frame, weights: str | None = None, response: bool = False) -> Table:
+        """The rows of new data that have every input."""
+        labels = [label for product in self.products for label, _ in product.parts] + self.offsets
+        labels += [self.response] if response and self.response else []
+        expressions = [self.expressions[label] for label in labels if label in self.expressions]
+        for expression in expressions:
+            if not expression.row_wise:
+                raise RidgeError(
+                    f"{expression.label} gives a row a value that depends on the other rows, so it "
+                    "would mean something else on new data. Compute it as a column, or use "
+                    "center(), standardize() or fixed cut points."
+                )
+        check_functions(expressions, self.functions)
+        others, optional = variables_of(labels, self.expressions)
+        return Request(self.plain, others, optional, weights, kinds=self.kinds).read(frame)
+
+    def build(self, table: Table, unseen: str = "raise") -> Columns:
+        rows = len(table)
+        pieces, dense_at = [*table.plain], [self.plain_at]
+        if self.intercept:
+            pieces, dense_at = [np.broadcast_to(1.0, (rows, 1)), *pieces], [np.arange(1), *dense_at]
+        sparse_parts, sparse_at = [], [np.arange(0)]
+        for product in self.products:
+            if product.is_sparse:
+                parts = [self._sparse(table, *part, unseen) for part in product.parts]
+                sparse_parts.append(sparse_product(parts))
+                sparse_at.append(product.start + np.arange(sparse_parts[-1].shape[1]))
+            else:
+                pieces.append(
+                    dense_product([self._numbers(table, label) for label, _ in product.parts])
+                )
+                dense_at.append(product.start + np.arange(pieces[-1].shape[1]))
+        at = np.concatenate(dense_at)
+        if not sparse_parts and np.any(np.diff(at) < 0):
+            pieces, at = _in_order(pieces, at), np.sort(at)
+        offsets = [self._numbers(table, label)[:, 0] for label in self.offsets]
+        return Columns(
+            tuple(pieces),
+            at,
+            sparse.csr_array(sparse.hstack(sparse_parts, format="csr")) if sparse_parts else None,
+            np.concatenate(sparse_at),
+            np.sum(offsets, axis=0) if offsets else None,
+        )
+
+    def response_of(self, table: Table) -> Floats:
+        if self.response is None:
+            return np.zeros(len(table))
+        if self.response_levels is None:
+            return self._numbers(table, self.response)[:, 0]
+        positions = {level: at for at, level in enumerate(self.response_levels)}
+        return self._codes(table, self.response, positions, "raise").astype(float)
+
+    def _value(self, table: Table, label: str) -> Floats | Coded:
+        return value_of(label, self.expressions.get(label), table, self.functions)
+
+    def _numbers(self, table: Table, label: str) -> Floats:
+        value = self._value(table, label)
+        if isinstance(value, Coded):
+            levels = list(value.levels.seen)
+            if not all(isinstance(level, int | float) for level in levels):
+                dtypes.check_is_not_numbers(label, levels)
+                raise RidgeError(f"{label} must be numeric, but holds {listing(levels, 3)}.")
+            value = np.array(levels, dtype=float)[value.codes, None]
+        if value.shape[1] != self.widths[label]:
+            raise RidgeError(
+                f"{label} has {value.shape[1]} columns here, but had {self.widths[label]}."
+            )
+        return value
+
+    def _codes(self, table: Table, label: str, positions: dict[Any, int], unseen: str) -> Ints:
+        value = self._value(table, label)
+        if not isinstance(value, Coded):
+            value = interpret(label, _AsLevels(value[:, 0]), table.index, whole=True)
+        assert isinstance(value, Coded)
+        codes = value.recoded(positions)
+        if np.any(codes < 0) and not (unseen == "average" and label in self.averaged):
+            seen = list(value.levels.seen)
+            strangers = [seen[code] for code in np.unique(value.codes[codes < 0])]
+            remedy = (
+                "predict(new, unseen='average') gives such rows the pooled prediction."
+                if label in self.averaged
+                else "unseen='average' can pool it only for a penalised factor under coding='full'."
+            )
+            raise RidgeError(
+                f"{label} has the level {listing(strangers)}, which the fit never saw; it knows "
+                f"{listing(positions)}. {remedy}"
+            )
+        return codes
+
+    def _sparse(
+        self, table: Table, label: str, contrast: sparse.csr_array | None, unseen: str
+    ) -> sparse.csr_array:
+        if contrast is None:
+            return sparse.csr_array(self._numbers(table, label))
+        codes = self._codes(table, label, self._positions[label], unseen)
+        if np.any(codes < 0):
+            average = sparse.csr_array(contrast.mean(axis=0).reshape(1, -1))
+            contrast = sparse.csr_array(sparse.vstack([contrast, average], format="csr"))
+        return contrast[codes]
+
+
+@dataclass(frozen=True)
+class _AsLevels:
+    data: Floats
+    contrast: None = None
+    levels: None = None
+
+
+def _in_order(pieces: list[Floats], at: Ints) -> list[Floats]:
+    """The pieces, cut where need be, so that their columns run in the design's order."""
+    runs, first = [], 0
+    for piece in pieces:
+        own = at[first : first + piece.shape[1]]
+        cuts = [0, *(np.flatnonzero(np.diff(own) != 1) + 1), len(own)]
+        runs += [(own[a], piece[:, a:b]) for a, b in itertools.pairwise(cuts)]
+        first += piece.shape[1]
+    return [piece for _, piece in sorted(runs, key=lambda run: run[0])]
+
+
+def variables_of(
+    labels: list[str], expressions: dict[str, Expression]
+) -> tuple[list[str], frozenset[str]]:
+    """The columns that these operands read, and those of them that may have missing values."""
+    needed: dict[str, bool] = {}
+    for label in labels:
+        expression = expressions.get(label)
+        for name in expression.variables if expression else [label]:
+            needed[name] = needed.get(name, False) or not (expression and expression.missing_aware)
+    return list(needed), frozenset(name for name, required in needed.items() if not required)

@@ -1,0 +1,174 @@
+"""The columns of each term: patsy's order and contrasts, with factors kept sparse."""
+
+import functools
+import itertools
+import math
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from patsy import PatsyError, Treatment
+from patsy.contrasts import code_contrast_matrix
+from patsy.desc import Term as PatsyTerm
+from patsy.redundancy import pick_contrasts_for_term
+from scipy import sparse
+
+from ridgestats.arrays import Floats
+from ridgestats.design import limits
+from ridgestats.design.formula import Term
+from ridgestats.errors import RidgeError
+
+
+@dataclass(frozen=True, eq=False)
+class Factor:
+    levels: list[Any]
+    contrast: Any
+
+
+@dataclass(frozen=True, eq=False)
+class Product:
+    """Columns from `start` on: all products of its parts' columns, the first part varying fastest.
+
+    A part is a label, with the matrix that codes its levels if it is a factor.
+    """
+
+    start: int
+    parts: tuple[tuple[str, sparse.csr_array | None], ...]
+
+    @property
+    def is_sparse(self) -> bool:
+        return any(contrast is not None for _, contrast in self.parts)
+
+
+# Whether each factor of a subterm is coded with a column for every level.
+Subterm = dict[str, bool]
+
+
+def ordered_terms(terms: list[Term], factors: Collection[str]) -> list[Term]:
+    """patsy's order: by the numbers involved, pure factors first, then by the number of parts."""
+    buckets: dict[frozenset[str], list[Term]] = {frozenset(): []}
+    for term in terms:
+        buckets.setdefault(frozenset(term).difference(factors), []).append(term)
+    return [term for bucket in buckets.values() for term in sorted(bucket, key=len)]
+
+
+class Coder:
+    """Codes terms in patsy's order, remembering which margins earlier ones have covered."""
+
+    def __init__(
+        self, factors: Mapping[str, Factor], widths: Mapping[str, int], intercept: bool
+    ) -> None:
+        self._factors, self._widths = factors, widths
+        self._covered: dict[frozenset[str], set[Any]] = {frozenset(): set()}
+        self._contrasts: dict[tuple[str, bool], tuple[sparse.csr_array, list[str]]] = {}
+        if intercept:
+            pick_contrasts_for_term(PatsyTerm([]), (), self._covered[frozenset()])
+
+    def reference(self, term: Term) -> list[Subterm]:
+        numbers = frozenset(term).difference(self._factors)
+        count, name = len(term) - len(numbers), ":".join(term)
+        limits.check(count, limits.FACTORS_PER_TERM, "crossed factors", name, "Cross fewer.")
+        covered = self._covered.setdefault(numbers, set())
+        return list(pick_contrasts_for_term(PatsyTerm(term), numbers, covered))
+
+    def full(self, term: Term, reference: list[Subterm]) -> list[Subterm] | None:
+        """One subterm with a column for every level; None if the term has no factor to recode."""
+        own = {label: self._factors[label].contrast for label in term if label in self._factors}
+        if all(contrast is not None for contrast in own.values()):
+            return None
+        return [
+            {
+                label: contrast is None or any(subterm.get(label, True) for subterm in reference)
+                for label, contrast in own.items()
+            }
+        ]
+
+    def width(self, term: Term, subterm: Subterm) -> int:
+        return math.prod(
+            self._factor_width(label, subterm[label])
+            if label in subterm
+            else self._widths.get(label, 1)
+            for label in term
+        )
+
+    def nonzeros(self, term: Term, subterm: Subterm) -> int:
+        """At most how many values a row holds in these columns."""
+        widest = {
+            label: np.diff(self._coded(label, full)[0].indptr).max()
+            for label, full in subterm.items()
+        }
+        return math.prod(int(widest.get(label, self._widths.get(label, 1))) for label in term)
+
+    def product(self, term: Term, subterm: Subterm, start: int) -> tuple[Product, list[str]]:
+        parts: list[tuple[str, sparse.csr_array | None]] = []
+        names = []
+        for label in term:
+            if label in subterm:
+                matrix, suffixes = self._coded(label, subterm[label])
+                parts.append((label, matrix))
+                names.append([label + suffix for suffix in suffixes])
+            elif label not in self._factors:
+                width = self._widths[label]
+                parts.append((label, None))
+                names.append([f"{label}[{at}]" for at in range(width)] if width > 1 else [label])
+        columns = [":".join(pick[::-1]) for pick in itertools.product(*names[::-1])]
+        return Product(start, tuple(parts)), columns
+
+    def _factor_width(self, label: str, full: bool) -> int:
+        factor = self._factors[label]
+        if factor.contrast is None:
+            return len(factor.levels) - (not full)
+        return len(self._coded(label, full)[1])
+
+    def _coded(self, label: str, full: bool) -> tuple[sparse.csr_array, list[str]]:
+        if (label, full) not in self._contrasts:
+            self._contrasts[label, full] = _contrast(label, self._factors[label], full)
+        return self._contrasts[label, full]
+
+
+def _contrast(label: str, factor: Factor, full: bool) -> tuple[sparse.csr_array, list[str]]:
+    levels = factor.levels
+    if factor.contrast is None:
+        # patsy's Treatment, without its dense identity matrix.
+        names = [level if isinstance(level, str) else repr(level) for level in levels]
+        suffixes = (
+            [f"[{name}]" for name in names] if full else [f"[T.{name}]" for name in names[1:]]
+        )
+        return sparse.csr_array(sparse.identity(len(levels), format="csr"))[
+            :, int(not full) :
+        ], suffixes
+    remedy = "Leave out the contrast."
+    limits.check(len(levels), limits.CONTRAST_LEVELS, "levels under a contrast", label, remedy)
+    try:
+        coded = code_contrast_matrix(full, levels, factor.contrast, default=Treatment)
+        matrix = sparse.csr_array(np.asarray(coded.matrix, dtype=float))
+    except (PatsyError, AttributeError, IndexError, TypeError, ValueError) as error:
+        raise RidgeError(f"The contrast in {label} cannot be used: {error}") from None
+    if matrix.shape[0] != len(levels) or not np.isfinite(matrix.data).all():
+        raise RidgeError(
+            f"The contrast in {label} needs a finite row for each of {len(levels)} levels."
+        )
+    return matrix, list(coded.column_suffixes)
+
+
+def dense_product(parts: list[Floats]) -> Floats:
+    return functools.reduce(
+        lambda fast, slow: (slow[:, :, None] * fast[:, None, :]).reshape(len(fast), -1), parts
+    )
+
+
+def sparse_product(parts: list[sparse.csr_array]) -> sparse.csr_array:
+    return functools.reduce(_row_products, parts)
+
+
+def _row_products(fast: sparse.csr_array, slow: sparse.csr_array) -> sparse.csr_array:
+    fast_counts = np.diff(fast.indptr)
+    counts = fast_counts * np.diff(slow.indptr)
+    indptr = np.append(0, np.cumsum(counts))
+    row = np.repeat(np.arange(len(counts)), counts)
+    in_slow, in_fast = np.divmod(np.arange(len(row)) - indptr[row], fast_counts[row])
+    in_fast, in_slow = in_fast + fast.indptr[row], in_slow + slow.indptr[row]
+    columns = slow.indices[in_slow] * fast.shape[1] + fast.indices[in_fast]
+    shape = (len(counts), fast.shape[1] * slow.shape[1])
+    return sparse.csr_array((fast.data[in_fast] * slow.data[in_slow], columns, indptr), shape=shape)

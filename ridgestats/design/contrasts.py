@@ -1,0 +1,25 @@
+"""Linear hypotheses about the coefficients, in the forms that statsmodels' `t_test` takes."""
+
+from typing import Any
+
+import numpy as np
+import patsy
+
+from ridgestats.arrays import Floats
+from ridgestats.errors import RidgeError, listing
+
+
+def read_hypotheses(hypotheses: Any, names: list[str]) -> tuple[Floats, Floats]:
+    """R, (k, p), and q, (k,), of R b = q."""
+    try:
+        read = patsy.DesignInfo(names).linear_constraint(hypotheses)
+        matrix, values = (
+            np.asarray(read.coefs, dtype=float),
+            np.asarray(read.constants, dtype=float),
+        )
+    except (patsy.PatsyError, TypeError, ValueError) as error:
+        raise RidgeError(
+            f"The hypothesis cannot be read: {error}\nWrite it as 'x1 = x2', or give a row of "
+            f"{len(names)} numbers, for the coefficients {listing(names)}."
+        ) from None
+    return matrix, values[:, 0]

@@ -1,0 +1,127 @@
+"""An expression of a formula with all that it needs to be evaluated again on other rows."""
+
+import ast
+import contextlib
+import warnings
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ridgestats.design.atoms import placeholder
+from ridgestats.design.transforms import TRANSFORMS
+from ridgestats.design.vocabulary import BUILT_IN, unknown_part
+from ridgestats.errors import RidgeError
+
+Functions = Mapping[str, Any]
+
+
+@dataclass(frozen=True, eq=False)
+class Expression:
+    """`_learnt{i}` in `code` is transform i: its function's name, and its state once it is learnt.
+
+    `row_wise` is False if a row's value depends on other rows. `probe` holds made-up inputs and
+    what the caller's `functions` gave for them, by which another function of the name is noticed.
+    """
+
+    label: str
+    code: str
+    variables: tuple[str, ...]
+    constants: dict[str, Any]
+    functions: tuple[str, ...]
+    transforms: tuple[tuple[str, dict[str, Any] | None], ...]
+    missing_aware: bool = False
+    row_wise: bool = True
+    probe: tuple[dict[str, Any], Any] | None = None
+
+    def evaluate(self, columns: Mapping[str, Any], functions: Functions, code: str = "") -> Any:
+        with self.blamed():
+            return eval(code or self.code, self.namespace(columns, functions))
+
+    def namespace(self, columns: Mapping[str, Any], functions: Functions) -> dict[str, Any]:
+        names = {"__builtins__": {"__import__": __import__}, **BUILT_IN, **self.constants}
+        names |= {name: functions[name] for name in self.functions}
+        for at, name in enumerate(self.variables):
+            column = columns[name]
+            # A bare C(x) keeps whole numbers exact; any arithmetic is done in float64.
+            whole = column.dtype.kind in "iu" and self.code != f"C({placeholder(at)})"
+            names[placeholder(at)] = column.astype(float) if whole else column.copy()
+        for at, (name, state) in enumerate(self.transforms):
+            if state is not None:
+                transform = self.new_transform(name, functions)
+                vars(transform).update(state)
+                names[f"_learnt{at}"] = transform.transform
+        return names
+
+    def new_transform(self, name: str, functions: Functions) -> Any:
+        own = name in self.functions
+        return functions[name].__patsy_stateful_transform__() if own else TRANSFORMS[name]()
+
+    @contextlib.contextmanager
+    def blamed(self) -> Iterator[None]:
+        """Name this expression in any error. Non-finite results are reported by their reader."""
+        try:
+            with (
+                np.errstate(all="ignore"),
+                warnings.catch_warnings(action="ignore", category=SyntaxWarning),
+            ):
+                yield
+        except RidgeError as error:
+            raise RidgeError(f"In {self.label}: {error}") from None
+        except Exception as error:
+            text = list(self.variables) if isinstance(error, TypeError) else []
+            hint = f" Check that {' and '.join(text)} hold numbers, not text." if text else ""
+            cause = f"{type(error).__name__}: {error}"
+            raise RidgeError(f"{self.label} could not be evaluated ({cause}).{hint}") from error
+
+    def ready_calls(self) -> dict[int, str]:
+        """The calls of transforms yet to be learnt whose arguments hold no others."""
+        pending = {f"_learnt{at}": at for at, (_, s) in enumerate(self.transforms) if s is None}
+        calls = {}
+        for node in ast.walk(ast.parse(self.code, mode="eval")):
+            if (
+                isinstance(node, ast.Call)
+                and isinstance(node.func, ast.Name)
+                and node.func.id in pending
+            ):
+                inner = {part.id for part in ast.walk(node) if isinstance(part, ast.Name)}
+                if len(inner & pending.keys()) == 1:
+                    calls[pending[node.func.id]] = ast.unparse(node)
+        return calls
+
+    def without_contrast(self) -> "Expression":
+        """C(x, ...) as C(x): the blueprint keeps the levels and contrast in plain form."""
+        call = ast.parse(self.code, mode="eval").body
+        named = isinstance(call, ast.Call) and ast.unparse(call.func) in ("C", "factor")
+        if (
+            not (named and isinstance(call, ast.Call) and call.args)
+            or ast.unparse(call.func) in self.functions
+        ):
+            return self
+        names = {node.id for node in ast.walk(call.args[0]) if isinstance(node, ast.Name)}
+        names |= {name for name, _ in self.transforms}
+        return replace(
+            self,
+            code=f"C({ast.unparse(call.args[0])})",
+            constants={name: value for name, value in self.constants.items() if name in names},
+            functions=tuple(name for name in self.functions if name in names),
+        )
+
+    def unstorable_part(self) -> str | None:
+        """What keeps this from being loaded without running code from a file, if anything does."""
+        names = [*self.constants, *self.functions, *map(placeholder, range(len(self.variables)))]
+        names += [f"_learnt{at}" for at in range(len(self.transforms))]
+        return unknown_part(self.code, names)
+
+
+def is_plain(value: Any) -> bool:
+    """Whether a value is data alone, which a file can hold."""
+    if isinstance(value, list | tuple):
+        return all(map(is_plain, value))
+    if isinstance(value, dict):
+        return all(map(is_plain, value.items()))
+    if isinstance(value, np.ndarray | np.generic):
+        return value.dtype.kind in "biufU"
+    return value is None or isinstance(value, bool | int | float | str | pd.Timestamp)

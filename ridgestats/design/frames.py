@@ -1,0 +1,189 @@
+"""One view of the kinds of table that users pass, which touches only the columns asked for."""
+
+import re
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ridgestats.errors import RidgeError, listing, near_match, shown
+
+COPY_ON_WRITE = int(pd.__version__.split(".")[0]) >= 3
+
+
+class Frame:
+    """`extra` holds per-row inputs that are not ordinary columns: Series or matrices."""
+
+    def __init__(self, data: Any, argument: str = "data") -> None:
+        self.argument = argument
+        self.extra: dict[str, Any] = {}
+        self._table = self._adopt(data)
+        self.is_pandas = isinstance(self._table, pd.DataFrame)
+        self.index = self._table.index if self.is_pandas else pd.RangeIndex(len(self._table))
+        columns = self._table.columns
+        self._names = list(map(str, columns.tolist() if self.is_pandas else columns))
+        self.positions = dict(zip(self._names, range(len(self._names)), strict=True))
+        self.positions |= dict.fromkeys(self.extra, -1)
+
+    def __len__(self) -> int:
+        return len(self.index)
+
+    def _adopt(self, data: Any) -> Any:
+        if isinstance(data, pd.DataFrame):
+            if isinstance(data.columns, pd.MultiIndex):
+                raise RidgeError(
+                    f"{self.argument} has several header rows. Keep one name a column."
+                )
+            return data
+        if isinstance(data, pd.Series) and self.argument != "data":
+            return data.to_frame().T.infer_objects()
+        if isinstance(data, np.ndarray) and data.dtype.names:
+            return pd.DataFrame(data, copy=True)
+        if isinstance(data, Mapping):
+            return self._from_mapping(data)
+        import narwhals
+
+        try:
+            return narwhals.from_native(data, eager_only=True)
+        except TypeError:
+            raise RidgeError(
+                f"{self.argument} must be a pandas or polars DataFrame, a pyarrow Table or a dict "
+                f"of arrays; got {type(data).__name__}. Collect a lazy frame first; pass an "
+                "iterator of chunks as a function that returns it."
+            ) from None
+        except narwhals.exceptions.DuplicateError as error:
+            raise RidgeError(f"{self.argument} has duplicate column names. {error}") from None
+
+    def _from_mapping(self, data: Mapping[Any, Any]) -> pd.DataFrame:
+        self.extra = {
+            str(name): np.array(value)
+            for name, value in data.items()
+            if getattr(value, "ndim", 1) == 2
+        }
+        columns = {name: value for name, value in data.items() if str(name) not in self.extra}
+        lengths = {
+            len(v) for v in data.values() if pd.api.types.is_list_like(v) and hasattr(v, "__len__")
+        }
+        if len(lengths) > 1:
+            raise RidgeError(f"The arrays in {self.argument} differ in length: {listing(lengths)}.")
+        indexes = [value.index for value in columns.values() if isinstance(value, pd.Series)]
+        if not all(index.equals(indexes[0]) for index in indexes):
+            raise RidgeError(f"The Series in {self.argument} have different indexes. Align them.")
+        index = indexes[0] if indexes else pd.RangeIndex(max(lengths, default=1))
+        try:
+            return pd.DataFrame(columns, index=index, copy=True)
+        except (TypeError, ValueError) as error:
+            raise RidgeError(f"{self.argument} is not a table of arrays: {error}") from None
+
+    def attach(self, name: str, values: Any) -> None:
+        """Add an input that was given as one value per row."""
+        if isinstance(values, pd.Series) and self.is_pandas and len(values) == len(self):
+            if not values.index.equals(self.index):
+                raise RidgeError(
+                    f"{name} is a Series whose index differs from the data's. Reindex it to match "
+                    "by label, or pass .to_numpy() to match by position."
+                )
+        elif not pd.api.types.is_list_like(values) or isinstance(values, Mapping | set):
+            raise RidgeError(
+                f"{name} must be a column name or one value per row; got {shown(values)}."
+            )
+        pandas_like = isinstance(values, pd.Series | pd.Index | pd.api.extensions.ExtensionArray)
+        listed = pandas_like or isinstance(values, list | tuple)
+        copied = values if listed else np.array(values)
+        copied = pd.Series(copied, copy=True) if listed or copied.ndim == 1 else copied
+        if np.shape(copied)[:1] != (len(self),):
+            raise RidgeError(
+                f"{name} has {np.size(copied):,} values, but there are {len(self):,} rows."
+            )
+        self.extra[name], self.positions[name] = copied, -1
+
+    def column(self, name: str) -> Any:
+        """A Series that later edits to the data cannot reach, indexed by position; or a matrix."""
+        if name in self.extra:
+            column = self.extra[name]
+            return column.reset_index(drop=True) if isinstance(column, pd.Series) else column
+        (position,) = self._locate([name])
+        if not self.is_pandas:
+            return _from_narwhals(self._table.get_column(name))
+        # Without copy-on-write, reset_index copies.
+        return self._table.iloc[:, position].reset_index(drop=True)
+
+    def numeric(self, names: Sequence[str]) -> list[bool]:
+        """Which columns have one of NumPy's own numeric types, without touching each."""
+        if not self.is_pandas or self.extra.keys() & names:
+            return [False] * len(names)
+        dtypes = self._dtypes[self._locate(names)].tolist()
+        plain = {
+            dtype: isinstance(dtype, np.dtype) and dtype.kind in "iuf" for dtype in set(dtypes)
+        }
+        return list(map(plain.__getitem__, dtypes))
+
+    def batch(self, names: Sequence[str]) -> pd.DataFrame:
+        """Many `numeric` columns at once."""
+        batch = self._table.iloc[:, self._locate(names)]
+        return batch if COPY_ON_WRITE else batch.copy()
+
+    @cached_property
+    def _dtypes(self) -> Any:
+        return self._table.dtypes.to_numpy()
+
+    @cached_property
+    def _repeated(self) -> set[str]:
+        if len(self.positions) - len(self.extra) == len(self._names):
+            return set()
+        return {name for at, name in enumerate(self._names) if self.positions[name] != at}
+
+    def _locate(self, names: Sequence[str]) -> list[int]:
+        if self._repeated and (repeated := self._repeated.intersection(names)):
+            raise RidgeError(f"More than one column is named {listing(repeated)}. Rename them.")
+        try:
+            return list(map(self.positions.__getitem__, names))
+        except KeyError as error:
+            raise self.missing_column(error.args[0]) from None
+
+    def missing_column(self, name: str) -> RidgeError:
+        return RidgeError(f"{self.argument} has no column {name!r}. {self._advice(name)}")
+
+    def _advice(self, name: str) -> str:
+        names = self._names
+        pattern = rf"(?<![^\W_]){re.escape(name)}(?![^\W_])"
+        for header in names[:3]:
+            separator = re.search(r"[;,\t|]", header)
+            if separator and len(names) <= 3 and re.search(pattern, header):
+                return (
+                    f"Its header reads {shown(header)}, so the file was probably read with the "
+                    f"wrong separator: try sep={separator.group()!r}."
+                )
+        if match := near_match(name, names):
+            quoted = match if match.isidentifier() else f"`{match}`"
+            return f"Did you mean {match!r}?" + (
+                "" if quoted == match else f" Write it as {quoted}."
+            )
+        if self.is_pandas and name in self.index.names:
+            return "It is the index: call reset_index() first."
+        if self.is_pandas:
+            top = self._table.iloc[:10, :50].reset_index(allow_duplicates=True).to_numpy(object)
+            for cell in top.ravel():
+                if isinstance(cell, str) and re.search(pattern, cell):
+                    return (
+                        "The name appears among the first rows, so a title row was probably read "
+                        "as the header: read the file again with header= or skiprows=."
+                    )
+        containing = [f"`{column}`" for column in names if re.search(pattern, column)]
+        if containing:
+            return f"A name with spaces or symbols needs backticks, as in {containing[0]}."
+        return f"Its columns are {listing(names, 12)}."
+
+
+def _from_narwhals(column: Any) -> pd.Series:
+    import narwhals
+
+    # The order of a polars Categorical's levels is an accident of the rows; an Enum's is declared.
+    arrow_levels = column.dtype == narwhals.Categorical and column.implementation.is_pyarrow()
+    if arrow_levels:
+        return column.to_pandas()
+    if column.dtype == narwhals.Enum:
+        return pd.Series(pd.Categorical(column.to_numpy(), list(column.dtype.categories)))
+    return pd.Series(column.to_numpy(), copy=True)

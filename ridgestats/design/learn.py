@@ -1,0 +1,142 @@
+"""The passes that learn transforms and levels from the complete rows."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from ridgestats.design import dtypes
+from ridgestats.design.coding import Factor
+from ridgestats.design.expression import Expression
+from ridgestats.design.inputs import Inputs
+from ridgestats.design.replay import examined
+from ridgestats.design.sources import Source
+from ridgestats.design.table import Table
+from ridgestats.design.values import Coded, Levels, group_codes, plain_level, value_of
+from ridgestats.errors import RidgeError, listing
+
+
+@dataclass(frozen=True, eq=False)
+class Learnt:
+    """Each operand is in `factors` or, with its number of columns, in `widths`."""
+
+    expressions: dict[str, Expression]
+    factors: dict[str, Factor]
+    widths: dict[str, int]
+    response_levels: list[Any] | None
+    groups: dict[str, dict[Any, int]]
+    cautions: list[str]
+
+
+def learn(inputs: Inputs, source: Source, text_response: bool) -> Learnt:
+    """No pass for a numeric formula, one for levels, and one for each depth of transforms."""
+    expressions, functions = _learn_transforms(inputs, source), inputs.functions
+    response, offsets = inputs.formula.response, inputs.formula.offsets
+    values = {
+        label: value_of(label, expressions.get(label), source.first, functions)
+        for label in inputs.operands
+    }
+    widths = {label: 1 if isinstance(v, Coded) else v.shape[1] for label, v in values.items()}
+    for label in [*offsets, *([response] if response else [])]:
+        if widths[label] > 1:
+            raise RidgeError(
+                f"{label} must be one column; it has {widths[label]}. Fit one at a time."
+            )
+    coded = [
+        label
+        for label, value in values.items()
+        if isinstance(value, Coded) and label not in offsets
+    ]
+    if response in coded and not text_response:
+        _check_numeric_response(response, values[response])
+        coded.remove(response)
+
+    levels, groups = _survey(inputs, source, expressions, coded)
+    ordered = {label: found.ordered() for label, found in levels.items()}
+    response_levels = ordered.pop(response) if response in ordered else None
+    cautions = []
+    for label, found in ordered.items():
+        if not levels[label].deliberate:
+            dtypes.check_is_factor(label, found, source.tally.used)
+        cautions += dtypes.level_cautions(label, found)
+        del widths[label]
+
+    expressions = {
+        label: examined(expression.without_contrast(), source.first, functions)
+        for label, expression in expressions.items()
+    }
+    for label, expression in expressions.items():
+        if source.chunked and not expression.row_wise:
+            raise RidgeError(
+                f"{label} gives a row a value that depends on the other rows, so it would differ "
+                "from chunk to chunk. Compute it as a column first."
+            )
+    return Learnt(
+        expressions,
+        {label: Factor(found, levels[label].contrast) for label, found in ordered.items()},
+        widths,
+        response_levels and [plain_level(level) for level in response_levels],
+        {
+            role: {plain_level(level): at for at, level in enumerate(found.ordered())}
+            for role, found in groups.items()
+        },
+        cautions,
+    )
+
+
+def _check_numeric_response(label: str, value: Any) -> None:
+    levels = list(value.levels.seen)
+    if not all(isinstance(level, bool) for level in levels):
+        dtypes.check_is_not_numbers(label, levels)
+        raise RidgeError(
+            f"The response {label!r} is text or categorical ({listing(levels, 3)}), not numeric. "
+            "For two classes use rs.ridge_glm(..., family='binomial'); otherwise convert it to "
+            "numbers."
+        )
+
+
+def _learn_transforms(inputs: Inputs, source: Source) -> dict[str, Expression]:
+    expressions, functions = dict(inputs.expressions), inputs.functions
+    while ready := [
+        (expression, at, call, expression.new_transform(expression.transforms[at][0], functions))
+        for expression in expressions.values()
+        if expression.transforms
+        for at, call in expression.ready_calls().items()
+    ]:
+        for table, _ in source.tables():
+            for expression, at, call, transform in ready:
+                names = expression.namespace(table.columns, functions)
+                with expression.blamed():
+                    eval(call, names | {f"_learnt{at}": transform.memorize_chunk})
+        for expression, at, _, transform in ready:
+            with expression.blamed():
+                transform.memorize_finish()
+            states = list(expressions[expression.label].transforms)
+            states[at] = (states[at][0], vars(transform))
+            expressions[expression.label] = replace(expression, transforms=tuple(states))
+    return expressions
+
+
+def _survey(
+    inputs: Inputs, source: Source, expressions: dict[str, Expression], coded: list[str]
+) -> tuple[dict[str, Levels], dict[str, Levels]]:
+    """The levels of each factor, and of each role's groups."""
+    roles = {role: name for role, name in inputs.per_row.items() if role != "weights"}
+    if not coded and not roles:
+        return {}, {}
+    functions = inputs.functions
+
+    def summarise(table: Table, start: int) -> list[Levels]:
+        values = [value_of(label, expressions.get(label), table, functions) for label in coded]
+        found = []
+        for label, value in zip(coded, values, strict=True):
+            if not isinstance(value, Coded):
+                raise RidgeError(f"{label} is a factor in one chunk and a number in another.")
+            found.append(replace(value.levels, contrast=None))
+        return found + [group_codes(name, table).levels for name in roles.values()]
+
+    merged = source.reduce(summarise, lambda a, b: [x | y for x, y in zip(a, b, strict=True)])
+    # patsy's contrasts cannot be pickled, so they are read here and not from a scheduler's workers.
+    levels = {
+        label: replace(found, contrast=source.first.values[label].levels.contrast)
+        for label, found in zip(coded, merged, strict=False)
+    }
+    return levels, dict(zip(roles, merged[len(coded) :], strict=True))

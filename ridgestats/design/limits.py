@@ -1,0 +1,22 @@
+"""Sizes past which a model is refused before anything large is allocated. See docs/limits.md."""
+
+from ridgestats.errors import RidgeError, shown
+
+FORMULA_CHARACTERS = 500_000
+NESTING = 50
+TERMS = 200_000
+FACTORS_PER_TERM = 6
+BASIS_COLUMNS = 1_000
+CONTRAST_LEVELS = 2_000
+COLUMNS = 200_000
+# Decomposing takes the cube of the design's shorter side.
+SHORTER_SIDE = 15_000
+CELLS = 500_000_000
+
+
+def check(size: float, limit: int, what: str, culprit: str, remedy: str) -> None:
+    if size > limit:
+        raise RidgeError(
+            f"{shown(culprit)} would give {min(size, 10**18):,.0f} {what}; the limit is {limit:,}. "
+            f"{remedy}"
+        )

@@ -1,0 +1,245 @@
+"""Where tables come from: one frame, a function that yields chunks, or a Dask frame."""
+
+import functools
+import itertools
+import operator
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
+
+from ridgestats.design.frames import Frame
+from ridgestats.design.table import Request, Table, Tally
+from ridgestats.errors import RidgeError
+
+T = TypeVar("T")
+
+# Summarises a table that has rows, given the position of its first row among all the used rows.
+Summarise = Callable[[Table, int], T]
+# Seconds of work before a progress bar appears.
+PATIENCE = 2.0
+
+_Print = tuple[Tally, int]
+
+
+class Source:
+    """The data as one frame. `request` says what to read, and is set before the first pass."""
+
+    chunked = False
+
+    def __init__(self, data: Any) -> None:
+        self._frame: Frame | None = Frame(data)
+        self._table: Table | None = None
+
+    def frames(self) -> Iterator[Frame]:
+        """The frames from which to learn the columns' types."""
+        assert self._frame is not None
+        yield self._frame
+
+    def settle(self, request: Request, first: Table) -> None:
+        """Fix what is read, given the first table that has rows."""
+        self._frame, self._table = None, first
+
+    @property
+    def first(self) -> Table:
+        assert self._table is not None
+        return self._table
+
+    @property
+    def tally(self) -> Tally:
+        return self.first.tally
+
+    def tables(self) -> Iterator[tuple[Table, int]]:
+        """Each table that has rows, with the position of its first row."""
+        yield self.first, 0
+
+    def reduce(self, summarise: Summarise[T], merge: Callable[[T, T], T]) -> T:
+        return functools.reduce(merge, itertools.starmap(summarise, self.tables()))
+
+
+class Chunks(Source):
+    """A function that returns an iterator of frames. Each pass must yield the same rows."""
+
+    chunked = True
+
+    def __init__(self, data: Any) -> None:
+        self._data = data
+        self._prints: list[_Print] = []
+        self._complete = False
+        # The iterator that was opened to see the first chunks goes on to serve the first pass.
+        self._peeked: list[Any] = []
+        self._rest: Iterator[Any] | None = None
+
+    def _open(self) -> Iterator[Any]:
+        chunks = self._data()
+        if (
+            hasattr(chunks, "columns")
+            or isinstance(chunks, dict)
+            or not hasattr(chunks, "__iter__")
+        ):
+            raise RidgeError(
+                "The data function must return an iterator of frames; got "
+                f"{type(chunks).__name__}. With read_csv, give chunksize=."
+            )
+        opened: Iterator[Any] = iter(chunks)
+        return opened
+
+    def _peek(self) -> Iterator[Any]:
+        if self._rest is None:
+            self._rest = self._open()
+        yield from list(self._peeked)
+        for chunk in self._rest:
+            self._peeked.append(chunk)
+            yield chunk
+
+    def frames(self) -> Iterator[Frame]:
+        return map(_frame_of, self._peek())
+
+    def settle(self, request: Request, first: Table) -> None:
+        self._request, self._table = request, first
+
+    @property
+    def tally(self) -> Tally:
+        if not self._complete:
+            self.reduce(lambda table, start: None, lambda left, right: None)
+        return functools.reduce(operator.add, (tally for tally, _ in self._prints))
+
+    def head(self) -> Iterator[tuple[Table, int]]:
+        """As `tables`, for a reader that stops early: the next pass starts with what it read."""
+        return self._read(self._peek())
+
+    def tables(self) -> Iterator[tuple[Table, int]]:
+        from tqdm.auto import tqdm
+
+        chunks = self._open() if self._rest is None else itertools.chain(self._peeked, self._rest)
+        self._peeked, self._rest = [], None
+        total = self.tally.used if self._complete else None
+        with tqdm(
+            desc="ridgestats",
+            total=total,
+            unit=" rows",
+            unit_scale=True,
+            delay=PATIENCE,
+            leave=False,
+            disable=not _is_interactive(),
+        ) as bar:
+            for table, start in self._read(chunks):
+                yield table, start
+                bar.update(len(table))
+
+    def _read(self, chunks: Iterator[Any]) -> Iterator[tuple[Table, int]]:
+        count = start = 0
+        for count, chunk in enumerate(chunks, 1):
+            table = self._request.read(_frame_of(chunk))
+            self._compare(count - 1, (table.tally, table.checksum()))
+            if len(table):
+                yield table, start
+            start += len(table)
+        if count < len(self._prints):
+            raise _changed_error(count)
+        self._complete = True
+
+    def _compare(self, position: int, found: _Print) -> None:
+        if position == len(self._prints) and not self._complete:
+            self._prints.append(found)
+        elif self._prints[position : position + 1] != [found]:
+            raise _changed_error(position)
+
+
+class DaskFrame(Chunks):
+    """Dask summarises the partitions, and merges the summaries by tree."""
+
+    FAN_IN = 8
+
+    def _open(self) -> Iterator[Any]:
+        return (part.compute() for part in self._data.partitions)
+
+    def settle(self, request: Request, first: Table) -> None:
+        super().settle(request, first)
+        names = {*request.plain, *request.others, request.weights}
+        self._data = self._data[[column for column in self._data.columns if str(column) in names]]
+
+    def reduce(self, summarise: Summarise[T], merge: Callable[[T, T], T]) -> T:
+        from dask.delayed import delayed
+
+        self._peeked, self._rest = [], None
+        parts, request = self._data.to_delayed(), self._request
+        # Positions are known from the second pass on, and no first pass needs them.
+        sizes = [tally.used for tally, _ in self._prints] if self._complete else [0] * len(parts)
+
+        def summarise_part(part: Any, start: int) -> tuple[list[T], list[_Print]]:
+            table = request.read(_frame_of(part))
+            return [summarise(table, start)] if len(table) else [], [
+                (table.tally, table.checksum())
+            ]
+
+        def merge_parts(*done: tuple[list[T], list[_Print]]) -> tuple[list[T], list[_Print]]:
+            found = [summary for summaries, _ in done for summary in summaries]
+            prints = [entry for _, entries in done for entry in entries]
+            return [functools.reduce(merge, found)] if found else [], prints
+
+        leaf, branch = delayed(summarise_part), delayed(merge_parts)
+        tasks = list(map(leaf, parts, itertools.accumulate(sizes, initial=0)))
+        while len(tasks) > 1:
+            tasks = [
+                branch(*tasks[at : at + self.FAN_IN]) for at in range(0, len(tasks), self.FAN_IN)
+            ]
+        summaries, prints = _compute(tasks[0])
+        for position, found in enumerate(prints):
+            self._compare(position, found)
+        self._complete = True
+        result: T = summaries[0]
+        return result
+
+
+def _compute(task: Any) -> Any:
+    """Compute under Dask's own progress bar, for its local and its distributed schedulers."""
+    if not _is_interactive():
+        return task.compute()
+    distributed = sys.modules.get("distributed")
+    try:
+        client = distributed and distributed.get_client()
+    except ValueError:
+        client = None
+    if not distributed or not client:
+        from dask.diagnostics.progress import ProgressBar
+
+        with ProgressBar(minimum=PATIENCE, out=sys.stderr):  # type: ignore[no-untyped-call]
+            return task.compute()
+    future = client.compute(task)
+    try:
+        distributed.wait(future, timeout=PATIENCE)
+    except TimeoutError:
+        distributed.progress(future)
+    return future.result()
+
+
+def _frame_of(chunk: Any) -> Frame:
+    return Frame(
+        chunk.to_pandas() if type(chunk).__name__ == "RecordBatch" else chunk, "A chunk of data"
+    )
+
+
+def _changed_error(position: int) -> RidgeError:
+    return RidgeError(
+        f"Chunk {position + 1} of the data is not what an earlier pass read. The source must yield "
+        "the same rows in the same chunks each time: open the file, or seed the generator, inside "
+        "the function."
+    )
+
+
+def _is_interactive() -> bool:
+    return "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+
+
+def is_chunked(data: Any) -> bool:
+    return callable(data) or _is_dask(data)
+
+
+def _is_dask(data: Any) -> bool:
+    return hasattr(type(data), "__dask_graph__")
+
+
+def source_of(data: Any) -> Source:
+    if not is_chunked(data):
+        return Source(data)
+    return DaskFrame(data) if _is_dask(data) else Chunks(data)
