@@ -1,0 +1,63 @@
+"""Ridge regression with an R-style formula interface.
+
+>>> fit = rs.ridge("TOTEMP ~ GNP + UNEMP + ARMED + POP + YEAR", longley)
+>>> fit.selection.rule
+'gcv'
+"""
+
+import importlib as _importlib
+from typing import Any as _Any
+
+from ridgestats.errors import RidgeError, RidgeWarning
+from ridgestats.models.collinearity import collinearity
+from ridgestats.models.glm import ridge_glm
+from ridgestats.models.lasso import lasso
+from ridgestats.models.options import (
+    CV,
+    Cluster,
+    Constraint,
+    EffectiveDF,
+    Equivalent,
+    Fraction,
+    PerTerm,
+)
+from ridgestats.models.ridge import ridge
+from ridgestats.report.compare import compare
+from ridgestats.results import load as _stored
+from ridgestats.results.glm import GLMResults
+from ridgestats.results.lasso import LassoResults
+from ridgestats.results.load import load
+from ridgestats.results.ridge import RidgeResults
+
+__version__ = "0.1.0"
+__all__ = [
+    "CV",
+    "Cluster",
+    "Constraint",
+    "EffectiveDF",
+    "Equivalent",
+    "Fraction",
+    "GLMResults",
+    "LassoResults",
+    "PerTerm",
+    "RidgeError",
+    "RidgeResults",
+    "RidgeWarning",
+    "collinearity",
+    "compare",
+    "lasso",
+    "load",
+    "ridge",
+    "ridge_glm",
+]
+
+
+def _restore(state: dict[str, _Any]) -> _Any:
+    """Every pickled fit names this function, so it must stay here under this name."""
+    return _stored.restore(state)
+
+
+def __getattr__(name: str) -> _Any:
+    if name in ("plots", "sklearn"):
+        return _importlib.import_module(f"ridgestats.{name}")
+    raise AttributeError(f"module 'ridgestats' has no attribute {name!r}")

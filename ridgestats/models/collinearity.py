@@ -1,0 +1,48 @@
+"""`collinearity()`."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ridgestats.core.collinearity import belsley, dependencies
+from ridgestats.core.covariance import inflation_factors
+from ridgestats.core.factorise import factorise
+from ridgestats.errors import RidgeError
+from ridgestats.models.prepare import DesignOptions, prepare
+from ridgestats.results.collinearity import Collinearity
+
+MOST_DEPENDENCIES = 20
+
+
+def collinearity(
+    formula: str, data: Any, *, weights: Any = None, missing: str = "drop"
+) -> Collinearity:
+    """Diagnose collinearity among a formula's columns.
+
+    Parameters
+    ----------
+    formula, data, weights, missing
+        As for `ridge`. The response may be left out; if given, it only selects rows.
+
+    Returns
+    -------
+    Collinearity
+
+    Examples
+    --------
+    >>> rs.collinearity("TOTEMP ~ GNP + POP", longley).vif.round(1).to_dict()
+    {'GNP': 56.4, 'POP': 56.4}
+    """
+    options = DesignOptions(weights=weights, missing=missing)
+    prepared = prepare(formula, data, options, {}, text_response=True, one_sided=True)
+    penalty = prepared.penalty
+    if not len(penalty.penalised):
+        raise RidgeError("The formula has no predictor to diagnose. Add some after '~'.")
+    centred = factorise(prepared.rows, penalty).factorisation
+    # Belsley's columns have unit length and are not centred, so the intercept is one of them.
+    uncentred = replace(penalty, factors=np.ones(len(penalty.names)), intercept=False)
+    raw = factorise(prepared.rows, uncentred).factorisation
+    vif = np.nan_to_num(inflation_factors(centred, 0.0), nan=np.inf, posinf=np.inf)
+    found = dependencies(raw, MOST_DEPENDENCIES)
+    return Collinearity(prepared.model(), vif, *belsley(raw), found)

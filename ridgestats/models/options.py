@@ -1,0 +1,227 @@
+"""The objects that `lam=` and `cov_type=` take."""
+
+import numbers
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from ridgestats.arrays import Floats
+from ridgestats.core.equivalents import package_name
+from ridgestats.errors import RidgeError, check_flag, check_number, shown
+
+
+@dataclass(frozen=True, eq=False)
+class CV:
+    """Choose `lam` by K-fold cross-validation.
+
+    Parameters
+    ----------
+    folds : int, column name, array or scikit-learn splitter
+        A number of folds (at most one for each row or group), a fold label for each row, or a
+        splitter, whose own training rows are used.
+    groups : column name or array, optional
+        Rows of one group stay in one fold. A splitter receives them as its `groups`.
+    seed : int
+        Seeds the dealing of rows or groups into a number of folds.
+    one_se : bool
+        Take the largest `lam` whose error is within one standard error of the least.
+    grid : sequence of float, optional
+        Search these values only.
+
+    Examples
+    --------
+    >>> rs.ridge("TOTEMP ~ GNP + POP", longley, rs.CV(4, one_se=True)).selection.label
+    '4-fold CV, one SE'
+    """
+
+    folds: Any = 10
+    groups: Any = None
+    seed: int = 0
+    one_se: bool = False
+    grid: Sequence[float] | Floats | None = None
+
+    def __post_init__(self) -> None:
+        if isinstance(self.folds, numbers.Number | None) and not _is_count(self.folds, 2):
+            raise RidgeError(f"folds must be a whole number of 2 or more; got {shown(self.folds)}.")
+        if not _is_count(self.seed, 0):
+            raise RidgeError(f"seed must be a whole number of 0 or more; got {shown(self.seed)}.")
+        check_flag("one_se", self.one_se)
+        if self.grid is not None:
+            read_grid("grid", self.grid)
+
+
+@dataclass(frozen=True)
+class Constraint:
+    """The constrained form: the sum that `lam` multiplies is at most `t`.
+
+    For ridge that is `sum f (s b)^2`. `fit.lam` is the multiplier, 0 if the bound is slack.
+
+    Examples
+    --------
+    >>> fit = rs.ridge("TOTEMP ~ GNP + POP", longley, rs.Constraint(4e6))
+    >>> round((fit.standardized_params**2).sum())
+    4000000
+    """
+
+    t: float
+
+    def __post_init__(self) -> None:
+        check_number("Constraint's t", self.t)
+
+
+@dataclass(frozen=True)
+class EffectiveDF:
+    """The `lam` that gives `d` effective degrees of freedom, the intercept counted.
+
+    Examples
+    --------
+    >>> round(rs.ridge("TOTEMP ~ GNP + POP", longley, rs.EffectiveDF(2.5)).edf, 9)
+    2.5
+    """
+
+    d: float
+
+    def __post_init__(self) -> None:
+        check_number("EffectiveDF's d", self.d)
+
+
+@dataclass(frozen=True)
+class Fraction:
+    """The `lam` that shrinks the coefficients' norm to the fraction `r` of least squares'.
+
+    Examples
+    --------
+    >>> rs.ridge("TOTEMP ~ GNP + POP", longley, rs.Fraction(1)).lam
+    0.0
+    """
+
+    r: float
+
+    def __post_init__(self) -> None:
+        check_number("Fraction's r", self.r, 1)
+
+
+@dataclass(frozen=True)
+class Equivalent:
+    """Another package's penalty. `fit.lam_as(package)` goes the other way.
+
+    Parameters
+    ----------
+    package : str
+        "MASS", "mgcv", "sklearn", "glmnet", "statsmodels", "glum", "lmridge", "ridge", "SAS" or
+        "hoerl-kennard".
+    value : float
+
+    Examples
+    --------
+    >>> rs.ridge("TOTEMP ~ GNP + POP", longley, rs.Equivalent("lmridge", 0.25)).lam
+    4.0
+    """
+
+    package: str
+    value: float
+
+    def __post_init__(self) -> None:
+        package_name(self.package)
+        check_number("Equivalent's value", self.value)
+
+
+@dataclass(frozen=True, eq=False)
+class PerTerm:
+    """One `lam` for each term, by REML. They are in `fit.penalties`, and `fit.lam` is 1.
+
+    Parameters
+    ----------
+    groups : mapping of name to list of terms, optional
+        The terms of a group share one `lam`. Every other penalised term has its own.
+
+    Examples
+    --------
+    >>> rule = rs.PerTerm({"size": ["GNP", "POP"]})
+    >>> list(rs.ridge("TOTEMP ~ GNP + POP + UNEMP", longley, rule).penalties.index)
+    ['size', 'UNEMP']
+    """
+
+    groups: Mapping[str, str | Sequence[str]] | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.groups, Mapping | None):
+            raise RidgeError(
+                f"PerTerm's groups must map names to lists of terms; got {shown(self.groups)}."
+            )
+
+
+@dataclass(frozen=True, eq=False)
+class Cluster:
+    """A cluster-robust covariance, for `cov_type`. Tests use t with clusters - 1 df.
+
+    Parameters
+    ----------
+    groups : column name or one label per row
+
+    Examples
+    --------
+    >>> fit = rs.ridge("TOTEMP ~ GNP", longley, 1, cov_type=rs.Cluster(longley.YEAR // 2))
+    >>> fit.cov_type
+    'cluster'
+    """
+
+    groups: Any
+
+
+Lam: TypeAlias = (
+    float
+    | str
+    | Sequence[float]
+    | Floats
+    | CV
+    | Constraint
+    | EffectiveDF
+    | Fraction
+    | Equivalent
+    | PerTerm
+)
+
+
+def _is_count(value: object, least: int) -> bool:
+    return (
+        isinstance(value, numbers.Integral) and not isinstance(value, bool) and int(value) >= least
+    )
+
+
+def read_grid(argument: str, values: Any) -> Floats:
+    if (
+        isinstance(values, str | Mapping)
+        or not np.iterable(values)
+        or not len(values := list(values))
+    ):
+        raise RidgeError(
+            f"{argument} must be a sequence of one or more numbers; got {shown(values)}."
+        )
+    return np.unique([check_number(f"Each value of {argument}", value) for value in values])
+
+
+def read_lam(lam: Any, model: str, names: Sequence[str], kinds: tuple[type, ...]) -> Any:
+    """`lam` as a float, a grid, a rule's name or a rule, if `model` supports it."""
+    if isinstance(lam, numbers.Number) or (isinstance(lam, np.ndarray) and not lam.ndim):
+        return check_number("lam", lam[()] if isinstance(lam, np.ndarray) else lam)
+    if isinstance(lam, str) and lam.lower() in names:
+        return CV() if lam.lower() == "cv" else lam.lower()
+    if isinstance(lam, kinds):
+        return lam
+    if np.iterable(lam) and not isinstance(lam, str):
+        return read_grid("lam", lam)
+    rules = ", ".join([*map(repr, names), *(f"rs.{kind.__name__}(...)" for kind in kinds)])
+    raise RidgeError(
+        f"{model} does not take lam={shown(lam)}. Give a number, a sequence, or one of {rules}."
+    )
+
+
+def refuse_unsupported(model: str, options: Mapping[str, Any]) -> None:
+    for name in options:
+        advice = " The penalty is lam=." if name in ("alpha", "lambda", "lambda_", "C") else ""
+        raise RidgeError(
+            f"{model} does not support {name}=.{advice} See help({model}) for its options."
+        )

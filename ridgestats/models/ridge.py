@@ -1,0 +1,159 @@
+"""`ridge()`."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ridgestats.core import equivalents, rules
+from ridgestats.core.collinearity import repeated_rows
+from ridgestats.core.covariance import MODEL_BASED, ROW_VARIANCES
+from ridgestats.core.factorise import Problem, factorise
+from ridgestats.core.selection import Choice
+from ridgestats.core.solve import solve_refined
+from ridgestats.errors import RidgeError, check_choice, counted, listing
+from ridgestats.models.folds import factorise_with_folds, fold_labels
+from ridgestats.models.options import (
+    CV,
+    Cluster,
+    Constraint,
+    EffectiveDF,
+    Equivalent,
+    Fraction,
+    Lam,
+    PerTerm,
+    read_lam,
+)
+from ridgestats.models.per_term import fit_per_term
+from ridgestats.models.prepare import DesignOptions, Prepared, prepare
+from ridgestats.results.fit import Fit
+from ridgestats.results.ridge import RidgeResults
+
+
+def ridge(
+    formula: str,
+    data: Any,
+    lam: Lam = "gcv",
+    *,
+    weights: Any = None,
+    standardize: bool = True,
+    unpenalized: str | Sequence[str] = (),
+    penalty: Mapping[str, float] | None = None,
+    coding: str = "reference",
+    cov_type: str | Cluster = "bayes",
+    missing: str = "drop",
+) -> RidgeResults:
+    """Fit a ridge regression: minimise `sum w (y - Xb)^2 + lam * sum f (s b)^2`.
+
+    Parameters
+    ----------
+    formula : str
+        As in R and patsy, such as `"log(y) ~ . - id"`. It is run as Python code.
+    data : table, function or Dask DataFrame
+        A pandas or polars frame, a pyarrow table or a dict of arrays; or a function that returns
+        an iterator of them, for data beyond memory.
+    lam : float, sequence, str or rule
+        A penalty from 0 to `inf`; a grid to search by GCV; one of "gcv", "loo", "cv", "reml",
+        "aic", "aicc", "bic", "hkb", "lw"; or `CV`, `Constraint`, `EffectiveDF`, `Fraction`,
+        `Equivalent` or `PerTerm`.
+    weights : column name or array, optional
+        Precision weights `w`, not normalised. A row of weight 0 is deleted.
+    standardize : bool
+        Whether `s` is each column's SD or 1. Coefficients are in the data's units either way.
+    unpenalized : term or list of terms
+        Terms with `f = 0`. The intercept is never penalised.
+    penalty : mapping of term to float, optional
+        Penalty factors `f` other than 1.
+    coding : {"reference", "full"}
+        "full" gives every level of a penalised factor a column, so that no level is special.
+    cov_type : {"bayes", "sampling", "HC0", "HC1", "HC2", "HC3"} or Cluster
+    missing : {"drop", "raise"}
+
+    Returns
+    -------
+    RidgeResults
+
+    Examples
+    --------
+    >>> fit = rs.ridge("y ~ x", {"x": [-1, -1, 1, 1], "y": [97, 99, 101, 103]}, lam=4)
+    >>> fit.params.round(9).to_dict(), fit.edf
+    ({'Intercept': 100.0, 'x': 1.0}, 1.5)
+    """
+    rule = read_lam(lam, "rs.ridge", list(rules.NAMED_RULES), (CV, *_RULES, PerTerm))
+    if not isinstance(cov_type, Cluster):
+        check_choice("cov_type", cov_type, [*MODEL_BASED, *ROW_VARIANCES])
+    clusters = cov_type.groups if isinstance(cov_type, Cluster) else None
+    options = DesignOptions(weights, standardize, unpenalized, penalty, coding, missing)
+    prepared = prepare(formula, data, options, {"folds": fold_labels(rule), "cluster": clusters})
+    if isinstance(cov_type, Cluster) and len(prepared.learnt.groups.get("cluster", ())) < 2:
+        raise RidgeError(
+            "rs.Cluster needs at least two clusters. Give a column name or a label per row."
+        )
+
+    problem, choice, facts = _choose(prepared, rule)
+    model = prepared.model(
+        cov_type="cluster" if isinstance(cov_type, Cluster) else cov_type,
+        cautions=_repeat_cautions(prepared, problem) if choice.lams is not None else (),
+        **facts,
+    )
+    solution = solve_refined(problem, choice.lam)
+    return RidgeResults._announced(
+        Fit(model, problem.factorisation, solution, choice, prepared.fit_rows(problem))
+    )
+
+
+def _by_equivalent(rule: Equivalent, problem: Problem) -> Choice:
+    name = equivalents.package_name(rule.package)
+    return Choice(
+        rule.value / equivalents.per_lam(problem.factorisation, name), f"{name} {rule.value:g}"
+    )
+
+
+_RULES: dict[type, Callable[[Any, Problem], Choice]] = {
+    Constraint: lambda rule, problem: rules.by_constraint(rule.t, problem),
+    EffectiveDF: lambda rule, problem: rules.by_edf(rule.d, problem),
+    Fraction: lambda rule, problem: rules.by_fraction(rule.r, problem),
+    Equivalent: _by_equivalent,
+}
+
+
+def _choose(prepared: Prepared, rule: Any) -> tuple[Problem, Choice, dict[str, Any]]:
+    if isinstance(rule, CV):
+        problem, plan = factorise_with_folds(prepared, rule)
+        return problem, _settled(problem, "cv", lambda: rules.by_folds(plan, problem)), {}
+    problem = factorise(prepared.rows, prepared.penalty)
+    if isinstance(rule, PerTerm):
+        problem, facts = fit_per_term(prepared, problem, rule)
+        return problem, Choice(1.0, "REML per term", rule="perterm"), facts
+    if isinstance(rule, float):
+        choice = Choice(rule, "fixed")
+    elif isinstance(rule, np.ndarray):
+        choice = _settled(problem, "grid", lambda: rules.by_gcv_on_grid(rule, problem))
+    elif isinstance(rule, str):
+        choice = _settled(problem, rule, lambda: rules.NAMED_RULES[rule](problem))
+    else:
+        choice = replace(_RULES[type(rule)](rule, problem), rule=type(rule).__name__.lower())
+    return problem, choice, {}
+
+
+def _settled(problem: Problem, name: str, search: Callable[[], Choice]) -> Choice:
+    """The search's choice, unless `lam` has nothing to act on."""
+    if not problem.spectrum.rank:
+        return Choice(0.0, "nothing to penalise", rule=name)
+    return replace(search(), rule=name)
+
+
+def _repeat_cautions(prepared: Prepared, problem: Problem) -> tuple[str, ...]:
+    repeats = [] if "folds" in prepared.learnt.groups else repeated_rows(problem)
+    if not repeats:
+        return ()
+    index = None if prepared.source.chunked else prepared.source.first.index
+    named = listing(
+        (tuple((rows if index is None else index[rows]).tolist()) for rows in repeats), 4
+    )
+    return (
+        f"The data have {counted(len(repeats), 'set')} of duplicated rows: {named}. With this many "
+        "columns a row is predicted from its copy, which pulls the choice of lam towards 0. Remove "
+        "the copies, or keep them in one fold with lam=rs.CV(groups=...).",
+    )

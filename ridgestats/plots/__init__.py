@@ -1,0 +1,19 @@
+"""Every figure, as a function. Each takes `ax=`, returns its Axes and sets no global style."""
+
+from ridgestats.plots.coefficients import plot_coefficients
+from ridgestats.plots.diagnostics import plot_diagnostics
+from ridgestats.plots.geometry import plot_constraint, plot_ellipses
+from ridgestats.plots.selection import plot_bias_variance, plot_selection
+from ridgestats.plots.trace import plot_trace, plot_trace_band, plot_vif
+
+__all__ = [
+    "plot_bias_variance",
+    "plot_coefficients",
+    "plot_constraint",
+    "plot_diagnostics",
+    "plot_ellipses",
+    "plot_selection",
+    "plot_trace",
+    "plot_trace_band",
+    "plot_vif",
+]

@@ -1,0 +1,107 @@
+"""Coefficients with their intervals, for one fit or several."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+
+from ridgestats.errors import RidgeError, check_alpha
+from ridgestats.plots.style import COLOURS, DARK, MARKERS, legend, literal, new_axes, shortened
+from ridgestats.report.compare import chosen_rows
+
+MOST_ROWS = 25
+
+
+def plot_coefficients(
+    fits: Any,
+    rows: Sequence[str] | Mapping[str, str] | None = None,
+    alpha: float = 0.05,
+    standardized: bool = True,
+    ax: Axes | None = None,
+) -> Axes:
+    """Each coefficient as a point with its interval. A lasso has points alone, hollow where 0.
+
+    Parameters
+    ----------
+    fits : fit, or mapping of name to fit
+        Ridge, lasso, GLM or statsmodels results.
+    rows : list of coefficients, or mapping of coefficient to label, optional
+        By default the 25 largest, without the intercept.
+    alpha : float
+    standardized : bool
+        Whether to multiply each coefficient by its column's SD.
+    ax : Axes, optional
+
+    Examples
+    --------
+    >>> fit = rs.ridge("TOTEMP ~ GNP + POP", longley, 1)
+    >>> ax = rs.plots.plot_coefficients({"OLS": fit.with_lam(0), "Ridge": fit})
+    >>> [label.get_text() for label in ax.get_yticklabels()]
+    ['GNP', 'POP']
+    """
+    named = fits if isinstance(fits, Mapping) else {"": fits}
+    tables = [_table(fit, check_alpha(alpha), standardized) for fit in named.values()]
+    sizes = pd.concat([table["estimate"].abs() for table in tables], axis=1).max(axis=1)
+    predictors = sizes.drop("Intercept", errors="ignore")
+    largest = (
+        [name for name in predictors.index if name in predictors.nlargest(MOST_ROWS).index]
+        if rows is None
+        else rows
+    )
+    labels = chosen_rows(largest, list(sizes.index))
+    if not labels:
+        raise RidgeError("There is no coefficient to draw but the intercept.")
+    ax = new_axes(ax, (6.6, 1.3 + len(labels) * (0.16 + 0.08 * len(tables))))
+    ax.axvline(0, color=DARK, linewidth=0.6)
+    handles = []
+    for at, whole in enumerate(tables):
+        table, colour = whole.reindex(list(labels)), COLOURS[at % len(COLOURS)]
+        places = np.arange(len(labels)) + 0.7 * ((at + 0.5) / len(tables) - 0.5)
+        ax.hlines(places, table["lower"], table["upper"], color=colour, linewidth=1.3)
+        marker: dict[str, Any] = {
+            "marker": MARKERS[at % len(MARKERS)],
+            "markersize": 4.5,
+            "color": colour,
+            "linestyle": "",
+        }
+        zero = table["estimate"] == 0
+        handles += ax.plot(table["estimate"][~zero], places[~zero], **marker)
+        ax.plot(table["estimate"][zero], places[zero], markerfacecolor="white", **marker)
+    texts = [shortened(label) for label in labels.values()]
+    ax.set_yticks(range(len(texts)), texts, **literal(texts))
+    ax.set_ylim(len(texts) - 0.4, -0.6)
+    left_out = f" ({len(labels)} largest of {len(predictors):,})" * (
+        rows is None and len(predictors) > len(labels)
+    )
+    bars = f", {100 * (1 - alpha):g}% interval" * any(
+        table["lower"].notna().any() for table in tables
+    )
+    ax.set_xlabel(
+        f"{'Standardised coefficient' if standardized else 'Coefficient'}{bars}{left_out}"
+    )
+    if isinstance(fits, Mapping):
+        legend(ax, handles, [str(name) for name in fits], 4)
+    return ax
+
+
+def _table(fit: Any, alpha: float, standardized: bool) -> pd.DataFrame:
+    if not isinstance(getattr(fit, "params", None), pd.Series):
+        raise RidgeError(
+            f"plot_coefficients needs fits with named coefficients; got {type(fit).__name__}."
+        )
+    ends = (
+        np.asarray(fit.conf_int(alpha))
+        if hasattr(fit, "conf_int")
+        else np.full((len(fit.params), 2), np.nan)
+    )
+    table = pd.DataFrame({"estimate": fit.params, "lower": ends[:, 0], "upper": ends[:, 1]})
+    if not standardized:
+        return table
+    if hasattr(fit, "_sd"):
+        return table.mul(fit._sd, axis=0)
+    design = fit.model.exog
+    weights = getattr(fit.model, "weights", None) if type(fit.model).__name__ == "WLS" else None
+    centred = design - np.average(design, axis=0, weights=weights)
+    return table.mul(np.sqrt(np.average(centred**2, axis=0, weights=weights)), axis=0)

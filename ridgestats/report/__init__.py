@@ -1,0 +1,1 @@
+"""Tables from plain values, in four formats. Nothing here computes a statistic."""

@@ -1,0 +1,74 @@
+"""A summary as fixed-width text, through statsmodels' SimpleTable."""
+
+import re
+import textwrap
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from statsmodels.iolib.table import SimpleTable
+from wcwidth import wcswidth
+
+if TYPE_CHECKING:
+    from ridgestats.report.summary import Summary
+
+WIDTH = 78
+Rows = list[list[str]]
+
+
+def render_text(summary: "Summary") -> str:
+    facts = _flat(summary._fact_rows())
+    grids = [_flat([grid.header, *grid.rows, *grid.footer]) for grid in summary.grids]
+    width = max([WIDTH * bool(facts), *(sum(_widths(rows)) for rows in [facts, *grids])])
+    lines = [summary.title.center(width).rstrip()] if summary.title else []
+    if facts:
+        lines += ["=" * width, *_lines(facts, width, "lrlr")]
+    for grid, rows in zip(summary.grids, grids, strict=True):
+        header, *body = _lines(rows, width, "l" + "r" * (len(grid.header) - 1))
+        lines += ["=" * width, header, "-" * width, *body[: len(grid.rows)]]
+        lines += ["-" * width, *body[len(grid.rows) :]] if grid.footer else []
+    lines += ["=" * width, *["", "Notes:"] * bool(summary.notes)]
+    for count, note in enumerate(summary.notes, 1):
+        lines += textwrap.wrap(f"[{count}] {note}", max(width, WIDTH), subsequent_indent="    ")
+    return "\n".join(lines)
+
+
+def _flat(rows: Sequence[Sequence[str]]) -> Rows:
+    return [
+        [re.sub(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]", " ", cell) for cell in row] for row in rows
+    ]
+
+
+def _shown_width(text: str) -> int:
+    return len(text) if text.isascii() else int(wcswidth(text))
+
+
+def _widths(rows: Rows) -> list[int]:
+    """Each column's width, with a gap before all but the first."""
+    columns = zip(*rows, strict=True)
+    return [max(map(_shown_width, cells)) + 3 * (at > 0) for at, cells in enumerate(columns)]
+
+
+def _lines(rows: Rows, width: int, aligns: str) -> list[str]:
+    widths = _widths(rows)
+    # Spare room goes to the narrowest columns of values, or to the narrower half of the header.
+    values, halves = [at for at, align in enumerate(aligns) if align == "r"], aligns == "lrlr"
+    for _ in range(width - sum(widths)):
+        widths[min(values, key=lambda at: widths[at] + halves * widths[at - 1])] += 1
+    # SimpleTable pads by characters, so it lays out stand-ins of each cell's width on screen.
+    rows = [[" " * 3 * (at > 0) + cell for at, cell in enumerate(row)] for row in rows]
+    stand_ins = [
+        [cell if cell.isascii() else "\0" * _shown_width(cell) for cell in row] for row in rows
+    ]
+    layout = {
+        "data_aligns": aligns,
+        "colwidths": widths,
+        "colsep": "",
+        "table_dec_above": "",
+        "table_dec_below": "",
+    }
+    lines = SimpleTable(stand_ins, txt_fmt=layout).as_text().split("\n")
+    for at, row in enumerate(rows):
+        for cell in row:
+            if not cell.isascii():
+                lines[at] = lines[at].replace("\0" * _shown_width(cell), cell, 1)
+    return [line.rstrip() for line in lines]

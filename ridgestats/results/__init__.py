@@ -1,0 +1,1 @@
+"""Labels on the core's records: what a fitting function returns, and its storage."""

@@ -1,0 +1,32 @@
+"""Every named rule for `lam`, side by side."""
+
+import numpy as np
+import pandas as pd
+
+from ridgestats.core import criteria
+from ridgestats.core.factorise import Problem
+from ridgestats.core.leave_out import leave_one_out
+from ridgestats.core.rules import NAMED_RULES
+from ridgestats.errors import RidgeError
+
+
+def lam_table(problem: Problem) -> pd.DataFrame:
+    if not problem.spectrum.rank:
+        raise RidgeError("The model has nothing to penalise, so there is no lam to choose.")
+    lams, notes = {}, {}
+    for name, rule in NAMED_RULES.items():
+        try:
+            choice = rule(problem)
+        except RidgeError as error:
+            notes[name] = str(error).partition(". ")[0]
+        else:
+            lams[name], notes[name] = choice.lam, "at the edge of its range" * choice.at_edge
+    found = np.array(list(lams.values()))
+    columns = {
+        "lam": found,
+        "edf": problem.spectrum.edf(found),
+        "gcv": criteria.gcv(problem.factorisation, found),
+        "loo": leave_one_out(problem, found)[0],
+    }
+    table = pd.DataFrame(columns, list(lams)).reindex(pd.Index(list(notes), name="rule"))
+    return table.assign(note=list(notes.values()))

@@ -1,0 +1,57 @@
+"""New data as a block for the core, and results back on every one of its rows."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from ridgestats.arrays import Floats, Mask
+from ridgestats.core.rows import Block
+from ridgestats.design.blueprint import Blueprint
+from ridgestats.design.frames import Frame
+from ridgestats.design.sources import is_chunked
+from ridgestats.errors import RidgeError, check_choice
+
+
+@dataclass(frozen=True, eq=False)
+class NewRows:
+    """`block` holds the rows that have every input, and is None if none has."""
+
+    block: Block | None
+    index: pd.Index
+    keep: Mask | None = None
+    owners: Sequence[Any] = ()
+
+    @classmethod
+    def read(
+        cls,
+        blueprint: Blueprint,
+        new: Any,
+        unseen: str = "raise",
+        weights: Any = None,
+        response: bool = False,
+    ) -> Self:
+        check_choice("unseen", unseen, ("raise", "average"))
+        if unseen == "average" and blueprint.levels and not blueprint.averaged:
+            raise RidgeError("unseen='average' needs a penalised factor fitted with coding='full'.")
+        if is_chunked(new):
+            raise RidgeError("Give new data one frame at a time, as in fit.predict(chunk).")
+        frame = Frame(new, "The new data")
+        if weights is not None and not isinstance(weights, str):
+            values = np.full(len(frame), weights) if np.ndim(weights) == 0 else weights
+            frame.attach(weights := "the weights argument", values)
+        table = blueprint.read_new(frame, weights, response)
+        if not len(table):
+            return cls(None, frame.index.copy())
+        y = blueprint.response_of(table) if response else np.zeros(len(table))
+        block = Block(**vars(blueprint.build(table, unseen)), y=y, weights=table.weights)
+        return cls(block, frame.index.copy(), table.keep, table.owners)
+
+    def spread(self, compute: Callable[[Block], Floats], *columns: int) -> Floats:
+        """`compute` of the complete rows, in their places among NaN."""
+        values = np.full((len(self.index), *columns), np.nan)
+        if self.block is not None:
+            values[slice(None) if self.keep is None else self.keep] = compute(self.block)
+        return values

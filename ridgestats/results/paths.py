@@ -1,0 +1,94 @@
+"""The trace and the selection, with labels."""
+
+import numpy as np
+import pandas as pd
+
+from ridgestats.arrays import Floats
+from ridgestats.core.selection import Choice
+from ridgestats.core.trace import TraceValues
+
+
+class Trace:
+    """The fit along a grid of `lam`, which is the user's own if they gave one."""
+
+    def __init__(self, values: TraceValues, names: pd.Index, sd: Floats, intercept: bool) -> None:
+        self._values, self._names, self._sd, self._first = values, names, sd, int(intercept)
+
+    @property
+    def lams(self) -> Floats:
+        """The grid, rising."""
+        return self._values.lams.copy()
+
+    @property
+    def params(self) -> pd.DataFrame:
+        """The coefficients, a row for each `lam`."""
+        return pd.DataFrame(self._values.params.T, self._index, self._names.copy(), copy=True)
+
+    @property
+    def standardized_params(self) -> pd.DataFrame:
+        """`params` times each column's SD, without the intercept."""
+        return (self.params * self._sd).iloc[:, self._first :]
+
+    @property
+    def stats(self) -> pd.DataFrame:
+        """`edf`, `gcv`, `rss` and `norm`. A lasso has `nonzero` for `gcv`; a GLM has `deviance`."""
+        return pd.DataFrame(self._values.stats, self._index, copy=True)
+
+    @property
+    def _index(self) -> pd.Index:
+        return pd.Index(self.lams, name="lam")
+
+    def __repr__(self) -> str:
+        lams = self._values.lams
+        return (
+            f"<Trace of {len(lams)} lam from {lams[0]:.3g} to {lams[-1]:.3g}: see .params, .stats>"
+        )
+
+
+class Selection:
+    """How `lam` was chosen."""
+
+    def __init__(self, choice: Choice) -> None:
+        self._choice = choice
+
+    @property
+    def rule(self) -> str:
+        """The rule's name as `lam=` takes it, its class in lower case, "grid" or "fixed"."""
+        return self._choice.rule
+
+    @property
+    def label(self) -> str:
+        """The rule as the summary words it."""
+        return self._choice.label
+
+    @property
+    def score_name(self) -> str:
+        """What the curve's `score` measures."""
+        return self._choice.score_name
+
+    @property
+    def curve(self) -> pd.DataFrame:
+        """`score`, and `se` for K-fold, by `lam`. It is empty if the rule does not search."""
+        choice, none = self._choice, np.empty(0)
+        columns = {"score": none if choice.scores is None else choice.scores}
+        columns |= {} if choice.se is None else {"se": choice.se}
+        index = pd.Index(none if choice.lams is None else choice.lams.copy(), name="lam")
+        return pd.DataFrame(columns, index, copy=True)
+
+    @property
+    def at_edge(self) -> bool:
+        """Whether a search ended at 0, at infinity, or at an end of its grid."""
+        return self._choice.at_edge
+
+    @property
+    def lam_min(self) -> float | None:
+        """For K-fold, the `lam` of least error."""
+        return self._choice.lam_min
+
+    @property
+    def lam_one_se(self) -> float | None:
+        """For K-fold, the largest `lam` within one standard error of the least."""
+        return self._choice.lam_one_se
+
+    def __repr__(self) -> str:
+        return f"<Selection: lam = {self._choice.lam:.4g} ({self.label}): see .curve>"

@@ -1,0 +1,153 @@
+"""A scikit-learn estimator around `ridge`. It needs scikit-learn."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from ridgestats.arrays import Floats
+from ridgestats.design.formula import split_sides
+from ridgestats.design.scope import scoped
+from ridgestats.errors import RidgeError, require_scikit_learn
+from ridgestats.models.options import Cluster, Lam
+from ridgestats.models.ridge import ridge
+
+require_scikit_learn("ridgestats.sklearn")
+
+from sklearn.base import BaseEstimator, RegressorMixin  # noqa: E402
+from sklearn.utils import validation  # noqa: E402
+
+__all__ = ["RidgeRegressor"]
+
+
+class RidgeRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
+    """Ridge regression for pipelines and model selection.
+
+    Parameters
+    ----------
+    formula : str, optional
+        Without one, `X` is numeric and every column is used; array columns are named x0, x1, ...
+        With one, `X` is a frame. If it is a right-hand side alone, such as `"a + log(b)"`, the
+        response is `y`. If it names a response, that is `y` too, or else a column of `X`.
+    lam, standardize, unpenalized, penalty, coding, cov_type
+        As for `ridge`.
+    unseen : {"raise", "average"}
+        As for `predict`.
+    functions : mapping of name to object, optional
+        Your own functions and values that the formula names.
+
+    Attributes
+    ----------
+    results_ : RidgeResults
+    coef_, intercept_, lam_
+
+    Examples
+    --------
+    >>> from ridgestats.sklearn import RidgeRegressor
+    >>> model = RidgeRegressor("log(GNP) + POP", lam=1).fit(longley, longley["TOTEMP"])
+    >>> list(model.results_.params.index)
+    ['Intercept', 'log(GNP)', 'POP']
+    """
+
+    def __init__(
+        self,
+        formula: str | None = None,
+        lam: Lam = "gcv",
+        *,
+        standardize: bool = True,
+        unpenalized: str | Sequence[str] = (),
+        penalty: Mapping[str, float] | None = None,
+        coding: str = "reference",
+        cov_type: str | Cluster = "bayes",
+        unseen: str = "raise",
+        functions: Mapping[str, Any] | None = None,
+    ) -> None:
+        self.formula = formula
+        self.lam = lam
+        self.standardize = standardize
+        self.unpenalized = unpenalized
+        self.penalty = penalty
+        self.coding = coding
+        self.cov_type = cov_type
+        self.unseen = unseen
+        self.functions = functions
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Fit. `sample_weight` holds precision weights; a missing value is an error."""
+        if self.formula is None:
+            X, y = validation.validate_data(self, X, y, y_numeric=True, dtype=float)
+            data = self._frame(X)
+        else:
+            data = self._with_formula(X)
+            validation.validate_data(self, data, skip_check_array=True)
+        formula, data = self._with_response(data, y)
+        if sample_weight is not None:
+            sample_weight = validation.check_array(sample_weight, ensure_2d=False, dtype=float)
+            if not sample_weight.any():
+                raise RidgeError("Every sample weight is zero. Give some rows a positive weight.")
+        with scoped(self.functions or {}):
+            self.results_ = ridge(
+                formula,
+                data,
+                self.lam,
+                weights=sample_weight,
+                standardize=self.standardize,
+                unpenalized=self.unpenalized,
+                penalty=self.penalty,
+                coding=self.coding,
+                cov_type=self.cov_type,
+                missing="raise",
+            )
+        params = self.results_.params
+        self.intercept_ = float(params.get("Intercept", 0.0))
+        self.coef_ = params.drop("Intercept", errors="ignore").to_numpy(copy=True)
+        self.lam_ = self.results_.lam
+        return self
+
+    def predict(self, X: Any) -> Floats:
+        """Predict each row."""
+        validation.check_is_fitted(self)
+        if self.formula is None:
+            X = self._frame(validation.validate_data(self, X, reset=False, dtype=float))
+        else:
+            X = self._with_formula(X)
+        return np.array(self.results_.predict(X, self.unseen))
+
+    def _frame(self, array: Floats) -> pd.DataFrame:
+        names = getattr(self, "feature_names_in_", [f"x{at}" for at in range(array.shape[1])])
+        return pd.DataFrame(array, columns=names, copy=True)
+
+    def _with_formula(self, X: Any) -> pd.DataFrame:
+        if hasattr(X, "to_pandas"):
+            X = X.to_pandas()
+        if not isinstance(X, pd.DataFrame):
+            raise RidgeError(
+                f"With a formula, X must be a data frame; got {type(X).__name__}. In a Pipeline, "
+                "call set_output(transform='pandas')."
+            )
+        return X
+
+    def _with_response(self, data: pd.DataFrame, y: Any) -> tuple[str, pd.DataFrame]:
+        response, right = split_sides(self.formula or ".")
+        if y is None:
+            if not response:
+                raise RidgeError(
+                    "This estimator requires y to be passed, unless the formula names a response."
+                )
+            return str(self.formula), data
+        if response and response not in data and "(" in response:
+            raise RidgeError(
+                f"The formula transforms its response ({response}), so predictions would not be on "
+                "the scale of y. Give the right-hand side alone, and transform y yourself."
+            )
+        name = response or str(getattr(y, "name", None) or "y")
+        values = validation.column_or_1d(y, warn=True)
+        validation.check_consistent_length(data, values)
+        while (
+            name in data
+            and not response
+            and (self.formula is None or not np.array_equal(data[name], values))
+        ):
+            name += "_"
+        return f"`{name}` ~ {right}", data.assign(**{name: values})
