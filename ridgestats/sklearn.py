@@ -32,6 +32,9 @@ class RidgeRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         response is `y`. If it names a response, that is `y` too, or else a column of `X`.
     lam, standardize, unpenalized, penalty, coding, cov_type
         As for `ridge`.
+    weights : str, optional
+        The column of `X` that holds precision weights. `fit` takes no `sample_weight`, which would
+        promise that a weight of 2 is a repeated row: for choosing `lam`, it is not.
     unseen : {"raise", "average"}
         As for `predict`.
     functions : mapping of name to object, optional
@@ -55,6 +58,7 @@ class RidgeRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         formula: str | None = None,
         lam: Lam = "gcv",
         *,
+        weights: str | None = None,
         standardize: bool = True,
         unpenalized: str | Sequence[str] = (),
         penalty: Mapping[str, float] | None = None,
@@ -65,6 +69,7 @@ class RidgeRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
     ) -> None:
         self.formula = formula
         self.lam = lam
+        self.weights = weights
         self.standardize = standardize
         self.unpenalized = unpenalized
         self.penalty = penalty
@@ -73,8 +78,8 @@ class RidgeRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         self.unseen = unseen
         self.functions = functions
 
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Fit. `sample_weight` holds precision weights; a missing value is an error."""
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Fit. A missing value is an error."""
         if self.formula is None:
             X, y = validation.validate_data(self, X, y, y_numeric=True, dtype=float)
             data = self._frame(X)
@@ -82,16 +87,12 @@ class RidgeRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
             data = self._with_formula(X)
             validation.validate_data(self, data, skip_check_array=True)
         formula, data = self._with_response(data, y)
-        if sample_weight is not None:
-            sample_weight = validation.check_array(sample_weight, ensure_2d=False, dtype=float)
-            if not sample_weight.any():
-                raise RidgeError("Every sample weight is zero. Give some rows a positive weight.")
         with scoped(self.functions or {}):
             self.results_ = ridge(
                 formula,
                 data,
                 self.lam,
-                weights=sample_weight,
+                weights=self.weights,
                 standardize=self.standardize,
                 unpenalized=self.unpenalized,
                 penalty=self.penalty,

@@ -94,6 +94,7 @@ def factorise(
         return _from_cross_products(rows, head, penalty, fold_of, scale)
     except DependentColumnsError as dependent:
         names = listing(penalty.names[column] for column in dependent.columns)
+        names += " (given the intercept)" * penalty.intercept
         raise RidgeError(
             f"The unpenalised columns {names} are linearly dependent, so no lam can separate "
             "them. Penalise one of them, or remove it from the formula."
@@ -164,9 +165,6 @@ def _shift(block: Block, penalty: Penalty) -> Floats:
 
 
 def _layout(penalty: Penalty, stats: ColumnStats, scale: Floats | None) -> Layout:
-    largest = np.abs(stats.rms).max()
-    if not largest < 1e140:
-        raise RidgeError("Some values are too large to square. Rescale those above 1e140.")
     inverse_scale = penalty.inverse_scale(stats) if scale is None else scale
     return Layout(penalty.free, penalty.penalised, inverse_scale, penalty.rank, stats.count)
 

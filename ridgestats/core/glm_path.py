@@ -82,6 +82,19 @@ class Path:
                 values[at] = measure(self.fit(float(lams[at])))
         return values
 
+    def bounded(self, choice: Choice) -> Choice:
+        """Under separation a score can fall without end; stop at the scan's edge, and say so."""
+        if choice.grid is not None or choice.lams is None or choice.scores is None:
+            return choice
+        low = float(self.scan()[1])
+        if choice.lam >= low or not self.separated:
+            return choice
+        inside = choice.lams >= low
+        se = None if choice.se is None else choice.se[inside]
+        return replace(
+            choice, lam=low, lams=choice.lams[inside], scores=choice.scores[inside], se=se
+        )
+
     def range(self, margin: float) -> tuple[float, float]:
         """As for a linear model, from the spectrum under the null model's working weights."""
         glm = self.glm

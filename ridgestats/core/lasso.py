@@ -14,7 +14,7 @@ from functools import cached_property
 
 import numpy as np
 
-from ridgestats.arrays import Floats
+from ridgestats.arrays import Floats, divided
 from ridgestats.core.cross_validation import KFold
 from ridgestats.core.decompose import Decomposition
 from ridgestats.core.factorise import Factorisation, Problem
@@ -24,6 +24,7 @@ from ridgestats.errors import warn
 
 # Allowed breach of the optimality conditions, relative to the L1 penalty.
 TOLERANCE = 1e-6
+MOST_POLISHES = 200
 
 
 @dataclass(frozen=True, eq=False)
@@ -134,14 +135,15 @@ class ElasticNet:
             before = int(place)
             after = min(before + 1, len(knots) - 1)
             start = path[:, before] + (place - before) * (path[:, after] - path[:, before])
-        for sweeps in (0, 300, 10_000, 300_000):
+        for sweeps in (0 if self.share == 1 else 30, 1000, 100_000):
             start = self._descend(lam, start, sweeps) if sweeps else start
             polished = self._polish(lam, start)
-            if self._breach(lam, polished) <= TOLERANCE:
+            if self._breaches(lam, polished).max() <= TOLERANCE:
                 return polished
         warn(
             f"The lasso did not converge at lam = {lam:.4g}: its optimality conditions are off by "
-            f"{self._breach(lam, start):.1g} of the penalty. Use a larger lam, or l1_share below 1."
+            f"{self._breaches(lam, start).max():.1g} of the penalty. Use a larger lam, or "
+            "l1_share below 1."
         )
         return start
 
@@ -169,23 +171,42 @@ class ElasticNet:
         return np.asarray(found[1][:, 0])
 
     def _polish(self, lam: float, guess: Floats) -> Floats:
-        """Solve the optimality conditions exactly on the columns that `guess` uses."""
-        active = np.abs(guess) > 1e-13 * np.abs(guess).max()
-        if not active.any() or self._breach(lam, guess * active) <= 1e-10:
-            return np.asarray(guess * active)
-        design = self.design[:, active]
-        gram = design.T @ design + np.diag(lam * (1 - self.share) / self.factors[active])
-        pull = self.scores @ design - lam * self.share / 2 * np.sign(guess[active])
-        polished = guess * active
-        polished[active] += np.linalg.lstsq(gram, pull - gram @ guess[active], rcond=1e-13)[0]
-        return np.asarray(polished)
+        """Finish by active-set steps, since descent crawls on the collinear data that we serve.
 
-    def _breach(self, lam: float, guess: Floats) -> float:
-        pull = 2 * (self.scores - self.design @ guess) @ self.design
-        pull -= 2 * lam * (1 - self.share) * guess / self.factors
-        limit = lam * self.share
+        Each step solves the optimality conditions under the present signs, and stops short where
+        a coefficient would change sign.
+        """
+        guess = guess * (np.abs(guess) > 1e-13 * np.abs(guess).max())
+        for _ in range(MOST_POLISHES):
+            breaches, pull, signs = (
+                self._breaches(lam, guess),
+                self._pull(lam, guess),
+                np.sign(guess),
+            )
+            if breaches.max() <= TOLERANCE / 100:
+                break
+            if breaches[signs != 0].max(initial=0) <= TOLERANCE / 100:
+                signs[breaches.argmax()] = np.sign(pull[breaches.argmax()])
+            active = np.flatnonzero(signs)
+            design, square = self.design[:, active], lam * (1 - self.share) / self.factors[active]
+            gram = design.T @ design
+            # The slight ridge sends a step along dependent columns on until one of them drops out.
+            gram += np.diag(square + 1e-13 * np.diag(gram))
+            step = np.linalg.solve(gram, (pull - lam * self.share * signs)[active] / 2)
+            lengths = np.where(step * signs[active] < 0, divided(-guess[active], step), np.inf)
+            guess[active] += min(lengths.min(), 1) * step
+            guess[active[lengths <= min(lengths.min(), 1)]] = 0
+        return guess
+
+    def _pull(self, lam: float, guess: Floats) -> Floats:
+        """Minus the gradient of the objective's smooth part."""
+        from_rss = 2 * (self.scores - self.design @ guess) @ self.design
+        return np.asarray(from_rss - 2 * lam * (1 - self.share) * guess / self.factors)
+
+    def _breaches(self, lam: float, guess: Floats) -> Floats:
+        pull, limit = self._pull(lam, guess), lam * self.share
         breach = np.where(guess == 0, np.abs(pull) - limit, np.abs(pull - limit * np.sign(guess)))
-        return float(breach.max() / max(limit, 1e-7 * self.largest))
+        return np.asarray(breach / max(limit, 1e-6 * self.largest))
 
 
 def lasso_by_folds(plan: KFold, problem: Problem, share: float) -> Choice:

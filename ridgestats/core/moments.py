@@ -9,6 +9,7 @@ import numpy as np
 from ridgestats.arrays import EPS, Floats, Ints, divided, row_squares
 from ridgestats.core.matrix import Matrix
 from ridgestats.core.rows import SLICE_ROWS, Block, Rows, sweep
+from ridgestats.errors import RidgeError
 
 FoldOf = Callable[[Block], Ints]
 
@@ -58,12 +59,22 @@ class Moments:
         return self.products if self.products.ndim == 1 else np.diag(self.products)
 
     def stats(self, shift: Floats) -> ColumnStats:
+        self._check_range(shift)
         offset, square = self.sums / self.weight, self.squares / self.weight
         variance, mean = square - offset**2, shift + offset
         # Neither the cancellation above nor the last bits of the data count as variation.
         varies = variance > 1e-12 * square + (2 * EPS * mean) ** 2
         sd = np.sqrt(np.where(varies, variance, 0))
         return ColumnStats(self.count, self.weight, self.log_weight, mean, sd)
+
+    def _check_range(self, shift: Floats) -> None:
+        sizes = (
+            np.abs(shift) + np.abs(self.sums / self.weight) + np.sqrt(self.squares / self.weight)
+        )
+        if not np.all(sizes < 1e100):
+            raise RidgeError("Some values are too large to square. Rescale those above 1e100.")
+        if np.any((sizes > 0) & (sizes < 1e-100)):
+            raise RidgeError("A column is too small to square. Rescale those wholly below 1e-100.")
 
     def shift_is_poor(self, shift: Floats) -> bool:
         """Whether a shifted column lies so far from its shift that its variance loses digits."""

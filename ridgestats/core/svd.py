@@ -68,14 +68,19 @@ def _full_rank_svd(matrix: Floats, noise: Floats) -> tuple[Floats, Floats, Float
         left, singular, right = np.linalg.svd(matrix, full_matrices=False)
         return left, singular, right.T
     basis, triangle, order = linalg.qr(matrix, mode="economic", pivoting=True)
-    # A long duplicate column would otherwise lend its round-off to the short columns' rows.
-    rank = len(matrix)
-    dependent = triangle[:, rank:]
-    dependent[np.abs(dependent) < noise[order[rank:]] / 8] = 0
+    rank, rows = len(matrix), None
+    if rank < len(order):
+        # A long duplicate column must not lend its round-off to the short columns. So clear that,
+        # and work in a basis of the row space that keeps the zeros.
+        triangle[np.abs(triangle) < noise[order] / 8] = 0
+        turn, triangle, again = linalg.qr(triangle, mode="economic", pivoting=True)
+        basis, order = basis @ turn, order[again]
+        rows, mixing = np.linalg.qr(linalg.solve_triangular(triangle[:, :rank], triangle).T)
+        triangle = triangle[:, :rank] @ mixing.T
     # Jacobi's method has high relative accuracy under row and column scaling (joba="F").
     values, ordered, left, work, _, info = linalg.lapack.dgejsv(triangle.T, joba=2, jobr=0, jobp=0)
     if info:
         raise RidgeError("The SVD did not converge. Rescale the columns, or use standardize=True.")
-    right = np.empty_like(ordered)
-    right[order] = ordered
+    right = np.empty((len(order), rank))
+    right[order] = ordered if rows is None else rows @ ordered
     return basis @ left, values * (work[0] / work[1]), right

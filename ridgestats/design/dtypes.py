@@ -123,7 +123,7 @@ def _reads_as_float(text: Any) -> bool:
     return True
 
 
-def level_cautions(label: str, levels: Sequence[Any]) -> list[str]:
+def level_cautions(label: str, levels: Sequence[Any], deliberate: bool) -> list[str]:
     spellings: dict[str, list[str]] = {}
     for level in levels:
         if isinstance(level, str):
@@ -135,7 +135,7 @@ def level_cautions(label: str, levels: Sequence[Any]) -> list[str]:
         if len(same) > 1
     ]
     blank = [level for key in ("", "?") for level in spellings.get(key, [])]
-    if blank:
+    if blank and not deliberate:
         cautions.append(
             f"{label} has the level {listing(blank)}; if it means missing, make it NaN."
         )

@@ -66,6 +66,7 @@ class _Parser:
         self._atoms: dict[str, Atom] = {}
         self._labels: dict[tuple[str, tuple[str, ...]], str] = {}
         self._bare: set[str] = set()
+        self._dotted = False
 
     def formula(self, one_sided: bool) -> Formula:
         if not any(token.text == "~" for token in self._tokens):
@@ -81,6 +82,11 @@ class _Parser:
         if response is not None and response in right.terms:
             del right.terms[response]
             warn(f"The response {response!r} is also on the right of '~'; it is dropped there.")
+        if self._dotted and "Unnamed: 0" in right.terms:
+            warn(
+                "`.` includes 'Unnamed: 0', which is probably a saved row number. Read the file "
+                "with index_col=0, or write '. - `Unnamed: 0`'."
+            )
         terms, offsets = self._split_offsets(list(right.terms.values()))
         for label in self._bare & self._atoms.keys():
             raise RidgeError(f"{label!r} is both a column and an expression. Rename the column.")
@@ -226,6 +232,7 @@ class _Parser:
             self._spend(len(self._columns), start)
             names = [name for name in self._columns if name not in self._reserved]
             self._bare.update(names)
+            self._dotted = True
             return _Sum({name: (name,) for name in names})
         if text and tokens[0].kind == "number" and text not in self._columns:
             raise self._error("Only 0 and 1 stand alone. Put arithmetic inside I(...).", start)

@@ -71,6 +71,9 @@ class Frame:
         indexes = [value.index for value in columns.values() if isinstance(value, pd.Series)]
         if not all(index.equals(indexes[0]) for index in indexes):
             raise RidgeError(f"The Series in {self.argument} have different indexes. Align them.")
+        for name, value in columns.items():
+            if isinstance(value, list) and any(item is None for item in value):
+                columns[name] = np.fromiter(value, object)  # Whole numbers stay whole.
         index = indexes[0] if indexes else pd.RangeIndex(max(lengths, default=1))
         try:
             return pd.DataFrame(columns, index=index, copy=True)
@@ -186,4 +189,8 @@ def _from_narwhals(column: Any) -> pd.Series:
         return column.to_pandas()
     if column.dtype == narwhals.Enum:
         return pd.Series(pd.Categorical(column.to_numpy(), list(column.dtype.categories)))
+    if column.dtype.is_integer() and column.null_count():
+        return pd.Series(column.fill_null(0).to_numpy(), dtype="Int64").mask(
+            column.is_null().to_numpy()
+        )
     return pd.Series(column.to_numpy(), copy=True)

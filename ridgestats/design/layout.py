@@ -71,10 +71,13 @@ def lay_out(
     lead, is_plain = [INTERCEPT] * formula.intercept, set(plain)
     term_names = lead + (plain if simple else [":".join(term) for term in terms])
 
+    crossed = _operands(term for term in terms if len(term) > 1)
     plans: dict[int, tuple[Term, list[Subterm]]] = {}
     sizes, pooled, redundant = np.ones(len(term_names), dtype=int), [], 0
     for at, term in enumerate([] if simple else terms, len(lead)):
         if len(term) == 1 and term[0] in is_plain:
+            if term[0] in crossed:
+                coder.reference(term)  # It covers the margin of its interactions.
             continue
         subterms = coder.reference(term)
         recoded = coder.full(term, subterms) if full and penalty.get(term_names[at], 1) else None
@@ -133,7 +136,6 @@ def lay_out(
         },
     )
     pools = np.where(np.isin(term_of, pooled), starts[term_of], np.arange(len(names)))
-    crossed = _operands(term for term, _ in plans.values() if len(term) > 1)
     referenced = [
         label
         for label in by_default

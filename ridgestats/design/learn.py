@@ -56,7 +56,7 @@ def learn(inputs: Inputs, source: Source, text_response: bool) -> Learnt:
     for label, found in ordered.items():
         if not levels[label].deliberate:
             dtypes.check_is_factor(label, found, source.tally.used)
-        cautions += dtypes.level_cautions(label, found)
+        cautions += dtypes.level_cautions(label, found, levels[label].deliberate)
         del widths[label]
 
     expressions = {

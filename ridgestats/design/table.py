@@ -112,6 +112,7 @@ class Request:
         columns = {name: dtypes.settled(column) for name, column in columns.items()}
         for name in self.kinds.keys() & columns.keys() if used else ():
             _check_kind(name, columns[name], self.kinds[name])
+        owners = [*owners, *columns.values()]
         tally = Tally(used, len(frame) - used - weightless, weightless, counts)
         return Table(
             plain, columns, weights, keep if used < len(frame) else None, index, tally, owners

@@ -134,7 +134,11 @@ def _coded(label: str, column: pd.Series, index: pd.Index, box: Any) -> Coded:
     if column.dtype.kind == "b":
         seen, declared = seen | {False: None, True: None}, (False, True)
     if box is not None and box.levels is not None:
-        declared = tuple(pd.Series(list(box.levels)).tolist())
+        if not pd.api.types.is_list_like(box.levels) or not all(
+            map(pd.api.types.is_hashable, box.levels)
+        ):
+            raise RidgeError(f"In {label}, levels must be a list of values.")
+        declared = tuple(dict.fromkeys(pd.Series(list(box.levels)).tolist()))
         if strangers := [level for level in seen if level not in declared]:
             raise RidgeError(f"{label} meets {listing(strangers)}, which levels= does not list.")
         if box.contrast is not None:

@@ -97,7 +97,7 @@ def _choose(prepared: Prepared, block: Block, path: glm_path.Path, rule: Any) ->
         choice = (
             glm_path.choose(path, "loo", rule) if name == "grid" else glm_path.choose(path, rule)
         )
-    return replace(choice, rule=name)
+    return replace(path.bounded(choice), rule=name)
 
 
 def _binary(blueprint: Blueprint, block: Block) -> Any:

@@ -51,9 +51,9 @@ class Prediction:
         rows = self._rows
         mean = _linear_estimates(rows, self._covariance, self._linear)
         noise = self._scale / rows.spread(lambda block: block.row_weights)
-        lower, upper = (
-            Estimates(mean.values, np.sqrt(mean.se**2 + noise), mean.df).interval(alpha).T
-        )
+        # The noise is estimated from all the residuals, however few the clusters are.
+        df = float(self._covariance.known.spectrum.df_resid(np.array([self._covariance.lam]))[0])
+        lower, upper = Estimates(mean.values, np.sqrt(mean.se**2 + noise), df).interval(alpha).T
         frame = _mean_frame(mean.values, mean.se, mean.interval(alpha), rows.index)
         return frame.assign(obs_ci_lower=lower, obs_ci_upper=upper)
 

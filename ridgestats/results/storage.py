@@ -32,9 +32,8 @@ def save(kind: str, fit: Fit, path: str | os.PathLike[str], covariance: bool) ->
         fit, "A file cannot hold it: wrap it in a function and pass that to rs.load, or use pickle."
     )
     if not covariance:
-        memo = {name: value for name, value in fit.memo.items() if not name.startswith("meat")}
         withheld: Any = Withheld()
-        fit = replace(fit, known=replace(fit.known, directions=withheld), memo=memo)
+        fit = replace(fit, known=replace(fit.known, directions=withheld))
     state = _state(kind, fit)
     arrays, target = state.pop("arrays"), Path(path)
     draft = target.with_name(f".{uuid.uuid4().hex}.tmp")

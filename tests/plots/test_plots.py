@@ -1,0 +1,124 @@
+import itertools
+
+import matplotlib as mpl
+import numpy as np
+import pytest
+from matplotlib import pyplot as plt
+
+import ridgestats as rs
+from ridgestats import plots
+from tests.oracle import Dense, close, design, quiet, sample
+
+NAMES = ["$\\bad{$", "_hidden"]
+DATA = sample(40, 2).set_axis([*NAMES, "y"], axis=1)
+FIGURES = {
+    "trace": (plots.plot_trace, 1),
+    "selection": (plots.plot_selection, 1),
+    "band": (lambda fit, ax: plots.plot_trace_band(fit, NAMES, ax=ax), 1),
+    "vif": (plots.plot_vif, 1),
+    "bias": (plots.plot_bias_variance, 1),
+    "ellipses": (lambda fit, ax: plots.plot_ellipses(fit, NAMES, ax=ax), 1),
+    "coefficients": (lambda fit, ax: plots.plot_coefficients(dict.fromkeys(NAMES, fit), ax=ax), 1),
+    "constraint": (plots.plot_constraint, 2),
+    "diagnostics": (plots.plot_diagnostics, 4),
+}
+
+
+@pytest.mark.parametrize("name", FIGURES)
+def test_a_figure_uses_the_given_axes_keeps_labels_as_text_and_sets_no_style(name):
+    draw, panels = FIGURES[name]
+    figure, axes = plt.subplots(panels)
+    before = dict(mpl.rcParams)
+    returned = draw(rs.ridge("y ~ .", DATA, "cv"), ax=axes)
+    figure.canvas.draw()
+    assert list(np.ravel(returned)) == list(np.ravel(axes))
+    assert plt.get_fignums() == [figure.number]
+    assert dict(mpl.rcParams) == before
+
+
+@pytest.mark.parametrize("columns", [6, 19, 1000])
+@pytest.mark.parametrize("x", ["lam", "edf", "norm"])
+def test_trace_labels_neither_collide_nor_leave_the_axes(columns, x):
+    ax = rs.ridge("y ~ .", sample(50, columns), 5).plot_trace(x)
+    ax.figure.canvas.draw()
+    boxes = [text.get_window_extent() for text in ax.texts if text.get_text().startswith("x")]
+    assert len(boxes) == min(columns, 10)
+    assert not any(a.overlaps(b) for a, b in itertools.combinations(boxes, 2))
+    assert all(ax.bbox.contains(*corner) for box in boxes for corner in box.corners())
+
+
+def test_the_trace_draws_standardised_coefficients():
+    data = sample(40, 1)
+    ax = rs.ridge("y ~ .", data, 5).plot_trace()
+    lams, values = ax.lines[1].get_data()
+    close(
+        values, [Dense(design(data), data.y, lam).params[1] * data.x0.std(ddof=0) for lam in lams]
+    )
+    assert ax.get_xscale() == "log"
+    assert ax.lines[2].get_xdata()[0] == 5
+
+
+@pytest.mark.parametrize("lam", [0, np.inf, [0, 1, np.inf], [3], rs.PerTerm()])
+def test_limits_and_grids_can_be_drawn(lam):
+    with quiet():
+        fit = rs.ridge("y ~ .", sample(), lam)
+    for x in ("lam", "edf", "norm"):
+        assert np.isfinite(fit.plot_trace(x).get_xlim()).all()
+
+
+def test_the_other_models_have_traces_and_curves():
+    pytest.importorskip("sklearn")
+    data = sample(80)
+    with quiet():
+        fits = [rs.lasso("y ~ .", data), rs.ridge_glm("I(y > 3) ~ .", data, family="binomial")]
+    for fit in fits:
+        assert len(fit.plot_trace("norm").lines) == 7
+        assert fit.plot_selection().get_ylabel() == fit.selection.score_name
+
+
+def test_each_solution_is_the_best_point_of_its_region():
+    data = sample(40, 2)
+    x, y = (
+        (design(data, False) - design(data, False).mean(axis=0)) / design(data, False).std(axis=0),
+        data.y.to_numpy(),
+    )
+    ols, angles = np.linalg.lstsq(x, y, rcond=None)[0], np.linspace(0, 2 * np.pi, 40_001)
+    directions = np.array([np.cos(angles), np.sin(angles)])
+    for ax, order in zip(
+        plots.plot_constraint(rs.ridge("y ~ .", data, 1), 0.4), (2, 1), strict=True
+    ):
+        edge = (
+            directions
+            / np.linalg.norm(directions, order, axis=0)
+            * 0.4
+            * np.linalg.norm(ols, order)
+        )
+        best = edge[:, np.argmin(np.sum((y[:, None] - x @ edge) ** 2, axis=0))]
+        close(ax.lines[-2].get_xydata()[0], ols)
+        close(ax.lines[-1].get_xydata()[0], best, 1e-3, floor=1e-3)
+
+
+def test_bias_and_variance_follow_their_definitions():
+    data = sample()
+    pilot = Dense(design(data), data.y, 4)
+    variance, bias = (
+        line.get_xydata()[40]
+        for line in plots.plot_bias_variance(rs.ridge("y ~ .", data, 4)).lines[:2]
+    )
+    at = pilot.at(variance[0])
+    close(variance[1], pilot.scale * np.diag(at.a @ at.gram @ at.a) @ at.diagonal)
+    close(bias[1], (at.a @ at.gram @ pilot.params - pilot.params) ** 2 @ at.diagonal)
+
+
+@pytest.mark.parametrize(
+    ("draw", "message"),
+    [
+        (plots.plot_selection, "no search"),
+        (plots.plot_constraint, "exactly two"),
+        (lambda fit: fit.plot_trace("df"), "'edf'"),
+        (lambda fit: plots.plot_ellipses(fit, ["x0"]), "exactly two"),
+    ],
+)
+def test_what_cannot_be_drawn_says_why(draw, message):
+    with pytest.raises(rs.RidgeError, match=message):
+        draw(rs.ridge("y ~ .", sample(), 1))

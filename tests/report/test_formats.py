@@ -1,0 +1,159 @@
+import html.parser
+import re
+import shutil
+import subprocess
+
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.formula.api as smf
+from statsmodels.iolib.summary2 import summary_col
+from wcwidth import wcswidth
+
+import ridgestats as rs
+from tests.oracle import B, sample
+
+AWKWARD = ["<b>", "R&D_50%", "a|b", "$x^2$", "\\alpha{", "*a*", "[1]", "~#", "a--b", "x\"y'"]
+
+
+def awkward_reports(names=AWKWARD):
+    data = sample(40, len(names)).set_axis([*names, "y_1 & co"], axis=1).assign(x=np.arange(40) % 7)
+    fit = rs.ridge("`y_1 & co` ~ . - x + I(x < 3)", data, 3)
+    return [fit.summary(), rs.compare({"<i>50%</i>": fit, "a|b": fit.with_lam(0)})]
+
+
+class Cells(html.parser.HTMLParser):
+    def __init__(self, text):
+        super().__init__()
+        self.tags, self.cells = set(), [""]
+        self.feed(text)
+
+    def handle_starttag(self, tag, attrs):
+        self.tags.add(tag)
+        self.cells += [""] * (tag in ("td", "th", "li"))
+
+    def handle_data(self, data):
+        self.cells[-1] += data.strip("\n")
+
+
+def test_the_text_summary():
+    """Case B by hand: sigma^2 = 2.5, and each standardised slope has variance 2.5 / 8."""
+    lines = [
+        " ".join(line.split()) for line in str(rs.ridge("y ~ x + z", B, 4).summary()).splitlines()
+    ]
+    assert lines[2:5] == [
+        "Dep. Variable: y R-squared: 0.750",
+        "lam: 4.000 Adj. R-squared: 0.625",
+        "Chosen by: fixed GCV: 5.000",
+    ]
+    assert lines[11] == "coef std err t P>|t| [0.025 0.975]"
+    assert lines[15] == "z 0.5000 0.5590 0.894 0.465 -1.9053 2.9053"
+    assert "fit.effect" in " ".join(lines)
+
+
+def test_the_condition_numbers():
+    data = sample()
+    values = np.linalg.eigvalsh(data.drop(columns="y").corr()) * 40
+    text = str(rs.ridge("y ~ .", data, 10).summary())
+    assert re.search(rf"before: +{np.sqrt(values[-1] / values[0]):.2f}", text)
+    assert re.search(rf"after: +{np.sqrt((values[-1] + 10) / (values[0] + 10)):.2f}", text)
+
+
+def test_notes_apply_to_the_fit(hitters):
+    assert not rs.ridge("Hits ~ AtBat", hitters, 0).summary().notes
+    for coding, expected in [("reference", True), ("full", False)]:
+        assert (
+            "reference level"
+            in str(rs.ridge("Hits ~ C(Years)", hitters, 1, coding=coding).summary())
+        ) == expected
+
+
+def test_a_wide_summary_is_shortened():
+    fit = rs.ridge("y ~ .", sample(20, 3000), 1e4)
+    assert len(str(fit.summary()).splitlines()) < 65
+    assert fit.standardized_params.abs().idxmax() + " " in str(fit.summary())
+    assert len(str(fit.summary(max_rows=None)).splitlines()) > 3000
+
+
+def test_html_keeps_labels_as_text():
+    for report in awkward_reports():
+        parsed = Cells(report.as_html())
+        assert {*AWKWARD, "I(x < 3)[T.True]"} <= set(parsed.cells)
+        assert "i" not in parsed.tags
+    assert "<table" in rs.ridge("y ~ x + z", B, 4)._repr_html_()
+
+
+def test_markdown_keeps_labels_as_text():
+    markdown = pytest.importorskip("markdown")
+    for report in awkward_reports():
+        assert set(AWKWARD) <= set(
+            Cells(markdown.markdown(report.as_markdown(), extensions=["tables"])).cells
+        )
+
+
+def test_latex_keeps_labels_as_text():
+    text = awkward_reports()[0].as_latex()
+    for escaped in (
+        r"\textless{}b\textgreater{} &",
+        r"R\&D\_50\% &",
+        r"a\textbar{}b &",
+        r"\$x\textasciicircum{}2\$ &",
+        "\n{[}1] &",
+    ):
+        assert escaped in text
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="pdflatex is not installed")
+def test_latex_compiles(tmp_path):
+    body = "\n".join(report.as_latex() for report in awkward_reports())
+    (tmp_path / "a.tex").write_text(
+        rf"\documentclass{{article}}\usepackage{{booktabs}}\usepackage{{lmodern}}\begin{{document}}{body}\end{{document}}"
+    )
+    done = subprocess.run(
+        ["pdflatex", "-halt-on-error", "a.tex"],
+        cwd=tmp_path,
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    assert done.returncode == 0, done.stdout[-800:]
+
+
+def test_japanese_labels_line_up():
+    for report in awkward_reports(["面積（㎡）", "築年数", "e\u0301", "two\nlines"]):
+        table = report.as_text().split("\n\n")[0].splitlines()[1:]
+        assert (
+            len(
+                {
+                    wcswidth(line)
+                    for line in table
+                    if line[-1] in "=0123456789" and "GCV" not in line
+                }
+            )
+            == 1
+        )
+
+
+def test_compare_sets_packages_side_by_side():
+    data = pd.DataFrame(B).assign(y=[97, 99, 101, 104])
+    ols, fit = smf.ols("y ~ x", data).fit(), rs.ridge("y ~ x + z", B, 4)
+    rows = [
+        [cell.strip() for cell in line.split("|")[1:-1]]
+        for line in rs.compare({"OLS": ols, "Ridge": fit}).as_markdown().splitlines()
+    ]
+    assert rows[4:8] == [
+        ["x", "0.225", "0.100"],
+        ["", f"({ols.bse['x']:.4f})", "(0.0559)"],
+        ["z", "", "0.500"],
+        ["", "", "(0.559)"],
+    ]
+    assert ["Effective df", "2.00", "2.00"] in rows
+    assert "Depth " in str(rs.compare({"Ridge": fit}, rows={"z": "Depth"}))
+    assert "different rows" in str(rs.compare({"a": fit, "b": rs.ridge("y ~ x", data[:3], 1)}))
+
+
+def test_other_table_tools_accept_a_fit():
+    fit = rs.ridge("y ~ x + z", B, 4)
+    assert "(0.5590)" in summary_col([fit, fit.with_lam(1)]).as_text()
+    assert "0.559" in pytest.importorskip("maketables").ETable([fit]).df.to_string()
+    assert fit.params.index.name is None

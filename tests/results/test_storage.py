@@ -1,0 +1,243 @@
+import copy
+import json
+import pickle
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import ridgestats as rs
+from tests.oracle import A, close, quiet, sample, with_extras
+from tests.stored import make_stored
+
+DATA = with_extras(sample(60, 3))
+STORED = Path(make_stored.__file__).parent
+
+
+def sq(x):
+    return x**2
+
+
+def reloaded(fit, path, **options):
+    fit.save(path / "fit", **options)
+    return rs.load(path / "fit")
+
+
+@pytest.mark.parametrize(
+    ("package", "name", "formula"),
+    [
+        ("ISLR", "Hitters", "log(Salary) ~ ."),
+        (
+            "modeldata",
+            "ames",
+            "log(Sale_Price) ~ Neighborhood*log(Gr_Liv_Area) + bs(Year_Built, df=5)",
+        ),
+        ("modeldata", "permeability_qsar", "permeability ~ ."),
+    ],
+)
+def test_real_fits_work_in_another_process(dataset, package, name, formula, tmp_path):
+    data = dataset(package, name)
+    with quiet():
+        fit = rs.ridge(formula, data)
+    fit.save(tmp_path / "fit")
+    data.to_pickle(tmp_path / "data")
+    code = (
+        "import json, pandas, ridgestats; fit = ridgestats.load('fit'); data = "
+        "pandas.read_pickle('data');print(json.dumps([str(fit.summary()), "
+        "fit.predict(data).tolist(), fit.loo, len(fit.trace.lams)]))"
+    )
+    done = subprocess.run(
+        [sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True, check=True
+    )
+    summary, predictions, loo, _ = json.loads(done.stdout)
+    assert (summary, loo) == (str(fit.summary()), fit.loo)
+    close(predictions, fit.predict(data), 1e-14)
+
+
+@pytest.mark.parametrize("kind", make_stored.KINDS)
+@pytest.mark.parametrize("suffix", ["ridge", "pickle"])
+def test_version_1_still_opens(kind, suffix):
+    """Against a fresh fit of the same data, which the other tests hold to the definitions."""
+    expected, data = make_stored.fit_of(kind), make_stored.data()
+    path = STORED / f"{kind}-v1.{suffix}"
+    fit = rs.load(path) if suffix == "ridge" else pickle.loads(path.read_bytes())
+    assert type(fit) is type(expected)
+    assert str(fit.summary()) == str(expected.summary())
+    close(fit.predict(data), expected.predict(data), 1e-7)
+    close(fit.glance(), expected.glance(), 1e-7)
+    close(fit.trace.params, expected.trace.params, 1e-6)
+    if kind != "lasso":
+        close(
+            fit.get_prediction(data).summary_frame(),
+            expected.get_prediction(data).summary_frame(),
+            1e-7,
+        )
+    if suffix == "pickle":
+        close(fit.with_lam(2).fittedvalues, expected.with_lam(2).fittedvalues, 1e-7)
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda fit: pickle.loads(pickle.dumps(fit))])
+def test_pickle_keeps_the_whole_fit(duplicate, each_route):
+    data = DATA.set_index([DATA.g.rename("level"), pd.date_range("2020", periods=60, tz="UTC")])
+    fit = rs.ridge(
+        "y ~ sq(x0) + pd.cut(x1, [-99, 0, 99]) + C(g, Sum)",
+        data,
+        "cv",
+        weights="w",
+        cov_type=rs.Cluster("c"),
+    )
+    twin = duplicate(fit)
+    assert twin.resid.index.equals(data.index)
+    for view in (
+        lambda f: f.influence(),
+        lambda f: f.with_lam(3).bse,
+        lambda f: f.predict(DATA),
+        lambda f: f.selection.curve,
+    ):
+        close(view(twin), view(fit), 1e-12)
+
+
+def test_joblib(tmp_path):
+    joblib, fit = pytest.importorskip("joblib"), rs.ridge("y ~ x0 + g", DATA)
+    joblib.dump(fit, tmp_path / "fit")
+    close(joblib.load(tmp_path / "fit", mmap_mode="r").influence(), fit.influence())
+
+
+def test_a_pickle_names_no_module_that_could_move():
+    class Recorder(pickle.Unpickler):
+        def find_class(self, module, name):
+            names.add((module, name))
+            return super().find_class(module, name)
+
+    names = set()
+    with (STORED / "ridge-v1.pickle").open("rb") as file:
+        Recorder(file).load()
+    assert {name for name in names if not name[0].startswith("numpy")} == {
+        ("ridgestats", "_restore")
+    }
+
+
+def test_a_loaded_fit_says_what_needs_the_rows(tmp_path):
+    fit = rs.ridge("y ~ x0 + g", DATA)
+    loaded = reloaded(fit, tmp_path)
+    close(loaded.with_lam(3).bse, fit.with_lam(3).bse)
+    close(loaded.effect("x0", 1).upper, fit.effect("x0", 1).upper)
+    needs = [
+        lambda f: f.resid,
+        lambda f: f.influence(),
+        lambda f: f.with_lam(3).loo,
+        lambda f: f.get_prediction(DATA).conformal(),
+    ]
+    for need in needs:
+        with pytest.raises(rs.RidgeError, match="needs the training rows"):
+            need(loaded)
+
+
+@pytest.mark.parametrize("shape", [(211, 3), (23, 40)])
+def test_the_file_has_nothing_with_an_entry_for_each_row(shape, tmp_path):
+    data = with_extras(sample(*shape)).set_axis([f"secret {at}" for at in range(shape[0])])
+    rs.ridge(
+        "y ~ . - g - x0", data, 30, weights="w", cov_type=rs.Cluster("c"), unpenalized="x1"
+    ).save(tmp_path / "fit")
+    with zipfile.ZipFile(tmp_path / "fit") as archive:
+        assert b"secret" not in archive.read("fit.json")
+        arrays = [
+            np.load(archive.open(name)) for name in archive.namelist() if name.endswith(".npy")
+        ]
+    assert not np.isin(
+        np.concatenate([array.ravel() for array in arrays]), data[["x1", "x2", "y", "w"]]
+    ).any()
+    # A wide robust covariance is square with side n, but its axes are directions and not rows.
+    assert all(shape[0] not in array.shape or array.shape == (shape[0],) * 2 for array in arrays)
+
+
+def test_cross_products_that_would_give_a_row_away_are_left_out(tmp_path):
+    data = DATA.assign(g=["a only", *DATA.g[1:]])
+    fit = rs.ridge("y ~ x0 + g", data, cov_type="HC1")
+    loaded = reloaded(reloaded(fit, tmp_path), tmp_path)
+    assert str(loaded.summary()) == str(fit.summary())
+    close(loaded.trace.params, fit.trace.params)
+    with pytest.raises(rs.RidgeError, match="covariance=True"):
+        loaded.cov_params()
+    close(reloaded(fit, tmp_path, covariance=True).cov_params(), fit.cov_params())
+
+
+def test_functions_must_be_passed_and_be_the_same(tmp_path, monkeypatch):
+    fit = rs.ridge("y ~ sq(x0)", DATA, 1)
+    fit.save(tmp_path / "fit")
+    close(rs.load(tmp_path / "fit", {"sq": sq}).predict(DATA), fit.fittedvalues)
+    for functions in (None, {"sq": np.abs}):
+        with pytest.raises(rs.RidgeError, match="'sq'"):
+            rs.load(tmp_path / "fit", functions)
+    pickled = pickle.dumps(fit)
+    monkeypatch.setattr(sys.modules[sq.__module__], "sq", np.abs)
+    with pytest.raises(rs.RidgeError, match="'sq' no longer"):
+        pickle.loads(pickled).predict(DATA)
+
+
+def rewritten(path, old, new):
+    with zipfile.ZipFile(path) as archive:
+        members = {name: archive.read(name) for name in archive.namelist()}
+    assert old.encode() in members["fit.json"]
+    members["fit.json"] = members["fit.json"].replace(old.encode(), new.encode())
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, content in members.items():
+            archive.writestr(name, content)
+    return path
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "__import__('os')",
+        "open('x')",
+        "np.load('x')",
+        "_column0.to_pickle('x')",
+        "_column0.__class__",
+        "(lambda: 1)()",
+        "[np][0].load('x')",
+        "I(np).save",
+        "f'{1}'",
+        "log(",
+        "log.__globals__",
+    ],
+)
+def test_a_file_cannot_run_code(code, tmp_path):
+    rs.ridge("y ~ log(w)", DATA, 1).save(tmp_path / "fit")
+    with pytest.raises(rs.RidgeError, match="not a built-in|damaged"):
+        rs.load(rewritten(tmp_path / "fit", "log(_column0)", code))
+
+
+def test_a_formula_that_a_file_cannot_hold_is_refused_when_saving(tmp_path):
+    with pytest.raises(rs.RidgeError, match="wrap it in a function"):
+        rs.ridge("y ~ x0.map(lambda v: v * v)", DATA, 1).save(tmp_path / "fit")
+
+
+def test_damaged_and_newer_files(tmp_path):
+    path = tmp_path / "fit"
+    rs.ridge("y ~ x", A, 1).save(path)
+    whole = path.read_bytes()
+    for content in (b"", whole[:100], whole[:-10], whole.replace(b"<f8", b"<f4"), pickle.dumps(1)):
+        path.write_bytes(content)
+        with pytest.raises(rs.RidgeError, match="truncated or damaged"):
+            rs.load(path)
+    path.write_bytes(whole)
+    with pytest.raises(rs.RidgeError, match="version 2.*Upgrade"):
+        rs.load(rewritten(path, '"version": 1', '"version": 2'))
+
+
+def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):
+    rs.ridge("y ~ x", A, 1).save(tmp_path / "fit")
+
+    def disk_full(*args, **options):
+        raise OSError(28, "No space left")
+
+    monkeypatch.setattr(np, "save", disk_full)
+    with pytest.raises(OSError, match="No space"):
+        rs.ridge("y ~ x", A, 2).save(tmp_path / "fit")
+    assert rs.load(tmp_path / "fit").lam == 1
+    assert [path.name for path in tmp_path.iterdir()] == ["fit"]

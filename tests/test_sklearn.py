@@ -1,0 +1,56 @@
+import numpy as np
+import pytest
+
+import ridgestats as rs
+from tests.oracle import close, design, sample, with_extras
+
+pytest.importorskip("sklearn")
+
+from sklearn import linear_model, model_selection, pipeline, preprocessing
+from sklearn.utils.estimator_checks import check_estimator
+
+from ridgestats.sklearn import RidgeRegressor
+
+DATA = with_extras(sample(60))
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("lam", ["gcv", 1.0])
+def test_check_estimator(lam):
+    results = check_estimator(RidgeRegressor(lam=lam), on_fail=None)
+    assert len(results) > 40
+    assert [(r["check_name"], r["exception"]) for r in results if r["status"] == "failed"] == []
+
+
+def test_a_pipeline_equals_scikit_learns_own():
+    x = design(DATA, False)
+    models = [RidgeRegressor(lam=5, standardize=False), linear_model.Ridge(5)]
+    steps = [pipeline.make_pipeline(preprocessing.StandardScaler(), model) for model in models]
+    close(*(model_selection.cross_val_score(step, x, DATA.y) for step in steps))
+    weighted = models[0].set_params(weights="x5").fit(np.column_stack([x, DATA.w]), DATA.y)
+    close(weighted.coef_, models[1].fit(x, DATA.y, sample_weight=DATA.w).coef_)
+
+
+@pytest.mark.parametrize("formula", ["x0*g + log(w)", "~ x0*g + log(w)", "y ~ x0*g + log(w)"])
+def test_a_formula(formula):
+    expected = rs.ridge("y ~ x0*g + log(w)", DATA)
+    model = RidgeRegressor(formula).fit(DATA.drop(columns="y"), DATA.y)
+    close(model.predict(DATA), expected.fittedvalues)
+    assert str(model.results_.summary()) == str(expected.summary())
+
+
+def test_a_formula_sees_only_the_functions_it_is_given():
+    model = RidgeRegressor("y ~ f(x0)", 1, functions={"f": np.square}).fit(DATA)
+    close(model.coef_, rs.ridge("y ~ I(x0^2)", DATA, 1).params[1:])
+    with pytest.raises(rs.RidgeError, match="no column 'X'"):
+        RidgeRegressor("X").fit(DATA, DATA.y)
+    with pytest.raises(rs.RidgeError, match="scale of y"):
+        RidgeRegressor("log(w) ~ x0").fit(DATA, DATA.w)
+
+
+def test_a_parallel_grid_search():
+    grid = {"lam": [1.0, 1e4], "formula": ["x0", "x0 + x1 + x2 + x3 + x4 + g"]}
+    search = model_selection.GridSearchCV(RidgeRegressor(), grid, n_jobs=2).fit(
+        DATA.drop(columns="y"), DATA.y
+    )
+    assert search.best_params_ == {"lam": 1.0, "formula": grid["formula"][1]}
