@@ -23,3 +23,15 @@ def row_squares(matrix: Floats) -> Floats:
     """The sum of squares of each row, without a temporary of the matrix's size."""
     sums: Floats = np.einsum("ij,ij->i", matrix, matrix)
     return sums
+
+
+def tall_product(tall: Floats, right: Floats) -> Floats:
+    """`tall @ right`, laid out by columns: BLAS is quicker with the long side contiguous."""
+    return np.asarray((right.T @ tall.T).T)
+
+
+def as_slice(positions: Ints) -> slice | Ints:
+    """Consecutive positions as a slice, which indexes without a copy."""
+    if len(positions) and positions[-1] - positions[0] == len(positions) - 1:
+        return slice(positions[0], positions[-1] + 1)
+    return positions

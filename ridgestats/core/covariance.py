@@ -91,7 +91,7 @@ class Covariance:
     def _total(self, rows: Floats, unseen: Floats, seen: Floats | None = None) -> Floats:
         seen = self.middle.seen if seen is None else seen
         if seen.ndim == 1:
-            variances = np.einsum("ij,j,ij->i", rows, seen, rows)
+            variances = np.einsum("ij,ij,j->i", rows, rows, seen)
         else:
             variances = np.maximum(np.einsum("ij,ij->i", rows @ seen, rows), 0)
         if self.lam == 0:

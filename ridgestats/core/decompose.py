@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import linalg
 
-from ridgestats.arrays import EPS, Floats, Ints, divided, row_squares
+from ridgestats.arrays import EPS, Floats, Ints, as_slice, divided, row_squares
 from ridgestats.core.spectrum import Directions, Spectrum, coefficient_path
 from ridgestats.core.svd import TRUSTED_CONDITION, kernel_svd, revealing_svd
 
@@ -52,12 +52,13 @@ def from_root(root: Floats, layout: Layout, noise: Floats) -> Decomposition:
     """
     basis, free_basis, free_error = _orthonormalise(root, layout.free, noise)
     target = root[:, -1:]
-    penalised = root[:, _as_slice(layout.penalised)]
-    free_scores, coupling = _project_out(basis, target)[:, 0], _project_out(basis, penalised)
+    penalised = root[:, as_slice(layout.penalised)]
+    free_scores = _project_out(basis, target)[0][:, 0]
+    coupling, squares = _project_out(basis, penalised)
     # What is left of a column also carries the noise of the free columns that were taken from it.
     inherited = noise[layout.free] @ np.abs(free_basis @ coupling)
     column_noise = np.maximum(noise[layout.penalised], inherited)
-    live = row_squares(penalised.T) > column_noise**2
+    live = squares > column_noise**2
     penalised *= layout.inverse_scale * live
     scaled_noise = column_noise * layout.inverse_scale
     rank = min(layout.penalised_rank, len(root) - len(layout.free))
@@ -67,7 +68,7 @@ def from_root(root: Floats, layout: Layout, noise: Floats) -> Decomposition:
         penalised, scaled_noise, rank
     )
     _project_out(basis, svd.left)
-    scores = _project_out(svd.left, target)[:, 0]
+    scores = _project_out(svd.left, target)[0][:, 0]
     saturated = len(scores) + len(layout.free) == layout.count
     if saturated or np.linalg.norm(target) <= noise[-1]:
         target[:] = 0
@@ -135,13 +136,6 @@ def keeps_floor(found: Decomposition, squares: Floats) -> bool:
     return bool(found.spectrum.floor * TRUSTED_CONDITION > terms)
 
 
-def _as_slice(positions: Ints) -> slice | Ints:
-    """Consecutive positions as a slice, which indexes without a copy."""
-    if len(positions) and positions[-1] - positions[0] == len(positions) - 1:
-        return slice(positions[0], positions[-1] + 1)
-    return positions
-
-
 def _orthonormalise(root: Floats, free: Ints, noise: Floats) -> tuple[Floats, Floats, float]:
     """Q, the matrix that takes the free columns to it, and its relative error."""
     if not len(free):
@@ -158,17 +152,20 @@ def _orthonormalise(root: Floats, free: Ints, noise: Floats) -> tuple[Floats, Fl
     return basis, unit[:, None] * free_basis, float(1 / abs(triangle[-1, -1]))
 
 
-def _project_out(basis: Floats, columns: Floats) -> Floats:
-    """Remove the orthonormal `basis` from `columns` in place, and return what was removed."""
+def _project_out(basis: Floats, columns: Floats) -> tuple[Floats, Floats]:
+    """Remove the orthonormal `basis` from `columns` in place.
+
+    Returns what was removed, and the squared length that each column has left.
+    """
     removed = np.zeros((basis.shape[1], columns.shape[1]))
-    step = max(1, 50_000 // max(len(columns), 1), basis.shape[1])
-    for first in range(0, columns.shape[1], step):
-        some = columns[:, first : first + step].T
-        # Once leaves a trace of the basis in a column that lay mostly along it; twice is enough.
-        for _ in range(2):
-            along = some @ basis
-            removed[:, first : first + step] += along.T
-            some -= np.dot(along, basis.T)
-            if np.all(row_squares(along) <= row_squares(some)):
-                break
-    return removed
+    # One round leaves a trace of the basis in a column that lay mostly along it, two do not, and
+    # columns that the shift has centred need none.
+    for round_ in range(3):
+        along, squares = basis.T @ columns, row_squares(columns.T)
+        if round_ == 2 or np.all(row_squares(along.T) <= (8 * EPS) ** 2 * squares):
+            break
+        removed += along
+        step = max(50_000 // len(columns), basis.shape[1], 1)
+        for first in range(0, columns.shape[1], step):
+            columns[:, first : first + step] -= np.dot(along[:, first : first + step].T, basis.T).T
+    return removed, squares

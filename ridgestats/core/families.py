@@ -37,7 +37,7 @@ def _binomial_variance(eta: Floats) -> Floats:
 
 def _binomial_resid(y: Floats, eta: Floats) -> Floats:
     sign = 2 * y - 1
-    return np.asarray(sign * special.expit(-sign * eta))
+    return np.asarray(sign / (1 + np.exp(np.minimum(sign * eta, 700))))
 
 
 def _binomial_deviance(y: Floats, eta: Floats) -> Floats:

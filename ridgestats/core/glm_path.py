@@ -17,8 +17,8 @@ from ridgestats.core.solve import Solution
 from ridgestats.core.splits import Splits
 from ridgestats.errors import RidgeError
 
-# Every point costs a fit, so the scan is coarser than a linear model's: about three a decade.
-STEP = 0.8
+# Every point costs a fit, so the scan is coarser than a linear model's: five in two decades.
+STEP = 0.9
 
 
 class Path:
@@ -82,6 +82,11 @@ class Path:
                 values[at] = measure(self.fit(float(lams[at])))
         return values
 
+    @property
+    def costly(self) -> bool:
+        """Whether fits are too dear to make more of them than the scan does."""
+        return len(self.glm.y) * len(self.glm.precision) > 500_000
+
     def bounded(self, choice: Choice) -> Choice:
         """Under separation a score can fall without end; stop at the scan's edge, and say so."""
         if choice.grid is not None or choice.lams is None or choice.scores is None:
@@ -104,10 +109,10 @@ class Path:
         squares = np.diag(self.null.gram)[penalised] / glm.precision[penalised]
         # Scaled coefficients of order 1 call for a lam of order 1 per unit of the mean weight.
         typical = np.median(1 / glm.precision[penalised]) / glm.weights.sum()
-        return float(min(squares.min() / margin, typical / 30)), float(squares.max() * margin)
+        return float(min(squares.min() / margin, typical / 10)), float(squares.max() * margin)
 
     def scan(self) -> Floats:
-        low, high = self.range(100)
+        low, high = self.range(30)
         count = max(int(np.log(high / low) / STEP) + 2, search.NODES)
         return np.concatenate([[0], np.geomspace(low, high, count), [np.inf]])
 
@@ -175,7 +180,9 @@ def choose(path: Path, name: str, grid: Floats | None = None) -> Choice:
         scores = path.along(grid, criterion.measure)
         lam, lams, rule = float(grid[best_on_grid(scores)]), grid, f"{criterion.label} on a grid"
     else:
-        best = search.minimise(lambda at: path.along(at, criterion.measure), path.scan())
+        best = search.minimise(
+            lambda at: path.along(at, criterion.measure), path.scan(), path.costly
+        )
         lam, lams, scores, rule = best.lam, best.lams, best.scores, criterion.label
     notes = skipped_note(approximate_leave_one_out(path.null)[1]) if name == "loo" else ()
     return Choice(lam, rule, lams, scores, score_name=criterion.score_name, grid=grid, notes=notes)

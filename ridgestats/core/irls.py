@@ -18,7 +18,9 @@ from ridgestats.errors import RidgeError
 
 MOST_STEPS = 200
 # The largest change in the linear predictor at which a fit has converged.
-TOLERANCE = 1e-9
+TOLERANCE = 1e-10
+# A step this small barely changes the working weights, so it cannot overshoot.
+SAFE_STEP = 0.1
 
 
 class SeparationError(RidgeError):
@@ -78,7 +80,9 @@ class Glm:
             coordinates = Coordinates(block.shifted(shift), problem.rotation[:, :-1])
         else:
             basis = problem.rotated.collect(lambda rows: rows.basis)
-            coordinates = Coordinates(Matrix.of(basis / np.sqrt(block.row_weights)[:, None]), None)
+            coordinates = Coordinates(
+                Matrix.of(np.asfortranarray(basis / np.sqrt(block.row_weights)[:, None])), None
+            )
         offset = np.zeros(len(block)) if block.offset is None else block.offset
         precision = np.append(np.zeros(spectrum.free_count), spectrum.singular**-2.0)
         return cls(coordinates, block.y, block.row_weights, offset, precision, family)
@@ -115,11 +119,11 @@ class GlmFit:
     glm: Glm
     lam: float
     theta: Floats
-    deviance: float
+    eta: Floats
 
-    @property
-    def eta(self) -> Floats:
-        return self.glm.linear(self.theta)
+    @cached_property
+    def deviance(self) -> float:
+        return self.glm.deviance(self.eta)
 
     @cached_property
     def gram(self) -> Floats:
@@ -148,8 +152,8 @@ def fit_glm(glm: Glm, lam: float, theta: Floats, gram: Floats | None = None) -> 
     theta = theta * (glm.precision == 0) if lam == np.inf else theta
     restraint = glm.precision * (lam if lam < np.inf else 0)
     eta = glm.linear(theta)
-    deviance, previous = glm.deviance(eta), np.inf
     whitener = None if gram is None else _whitener(gram, glm.precision, lam)
+    previous = np.inf
     for _ in range(MOST_STEPS):
         fresh = whitener is None
         if whitener is None:
@@ -158,24 +162,16 @@ def fit_glm(glm: Glm, lam: float, theta: Floats, gram: Floats | None = None) -> 
         step = whitener @ ((pull - restraint * theta) @ whitener)
         change = glm.coordinates.times(step)
         size = float(np.abs(change).max())
-        if size < TOLERANCE:
-            return GlmFit(
-                glm, lam, theta + step, deviance if size == 0 else glm.deviance(eta + change)
-            )
-        if lam in (0, np.inf):
+        if lam in (0, np.inf) and size > SAFE_STEP:
             _check_separation(glm, change, eta - glm.offset)
-        objective = deviance + _penalty(glm, lam, theta)
-        length = min(1.0, 10 / size)
-        while True:
-            deviance = glm.deviance(eta + length * change)
-            lower = deviance + _penalty(glm, lam, theta + length * step) <= objective * (1 + 1e-13)
-            if lower or length * size < 1e-5:
-                break
-            length /= 2
+        length = 1.0 if size <= SAFE_STEP else _step_length(glm, lam, (theta, step), (eta, change))
         theta, eta = theta + length * step, eta + length * change
-        if fresh and size < 1e-6 and size > previous / 2:
-            return GlmFit(glm, lam, theta, deviance)  # Round-off now sets the size of the steps.
-        if length < 1 or size > previous / 8 or size > 1:
+        # Steps shrink geometrically, so the ratio of the last two foretells the next.
+        shrinkage = size / previous
+        at_round_off = fresh and size < 1e-6 and shrinkage > 0.5
+        if size * (min(shrinkage, 1) or 1) < TOLERANCE or at_round_off:
+            return GlmFit(glm, lam, theta, eta)
+        if length < 1 or shrinkage > 1 / 8 or size > 1:
             whitener = None
         previous = size
     raise RidgeError(
@@ -184,12 +180,28 @@ def fit_glm(glm: Glm, lam: float, theta: Floats, gram: Floats | None = None) -> 
     )
 
 
+def _step_length(
+    glm: Glm, lam: float, thetas: tuple[Floats, Floats], etas: tuple[Floats, Floats]
+) -> float:
+    """Halve a step, given as (start, change) of theta and of eta, until the objective falls."""
+
+    def objective(length: float) -> float:
+        deviance = glm.deviance(etas[0] + length * etas[1])
+        return deviance + _penalty(glm, lam, thetas[0] + length * thetas[1])
+
+    start, size = objective(0), float(np.abs(etas[1]).max())
+    length = min(1.0, 10 / size)
+    while length * size > SAFE_STEP and not objective(length) <= start:
+        length /= 2
+    return length
+
+
 def _check_separation(glm: Glm, *directions: Floats) -> None:
     """Raise if the likelihood of no row falls along one of these changes of eta."""
     escape = glm.family.escape(glm.y)
     for change in directions:
         harm = np.where(escape == 0, np.abs(change), -escape * change)
-        if np.abs(change).max() > 0.1 and harm.max() <= 1e-9 * np.abs(change).max():
+        if np.abs(change).max() > SAFE_STEP and harm.max() <= 1e-9 * np.abs(change).max():
             raise SeparationError("The outcome is perfectly predicted for some rows (separation).")
 
 

@@ -196,7 +196,7 @@ class ElasticNet:
             lengths = np.where(step * signs[active] < 0, divided(-guess[active], step), np.inf)
             guess[active] += min(lengths.min(), 1) * step
             guess[active[lengths <= min(lengths.min(), 1)]] = 0
-        return guess
+        return np.asarray(guess)
 
     def _pull(self, lam: float, guess: Floats) -> Floats:
         """Minus the gradient of the objective's smooth part."""

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 from scipy.sparse import csr_array
 
-from ridgestats.arrays import Floats, Ints
+from ridgestats.arrays import Floats, Ints, tall_product
 
 
 def scaled_rows(sparse: csr_array, factors: Floats) -> csr_array:
@@ -44,7 +44,7 @@ class Matrix:
 
     def times(self, right: Floats) -> Floats:
         """X @ right."""
-        product: Floats = self.dense @ right[self.dense_at]
+        product = tall_product(self.dense, right[self.dense_at])
         if self.sparse is not None:
             product += self.sparse @ right[self.sparse_at]
         return product

@@ -7,7 +7,7 @@ from typing import Self, TypeVar
 
 import numpy as np
 
-from ridgestats.arrays import Floats, Ints, Mask, row_squares
+from ridgestats.arrays import Floats, Ints, Mask, row_squares, tall_product
 from ridgestats.core.rows import Block, HeldRows, Rows, added, slice_rows, sweep
 from ridgestats.core.spectrum import Spectrum
 
@@ -162,7 +162,8 @@ def left_out_residuals(rows: Rotated, spectrum: Spectrum, lams: Floats) -> Float
 
 def _residuals(rows: Rotated, spectrum: Spectrum, shrunk: Floats) -> tuple[Floats, Floats]:
     penalised = rows.basis[:, spectrum.free_count :]
-    resid, gap = penalised @ (shrunk * spectrum.scores[:, None]), penalised**2 @ shrunk
+    resid = tall_product(penalised, shrunk * spectrum.scores[:, None])
+    gap = tall_product(penalised**2, shrunk)
     resid += rows.resid[:, None]
     gap += rows.gap[:, None]
     return resid, gap

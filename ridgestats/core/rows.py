@@ -15,6 +15,7 @@ T = TypeVar("T")
 
 # Rows per slice of a pass: enough to amortise NumPy's call overhead, few enough to stay in cache.
 SLICE_ROWS = 8192
+CACHE_CELLS = 120_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -159,7 +160,8 @@ def sweep(
 
 def slice_rows(width: int) -> int:
     """Rows per slice for a pass that makes dense arrays of `width` columns."""
-    return max(64, min(SLICE_ROWS, 2_000_000 // max(width, 1)))
+    width = max(width, 1)
+    return max(64, min(SLICE_ROWS, max(CACHE_CELLS // width, 1024), 2_000_000 // width))
 
 
 def added(left: tuple[Floats, ...], right: tuple[Floats, ...]) -> tuple[Floats, ...]:

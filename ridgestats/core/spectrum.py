@@ -15,7 +15,7 @@ from functools import cached_property
 
 import numpy as np
 
-from ridgestats.arrays import Floats, Ints, Mask, row_squares
+from ridgestats.arrays import Floats, Ints, Mask, as_slice, row_squares, tall_product
 
 ROWS_AT_ONCE = 256
 
@@ -44,8 +44,8 @@ class Directions:
     def coefficients(self, free_scores: Floats, scaled: Floats) -> Floats:
         """Coefficients (p, L) from the fit along Q, (M, L), and scaled coefficients, (q, L)."""
         penalised = self.inverse_scale[:, None] * scaled
-        coefficients = np.empty((self.width, scaled.shape[1]))
-        coefficients[self.penalised] = penalised
+        coefficients = np.empty_like(scaled, shape=(self.width, scaled.shape[1]))
+        coefficients[as_slice(self.penalised)] = penalised
         coefficients[self.free] = self.free_basis @ (free_scores - self.coupling @ penalised)
         return coefficients
 
@@ -66,12 +66,16 @@ class Directions:
         return np.where(outside > self.negligible * total, outside, 0)
 
     @cached_property
+    def _seen_columns(self) -> Floats:
+        return row_squares(self.right)
+
+    @cached_property
     def unseen_columns(self) -> Floats:
         """`unseen` for each scaled coefficient, (q,), without a q-by-q identity."""
         live = self.inverse_scale > 0
         if self.right.shape[1] == live.sum():
             return np.zeros(len(live))
-        outside = np.where(live, 1 - row_squares(self.right), 0)
+        outside = np.where(live, 1 - self._seen_columns, 0)
         close = np.flatnonzero(live & (outside < 1e-4))
         for first in range(0, len(close), ROWS_AT_ONCE):
             some = close[first : first + ROWS_AT_ONCE]
@@ -82,7 +86,7 @@ class Directions:
     @property
     def inert(self) -> Mask:
         """The penalised columns, (q,), that the free ones span: their coefficient is always 0."""
-        return np.asarray(~self.right.any(axis=1))
+        return np.asarray(self._seen_columns == 0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -154,7 +158,7 @@ class Spectrum:
 
 def coefficient_path(spectrum: Spectrum, directions: Directions, lams: Floats) -> Floats:
     """Coefficients of the shifted columns, (p, L)."""
-    scaled = directions.right @ spectrum.gains(lams)
+    scaled = tall_product(directions.right, spectrum.gains(lams))
     return directions.coefficients(spectrum.free_scores[:, None], scaled)
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import linalg
 
-from ridgestats.arrays import EPS, Floats, row_squares
+from ridgestats.arrays import EPS, Floats, row_squares, tall_product
 from ridgestats.errors import RidgeError
 
 # Cross-products square the condition number; up to this one they leave about nine digits.
@@ -36,7 +36,7 @@ def kernel_svd(matrix: Floats, noise: Floats, rank: int) -> Svd | None:
     if not rank or values[-1] <= max(values[0] / TRUSTED_CONDITION, noise @ noise):
         return None
     singular = np.sqrt(values)
-    right = matrix.T @ (left / singular)
+    right = tall_product(matrix.T, left / singular)
     return Svd(left, singular, right, 10 * EPS * float(values[0] / values[-1]))
 
 

@@ -233,7 +233,7 @@ class _Parser:
             names = [name for name in self._columns if name not in self._reserved]
             self._bare.update(names)
             self._dotted = True
-            return _Sum({name: (name,) for name in names})
+            return _Sum(dict(zip(names, zip(names), strict=True)))
         if text and tokens[0].kind == "number" and text not in self._columns:
             raise self._error("Only 0 and 1 stand alone. Put arithmetic inside I(...).", start)
         if text is None and tokens[1].text == "|":

@@ -118,10 +118,9 @@ class Frame:
         if not self.is_pandas or self.extra.keys() & names:
             return [False] * len(names)
         dtypes = self._dtypes[self._locate(names)].tolist()
-        plain = {
-            dtype: isinstance(dtype, np.dtype) and dtype.kind in "iuf" for dtype in set(dtypes)
-        }
-        return list(map(plain.__getitem__, dtypes))
+        if dtypes.count(np.dtype(float)) == len(dtypes):
+            return [True] * len(dtypes)
+        return [isinstance(dtype, np.dtype) and dtype.kind in "iuf" for dtype in dtypes]
 
     def batch(self, names: Sequence[str]) -> pd.DataFrame:
         """Many `numeric` columns at once."""

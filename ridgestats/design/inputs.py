@@ -89,7 +89,8 @@ def _split_operands(formula: Formula, frame: Frame) -> tuple[list[str], list[str
         if numeric or dtypes.is_numeric(dtypes.normalised(frame.column(name)))
     ]
     taken = set(plain)
-    rest = [term for term in formula.terms if len(term) > 1 or term[0] not in taken]
+    mixed = formula.terms if len(plain) < len(formula.terms) else []
+    rest = [term for term in mixed if len(term) > 1 or term[0] not in taken]
     response = [] if formula.response is None else [formula.response]
     return plain, [*dict.fromkeys(itertools.chain(response, formula.offsets, *rest))]
 

@@ -91,7 +91,10 @@ def _choose(prepared: Prepared, block: Block, path: glm_path.Path, rule: Any) ->
     if isinstance(rule, CV):
         plan = plan_folds(prepared, rule)
         choice = plan.choose(
-            glm_path.GlmFolds(path.glm, block, plan.splits), path.scan(), "mean deviance"
+            glm_path.GlmFolds(path.glm, block, plan.splits),
+            path.scan(),
+            "mean deviance",
+            costly=path.costly,
         )
     else:
         choice = (
