@@ -73,14 +73,15 @@ def replicate(rng, x, truth, noise, watched):
 
     new = draw_columns(rng, NEW_ROWS, p, noise)
     outcomes = new @ truth + draw_noise(rng, new, noise)
-    prediction = fit.get_prediction(pd.DataFrame(new, columns=names))
+    new = pd.DataFrame(new, columns=names)
+    prediction = fit.get_prediction(new)
     found = {
         "OLS": (other.with_lam(0).conf_int()[1:], truth),
         "bayes": (fit.conf_int()[1:], truth),
         "frequentist": (other.conf_int()[1:], truth),
         "effect": ([effect(j) for j in watched], truth[watched]),
         "new row, model": (prediction.summary_frame()[["obs_ci_lower", "obs_ci_upper"]], outcomes),
-        "new row, conformal": (prediction.conformal(), outcomes),
+        "new row, conformal": (other.get_prediction(new).conformal(), outcomes),
     }
     return {kind: np.column_stack(pair) for kind, pair in found.items()}
 
@@ -93,7 +94,7 @@ def study(seed, setting, replications):
     if shape == "sparse":
         truth = np.pad([2.0, 0, -1, 0, 0, 1], (0, p - 6))
     truth *= np.sqrt(r_squared / (1 - r_squared)) / np.std(x @ truth)
-    # The hardest cases: the largest coefficient, its neighbours, and the column that sets the noise.
+    # The hardest cases: the largest coefficient, its neighbours, and the column behind the noise.
     largest = int(np.argmax(np.abs(truth)))
     watched = list(dict.fromkeys([largest, (largest + 1) % p, (largest - 1) % p, 0, 2, 5]))[
         :WATCHED

@@ -1,10 +1,12 @@
 """Held-out error of single rows and of small groups, from the full fit and without refitting."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from ridgestats.arrays import Floats, Ints, row_squares
+from ridgestats.arrays import Floats, Ints, Mask, row_squares
 from ridgestats.core.factorise import Problem
 from ridgestats.core.rotated import Rotated, left_out_residuals
 from ridgestats.core.rows import added
@@ -29,32 +31,31 @@ class _Batch:
     """G groups of m rows, turned so that least squares' I - H is diagonal within each group."""
 
     folds: Ints
+    positions: Ints
     turn: Floats
     gap: Floats
     resid: Floats
     penalised: Floats
     blind: Floats
 
-    @property
+    @cached_property
     def scored(self) -> Floats:
         """1 for the rows that have a held-out prediction, (G, m)."""
         return np.asarray(
             (np.einsum("gij,gjk,gik->gi", self.turn, self.blind, self.turn) < 1e-9).astype(float)
         )
 
-    def errors(self, spectrum: Spectrum, lams: Floats) -> Floats:
+    def held_out(self, spectrum: Spectrum, lams: Floats) -> Iterator[Floats]:
         """Solve (I - H_gg) x = e_g; equations that vanish with `lam` have it cancelled."""
-        errors, scored = np.empty((len(self.folds), len(lams))), self.scored
         fixed = self.blind + self.gap[:, :, None] * np.eye(self.gap.shape[1])
-        shrunk, relative = spectrum.shrunk(lams), spectrum.relative(lams)
         vanishing = (self.gap == 0)[:, :, None]
-        for at in range(len(lams)):
-            pulled = self.penalised * np.where(vanishing, relative[:, at], shrunk[:, at])
+        for shrunk, relative in zip(
+            spectrum.shrunk(lams).T, spectrum.relative(lams).T, strict=True
+        ):
+            pulled = self.penalised * np.where(vanishing, relative, shrunk)
             system = fixed + pulled @ self.penalised.transpose(0, 2, 1)
             resid = self.resid + pulled @ spectrum.scores
-            held_out = (self.turn @ np.linalg.solve(system, resid[:, :, None]))[:, :, 0]
-            errors[:, at] = row_squares(held_out * scored)
-        return errors
+            yield (self.turn @ np.linalg.solve(system, resid[:, :, None]))[:, :, 0]
 
 
 class GroupDeletion:
@@ -70,12 +71,12 @@ class GroupDeletion:
         self.counts: Floats = np.zeros(len(sizes))
         for size in np.unique(sizes[sizes > 0]):
             same = np.flatnonzero(sizes == size)
-            members = rows[order[starts[same, None] + np.arange(size)]]
-            batch = self._batch(same, members, min(tolerance, 1e-9))
+            positions = order[starts[same, None] + np.arange(size)]
+            batch = self._batch(same, positions, rows[positions], min(tolerance, 1e-9))
             self._batches.append(batch)
             self.counts[same] = batch.scored.sum(axis=1)
 
-    def _batch(self, folds: Ints, members: Floats, tolerance: float) -> _Batch:
+    def _batch(self, folds: Ints, positions: Ints, members: Floats, tolerance: float) -> _Batch:
         def complement(basis: Floats) -> Floats:
             return np.eye(basis.shape[1]) - basis @ basis.transpose(0, 2, 1)
 
@@ -87,11 +88,22 @@ class GroupDeletion:
         free_gap, free_turn = np.linalg.eigh(complement(turned[:, :, :free]))
         exact = free_turn * (free_gap <= tolerance)[:, None, :]
         blind = exact @ exact.transpose(0, 2, 1)
-        return _Batch(folds, turn, gap, turned[:, :, -1] * (gap > 0), turned[:, :, free:-1], blind)
+        return _Batch(
+            folds, positions, turn, gap, turned[:, :, -1] * (gap > 0), turned[:, :, free:-1], blind
+        )
 
     def errors(self, lams: Floats) -> Floats:
         """Each fold's sum of squared held-out residuals, (K, L)."""
         errors = np.zeros((len(self.counts), len(lams)))
         for batch in self._batches:
-            errors[batch.folds] = batch.errors(self._spectrum, lams)
+            for at, held_out in enumerate(batch.held_out(self._spectrum, lams)):
+                errors[batch.folds, at] = row_squares(held_out * batch.scored)
         return errors
+
+    def residuals(self, lam: float) -> tuple[Floats, Mask]:
+        """sqrt(w) times each row's held-out residual, and whether it has one."""
+        held_out, scored = np.empty((2, self._spectrum.count))
+        for batch in self._batches:
+            held_out[batch.positions] = next(batch.held_out(self._spectrum, np.array([lam])))
+            scored[batch.positions] = batch.scored
+        return held_out, scored > 0

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from ridgestats.results.inference import InferenceResults
     from ridgestats.results.ridge import RidgeResults
 
-MOST_NAMED = 10
+MOST_NAMED, CROWDED = 10, 50
 _X_LABELS = {
     "lam": "Penalty, lam",
     "edf": "Effective degrees of freedom",
@@ -43,13 +43,16 @@ def plot_trace(fit: "Results", x: str = "lam", ax: Axes | None = None) -> Axes:
         raise RidgeError("The model has no predictor, so there is no trace to draw.")
     along = trace.lams if x == "lam" else trace.stats[x].to_numpy()
     drawn = drawable(along) if x == "lam" else np.isfinite(along)
+    if lines.shape[1] > CROWDED and fit._fit.choice.grid is None and fit.lam < np.inf:
+        # Near least squares, so many columns swing widely enough to flatten the chosen fit.
+        drawn &= trace.lams >= fit.lam / 30
     ax = new_axes(ax)
     ax.set(
         xscale="log" if x == "lam" else "linear",
         xlabel=_X_LABELS[x],
         ylabel="Standardised coefficient",
     )
-    ax.axhline(0, color=DARK, linewidth=0.6)
+    _zero_line(ax, along[drawn])
     _draw_lines(ax, along[drawn], lines.to_numpy()[drawn], list(lines.columns), left=x == "lam")
     chosen = fit.lam if x == "lam" else fit.edf if x == "edf" else fit._norm
     mark_choice(ax, chosen, along[drawn], choice_text(fit))
@@ -79,7 +82,7 @@ def plot_trace_band(
         xlabel=_X_LABELS["lam"],
         ylabel=f"Standardised coefficient, {100 * (1 - alpha):g}% band",
     )
-    ax.axhline(0, color=DARK, linewidth=0.6)
+    _zero_line(ax, lams)
     for at in range(len(names)):
         style = line_style(at)
         ax.fill_between(
@@ -123,6 +126,11 @@ def plot_vif(fit: "RidgeResults", ax: Axes | None = None) -> Axes:
     return ax
 
 
+def _zero_line(ax: Axes, x: Floats) -> None:
+    """Under the lines only, so that it strikes through no label."""
+    ax.plot([x.min(), x.max()], [0, 0], color=DARK, linewidth=0.6)
+
+
 def _draw_lines(ax: Axes, x: Floats, lines: Floats, names: list[str], left: bool) -> None:
     """`lines` has a row for each `x`, the least penalised first."""
     order = np.argsort(-np.abs(lines).max(axis=0), kind="stable")
@@ -140,6 +148,7 @@ def _draw_lines(ax: Axes, x: Floats, lines: Floats, names: list[str], left: bool
             ha="right" if left else "left",
             fontsize="small",
             color=DARK,
+            bbox={"facecolor": "white", "edgecolor": "none", "pad": 1},
         )
     for at, column in enumerate(named):
         marker = "o" if len(x) < 8 else ""

@@ -55,7 +55,7 @@ def render_html(summary: "Summary") -> str:
         )
         parts.append(f'<ol style="{style}">{items}</ol>')
     # The classes keep a notebook from reading a label's $ as mathematics.
-    opening = '<div class="ridgestats tex2jax_ignore mathjax_ignore" style="display:inline-block">'
+    opening = '<div class="ridgestats tex2jax_ignore mathjax_ignore" style="display:table">'
     return "\n".join([opening, *parts, "</div>"])
 
 

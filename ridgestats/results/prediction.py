@@ -60,7 +60,8 @@ class Prediction:
     def conformal(self, alpha: float = 0.05) -> pd.DataFrame:
         """Jackknife+ intervals for new observations, as `lower` and `upper`.
 
-        They assume only that the new rows are exchangeable with the training rows.
+        They assume only that the new rows are exchangeable with the training rows. Under
+        `rs.Cluster`, whole clusters are left out, and the intervals are for rows of new clusters.
         """
         problem, alpha = self._problem("conformal()"), check_alpha(alpha)
 

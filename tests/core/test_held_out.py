@@ -143,11 +143,12 @@ def test_influence(shape, each_route):
 
 @pytest.mark.parametrize("shape", [(150, 4), (25, 40)])
 @pytest.mark.parametrize("new_weight", [None, 4.0])
-def test_conformal_is_jackknife_plus(shape, new_weight, each_route):
+@pytest.mark.parametrize("size", [1, 4])
+def test_conformal_is_jackknife_plus(shape, new_weight, size, each_route):
     data, new, n = sample(*shape), sample(3, shape[1], seed=1), shape[0]
-    w = np.linspace(0.5, 2, n)
+    w, clusters = np.linspace(0.5, 2, n), np.arange(n) // size
     dense = Dense(design(data), data.y, 5, w)
-    refits = np.array([dense.on(np.arange(n) != i).params for i in range(n)])
+    refits = np.array([dense.on(clusters != cluster).params for cluster in clusters])
     errors = np.abs(data.y - np.sum(refits * dense.x, axis=1)).to_numpy()
     errors = errors * (np.sqrt(w / new_weight) if new_weight else 1)
     predictions, rank = design(new) @ refits.T, int(0.1 * (n + 1))
@@ -155,7 +156,10 @@ def test_conformal_is_jackknife_plus(shape, new_weight, each_route):
         np.sort(predictions - errors)[:, rank - 1],
         np.sort(predictions + errors)[:, n - rank],
     ]
-    found = rs.ridge("y ~ .", data, 5, weights=w).get_prediction(new, new_weight).conformal(0.1)
+    fit = rs.ridge(
+        "y ~ .", data, 5, weights=w, cov_type=rs.Cluster(clusters) if size > 1 else "bayes"
+    )
+    found = fit.get_prediction(new, new_weight).conformal(0.1)
     close(found[["lower", "upper"]].T, expected, 1e-8)
 
 

@@ -1,0 +1,43 @@
+site_name: ridgestats
+theme: readthedocs
+nav:
+  - Getting started: index.md
+  - How to:
+      - Write formulas: formulas.md
+      - Pass data and predict: data.md
+      - Choose lam: choosing.md
+      - Report uncertainty: uncertainty.md
+      - Make tables and figures: reporting.md
+      - Give each term its own lam: per-term.md
+      - Fit yes/no and count outcomes: glm.md
+      - Fit a lasso: lasso.md
+      - Fit data beyond memory: large-data.md
+      - Use scikit-learn: sklearn.md
+      - Store a fit: storage.md
+      - Come from R: r-users.md
+  - Reference:
+      - Methods: methods.md
+      - API: api.md
+      - Limits: limits.md
+      - Performance: performance.md
+      - Architecture: architecture.md
+validation:
+  links:
+    anchors: warn
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            docstring_style: numpy
+            docstring_options:
+              warn_missing_types: false
+              warn_unknown_params: false
+            filters: ["!^_"]
+            heading_level: 3
+            inherited_members: true
+            show_bases: false
+            show_root_heading: true
+            show_root_full_path: false
+            show_source: false
