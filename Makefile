@@ -27,7 +27,7 @@ test-lowest:
 	$(PYTHON) -m venv --clear .venv-lowest
 	$(PYTHON) .ci/lowest.py > .venv-lowest/pins.txt
 	.venv-lowest/bin/pip install -q -c .venv-lowest/pins.txt -e ".[test]"
-	.venv-lowest/bin/pytest -q -n auto
+	.venv-lowest/bin/pytest -q -n auto --disable-warnings
 
 # The README's example, outside the checkout, from a wheel and from git.
 test-install: .venv/dev

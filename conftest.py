@@ -1,6 +1,7 @@
 """Fixtures for the tests and for the examples in docstrings."""
 
 import os
+from importlib.util import find_spec
 
 # Test workers run side by side, and small matrices gain nothing from more threads.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
@@ -12,6 +13,10 @@ from hypothesis import HealthCheck, settings
 from statsmodels.datasets import longley as longley_source
 
 import ridgestats as rs
+
+collect_ignore_glob = (
+    [] if find_spec("sklearn") else ["ridgestats/sklearn.py", "ridgestats/*/lasso.py"]
+)
 
 matplotlib.use("Agg")
 settings.register_profile(

@@ -4,6 +4,7 @@ import difflib
 import importlib.util
 import inspect
 import numbers
+import re
 import unicodedata
 import warnings
 from collections.abc import Collection, Iterable
@@ -56,15 +57,24 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def folded(text: str) -> str:
+    return unicodedata.normalize("NFKC", text).strip().casefold()
+
+
 def near_match(name: str, known: Iterable[str]) -> str | None:
     """The known name that was probably meant, ignoring case, width and outer spaces."""
-
-    def folded(text: str) -> str:
-        return unicodedata.normalize("NFKC", text).strip().casefold()
-
     originals = {folded(text): text for text in known}
     matches = difflib.get_close_matches(folded(name), originals, n=1, cutoff=0.7)
     return originals[matches[0]] if matches else None
+
+
+def spelling(label: object) -> str:
+    """A label without what may differ between two spellings of it: `np.`, and spaces in a call."""
+
+    def tidied(call: re.Match[str]) -> str:
+        return re.sub(r"""('[^']*'|"[^"]*"|`[^`]*`)|\s|\bnp\.""", r"\1", call.group())
+
+    return re.sub(r"^[\w.]+\([^\[]*\)|(?<=:)[\w.]+\([^\[]*\)", tidied, str(label))
 
 
 def suggestion(name: object, known: Collection[str]) -> str:
@@ -72,9 +82,11 @@ def suggestion(name: object, known: Collection[str]) -> str:
     return f"Did you mean {match!r}?" if match else f"Choose from {listing(known, 12)}."
 
 
-def check_choice(argument: str, value: object, choices: Collection[str]) -> None:
+def check_choice(argument: str, value: object, choices: Collection[str], hint: str = "") -> None:
     if not isinstance(value, str) or value not in choices:
-        raise RidgeError(f"{argument}={shown(value)} is not known. {suggestion(value, choices)}")
+        raise RidgeError(
+            f"{argument}={shown(value)} is not known. {suggestion(value, choices)}{hint}"
+        )
 
 
 def check_flag(argument: str, value: object) -> None:

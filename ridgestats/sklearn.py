@@ -80,6 +80,10 @@ class RidgeRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Fit. A missing value is an error."""
+        if not isinstance(self.formula, str | None):
+            raise RidgeError(
+                f"The first argument is the formula; write lam={self.formula!r} for a penalty."
+            )
         if self.formula is None:
             X, y = validation.validate_data(self, X, y, y_numeric=True, dtype=float)
             data = self._frame(X)
@@ -145,6 +149,10 @@ class RidgeRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         name = response or str(getattr(y, "name", None) or "y")
         values = validation.column_or_1d(y, warn=True)
         validation.check_consistent_length(data, values)
+        if response in data and not np.array_equal(data[response], values):
+            raise RidgeError(
+                f"The formula's response {response!r} is a column of X that differs from y."
+            )
         while (
             name in data
             and not response

@@ -44,6 +44,10 @@ def test_a_formula_sees_only_the_functions_it_is_given():
     close(model.coef_, rs.ridge("y ~ I(x0^2)", DATA, 1).params[1:])
     with pytest.raises(rs.RidgeError, match="no column 'X'"):
         RidgeRegressor("X").fit(DATA, DATA.y)
+    with pytest.raises(rs.RidgeError, match="differs from y"):
+        RidgeRegressor("x1 ~ x0").fit(DATA, DATA.y)
+    with pytest.raises(rs.RidgeError, match="lam=1.0"):
+        RidgeRegressor(1.0).fit(DATA, DATA.y)
     with pytest.raises(rs.RidgeError, match="scale of y"):
         RidgeRegressor("log(w) ~ x0").fit(DATA, DATA.w)
 

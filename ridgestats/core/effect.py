@@ -15,9 +15,9 @@ from scipy import special
 
 from ridgestats.arrays import Floats, row_squares
 from ridgestats.core import search
-from ridgestats.core.covariance import Meat
 from ridgestats.core.criteria import reml
 from ridgestats.core.factorise import Factorisation
+from ridgestats.core.sandwich import Meat
 from ridgestats.core.spectrum import Spectrum
 from ridgestats.errors import RidgeError
 

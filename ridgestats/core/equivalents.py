@@ -68,6 +68,8 @@ def per_lam(known: Factorisation, name: str) -> float:
             f"No {name} penalty gives this fit: {name} has no equivalent of "
             f"{' or '.join(lacking)}. Give lam directly, or refit without that setting."
         )
+    if np.isinf(known.penalty.factors).any():
+        raise RidgeError(f"No {name} penalty gives this fit, from which PerTerm has dropped terms.")
     if not known.spectrum.rank or not known.spectrum.scores.any():
         raise RidgeError(f"No {name} penalty corresponds: every penalty gives these data one fit.")
     return package.per_lam(known)

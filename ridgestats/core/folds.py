@@ -141,7 +141,7 @@ def _training_grams(problem: Problem, splits: Splits, tests: Floats) -> Iterator
 
 def _train(problem: Problem, gram: Floats, least_squares: Floats) -> _Fold:
     spectrum, free = problem.spectrum, problem.spectrum.free_count
-    tolerance = min(max(10 * problem.factorisation.directions.error, 1e-13), 1e-9)
+    tolerance = problem.factorisation.directions.null_share
     values, vectors = np.linalg.eigh(gram[:free, :free])
     seen, unseen = vectors[:, values > tolerance], vectors[:, values <= tolerance]
     kept = seen.shape[1]

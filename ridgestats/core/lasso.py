@@ -14,7 +14,7 @@ from functools import cached_property
 
 import numpy as np
 
-from ridgestats.arrays import Floats, divided
+from ridgestats.arrays import Floats, divided, row_squares
 from ridgestats.core.cross_validation import KFold
 from ridgestats.core.decompose import Decomposition
 from ridgestats.core.factorise import Factorisation, Problem
@@ -29,21 +29,30 @@ MOST_POLISHES = 200
 
 @dataclass(frozen=True, eq=False)
 class ElasticNet:
-    root: Floats
+    singular: Floats
+    right: Floats
     scores: Floats
     factors: Floats
     share: float
 
     @classmethod
     def of(cls, known: Factorisation, share: float) -> "ElasticNet":
-        root = (known.directions.right * known.spectrum.singular).T
-        factors = known.penalty.factors[known.directions.penalised]
-        return cls(root, known.spectrum.scores, factors, share)
+        spectrum, directions = known.spectrum, known.directions
+        factors = known.penalty.factors[directions.penalised]
+        return cls(spectrum.singular, directions.right, spectrum.scores, factors, share)
 
-    def on_training(self, training: Decomposition, right: Floats) -> "ElasticNet":
+    def on_training(self, training: Decomposition) -> "ElasticNet":
         """The same penalty on a fold's rows, whose columns are the full data's `right` vectors."""
-        root = (training.directions.right * training.spectrum.singular).T @ right.T
-        return ElasticNet(root, training.spectrum.scores, self.factors, self.share)
+        spectrum, right = training.spectrum, self.right @ training.directions.right
+        return ElasticNet(spectrum.singular, right, spectrum.scores, self.factors, self.share)
+
+    @cached_property
+    def root(self) -> Floats:
+        return (self.right * self.singular).T
+
+    @cached_property
+    def lengths(self) -> Floats:
+        return np.sqrt(row_squares(self.design.T))
 
     @cached_property
     def design(self) -> Floats:
@@ -54,10 +63,12 @@ class ElasticNet:
         """The `lam` from which all coefficients are 0, or near 0 if there is no L1 part."""
         return 2 * float(np.abs(self.scores @ self.design).max(initial=0)) / max(self.share, 1e-3)
 
-    def scan(self, count: int = 100) -> Floats:
-        """As glmnet's grid, but carried further down: four decades, or three if q exceeds r."""
-        decades = 3 if self.root.shape[1] > len(self.root) else 4
-        return (self.largest or 1.0) * np.logspace(-decades, 0, count)
+    def scan(self) -> Floats:
+        """Four decades down, or three if q exceeds r, plus the span of the columns' scales."""
+        lengths = self.lengths[self.lengths > 0]
+        spread = float(np.ptp(np.log10(lengths))) if len(lengths) else 0.0
+        decades = (3 if self.root.shape[1] > len(self.root) else 4) + spread
+        return (self.largest or 1.0) * np.logspace(-decades, 0, 100 + int(20 * spread))
 
     def size(self, scaled: Floats) -> Floats:
         """The sum that `lam` multiplies, for scaled coefficients (q, L)."""
@@ -71,9 +82,11 @@ class ElasticNet:
         """The trace of the hat matrix of the columns that are not 0."""
         if not scaled.any():
             return 0.0
-        singular = np.linalg.svd(self.root[:, scaled != 0], compute_uv=False)
-        squares = singular[singular > 1e-10 * singular[0]] ** 2
-        return float(np.sum(squares / (squares + lam * (1 - self.share))))
+        kept = self.root[:, scaled != 0]
+        stacked = np.vstack([kept, np.sqrt(lam * (1 - self.share)) * np.eye(kept.shape[1])])
+        left, singular, _ = np.linalg.svd(stacked / np.linalg.norm(stacked, axis=0), False)
+        rank = int(np.count_nonzero(singular > 1e-10))
+        return float(rank - np.sum(left[len(kept) :, :rank] ** 2))
 
     def path(self, lams: Floats) -> Floats:
         """Scaled coefficients, (q, L)."""
@@ -105,13 +118,12 @@ class ElasticNet:
             high += 3
         while excess(low) <= 0:
             low -= 3
-            if low < np.log(self.largest) - 25:
+            if low < np.log(self.scan()[0]) - 20:
                 return float(np.exp(low + 3))
         return float(np.exp(brentq(excess, low, high, xtol=1e-13)))
 
     def _ridge(self, lam: float) -> Floats:
-        left, singular, right = np.linalg.svd(self.root, full_matrices=False)
-        return np.asarray((self.scores @ left * singular / (singular**2 + lam)) @ right)
+        return self.right @ (self.scores * self.singular / (self.singular**2 + lam))
 
     @cached_property
     def _knots(self) -> tuple[Floats, Floats]:
@@ -176,7 +188,8 @@ class ElasticNet:
         Each step solves the optimality conditions under the present signs, and stops short where
         a coefficient would change sign.
         """
-        guess = guess * (np.abs(guess) > 1e-13 * np.abs(guess).max())
+        sizes = np.abs(guess) * self.lengths
+        guess = guess * (sizes > 1e-13 * sizes.max())
         for _ in range(MOST_POLISHES):
             breaches, pull, signs = (
                 self._breaches(lam, guess),
@@ -206,7 +219,9 @@ class ElasticNet:
     def _breaches(self, lam: float, guess: Floats) -> Floats:
         pull, limit = self._pull(lam, guess), lam * self.share
         breach = np.where(guess == 0, np.abs(pull) - limit, np.abs(pull - limit * np.sign(guess)))
-        return np.asarray(breach / max(limit, 1e-6 * self.largest))
+        # A long column's gradient cannot be known to a small share of a small penalty.
+        floor = 1e-6 * np.linalg.norm(self.scores) * self.lengths
+        return np.asarray(breach / np.maximum(limit, floor))
 
 
 def lasso_by_folds(plan: KFold, problem: Problem, share: float) -> Choice:
@@ -216,7 +231,7 @@ def lasso_by_folds(plan: KFold, problem: Problem, share: float) -> Choice:
         return Choice(0.0, "nothing to penalise")
 
     def gains(training: Decomposition, lams: Floats) -> Floats:
-        return right.T @ net.on_training(training, right).path(lams)
+        return right.T @ net.on_training(training).path(lams)
 
     folds, lams = Refits(problem, plan.splits, gains), net.scan()
     if plan.grid is None and len(right) == right.shape[1]:

@@ -66,13 +66,13 @@ class GroupDeletion:
         rows = problem.rotated.collect(lambda part: np.column_stack([part.basis, part.resid]))
         sizes = np.bincount(folds)
         order, starts = np.argsort(folds, kind="stable"), np.cumsum(sizes) - sizes
-        tolerance = max(10 * problem.factorisation.directions.error, 1e-13)
+        tolerance = problem.factorisation.directions.null_share
         self._batches = []
         self.counts: Floats = np.zeros(len(sizes))
         for size in np.unique(sizes[sizes > 0]):
             same = np.flatnonzero(sizes == size)
             positions = order[starts[same, None] + np.arange(size)]
-            batch = self._batch(same, positions, rows[positions], min(tolerance, 1e-9))
+            batch = self._batch(same, positions, rows[positions], tolerance)
             self._batches.append(batch)
             self.counts[same] = batch.scored.sum(axis=1)
 

@@ -122,7 +122,7 @@ def _noise_to_signal(known: Factorisation, signal: float, label: str) -> float:
 def _require_residual(known: Factorisation, label: str) -> None:
     if known.spectrum.floor == 0:
         raise RidgeError(
-            f"{label} is undefined: least squares fits these data exactly, so it leaves no "
+            f"{label} is undefined: least squares fits exactly, so it leaves no "
             "residual variance. Use lam='gcv', 'loo', 'reml' or 'aicc'."
         )
 

@@ -41,6 +41,11 @@ class Directions:
         """The share of a squared length that round-off alone can produce."""
         return min((30 * self.error) ** 2, 1e-10)
 
+    @property
+    def null_share(self) -> float:
+        """Below this, what some rows leave of a canonical direction is round-off."""
+        return min(max(10 * self.error, 1e-13), 1e-9)
+
     def coefficients(self, free_scores: Floats, scaled: Floats) -> Floats:
         """Coefficients (p, L) from the fit along Q, (M, L), and scaled coefficients, (q, L)."""
         penalised = self.inverse_scale[:, None] * scaled

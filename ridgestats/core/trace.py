@@ -7,7 +7,8 @@ import numpy as np
 from ridgestats.arrays import Floats, row_squares
 from ridgestats.core import criteria
 from ridgestats.core.factorise import Factorisation
-from ridgestats.core.glm_path import Path, coefficients_of
+from ridgestats.core.glm_design import coefficients_of
+from ridgestats.core.glm_path import Path
 from ridgestats.core.irls import GlmFit
 from ridgestats.core.lasso import ElasticNet
 from ridgestats.core.selection import Choice

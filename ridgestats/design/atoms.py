@@ -11,6 +11,7 @@ from patsy.tokens import pretty_untokenize
 from ridgestats.design.tokens import CLOSING, Token, syntax_error
 from ridgestats.errors import near_match
 
+_FROM_R = {"^": "**", "as.factor": "factor", "as.numeric": "_number", "is.na": "np.isnan"}
 _PYTHON_KINDS = {"string": tokenize.STRING, "number": tokenize.NUMBER, "symbol": tokenize.OP}
 
 
@@ -82,7 +83,7 @@ def _translate(tokens: list[Token], columns: Collection[str]) -> tuple[str, list
         elif token.kind == "word" and not after_operand and texts[at + 1] != "=":
             name, rest = _column_in(token.text, texts[at + 1] == "(", columns)
         if name is None:
-            parts.append({"^": "**", "as.factor": "factor"}.get(token.text, token.text))
+            parts.append(_FROM_R.get(token.text, token.text))
         else:
             parts.append(variables.setdefault(name, placeholder(len(variables))) + rest)
         operator = token.kind == "symbol" or (name is None and keyword.iskeyword(token.text))

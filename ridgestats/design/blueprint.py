@@ -142,7 +142,7 @@ class Blueprint:
             seen = list(value.levels.seen)
             strangers = [seen[code] for code in np.unique(value.codes[codes < 0])]
             remedy = (
-                "predict(new, unseen='average') gives such rows the pooled prediction."
+                "The option unseen='average' gives such rows the pooled prediction."
                 if label in self.averaged
                 else "unseen='average' can pool it only for a penalised factor under coding='full'."
             )

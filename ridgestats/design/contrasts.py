@@ -1,5 +1,6 @@
 """Linear hypotheses about the coefficients, in the forms that statsmodels' `t_test` takes."""
 
+import re
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,10 @@ from ridgestats.errors import RidgeError, listing
 
 def read_hypotheses(hypotheses: Any, names: list[str]) -> tuple[Floats, Floats]:
     """R, (k, p), and q, (k,), of R b = q."""
+    if isinstance(hypotheses, str):
+        hypotheses = _respaced(hypotheses, names)
+    elif isinstance(hypotheses, list) and all(isinstance(text, str) for text in hypotheses):
+        hypotheses = [_respaced(text, names) for text in hypotheses]
     try:
         read = patsy.DesignInfo(names).linear_constraint(hypotheses)
         matrix, values = (
@@ -23,3 +28,12 @@ def read_hypotheses(hypotheses: Any, names: list[str]) -> tuple[Floats, Floats]:
             f"{len(names)} numbers, for the coefficients {listing(names)}."
         ) from None
     return matrix, values[:, 0]
+
+
+def _respaced(text: str, names: list[str]) -> str:
+    """The text with each call spaced as its coefficient's name is."""
+    for name in names:
+        if "(" in name and name not in text:
+            pattern = r"\s*".join(map(re.escape, name.replace(" ", "")))
+            text = re.sub(pattern, name.replace("\\", r"\\"), text)
+    return text

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ridgestats.errors import RidgeError, listing, shown
+from ridgestats.errors import RidgeError, folded, listing, shown
 
 _NUMBER = re.compile(
     r"[\s'(<>~≈]*[-+−]?\s*(?:[$€£¥￥₹]|[A-Z]{3} )?\s*[-+−]?[.,]?\d[\d\s,.'’]*(?:[eE][-+]?\d+)?"
@@ -127,10 +127,10 @@ def level_cautions(label: str, levels: Sequence[Any], deliberate: bool) -> list[
     spellings: dict[str, list[str]] = {}
     for level in levels:
         if isinstance(level, str):
-            spellings.setdefault(level.strip().casefold(), []).append(level)
+            spellings.setdefault(folded(level).rstrip("."), []).append(level)
     cautions = [
-        f"The levels {listing(same)} of {label} differ only in case or outer spaces, and are "
-        "fitted as different levels."
+        f"The levels {listing(same)} of {label} differ only in case or outer spaces, or in form, "
+        "and are fitted as different levels."
         for same in spellings.values()
         if len(same) > 1
     ]

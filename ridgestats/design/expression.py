@@ -71,8 +71,10 @@ class Expression:
         except RidgeError as error:
             raise RidgeError(f"In {self.label}: {error}") from None
         except Exception as error:
-            text = list(self.variables) if isinstance(error, TypeError) else []
-            hint = f" Check that {' and '.join(text)} hold numbers, not text." if text else ""
+            hint = (
+                " Check that its columns hold numbers, and bracket each comparison beside & or |."
+            )
+            hint *= isinstance(error, TypeError)
             cause = f"{type(error).__name__}: {error}"
             raise RidgeError(f"{self.label} could not be evaluated ({cause}).{hint}") from error
 

@@ -1,7 +1,8 @@
 """One view of the kinds of table that users pass, which touches only the columns asked for."""
 
+import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -50,8 +51,7 @@ class Frame:
         except TypeError:
             raise RidgeError(
                 f"{self.argument} must be a pandas or polars DataFrame, a pyarrow Table or a dict "
-                f"of arrays; got {type(data).__name__}. Collect a lazy frame first; pass an "
-                "iterator of chunks as a function that returns it."
+                f"of arrays; got {type(data).__name__}. {_conversion(data)}"
             ) from None
         except narwhals.exceptions.DuplicateError as error:
             raise RidgeError(f"{self.argument} has duplicate column names. {error}") from None
@@ -177,6 +177,14 @@ class Frame:
         if containing:
             return f"A name with spaces or symbols needs backticks, as in {containing[0]}."
         return f"Its columns are {listing(names, 12)}."
+
+
+def _conversion(data: Any) -> str:
+    if isinstance(data, str | os.PathLike):
+        return "The formula comes first; read a file with pandas.read_csv."
+    if isinstance(data, Iterator):
+        return "Pass an iterator of chunks as a function that returns it."
+    return "Collect it first." if hasattr(data, "collect") else "The columns need names."
 
 
 def _from_narwhals(column: Any) -> pd.Series:

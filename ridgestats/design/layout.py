@@ -141,6 +141,8 @@ def lay_out(
         for label in by_default
         if label in reduced and (label in crossed or len(learnt.factors[label].levels) > 2)
     ]
+    if len(by_default) < len(learnt.factors):
+        redundant = 0  # Under a written contrast, full coding may span more than patsy's does.
     return Layout(blueprint, factors[term_of], pools, len(names) - max(redundant, 0), referenced)
 
 

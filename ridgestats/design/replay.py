@@ -50,7 +50,9 @@ def _is_row_wise(expression: Expression, columns: Mapping[str, Any], functions: 
     if whole is None:
         return False
     rows = np.random.default_rng(0).permutation(len(whole))
-    for some in (rows[:2], rows[: min(len(rows) // 2 + 1, 200)]):
+    # A cap at a quantile shows only in the extreme rows.
+    ranked = np.argsort(whole.reshape(len(whole), -1)[:, 0])
+    for some in (rows[:2], rows[: min(len(rows) // 2 + 1, 200)], ranked[:3], ranked[-3:]):
         part = {
             name: column.iloc[some].reset_index(drop=True)
             if isinstance(column, pd.Series)

@@ -172,7 +172,7 @@ class Binder(ast.NodeTransformer):
             return self._own(name, vars(builtins)[name])
         raise RidgeError(
             f"The formula calls {name}(), which is neither built in nor defined where the model is "
-            "fitted. See the formula page for the built-in functions."
+            "fitted. The built-in ones include log, poly, C, and the splines bs and cr."
         )
 
     def _own(self, name: str, value: Any) -> ast.Name:

@@ -50,13 +50,11 @@ class Table:
         return self.tally.used
 
     def checksum(self) -> int:
-        """Changes with any value, and with the order of the rows, at little cost."""
-        total = sum(int(np.add.reduce(piece.view(np.uint64), axis=None)) for piece in self.plain)
-        others = [*self.columns.values(), *([] if self.weights is None else [self.weights])]
-        for column in others:
-            numeric = column.dtype.kind in "biuf"
-            hashed = np.asarray(column) if numeric else pd.util.hash_array(np.asarray(column))
-            total += zlib.crc32(np.ascontiguousarray(hashed).tobytes())
+        total, weights = 0, [] if self.weights is None else [self.weights]
+        for column in [*self.plain, *self.columns.values(), *weights]:
+            values = np.asarray(column)
+            hashed = values.T if column.dtype.kind in "biuf" else pd.util.hash_array(values)
+            total = zlib.crc32(np.ascontiguousarray(hashed).data, total)
         return total
 
 

@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from ridgestats.arrays import Ints
 from ridgestats.core.cross_validation import KFold
 from ridgestats.core.factorise import Problem, factorise
 from ridgestats.core.splits import Listed, Partition, Splits, listed_splits, random_partition
-from ridgestats.errors import RidgeError
+from ridgestats.errors import RidgeError, warn
 from ridgestats.models.options import CV, read_grid
 from ridgestats.models.prepare import Prepared
 
@@ -49,6 +50,11 @@ def plan_folds(prepared: Prepared, rule: CV) -> KFold:
         )
     held_out = sum(len(test) for _, test in splits.listed) if isinstance(splits, Listed) else count
     grid = None if rule.grid is None else read_grid("grid", rule.grid)
+    if _is_count(rule) and rule.groups is not None and splits.count < rule.folds != CV.folds:
+        warn(
+            f"There are only {splits.count} groups, so there are {splits.count} folds, not "
+            f"{rule.folds}."
+        )
     return KFold(splits, held_out, grid, bool(rule.one_se))
 
 
@@ -83,7 +89,7 @@ def _from_splitter(prepared: Prepared, splitter: Any) -> Splits:
     count = len(block)
     try:
         splits = splitter.split(np.empty((count, 1)), block.y, block.groups.get("folds"))
-        pairs = [(np.asarray(train), np.asarray(test)) for train, test in splits]
+        pairs = [(_positions(train), _positions(test)) for train, test in splits]
     except (TypeError, ValueError) as error:
         raise RidgeError(
             f"The splitter failed: {error} It gets groups from rs.CV(groups=...)."
@@ -98,3 +104,12 @@ def _from_splitter(prepared: Prepared, splitter: Any) -> Splits:
     elif last >= count:
         raise RidgeError(f"The splitter names row {last:,}, but the data have {count:,} rows.")
     return listed_splits(pairs, count)
+
+
+def _positions(rows: Any) -> Ints:
+    given = np.asarray(rows)
+    if given.dtype.kind == "b":
+        return np.flatnonzero(given)
+    if given.size and (given.dtype.kind not in "iu" or given.min() < 0):
+        raise ValueError("it must give row positions or masks.")
+    return given

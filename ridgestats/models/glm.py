@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ridgestats.core import glm_path
+from ridgestats.core import glm_design, glm_path, glm_rules
 from ridgestats.core.covariance import MODEL_BASED
 from ridgestats.core.families import FAMILIES
 from ridgestats.core.irls import Glm
@@ -62,20 +62,25 @@ def ridge_glm(
     ('yes', [0.5])
     """
     refuse_unsupported("rs.ridge_glm", unsupported)
-    check_choice("family", family, FAMILIES)
+    check_choice(
+        "family",
+        family if isinstance(family, str) else type(family).__name__,
+        FAMILIES,
+        " Give its name as a string.",
+    )
     if not isinstance(cov_type, str) or cov_type not in MODEL_BASED:
         raise RidgeError(
             f"rs.ridge_glm does not support cov_type={shown(cov_type)}. Use 'bayes' or 'sampling'."
         )
     if is_chunked(data):
         raise RidgeError("rs.ridge_glm does not support data in chunks or in Dask. Pass one frame.")
-    rule = read_lam(lam, "rs.ridge_glm", [*glm_path.CRITERIA, "cv"], (CV,))
+    rule = read_lam(lam, "rs.ridge_glm", [*glm_rules.CRITERIA, "cv"], (CV,))
     options = DesignOptions(weights, standardize, unpenalized, penalty, coding, missing)
     prepared = prepare(formula, data, options, {"folds": fold_labels(rule)}, family == "binomial")
 
     block = prepared.rows.head(1)
     event = _RESPONSE_CHECKS[family](prepared.layout.blueprint, block)
-    problem = glm_path.prior_problem(block, prepared.penalty)
+    problem = glm_design.prior_problem(block, prepared.penalty)
     path = glm_path.Path(Glm.of(problem, block, FAMILIES[family]))
     choice = _choose(prepared, block, path, rule)
     model = prepared.model(cov_type=cov_type, family=family, event=event)
@@ -91,14 +96,14 @@ def _choose(prepared: Prepared, block: Block, path: glm_path.Path, rule: Any) ->
     if isinstance(rule, CV):
         plan = plan_folds(prepared, rule)
         choice = plan.choose(
-            glm_path.GlmFolds(path.glm, block, plan.splits),
+            glm_rules.GlmFolds(path.glm, block, plan.splits),
             path.scan(),
             "mean deviance",
             costly=path.costly,
         )
     else:
         choice = (
-            glm_path.choose(path, "loo", rule) if name == "grid" else glm_path.choose(path, rule)
+            glm_rules.choose(path, "loo", rule) if name == "grid" else glm_rules.choose(path, rule)
         )
     return replace(path.bounded(choice), rule=name)
 
@@ -109,7 +114,9 @@ def _binary(blueprint: Blueprint, block: Block) -> Any:
     if len(levels) != 2 or (blueprint.response_levels is None and levels != [0, 1]):
         raise RidgeError(
             f"A binomial response must be bool, 0/1 or text with two levels, both present; "
-            f"{blueprint.response} holds {listing(levels)}. Recode it, as I(y == 'yes') does."
+            f"{blueprint.response} holds {listing(levels, 3)}. Recode it, as I(y == 'yes') does. "
+            "For proportions, give successes and failures a row each, with their counts as "
+            "weights."
         )
     return levels[1] if blueprint.response_levels else 1
 

@@ -222,6 +222,7 @@ def read_lam(lam: Any, model: str, names: Sequence[str], kinds: tuple[type, ...]
 def refuse_unsupported(model: str, options: Mapping[str, Any]) -> None:
     for name in options:
         advice = " The penalty is lam=." if name in ("alpha", "lambda", "lambda_", "C") else ""
+        advice += " See l1_share=, which is scaled differently." * (name == "l1_ratio")
         raise RidgeError(
             f"{model} does not support {name}=.{advice} See help({model}) for its options."
         )

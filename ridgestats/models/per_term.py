@@ -32,8 +32,13 @@ def fit_per_term(
     lams, converged = group_penalties(problem, groups)
     if not converged:
         raise RidgeError("PerTerm's REML search did not converge. Use fewer groups, or lam='reml'.")
+    # A factor that a whole group shares is part of its penalty, as it is without PerTerm.
+    factors = prepared.penalty.factors[prepared.penalty.penalised]
+    shared = [
+        own[0] if len(own := np.unique(factors[groups == g])) == 1 else 1 for g in places.values()
+    ]
     facts = {
-        "penalties": dict(zip(places, lams.tolist(), strict=True)),
+        "penalties": dict(zip(places, (lams * shared).tolist(), strict=True)),
         "penalty_groups": groups.tolist(),
     }
     return with_multipliers(problem, lams[groups]), facts

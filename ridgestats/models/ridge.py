@@ -8,8 +8,9 @@ import numpy as np
 
 from ridgestats.core import equivalents, rules
 from ridgestats.core.collinearity import repeated_rows
-from ridgestats.core.covariance import MODEL_BASED, ROW_VARIANCES
+from ridgestats.core.covariance import MODEL_BASED
 from ridgestats.core.factorise import Problem, factorise
+from ridgestats.core.sandwich import ROW_VARIANCES, single_cluster_columns
 from ridgestats.core.selection import Choice
 from ridgestats.core.solve import solve_refined
 from ridgestats.errors import RidgeError, check_choice, counted, listing
@@ -82,7 +83,9 @@ def ridge(
     """
     rule = read_lam(lam, "rs.ridge", list(rules.NAMED_RULES), (CV, *_RULES, PerTerm))
     if not isinstance(cov_type, Cluster):
-        check_choice("cov_type", cov_type, [*MODEL_BASED, *ROW_VARIANCES])
+        check_choice(
+            "cov_type", cov_type, [*MODEL_BASED, *ROW_VARIANCES], " Or give rs.Cluster(groups)."
+        )
     clusters = cov_type.groups if isinstance(cov_type, Cluster) else None
     options = DesignOptions(weights, standardize, unpenalized, penalty, coding, missing)
     prepared = prepare(formula, data, options, {"folds": fold_labels(rule), "cluster": clusters})
@@ -92,11 +95,11 @@ def ridge(
         )
 
     problem, choice, facts = _choose(prepared, rule)
-    model = prepared.model(
-        cov_type="cluster" if isinstance(cov_type, Cluster) else cov_type,
-        cautions=_repeat_cautions(prepared, problem) if choice.lams is not None else (),
-        **facts,
-    )
+    cautions = _repeat_cautions(prepared, problem) if choice.lams is not None else ()
+    if isinstance(cov_type, Cluster):
+        facts["within_cluster"], confined = _confined_terms(prepared, problem)
+        cautions, cov_type = cautions + confined, "cluster"
+    model = prepared.model(cov_type=cov_type, cautions=cautions, **facts)
     solution = solve_refined(problem, choice.lam)
     return RidgeResults._announced(
         Fit(model, problem.factorisation, solution, choice, prepared.fit_rows(problem))
@@ -157,3 +160,13 @@ def _repeat_cautions(prepared: Prepared, problem: Problem) -> tuple[str, ...]:
         "columns a row is predicted from its copy, which pulls the choice of lam towards 0. Remove "
         "the copies, or keep them in one fold with lam=rs.CV(groups=...).",
     )
+
+
+def _confined_terms(prepared: Prepared, problem: Problem) -> tuple[list[int], tuple[str, ...]]:
+    blueprint, columns = prepared.layout.blueprint, single_cluster_columns(problem.rows)
+    caution = (
+        f"Each of {listing((blueprint.names[at] for at in columns), 3)} occurs in one cluster "
+        "only, so its cluster-robust error is far too small. Do not test these; the other terms' "
+        "errors hold."
+    )
+    return np.unique(blueprint.term_of[columns]).tolist(), (caution,) * bool(len(columns))

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 
 from ridgestats.errors import RidgeError, check_alpha
 from ridgestats.plots.style import COLOURS, DARK, MARKERS, legend, literal, new_axes, shortened
-from ridgestats.report.compare import chosen_rows
+from ridgestats.report.compare import chosen_rows, first_spellings
 
 MOST_ROWS = 25
 
@@ -43,6 +43,7 @@ def plot_coefficients(
     """
     named = fits if isinstance(fits, Mapping) else {"": fits}
     tables = [_table(fit, check_alpha(alpha), standardized) for fit in named.values()]
+    tables = [table.rename(index=first_spellings(named.values())) for table in tables]
     sizes = pd.concat([table["estimate"].abs() for table in tables], axis=1).max(axis=1)
     predictors = sizes.drop("Intercept", errors="ignore")
     largest = (

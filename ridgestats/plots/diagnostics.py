@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from scipy import special
 
 from ridgestats.errors import RidgeError
-from ridgestats.plots.style import COLOURS, DARK, literal, new_panels, require, shortened
+from ridgestats.plots.style import COLOURS, DARK, MARKERS, legend, new_panels, require, shortened
 
 if TYPE_CHECKING:
     from ridgestats.results.ridge import RidgeResults
@@ -62,34 +62,25 @@ def plot_diagnostics(fit: "RidgeResults", ax: Any = None) -> Any:
     by_row.set(
         xlabel="Position among the rows used",
         ylabel="Cook's distance",
-        ylim=(0, 1.2 * np.nanmax(cooks)),
+        ylim=(0, 1.08 * np.nanmax(cooks)),
     )
     worst = np.argsort(-np.nan_to_num(cooks))[:NAMED_ROWS]
     _name_rows(
-        by_row, worst, cooks[worst], [shortened(label) for label in table.index[worst]], len(cooks)
+        by_row,
+        worst,
+        cooks[worst],
+        [
+            shortened(f"Row {at}" if isinstance(at, int) else at)
+            for at in table.index[worst].tolist()
+        ],
     )
     return np.array(panels, dtype=object).reshape(2, 2)
 
 
-def _name_rows(ax: Axes, rows: Any, heights: Any, labels: list[str], count: int) -> None:
-    """The heights fall, so each label need only clear the one before."""
-    gap, place = 0.07 * ax.get_ylim()[1], np.inf
-    for row, height, label in zip(rows, heights, labels, strict=True):
-        place, side = max(min(height, place - gap), gap / 2), 1 if row < count / 2 else -1
-        ax.annotate(
-            label,
-            (row, height),
-            (row + side * 0.04 * count, place),
-            ha="left" if side > 0 else "right",
-            va="center",
-            fontsize="small",
-            color=DARK,
-            arrowprops={
-                "arrowstyle": "-",
-                "color": DARK,
-                "linewidth": 0.5,
-                "shrinkA": 0,
-                "shrinkB": 0,
-            },
-            **literal(labels),
-        )
+def _name_rows(ax: Axes, rows: Any, heights: Any, labels: list[str]) -> None:
+    """A legend names the rows, since labels among the stems would cross them."""
+    marks = [
+        ax.plot(row, height, MARKERS[at], color=COLOURS[at + 1], markersize=5)[0]
+        for at, (row, height) in enumerate(zip(rows, heights, strict=True))
+    ]
+    legend(ax, marks, labels, 1 if max(map(len, labels)) > 14 else NAMED_ROWS)

@@ -58,7 +58,7 @@ def plot_constraint(fit: "LinearResults", fraction: float = 0.5, ax: Any = None)
     shown = np.column_stack([disc, diamond, found.ols])
     centre, reach = (shown.max(axis=1) + shown.min(axis=1)) / 2, 0.68 * np.ptp(shown, axis=1).max()
     centre += 0.12 * (found.ols - centre)
-    panels = style.new_panels(ax, 1, 2, (8.6, 4.6))
+    panels = style.new_panels(ax, 1, 2, (9.4, 5.2))
     regions = [("Ridge: L2 disc", disc, found.ridge), ("Lasso: L1 diamond", diamond, found.lasso)]
     for at, (panel, (title, region, point)) in enumerate(zip(panels, regions, strict=True)):
         _cross_hairs(panel, names, "scaled coefficient")
@@ -79,9 +79,10 @@ def plot_constraint(fit: "LinearResults", fraction: float = 0.5, ax: Any = None)
             f"{name} ({significant(a, 3)}, {significant(b, 3)})"
             for name, (a, b) in [("OLS", found.ols), (title[:5], point)]
         ]
-        panel.legend(marks, labels, loc="best", fontsize="small", framealpha=0.9, edgecolor="none")
+        style.legend(panel, marks, labels, 2)
         limits = centre[:, None] + [-reach, reach]
-        panel.set(title=title, xlim=tuple(limits[0]), ylim=tuple(limits[1]), aspect="equal")
+        panel.set_title(title, pad=24)
+        panel.set(xlim=tuple(limits[0]), ylim=tuple(limits[1]), aspect="equal")
     return np.array(panels, dtype=object)
 
 

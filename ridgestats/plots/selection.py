@@ -32,7 +32,7 @@ def plot_selection(fit: "Results", ax: Axes | None = None) -> Axes:
     curve = selection.curve
     if curve.empty:
         raise RidgeError(
-            f"This fit's lam ({selection.label}) came from no search, so it has no curve. Fit "
+            f"This fit's lam ({selection.label}) was not found along one curve. Fit "
             "with a rule such as lam='gcv' or lam='cv'."
         )
     curve = curve[drawable(curve.index.to_numpy()) & np.isfinite(curve["score"])]
@@ -58,6 +58,9 @@ def plot_selection(fit: "Results", ax: Axes | None = None) -> Axes:
         marker="o" if len(lams) < 15 else "",
         markersize=4,
     )
+    if not steep:
+        # An offset or a power would be printed above the axes, where the legend is.
+        ax.ticklabel_format(axis="y", style="plain", useOffset=False)
     if "se" not in curve:
         mark_choice(ax, fit.lam, lams, choice_text(fit))
         return ax

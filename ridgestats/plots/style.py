@@ -74,11 +74,15 @@ def legend(ax: Axes, handles: Sequence[Any], labels: Sequence[str], columns: int
         frameon=False,
         fontsize="small",
         borderaxespad=0.2,
+        columnspacing=1.2,
+        handletextpad=0.4,
     )
     for text, label in zip(box.get_texts(), labels, strict=True):
         text.set(text=label, **literal(labels))
 
 
-def require(fit: Any, attribute: str, figure: str, kinds: str = "a ridge fit") -> None:
+def require(
+    fit: Any, attribute: str, figure: str, kinds: str = "a linear fit, from rs.ridge"
+) -> None:
     if not hasattr(type(fit), attribute):
         raise RidgeError(f"{figure} needs {kinds}; got {type(fit).__name__}.")

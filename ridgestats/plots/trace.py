@@ -54,7 +54,7 @@ def plot_trace(fit: "Results", x: str = "lam", ax: Axes | None = None) -> Axes:
     )
     _zero_line(ax, along[drawn])
     _draw_lines(ax, along[drawn], lines.to_numpy()[drawn], list(lines.columns), left=x == "lam")
-    chosen = fit.lam if x == "lam" else fit.edf if x == "edf" else fit._norm
+    chosen = fit.lam if x == "lam" else fit.edf if x == "edf" else fit.norm
     mark_choice(ax, chosen, along[drawn], choice_text(fit))
     return ax
 

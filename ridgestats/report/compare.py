@@ -2,10 +2,10 @@
 
 import math
 import numbers
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from ridgestats.errors import RidgeError, listing, shown, suggestion
+from ridgestats.errors import RidgeError, listing, shown, spelling, suggestion
 from ridgestats.report.summary import Grid, Summary
 from ridgestats.report.tables import fixed, significant
 
@@ -57,9 +57,12 @@ def compare(
         )
     if not isinstance(digits, numbers.Integral) or not 1 <= digits <= 17:
         raise RidgeError(f"digits must be a whole number from 1 to 17; got {shown(digits)}.")
-    params = [dict(fit.params.items()) for fit in fits.values()]
-    errors = [dict(getattr(fit, "bse", {}).items()) for fit in fits.values()]
-    names = list(dict.fromkeys(name for found in params for name in found))
+    first = first_spellings(fits.values())
+    params = [{first[name]: b for name, b in fit.params.items()} for fit in fits.values()]
+    errors = [
+        {first[name]: se for name, se in getattr(fit, "bse", {}).items()} for fit in fits.values()
+    ]
+    names = list(dict.fromkeys(first.values()))
     body = []
     for name, label in chosen_rows(rows, names).items():
         body.append([label, *(significant(p[name], digits) if name in p else "" for p in params)])
@@ -80,12 +83,28 @@ def compare(
     return Summary("", grids=[grid], notes=_notes(fits))
 
 
+def first_spellings(fits: Iterable[Any]) -> dict[str, str]:
+    """One name for each coefficient, so that `log(x)` here meets statsmodels' `np.log(x)`."""
+    names, first = [name for fit in fits for name in fit.params.index], dict[str, str]()
+    return {name: first.setdefault(spelling(name), name) for name in names}
+
+
 def chosen_rows(rows: Sequence[str] | Mapping[str, str] | None, names: list[str]) -> dict[str, str]:
-    """The label of each coefficient that `rows` picks from `names`."""
-    picked = names if rows is None else [rows] if isinstance(rows, str) else rows
-    for name in set(picked).difference(names):
-        raise RidgeError(f"No fit has a coefficient {shown(name)}. {suggestion(name, names)}")
-    return {name: str(picked[name] if isinstance(picked, Mapping) else name) for name in picked}
+    """The label of each coefficient that `rows` picks from `names`, singly or by its factor."""
+    if rows is None:
+        return {name: name for name in names}
+    keys, labels = [spelling(name) for name in names], dict[str, str]()
+    for row in [rows] if isinstance(rows, str) else rows:
+        key, label = spelling(row), str(rows[row] if isinstance(rows, Mapping) else row)
+        found = {
+            name: label + name[len(name) - len(own) + len(key) :]
+            for name, own in zip(names, keys, strict=True)
+            if own == key or (own.startswith(key + "[") and "]:" not in own[len(key) :])
+        }
+        if not found:
+            raise RidgeError(f"No fit has a coefficient {shown(row)}. {suggestion(row, names)}")
+        labels |= found
+    return labels
 
 
 def _statistic(fit: Any, name: str) -> float | None:
@@ -96,21 +115,24 @@ def _statistic(fit: Any, name: str) -> float | None:
 
 
 def _notes(fits: Mapping[str, Any]) -> list[str]:
-    notes = ["Standard errors are in parentheses."]
+    caveats: dict[str, list[str]] = {}
     for name, fit in fits.items():
-        if not hasattr(fit, "bse"):
-            notes[0] += f" {name} has none; its zeros are exact."
-        elif getattr(fit, "lam", 0) > 0:
-            kind = (
-                "Bayesian, and hold only on average"
-                if fit.cov_type == "bayes"
-                else f"of type {fit.cov_type}, and ignore bias"
+        if not hasattr(fit, "bse") or fit.bse.isna().all():
+            caveats.setdefault("none", []).append(str(name))
+        elif 0 < getattr(fit, "lam", 0) < math.inf:
+            bayes = fit.cov_type == "bayes"
+            caveat = (
+                "Bayesian, valid only on average" if bayes else f"{fit.cov_type}, ignoring bias"
             )
-            notes[0] += f" Those of {name} are {kind}."
+            caveats.setdefault(caveat, []).append(str(name))
+    kinds = "".join(f" {', '.join(names)}: {caveat}." for caveat, names in caveats.items())
+    notes = [f"Standard errors are in parentheses.{kinds}"] * (
+        len(caveats.get("none", ())) < len(fits)
+    )
     responses = dict.fromkeys(
         getattr(getattr(fit, "model", None), "endog_names", "") for fit in fits.values()
     )
-    if len({str(name).removeprefix("np.") for name in responses}) > 1:
+    if len({spelling(name) for name in responses}) > 1:
         notes.append(
             f"The responses differ ({listing(responses)}), so the statistics are not comparable."
         )

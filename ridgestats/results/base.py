@@ -59,6 +59,13 @@ class Results(abc.ABC):
         return self._fit.solution.lam
 
     @property
+    def norm(self) -> float:
+        """The length of the scaled coefficients, `sqrt(sum f (s b)^2)`."""
+        penalty, stats = self._fit.known.penalty, self._fit.known.stats
+        scaled = divided(self._fit.solution.params[penalty.penalised], penalty.inverse_scale(stats))
+        return float(np.linalg.norm(scaled))
+
+    @property
     def nobs(self) -> int:
         """The number of rows used."""
         return self._fit.known.spectrum.count
@@ -206,12 +213,6 @@ class Results(abc.ABC):
     @property
     def _sd(self) -> pd.Series:
         return self._by_column(self._fit.known.stats.sd[:-1])
-
-    @property
-    def _norm(self) -> float:
-        penalty, stats = self._fit.known.penalty, self._fit.known.stats
-        scaled = divided(self._fit.solution.params[penalty.penalised], penalty.inverse_scale(stats))
-        return float(np.linalg.norm(scaled))
 
     def _by_column(self, values: Floats) -> pd.Series:
         return pd.Series(values, self._names.copy(), copy=True)

@@ -12,11 +12,11 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import csr_array
 
-from ridgestats.core.covariance import Meat
 from ridgestats.core.factorise import Factorisation
 from ridgestats.core.moments import ColumnStats
 from ridgestats.core.penalty import Penalty
 from ridgestats.core.rows import Block
+from ridgestats.core.sandwich import Meat
 from ridgestats.core.selection import Choice
 from ridgestats.core.solve import Solution
 from ridgestats.core.spectrum import Directions, Spectrum

@@ -7,8 +7,8 @@ from functools import cached_property
 import numpy as np
 
 from ridgestats.core import effect
-from ridgestats.core.covariance import Meat
 from ridgestats.core.factorise import Factorisation
+from ridgestats.core.sandwich import Meat
 from ridgestats.errors import RidgeError, check_alpha, check_number
 from ridgestats.report.summary import Grid, Printable, Summary
 from ridgestats.report.tables import interval_headers, number, probability
@@ -63,7 +63,8 @@ class Effect(Printable):
         }.get(
             self.breakdown_bound, f"Significance is lost at a bound of {self.breakdown_bound:.4g}."
         )
-        promise = f"Valid if the other coefficients' norm is at most {self.bound:.4g}. {breakdown}"
+        condition = f"Valid if the other coefficients' norm is at most {self.bound:.4g}."
+        promise = f"{condition if self.bound < np.inf else 'This is least squares.'} {breakdown}"
         return Summary(
             "Bias-Aware Effect", grids=[Grid(header, [row])], notes=[promise, *self.notes]
         )

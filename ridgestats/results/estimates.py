@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from ridgestats.arrays import Floats, Ints
+from ridgestats.arrays import Floats, Ints, divided
 from ridgestats.errors import check_alpha
 from ridgestats.report.summary import Grid, Printable, Summary
 from ridgestats.report.tables import coefficient_grid
@@ -23,15 +23,16 @@ class Estimates:
 
     @property
     def statistics(self) -> Floats:
-        with np.errstate(divide="ignore", invalid="ignore"):
-            return (self.values - self.null) / self.se
+        """NaN in an exact fit, where round-off over an error of 0 would pass for significance."""
+        return divided(self.values - self.null, self.se, np.nan)
 
     @property
     def pvalues(self) -> Floats:
         return np.asarray(2 * special.stdtr(self.df, -np.abs(self.statistics)))
 
     def interval(self, alpha: float) -> Floats:
-        reach = -special.stdtrit(self.df, check_alpha(alpha) / 2) * self.se
+        # Under one df there is no error to multiply, and SciPy 1.12 would end the process.
+        reach = -special.stdtrit(max(self.df, 1), check_alpha(alpha) / 2) * self.se
         return np.column_stack([self.values - reach, self.values + reach])
 
     def table(self, alpha: float) -> Floats:

@@ -18,6 +18,7 @@ class Model:
     """What was asked for and what the data were like: all that does not change with `lam`.
 
     Under PerTerm, `penalty_groups` gives each penalised column's place in `penalties`.
+    `within_cluster` lists the terms that have a column confined to one cluster.
     """
 
     blueprint: Blueprint
@@ -28,6 +29,7 @@ class Model:
     cov_type: str = "bayes"
     penalties: dict[str, float] | None = None
     penalty_groups: Sequence[int] = ()
+    within_cluster: Sequence[int] = ()
     l1_share: float = 0.0
     family: str = "gaussian"
     event: Any = None

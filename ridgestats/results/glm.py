@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from ridgestats.arrays import Floats
-from ridgestats.core import glm_path
+from ridgestats.core import glm_design, glm_path, glm_rules
 from ridgestats.core.covariance import MODEL_BASED, Middle
 from ridgestats.core.families import FAMILIES, Family
 from ridgestats.core.irls import Glm
@@ -37,8 +37,8 @@ class GLMResults(InferenceResults):
     @classmethod
     def _solved(cls, model: Model, path: glm_path.Path, choice: Choice, rows: FitRows) -> Self:
         found, problem = path.fit(choice.lam), rows.problem
-        known, solution = glm_path.working_fit(problem.factorisation, problem.rows.head(1), found)
-        memo = glm_path.statistics(found) | {"separated": choice.lam < np.inf and path.separated}
+        known, solution = glm_design.working_fit(problem.factorisation, problem.rows.head(1), found)
+        memo = glm_rules.statistics(found) | {"separated": choice.lam < np.inf and path.separated}
         results = cls._announced(Fit(model, known, solution, choice, rows, memo))
         results._path = path
         return results

@@ -11,7 +11,7 @@ from ridgestats.arrays import Floats
 from ridgestats.core import terms
 from ridgestats.core.covariance import Covariance, Middle
 from ridgestats.design.contrasts import read_hypotheses
-from ridgestats.errors import RidgeError, shown, suggestion
+from ridgestats.errors import RidgeError, shown, spelling, suggestion
 from ridgestats.results.base import Results
 from ridgestats.results.estimates import Contrasts, Estimates
 
@@ -100,6 +100,7 @@ class InferenceResults(Results):
         for at in np.flatnonzero(sizes > 1):
             columns = starts[at] + np.arange(sizes[at])
             ratios[at], counts[at] = terms.joint_test(self._covariance, self._fit.solution, columns)
+        ratios[list(self._fit.model.within_cluster)] = np.nan
         factors = known.penalty.factors[single] * (sizes > 0)
         scales = (factors > 0) & (factors < np.inf)
         statistics, pvalues = terms.joint_pvalues(ratios, counts, self._middle.df)
@@ -135,6 +136,9 @@ class InferenceResults(Results):
 
     def _column(self, name: object) -> int:
         names = self._fit.model.blueprint.names
-        if name not in names:
-            raise RidgeError(f"There is no coefficient {shown(name)}. {suggestion(name, names)}")
-        return names.index(name)
+        if name in names:
+            return names.index(name)
+        for at, other in enumerate(names):
+            if spelling(other) == spelling(name):
+                return at
+        raise RidgeError(f"There is no coefficient {shown(name)}. {suggestion(name, names)}")

@@ -1,5 +1,7 @@
 """Every named rule for `lam`, side by side."""
 
+import re
+
 import numpy as np
 import pandas as pd
 
@@ -18,7 +20,7 @@ def lam_table(problem: Problem) -> pd.DataFrame:
         try:
             choice = rule(problem)
         except RidgeError as error:
-            notes[name] = str(error).partition(". ")[0]
+            notes[name] = re.split(r"[,.] ", str(error))[0].partition(" is ")[2] or str(error)
         else:
             lams[name], notes[name] = choice.lam, "at the edge of its range" * choice.at_edge
     found = np.array(list(lams.values()))

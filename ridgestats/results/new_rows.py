@@ -23,6 +23,7 @@ class NewRows:
     index: pd.Index
     keep: Mask | None = None
     owners: Sequence[Any] = ()
+    averaged: bool = False
 
     @classmethod
     def read(
@@ -47,7 +48,7 @@ class NewRows:
             return cls(None, frame.index.copy())
         y = blueprint.response_of(table) if response else np.zeros(len(table))
         block = Block(**vars(blueprint.build(table, unseen)), y=y, weights=table.weights)
-        return cls(block, frame.index.copy(), table.keep, table.owners)
+        return cls(block, frame.index.copy(), table.keep, table.owners, unseen == "average")
 
     def spread(self, compute: Callable[[Block], Floats], *columns: int) -> Floats:
         """`compute` of the complete rows, in their places among NaN."""

@@ -34,6 +34,12 @@ def cautions(fit: Fit) -> list[str]:
     """The notes about this `lam` that are also warned."""
     found, spectrum = list(edge_cautions(fit.choice)), fit.known.spectrum
     rank = spectrum.free_count + spectrum.rank
+    searched = fit.choice.lams is not None or fit.choice.rule == "perterm"
+    if searched and fit.model.family == "gaussian" and _interpolates(fit):
+        found.append(
+            "At the chosen penalty the fit passes through every row, so its statistics of fit mean "
+            "little. Compare the rules with lam_table(), or choose with lam='cv' or 'aicc'."
+        )
     if fit.solution.lam == 0 and rank < np.count_nonzero(~inert_columns(fit)):
         found.append(
             f"The unpenalised fit is not unique ({len(fit.solution.params):,} columns of rank "
@@ -41,6 +47,11 @@ def cautions(fit: Fit) -> list[str]:
             "estimable have no errors or tests."
         )
     return found
+
+
+def _interpolates(fit: Fit) -> bool:
+    spectrum, lams = fit.known.spectrum, np.array([fit.solution.lam])
+    return fit.model.l1_share == 0 and bool(spectrum.rank and spectrum.df_resid(lams)[0] < 0.01)
 
 
 def rows_notes(model: Model) -> list[str]:
@@ -76,7 +87,9 @@ def interval_notes(fit: Fit, se: Floats, df_resid: float) -> list[str]:
         ]
     notes = []
     if linear and lam == 0 and fit.known.spectrum.floor == 0:
-        notes.append("The fit is exact to round-off, so its standard errors are 0.")
+        notes.append(
+            "The fit is exact to round-off, so its standard errors are 0 and it has no tests."
+        )
     if lam == np.inf and np.isnan(se).any():
         notes.append(
             "At lam = inf the penalised coefficients are fixed at 0, so they have no errors or "

@@ -10,7 +10,7 @@ from ridgestats.core.conformal import jackknife_plus
 from ridgestats.core.covariance import Covariance
 from ridgestats.core.factorise import Problem
 from ridgestats.core.rows import Block
-from ridgestats.errors import check_alpha, warn
+from ridgestats.errors import RidgeError, check_alpha, warn
 from ridgestats.results.estimates import Estimates
 from ridgestats.results.new_rows import NewRows
 
@@ -48,7 +48,18 @@ class Prediction:
 
     def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
         """As in statsmodels: `mean`, `mean_se`, and intervals for the mean and an observation."""
-        rows = self._rows
+        rows, stats = self._rows, self._covariance.known.stats
+        if rows.averaged:
+            raise RidgeError(
+                "The fit's covariance knows nothing of an unseen level, so with unseen='average' "
+                "use conformal(), on a fit with cov_type=rs.Cluster(that factor)."
+            )
+        typical = stats.weight / stats.count
+        if rows.block is not None and rows.block.weights is None and not 0.5 <= typical <= 2:
+            warn(
+                "obs_ci takes each new row's weight as 1, but the fit's weights average "
+                f"{typical:.3g}. Pass weights= to get_prediction."
+            )
         mean = _linear_estimates(rows, self._covariance, self._linear)
         noise = self._scale / rows.spread(lambda block: block.row_weights)
         # The noise is estimated from all the residuals, however few the clusters are.

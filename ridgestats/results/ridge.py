@@ -10,8 +10,9 @@ import pandas as pd
 from ridgestats.arrays import divided
 from ridgestats.core import covariance, criteria, equivalents, influence
 from ridgestats.core.collinearity import condition_numbers
-from ridgestats.core.covariance import Meat, Middle
+from ridgestats.core.covariance import Middle
 from ridgestats.core.leave_out import leave_one_out
+from ridgestats.core.sandwich import Meat, robust_meat
 from ridgestats.core.selection import Choice
 from ridgestats.core.solve import solve, solve_refined
 from ridgestats.core.trace import TraceValues, ridge_trace
@@ -121,7 +122,9 @@ class RidgeResults(LinearResults, InferenceResults):
         """Each named rule's `lam`, `edf`, `gcv` and `loo`, with a `note` where it is undefined."""
         return lam_table(self._problem("lam_table()"))
 
-    def get_prediction(self, new: Any = None, weights: Any = None) -> Prediction:
+    def get_prediction(
+        self, new: Any = None, weights: Any = None, unseen: str = "raise"
+    ) -> Prediction:
         """Predictions with their uncertainty.
 
         Parameters
@@ -130,8 +133,10 @@ class RidgeResults(LinearResults, InferenceResults):
             By default, the rows of the fit.
         weights : column name, number or array, optional
             The new rows' precision weights, for the intervals of observations.
+        unseen : {"raise", "average"}
+            As for `predict`. With "average", only `conformal` gives intervals.
         """
-        rows = self._rows_to_predict(new, weights)
+        rows = self._rows_to_predict(new, weights, unseen)
         return Prediction(rows, self._covariance, self._linear, self.scale, self._problem)
 
     def effect(
@@ -201,7 +206,7 @@ class RidgeResults(LinearResults, InferenceResults):
     def _meat_at(self, lam: float) -> Meat:
         def compute() -> Meat:
             problem = self._problem(f"cov_type={self.cov_type!r} at another lam")
-            return covariance.robust_meat(problem, lam, self.cov_type)
+            return robust_meat(problem, lam, self.cov_type)
 
         return self._memo(f"meat at {lam!r}", compute)
 

@@ -1,6 +1,7 @@
 """Stored fits: a file without the rows, and pickle's state with them. See docs/storage.md."""
 
 import importlib
+import io
 import json
 import os
 import uuid
@@ -42,8 +43,7 @@ def save(kind: str, fit: Fit, path: str | os.PathLike[str], covariance: bool) ->
             with zipfile.ZipFile(file, "w") as archive:
                 archive.writestr("fit.json", json.dumps(state), zipfile.ZIP_DEFLATED)
                 for at, array in enumerate(arrays):
-                    with archive.open(f"{at}.npy", "w", force_zip64=True) as member:
-                        np.save(member, array, allow_pickle=False)
+                    archive.writestr(f"{at}.npy", _packed(array))
             file.flush()
             os.fsync(file.fileno())
         draft.replace(target)
@@ -60,9 +60,7 @@ def load(path: str | os.PathLike[str], functions: Mapping[str, Any]) -> tuple[st
                 state = json.loads(archive.read("fit.json"))
                 _check_version(state)
                 members = (f"{at}.npy" for at in range(len(archive.namelist()) - 1))
-                state["arrays"] = [np.load(archive.open(m), allow_pickle=False) for m in members]
-                if archive.testzip():
-                    raise zipfile.BadZipFile("a checksum is wrong")
+                state["arrays"] = [_unpacked(archive.read(m)) for m in members]
             kind, fit = _fit_of(_migrated(state), functions)
             _check_expressions(fit, "The file was not written by fit.save(), and is not loaded.")
         except RidgeError:
@@ -90,19 +88,31 @@ def whole_state(kind: str, fit: Fit) -> dict[str, Any]:
         parts = [problem.rows.held, prior, problem.canonical, problem.refinable]
         state["rows"] = encode(parts, state["arrays"])
         levels = [index.get_level_values(at).to_numpy() for at in range(index.nlevels)]
-        state["index"] = {"levels": levels, "names": list(index.names)}
-    return state
+        plain = [level.tolist() if level.dtype.hasobject else _packed(level) for level in levels]
+        state["index"] = {"levels": plain, "names": list(index.names)}
+    # A pickled array names NumPy's own modules, which move between its versions.
+    return state | {"arrays": [_packed(array) for array in state["arrays"]]}
+
+
+def _packed(array: Any) -> bytes:
+    np.save(buffer := io.BytesIO(), array, allow_pickle=False)
+    return buffer.getvalue()
+
+
+def _unpacked(content: bytes) -> Any:
+    return np.load(io.BytesIO(content), allow_pickle=False)
 
 
 def restore(state: dict[str, Any]) -> tuple[str, Fit]:
     _check_version(state)
-    state = _migrated(state)
+    state = _migrated(state | {"arrays": list(map(_unpacked, state["arrays"]))})
     modules = {name: importlib.import_module(module) for name, module in state["modules"].items()}
     kind, fit = _fit_of(state, state["functions"] | modules)
     if "rows" not in state:
         return kind, fit
     block, prior, canonical, refinable = decode(state["rows"], state["arrays"])
-    levels, names = state["index"]["levels"], state["index"]["names"]
+    levels = [_unpacked(at) if isinstance(at, bytes) else at for at in state["index"]["levels"]]
+    names = state["index"]["names"]
     index = (
         pd.MultiIndex.from_arrays(levels, names=names)
         if len(levels) > 1

@@ -167,3 +167,18 @@ def test_conformal_with_too_few_rows_is_infinite():
     data = sample(10, 2)
     with pytest.warns(rs.RidgeWarning, match="at least 19"):
         assert np.isinf(rs.ridge("y ~ .", data, 1).get_prediction(data).conformal()).all(axis=None)
+
+
+def test_a_splitter_may_give_masks():
+    data, labels = sample(), np.arange(40) % 4
+
+    class Masks:
+        def split(self, *arguments):
+            return ((labels != k, labels == k) for k in range(4))
+
+    close(cv_curve(data, Masks()), cv_curve(data, labels))
+
+
+def test_fewer_groups_than_folds_is_warned():
+    with pytest.warns(rs.RidgeWarning, match="only 3 groups"):
+        rs.ridge("y ~ .", sample(), rs.CV(5, np.arange(40) % 3, grid=[1]))

@@ -78,3 +78,20 @@ def test_a_useless_term_drops_out(each_route):
 def test_bad_groups(groups, message):
     with pytest.raises(rs.RidgeError, match=message):
         rs.ridge("y ~ .", sample(), rs.PerTerm(groups), unpenalized="x2")
+
+
+def test_a_penalty_factor_is_absorbed():
+    plain = rs.ridge("y ~ .", sample(80, 2), rs.PerTerm())
+    close(
+        rs.ridge("y ~ .", sample(80, 2), rs.PerTerm(), penalty={"x0": 100}).penalties,
+        plain.penalties,
+        1e-5,
+    )
+
+
+def test_penalties_that_interpolate_are_warned():
+    data = sample(20, 60, noise=0)
+    x = design(data, False) / design(data, False).std(axis=0)
+    data["y"] = np.linalg.svd(x - x.mean(axis=0))[0][:, 0]
+    with pytest.warns(rs.RidgeWarning, match="through every row"):
+        rs.ridge("y ~ .", data, rs.PerTerm({"all": "."}))

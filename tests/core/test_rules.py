@@ -103,7 +103,7 @@ def test_targets_are_met():
     "rule", ["aic", "bic", "hkb", "lw", rs.EffectiveDF(16), rs.EffectiveDF(0.5)]
 )
 def test_an_undefined_rule_says_why(rule):
-    with pytest.raises(rs.RidgeError, match="fits these data exactly|edf runs from 1.* to 15"):
+    with pytest.raises(rs.RidgeError, match="fits exactly|edf runs from 1.* to 15"):
         rs.ridge("y ~ .", sample(15, 40), rule)
 
 

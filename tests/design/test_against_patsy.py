@@ -101,3 +101,17 @@ def test_full_coding_keeps_written_contrasts_and_unpenalised_factors():
         "flag[False]",
         "flag[True]",
     ]
+
+
+@pytest.mark.parametrize(
+    "right", ["0 + C(h, M)*g", "C(h, M):g", "C(h, M):x0 + g:x0 + C(h, M):g:x0"]
+)
+def test_full_coding_beside_a_contrast_matrix(right, each_route):
+    formula = f"y ~ {right}".replace("M", "[[1, 0], [0, 1], [-1, -1]]")
+    columns = design_of(formula, DATA, coding="full")[1]
+    x, diagonal = columns[:, :-1], np.ones(columns.shape[1] - 1)
+    diagonal[0] = right.startswith("0")
+    fit = rs.ridge(formula, DATA, 1, coding="full", standardize=False)
+    close(fit.params, np.linalg.solve(x.T @ x + np.diag(diagonal), x.T @ DATA.y))
+    reference = patsy.dmatrices(formula, DATA)[1]
+    close(x @ np.linalg.lstsq(x, reference, rcond=None)[0], reference)

@@ -153,7 +153,17 @@ def test_duplicate_column_names():
         rs.ridge("y ~ .", pd.DataFrame(np.eye(3), columns=["x", "x", "y"]))
 
 
-@pytest.mark.parametrize("levels", [["a", "A", "b"], ["a", "a ", "b"], ["a", " ", "b"]])
+@pytest.mark.parametrize(
+    "levels",
+    [
+        ["a", "A", "b"],
+        ["a", "a ", "b"],
+        ["a", " ", "b"],
+        ["é", "e\u0301", "b"],
+        ["a", "ａ", "b"],
+        ["a", "a.", "b"],
+    ],
+)
 def test_lookalike_levels_are_warned(levels):
     with pytest.warns(rs.RidgeWarning, match="case or outer spaces|means missing"):
         rs.ridge("y ~ g", {**G, "g": levels * 2}, 1)

@@ -41,7 +41,16 @@ def zscore(x):
     return (x - x.mean()) / x.std()
 
 
-@pytest.mark.parametrize("term", ["zscore(x0)", "x0.rank()", "x0.cumsum()", "pd.qcut(x0, 3)"])
+@pytest.mark.parametrize(
+    "term",
+    [
+        "zscore(x0)",
+        "x0.rank()",
+        "x0.cumsum()",
+        "pd.qcut(x0, 3)",
+        "pmin(x0, np.percentile(x0, [99]))",
+    ],
+)
 def test_what_depends_on_other_rows_is_not_replayed(term):
     with pytest.raises(rs.RidgeError, match="depends on the other rows"):
         rs.ridge(f"y ~ {term}", DATA, 1).predict(DATA[:9])

@@ -1,5 +1,6 @@
 """Data in chunks give the answer of the same data in memory."""
 
+import itertools
 import os
 import tracemalloc
 
@@ -128,6 +129,8 @@ def test_a_source_that_changes_is_refused(tall_route):
         lambda: chunks(data.assign(x0=rng.normal(size=240)))(),
         lambda: chunks(data.sample(frac=1, random_state=rng))(),
     ]
+    signs = itertools.cycle([1, -1])
+    sources.append(lambda: chunks(data.assign(x0=data.x0 * next(signs)))())
     for source in sources:
         with pytest.raises(rs.RidgeError, match="same rows"):
             rs.ridge("y ~ x0 + g", source)

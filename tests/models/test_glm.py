@@ -216,3 +216,15 @@ def test_failure_to_converge_is_an_error(monkeypatch):
 def test_unsupported_options_are_refused_by_name(options, name):
     with pytest.raises(rs.RidgeError, match=name):
         rs.ridge_glm("y ~ .", **{"data": outcomes("poisson"), "family": "poisson", **options})
+
+
+def test_the_only_row_of_a_penalised_level_takes_its_limit():
+    data, labels = outcomes("poisson").assign(x4=np.arange(120) == 7), np.arange(120) % 4
+    data = data.astype({"x4": float}).assign(y=data.y + 3 * data.x4)
+    fit = rs.ridge_glm("y ~ .", data, 1e-4, family="poisson")
+    close([fit.with_lam(lam).loo for lam in (0, 1e-9)], [fit.loo] * 2, 1e-5)
+    with quiet():
+        curve = rs.ridge_glm(
+            "y ~ .", data, rs.CV(labels, grid=[0, 100]), family="poisson"
+        ).selection.curve
+    close(curve.score[0], held_out_deviance(data, "poisson", 1e-8, labels), 1e-7)

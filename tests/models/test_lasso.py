@@ -95,3 +95,18 @@ def test_the_summary_marks_zeros_and_has_no_p_values(hitters):
 def test_unsupported_options_are_refused_by_name(options, name):
     with pytest.raises(rs.RidgeError, match=name):
         rs.lasso("y ~ .", sample(), **options)
+
+
+@pytest.mark.parametrize("unit", [1e6, 1e14])
+def test_columns_in_very_different_units(unit):
+    data = sample(60, 6)
+    # So long a column is as good as unpenalised.
+    expected = rs.lasso("y ~ .", data, 10, standardize=False, unpenalized="x0")
+    data["x0"] *= unit
+    fit = rs.lasso("y ~ .", data, 10, standardize=False)
+    close(fit.fittedvalues, expected.fittedvalues, 1e-5)
+    assert fit.edf == expected.edf
+    with quiet():
+        fits = [rs.lasso("y ~ .", data, lam, standardize=False) for lam in ("cv", [1, 10, 30])]
+    searched, listed = (fit.selection.curve.score.min() for fit in fits)
+    assert searched < listed * 1.001

@@ -87,11 +87,13 @@ def test_glmnet_ridge(mtcars, name, options):
 
 
 def test_glmnet_lasso(mtcars):
+    pytest.importorskip("sklearn")
     fit = rs.lasso(MODEL, mtcars, 2 * mtcars.carb.sum() * 0.4, weights="carb")
     close(fit.params, R["glmnet"]["lasso"], 1e-7, floor=0)
 
 
 def test_glmnet_elastic_net_with_penalty_factors(mtcars):
+    pytest.importorskip("sklearn")
     size = 32 * 0.4 / np.mean(list(FACTORS.values()))
     absolute, square = 2 * size * 0.6, size * 0.4 / mtcars.mpg.std(ddof=0)
     lam = absolute + square

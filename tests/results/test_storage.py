@@ -116,9 +116,7 @@ def test_a_pickle_names_no_module_that_could_move():
     names = set()
     with (STORED / "ridge-v1.pickle").open("rb") as file:
         Recorder(file).load()
-    assert {name for name in names if not name[0].startswith("numpy")} == {
-        ("ridgestats", "_restore")
-    }
+    assert names == {("ridgestats", "_restore")}
 
 
 def test_a_loaded_fit_says_what_needs_the_rows(tmp_path):
