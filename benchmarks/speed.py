@@ -69,14 +69,14 @@ def peak_megabytes(work):
 
 def report(title, contenders, unit, outside=None):
     times, results = in_turns(contenders)
-    print(f"\n{title}\n{'':34}{'seconds':>9}{'x ' + unit:>22}{'peak MB':>9}")
+    print(f"\n{title}\n{'':34}{'seconds':>9}{'x ' + unit:>24}{'peak MB':>9}")
     for name, seconds in (times | (outside or {})).items():
         memory = (
             f"{peak_megabytes(contenders[name]):9.0f}"
             if name in times and seconds < SLOW * 3
             else ""
         )
-        print(f"  {name:32}{seconds:9.3f}{seconds / times[unit]:22.2f}{memory}", flush=True)
+        print(f"  {name:32}{seconds:9.3f}{seconds / times[unit]:24.2f}{memory}", flush=True)
     return results
 
 

@@ -32,15 +32,15 @@ class KFold:
     one_se: bool
 
     def choose(
-        self, folds: FoldErrors, scan: Floats, loss: str, smooth: bool = True, costly: bool = False
+        self, folds: FoldErrors, scan: Floats, loss: str, refine: search.Refine | None = "nodes"
     ) -> Choice:
-        """The best of the user's grid, or of `scan`, refined if the curve is `smooth`."""
+        """The best of the user's grid, or of `scan`, refined unless `refine` is None."""
         lams = scan if self.grid is None else self.grid
         curve = np.vstack([lams, *_mean_and_se(folds, lams)])
         lam_min = float(lams[best_on_grid(curve[1])])
-        refine = smooth and self.grid is None
+        refine = refine if self.grid is None else None
         if refine:
-            best = search.minimise(lambda at: _mean_and_se(folds, at)[0], lams, costly, curve[1])
+            best = search.minimise(lambda at: _mean_and_se(folds, at)[0], lams, refine, curve[1])
             lam_min = best.lam
             if lam_min not in lams:
                 point = np.ravel([[lam_min], *_mean_and_se(folds, np.array([lam_min]))])

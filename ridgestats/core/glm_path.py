@@ -11,8 +11,8 @@ from ridgestats.core.irls import Glm, GlmFit, SeparationError, fit_glm
 from ridgestats.core.selection import Choice
 from ridgestats.errors import RidgeError
 
-# Every point costs a fit, so the scan is coarser than a linear model's: five in two decades.
-STEP = 0.9
+# Every point costs a fit, so these steps in log(lam) are coarser than a linear model's.
+STEP, COSTLY_STEP = 0.9, 2.0
 
 
 class Path:
@@ -77,9 +77,9 @@ class Path:
         return values
 
     @property
-    def costly(self) -> bool:
-        """Whether fits are too dear to make more of them than the scan does."""
-        return len(self.glm.y) * len(self.glm.precision) > 500_000
+    def refine(self) -> search.Refine:
+        """Large fits are too dear for a fine scan, or for a set of nodes in each dip."""
+        return "steps" if len(self.glm.y) * len(self.glm.precision) > 500_000 else "nodes"
 
     def bounded(self, choice: Choice) -> Choice:
         """Under separation a score can fall without end; stop at the scan's edge, and say so."""
@@ -107,7 +107,10 @@ class Path:
 
     def scan(self) -> Floats:
         low, high = self.range(30)
-        count = max(int(np.log(high / low) / STEP) + 2, search.NODES)
+        count = max(
+            int(np.log(high / low) / (COSTLY_STEP if self.refine == "steps" else STEP)) + 2,
+            search.NODES,
+        )
         return np.concatenate([[0], np.geomspace(low, high, count), [np.inf]])
 
 

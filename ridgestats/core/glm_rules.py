@@ -96,7 +96,7 @@ def choose(path: Path, name: str, grid: Floats | None = None) -> Choice:
         lam, lams, rule = float(grid[best_on_grid(scores)]), grid, f"{criterion.label} on a grid"
     else:
         best = search.minimise(
-            lambda at: path.along(at, criterion.measure), path.scan(), path.costly
+            lambda at: path.along(at, criterion.measure), path.scan(), path.refine
         )
         lam, lams, scores, rule = best.lam, best.lams, best.scores, criterion.label
     notes = skipped_note(approximate_leave_one_out(path.null)[1]) if name == "loo" else ()

@@ -236,4 +236,4 @@ def lasso_by_folds(plan: KFold, problem: Problem, share: float) -> Choice:
     folds, lams = Refits(problem, plan.splits, gains), net.scan()
     if plan.grid is None and len(right) == right.shape[1]:
         lams = np.append(0, lams)
-    return plan.choose(folds, np.append(lams, np.inf), "mean squared error", smooth=False)
+    return plan.choose(folds, np.append(lams, np.inf), "mean squared error", refine=None)

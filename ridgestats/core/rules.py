@@ -51,7 +51,9 @@ def by_leave_one_out(problem: Problem) -> Choice:
         scores, skipped = leave_one_out(problem, lams)
         return scores
 
-    best = search.minimise(curve, search.scan_grid(problem.spectrum, costly), costly)
+    best = search.minimise(
+        curve, search.scan_grid(problem.spectrum, costly), "scan" if costly else "nodes"
+    )
     lams = best.lams if costly else _with(best.lams, best.lam)
     scores = best.scores if costly else curve(lams)
     name = "Leave-one-out mean squared error"

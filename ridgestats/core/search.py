@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 from numpy.polynomial import Chebyshev
@@ -10,6 +11,7 @@ from ridgestats.arrays import Floats
 from ridgestats.core.spectrum import Spectrum
 
 Curve = Callable[[Floats], Floats]
+Refine = Literal["nodes", "scan", "steps"]
 
 # In log(lam), every criterion is analytic within pi of the real line, so no dip is narrower than
 # these steps, and a polynomial through nearby points locates one far more finely than them.
@@ -50,11 +52,12 @@ def scan_grid(spectrum: Spectrum, costly: bool = False) -> Floats:
 
 
 def minimise(
-    curve: Curve, lams: Floats, costly: bool = False, scores: Floats | None = None
+    curve: Curve, lams: Floats, refine: Refine = "nodes", scores: Floats | None = None
 ) -> Minimum:
     """Scan `lams`, unless their `scores` are known, then refine the deepest dips.
 
-    A `costly` curve needs a pass over the data per call, so its dips are refined from the scan.
+    A cheap curve is refined through fresh "nodes"; one that costs a pass per call, through the
+    "scan" alone; and one that costs a fit per value, by Brent's "steps".
     """
     scores = curve(lams) if scores is None else scores
     inner = np.arange(1, len(lams) - 1)
@@ -62,7 +65,7 @@ def minimise(
     found = [(float(scores[-1]), np.inf), (float(scores[0]), 0.0)]
     for dip in sorted(dips[np.isfinite(scores[dips])], key=lambda at: scores[at])[:3]:
         if _beats(scores[dip], scores[0]) or _beats(scores[dip], scores[-1]):
-            found.append(_refine(curve, lams, scores, dip, costly))
+            found.append(_refine(curve, lams, scores, dip, refine))
     best_score, best = found[0]
     for score, lam in found[1:]:
         if _beats(score, best_score):
@@ -75,7 +78,7 @@ def _beats(score: float, other: float) -> bool:
 
 
 def _refine(
-    curve: Curve, lams: Floats, scores: Floats, dip: int, costly: bool
+    curve: Curve, lams: Floats, scores: Floats, dip: int, refine: Refine
 ) -> tuple[float, float]:
     if dip in (1, len(lams) - 2):
         # The minimum may lie beyond the scan: carry the scan on towards that limit.
@@ -84,7 +87,16 @@ def _refine(
         scores = curve(lams)
         dip = 2 + int(np.argmin(scores[2:-2]))
     low, high = np.log(lams[[dip - 1, dip + 1]])
-    if costly:
+    if refine == "steps":
+        from scipy.optimize import minimize_scalar
+
+        found = minimize_scalar(
+            lambda at: curve(np.exp([at]))[0], bounds=(low, high), options={"xatol": 0.1}
+        )
+        return min(
+            (float(found.fun), float(np.exp(found.x))), (float(scores[dip]), float(lams[dip]))
+        )
+    if refine == "scan":
         first = min(max(dip - NODES // 2, 1), len(lams) - 1 - NODES)
         nodes, values = np.log(lams[first : first + NODES]), scores[first : first + NODES]
     else:

@@ -17,7 +17,10 @@ _PROBE_STEPS = np.array([-1.3, -0.6, -0.2, 0.1, 0.4, 0.9, 1.7])
 
 def examined(expression: Expression, table: Table, functions: Functions) -> Expression:
     """The expression with `row_wise` and `probe` filled in. Built-in ones need neither."""
-    if not expression.functions and expression.unstorable_part() is None:
+    unfrozen = any(
+        state == {"value": None} for name, state in expression.transforms if name == "_aggregate"
+    )
+    if not expression.functions and not unfrozen and expression.unstorable_part() is None:
         return expression
     columns = {name: table.columns[name] for name in expression.variables}
     row_wise = _is_row_wise(expression, columns, functions)

@@ -99,7 +99,7 @@ def _choose(prepared: Prepared, block: Block, path: glm_path.Path, rule: Any) ->
             glm_rules.GlmFolds(path.glm, block, plan.splits),
             path.scan(),
             "mean deviance",
-            costly=path.costly,
+            path.refine,
         )
     else:
         choice = (

@@ -228,3 +228,9 @@ def test_the_only_row_of_a_penalised_level_takes_its_limit():
             "y ~ .", data, rs.CV(labels, grid=[0, 100]), family="poisson"
         ).selection.curve
     close(curve.score[0], held_out_deviance(data, "poisson", 1e-8, labels), 1e-7)
+
+
+def test_a_large_fit_finds_lam_from_a_coarse_scan():
+    data = outcomes("binomial", 20_000, 30)
+    fit = rs.ridge_glm("y ~ .", data, family="binomial")
+    assert all(fit.loo < fit.with_lam(fit.lam * step).loo for step in (0.9, 1.1))

@@ -113,7 +113,7 @@ def test_bias_and_variance_follow_their_definitions():
 @pytest.mark.parametrize(
     ("draw", "message"),
     [
-        (plots.plot_selection, "no search"),
+        (plots.plot_selection, "one curve"),
         (plots.plot_constraint, "exactly two"),
         (lambda fit: fit.plot_trace("df"), "'edf'"),
         (lambda fit: plots.plot_ellipses(fit, ["x0"]), "exactly two"),
