@@ -2,6 +2,7 @@
 
 import os
 import re
+from fractions import Fraction
 from pathlib import Path
 
 import numpy as np
@@ -35,7 +36,9 @@ def nist(name):
     data = frame(values[:, 1:], values[:, 0])
     if name == "Longley" or name.startswith("NoInt"):
         return "y ~ ." + " - 1" * (name != "Longley"), data, certified
-    return "y ~ x0" + "".join(f" + I(x0^{k})" for k in range(2, len(certified))), data, certified
+    # The ceilings are for correctly rounded powers; NumPy 1.26's can be off in the last bit.
+    powers = [[float(Fraction(x) ** k) for k in range(1, len(certified))] for x in data.x0]
+    return "y ~ .", frame(np.array(powers), data.y), certified
 
 
 @pytest.mark.parametrize("copies", [1, 6000])
