@@ -56,7 +56,7 @@ class RidgeRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
     def __init__(
         self,
         formula: str | None = None,
-        lam: Lam = "gcv",
+        lam: Lam = "auto",
         *,
         weights: str | None = None,
         standardize: bool = True,

@@ -6,6 +6,7 @@ import warnings
 import mpmath
 import numpy as np
 import pandas as pd
+from scipy import integrate, interpolate, linalg
 
 import ridgestats as rs
 
@@ -142,3 +143,40 @@ def exact(data, lam, standardize=True):
         gcv = n * sum(e**2 for e in resid) / sum(gaps) ** 2
         loo = sum((e / gap) ** 2 for e, gap in zip(resid, gaps, strict=True)) / n
         return np.array([float(b) for b in params]), float(gcv), float(loo)
+
+
+class Integrated:
+    """The posterior of lam by Simpson's rule, from the n-by-n covariance of the response."""
+
+    def __init__(self, x, y, w=None, diagonal=None, low=-22, high=30):
+        self.dense = dense = Dense(x, y, 1, w, diagonal)
+        free, roots = dense.diagonal == 0, np.sqrt(dense.w)
+        contrasts = linalg.null_space((x[:, free] * roots[:, None]).T)
+        z = contrasts.T @ (x[:, ~free] * roots[:, None] / np.sqrt(dense.diagonal[~free]))
+        response, kernel, self.m = contrasts.T @ (dense.y * roots), z @ z.T, len(z)
+        self.logs, self.q, density = np.linspace(low, high, 2601), [], []
+        for lam in np.exp(self.logs):
+            root = np.linalg.qr(np.vstack([z.T / np.sqrt(lam), np.eye(self.m)]), mode="r")
+            self.q.append(np.sum(np.linalg.solve(root.T, response) ** 2))
+            share = np.trace(kernel) / (np.trace(kernel) + self.m * lam)
+            prior = np.log(share**2 * self.m * lam / np.trace(kernel))
+            fit = self.m / 2 * np.log(self.q[-1]) + np.log(np.abs(np.diag(root))).sum()
+            density.append(prior - fit)
+        self.density = np.exp(density - np.max(density))
+        self.density /= integrate.simpson(self.density, x=self.logs)
+
+    def quantile(self, level):
+        below = interpolate.CubicSpline(self.logs, self.density).antiderivative()
+        return np.exp(below.solve(level, extrapolate=False)[0])
+
+    def mean(self, values):
+        return integrate.simpson(np.moveaxis(values, 0, -1) * self.density, x=self.logs)
+
+    def covariance(self, params):
+        fits = [self.dense.at(lam) for lam in np.exp(self.logs)]
+        return self.mean(
+            [
+                q / (self.m - 2) * fit.a + np.outer(fit.params - params, fit.params - params)
+                for q, fit in zip(self.q, fits, strict=True)
+            ]
+        )

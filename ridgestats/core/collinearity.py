@@ -4,6 +4,7 @@ import numpy as np
 from scipy import linalg
 
 from ridgestats.arrays import Floats, Ints, Mask, divided
+from ridgestats.core.copies import equal_rows
 from ridgestats.core.factorise import Factorisation, Problem
 from ridgestats.core.rows import SLICE_ROWS
 
@@ -63,13 +64,9 @@ def repeated_rows(problem: Problem) -> list[Ints]:
     memorises = width >= spectrum.count or (width > rank and spectrum.floor == 0)
     if block is None or problem.canonical is None or not spectrum.spare or not memorises:
         return []
-    design = block.shifted(np.zeros(width + 1)).toarray()[:, :-1] + 0.0
-    places: dict[bytes, list[int]] = {}
-    for position, row in enumerate(design):
-        places.setdefault(row.tobytes(), []).append(position)
-    if width < spectrum.count and len(places) > rank:
-        return []
-    return [np.array(same) for same in places.values() if len(same) > 1]
+    repeats = equal_rows(block, with_response=False)
+    distinct = spectrum.count - sum(len(same) - 1 for same in repeats)
+    return [] if width < spectrum.count and distinct > rank else repeats
 
 
 def isolates_a_row(problem: Problem) -> bool:

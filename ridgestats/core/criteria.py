@@ -46,12 +46,12 @@ def aicc(known: Factorisation, lams: Floats) -> Floats:
 
 def reml(known: Factorisation, lams: Floats) -> Floats:
     """(n - M) log(RSS + b'Pb) + log det(G + P) - log pdet(P), up to a constant."""
-    spectrum = known.spectrum
+    spectrum = known.spectrum.distinct
     # When least squares interpolates, the powers of lam in the two terms cancel.
     shrunk = spectrum.shrunk(lams) if spectrum.spare else spectrum.relative(lams)
     with np.errstate(divide="ignore", invalid="ignore"):
         fit = np.log(spectrum.floor + spectrum.scores**2 @ shrunk)
-        scores = (spectrum.count - spectrum.free_count) * fit - np.log(shrunk).sum(axis=0)
+        scores = spectrum.null_df * fit - np.log(shrunk).sum(axis=0)
     return np.where(np.isnan(scores), -np.inf, scores)
 
 

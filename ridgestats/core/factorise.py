@@ -2,13 +2,14 @@
 
 import functools
 import operator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from ridgestats.arrays import EPS, Floats
 from ridgestats.core import decompose
+from ridgestats.core.copies import SCARCE_ROWS_PER_COLUMN, misleading_copies
 from ridgestats.core.correction import corrected_root
 from ridgestats.core.decompose import Decomposition, DependentColumnsError, Layout
 from ridgestats.core.moments import ColumnStats, FoldOf, Moments, fold_moments, held_stats
@@ -87,7 +88,7 @@ def factorise(
     """
     width = len(penalty.names)
     most_held = max(decompose.SMALL // width, width + 1)
-    head = rows.head(most_held + 1)
+    head = rows.head(max(most_held + 1, SCARCE_ROWS_PER_COLUMN * width))
     try:
         if len(head) <= most_held:
             return _from_rows(head, penalty, scale)
@@ -109,7 +110,7 @@ def _from_rows(block: Block, penalty: Penalty, scale: Floats | None) -> Problem:
         shift = np.zeros_like(shift)
         root = block.weighted(shift).toarray()
     found = decompose.from_root(root, _layout(penalty, stats, scale), _noise(stats, shift))
-    known = Factorisation(penalty, stats, shift, found.spectrum, found.directions)
+    known = Factorisation(penalty, stats, shift, _counted(found, block, penalty), found.directions)
     return Problem(known, HeldRows(block), found.canonical, root.size <= 2 * decompose.SMALL)
 
 
@@ -137,9 +138,14 @@ def _from_cross_products(
 
     layout, noise = _layout(penalty, stats, scale), _noise(stats, shift)
     found, corrected = _decompose_gram(total.products, rows, shift, layout, noise)
-    known = Factorisation(penalty, stats, shift, found.spectrum, found.directions)
+    known = Factorisation(penalty, stats, shift, _counted(found, head, penalty), found.directions)
     refinable = corrected and stats.count * width <= MOST_REFINED_CELLS
     return Problem(known, rows, None, refinable, folds if fold_of else None)
+
+
+def _counted(found: Decomposition, head: Block, penalty: Penalty) -> Spectrum:
+    """The spectrum with its count of copies. `head` holds all the rows if they are scarce."""
+    return replace(found.spectrum, copies=misleading_copies(head, found.spectrum, penalty.rank))
 
 
 def _decompose_gram(

@@ -34,7 +34,7 @@ class _Point:
 
 class _Reml:
     def __init__(self, known: Factorisation, groups: Ints) -> None:
-        self._spectrum = spectrum = known.spectrum
+        self._spectrum = spectrum = known.spectrum.distinct
         root = known.directions.right * spectrum.singular
         parts = [root[groups == group] for group in range(groups.max() + 1)]
         # A group with more columns than r needs only a root of its kernel.
@@ -50,7 +50,7 @@ class _Reml:
 
     def _evaluate(self, theta: Floats) -> _Point:
         spectrum, members = self._spectrum, self._members
-        df = spectrum.count - spectrum.free_count
+        df = spectrum.null_df
         scaled = self._root * np.sqrt(theta @ members)[:, None]
         triangle = triangle_of(np.vstack([scaled, np.eye(spectrum.rank)]))
         solved = linalg.solve_triangular(
@@ -76,10 +76,10 @@ def group_penalties(problem: Problem, groups: Ints) -> tuple[Floats, bool]:
     known, spectrum, count = problem.factorisation, problem.spectrum, int(groups.max()) + 1
     if not spectrum.scores.any():
         return np.full(count, np.inf), True
-    if spectrum.floor == 0 and spectrum.spare:
+    if spectrum.floor == 0 and spectrum.distinct.spare:
         raise RidgeError(
             "PerTerm is undefined: least squares fits these data exactly with rows to spare, so "
-            "REML falls without limit. Remove duplicated rows, or give lam as a number."
+            "REML falls without limit. Give lam as a number."
         )
     reml = _Reml(known, groups)
     common = by_criterion("reml", problem).lam

@@ -1,6 +1,7 @@
 """The rules for `lam` in a linear ridge fit. Each is a function from a problem to a choice."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -11,6 +12,7 @@ from ridgestats.core.cross_validation import KFold
 from ridgestats.core.factorise import Factorisation, Problem
 from ridgestats.core.folds import fold_errors
 from ridgestats.core.leave_out import leave_one_out
+from ridgestats.core.posterior import posterior_of
 from ridgestats.core.selection import Choice, best_on_grid, skipped_note
 from ridgestats.core.splits import random_partition
 from ridgestats.errors import RidgeError
@@ -18,6 +20,8 @@ from ridgestats.errors import RidgeError
 Rule = Callable[[Problem], Choice]
 
 ZERO = np.zeros(1)
+# GCV has collapsed if its lam lies below this quantile of the posterior, and leaves few df.
+COLLAPSE_QUANTILE = 0.05
 
 
 def by_criterion(name: str, problem: Problem) -> Choice:
@@ -30,17 +34,67 @@ def by_criterion(name: str, problem: Problem) -> Choice:
     if np.all(best.scores == np.inf):
         raise RidgeError(
             f"{criterion.label} is undefined: it needs at least three more rows than unpenalised "
-            "columns. Use lam='gcv'."
+            "columns. Use lam='auto'."
         )
     lams = _with(best.lams, best.lam)
     scores = criterion.score(known, lams)
-    return Choice(best.lam, criterion.label, lams, scores, score_name=criterion.label)
+    return Choice(best.lam, criterion.label, lams, scores, score_name=criterion.label, rule=name)
 
 
 def by_gcv_on_grid(grid: Floats, problem: Problem) -> Choice:
     scores = criteria.gcv(problem.factorisation, grid)
     lam = float(grid[best_on_grid(scores)])
-    return Choice(lam, "GCV on a grid", grid, scores, score_name="GCV", grid=grid)
+    choice = Choice(lam, "GCV on a grid", grid, scores, score_name="GCV", grid=grid)
+    return _warned_of_collapse(problem.factorisation, choice)
+
+
+def by_gcv(problem: Problem) -> Choice:
+    return _warned_of_collapse(problem.factorisation, by_criterion("gcv", problem))
+
+
+def by_posterior(problem: Problem) -> Choice:
+    posterior = posterior_of(problem.factorisation)
+    lam, (lams, density) = posterior.quantile(0.5), posterior.curve()
+    lams = np.concatenate([[0], lams, [np.inf]])
+    name = "Posterior density of log(lam)"
+    return Choice(lam, "Bayes", lams, np.pad(density, 1), score_name=name, rule="bayes")
+
+
+def by_gcv_unless_collapsed(problem: Problem) -> Choice:
+    choice = by_criterion("gcv", problem)
+    if not has_collapsed(problem.factorisation, choice.lam):
+        return choice
+    note = (
+        f"{_collapse(problem.factorisation, choice.lam)} So lam is its posterior median, as with "
+        "lam='bayes'."
+    )
+    return replace(by_posterior(problem), notes=(note,))
+
+
+def has_collapsed(known: Factorisation, lam: float) -> bool:
+    """Whether `lam` spends most of the degrees of freedom, and the posterior rules it out."""
+    spectrum = known.spectrum.distinct
+    if spectrum.df_resid(np.array([lam]))[0] >= spectrum.null_df / 2:
+        return False
+    return lam < posterior_of(known).quantile(COLLAPSE_QUANTILE)
+
+
+def _warned_of_collapse(known: Factorisation, choice: Choice) -> Choice:
+    if not has_collapsed(known, choice.lam):
+        return choice
+    caution = (
+        f"{_collapse(known, choice.lam)} Such a fit can predict far worse than its score suggests. "
+        "Use lam='auto' or lam='bayes'."
+    )
+    return replace(choice, cautions=(caution,))
+
+
+def _collapse(known: Factorisation, lam: float) -> str:
+    edf = known.spectrum.edf(np.array([lam]))[0]
+    return (
+        f"GCV has collapsed, as it can when rows are scarce: its minimum, lam = {lam:.3g}, spends "
+        f"{edf:.1f} degrees of freedom on {known.spectrum.count:,} rows."
+    )
 
 
 def by_leave_one_out(problem: Problem) -> Choice:
@@ -125,7 +179,7 @@ def _require_residual(known: Factorisation, label: str) -> None:
     if known.spectrum.floor == 0:
         raise RidgeError(
             f"{label} is undefined: least squares fits exactly, so it leaves no "
-            "residual variance. Use lam='gcv', 'loo', 'reml' or 'aicc'."
+            "residual variance. Use lam='auto', 'loo', 'reml' or 'aicc'."
         )
 
 
@@ -135,8 +189,11 @@ def _with(lams: Floats, lam: float) -> Floats:
 
 NAMED_RULES: dict[str, Rule] = {
     **{name: partial(by_criterion, name) for name in criteria.CRITERIA},
+    "gcv": by_gcv,
     "loo": by_leave_one_out,
     "cv": by_ten_folds,
     "hkb": by_hkb,
     "lw": by_lw,
+    "bayes": by_posterior,
+    "auto": by_gcv_unless_collapsed,
 }

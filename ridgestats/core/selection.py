@@ -12,7 +12,8 @@ from ridgestats.errors import counted
 class Choice:
     """`lams`, `scores` and `se` trace the curve that was searched, if there was one.
 
-    `grid` is the user's own list of candidates. `rule` names the rule as `lam=` does.
+    `grid` is the user's own list of candidates. `rule` names the rule as `lam=` does. `cautions`
+    are notes that are also warned.
     """
 
     lam: float
@@ -26,6 +27,7 @@ class Choice:
     lam_one_se: float | None = None
     notes: tuple[str, ...] = ()
     rule: str = "fixed"
+    cautions: tuple[str, ...] = ()
 
     @property
     def at_edge(self) -> bool:

@@ -10,7 +10,7 @@ With rows multiplied by sqrt(w), free columns U and penalised columns Z:
 `norm`, are V g with g = d * scores / (d^2 + lam).
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -96,13 +96,30 @@ class Directions:
 
 @dataclass(frozen=True, eq=False)
 class Spectrum:
-    """All that the statistics of a fit need, for any `lam`. Methods map (L,) to (L,) or (r, L)."""
+    """All that the statistics of a fit need, for any `lam`. Methods map (L,) to (L,) or (r, L).
+
+    `copies` counts the rows that repeat others exactly, where that would mislead; see copies.py.
+    """
 
     count: int
     free_scores: Floats
     singular: Floats
     scores: Floats
     floor: float
+    copies: int = 0
+
+    @property
+    def distinct(self) -> "Spectrum":
+        """The spectrum with each set of copies as one row that has their summed weight."""
+        if not self.copies:
+            return self
+        floor = self.floor if self.spare > self.copies else 0.0  # Or else it is round-off.
+        return replace(self, count=self.count - self.copies, floor=floor, copies=0)
+
+    @property
+    def null_df(self) -> int:
+        """m: the residual degrees of freedom of the free columns alone."""
+        return self.count - self.free_count
 
     @property
     def free_count(self) -> int:
@@ -156,6 +173,10 @@ class Spectrum:
 
     def rss(self, lams: Floats) -> Floats:
         return self.floor + self.excess(lams)
+
+    def penalised_rss(self, lams: Floats) -> Floats:
+        """RSS + b'Pb."""
+        return self.floor + self.scores**2 @ self.shrunk(lams)
 
     def norm(self, lams: Floats) -> Floats:
         return np.sqrt(row_squares(self.gains(lams).T))

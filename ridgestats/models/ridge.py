@@ -35,7 +35,7 @@ from ridgestats.results.ridge import RidgeResults
 def ridge(
     formula: str,
     data: Any,
-    lam: Lam = "gcv",
+    lam: Lam = "auto",
     *,
     weights: Any = None,
     standardize: bool = True,
@@ -55,9 +55,9 @@ def ridge(
         A pandas or polars frame, a pyarrow table or a dict of arrays; or a function that returns
         an iterator of them, for data beyond memory.
     lam : float, sequence, str or rule
-        A penalty from 0 to `inf`; a grid to search by GCV; one of "gcv", "loo", "cv", "reml",
-        "aic", "aicc", "bic", "hkb", "lw"; or `CV`, `Constraint`, `EffectiveDF`, `Fraction`,
-        `Equivalent` or `PerTerm`.
+        A penalty from 0 to `inf`; a grid to search by GCV; one of "auto", "gcv", "bayes", "loo",
+        "cv", "reml", "aic", "aicc", "bic", "hkb", "lw"; or `CV`, `Constraint`, `EffectiveDF`,
+        `Fraction`, `Equivalent` or `PerTerm`. "auto" is "gcv", or "bayes" if GCV has collapsed.
     weights : column name or array, optional
         Precision weights `w`, not normalised. A row of weight 0 is deleted.
     standardize : bool
@@ -143,8 +143,8 @@ def _choose(prepared: Prepared, rule: Any) -> tuple[Problem, Choice, dict[str, A
 def _settled(problem: Problem, name: str, search: Callable[[], Choice]) -> Choice:
     """The search's choice, unless `lam` has nothing to act on."""
     if not problem.spectrum.rank:
-        return Choice(0.0, "nothing to penalise", rule=name)
-    return replace(search(), rule=name)
+        return Choice(0.0, "nothing to penalise", rule="gcv" if name == "auto" else name)
+    return search() if name == "auto" else replace(search(), rule=name)
 
 
 def _repeat_cautions(prepared: Prepared, problem: Problem) -> tuple[str, ...]:
@@ -157,8 +157,9 @@ def _repeat_cautions(prepared: Prepared, problem: Problem) -> tuple[str, ...]:
     )
     return (
         f"The data have {counted(len(repeats), 'set')} of duplicated rows: {named}. With this many "
-        "columns a row is predicted from its copy, which pulls the choice of lam towards 0. Remove "
-        "the copies, or keep them in one fold with lam=rs.CV(groups=...).",
+        "columns a row is predicted from its copy, which flatters GCV and held-out error, and "
+        "pulls their choice of lam towards 0. Remove the copies, or keep them in one fold with "
+        "lam=rs.CV(groups=...).",
     )
 
 

@@ -38,12 +38,13 @@ def plot_selection(fit: "Results", ax: Axes | None = None) -> Axes:
     curve = curve[drawable(curve.index.to_numpy()) & np.isfinite(curve["score"])]
     if curve.empty:
         raise RidgeError("The score is not finite at any lam, as when the fit is exact.")
-    if len(curve) > 20 and fit._fit.choice.grid is None:
+    is_density = selection.rule == "bayes"
+    if len(curve) > 20 and fit._fit.choice.grid is None and not is_density:
         curve = curve[_moving(curve, [fit.lam, selection.lam_min, selection.lam_one_se])]
     lams, scores = curve.index.to_numpy(), curve["score"].to_numpy()
     ax = new_axes(ax)
     # A score that spans orders of magnitude would flatten the dip on a linear axis.
-    steep = scores.min() > 0 and scores.max() > 15 * scores.min()
+    steep = not is_density and scores.min() > 0 and scores.max() > 15 * scores.min()
     ax.set(
         xscale="log",
         yscale="log" if steep else "linear",

@@ -9,6 +9,7 @@ from ridgestats.core import criteria
 from ridgestats.core.factorise import Problem
 from ridgestats.core.leave_out import leave_one_out
 from ridgestats.core.rules import NAMED_RULES
+from ridgestats.core.selection import Choice
 from ridgestats.errors import RidgeError
 
 
@@ -22,7 +23,7 @@ def lam_table(problem: Problem) -> pd.DataFrame:
         except RidgeError as error:
             notes[name] = re.split(r"[,.] ", str(error))[0].partition(" is ")[2] or str(error)
         else:
-            lams[name], notes[name] = choice.lam, "at the edge of its range" * choice.at_edge
+            lams[name], notes[name] = choice.lam, _note(name, choice)
     found = np.array(list(lams.values()))
     columns = {
         "lam": found,
@@ -32,3 +33,11 @@ def lam_table(problem: Problem) -> pd.DataFrame:
     }
     table = pd.DataFrame(columns, list(lams)).reindex(pd.Index(list(notes), name="rule"))
     return table.assign(note=list(notes.values()))
+
+
+def _note(name: str, choice: Choice) -> str:
+    if name == "auto":
+        return f"the default; here {choice.rule}"
+    if choice.cautions:
+        return "collapsed"
+    return "at the edge of its range" if choice.at_edge else ""

@@ -18,6 +18,7 @@ _COVARIANCES = {
     "sampling": f"Intervals use the sampling covariance. {_BIASED}",
     "cluster": f"Intervals are cluster-robust. {_BIASED}",
 }
+_COUNT_COPIES_ONCE = ("reml", "bayes", "perterm")
 
 
 def inert_columns(fit: Fit) -> Mask:
@@ -32,13 +33,13 @@ def inert_columns(fit: Fit) -> Mask:
 
 def cautions(fit: Fit) -> list[str]:
     """The notes about this `lam` that are also warned."""
-    found, spectrum = list(edge_cautions(fit.choice)), fit.known.spectrum
+    found, spectrum = [*fit.choice.cautions, *edge_cautions(fit.choice)], fit.known.spectrum
     rank = spectrum.free_count + spectrum.rank
     searched = fit.choice.lams is not None or fit.choice.rule == "perterm"
     if searched and fit.model.family == "gaussian" and _interpolates(fit):
         found.append(
             "At the chosen penalty the fit passes through every row, so its statistics of fit mean "
-            "little. Compare the rules with lam_table(), or choose with lam='cv' or 'aicc'."
+            "little. Compare the rules with lam_table(), or choose with lam='bayes'."
         )
     if fit.solution.lam == 0 and rank < np.count_nonzero(~inert_columns(fit)):
         found.append(
@@ -109,6 +110,12 @@ def interval_notes(fit: Fit, se: Floats, df_resid: float) -> list[str]:
 def design_notes(fit: Fit) -> list[str]:
     model, blueprint = fit.model, fit.model.blueprint
     notes = [*cautions(fit), *fit.choice.notes, *model.cautions, *rows_notes(model)]
+    copies = fit.known.spectrum.copies
+    if copies and (fit.choice.rule in _COUNT_COPIES_ONCE or model.cov_type == "integrated"):
+        notes.append(
+            f"Exact copies of other rows ({copies:,}) are fitted, but are not taken as evidence "
+            "that there is no noise."
+        )
     spanned = inert_columns(fit) & (fit.known.penalty.factors < np.inf)
     if spanned.any():
         names = listing(blueprint.names[at] for at in np.flatnonzero(spanned))

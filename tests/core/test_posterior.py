@@ -1,0 +1,159 @@
+"""The posterior of lam and the default rule, against brute-force integration."""
+
+import tracemalloc
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import ridgestats as rs
+from tests.oracle import G, Integrated, close, design, frame, penalty_diagonal, quiet, sample
+
+SHAPES = [(40, 5), (14, 12), (13, 12), (12, 30)]
+
+
+def weighted_case(shape):
+    """Data, options and oracle, with weights, an unpenalised term and a penalty factor."""
+    data, w = sample(*shape, seed=2), np.linspace(0.5, 3, shape[0])
+    x, factors = design(data), np.ones(shape[1] + 1)
+    factors[[1, 3]] = 0, 4
+    options = {"weights": w, "unpenalized": "x0", "penalty": {"x2": 4}}
+    return data, options, Integrated(x, data.y, w, penalty_diagonal(x, w, factors))
+
+
+def collapsing():
+    """GCV's minimum is at 0 here."""
+    return sample(20, 60, seed=0)
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_bayes_is_the_posterior_median(shape, each_route):
+    data, options, oracle = weighted_case(shape)
+    fit = rs.ridge("y ~ .", data, "bayes", **options)
+    close(fit.lam, oracle.quantile(0.5), 1e-7)
+    curve = fit.selection.curve["score"].iloc[1:-1]
+    close(curve, np.interp(np.log(curve.index), oracle.logs, oracle.density), 2e-3)
+    assert (fit.selection.rule, fit.selection.at_edge) == ("bayes", False)
+
+
+def test_a_narrow_posterior_is_resolved():
+    """With orthogonal columns of equal length, the posterior has a closed form."""
+    from scipy import integrate, optimize
+
+    n, p, rng = 1500, 600, np.random.default_rng(0)
+    x = np.linalg.qr(rng.normal(size=(n, p)))[0]
+    y = x @ rng.normal(0, 3, p) + rng.normal(size=n)
+    explained = np.sum((x.T @ y) ** 2)
+
+    def log_density(at):
+        shrunk, share = 1 / (1 + np.exp(-at)), p / (p + n * np.exp(at))
+        fit = n * np.log(y @ y - explained * (1 - shrunk)) - p * np.log(shrunk)
+        return np.log(share * (1 - share)) - fit / 2
+
+    def below(end):
+        return integrate.quad(lambda at: np.exp(log_density(at) - log_density(-2.2)), -4, end)[0]
+
+    median = optimize.brentq(lambda at: below(at) - below(0) / 2, -4, 0)
+    close(rs.ridge("y ~ . - 1", frame(x, y), "bayes", standardize=False).lam, np.exp(median), 1e-7)
+
+
+@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("shape", [(14, 12), (12, 30)])
+def test_auto_leaves_gcv_only_where_it_has_collapsed(shape, seed):
+    data = sample(*shape, seed)
+    oracle = Integrated(design(data), data.y)
+    with quiet():
+        fit, gcv = rs.ridge("y ~ .", data), rs.ridge("y ~ .", data, "gcv")
+    collapsed = gcv.df_resid < oracle.m / 2 and gcv.lam < oracle.quantile(0.05)
+    assert fit.selection.rule == ("bayes" if collapsed else "gcv")
+    assert ("collapsed" in str(fit.summary()), "collapsed" in str(gcv.summary())) == (
+        collapsed,
+    ) * 2
+    if collapsed:
+        close(fit.lam, oracle.quantile(0.5), 1e-7)
+    else:
+        assert fit.params.equals(gcv.params)
+
+
+@pytest.mark.parametrize("lam", ["gcv", [1e-3, 1, 1e3]])
+def test_gcv_warns_of_its_collapse(lam):
+    with pytest.warns(rs.RidgeWarning) as caught:
+        fit = rs.ridge("y ~ .", collapsing(), lam)
+    assert fit.lam <= 1e-3
+    assert any("collapsed" in str(w.message) and "'auto'" in str(w.message) for w in caught)
+    notes = fit.lam_table().note
+    assert (notes["gcv"], notes["auto"]) == ("collapsed", "the default; here bayes")
+
+
+@pytest.mark.parametrize("rule", ["reml", "bayes", rs.PerTerm({"all": "."})])
+@pytest.mark.parametrize(
+    ("shape", "again"),
+    [((15, 40), [3, 3, 7]), ((15, 40), [*range(15)] * 3), ((13, 12), [0]), ((15, 12), range(9))],
+)
+def test_copies_count_as_weight_and_not_as_evidence(shape, again, rule, each_route):
+    data = sample(*shape, seed=1)
+    counts = 1 + np.bincount(again, minlength=len(data))
+    with quiet():
+        fit = rs.ridge("y ~ .", pd.concat([data, data.iloc[list(again)]]), rule)
+        weighted = rs.ridge("y ~ .", data, rule, weights=counts)
+    close(fit.params, weighted.params, 1e-6)
+    assert f"Exact copies of other rows ({len(again)})" in " ".join(fit.summary().notes)
+
+
+def test_the_default_survives_a_file_that_was_appended_to_itself():
+    data = collapsing()
+    with quiet():
+        fit = rs.ridge("y ~ .", pd.concat([data, data]))
+    close(fit.lam, Integrated(design(data), data.y, np.full(20, 2)).quantile(0.5), 1e-7)
+
+
+def test_copies_among_plentiful_rows_are_observations():
+    data = pd.concat([sample(30, 2)] * 3)
+    close(
+        rs.ridge("y ~ .", data, "bayes").lam, Integrated(design(data), data.y).quantile(0.5), 1e-7
+    )
+
+
+@pytest.mark.parametrize("rule", ["auto", "bayes", "reml"])
+def test_noise_free_data_with_rows_to_spare_get_no_penalty(rule, each_route):
+    few = sample(7, 5, noise=0)
+    cases = [sample(40, 5, noise=0), few, pd.concat([few, few[:3]]), few.assign(z=few.x0), G]
+    for data in cases:
+        with quiet():
+            assert rs.ridge("y ~ .", data, rule).lam == 0
+
+
+def test_a_constant_response_has_nothing_to_explain():
+    with pytest.warns(rs.RidgeWarning, match="lam = inf"):
+        assert rs.ridge("y ~ .", sample(10, 20).assign(y=3), "bayes").lam == np.inf
+
+
+def test_the_posterior_needs_no_square_matrix_of_the_columns():
+    data = sample(20, 6000)
+    tracemalloc.start()
+    rs.ridge("y ~ .", data, "bayes")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 6000**2
+
+
+@pytest.mark.parametrize("rule", ["auto", "bayes", "reml"])
+def test_the_posterior_costs_no_pass(rule, tall_route):
+    data, passes = sample(30, 12), []
+
+    def chunks():
+        passes.append(1)
+        return (data[at : at + 7] for at in range(0, 30, 7))
+
+    close(rs.ridge("y ~ .", chunks, rule).lam, rs.ridge("y ~ .", data, rule).lam)
+    assert len(passes) == 1
+
+
+def test_scarce_spectra_are_predicted_far_better_than_by_the_mean(dataset):
+    meats = dataset("modeldata", "meats").drop(columns=["water", "protein"])
+    meats = meats.sample(frac=1, random_state=0)
+    train, test = meats[:100], meats[100:]
+    with quiet():
+        fit = rs.ridge("fat ~ .", train)
+    assert np.std(test.fat - fit.predict(test)) < test.fat.std() / 2
+    assert np.isfinite(fit.bse).all()
