@@ -14,12 +14,14 @@ class Middle:
     """The covariance of the fit along Q and of g: a (M + r) square matrix, or its diagonal.
 
     `unseen` is the variance of a scaled coefficient in a direction that the data do not inform.
-    Tests use t with `df` degrees of freedom.
+    Tests use t with `df` degrees of freedom. One that is `averaged` over `lam` holds at the limits
+    of `lam` too, where the others leave some coefficients without a variance.
     """
 
     seen: Floats
     unseen: float
     df: float
+    averaged: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,7 +70,7 @@ class Covariance:
             rows * middle.seen if middle.seen.ndim == 1 else rows @ middle.seen
         ) @ rows.T
         unseen = directions.unseen(scaled, seen) > 0
-        if self.lam == 0:
+        if self._is_at(0):
             matrix[unseen], matrix[:, unseen] = np.nan, np.nan
         elif middle.unseen and unseen.any():
             outside = (scaled - seen @ directions.right.T) * unseen[:, None]
@@ -83,7 +85,10 @@ class Covariance:
     def fixed_at_zero(self) -> Ints:
         """The coefficients that are 0 whatever the response is."""
         directions = self.known.directions
-        return directions.penalised[directions.inert | (self.lam == np.inf)]
+        return directions.penalised[directions.inert | self._is_at(np.inf)]
+
+    def _is_at(self, limit: float) -> bool:
+        return self.lam == limit and not self.middle.averaged
 
     def _total(self, rows: Floats, unseen: Floats, seen: Floats | None = None) -> Floats:
         seen = self.middle.seen if seen is None else seen
@@ -91,7 +96,7 @@ class Covariance:
             variances = np.einsum("ij,ij,j->i", rows, rows, seen)
         else:
             variances = np.maximum(np.einsum("ij,ij->i", rows @ seen, rows), 0)
-        if self.lam == 0:
+        if self._is_at(0):
             return np.where(unseen > 0, np.nan, variances)
         return np.asarray(variances + self.middle.unseen * unseen)
 

@@ -17,6 +17,7 @@ from ridgestats.arrays import Floats, row_squares
 from ridgestats.core import search
 from ridgestats.core.criteria import reml
 from ridgestats.core.factorise import Factorisation
+from ridgestats.core.posterior import noise_variance, posterior_of
 from ridgestats.core.sandwich import Meat
 from ridgestats.core.spectrum import Spectrum
 from ridgestats.errors import RidgeError
@@ -39,32 +40,41 @@ class Noise:
 
 def estimated_noise(
     known: Factorisation, meat: Callable[[float], Meat] | None
-) -> tuple[Noise, bool]:
-    """The noise from least squares' residuals, or failing those from REML's; and which it was.
+) -> tuple[Noise, str]:
+    """The noise, and its source: "least squares", or failing that "REML", or the "posterior".
 
     `meat` gives the robust covariance from the residuals at a `lam`, if the fit has one.
     """
-    spectrum = known.spectrum
-    by_reml = not (spectrum.spare and (spectrum.floor or known.directions.width < spectrum.count))
-    lam = search.minimise(partial(reml, known), search.scan_grid(spectrum)).lam if by_reml else 0.0
-    lams = np.array([lam])
-    df = float(spectrum.df_resid(lams)[0])
-    if df < 1:
-        raise RidgeError(
-            "The noise level cannot be estimated: least squares fits these data exactly, and REML "
-            f"leaves {df:.2g} degrees of freedom, under one. Give sigma= from outside knowledge."
-        )
-    penalised_rss = spectrum.floor + float((spectrum.scores**2 @ spectrum.shrunk(lams))[0])
-    sigma = float(
-        np.sqrt(penalised_rss / (spectrum.count - spectrum.free_count if by_reml else df))
-    )
+    spectrum = known.spectrum.distinct
+    if spectrum.spare and (spectrum.floor or known.directions.width < spectrum.count):
+        if meat is None:
+            return Noise(np.sqrt(spectrum.floor / spectrum.spare), spectrum.spare), "least squares"
+        robust = meat(0.0)
+        return Noise(0.0, robust.df, robust.matrix), "least squares"
+    lam, noise, source = _noise_under_prior(known)
     if meat is None:
-        return Noise(sigma, df), by_reml
-    # Shrunken residuals understate the noise, so after REML the plain error is a lower limit.
+        return noise, source
+    # Shrunken residuals understate the noise, so the plain error is a lower limit.
     robust = meat(lam)
-    return Noise(
-        sigma * by_reml, min(df, robust.df) if by_reml else robust.df, robust.matrix
-    ), by_reml
+    return Noise(noise.sigma, min(noise.df, max(robust.df, 1)), robust.matrix), source
+
+
+def _noise_under_prior(known: Factorisation) -> tuple[float, Noise, str]:
+    """The `lam` at which the noise was estimated, the estimate, and its source."""
+    spectrum = known.spectrum.distinct
+    lam = search.minimise(partial(reml, known), search.scan_grid(spectrum)).lam
+    df = float(spectrum.df_resid(np.array([lam]))[0])
+    if df >= 1:
+        variance = spectrum.penalised_rss(np.array([lam]))[0] / spectrum.null_df
+        return lam, Noise(float(np.sqrt(variance)), df), "REML"
+    if spectrum.null_df <= 2:
+        raise RidgeError(
+            "The noise level cannot be estimated: least squares fits these data exactly, and they "
+            "have under three more rows than unpenalised columns. Give sigma= from outside "
+            "knowledge."
+        )
+    noise = Noise(float(np.sqrt(noise_variance(known))), spectrum.null_df)
+    return posterior_of(known).quantile(0.5), noise, "posterior"
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from ridgestats.core.correction import corrected_root
 from ridgestats.core.decompose import Decomposition, DependentColumnsError, Layout
 from ridgestats.core.moments import ColumnStats, FoldOf, Moments, fold_moments, held_stats
 from ridgestats.core.penalty import Penalty
-from ridgestats.core.rotated import RotatedRows
+from ridgestats.core.rotated import RotatedRows, is_kept
 from ridgestats.core.rows import SLICE_ROWS, Block, HeldRows, Rows
 from ridgestats.core.spectrum import Directions, Spectrum, rotation
 from ridgestats.errors import RidgeError, listing
@@ -64,6 +64,12 @@ class Problem:
     @property
     def spectrum(self) -> Spectrum:
         return self.factorisation.spectrum
+
+    @property
+    def rotates_cheaply(self) -> bool:
+        """Whether `rotated` takes little time and no pass over chunks."""
+        small = is_kept(self.spectrum, self.factorisation.shift)
+        return self.rows.held is not None and (self.canonical is not None or small)
 
     @cached_property
     def rotation(self) -> Floats:

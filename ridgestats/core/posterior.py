@@ -9,8 +9,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.polynomial import Legendre, legendre
 
-from ridgestats.arrays import Floats
+from ridgestats.arrays import Floats, divided
 from ridgestats.core import search
+from ridgestats.core.covariance import Middle
 from ridgestats.core.criteria import reml
 from ridgestats.core.factorise import Factorisation
 
@@ -111,10 +112,26 @@ def _support(known: Factorisation) -> tuple[float, float, float]:
     return float(scan[live[0]]), float(scan[live[-1] + 2]), float(min(2 * narrowest_sd, 1))
 
 
-def noise_variance(known: Factorisation, posterior: Posterior | Certain) -> float:
-    """The posterior mean of sigma^2, with log(sigma) taken as flat; NaN if it has none."""
-    spectrum = known.spectrum.distinct
-    if spectrum.null_df <= 2:
-        return np.nan
-    average = posterior.mass.ravel() @ spectrum.penalised_rss(posterior.lams.ravel())
-    return float(average / (spectrum.null_df - 2))
+def noise_variance(known: Factorisation) -> float:
+    """The posterior mean of sigma^2, with log(sigma) taken as flat."""
+    posterior = posterior_of(known)
+    squares = known.spectrum.distinct.penalised_rss(posterior.lams.ravel())
+    return float(_per_df(known, posterior) @ squares)
+
+
+def integrated(known: Factorisation, lam: float) -> Middle:
+    """The posterior mean of (b - b_lam)(b - b_lam)', over the unknown `lam` and sigma."""
+    spectrum, posterior = known.spectrum.distinct, posterior_of(known)
+    lams, per_df, free = posterior.lams.ravel(), _per_df(known, posterior), spectrum.free_count
+    variances, inverse = per_df * spectrum.penalised_rss(lams), 1 / (spectrum.squares + lams)
+    seen = np.diag(np.append(np.full(free, variances.sum()), inverse @ variances))
+    moves = spectrum.gains(lams) - spectrum.gains(np.array([lam]))
+    seen[free:, free:] += (moves * posterior.mass.ravel()) @ moves.T
+    # (RSS + b'Pb) / lam, in a form that has a limit at 0.
+    prior_squares = divided(spectrum.floor, lams) + spectrum.scores**2 @ inverse
+    return Middle(seen, float(per_df @ prior_squares), spectrum.null_df, averaged=True)
+
+
+def _per_df(known: Factorisation, posterior: Posterior | Certain) -> Floats:
+    """Each node's mass over m - 2; NaN if there are too few rows for sigma^2 to have a mean."""
+    return divided(posterior.mass.ravel(), max(known.spectrum.distinct.null_df - 2, 0), np.nan)

@@ -19,6 +19,10 @@ NEAR_ONE = 1e-4
 MOST_KEPT_CELLS = 4_000_000
 
 
+def is_kept(spectrum: Spectrum, shift: Floats) -> bool:
+    return spectrum.count * len(shift) <= MOST_KEPT_CELLS
+
+
 @dataclass(frozen=True, eq=False)
 class Rotated:
     """Rows times sqrt(w): [Q, F] in `basis`, least squares' residual, and its 1 - h in `gap`."""
@@ -56,7 +60,7 @@ class RotatedRows:
     def derived(
         cls, rows: Rows, shift: Floats, rotation: Floats, spectrum: Spectrum, negligible: float
     ) -> Self:
-        if spectrum.count * len(shift) <= MOST_KEPT_CELLS:
+        if is_kept(spectrum, shift):
             block = rows.head(spectrum.count)
             return cls.given(block, block.weighted(shift).times(rotation), spectrum, negligible)
         return cls(

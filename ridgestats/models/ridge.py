@@ -68,7 +68,8 @@ def ridge(
         Penalty factors `f` other than 1.
     coding : {"reference", "full"}
         "full" gives every level of a penalised factor a column, so that no level is special.
-    cov_type : {"bayes", "sampling", "HC0", "HC1", "HC2", "HC3"} or Cluster
+    cov_type : {"bayes", "integrated", "sampling", "HC0", "HC1", "HC2", "HC3"} or Cluster
+        "integrated" allows for not knowing `lam` or the noise level, and suits scarce rows.
     missing : {"drop", "raise"}
 
     Returns
@@ -84,7 +85,15 @@ def ridge(
     rule = read_lam(lam, "rs.ridge", list(rules.NAMED_RULES), (CV, *_RULES, PerTerm))
     if not isinstance(cov_type, Cluster):
         check_choice(
-            "cov_type", cov_type, [*MODEL_BASED, *ROW_VARIANCES], " Or give rs.Cluster(groups)."
+            "cov_type",
+            cov_type,
+            [*MODEL_BASED, "integrated", *ROW_VARIANCES],
+            " Or give rs.Cluster(groups).",
+        )
+    if cov_type == "integrated" and isinstance(rule, PerTerm):
+        raise RidgeError(
+            "cov_type='integrated' does not support lam=rs.PerTerm(): it averages over one lam. "
+            "Use cov_type='bayes', or a rule that gives one lam."
         )
     clusters = cov_type.groups if isinstance(cov_type, Cluster) else None
     options = DesignOptions(weights, standardize, unpenalized, penalty, coding, missing)

@@ -13,10 +13,7 @@ from ridgestats.errors import RidgeError, check_alpha, check_number
 from ridgestats.report.summary import Grid, Printable, Summary
 from ridgestats.report.tables import interval_headers, number, probability
 
-_REML_NOTE = (
-    "Least squares leaves no residual, so sigma is REML's estimate, which assumes that the effects "
-    "are spread over many columns. Coverage is then approximate; give sigma= if it is known."
-)
+_FROM_PRIOR = {"REML": "REML's estimate", "posterior": "taken from its posterior"}
 
 
 @dataclass(frozen=True, repr=False)
@@ -86,17 +83,16 @@ def make_effect(
             "estimate."
         )
     if sigma is None:
-        noise, by_reml = effect.estimated_noise(known, meat)
+        noise, source = effect.estimated_noise(known, meat)
     elif meat is not None:
         raise RidgeError(
             "sigma= asserts even, independent noise, so it cannot go with a robust cov_type."
         )
     else:
-        noise, by_reml = effect.Noise(check_number("sigma", sigma, 1e300), np.inf), False
+        noise, source = effect.Noise(check_number("sigma", sigma, 1e300), np.inf), "given"
     target = effect.target_of(known, column)
     found = effect.shortest_interval(target, noise, bound, alpha)
     ends = found.estimate - found.half_width, found.estimate + found.half_width
-    notes = (_REML_NOTE,) * by_reml
     return Effect(
         name,
         bound,
@@ -106,7 +102,17 @@ def make_effect(
         found.max_bias,
         *ends,
         found.pvalue,
-        notes,
+        _noise_notes(source),
         target,
         noise,
+    )
+
+
+def _noise_notes(source: str) -> tuple[str, ...]:
+    if source not in _FROM_PRIOR:
+        return ()
+    return (
+        f"Least squares leaves no residual, so sigma is {_FROM_PRIOR[source]}, which assumes that "
+        "the effects are spread over many columns. Coverage is then approximate; give sigma= if it "
+        "is known.",
     )

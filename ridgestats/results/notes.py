@@ -13,7 +13,10 @@ _ROUGH = (
     "often."
 )
 _BIASED = "They ignore the bias from shrinkage, so they can cover far less often than stated."
+_EFFECT = " For a valid interval for one coefficient, use fit.effect(name, bound)."
+_EXACT = "The fit is exact to round-off, so its standard errors are 0 and it has no tests."
 _COVARIANCES = {
+    "integrated": f"Intervals are Bayesian, and allow for not knowing lam or sigma. {_ROUGH}",
     "bayes": f"Intervals are Bayesian and take lam as known. {_ROUGH}",
     "sampling": f"Intervals use the sampling covariance. {_BIASED}",
     "cluster": f"Intervals are cluster-robust. {_BIASED}",
@@ -42,10 +45,11 @@ def cautions(fit: Fit) -> list[str]:
             "little. Compare the rules with lam_table(), or choose with lam='bayes'."
         )
     if fit.solution.lam == 0 and rank < np.count_nonzero(~inert_columns(fit)):
+        errors = " Coefficients that are not estimable have no errors or tests."
         found.append(
             f"The unpenalised fit is not unique ({len(fit.solution.params):,} columns of rank "
-            f"{rank:,}); this is the solution of smallest norm. Coefficients that are not "
-            "estimable have no errors or tests."
+            f"{rank:,}); this is the solution of smallest norm."
+            + ("" if fit.model.cov_type == "integrated" else errors + _offer_integrated(fit))
         )
     return found
 
@@ -81,30 +85,47 @@ def scale_note(fit: Fit) -> list[str]:
 
 def interval_notes(fit: Fit, se: Floats, df_resid: float) -> list[str]:
     lam, kind, linear = fit.solution.lam, fit.model.cov_type, fit.model.family == "gaussian"
+    if kind == "integrated":
+        return _integrated_notes(fit)
     if linear and df_resid < 1:
         return [
             "There are no errors or tests: under one residual degree of freedom is left to "
-            "estimate the noise."
+            f"estimate the noise.{_offer_integrated(fit)}"
         ]
     notes = []
     if linear and lam == 0 and fit.known.spectrum.floor == 0:
-        notes.append(
-            "The fit is exact to round-off, so its standard errors are 0 and it has no tests."
-        )
+        notes.append(_EXACT)
     if lam == np.inf and np.isnan(se).any():
         notes.append(
             "At lam = inf the penalised coefficients are fixed at 0, so they have no errors or "
-            "tests."
+            f"tests.{_offer_integrated(fit)}"
         )
     if 0 < lam < np.inf and fit.known.spectrum.rank:
         text = _COVARIANCES.get(
             kind, f"Intervals are heteroscedasticity-robust ({kind}). {_BIASED}"
         )
-        notes.append(
-            text
-            + " For a valid interval for one coefficient, use fit.effect(name, bound)." * linear
-        )
+        notes.append(text + _EFFECT * linear)
     return notes
+
+
+def _integrated_notes(fit: Fit) -> list[str]:
+    spectrum = fit.known.spectrum.distinct
+    if spectrum.null_df <= 2:
+        return [
+            "There are no errors or tests: cov_type='integrated' needs three more distinct rows "
+            "than unpenalised columns."
+        ]
+    if spectrum.floor == 0 and spectrum.spare:
+        return ["The data are free of noise, so each error is the distance from least squares."]
+    return [_COVARIANCES["integrated"] + _EFFECT] if spectrum.rank else []
+
+
+def _offer_integrated(fit: Fit) -> str:
+    model, spectrum = fit.model, fit.known.spectrum.distinct
+    ridge = model.family == "gaussian" and model.l1_share == 0 and model.penalties is None
+    if ridge and spectrum.rank and spectrum.null_df > 2:
+        return " cov_type='integrated' gives errors that allow for not knowing lam."
+    return ""
 
 
 def design_notes(fit: Fit) -> list[str]:

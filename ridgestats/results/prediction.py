@@ -40,11 +40,11 @@ class Prediction:
         rows: NewRows,
         covariance: Covariance,
         linear: Callable[[Block], Floats],
-        scale: float,
+        noise: tuple[float, float],
         problem: Callable[[str], Problem],
     ) -> None:
         self._rows, self._covariance, self._linear = rows, covariance, linear
-        self._scale, self._problem = scale, problem
+        (self._scale, self._noise_df), self._problem = noise, problem
 
     def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
         """As in statsmodels: `mean`, `mean_se`, and intervals for the mean and an observation."""
@@ -63,8 +63,8 @@ class Prediction:
         mean = _linear_estimates(rows, self._covariance, self._linear)
         noise = self._scale / rows.spread(lambda block: block.row_weights)
         # The noise is estimated from all the residuals, however few the clusters are.
-        df = float(self._covariance.known.spectrum.df_resid(np.array([self._covariance.lam]))[0])
-        lower, upper = Estimates(mean.values, np.sqrt(mean.se**2 + noise), df).interval(alpha).T
+        observation = Estimates(mean.values, np.sqrt(mean.se**2 + noise), self._noise_df)
+        lower, upper = observation.interval(alpha).T
         frame = _mean_frame(mean.values, mean.se, mean.interval(alpha), rows.index)
         return frame.assign(obs_ci_lower=lower, obs_ci_upper=upper)
 

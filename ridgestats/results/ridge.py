@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from ridgestats.arrays import divided
-from ridgestats.core import covariance, criteria, equivalents, influence
+from ridgestats.core import covariance, criteria, equivalents, influence, posterior
 from ridgestats.core.collinearity import condition_numbers
 from ridgestats.core.covariance import Middle
 from ridgestats.core.leave_out import leave_one_out
@@ -137,7 +137,10 @@ class RidgeResults(LinearResults, InferenceResults):
             As for `predict`. With "average", only `conformal` gives intervals.
         """
         rows = self._rows_to_predict(new, weights, unseen)
-        return Prediction(rows, self._covariance, self._linear, self.scale, self._problem)
+        noise = self.scale, self.df_resid
+        if self.cov_type == "integrated":
+            noise = posterior.noise_variance(self._fit.known), self._middle.df
+        return Prediction(rows, self._covariance, self._linear, noise, self._problem)
 
     def effect(
         self, name: str, bound: float, alpha: float = 0.05, sigma: float | None = None
@@ -159,7 +162,7 @@ class RidgeResults(LinearResults, InferenceResults):
             raise RidgeError(
                 "effect() does not support lam=rs.PerTerm(). Call it on a fit with one lam."
             )
-        meat = None if self.cov_type in covariance.MODEL_BASED else self._meat_at
+        meat = None if self.cov_type in (*covariance.MODEL_BASED, "integrated") else self._meat_at
         return make_effect(self._fit.known, name, self._column(name), bound, alpha, sigma, meat)
 
     def influence(self, chunk: Any = None, weights: Any = None) -> pd.DataFrame:
@@ -203,6 +206,18 @@ class RidgeResults(LinearResults, InferenceResults):
     def _conditioning(self) -> tuple[float, float]:
         return self._memo("conditioning", lambda: condition_numbers(self._fit.known, self.lam))
 
+    @property
+    def _cheap_loo(self) -> float | None:
+        """`loo`, if it takes little time and no pass over chunks."""
+
+        def compute() -> float | None:
+            rows = self._fit.rows
+            if rows is None:
+                return self._fit.memo.get("loo")
+            return self.loo if rows.problem.rotates_cheaply else None
+
+        return self._memo("cheap loo", compute)
+
     def _meat_at(self, lam: float) -> Meat:
         def compute() -> Meat:
             problem = self._problem(f"cov_type={self.cov_type!r} at another lam")
@@ -212,6 +227,8 @@ class RidgeResults(LinearResults, InferenceResults):
 
     def _make_middle(self) -> Middle:
         known = self._fit.known
+        if self.cov_type == "integrated":
+            return posterior.integrated(known, self.lam)
         if self.cov_type in covariance.MODEL_BASED:
             return covariance.MODEL_BASED[self.cov_type](known, self.lam, self.scale, self.df_resid)
         return self._meat_at(self.lam).sandwich(known, self.lam)

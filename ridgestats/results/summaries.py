@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 
 # Pearson's statistic over its df, beyond which Poisson errors are clearly too small.
 OVERDISPERSED = 1.5
+# GCV stands in for the leave-one-out error; beyond this ratio between them it is a poor guide.
+DISAGREEING = 1.25
 
 
 def ridge_summary(results: "RidgeResults", alpha: float, max_rows: int | None) -> Summary:
@@ -31,6 +33,7 @@ def ridge_summary(results: "RidgeResults", alpha: float, max_rows: int | None) -
         ("R-squared" + " (uncentered)" * (not results._centred), fixed(results.rsquared, 3)),
         ("Adj. R-squared", fixed(results.rsquared_adj, 3)),
         ("GCV", significant(results.gcv)),
+        *_disagreeing_loo(results),
         ("Residual SD", significant(np.sqrt(results.scale))),
         ("Log-Likelihood", significant(results.llf, 5)),
         ("AIC", significant(results.aic, 5)),
@@ -127,6 +130,13 @@ def _common_facts(results: "Results") -> list[Fact]:
         ("No. Observations" + " (weighted)" * fit.model.weighted, f"{results.nobs:,}"),
         ("Rows dropped", f"{fit.model.tally.dropped + fit.model.tally.weightless:,}"),
     ]
+
+
+def _disagreeing_loo(results: "RidgeResults") -> list[Fact]:
+    gcv, loo = results.gcv, results._cheap_loo
+    if loo is not None and (loo > DISAGREEING * gcv or gcv > DISAGREEING * loo):
+        return [("LOO", significant(loo))]
+    return []
 
 
 def _penalty_grids(results: "RidgeResults") -> list[Grid]:

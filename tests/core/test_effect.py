@@ -6,7 +6,16 @@ import statsmodels.formula.api as smf
 from scipy import optimize, stats
 
 import ridgestats as rs
-from tests.oracle import Dense, close, design, penalty_diagonal, sample, with_extras
+from tests.oracle import (
+    Dense,
+    Integrated,
+    close,
+    design,
+    frame,
+    penalty_diagonal,
+    sample,
+    with_extras,
+)
 
 
 def by_definition(x, y, w, diagonal, target, bound, sigma, df):
@@ -82,7 +91,7 @@ def test_significance_is_lost_at_the_breakdown_bound(longley):
     assert fit.effect("YEAR", 100).breakdown_bound == np.inf
 
 
-def test_without_a_residual_sigma_is_remls_or_refused():
+def test_without_a_residual_sigma_is_remls_or_the_posteriors():
     data = sample(25, 60, seed=4)
     fit = rs.ridge("y ~ .", data, "reml")
     assert "REML" in fit.effect("x0", 1).notes[0]
@@ -93,5 +102,13 @@ def test_without_a_residual_sigma_is_remls_or_refused():
     )
     x = design(data, False)
     noiseless = data.assign(y=x @ x.T @ (x - x.mean(axis=0)) @ np.ones(60))
+    found, oracle = (
+        rs.ridge("y ~ .", noiseless, 1).effect("x0", 0),
+        Integrated(design(data), noiseless.y),
+    )
+    assert "posterior" in found.notes[0]
+    close(found.se, np.sqrt(oracle.mean(oracle.q) / 22 / 25) / data.x0.std(ddof=0), 1e-6)
     with pytest.raises(rs.RidgeError, match="Give sigma="):
-        rs.ridge("y ~ .", noiseless, 1).effect("x0", 1)
+        rs.ridge("y ~ .", frame(np.array([[1, 1.1], [2, 1.9], [4, 4]]), [1, 2, 4]), 1).effect(
+            "x0", 1
+        )

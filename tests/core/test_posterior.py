@@ -5,9 +5,21 @@ import tracemalloc
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import integrate, optimize, stats
 
 import ridgestats as rs
-from tests.oracle import G, Integrated, close, design, frame, penalty_diagonal, quiet, sample
+from tests.oracle import (
+    Dense,
+    G,
+    Integrated,
+    close,
+    design,
+    frame,
+    penalty_diagonal,
+    quiet,
+    sample,
+    with_extras,
+)
 
 SHAPES = [(40, 5), (14, 12), (13, 12), (12, 30)]
 
@@ -38,8 +50,6 @@ def test_bayes_is_the_posterior_median(shape, each_route):
 
 def test_a_narrow_posterior_is_resolved():
     """With orthogonal columns of equal length, the posterior has a closed form."""
-    from scipy import integrate, optimize
-
     n, p, rng = 1500, 600, np.random.default_rng(0)
     x = np.linalg.qr(rng.normal(size=(n, p)))[0]
     y = x @ rng.normal(0, 3, p) + rng.normal(size=n)
@@ -157,3 +167,73 @@ def test_scarce_spectra_are_predicted_far_better_than_by_the_mean(dataset):
         fit = rs.ridge("fat ~ .", train)
     assert np.std(test.fat - fit.predict(test)) < test.fat.std() / 2
     assert np.isfinite(fit.bse).all()
+
+
+@pytest.mark.parametrize("lam", [0, 3, np.inf, "auto"])
+@pytest.mark.parametrize("shape", SHAPES)
+def test_integrated_errors(shape, lam):
+    data, options, oracle = weighted_case(shape)
+    with quiet():
+        fit = rs.ridge("y ~ .", data, lam, cov_type="integrated", **options)
+    expected, params = oracle.covariance(fit.params.to_numpy()), fit.params.to_numpy()
+    close(fit.cov_params(), expected, 1e-6)
+    close(fit.bse, np.sqrt(np.diag(expected)), 1e-6)
+    close(fit.pvalues, 2 * stats.t.sf(np.abs(params / fit.bse), oracle.m))
+    close(fit.t_test("x1 = x2").sd ** 2, expected[2, 2] + expected[3, 3] - 2 * expected[2, 3], 1e-6)
+
+    new = sample(3, shape[1], seed=9)
+    found = fit.get_prediction(new, weights=2).summary_frame()
+    variances = np.diag(design(new) @ expected @ design(new).T)
+    close(found.mean_se**2, variances, 1e-6)
+    noise = oracle.mean(oracle.q) / (oracle.m - 2) / 2
+    reach = stats.t.ppf(0.975, oracle.m) * np.sqrt(variances + noise)
+    close(found.obs_ci_upper - found["mean"], reach, 1e-6)
+
+
+def test_a_term_is_tested_under_the_integrated_covariance(each_route, tmp_path):
+    data = with_extras(sample(30, 3))
+    fit = rs.ridge("y ~ g + x0 + x1 + x2", data, 4, cov_type="integrated")
+    x = np.column_stack([np.ones(30), pd.get_dummies(data.g).iloc[:, 1:], design(data, False)])
+    levels = fit.params.to_numpy()[1:4]
+    block = Integrated(x, data.y).covariance(fit.params.to_numpy())[1:4, 1:4]
+    ratio = levels @ np.linalg.solve(block, levels) / 3
+    fit.save(tmp_path / "fit")
+    for each in (fit, rs.load(tmp_path / "fit")):
+        found = each.terms().loc["g", ["statistic", "p_value"]]
+        close(found, [ratio, stats.f.sf(ratio, 3, 29)], 1e-6)
+
+
+@pytest.mark.parametrize("lam", [0, 1e-6, np.inf])
+def test_missing_errors_point_to_integrated_ones(lam):
+    with quiet():
+        fit = rs.ridge("y ~ .", collapsing(), lam)
+        other = rs.ridge("y ~ .", collapsing(), lam, cov_type="integrated")
+    assert fit.bse.isna().any()
+    assert "cov_type='integrated'" in " ".join(fit.summary().notes)
+    assert (other.bse > 0).all()
+    assert "no errors" not in " ".join(other.summary().notes)
+
+
+def test_integrated_errors_say_when_there_are_too_few_rows():
+    fit = rs.ridge("y ~ .", sample(3, 5), 1, cov_type="integrated")
+    assert fit.bse.isna().all()
+    assert "three more distinct rows" in " ".join(fit.summary().notes)
+
+
+def test_integrated_errors_are_refused_where_there_is_no_one_posterior():
+    with pytest.raises(rs.RidgeError, match="'integrated' does not support lam=rs.PerTerm"):
+        rs.ridge("y ~ .", sample(), rs.PerTerm(), cov_type="integrated")
+    with pytest.raises(rs.RidgeError, match="ridge_glm does not support cov_type='integrated'"):
+        rs.ridge_glm("I(y > 3) ~ .", sample(), family="binomial", cov_type="integrated")
+
+
+def test_the_summary_shows_loo_where_gcv_misleads(tmp_path):
+    data = sample(40, 3)
+    assert "LOO" not in dict(rs.ridge("y ~ .", data, 1).summary().right)
+    data.loc[0, "x0"] = 300
+    fit, dense = rs.ridge("y ~ .", data, 1), Dense(design(data), data.y, 1)
+    fit.save(tmp_path / "fit")
+    for each in (fit, rs.load(tmp_path / "fit")):
+        facts = dict(each.summary().right)
+        close([float(facts["GCV"]), float(facts["LOO"])], [dense.gcv, dense.score("loo")], 1e-3)
+    assert "LOO" not in dict(rs.load(tmp_path / "fit").with_lam(2).summary().right)
