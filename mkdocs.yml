@@ -15,10 +15,12 @@ nav:
       - Use scikit-learn: sklearn.md
       - Store a fit: storage.md
       - Come from R: r-users.md
+      - Upgrade: upgrading.md
   - Reference:
       - Methods: methods.md
       - API: api.md
       - Limits: limits.md
+      - Held-out error: prediction.md
       - Performance: performance.md
       - Architecture: architecture.md
 validation:

@@ -1,4 +1,4 @@
-"""How often each kind of 95% interval holds the truth, with lam chosen from the data by GCV.
+"""How often each kind of 95% interval holds the truth, with lam chosen by the default rule.
 
 Usage: python benchmarks/coverage.py [replications]. Prints the table in docs/uncertainty.md.
 """
@@ -31,6 +31,8 @@ SETTINGS = [
     (50, 100, "sparse", 0.9, "even"),
     (50, 100, "dense", 0.5, "uneven"),
     (60, 100, "dense", 0.5, "clustered"),
+    (22, 20, "dense", 0.8, "even"),
+    (30, 300, "dense", 0.9, "even"),
 ]
 CLUSTER_ROWS, NEW_ROWS, WATCHED = 4, 40, 4
 
@@ -62,25 +64,30 @@ def replicate(rng, x, truth, noise, watched):
     }
     fit = rs.ridge("y ~ .", data)
     other = rs.ridge("y ~ .", data, fit.lam, cov_type=robust[noise])
+    integrated = rs.ridge("y ~ .", data, fit.lam, cov_type="integrated")
     scaled = truth * x.std(axis=0)
 
     def effect(j):
-        try:
-            found = other.effect(names[j], np.linalg.norm(np.delete(scaled, j)))
-        except rs.RidgeError:
-            return np.nan, np.nan
+        found = other.effect(names[j], np.linalg.norm(np.delete(scaled, j)))
         return found.lower, found.upper
+
+    def observation(fitted):
+        return fitted.get_prediction(new).summary_frame()[["obs_ci_lower", "obs_ci_upper"]]
 
     new = draw_columns(rng, NEW_ROWS, p, noise)
     outcomes = new @ truth + draw_noise(rng, new, noise)
     new = pd.DataFrame(new, columns=names)
-    prediction = fit.get_prediction(new)
+    effects = np.array([effect(j) for j in watched])
+    by_posterior = "posterior" in "".join(other.effect(names[0], 0).notes)
     found = {
         "OLS": (other.with_lam(0).conf_int()[1:], truth),
         "bayes": (fit.conf_int()[1:], truth),
+        "integrated": (integrated.conf_int()[1:], truth),
         "frequentist": (other.conf_int()[1:], truth),
-        "effect": ([effect(j) for j in watched], truth[watched]),
-        "new row, model": (prediction.summary_frame()[["obs_ci_lower", "obs_ci_upper"]], outcomes),
+        "effect": (effects, truth[watched]),
+        "effect, posterior sigma": (effects if by_posterior else np.nan * effects, truth[watched]),
+        "new row, model": (observation(fit), outcomes),
+        "new row, integrated": (observation(integrated), outcomes),
         "new row, conformal": (other.get_prediction(new).conformal(), outcomes),
     }
     return {kind: np.column_stack(pair) for kind, pair in found.items()}
@@ -108,13 +115,16 @@ def study(seed, setting, replications):
             continue
         covered = ((lower <= target) & (target <= upper))[given]
         widths = (upper - lower)[given][
-            :, watched if kind in ("OLS", "bayes", "frequentist") else slice(None)
+            :, slice(None) if kind.startswith(("effect", "new")) else watched
         ]
         worst = "" if kind.startswith("new") else f"{100 * covered.mean(axis=0).min():.1f}"
+        refused = f"{100 * (1 - given.mean()):.0f}"
+        if kind == "effect, posterior sigma":
+            kind, refused = f"{kind} ({given.sum()} runs)", ""
         title = "" if lines else f"{n} x {p}, {shape}, R² {r_squared}, {noise}"
         lines.append(
             f"| {title} | {kind} | {100 * covered.mean():.1f} | {worst} | {np.median(widths):.2f} "
-            f"| {100 * (1 - given.mean()):.0f} |"
+            f"| {refused} |"
         )
     return "\n".join(lines)
 
