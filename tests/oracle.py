@@ -180,3 +180,9 @@ class Integrated:
                 for q, fit in zip(self.q, fits, strict=True)
             ]
         )
+
+
+def columns_of(fit):
+    """The design that a fit in memory was given."""
+    block = fit._fit.rows.problem.rows.held
+    return block.shifted(np.zeros(block.width + 1)).toarray()[:, :-1]

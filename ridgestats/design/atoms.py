@@ -8,10 +8,20 @@ from dataclasses import dataclass
 
 from patsy.tokens import pretty_untokenize
 
+from ridgestats.design.precedence import in_r_order
 from ridgestats.design.tokens import CLOSING, Token, syntax_error
 from ridgestats.errors import near_match
 
-_FROM_R = {"^": "**", "as.factor": "factor", "as.numeric": "_number", "is.na": "np.isnan"}
+_FROM_R = {"^": "**", "as.factor": "factor", "as.numeric": "_as_numeric", "is.na": "_is_na"}
+# What to write for R's operators that Python lacks, by their spelling without spaces.
+_IN_PYTHON = {
+    "%in%": "x.isin([...])",
+    "%/%": "//",
+    "%%": "%",
+    "&&": "&",
+    "||": "|",
+    "!": "~, inside I(...)",
+}
 _PYTHON_KINDS = {"string": tokenize.STRING, "number": tokenize.NUMBER, "symbol": tokenize.OP}
 
 
@@ -35,18 +45,24 @@ def read_atom(tokens: list[Token], formula: str, columns: Collection[str]) -> At
         return _unquoted(tokens[0])
     code, variables = _translate(tokens, columns)
     try:
-        code = ast.unparse(ast.parse(code, mode="eval"))
+        code = in_r_order(code)
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         if written in columns:
             return written
-        match = near_match(written, columns)
-        advice = f"Did you mean `{match}`?" if match else "Put a name with spaces in `backticks`."
-        raise syntax_error(
-            f"This cannot be read. {advice}", formula, tokens[0], tokens[-1]
-        ) from None
+        message = f"This cannot be read. {_advice(tokens, written, columns)}"
+        raise syntax_error(message, formula, tokens[0], tokens[-1]) from None
     if written in columns and not variables:
         return written
     return Atom(_label(tokens, written), code, tuple(variables))
+
+
+def _advice(tokens: list[Token], written: str, columns: Collection[str]) -> str:
+    bare = "".join(token.text for token in tokens if token.kind != "string" and token.text != "!=")
+    for in_r, in_python in _IN_PYTHON.items():
+        if in_r in bare:
+            return f"For R's {in_r}, write {in_python}."
+    match = near_match(written, columns)
+    return f"Did you mean `{match}`?" if match else "Put a name with spaces in `backticks`."
 
 
 def _unquoted(token: Token) -> str:
@@ -82,7 +98,9 @@ def _translate(tokens: list[Token], columns: Collection[str]) -> tuple[str, list
             name, at = ast.literal_eval(texts[at + 2]), at + 3
         elif token.kind == "word" and not after_operand and texts[at + 1] != "=":
             name, rest = _column_in(token.text, texts[at + 1] == "(", columns)
-        if name is None:
+        if token.kind == "word" and texts[at + 1] == "=":
+            parts.append(token.text.replace(".", "_"))  # An argument of R's, such as na.rm.
+        elif name is None:
             parts.append(_FROM_R.get(token.text, token.text))
         else:
             parts.append(variables.setdefault(name, placeholder(len(variables))) + rest)

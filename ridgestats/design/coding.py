@@ -142,6 +142,11 @@ def _contrast(label: str, factor: Factor, full: bool) -> tuple[sparse.csr_array,
         return sparse.csr_array(sparse.identity(len(levels), format="csr"))[
             :, int(not full) :
         ], suffixes
+    if isinstance(factor.contrast, str | int | float):
+        raise RidgeError(
+            f"In {label}, the second argument must be a contrast. For a reference level, write "
+            f"Treatment({factor.contrast!r})."
+        )
     remedy = "Leave out the contrast."
     limits.check(len(levels), limits.CONTRAST_LEVELS, "levels under a contrast", label, remedy)
     try:

@@ -10,6 +10,9 @@ import pandas as pd
 
 from ridgestats.errors import RidgeError, folded, listing, shown
 
+# Given a type and not a dtype, pandas resolves it under warning filters that are not thread-safe.
+FLOAT = np.dtype(float)
+
 _NUMBER = re.compile(
     r"[\s'(<>~≈]*[-+−]?\s*(?:[$€£¥￥₹]|[A-Z]{3} )?\s*[-+−]?[.,]?\d[\d\s,.'’]*(?:[eE][-+]?\d+)?"
     r"\s*[%$€£¥円]?[)\s*-]*"

@@ -2,7 +2,6 @@
 
 import ast
 import contextlib
-import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -10,7 +9,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ridgestats.design.arithmetic import GUARDS, compiled
 from ridgestats.design.atoms import placeholder
+from ridgestats.design.dtypes import FLOAT
 from ridgestats.design.transforms import TRANSFORMS
 from ridgestats.design.vocabulary import BUILT_IN, unknown_part
 from ridgestats.errors import RidgeError
@@ -24,6 +25,7 @@ class Expression:
 
     `row_wise` is False if a row's value depends on other rows. `probe` holds made-up inputs and
     what the caller's `functions` gave for them, by which another function of the name is noticed.
+    It is `guarded` by arithmetic.py, unless it was stored without those guards.
     """
 
     label: str
@@ -35,19 +37,24 @@ class Expression:
     missing_aware: bool = False
     row_wise: bool = True
     probe: tuple[dict[str, Any], Any] | None = None
+    guarded: bool = False
 
-    def evaluate(self, columns: Mapping[str, Any], functions: Functions, code: str = "") -> Any:
+    def evaluate(
+        self, columns: Mapping[str, Any], functions: Functions, code: str = "", **names: Any
+    ) -> Any:
+        """The value of the expression, or of the part `code`, with any further `names`."""
         with self.blamed():
-            return eval(code or self.code, self.namespace(columns, functions))
+            program = compiled(code or self.code) if self.guarded else code or self.code
+            return eval(program, self._namespace(columns, functions) | names)
 
-    def namespace(self, columns: Mapping[str, Any], functions: Functions) -> dict[str, Any]:
-        names = {"__builtins__": {"__import__": __import__}, **BUILT_IN, **self.constants}
+    def _namespace(self, columns: Mapping[str, Any], functions: Functions) -> dict[str, Any]:
+        names = {"__builtins__": {"__import__": __import__}, **BUILT_IN, **GUARDS, **self.constants}
         names |= {name: functions[name] for name in self.functions}
         for at, name in enumerate(self.variables):
             column = columns[name]
             # A bare C(x) keeps whole numbers exact; any arithmetic is done in float64.
             whole = column.dtype.kind in "iu" and self.code != f"C({placeholder(at)})"
-            names[placeholder(at)] = column.astype(float) if whole else column.copy()
+            names[placeholder(at)] = column.astype(FLOAT) if whole else column.copy()
         for at, (name, state) in enumerate(self.transforms):
             if state is not None:
                 transform = self.new_transform(name, functions)
@@ -63,18 +70,12 @@ class Expression:
     def blamed(self) -> Iterator[None]:
         """Name this expression in any error. Non-finite results are reported by their reader."""
         try:
-            with (
-                np.errstate(all="ignore"),
-                warnings.catch_warnings(action="ignore", category=SyntaxWarning),
-            ):
+            with np.errstate(all="ignore"):
                 yield
         except RidgeError as error:
             raise RidgeError(f"In {self.label}: {error}") from None
         except Exception as error:
-            hint = (
-                " Check that its columns hold numbers, and bracket each comparison beside & or |."
-            )
-            hint *= isinstance(error, TypeError)
+            hint = " Check that its columns hold numbers." if isinstance(error, TypeError) else ""
             cause = f"{type(error).__name__}: {error}"
             raise RidgeError(f"{self.label} could not be evaluated ({cause}).{hint}") from error
 

@@ -9,7 +9,7 @@ import math
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 
-from ridgestats.design import limits
+from ridgestats.design import limits, slips
 from ridgestats.design.atoms import Atom, read_atom
 from ridgestats.design.tokens import CLOSING, OPENING, Token, syntax_error, tokenize
 from ridgestats.errors import RidgeError, shown, warn
@@ -82,11 +82,10 @@ class _Parser:
         if response is not None and response in right.terms:
             del right.terms[response]
             warn(f"The response {response!r} is also on the right of '~'; it is dropped there.")
-        if self._dotted and "Unnamed: 0" in right.terms:
-            warn(
-                "`.` includes 'Unnamed: 0', which is probably a saved row number. Read the file "
-                "with index_col=0, or write '. - `Unnamed: 0`'."
-            )
+        if self._dotted:
+            slips.warn_of_row_numbers(right.terms)
+        if not one_sided or response:
+            slips.warn_of_ranges(list(right.terms.values()), self._columns)
         terms, offsets = self._split_offsets(list(right.terms.values()))
         for label in self._bare & self._atoms.keys():
             raise RidgeError(f"{label!r} is both a column and an expression. Rename the column.")
@@ -239,7 +238,10 @@ class _Parser:
         if text is None and tokens[1].text == "|":
             message = "There are no `|` terms. For a random intercept see rs.PerTerm."
             raise self._error(message, start)
-        return _Sum().add([(self._label(read_atom(tokens, self._text, self._columns)),)])
+        atom = read_atom(tokens, self._text, self._columns)
+        if isinstance(atom, Atom) and text is None:
+            slips.warn_of_loose_comparison(self._tokens, start, self._at, self._written(start))
+        return _Sum().add([(self._label(atom),)])
 
     def _operand(self) -> list[Token]:
         start, depth = self._at, 0

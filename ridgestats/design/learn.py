@@ -103,9 +103,8 @@ def _learn_transforms(inputs: Inputs, source: Source) -> dict[str, Expression]:
     ]:
         for table, _ in source.tables():
             for expression, at, call, transform in ready:
-                names = expression.namespace(table.columns, functions)
-                with expression.blamed():
-                    eval(call, names | {f"_learnt{at}": transform.memorize_chunk})
+                memorise = {f"_learnt{at}": transform.memorize_chunk}
+                expression.evaluate(table.columns, functions, call, **memorise)
         for expression, at, _, transform in ready:
             with expression.blamed():
                 transform.memorize_finish()

@@ -20,3 +20,8 @@ def check(size: float, limit: int, what: str, culprit: str, remedy: str) -> None
             f"{shown(culprit)} would give {min(size, 10**18):,.0f} {what}; the limit is {limit:,}. "
             f"{remedy}"
         )
+
+
+def check_basis(columns: float, rows: int, name: str) -> None:
+    check(columns, BASIS_COLUMNS, "columns", name, "Ask for fewer.")
+    check(columns * rows, CELLS, "cells", name, "Ask for fewer, or fit in chunks.")

@@ -16,6 +16,7 @@ import pandas as pd
 import patsy.builtins
 
 from ridgestats.design.atoms import Atom, placeholder
+from ridgestats.design.calls import as_in_r
 from ridgestats.design.expression import Expression, is_plain
 from ridgestats.design.frames import Frame
 from ridgestats.design.transforms import TRANSFORMS
@@ -23,7 +24,9 @@ from ridgestats.design.vocabulary import AGGREGATES, BUILT_IN, MISSING_AWARE
 from ridgestats.errors import RidgeError, user_frame
 
 # A list given for one of these is a setting, even if it happens to have one entry per row.
-_SETTINGS = frozenset(["knots", "levels", "scores", "constraints", "bins", "labels", "contrast"])
+_SETTINGS = frozenset(
+    ["knots", "levels", "scores", "constraints", "bins", "breaks", "labels", "contrast"]
+)
 
 
 _given_scope: ContextVar[Mapping[str, Any] | None] = ContextVar("scope", default=None)
@@ -81,7 +84,7 @@ class Binder(ast.NodeTransformer):
             raise RidgeError(
                 f"{atom.label!r} uses no column of the data. Name one, without quotes."
             )
-        attributes = {node.attr for node in nodes if isinstance(node, ast.Attribute)}
+        mentioned = {getattr(node, "attr", getattr(node, "id", "")) for node in nodes}
         return Expression(
             atom.label,
             code,
@@ -89,13 +92,18 @@ class Binder(ast.NodeTransformer):
             self._constants,
             tuple(self._used),
             tuple((name, None) for name in self._transforms),
-            missing_aware=bool(attributes & MISSING_AWARE),
+            missing_aware=bool(mentioned & MISSING_AWARE),
+            guarded=True,
         )
 
-    def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
+    def visit_Subscript(self, node: ast.Subscript) -> ast.AST:
         self.generic_visit(node)
-        if isinstance(node.op, ast.Add | ast.Sub):
-            node.right = _call("_number", node.right)
+        position = node.slice.value if isinstance(node.slice, ast.Constant) else None
+        if ast.unparse(node.value).removeprefix("_column").isdigit() and position not in (None, 0):
+            raise RidgeError(
+                f"R and Python count rows from 1 and from 0, so [{position!r}] is ambiguous. Write "
+                "x.iloc[k], which counts from 0."
+            )
         return node
 
     def visit_keyword(self, node: ast.keyword) -> ast.AST:
@@ -126,8 +134,11 @@ class Binder(ast.NodeTransformer):
         node.func = self._function(ast.unparse(node.func)) if named else self.visit(node.func)
         name = ast.unparse(node.func)
         own = self.functions[name] if name in self._used else None
-        if hasattr(own, "__patsy_stateful_transform__") or (own is None and name in TRANSFORMS):
-            node.func = self._transform(name)
+        if own is None and (named or name.startswith("np.")):
+            node = as_in_r(node, self._constants)
+        called = ast.unparse(node.func)
+        if hasattr(own, "__patsy_stateful_transform__") or (own is None and called in TRANSFORMS):
+            node.func = self._transform(called)
         elif own is None and name.rsplit(".", 1)[-1] in AGGREGATES:
             return ast.Call(self._transform("_aggregate"), [node], [])
         return node
@@ -191,7 +202,3 @@ class Binder(ast.NodeTransformer):
         if not self._is_vector(self._scope.get(name)):
             raise self._frame.missing_column(name)
         self.vectors[name] = self._scope[name]
-
-
-def _call(name: str, argument: ast.expr) -> ast.Call:
-    return ast.Call(ast.Name(name), [argument], [])

@@ -1,13 +1,14 @@
 """Transforms that learn from the training rows, in patsy's protocol for stateful transforms."""
 
+import itertools
 from typing import Any
 
 import numpy as np
-import patsy
+import pandas as pd
 
 from ridgestats.arrays import Floats
-from ridgestats.design import limits
-from ridgestats.errors import RidgeError
+from ridgestats.design import limits, splines
+from ridgestats.errors import RidgeError, check_flag
 
 
 class Standardize:
@@ -18,7 +19,16 @@ class Standardize:
         self.mean: Any = 0.0
         self.squares: Any = 0.0
 
-    def memorize_chunk(self, x: Any, *_: Any, **__: Any) -> None:
+    def memorize_chunk(
+        self, x: Any, center: Any = True, rescale: Any = True, ddof: Any = 0
+    ) -> None:
+        if not all(np.ndim(flag) == 0 and flag in (True, False) for flag in (center, rescale)):
+            raise RidgeError(
+                "center and rescale are True or False. For numbers use scale(x, 3, 2)."
+            )
+        self._add(x)
+
+    def _add(self, x: Any) -> None:
         values = np.asarray(x, dtype=float)
         mean, total = values.mean(axis=0), self.count + len(values)
         between = (mean - self.mean) ** 2 * (self.count * len(values) / total)
@@ -41,6 +51,96 @@ class Center(Standardize):
         return super().transform(x, rescale=False)
 
 
+class Scale(Standardize):
+    """R's arguments, each a truth value or the number to use. About the mean it is patsy's SD."""
+
+    def memorize_chunk(self, x: Any, center: Any = True, scale: Any = True) -> None:  # type: ignore[override]
+        if any(np.size(given) not in (1, np.size(x) // len(x)) for given in (center, scale)):
+            raise RidgeError("center and scale must each be TRUE, FALSE or one number a column.")
+        self._add(x)
+
+    def transform(self, x: Any, center: Any = True, scale: Any = True) -> Floats:  # type: ignore[override]
+        if _is_flag(center) and center and _is_flag(scale):
+            return super().transform(x, rescale=scale)
+        origin = self.mean * center if _is_flag(center) else np.asarray(center, dtype=float)
+        if _is_flag(scale):
+            squares = self.squares + self.count * (self.mean - origin) ** 2
+            scale = np.sqrt(squares / max(self.count - 1, 1)) if scale else 1
+        return np.asarray((np.asarray(x, dtype=float) - origin) / np.asarray(scale))
+
+
+def _is_flag(value: Any) -> bool:
+    return isinstance(value, bool | np.bool_)
+
+
+class Cut:
+    """R's cut. A number of intervals is spread over the range of the training rows."""
+
+    def __init__(self) -> None:
+        self.low, self.high = np.inf, -np.inf
+        self.breaks: Any = None
+
+    def memorize_chunk(self, x: Any, breaks: Any, *_: Any, **__: Any) -> None:
+        if np.ndim(x) != 1 or np.asarray(x).dtype.kind not in "iuf":
+            raise RidgeError("cut takes one column of numbers.")
+        self.low, self.high = min(self.low, np.nanmin(x)), max(self.high, np.nanmax(x))
+        self.breaks = np.sort(np.ravel(breaks).astype(float))
+
+    def memorize_finish(self) -> None:
+        if len(self.breaks) == 1 and self.breaks[0] >= 2:
+            limits.check_basis(self.breaks[0], 1, "cut")
+            reach = (self.high - self.low or abs(self.low) or 1) / 1000
+            ends = self.low - reach, self.high + reach
+            spanned = (self.low, self.high) if self.low < self.high else ends
+            self.breaks = np.linspace(*spanned, int(self.breaks[0]) + 1)
+            self.breaks[[0, -1]] = ends
+        if len(self.breaks) < 2 or not np.all(np.diff(self.breaks) > 0):
+            raise RidgeError("breaks must be distinct cut points, or 2 or more intervals.")
+
+    def transform(
+        self,
+        x: Any,
+        breaks: Any,
+        labels: Any = None,
+        include_lowest: bool = False,
+        right: bool = True,
+        dig_lab: int = 3,
+    ) -> Any:
+        check_flag("include.lowest", include_lowest)
+        check_flag("right", right)
+        values = np.asarray(x, dtype=float)
+        codes = pd.cut(values, self.breaks, right, labels=False) + 0.0
+        if include_lowest:
+            end = 0 if right else -1
+            codes[values == self.breaks[end]] = 0 if right else len(self.breaks) - 2
+        if len(outside := values[np.isnan(codes)]):
+            raise RidgeError(
+                f"{outside[0]:g} is in no interval. Start and end the breaks with -Inf and Inf, or "
+                "give include.lowest=TRUE for a value on the outer break."
+            )
+        if labels is False:
+            return codes.astype(int) + 1
+        names = self._names(include_lowest, right, dig_lab) if labels is None else list(labels)
+        if len(names) != len(self.breaks) - 1:
+            raise RidgeError(f"labels must name each of the {len(self.breaks) - 1} intervals.")
+        levels = list(dict.fromkeys(names))
+        places = np.array([levels.index(name) for name in names])
+        return pd.Series(pd.Categorical.from_codes(places[codes.astype(int)], levels))
+
+    def _names(self, include_lowest: bool, right: bool, least_digits: int) -> list[str]:
+        for digits in range(least_digits, 18):
+            ends = [f"{end:.{digits}g}".replace("inf", "Inf") for end in self.breaks]
+            if len(set(ends)) == len(ends):
+                break
+        pairs = itertools.pairwise(ends)
+        names = [f"({low},{high}]" if right else f"[{low},{high})" for low, high in pairs]
+        if include_lowest and right:
+            names[0] = f"[{names[0][1:]}"
+        elif include_lowest:
+            names[-1] = f"{names[-1][:-1]}]"
+        return names
+
+
 class Poly:
     """R's orthogonal polynomials, replayed through their three-term recurrence."""
 
@@ -53,7 +153,7 @@ class Poly:
     def memorize_chunk(self, x: Any, degree: Any = 1, raw: bool = False) -> None:
         if np.ndim(x) != 1 or np.ndim(degree) or degree != int(degree) or degree < 1:
             raise RidgeError("poly takes one variable and a whole degree of 1 or more.")
-        _check_columns(degree, len(x), "poly")
+        limits.check_basis(degree, len(x), "poly")
         if not raw:
             self.degree = int(degree)
             self.chunks.append(np.asarray(x, dtype=float))
@@ -83,73 +183,6 @@ class Poly:
         return np.column_stack(columns[2:])
 
 
-class _Spline:
-    """One of patsy's splines with a size limit. Its private state is read here and nowhere else."""
-
-    patsy_name = ""
-
-    def __init__(self) -> None:
-        self.knots: Floats | None = None
-        self.degree: int | None = None
-        self.constraints: Floats | None = None
-        self.learning: Any = self._new()
-
-    def _new(self) -> Any:
-        return getattr(patsy, self.patsy_name).__patsy_stateful_transform__()
-
-    def memorize_chunk(self, *args: Any, **options: Any) -> None:
-        numbers = [*args[1:], options.get("df"), options.get("degree")]
-        size = max((number for number in numbers if isinstance(number, int | float)), default=0)
-        _check_columns(options.get("df") or size, len(args[0]), self.patsy_name)
-        self.learning.memorize_chunk(*args, **options)
-
-    def memorize_finish(self) -> None:
-        self.learning.memorize_finish()
-        learnt, self.learning = vars(self.learning), None
-        self.knots, self.degree = learnt.get("_all_knots"), learnt.get("_degree")
-        self.constraints = learnt.get("_constraints")
-
-    def transform(self, *args: Any, **options: Any) -> Any:
-        spline = self._new()
-        vars(spline).update(
-            _all_knots=self.knots, _degree=self.degree, _constraints=self.constraints
-        )
-        return np.asarray(spline.transform(*args, **options))
-
-
-class BSpline(_Spline):
-    patsy_name = "bs"
-
-    def transform(self, x: Any, *args: Any, **options: Any) -> Any:
-        low, high = np.asarray(self.knots)[[0, -1]]
-        values = np.asarray(x, dtype=float)
-        outside = values[(values < low) | (values > high)]
-        if len(outside):
-            raise RidgeError(
-                f"{outside[0]:g} is outside the spline's range, {low:g} to {high:g}. Use cr(), "
-                "which continues as a straight line, or give bs() a wider lower_bound and "
-                "upper_bound."
-            )
-        return super().transform(x, *args, **options)
-
-
-class NaturalSpline(_Spline):
-    patsy_name = "cr"
-
-
-class CyclicSpline(_Spline):
-    patsy_name = "cc"
-
-
-class TensorProduct(_Spline):
-    patsy_name = "te"
-
-    def memorize_chunk(self, *args: Any, **options: Any) -> None:
-        columns = np.prod([np.size(margin) / len(margin) for margin in args])
-        _check_columns(float(columns), len(args[0]), "te")
-        self.learning.memorize_chunk(*args, **options)
-
-
 class Aggregate:
     """Keeps a summary of the training rows, such as x.mean(), from being recomputed on new ones."""
 
@@ -169,19 +202,17 @@ class Aggregate:
         return value if self.value is None else self.value
 
 
-def _check_columns(columns: float, rows: int, name: str) -> None:
-    limits.check(columns, limits.BASIS_COLUMNS, "columns", name, "Ask for fewer.")
-    limits.check(columns * rows, limits.CELLS, "cells", name, "Ask for fewer, or fit in chunks.")
-
-
 TRANSFORMS: dict[str, Any] = {
     "center": Center,
     "standardize": Standardize,
     "scale": Standardize,
     "poly": Poly,
-    "bs": BSpline,
-    "cr": NaturalSpline,
-    "cc": CyclicSpline,
-    "te": TensorProduct,
+    "_r_scale": Scale,
+    "cut": Cut,
+    "bs": splines.BSpline,
+    "ns": splines.NaturalBSpline,
+    "cr": splines.NaturalSpline,
+    "cc": splines.CyclicSpline,
+    "te": splines.TensorProduct,
     "_aggregate": Aggregate,
 }

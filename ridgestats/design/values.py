@@ -1,6 +1,6 @@
 """The value of one operand on a table's rows: a matrix of numbers, or codes of levels."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ from patsy.util import SortAnythingKey
 from ridgestats.arrays import Floats, Ints
 from ridgestats.design import dtypes
 from ridgestats.design.expression import Expression, Functions
+from ridgestats.design.r_functions import FirstLevel
 from ridgestats.design.table import Table, infinite_error
 from ridgestats.errors import RidgeError, listing
 
@@ -18,13 +19,15 @@ from ridgestats.errors import RidgeError, listing
 class Levels:
     """The levels that were `seen`, and the order `declared` for them, if one was.
 
-    `deliberate` is False for text that nothing marks as a factor.
+    `deliberate` is False for text that nothing marks as a factor. `first` names the level that
+    relevel() puts before the others.
     """
 
     seen: dict[Any, None]
     declared: tuple[Any, ...] | None
     deliberate: bool
     contrast: Any = None
+    first: str | None = None
 
     def __or__(self, other: "Levels") -> "Levels":
         declared = self.declared if self.declared == other.declared else None
@@ -32,15 +35,34 @@ class Levels:
         # A chunk with a missing value reads whole numbers as floats, as the whole file would.
         if {type(level) for part in (self.seen, other.seen) for level in part} == {int, float}:
             seen = {float(level): None for level in seen}
-        return Levels(seen, declared, self.deliberate, self.contrast)
+        return replace(self, seen=seen, declared=declared)
 
     def ordered(self) -> list[Any]:
+        levels = self._sorted()
+        if self.first is None:
+            return levels
+        for level in levels:
+            if self.first in _spellings(level):
+                return [level, *(other for other in levels if other is not level)]
+        raise RidgeError(
+            f"relevel names {self.first!r}, which no row used has; the levels are "
+            f"{listing(levels)}."
+        )
+
+    def _sorted(self) -> list[Any]:
         if self.declared is not None:
             return [level for level in self.declared if level in self.seen]
         try:
             return sorted(self.seen)
         except TypeError:
             return sorted(self.seen, key=SortAnythingKey)
+
+
+def _spellings(level: Any) -> list[str]:
+    """How Python and R write a level."""
+    if isinstance(level, bool):
+        return [str(level), str(level).upper()]
+    return [str(level), f"{level:.15g}"] if isinstance(level, float) else [str(level)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -133,18 +155,25 @@ def _coded(label: str, column: pd.Series, index: pd.Index, box: Any) -> Coded:
     declared = tuple(column.cat.categories.tolist()) if column.dtype == "category" else None
     if column.dtype.kind == "b":
         seen, declared = seen | {False: None, True: None}, (False, True)
-    if box is not None and box.levels is not None:
-        if not pd.api.types.is_list_like(box.levels) or not all(
-            map(pd.api.types.is_hashable, box.levels)
-        ):
-            raise RidgeError(f"In {label}, levels must be a list of values.")
-        declared = tuple(dict.fromkeys(pd.Series(list(box.levels)).tolist()))
-        if strangers := [level for level in seen if level not in declared]:
-            raise RidgeError(f"{label} meets {listing(strangers)}, which levels= does not list.")
+    if box is None:
+        return Coded(codes, Levels(seen, declared, declared is not None))
+    listed, first = box.levels, None
+    if isinstance(listed, FirstLevel):
+        listed, first = listed.levels, listed.level
+    if listed is not None:
+        declared = _listed_levels(label, listed, seen)
         if box.contrast is not None:
             seen |= dict.fromkeys(declared)
-    deliberate = box is not None or declared is not None
-    return Coded(codes, Levels(seen, declared, deliberate, None if box is None else box.contrast))
+    return Coded(codes, Levels(seen, declared, True, box.contrast, first))
+
+
+def _listed_levels(label: str, listed: Any, seen: dict[Any, None]) -> tuple[Any, ...]:
+    if not pd.api.types.is_list_like(listed) or not all(map(pd.api.types.is_hashable, listed)):
+        raise RidgeError(f"In {label}, levels must be a list of values.")
+    declared = tuple(dict.fromkeys(pd.Series(list(listed)).tolist()))
+    if strangers := [level for level in seen if level not in declared]:
+        raise RidgeError(f"{label} meets {listing(strangers)}, which levels= does not list.")
+    return declared
 
 
 def group_codes(name: str, table: Table) -> Coded:

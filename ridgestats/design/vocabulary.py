@@ -5,22 +5,16 @@ from collections.abc import Collection
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import patsy.builtins
 
+from ridgestats.design import r_functions
+from ridgestats.design.arithmetic import as_number, bits
 from ridgestats.design.transforms import TRANSFORMS
-
-
-def _log(x: Any, base: float | None = None) -> Any:
-    return np.log(x) if base is None else np.log(x) / np.log(base)
 
 
 def _same(x: Any) -> Any:
     return x
-
-
-def _number(x: Any) -> Any:
-    """Booleans as 0 and 1: NumPy would add them as a logical or."""
-    return x.astype(float) if getattr(x, "dtype", None) == np.dtype(bool) else x
 
 
 _FROM_NUMPY = (
@@ -29,12 +23,13 @@ _FROM_NUMPY = (
 )
 _FROM_PATSY = "C Treatment Poly Sum Helmert Diff ContrastMatrix"
 
+# Stored fits call these by name, so none may change its meaning; calls.py redirects new formulas.
 BUILT_IN: dict[str, Any] = {
     **{name: getattr(np, name) for name in _FROM_NUMPY.split()},
     **{f"a{name}": getattr(np, f"arc{name}") for name in "sin cos tan sinh cosh tanh".split()},
     **{name: getattr(patsy.builtins, name) for name in _FROM_PATSY.split()},
     "np": np,
-    "log": _log,
+    "log": r_functions.log,
     "I": _same,
     "offset": _same,
     "factor": patsy.builtins.C,
@@ -45,7 +40,15 @@ BUILT_IN: dict[str, Any] = {
     "c": lambda *values: list(values),
     "TRUE": True,
     "FALSE": False,
-    "_number": _number,
+    "Inf": np.inf,
+    "lag": r_functions.lag,
+    "relevel": r_functions.relevel,
+    **{f"_r_{name}": function for name, function in r_functions.R_FUNCTIONS.items()},
+    "_as_numeric": r_functions.as_numeric,
+    "_relabelled": r_functions.relabelled,
+    "_is_na": pd.isna,
+    "_bits": bits,
+    "_number": as_number,
     **{kind.__name__: kind for kind in (float, int, bool, str, min, max, sum)},
 }
 
@@ -53,7 +56,7 @@ AGGREGATES = frozenset(
     "mean median std sd var min max sum quantile percentile nanmean nanmedian nanstd".split()
 )
 # An expression that uses one of these deals with missing values itself.
-MISSING_AWARE = frozenset("fillna isna isnull notna notnull isnan nan_to_num".split())
+MISSING_AWARE = frozenset("fillna isna isnull notna notnull isnan nan_to_num _is_na".split())
 
 _NUMPY_NAMES = AGGREGATES | frozenset(
     "pi e inf nan where clip round around digitize isin nan_to_num column_stack array asarray "
@@ -64,7 +67,8 @@ _ATTRIBUTES = (
     | MISSING_AWARE
     | frozenset(
         "abs astype between clip isin round where values str lower upper strip dt year quarter "
-        "month day dayofweek dayofyear hour days".split()
+        "month day dayofweek dayofyear day_of_week day_of_year hour minute second days "
+        "total_seconds cat codes".split()
     )
 )
 _NODES = (

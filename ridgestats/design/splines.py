@@ -1,0 +1,160 @@
+"""Spline bases that learn their knots from the training rows."""
+
+from typing import Any
+
+import numpy as np
+import patsy
+
+from ridgestats.arrays import Floats
+from ridgestats.design import limits
+from ridgestats.errors import RidgeError, check_flag
+
+
+class _Spline:
+    """One of patsy's splines with a size limit. Its private state is read here and nowhere else."""
+
+    patsy_name = ""
+
+    def __init__(self) -> None:
+        self.knots: Floats | None = None
+        self.degree: int | None = None
+        self.constraints: Floats | None = None
+        self.learning: Any = self._new()
+
+    def _new(self) -> Any:
+        return getattr(patsy, self.patsy_name).__patsy_stateful_transform__()
+
+    def memorize_chunk(self, *args: Any, **options: Any) -> None:
+        numbers = [*args[1:], options.get("df"), options.get("degree")]
+        sizes: list[Any] = [
+            number for number in numbers if isinstance(number, int | float | np.number)
+        ]
+        size = options.get("df") or max(sizes, default=0)
+        knots: Any = args[2] if len(args) > 2 else options.get("knots")
+        limits.check_basis(max(size, np.size(knots)), len(args[0]), self.patsy_name)
+        self.learning.memorize_chunk(*args, **options)
+
+    def memorize_finish(self) -> None:
+        self.learning.memorize_finish()
+        learnt, self.learning = vars(self.learning), None
+        self.knots, self.degree = learnt.get("_all_knots"), learnt.get("_degree")
+        self.constraints = learnt.get("_constraints")
+
+    def transform(self, *args: Any, **options: Any) -> Any:
+        spline = self._new()
+        vars(spline).update(
+            _all_knots=self.knots, _degree=self.degree, _constraints=self.constraints
+        )
+        return np.asarray(spline.transform(*args, **options))
+
+
+class BSpline(_Spline):
+    patsy_name = "bs"
+
+    def memorize_chunk(self, *args: Any, **options: Any) -> None:
+        super().memorize_chunk(*args, **_patsy_options(options))
+
+    def transform(self, x: Any, *args: Any, **options: Any) -> Any:
+        low, high = np.asarray(self.knots)[[0, -1]]
+        values = np.asarray(x, dtype=float)
+        outside = values[(values < low) | (values > high)]
+        if len(outside):
+            raise RidgeError(
+                f"{outside[0]:g} is outside the spline's range, {low:g} to {high:g}. Use cr() "
+                "or ns(), which continue as lines, or give bs() a wider lower_bound and "
+                "upper_bound."
+            )
+        return super().transform(x, *args, **_patsy_options(options))
+
+
+def _patsy_options(options: dict[str, Any]) -> dict[str, Any]:
+    """The options of R's bs under patsy's names."""
+    renamed = dict(options)
+    if "intercept" in renamed:
+        renamed["include_intercept"] = renamed.pop("intercept")
+    if "Boundary_knots" in renamed:
+        renamed["lower_bound"], renamed["upper_bound"] = sorted(renamed.pop("Boundary_knots"))
+    return renamed
+
+
+class NaturalSpline(_Spline):
+    patsy_name = "cr"
+
+
+class CyclicSpline(_Spline):
+    patsy_name = "cc"
+
+
+class TensorProduct(_Spline):
+    patsy_name = "te"
+
+    def memorize_chunk(self, *args: Any, **options: Any) -> None:
+        if all(np.ndim(margin) == 1 for margin in args):
+            raise RidgeError(
+                "te multiplies bases, so this would be a plain product and not mgcv's smooth. "
+                "Write te(cr(x, 4), cr(z, 4))."
+            )
+        columns = np.prod([np.size(margin) / len(margin) for margin in args])
+        limits.check_basis(float(columns), len(args[0]), "te")
+        self.learning.memorize_chunk(*args, **options)
+
+
+class NaturalBSpline:
+    """R's ns: cubic B-splines with no curvature at the boundary knots, continued as lines."""
+
+    def __init__(self) -> None:
+        self.chunks: list[Floats] = []
+        self.asked: list[Any] = []
+        self.knots: Floats = np.empty(0)
+
+    def memorize_chunk(
+        self,
+        x: Any,
+        df: Any = None,
+        knots: Any = None,
+        intercept: bool = False,
+        Boundary_knots: Any = None,
+    ) -> None:
+        check_flag("intercept", intercept)
+        if np.ndim(x) != 1 or (Boundary_knots is not None and np.shape(Boundary_knots) != (2,)):
+            raise RidgeError("ns takes one variable, and two Boundary.knots if any.")
+        count = np.size(knots) if knots is not None else 0 if df is None else df - 1 - intercept
+        if count < 0 or count % 1 or df not in (None, count + 1 + intercept):
+            raise RidgeError("df must be the number of knots plus 1, or plus 2 with an intercept.")
+        limits.check_basis(count + 1, len(x), "ns")
+        self.asked = [int(count), knots, Boundary_knots]
+        self.chunks.append(np.asarray(x, dtype=float))
+
+    def memorize_finish(self) -> None:
+        x, (count, inner, boundary) = np.concatenate(self.chunks), self.asked
+        self.chunks, self.asked = [], []
+        low, high = (x.min(), x.max()) if boundary is None else sorted(boundary)
+        if inner is None:
+            inner = np.quantile(x[(low <= x) & (x <= high)], np.arange(1, count + 1) / (count + 1))
+        inner = np.sort(np.ravel(inner))
+        if low == high or np.any((inner <= low) | (inner >= high)):
+            raise RidgeError(
+                f"the knots must lie strictly between {low:g} and {high:g}. If x has many ties, "
+                "use a smaller df, or give knots=."
+            )
+        self.knots = np.concatenate([[low] * 4, inner, [high] * 4]).astype(float)
+
+    def transform(
+        self,
+        x: Any,
+        df: Any = None,
+        knots: Any = None,
+        intercept: bool = False,
+        Boundary_knots: Any = None,
+    ) -> Floats:
+        from scipy import interpolate
+
+        kept = np.eye(len(self.knots) - 4)[:, 0 if intercept else 1 :]
+        ends = self.knots[[0, -1]]
+        # Adding 0 turns -0 into 0, whose sign would flip a reflection and so the basis.
+        curvature = interpolate.BSpline(self.knots, kept, 3)(ends, 2) + 0.0
+        straight = np.linalg.qr(curvature.T, mode="complete")[0][:, 2:]
+        basis = interpolate.BSpline(self.knots, kept @ straight, 3)
+        values = np.asarray(x, dtype=float)
+        inside = np.clip(values, *ends)
+        return np.asarray(basis(inside) + (values - inside)[:, None] * basis(inside, 1))

@@ -1,0 +1,83 @@
+# Writes expressions.csv: R's columns for each expression. Run it from this folder.
+library(splines)
+t <- 1:18
+d <- data.frame(
+  x = 2 * sin(t * t), z = cos(3 * t), h = c(0.15, 0.25, 0.35, 0.45, 2.675, 1.005) + (t - 1) %/% 6,
+  k = rep(1:3, 6), m = (t %% 4 == 0) * 2, p = t %% 5 < 2, q = t %% 2 == 0, g = rep(c("b", "c", "a"), each = 6)
+)
+expressions <- c(
+  'I(k == 1 | p)',
+  'I(x > 0 & z > 0)',
+  'I(x > 0 | z > 0 & p)',
+  'I(k == 1 | m)',
+  'I(p & x > 0)',
+  'I(k & p)',
+  'I(x + 1 > z | p)',
+  'ifelse(x > 0 & k != 2, x, z)',
+  'I(-p)',
+  'I(-x^2)',
+  'I(2^-k)',
+  'I(k^2^k)',
+  'I(p + q)',
+  'I(p - q)',
+  'I(p * q)',
+  'I(p / (q + 1))',
+  'I(k^p)',
+  'exp(p)',
+  'sin(p)',
+  'log(k + p, 2)',
+  'log(k, base = 3)',
+  'round(x, 1)',
+  'round(x, digits = 2)',
+  'round(h, 1)',
+  'round(h, 2)',
+  'round(-h, 1)',
+  'round(h * 100, -1)',
+  'round(h * 10)',
+  'pmin(x, z, k - 2)',
+  'pmax(x, z, 0, m)',
+  'ifelse(test = p, no = z, yes = x)',
+  'I(x - mean(x, na.rm = TRUE))',
+  'I(x - median(x, TRUE))',
+  'I(x / sd(x, na.rm = TRUE))',
+  'I(x / max(c(x, z)))',
+  'I(x - min(x, na.rm = TRUE))',
+  'I(x / sum(c(k, m)))',
+  'I(x * max(mean(x), 2))',
+  'scale(x, 3, 2)',
+  'scale(x, 1, 1)',
+  'scale(x, scale = FALSE)',
+  'scale(x, FALSE)',
+  'scale(x, center = 2)',
+  'scale(x, TRUE, 4)',
+  'as.numeric(x > 0)',
+  'poly(x, degree = 3)',
+  'poly(x, 2, raw = TRUE)',
+  'bs(x, 5, degree = 2)',
+  'bs(x, knots = c(0, 0.5), Boundary.knots = c(-3, 3))',
+  'bs(x, df = 5, intercept = TRUE)',
+  'ns(x)',
+  'ns(x, 4)',
+  'ns(h, df = 3, intercept = TRUE)',
+  'ns(x, knots = c(0.5, c(-1, 0)))',
+  'ns(x, 3, Boundary.knots = c(-1, 1))',
+  'ns(m + k, 2)',
+  'relevel(factor(g), "b")',
+  'relevel(factor(k), ref = "3")',
+  'relevel(factor(g, c("c", "b", "a")), "a")',
+  'factor(k, c(3, 1, 2))',
+  'factor(k, levels = c(3, 1, 2), labels = c("hi", "lo", "mid"))',
+  'cut(x, 3)',
+  'cut(x, c(-Inf, 0, 1, Inf))',
+  'cut(k, c(1, 2, 3), include.lowest = TRUE)',
+  'cut(k, c(1, 2, 3), include.lowest = TRUE, right = FALSE)',
+  'cut(x, c(3, -3, 0), c("low", "high"))',
+  'cut(x, 4, labels = FALSE)',
+  'cut(x * 1000, 3, dig.lab = 5)'
+)
+rows <- lapply(expressions, function(text) {
+  columns <- model.matrix(as.formula(paste("~", text)), d)[, -1, drop = FALSE]
+  values <- apply(columns, 2, function(v) paste(sprintf("%.12g", v), collapse = " "))
+  data.frame(expression = text, name = colnames(columns), values = values)
+})
+write.csv(do.call(rbind, rows), "expressions.csv", row.names = FALSE)
