@@ -13,7 +13,7 @@ from ridgestats.design import dtypes
 from ridgestats.design.coding import Product, dense_product, sparse_product
 from ridgestats.design.expression import Expression, Functions
 from ridgestats.design.frames import Frame
-from ridgestats.design.replay import check_functions
+from ridgestats.design.replay import check_functions, check_new_rows, check_replayable
 from ridgestats.design.table import Request, Table
 from ridgestats.design.values import Coded, interpret, value_of
 from ridgestats.errors import RidgeError, listing
@@ -68,16 +68,12 @@ class Blueprint:
         labels = [label for product in self.products for label, _ in product.parts] + self.offsets
         labels += [self.response] if response and self.response else []
         expressions = [self.expressions[label] for label in labels if label in self.expressions]
-        for expression in expressions:
-            if not expression.row_wise:
-                raise RidgeError(
-                    f"{expression.label} gives a row a value that depends on the other rows, so it "
-                    "would mean something else on new data. Compute it as a column, or use "
-                    "center(), standardize() or fixed cut points."
-                )
+        check_replayable(expressions)
         check_functions(expressions, self.functions)
         others, optional = variables_of(labels, self.expressions)
-        return Request(self.plain, others, optional, weights, kinds=self.kinds).read(frame)
+        table = Request(self.plain, others, optional, weights, kinds=self.kinds).read(frame)
+        check_new_rows(expressions, table, self.functions)
+        return table
 
     def build(self, table: Table, unseen: str = "raise") -> Columns:
         rows = len(table)
@@ -189,6 +185,7 @@ def variables_of(
     needed: dict[str, bool] = {}
     for label in labels:
         expression = expressions.get(label)
+        optional = expression.optional if expression else set()
         for name in expression.variables if expression else [label]:
-            needed[name] = needed.get(name, False) or not (expression and expression.missing_aware)
+            needed[name] = needed.get(name, False) or name not in optional
     return list(needed), frozenset(name for name, required in needed.items() if not required)

@@ -49,7 +49,7 @@ def normalised(column: Any) -> Any:
             target = "float64"
         return column if target is None else present.astype(target).reindex(column.index)
     if dtype.kind == "f" and dtype != np.float64:
-        return pd.Series(column.to_numpy(float, na_value=np.nan))
+        return pd.Series(column.to_numpy(FLOAT, na_value=np.nan))
     return column
 
 
@@ -63,7 +63,7 @@ def settled(column: Any) -> Any:
         return column
     if column.dtype.kind not in "biu":
         return column
-    return column.astype(float if column.hasnans else column.dtype.numpy_dtype)
+    return column.astype(FLOAT if column.hasnans else column.dtype.numpy_dtype)
 
 
 def kind_of(column: Any) -> str:
@@ -79,6 +79,11 @@ def kind_of(column: Any) -> str:
         if dtype.kind in "mM" or hasattr(first, "toordinal") or hasattr(first, "to_timestamp")
         else "text"
     )
+
+
+def plain_level(level: Any) -> Any:
+    """A level as a file can hold it: dates and intervals go by their text."""
+    return level if isinstance(level, str | int | float) else repr(level)
 
 
 def is_numeric(column: Any) -> bool:

@@ -3,16 +3,19 @@
 import ast
 import contextlib
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from ridgestats.design import reach
 from ridgestats.design.arithmetic import GUARDS, compiled
 from ridgestats.design.atoms import placeholder
 from ridgestats.design.dtypes import FLOAT
-from ridgestats.design.transforms import TRANSFORMS
+from ridgestats.design.forms import Form, conformed, form_of
+from ridgestats.design.transforms import TRANSFORMS, Aggregate
 from ridgestats.design.vocabulary import BUILT_IN, unknown_part
 from ridgestats.errors import RidgeError
 
@@ -25,7 +28,8 @@ class Expression:
 
     `row_wise` is False if a row's value depends on other rows. `probe` holds made-up inputs and
     what the caller's `functions` gave for them, by which another function of the name is noticed.
-    It is `guarded` by arithmetic.py, unless it was stored without those guards.
+    `forms` are those of its variables on the training rows. Only an old stored expression is not
+    `guarded` by arithmetic.py; that one is `missing_aware` if any variable may have gaps.
     """
 
     label: str
@@ -38,6 +42,62 @@ class Expression:
     row_wise: bool = True
     probe: tuple[dict[str, Any], Any] | None = None
     guarded: bool = False
+    forms: dict[str, Form] = field(default_factory=dict)
+
+    @cached_property
+    def tree(self) -> ast.expr:
+        return ast.parse(self.code, mode="eval").body
+
+    @property
+    def own_names(self) -> list[str]:
+        """What the code calls the caller's functions, stateful transforms included."""
+        learnt = [at for at, (name, _) in enumerate(self.transforms) if name in self.functions]
+        return [*self.functions, *(f"_learnt{at}" for at in learnt)]
+
+    @property
+    def is_known_row_wise(self) -> bool:
+        """Whether the syntax alone shows that each row's value depends on no other row."""
+        own = self.own_names
+        known = all(reach.is_known_row_wise(node, own) for node in ast.walk(self.tree))
+        return known and not self.has_live_summary
+
+    @property
+    def has_live_summary(self) -> bool:
+        """Whether some summary is not one number, and so is computed afresh on other rows."""
+        summaries = [state for name, state in self.transforms if name == "_aggregate" and state]
+        return any(map(Aggregate.is_live, summaries))
+
+    @property
+    def optional(self) -> set[str]:
+        """The variables whose missing values the expression deals with itself."""
+        if not self.guarded:
+            return set(self.variables if self.missing_aware else ())
+        return {self.variables[at] for at in reach.gap_tolerant(self.tree)}
+
+    def part(self, node: ast.expr) -> "Expression":
+        """`node` as an expression, with only the variables and functions that it names."""
+        used, node = reach.columns_in(node), ast.parse(ast.unparse(node), mode="eval").body
+        renamed = {placeholder(old): placeholder(new) for new, old in enumerate(used)}
+        names = [part for part in ast.walk(node) if isinstance(part, ast.Name)]
+        for name in names:
+            name.id = renamed.get(name.id, name.id)
+        named = {name.id for name in names}
+        named |= {name for at, (name, _) in enumerate(self.transforms) if f"_learnt{at}" in named}
+        return replace(
+            self,
+            code=ast.unparse(node),
+            variables=tuple(self.variables[at] for at in used),
+            constants={name: value for name, value in self.constants.items() if name in named},
+            functions=tuple(name for name in self.functions if name in named),
+        )
+
+    def with_forms(self, columns: Mapping[str, Any]) -> "Expression":
+        order_matters = reach.reads_codes(self.tree) or not self.is_known_row_wise
+        forms = {name: form_of(columns[name], order_matters) for name in self.variables}
+        if self.without_contrast().code.removeprefix("C(") == f"{placeholder(0)})":
+            # A factor's levels are matched by their values, which only a time zone can change.
+            forms = {name: form for name, form in forms.items() if form and "unit" in form}
+        return replace(self, forms={name: f for name, f in forms.items() if f is not None})
 
     def evaluate(
         self, columns: Mapping[str, Any], functions: Functions, code: str = "", **names: Any
@@ -52,11 +112,13 @@ class Expression:
         names |= {name: functions[name] for name in self.functions}
         for at, name in enumerate(self.variables):
             column = columns[name]
+            if name in self.forms:
+                column = conformed(name, column, self.forms[name], reach.reads_codes(self.tree))
             # A bare C(x) keeps whole numbers exact; any arithmetic is done in float64.
             whole = column.dtype.kind in "iu" and self.code != f"C({placeholder(at)})"
             names[placeholder(at)] = column.astype(FLOAT) if whole else column.copy()
         for at, (name, state) in enumerate(self.transforms):
-            if state is not None:
+            if state is not None and f"_learnt{at}(" in self.code:
                 transform = self.new_transform(name, functions)
                 vars(transform).update(state)
                 names[f"_learnt{at}"] = transform.transform
@@ -83,7 +145,7 @@ class Expression:
         """The calls of transforms yet to be learnt whose arguments hold no others."""
         pending = {f"_learnt{at}": at for at, (_, s) in enumerate(self.transforms) if s is None}
         calls = {}
-        for node in ast.walk(ast.parse(self.code, mode="eval")):
+        for node in ast.walk(self.tree):
             if (
                 isinstance(node, ast.Call)
                 and isinstance(node.func, ast.Name)
@@ -96,21 +158,15 @@ class Expression:
 
     def without_contrast(self) -> "Expression":
         """C(x, ...) as C(x): the blueprint keeps the levels and contrast in plain form."""
-        call = ast.parse(self.code, mode="eval").body
+        call = self.tree
         named = isinstance(call, ast.Call) and ast.unparse(call.func) in ("C", "factor")
         if (
             not (named and isinstance(call, ast.Call) and call.args)
             or ast.unparse(call.func) in self.functions
         ):
             return self
-        names = {node.id for node in ast.walk(call.args[0]) if isinstance(node, ast.Name)}
-        names |= {name for name, _ in self.transforms}
-        return replace(
-            self,
-            code=f"C({ast.unparse(call.args[0])})",
-            constants={name: value for name, value in self.constants.items() if name in names},
-            functions=tuple(name for name in self.functions if name in names),
-        )
+        inner = self.part(call.args[0])
+        return replace(inner, code=f"C({inner.code})")
 
     def unstorable_part(self) -> str | None:
         """What keeps this from being loaded without running code from a file, if anything does."""

@@ -100,7 +100,11 @@ class Frame:
             raise RidgeError(
                 f"{name} has {np.size(copied):,} values, but there are {len(self):,} rows."
             )
-        self.extra[name], self.positions[name] = copied, -1
+        self.derive(name, copied)
+
+    def derive(self, name: str, column: Any) -> None:
+        """Add a Series or matrix that has the rows in their order."""
+        self.extra[name], self.positions[name] = column, -1
 
     def column(self, name: str) -> Any:
         """A Series that later edits to the data cannot reach, indexed by position; or a matrix."""
@@ -129,7 +133,7 @@ class Frame:
 
     @cached_property
     def _dtypes(self) -> Any:
-        return self._table.dtypes.to_numpy()
+        return np.asarray(self._table.dtypes.array)
 
     @cached_property
     def _repeated(self) -> set[str]:

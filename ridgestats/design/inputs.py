@@ -5,23 +5,31 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+from ridgestats.arrays import Mask
 from ridgestats.design import dtypes
+from ridgestats.design.as_given import AsGiven
 from ridgestats.design.blueprint import variables_of
 from ridgestats.design.expression import Expression, Functions
 from ridgestats.design.formula import Formula, parse
 from ridgestats.design.frames import Frame
+from ridgestats.design.reach import looks_across
+from ridgestats.design.replay import chunk_dependent_error
 from ridgestats.design.scope import Binder
 from ridgestats.design.sources import Source
-from ridgestats.design.table import Request, Tally, describe_missing
+from ridgestats.design.table import Request, Table, Tally, describe_missing
 from ridgestats.errors import RidgeError
 
 
 @dataclass(frozen=True, eq=False)
 class Inputs:
-    """`operands` are the labels that need evaluating; `per_row` names each role's column."""
+    """`operands` are the labels that need evaluating; `per_row` names each role's column.
+
+    The `doubted` expressions are not yet known to treat each row by itself.
+    """
 
     formula: Formula
     expressions: dict[str, Expression]
+    doubted: list[str]
     functions: Functions
     operands: list[str]
     per_row: dict[str, str]
@@ -56,28 +64,70 @@ def read_inputs(
             raise RidgeError(f"With data in chunks, {name} must be a column of the chunks.")
         first.attach(name, values)
 
+    groups = [name for role, name in columns.items() if role != "weights"]
+
+    def read(frame: Frame, keep: Mask | None) -> tuple[Inputs, Table]:
+        plain, operands = _split_operands(formula, frame)
+        used = {label: bound[label] for label in operands if label in bound}
+        expressions, doubted = _as_given(used, frame, binder.functions, keep, source.chunked)
+        others, optional = variables_of(operands, expressions)
+        others, optional = [*dict.fromkeys(others + groups)], optional.difference(groups)
+        request = Request(plain, others, optional, columns.get("weights"), missing)
+        inputs = Inputs(formula, expressions, doubted, binder.functions, operands, columns, request)
+        return inputs, request.read(frame)
+
     tally = Tally(0, 0, 0, {})
     for frame in itertools.chain([first], frames):
-        plain, operands = _split_operands(formula, frame)
-        others, optional = variables_of(operands, bound)
-        groups = [name for role, name in columns.items() if role != "weights"]
-        request = Request(
-            plain,
-            [*dict.fromkeys(others + groups)],
-            optional.difference(groups),
-            columns.get("weights"),
-            missing,
-        )
-        table = request.read(frame)
+        inputs, table = read(frame, None)
+        if len(table) and table.keep is not None and _learns_as_given(inputs):
+            inputs, table = read(frame, table.keep)
         tally += table.tally
         if len(table):
-            request = replace(
-                request, kinds={n: dtypes.kind_of(c) for n, c in table.columns.items()}
-            )
-            source.settle(request, table)
-            expressions = {label: bound[label] for label in operands if label in bound}
-            return Inputs(formula, expressions, binder.functions, operands, columns, request)
+            inputs = _with_types(inputs, table)
+            source.settle(inputs.request, table)
+            return inputs
     raise _no_rows_error(tally)
+
+
+def _as_given(
+    bound: dict[str, Expression],
+    frame: Frame,
+    functions: Functions,
+    keep: Mask | None,
+    chunked: bool,
+) -> tuple[dict[str, Expression], list[str]]:
+    """The expressions, less any part that looks at other rows, and the labels still in doubt."""
+    expressions, doubted = dict(bound), []
+    for label, expression in bound.items():
+        if expression.is_known_row_wise:
+            continue
+        if chunked:
+            if looks_across(expression.tree, expression.own_names):
+                raise chunk_dependent_error(label)
+            doubted.append(label)
+            continue
+        split = AsGiven(expression, frame, functions, keep)
+        for name, column in split.columns.items():
+            frame.derive(name, column)
+        expressions[label] = split.expression
+        if not split.decided:
+            doubted.append(label)
+    return expressions, doubted
+
+
+def _learns_as_given(inputs: Inputs) -> bool:
+    """Whether a part that looks at other rows may hold a summary, which needs the rows kept."""
+    return any(each.transforms and not each.row_wise for each in inputs.expressions.values())
+
+
+def _with_types(inputs: Inputs, table: Table) -> Inputs:
+    """The inputs, with what their columns must go on being like in other chunks and new data."""
+    kinds = {name: dtypes.kind_of(column) for name, column in table.columns.items()}
+    return replace(
+        inputs,
+        request=replace(inputs.request, kinds=kinds),
+        expressions={label: e.with_forms(table.columns) for label, e in inputs.expressions.items()},
+    )
 
 
 def _split_operands(formula: Formula, frame: Frame) -> tuple[list[str], list[str]]:

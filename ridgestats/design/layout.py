@@ -10,10 +10,10 @@ from ridgestats.arrays import Floats, Ints
 from ridgestats.design import limits
 from ridgestats.design.blueprint import Blueprint
 from ridgestats.design.coding import Coder, Product, Subterm, ordered_terms
+from ridgestats.design.dtypes import plain_level
 from ridgestats.design.formula import Term, parse, term_key
 from ridgestats.design.inputs import Inputs
 from ridgestats.design.learn import Learnt
-from ridgestats.design.values import plain_level
 from ridgestats.errors import RidgeError, listing, shown, suggestion
 
 INTERCEPT = "Intercept"
@@ -45,7 +45,8 @@ class TermFinder:
         if isinstance(text, str) and (text in names.values() or text == INTERCEPT):
             return [text]
         atoms = {(atom.code, atom.variables): label for label, atom in formula.atoms.items()}
-        columns = dict.fromkeys([*self._inputs.request.plain, *self._inputs.request.others])
+        read = (name for atom in formula.atoms.values() for name in atom.variables)
+        columns = dict.fromkeys([*self._inputs.request.plain, *self._inputs.request.others, *read])
         try:
             named = parse(f"~ {text}", columns, [formula.response or ""], one_sided=True)
             same = {label: atoms[a.code, a.variables] for label, a in named.atoms.items()}

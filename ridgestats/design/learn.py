@@ -1,17 +1,25 @@
 """The passes that learn transforms and levels from the complete rows."""
 
+import operator
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
 from ridgestats.design import dtypes
 from ridgestats.design.coding import Factor
+from ridgestats.design.dtypes import plain_level
 from ridgestats.design.expression import Expression
 from ridgestats.design.inputs import Inputs
-from ridgestats.design.replay import examined
+from ridgestats.design.memorise import memorised
+from ridgestats.design.replay import chunk_dependent_error, with_probe
+from ridgestats.design.row_test import is_row_wise, taken
 from ridgestats.design.sources import Source
 from ridgestats.design.table import Table
-from ridgestats.design.values import Coded, Levels, group_codes, plain_level, value_of
+from ridgestats.design.values import Coded, Levels, group_codes, value_of
 from ridgestats.errors import RidgeError, listing
+
+MOST_STRANGERS = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,7 +36,11 @@ class Learnt:
 
 def learn(inputs: Inputs, source: Source, text_response: bool) -> Learnt:
     """No pass for a numeric formula, one for levels, and one for each depth of transforms."""
-    expressions, functions = _learn_transforms(inputs, source), inputs.functions
+    functions = inputs.functions
+    expressions = memorised(
+        inputs.expressions, functions, lambda: (table.columns for table, _ in source.tables())
+    )
+    expressions = _examined(inputs, source, expressions)
     response, offsets = inputs.formula.response, inputs.formula.offsets
     values = {
         label: value_of(label, expressions.get(label), source.first, functions)
@@ -60,15 +72,9 @@ def learn(inputs: Inputs, source: Source, text_response: bool) -> Learnt:
         del widths[label]
 
     expressions = {
-        label: examined(expression.without_contrast(), source.first, functions)
+        label: with_probe(expression.without_contrast(), source.first, functions)
         for label, expression in expressions.items()
     }
-    for label, expression in expressions.items():
-        if source.chunked and not expression.row_wise:
-            raise RidgeError(
-                f"{label} gives a row a value that depends on the other rows, so it would differ "
-                "from chunk to chunk. Compute it as a column first."
-            )
     return Learnt(
         expressions,
         {label: Factor(found, levels[label].contrast) for label, found in ordered.items()},
@@ -93,25 +99,39 @@ def _check_numeric_response(label: str, value: Any) -> None:
         )
 
 
-def _learn_transforms(inputs: Inputs, source: Source) -> dict[str, Expression]:
-    expressions, functions = dict(inputs.expressions), inputs.functions
-    while ready := [
-        (expression, at, call, expression.new_transform(expression.transforms[at][0], functions))
-        for expression in expressions.values()
-        if expression.transforms
-        for at, call in expression.ready_calls().items()
-    ]:
-        for table, _ in source.tables():
-            for expression, at, call, transform in ready:
-                memorise = {f"_learnt{at}": transform.memorize_chunk}
-                expression.evaluate(table.columns, functions, call, **memorise)
-        for expression, at, _, transform in ready:
-            with expression.blamed():
-                transform.memorize_finish()
-            states = list(expressions[expression.label].transforms)
-            states[at] = (states[at][0], vars(transform))
-            expressions[expression.label] = replace(expression, transforms=tuple(states))
-    return expressions
+def _examined(
+    inputs: Inputs, source: Source, expressions: dict[str, Expression]
+) -> dict[str, Expression]:
+    """The expressions with `row_wise` settled, by a test on every row where it is in doubt."""
+    doubted = [
+        expression.without_contrast()
+        for label, expression in expressions.items()
+        if expression.has_live_summary or label in inputs.doubted
+    ]
+    doubted = [expression for expression in doubted if not expression.is_known_row_wise]
+    if not doubted:
+        return expressions
+    # A chunk may be all of one kind, as when rows are sorted, so it meets rows of the first.
+    spread = np.unique(np.linspace(0, len(source.first) - 1, MOST_STRANGERS).astype(int))
+    strangers = taken(source.first.columns, spread) if source.chunked else None
+    functions = inputs.functions
+
+    def failing(table: Table, start: int) -> list[str]:
+        failed = [e for e in doubted if not is_row_wise(e, table.columns, functions, strangers)]
+        for expression in failed:
+            expression.evaluate(table.columns, functions)  # An error of its own comes first.
+        return [expression.label for expression in failed]
+
+    failed = source.reduce(failing, operator.add)
+    for label in failed:
+        if source.chunked:
+            raise chunk_dependent_error(label)
+        if label in inputs.doubted and source.first.keep is not None:
+            raise RidgeError(
+                f"{label} depends on the other rows, and cannot be computed before incomplete rows "
+                "are dropped. Compute it as a column first."
+            )
+    return expressions | {label: replace(expressions[label], row_wise=False) for label in failed}
 
 
 def _survey(

@@ -2,6 +2,8 @@
 
 import ast
 
+from ridgestats.design.reach import is_column
+
 _JOINS = {ast.BitAnd: "&", ast.BitOr: "|"}
 _COMPARISONS = {
     ast.Eq: "==",
@@ -57,5 +59,4 @@ class _Regrouper(ast.NodeTransformer):
 
 
 def _is_column_or_test(node: ast.expr) -> bool:
-    is_column = isinstance(node, ast.Name) and node.id.startswith("_column")
-    return is_column or isinstance(node, ast.Compare)
+    return is_column(node) or isinstance(node, ast.Compare)

@@ -1,6 +1,5 @@
 """Checks that an expression will mean on new rows what it meant on the training rows."""
 
-import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
@@ -9,26 +8,61 @@ import numpy as np
 import pandas as pd
 
 from ridgestats.design.expression import Expression, Functions
+from ridgestats.design.row_test import is_row_wise, outputs, same, taken
 from ridgestats.design.table import Table
 from ridgestats.errors import RidgeError, listing
 
 _PROBE_STEPS = np.array([-1.3, -0.6, -0.2, 0.1, 0.4, 0.9, 1.7])
 
 
-def examined(expression: Expression, table: Table, functions: Functions) -> Expression:
-    """The expression with `row_wise` and `probe` filled in. Built-in ones need neither."""
-    unfrozen = any(
-        state == {"value": None} for name, state in expression.transforms if name == "_aggregate"
-    )
-    if not expression.functions and not unfrozen and expression.unstorable_part() is None:
+def with_probe(expression: Expression, table: Table, functions: Functions) -> Expression:
+    """The expression with what the caller's functions give for a few made-up rows."""
+    if not expression.functions or not expression.row_wise:
         return expression
-    columns = {name: table.columns[name] for name in expression.variables}
-    row_wise = _is_row_wise(expression, columns, functions)
-    inputs = {name: _made_up(column) for name, column in columns.items()}
-    usable = expression.functions and all(value is not None for value in inputs.values())
-    outputs = _outputs(expression, _as_columns(inputs), functions) if usable else None
-    return replace(
-        expression, row_wise=row_wise, probe=None if outputs is None else (inputs, outputs)
+    inputs = {name: _made_up(table.columns[name]) for name in expression.variables}
+    if any(value is None for value in inputs.values()):
+        return expression
+    found = outputs(expression, _as_columns(inputs), functions)
+    return replace(expression, probe=None if found is None else (inputs, found))
+
+
+def check_replayable(expressions: Iterable[Expression]) -> None:
+    for expression in expressions:
+        if not expression.row_wise:
+            raise _not_replayed_error(expression)
+
+
+def check_new_rows(expressions: Iterable[Expression], table: Table, functions: Functions) -> None:
+    """New rows can show what the training rows did not, such as a code that is imputed."""
+    for expression in expressions:
+        if len(table) and not expression.is_known_row_wise:
+            strangers = _usable_probe(expression)
+            if not is_row_wise(expression, table.columns, functions, strangers):
+                expression.evaluate(table.columns, functions)  # An error of its own comes first.
+                raise _not_replayed_error(expression)
+
+
+def _usable_probe(expression: Expression) -> dict[str, Any] | None:
+    """The made-up rows that have a value; a gap can change how the others' levels are written."""
+    if expression.probe is None:
+        return None
+    inputs, found = expression.probe
+    usable = (found.astype(str) != "nan").reshape(len(found), -1).all(axis=1)
+    return taken(_as_columns(inputs), np.flatnonzero(usable)) if usable.any() else None
+
+
+def _not_replayed_error(expression: Expression) -> RidgeError:
+    return RidgeError(
+        f"{expression.label} gives a row a value that depends on the other rows, so it would mean "
+        "something else on new data. Compute it as a column, or use center(), standardize() or "
+        "fixed cut points."
+    )
+
+
+def chunk_dependent_error(label: str) -> RidgeError:
+    return RidgeError(
+        f"{label} gives a row a value that depends on the other rows, so it would differ from "
+        "chunk to chunk. Compute it as a column first."
     )
 
 
@@ -41,30 +75,11 @@ def check_functions(expressions: Iterable[Expression], functions: Functions) -> 
             )
         if expression.probe is not None and expression.row_wise:
             inputs, expected = expression.probe
-            if not _same(_outputs(expression, _as_columns(inputs), functions), expected):
+            if not same(outputs(expression, _as_columns(inputs), functions), expected):
                 raise RidgeError(
                     f"{listing(expression.functions)} no longer gives the values that it gave when "
                     f"{expression.label} was fitted. Supply the original function, or refit."
                 )
-
-
-def _is_row_wise(expression: Expression, columns: Mapping[str, Any], functions: Functions) -> bool:
-    whole = _outputs(expression, columns, functions)
-    if whole is None:
-        return False
-    rows = np.random.default_rng(0).permutation(len(whole))
-    # A cap at a quantile shows only in the extreme rows.
-    ranked = np.argsort(whole.reshape(len(whole), -1)[:, 0])
-    for some in (rows[:2], rows[: min(len(rows) // 2 + 1, 200)], ranked[:3], ranked[-3:]):
-        part = {
-            name: column.iloc[some].reset_index(drop=True)
-            if isinstance(column, pd.Series)
-            else column[some]
-            for name, column in columns.items()
-        }
-        if not _same(_outputs(expression, part, functions), whole[some]):
-            return False
-    return True
 
 
 def _made_up(column: Any) -> Any:
@@ -81,23 +96,3 @@ def _made_up(column: Any) -> Any:
 
 def _as_columns(inputs: Mapping[str, Any]) -> dict[str, Any]:
     return {name: pd.Series(value) if value.ndim == 1 else value for name, value in inputs.items()}
-
-
-def _outputs(expression: Expression, columns: Mapping[str, Any], functions: Functions) -> Any:
-    """The expression's value as numbers or text, or None if it fails on these rows."""
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            result = expression.evaluate(columns, functions)
-    except RidgeError:
-        return None
-    values = np.atleast_1d(np.asarray(result.data if hasattr(result, "contrast") else result))
-    return values.astype(float if values.dtype.kind in "biuf" else str)
-
-
-def _same(found: Any, expected: Any) -> bool:
-    if found is None or (found.shape, found.dtype.kind) != (expected.shape, expected.dtype.kind):
-        return False
-    if found.dtype.kind != "f":
-        return bool(np.all(found == expected))
-    size = np.abs(expected[np.isfinite(expected)]).max(initial=0)
-    return bool(np.allclose(found, expected, rtol=1e-9, atol=1e-12 * size, equal_nan=True))

@@ -19,8 +19,9 @@ from ridgestats.design.atoms import Atom, placeholder
 from ridgestats.design.calls import as_in_r
 from ridgestats.design.expression import Expression, is_plain
 from ridgestats.design.frames import Frame
+from ridgestats.design.reach import is_column
 from ridgestats.design.transforms import TRANSFORMS
-from ridgestats.design.vocabulary import AGGREGATES, BUILT_IN, MISSING_AWARE
+from ridgestats.design.vocabulary import AGGREGATES, BUILT_IN
 from ridgestats.errors import RidgeError, user_frame
 
 # A list given for one of these is a setting, even if it happens to have one entry per row.
@@ -84,7 +85,6 @@ class Binder(ast.NodeTransformer):
             raise RidgeError(
                 f"{atom.label!r} uses no column of the data. Name one, without quotes."
             )
-        mentioned = {getattr(node, "attr", getattr(node, "id", "")) for node in nodes}
         return Expression(
             atom.label,
             code,
@@ -92,14 +92,13 @@ class Binder(ast.NodeTransformer):
             self._constants,
             tuple(self._used),
             tuple((name, None) for name in self._transforms),
-            missing_aware=bool(mentioned & MISSING_AWARE),
             guarded=True,
         )
 
     def visit_Subscript(self, node: ast.Subscript) -> ast.AST:
         self.generic_visit(node)
         position = node.slice.value if isinstance(node.slice, ast.Constant) else None
-        if ast.unparse(node.value).removeprefix("_column").isdigit() and position not in (None, 0):
+        if is_column(node.value) and position not in (None, 0):
             raise RidgeError(
                 f"R and Python count rows from 1 and from 0, so [{position!r}] is ambiguous. Write "
                 "x.iloc[k], which counts from 0."

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ridgestats.arrays import Floats, Mask
+from ridgestats.arrays import Floats, Ints, Mask
 from ridgestats.design import dtypes
 from ridgestats.design.frames import Frame
 from ridgestats.errors import RidgeError, counted, listing, shown
@@ -81,9 +81,7 @@ class Request:
 
         absent, infinite = _scan(plain, self.plain)
         for name, column in columns.items():
-            missing = np.asarray(pd.isna(column))
-            missing = missing if missing.ndim == 1 else np.asarray(missing.any(axis=1))
-            if name not in self.optional and missing.any():
+            if name not in self.optional and (missing := gaps_of(column)).any():
                 absent[name] = missing
         if weights is not None and np.isnan(weights).any():
             absent[str(self.weights)] = np.isnan(weights)
@@ -105,7 +103,7 @@ class Request:
         used, index = int(keep.sum()), frame.index
         if used < len(frame):
             plain, index = [piece[keep] for piece in plain], index[keep]
-            columns = {name: _subset(column, keep) for name, column in columns.items()}
+            columns = {name: subset(column, keep) for name, column in columns.items()}
             weights, owners = None if weights is None else weights[keep], []
         columns = {name: dtypes.settled(column) for name, column in columns.items()}
         for name in self.kinds.keys() & columns.keys() if used else ():
@@ -119,7 +117,7 @@ class Request:
 
 def describe_missing(counts: Mapping[str, int]) -> str:
     worst = sorted(counts, key=lambda name: -counts[name])
-    named = ", ".join(f"{name} ({counts[name]:,})" for name in worst[:6])
+    named = ", ".join(f"{name.rstrip()} ({counts[name]:,})" for name in worst[:6])
     return named + (f" and {counted(len(worst) - 6, 'more column')}" if len(worst) > 6 else "")
 
 
@@ -130,8 +128,21 @@ def infinite_error(label: str, rows: pd.Index, advice: str = "") -> RidgeError:
     )
 
 
-def _subset(column: Any, keep: Mask) -> Any:
-    return column[keep].reset_index(drop=True) if isinstance(column, pd.Series) else column[keep]
+def not_a_number_error(label: str, rows: pd.Index) -> RidgeError:
+    cause = "An infinity, a log of zero or less, or a division by zero does that"
+    return infinite_error(label, rows, f"{cause}: shift the values, or remove those rows.")
+
+
+def gaps_of(column: Any) -> Mask:
+    """The rows in which a Series or a matrix lacks a value."""
+    missing = np.asarray(pd.isna(column))
+    return missing if missing.ndim == 1 else np.asarray(missing.any(axis=1))
+
+
+def subset(column: Any, rows: Mask | Ints) -> Any:
+    if isinstance(column, pd.Series):
+        return column.iloc[rows].reset_index(drop=True)
+    return column[rows]
 
 
 def _read_plain(frame: Frame, names: Sequence[str]) -> tuple[list[Any], list[Floats]]:

@@ -189,6 +189,11 @@ class Aggregate:
     def __init__(self) -> None:
         self.value: Any = None
 
+    @staticmethod
+    def is_live(state: dict[str, Any]) -> bool:
+        """Whether the summary turned out not to be one number, and so was not kept."""
+        return state["value"] is None
+
     def memorize_chunk(self, value: Any) -> None:
         if self.value is not None:
             raise RidgeError("it would differ from chunk to chunk. Use center() or standardize().")

@@ -9,9 +9,10 @@ from patsy.util import SortAnythingKey
 
 from ridgestats.arrays import Floats, Ints
 from ridgestats.design import dtypes
+from ridgestats.design.dtypes import plain_level
 from ridgestats.design.expression import Expression, Functions
 from ridgestats.design.r_functions import FirstLevel
-from ridgestats.design.table import Table, infinite_error
+from ridgestats.design.table import Table, infinite_error, not_a_number_error
 from ridgestats.errors import RidgeError, listing
 
 
@@ -78,11 +79,6 @@ class Coded:
         return np.array(table, dtype=np.int32)[self.codes]
 
 
-def plain_level(level: Any) -> Any:
-    """A level as a file can hold it: dates and intervals go by their text."""
-    return level if isinstance(level, str | int | float) else repr(level)
-
-
 def value_of(
     label: str, expression: Expression | None, table: Table, functions: Functions
 ) -> Floats | Coded:
@@ -134,9 +130,7 @@ def _numbers(label: str, matrix: Any, index: pd.Index) -> Floats:
         raise RidgeError(f"{label} must hold real numbers; it holds {matrix.dtype} values.")
     numbers = np.asarray(matrix, dtype=float)
     if not np.isfinite(numbers).all():
-        advice = "An infinity, a log of zero or less, or a division by zero does that: "
-        bad = ~np.isfinite(numbers).all(axis=1)
-        raise infinite_error(label, index[bad], advice + "shift the values, or remove those rows.")
+        raise not_a_number_error(label, index[~np.isfinite(numbers).all(axis=1)])
     return numbers
 
 

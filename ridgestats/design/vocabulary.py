@@ -62,7 +62,7 @@ _NUMPY_NAMES = AGGREGATES | frozenset(
     "pi e inf nan where clip round around digitize isin nan_to_num column_stack array asarray "
     "float64".split()
 )
-_ATTRIBUTES = (
+ROW_WISE_ATTRIBUTES = (
     AGGREGATES
     | MISSING_AWARE
     | frozenset(
@@ -97,4 +97,4 @@ def unknown_part(code: str, names: Collection[str]) -> str | None:
 def _allows(node: ast.Attribute) -> bool:
     if isinstance(node.value, ast.Name) and node.value.id == "np":
         return node.attr in _NUMPY_NAMES or isinstance(vars(np).get(node.attr), np.ufunc)
-    return node.attr in _ATTRIBUTES
+    return node.attr in ROW_WISE_ATTRIBUTES
