@@ -8,6 +8,7 @@ import pandas as pd
 
 from ridgestats.arrays import Floats
 from ridgestats.design.formula import split_sides
+from ridgestats.design.frames import Frame
 from ridgestats.design.scope import scoped
 from ridgestats.errors import RidgeError, require_scikit_learn
 from ridgestats.models.options import Cluster, Lam
@@ -86,11 +87,12 @@ class RidgeRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
             )
         if self.formula is None:
             X, y = validation.validate_data(self, X, y, y_numeric=True, dtype=float)
-            data = self._frame(X)
+            data = Frame(self._frame(X))
         else:
             data = self._with_formula(X)
-            validation.validate_data(self, data, skip_check_array=True)
-        formula, data = self._with_response(data, y)
+            named = X if isinstance(X, pd.DataFrame) else pd.DataFrame(columns=data.names)
+            validation.validate_data(self, named, skip_check_array=True)
+        formula = self._with_response(data, y)
         with scoped(self.functions or {}):
             self.results_ = ridge(
                 formula,
@@ -123,40 +125,41 @@ class RidgeRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         names = getattr(self, "feature_names_in_", [f"x{at}" for at in range(array.shape[1])])
         return pd.DataFrame(array, columns=names, copy=True)
 
-    def _with_formula(self, X: Any) -> pd.DataFrame:
-        if hasattr(X, "to_pandas"):
-            X = X.to_pandas()
-        if not isinstance(X, pd.DataFrame):
+    def _with_formula(self, X: Any) -> Frame:
+        if not hasattr(X, "columns"):
             raise RidgeError(
                 f"With a formula, X must be a data frame; got {type(X).__name__}. In a Pipeline, "
                 "call set_output(transform='pandas')."
             )
-        return X
+        return Frame(X)
 
-    def _with_response(self, data: pd.DataFrame, y: Any) -> tuple[str, pd.DataFrame]:
+    def _with_response(self, data: Frame, y: Any) -> str:
+        """The whole formula, once `y` has been added to `data` under the name that it uses."""
         response, right = split_sides(self.formula or ".")
         if y is None:
             if not response:
                 raise RidgeError(
                     "This estimator requires y to be passed, unless the formula names a response."
                 )
-            return str(self.formula), data
-        if response and response not in data and "(" in response:
+            return str(self.formula)
+        if response and response not in data.positions and "(" in response:
             raise RidgeError(
                 f"The formula transforms its response ({response}), so predictions would not be on "
                 "the scale of y. Give the right-hand side alone, and transform y yourself."
             )
         name = response or str(getattr(y, "name", None) or "y")
         values = validation.column_or_1d(y, warn=True)
-        validation.check_consistent_length(data, values)
-        if response in data and not np.array_equal(data[response], values):
+        validation.check_consistent_length(data.index, values)
+
+        def holds_y(column: str) -> bool:
+            return self.formula is not None and np.array_equal(data.column(column), values)
+
+        if response in data.positions and response and not holds_y(response):
             raise RidgeError(
                 f"The formula's response {response!r} is a column of X that differs from y."
             )
-        while (
-            name in data
-            and not response
-            and (self.formula is None or not np.array_equal(data[name], values))
-        ):
+        while name in data.positions and not holds_y(name):
             name += "_"
-        return f"`{name}` ~ {right}", data.assign(**{name: values})
+        if name not in data.positions:
+            data.attach(name, values)
+        return f"`{name}` ~ {right}"

@@ -36,6 +36,7 @@ class Blueprint:
 
     The `plain` columns of the data are design columns as they stand, at `plain_at`. All others come
     from `products`. `averaged` lists the factors for which an unseen level has a pooled prediction.
+    `headers` names the columns within each matrix that was given as a table.
     """
 
     formula: str
@@ -55,6 +56,7 @@ class Blueprint:
     kinds: dict[str, str]
     averaged: list[str]
     functions: Functions = field(default_factory=dict)
+    headers: dict[str, list[str]] = field(default_factory=dict)
 
     @cached_property
     def _positions(self) -> dict[str, dict[Any, int]]:
@@ -71,7 +73,9 @@ class Blueprint:
         check_replayable(expressions)
         check_functions(expressions, self.functions)
         others, optional = variables_of(labels, self.expressions)
-        table = Request(self.plain, others, optional, weights, kinds=self.kinds).read(frame)
+        table = Request(
+            self.plain, others, optional, weights, "drop", self.kinds, self.headers
+        ).read(frame)
         check_new_rows(expressions, table, self.functions)
         return table
 

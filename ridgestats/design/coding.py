@@ -3,7 +3,7 @@
 import functools
 import itertools
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -57,9 +57,13 @@ class Coder:
     """Codes terms in patsy's order, remembering which margins earlier ones have covered."""
 
     def __init__(
-        self, factors: Mapping[str, Factor], widths: Mapping[str, int], intercept: bool
+        self,
+        factors: Mapping[str, Factor],
+        widths: Mapping[str, int],
+        headers: Mapping[str, Sequence[str]],
+        intercept: bool,
     ) -> None:
-        self._factors, self._widths = factors, widths
+        self._factors, self._widths, self._headers = factors, widths, headers
         self._covered: dict[frozenset[str], set[Any]] = {frozenset(): set()}
         self._contrasts: dict[tuple[str, bool], tuple[sparse.csr_array, list[str]]] = {}
         if intercept:
@@ -113,9 +117,9 @@ class Coder:
                 parts.append((label, matrix))
                 names.append([label + suffix for suffix in suffixes])
             elif label not in self._factors:
-                width = self._widths[label]
+                within = self._headers.get(label, range(self._widths[label]))
                 parts.append((label, None))
-                names.append([f"{label}[{at}]" for at in range(width)] if width > 1 else [label])
+                names.append([f"{label}[{at}]" for at in within] if len(within) > 1 else [label])
         columns = [":".join(pick[::-1]) for pick in itertools.product(*names[::-1])]
         return Product(start, tuple(parts)), columns
 

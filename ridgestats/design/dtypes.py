@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ridgestats.design.foreign import as_series
 from ridgestats.errors import RidgeError, folded, listing, shown
 
 # Given a type and not a dtype, pandas resolves it under warning filters that are not thread-safe.
@@ -38,8 +39,8 @@ def normalised(column: Any) -> Any:
         return column
     if isinstance(dtype, pd.SparseDtype):
         return normalised(column.sparse.to_dense())
-    if isinstance(dtype, pd.ArrowDtype) and str(dtype).startswith("dictionary"):
-        return column.array.__arrow_array__().to_pandas()
+    if isinstance(dtype, pd.ArrowDtype):
+        return normalised(as_series(str(column.name), column.array.__arrow_array__()))
     if dtype.kind == "O" and pd.api.types.infer_dtype(column) != "string":
         present = column.dropna().astype(object)
         target = _INFERRED.get(pd.api.types.infer_dtype(present))

@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
@@ -9,17 +10,23 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ridgestats.design.dtypes import normalised, settled
+from ridgestats.design.foreign import as_series, is_foreign
 from ridgestats.errors import RidgeError, listing, near_match, shown
 
 COPY_ON_WRITE = int(pd.__version__.split(".")[0]) >= 3
 
 
 class Frame:
-    """`extra` holds per-row inputs that are not ordinary columns: Series or matrices."""
+    """`extra` holds per-row inputs that are not ordinary columns: Series or matrices.
+
+    `headers` names the columns of each matrix that was given as a table.
+    """
 
     def __init__(self, data: Any, argument: str = "data") -> None:
         self.argument = argument
         self.extra: dict[str, Any] = {}
+        self.headers: dict[str, list[str]] = {}
         self._table = self._adopt(data)
         self.is_pandas = isinstance(self._table, pd.DataFrame)
         self.index = self._table.index if self.is_pandas else pd.RangeIndex(len(self._table))
@@ -46,6 +53,8 @@ class Frame:
             return self._from_mapping(data)
         import narwhals
 
+        if type(data).__name__ == "RecordBatch":
+            data = sys.modules["pyarrow"].table(data)
         try:
             return narwhals.from_native(data, eager_only=True)
         except TypeError:
@@ -57,18 +66,25 @@ class Frame:
             raise RidgeError(f"{self.argument} has duplicate column names. {error}") from None
 
     def _from_mapping(self, data: Mapping[Any, Any]) -> pd.DataFrame:
-        self.extra = {
-            str(name): np.array(value)
-            for name, value in data.items()
-            if getattr(value, "ndim", 1) == 2
+        data = {
+            name: as_series(str(name), v).array if is_foreign(v) else v for name, v in data.items()
         }
+        for name, value in data.items():
+            if hasattr(value, "columns"):
+                self._add_table(str(name), Frame(value, repr(name)))
+            elif getattr(value, "ndim", 1) == 2:
+                self.extra[str(name)] = np.array(value)
         columns = {name: value for name, value in data.items() if str(name) not in self.extra}
-        lengths = {
-            len(v) for v in data.values() if pd.api.types.is_list_like(v) and hasattr(v, "__len__")
-        }
+        sized = [
+            v for v in columns.values() if pd.api.types.is_list_like(v) and hasattr(v, "__len__")
+        ]
+        lengths = set(map(len, [*sized, *self.extra.values()]))
         if len(lengths) > 1:
             raise RidgeError(f"The arrays in {self.argument} differ in length: {listing(lengths)}.")
         indexes = [value.index for value in columns.values() if isinstance(value, pd.Series)]
+        tables = [value.index for value in data.values() if isinstance(value, pd.DataFrame)]
+        # A table made from an array has an index that means nothing; one of the same labels counts.
+        indexes += [index for index in tables if indexes and index.isin(indexes[0]).all()]
         if not all(index.equals(indexes[0]) for index in indexes):
             raise RidgeError(f"The Series in {self.argument} have different indexes. Align them.")
         for name, value in columns.items():
@@ -80,8 +96,43 @@ class Frame:
         except (TypeError, ValueError) as error:
             raise RidgeError(f"{self.argument} is not a table of arrays: {error}") from None
 
+    def _add_table(self, name: str, table: "Frame") -> None:
+        """A table within a dict is one matrix, whose columns are known by name if they have one."""
+        if table._repeated:
+            self.extra[name] = np.array(table._table)
+            return
+        names = table.names
+        self.headers[name] = names
+        if all(table.numeric(names)):
+            self.extra[name] = np.array(table._table)
+            return
+        columns = [settled(normalised(table.column(header))) for header in names]
+        self.extra[name] = np.column_stack(columns)
+
+    @property
+    def names(self) -> list[str]:
+        return list(self._names)
+
+    def matrix(self, name: str, headers: Sequence[str]) -> Any:
+        """The matrix `name` with its columns as `headers` has them, if they have names here."""
+        places = {header: at for at, header in enumerate(self.headers.get(name, headers))}
+        if absent := [header for header in headers if header not in places]:
+            raise RidgeError(
+                f"{name!r} lacks the column {listing(absent)}, which it had when the model was set "
+                "up. Give it the same columns, or pass an array to match them by position."
+            )
+        column = self.column(name)
+        return column[:, [places[header] for header in headers]] if name in self.headers else column
+
+    def is_marked_as_factor(self, name: str) -> bool:
+        """Whether a column that is read as text has a type that says it is a factor."""
+        if self.is_pandas or name in self.extra:
+            return False
+        return str(self._table.get_column(name).dtype) == "Categorical"
+
     def attach(self, name: str, values: Any) -> None:
         """Add an input that was given as one value per row."""
+        values = as_series(name, values).array if is_foreign(values) else values
         if isinstance(values, pd.Series) and self.is_pandas and len(values) == len(self):
             if not values.index.equals(self.index):
                 raise RidgeError(
@@ -113,7 +164,8 @@ class Frame:
             return column.reset_index(drop=True) if isinstance(column, pd.Series) else column
         (position,) = self._locate([name])
         if not self.is_pandas:
-            return _from_narwhals(self._table.get_column(name))
+            column = self._table.get_column(name).to_native()
+            return as_series(name, column) if is_foreign(column) else pd.Series(column.to_numpy())
         # Without copy-on-write, reset_index copies.
         return self._table.iloc[:, position].reset_index(drop=True)
 
@@ -191,17 +243,5 @@ def _conversion(data: Any) -> str:
     return "Collect it first." if hasattr(data, "collect") else "The columns need names."
 
 
-def _from_narwhals(column: Any) -> pd.Series:
-    import narwhals
-
-    # The order of a polars Categorical's levels is an accident of the rows; an Enum's is declared.
-    arrow_levels = column.dtype == narwhals.Categorical and column.implementation.is_pyarrow()
-    if arrow_levels:
-        return column.to_pandas()
-    if column.dtype == narwhals.Enum:
-        return pd.Series(pd.Categorical(column.to_numpy(), list(column.dtype.categories)))
-    if column.dtype.is_integer() and column.null_count():
-        return pd.Series(column.fill_null(0).to_numpy(), dtype="Int64").mask(
-            column.is_null().to_numpy()
-        )
-    return pd.Series(column.to_numpy(), copy=True)
+def frame_of(data: Any, argument: str = "data") -> Frame:
+    return data if isinstance(data, Frame) else Frame(data, argument)

@@ -24,7 +24,8 @@ from ridgestats.errors import RidgeError
 class Inputs:
     """`operands` are the labels that need evaluating; `per_row` names each role's column.
 
-    The `doubted` expressions are not yet known to treat each row by itself.
+    The `doubted` expressions are not yet known to treat each row by itself. The `marked`
+    columns are text whose type says that it is a factor.
     """
 
     formula: Formula
@@ -32,6 +33,7 @@ class Inputs:
     doubted: list[str]
     functions: Functions
     operands: list[str]
+    marked: list[str]
     per_row: dict[str, str]
     request: Request
 
@@ -73,8 +75,12 @@ def read_inputs(
         others, optional = variables_of(operands, expressions)
         others, optional = [*dict.fromkeys(others + groups)], optional.difference(groups)
         request = Request(plain, others, optional, columns.get("weights"), missing)
-        inputs = Inputs(formula, expressions, doubted, binder.functions, operands, columns, request)
-        return inputs, request.read(frame)
+        table = request.read(frame)
+        marked = [name for name in others if frame.is_marked_as_factor(name)]
+        functions = binder.functions
+        return Inputs(
+            formula, expressions, doubted, functions, operands, marked, columns, request
+        ), table
 
     tally = Tally(0, 0, 0, {})
     for frame in itertools.chain([first], frames):
@@ -83,7 +89,7 @@ def read_inputs(
             inputs, table = read(frame, table.keep)
         tally += table.tally
         if len(table):
-            inputs = _with_types(inputs, table)
+            inputs = _with_types(inputs, frame, table)
             source.settle(inputs.request, table)
             return inputs
     raise _no_rows_error(tally)
@@ -120,12 +126,13 @@ def _learns_as_given(inputs: Inputs) -> bool:
     return any(each.transforms and not each.row_wise for each in inputs.expressions.values())
 
 
-def _with_types(inputs: Inputs, table: Table) -> Inputs:
+def _with_types(inputs: Inputs, frame: Frame, table: Table) -> Inputs:
     """The inputs, with what their columns must go on being like in other chunks and new data."""
     kinds = {name: dtypes.kind_of(column) for name, column in table.columns.items()}
+    headers = {name: frame.headers[name] for name in kinds if name in frame.headers}
     return replace(
         inputs,
-        request=replace(inputs.request, kinds=kinds),
+        request=replace(inputs.request, kinds=kinds, headers=headers),
         expressions={label: e.with_forms(table.columns) for label, e in inputs.expressions.items()},
     )
 

@@ -17,6 +17,7 @@ from ridgestats.design.learn import Learnt
 from ridgestats.errors import RidgeError, listing, shown, suggestion
 
 INTERCEPT = "Intercept"
+_REMEDY = "Pool rare levels, or remove terms."
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +32,27 @@ class Layout:
     pools: Ints
     rank: int
     referenced: list[str]
+    size: "Size"
+
+
+@dataclass(frozen=True)
+class Size:
+    """The columns, the values a row holds beyond the data's own, and the term to blame."""
+
+    columns: int
+    derived: int
+    culprit: str
+
+    def check(self, rows: int, held: int) -> None:
+        """Refuse a design that has at least `rows` rows, of which `held` are built at once."""
+        shorter = min(rows, self.columns)
+        limits.check(
+            shorter, limits.SHORTER_SIDE, "columns and as many rows", self.culprit, _REMEDY
+        )
+        # Wide data are decomposed as a dense matrix; tall data store only the derived values.
+        cells = rows * self.columns if rows <= self.columns + 1 else held * self.derived
+        remedy = f"{_REMEDY} Tall data can be fitted in chunks, or in smaller ones."
+        limits.check(cells, limits.CELLS, "cells", self.culprit, remedy)
 
 
 class TermFinder:
@@ -62,13 +84,13 @@ class TermFinder:
 
 
 def lay_out(
-    inputs: Inputs, learnt: Learnt, penalty: Mapping[str, float], full: bool, rows: int | None
+    inputs: Inputs, learnt: Learnt, penalty: Mapping[str, float], full: bool, rows: int
 ) -> Layout:
-    """`penalty` maps term names to factors other than 1. `rows` is None for data in chunks."""
+    """`penalty` maps term names to factors other than 1. `rows` is how many are held at once."""
     formula, plain = inputs.formula, list(inputs.request.plain)
     simple = len(plain) == len(formula.terms)
     terms = formula.terms if simple else ordered_terms(formula.terms, learnt.factors)
-    coder = Coder(learnt.factors, learnt.widths, formula.intercept)
+    coder = Coder(learnt.factors, learnt.widths, inputs.request.headers, formula.intercept)
     lead, is_plain = [INTERCEPT] * formula.intercept, set(plain)
     term_names = lead + (plain if simple else [":".join(term) for term in terms])
 
@@ -90,7 +112,8 @@ def lay_out(
             pooled.append(at)
             redundant += size - sum(coder.width(term, subterm) for subterm in subterms)
         plans[at], sizes[at] = (term, recoded or subterms), size
-    _check_size(coder, plans, sizes, term_names, rows)
+    design_size = _size(coder, plans, sizes, term_names)
+    design_size.check(rows, rows)
 
     starts = np.cumsum(sizes) - sizes
     term_of = np.repeat(np.arange(len(sizes)), sizes)
@@ -131,6 +154,7 @@ def lay_out(
         levels={label: list(map(plain_level, f.levels)) for label, f in learnt.factors.items()},
         widths=learnt.widths,
         kinds={n: k for n, k in inputs.request.kinds.items() if n not in inputs.per_row.values()},
+        headers={name: list(within) for name, within in inputs.request.headers.items()},
         averaged=[label for label in by_default if label not in unpooled],
         functions={
             n: inputs.functions[n] for e in learnt.expressions.values() for n in e.functions
@@ -144,38 +168,29 @@ def lay_out(
     ]
     if len(by_default) < len(learnt.factors):
         redundant = 0  # Under a written contrast, full coding may span more than patsy's does.
-    return Layout(blueprint, factors[term_of], pools, len(names) - max(redundant, 0), referenced)
+    return Layout(
+        blueprint, factors[term_of], pools, len(names) - max(redundant, 0), referenced, design_size
+    )
 
 
 def _operands(terms: Iterable[Collection[str]]) -> set[str]:
     return {label for term in terms for label in term}
 
 
-def _check_size(
+def _size(
     coder: Coder,
     plans: Mapping[int, tuple[Term, list[Subterm]]],
     sizes: Ints,
     term_names: list[str],
-    rows: int | None,
-) -> None:
+) -> Size:
     columns = int(sizes.sum())
     if not columns:
         raise RidgeError("The model has no columns: neither an intercept nor a predictor. Add one.")
     widest = term_names[int(sizes.argmax())]
     culprit = widest if sizes.max() > 1 else "the formula"
-    remedy = "Pool rare levels, or remove terms."
-    limits.check(columns, limits.COLUMNS, "columns in all", culprit, remedy)
-    if rows is None:
-        return
-    limits.check(
-        min(rows, columns), limits.SHORTER_SIDE, "columns and as many rows", culprit, remedy
-    )
-    # Wide data are decomposed as a dense matrix; tall data store only the values derived from them.
+    limits.check(columns, limits.COLUMNS, "columns in all", culprit, _REMEDY)
     derived = sum(coder.nonzeros(term, part) for term, parts in plans.values() for part in parts)
-    cells = rows * (columns if rows <= columns + 1 else derived)
-    limits.check(
-        cells, limits.CELLS, "cells", culprit, f"{remedy} Tall data can be fitted in chunks."
-    )
+    return Size(columns, derived, culprit)
 
 
 def _check_names(names: list[str]) -> None:

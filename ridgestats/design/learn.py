@@ -66,9 +66,10 @@ def learn(inputs: Inputs, source: Source, text_response: bool) -> Learnt:
     response_levels = ordered.pop(response) if response in ordered else None
     cautions = []
     for label, found in ordered.items():
-        if not levels[label].deliberate:
+        deliberate = levels[label].deliberate or label in inputs.marked
+        if not deliberate:
             dtypes.check_is_factor(label, found, source.tally.used)
-        cautions += dtypes.level_cautions(label, found, levels[label].deliberate)
+        cautions += dtypes.level_cautions(label, found, deliberate)
         del widths[label]
 
     expressions = {

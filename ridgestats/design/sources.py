@@ -7,7 +7,9 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
-from ridgestats.design.frames import Frame
+import pandas as pd
+
+from ridgestats.design.frames import Frame, frame_of
 from ridgestats.design.table import Request, Table, Tally
 from ridgestats.errors import RidgeError
 
@@ -27,7 +29,7 @@ class Source:
     chunked = False
 
     def __init__(self, data: Any) -> None:
-        self._frame: Frame | None = Frame(data)
+        self._frame: Frame | None = frame_of(data)
         self._table: Table | None = None
 
     def frames(self) -> Iterator[Frame]:
@@ -60,13 +62,14 @@ class Chunks(Source):
     """A function that returns an iterator of frames. Each pass must yield the same rows."""
 
     chunked = True
+    REMEDY = "open the file, or seed the generator, inside the function."
 
     def __init__(self, data: Any) -> None:
         self._data = data
         self._prints: list[_Print] = []
         self._complete = False
         # The iterator that was opened to see the first chunks goes on to serve the first pass.
-        self._peeked: list[Any] = []
+        self._peeked: list[Frame] = []
         self._rest: Iterator[Any] | None = None
 
     def _open(self) -> Iterator[Any]:
@@ -83,16 +86,25 @@ class Chunks(Source):
         opened: Iterator[Any] = iter(chunks)
         return opened
 
-    def _peek(self) -> Iterator[Any]:
-        if self._rest is None:
-            self._rest = self._open()
-        yield from list(self._peeked)
-        for chunk in self._rest:
-            self._peeked.append(chunk)
-            yield chunk
-
     def frames(self) -> Iterator[Frame]:
-        return map(_frame_of, self._peek())
+        yield from list(self._peeked)
+        while (frame := self._peek()) is not None:
+            yield frame
+
+    def _peek(self) -> Frame | None:
+        """The next chunk. If reading it fails, the next pass starts afresh."""
+        peeked, rest = self._peeked, self._open() if self._rest is None else self._rest
+        self._forget()
+        for chunk in rest:
+            # The source may refill one buffer for every chunk.
+            frame = _frame_of(chunk.copy() if isinstance(chunk, pd.DataFrame) else chunk)
+            self._peeked, self._rest = [*peeked, frame], rest
+            return frame
+        self._peeked, self._rest = peeked, rest
+        return None
+
+    def _forget(self) -> None:
+        self._peeked, self._rest = [], None
 
     def settle(self, request: Request, first: Table) -> None:
         self._request, self._table = request, first
@@ -105,64 +117,67 @@ class Chunks(Source):
 
     def head(self) -> Iterator[tuple[Table, int]]:
         """As `tables`, for a reader that stops early: the next pass starts with what it read."""
-        return self._read(self._peek())
+        return self._read(self.frames())
 
     def tables(self) -> Iterator[tuple[Table, int]]:
-        from tqdm.auto import tqdm
-
-        chunks = self._open() if self._rest is None else itertools.chain(self._peeked, self._rest)
-        self._peeked, self._rest = [], None
+        rest = self._open() if self._rest is None else self._rest
+        tables = self._read(itertools.chain(self._peeked, map(_frame_of, rest)))
+        self._forget()
         total = self.tally.used if self._complete else None
-        with tqdm(
-            desc="ridgestats",
-            total=total,
-            unit=" rows",
-            unit_scale=True,
-            delay=PATIENCE,
-            leave=False,
-            disable=not _is_interactive(),
-        ) as bar:
-            for table, start in self._read(chunks):
-                yield table, start
-                bar.update(len(table))
+        return _with_progress(tables, total) if _is_interactive() else tables
 
-    def _read(self, chunks: Iterator[Any]) -> Iterator[tuple[Table, int]]:
+    def _read(self, frames: Iterator[Frame]) -> Iterator[tuple[Table, int]]:
         count = start = 0
-        for count, chunk in enumerate(chunks, 1):
-            table = self._request.read(_frame_of(chunk))
+        for count, frame in enumerate(frames, 1):
+            table = self._request.read(frame)
             self._compare(count - 1, (table.tally, table.checksum()))
             if len(table):
                 yield table, start
             start += len(table)
         if count < len(self._prints):
-            raise _changed_error(count)
+            raise self._changed_error(count)
         self._complete = True
 
     def _compare(self, position: int, found: _Print) -> None:
         if position == len(self._prints) and not self._complete:
             self._prints.append(found)
         elif self._prints[position : position + 1] != [found]:
-            raise _changed_error(position)
+            raise self._changed_error(position)
+
+    def _changed_error(self, position: int) -> RidgeError:
+        return RidgeError(
+            f"Chunk {position + 1} of the data is not what an earlier pass read. The source must "
+            f"yield the same rows in the same chunks each time: {self.REMEDY}"
+        )
 
 
 class DaskFrame(Chunks):
     """Dask summarises the partitions, and merges the summaries by tree."""
 
     FAN_IN = 8
+    REMEDY = "a merge or a shuffle can order its rows anew on each run, so call .persist() on it."
+
+    def __init__(self, data: Any) -> None:
+        super().__init__(data)
+        # Dask's optimiser can fuse partitions, so every pass must use one optimised list of them.
+        self._parts = data.to_delayed()
 
     def _open(self) -> Iterator[Any]:
-        return (part.compute() for part in self._data.partitions)
+        return (part.compute() for part in self._parts)
 
     def settle(self, request: Request, first: Table) -> None:
         super().settle(request, first)
         names = {*request.plain, *request.others, request.weights}
-        self._data = self._data[[column for column in self._data.columns if str(column) in names]]
+        needed = [column for column in self._data.columns if str(column) in names]
+        if len(needed) < len(self._data.columns):
+            self._parts = self._data[needed].to_delayed()
+            self._forget()
 
     def reduce(self, summarise: Summarise[T], merge: Callable[[T, T], T]) -> T:
         from dask.delayed import delayed
 
-        self._peeked, self._rest = [], None
-        parts, request = self._data.to_delayed(), self._request
+        self._forget()
+        parts, request = self._parts, self._request
         # Positions are known from the second pass on, and no first pass needs them.
         sizes = [tally.used for tally, _ in self._prints] if self._complete else [0] * len(parts)
 
@@ -213,18 +228,20 @@ def _compute(task: Any) -> Any:
     return future.result()
 
 
+def _with_progress(
+    tables: Iterator[tuple[Table, int]], total: int | None
+) -> Iterator[tuple[Table, int]]:
+    from tqdm.auto import tqdm
+
+    options = {"unit": " rows", "unit_scale": True, "delay": PATIENCE, "leave": False}
+    with tqdm(desc="ridgestats", total=total, **options) as bar:
+        for table, start in tables:
+            yield table, start
+            bar.update(len(table))
+
+
 def _frame_of(chunk: Any) -> Frame:
-    return Frame(
-        chunk.to_pandas() if type(chunk).__name__ == "RecordBatch" else chunk, "A chunk of data"
-    )
-
-
-def _changed_error(position: int) -> RidgeError:
-    return RidgeError(
-        f"Chunk {position + 1} of the data is not what an earlier pass read. The source must yield "
-        "the same rows in the same chunks each time: open the file, or seed the generator, inside "
-        "the function."
-    )
+    return Frame(chunk, "A chunk of data")
 
 
 def _is_interactive() -> bool:

@@ -63,7 +63,8 @@ class Request:
     """What to read from each frame.
 
     `plain` columns go to the core as they are. The others are read as Series; rows may lack those
-    in `optional`. `kinds` is what each held when the model was learnt.
+    in `optional`. `kinds` is what each held when the model was learnt, and `headers` were the names
+    within each matrix.
     """
 
     plain: Sequence[str]
@@ -72,10 +73,11 @@ class Request:
     weights: str | None = None
     missing: str = "drop"
     kinds: Mapping[str, str] = field(default_factory=dict)
+    headers: Mapping[str, Sequence[str]] = field(default_factory=dict)
 
     def read(self, frame: Frame) -> Table:
         owners, plain = _read_plain(frame, self.plain)
-        columns = {name: dtypes.normalised(frame.column(name)) for name in self.others}
+        columns = {name: self._column(frame, name) for name in self.others}
         weights = None if self.weights is None else _read_weights(frame, self.weights)
         live = np.True_ if weights is None else weights != 0
 
@@ -113,6 +115,11 @@ class Request:
         return Table(
             plain, columns, weights, keep if used < len(frame) else None, index, tally, owners
         )
+
+    def _column(self, frame: Frame, name: str) -> Any:
+        if name in self.headers:
+            return frame.matrix(name, self.headers[name])
+        return dtypes.normalised(frame.column(name))
 
 
 def describe_missing(counts: Mapping[str, int]) -> str:
@@ -167,6 +174,10 @@ def _read_plain(frame: Frame, names: Sequence[str]) -> tuple[list[Any], list[Flo
 
 
 def _floats(name: str, column: Any) -> Floats:
+    if column.ndim != 1:
+        raise RidgeError(
+            f"{name!r} was one column when the model was set up, but here has several."
+        )
     if column.dtype != np.float64:
         column = dtypes.normalised(column)
         if column.notna().any():

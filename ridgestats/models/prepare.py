@@ -12,7 +12,7 @@ from ridgestats.core.penalty import Penalty
 from ridgestats.core.rows import Block, HeldRows, Rows, joined
 from ridgestats.design.blueprint import Blueprint
 from ridgestats.design.inputs import Inputs, read_inputs
-from ridgestats.design.layout import INTERCEPT, Layout, TermFinder, lay_out
+from ridgestats.design.layout import INTERCEPT, Layout, Size, TermFinder, lay_out
 from ridgestats.design.learn import Learnt, learn
 from ridgestats.design.scope import caller_scope
 from ridgestats.design.sources import Chunks, Source, source_of
@@ -91,8 +91,7 @@ def prepare(
     inputs = read_inputs(formula, source, caller_scope(), per_row, options.missing, one_sided)
     factors = _penalty_factors(TermFinder(inputs), options)
     learnt = learn(inputs, source, text_response)
-    count = None if source.chunked else len(source.first)
-    layout = lay_out(inputs, learnt, factors, options.coding == "full", count)
+    layout = lay_out(inputs, learnt, factors, options.coding == "full", len(source.first))
     blueprint = layout.blueprint
     penalty = Penalty(
         blueprint.names,
@@ -103,7 +102,9 @@ def prepare(
         layout.rank,
     )
     build = _BlockBuilder(
-        blueprint, {role: (inputs.per_row[role], codes) for role, codes in learnt.groups.items()}
+        blueprint,
+        layout.size,
+        {role: (inputs.per_row[role], codes) for role, codes in learnt.groups.items()},
     )
     rows = (
         _ChunkRows(source, build)
@@ -141,9 +142,11 @@ class _BlockBuilder:
     """`groups` maps each role to its column and the numbering of its labels."""
 
     blueprint: Blueprint
+    size: Size
     groups: Mapping[str, tuple[str, dict[Any, int]]]
 
     def __call__(self, table: Table, start: int) -> Block:
+        self.size.check(start + len(table), len(table))
         return Block(
             **vars(self.blueprint.build(table)),
             y=self.blueprint.response_of(table),

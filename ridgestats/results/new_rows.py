@@ -10,7 +10,7 @@ import pandas as pd
 from ridgestats.arrays import Floats, Mask
 from ridgestats.core.rows import Block
 from ridgestats.design.blueprint import Blueprint
-from ridgestats.design.frames import Frame
+from ridgestats.design.frames import frame_of
 from ridgestats.design.sources import is_chunked
 from ridgestats.errors import RidgeError, check_choice
 
@@ -39,7 +39,7 @@ class NewRows:
             raise RidgeError("unseen='average' needs a penalised factor fitted with coding='full'.")
         if is_chunked(new):
             raise RidgeError("Give new data one frame at a time, as in fit.predict(chunk).")
-        frame = Frame(new, "The new data")
+        frame = frame_of(new, "The new data")
         if weights is not None and not isinstance(weights, str):
             values = np.full(len(frame), weights) if np.ndim(weights) == 0 else weights
             frame.attach(weights := "the weights argument", values)

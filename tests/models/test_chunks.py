@@ -221,3 +221,52 @@ def test_a_worker_that_dies_changes_nothing(tmp_path):
         )
         check_same(fit, rs.ridge("y ~ . - c", data, weights="w", cov_type="HC1"))
     assert os.path.exists(marker)
+
+
+@pytest.mark.parametrize("failure", [OSError, KeyboardInterrupt])
+@pytest.mark.parametrize("kept_cells", [0, 10**6])
+def test_an_interrupted_pass_can_be_retried(failure, kept_cells, tall_route, monkeypatch):
+    monkeypatch.setattr("ridgestats.core.rotated.MOST_KEPT_CELLS", kept_cells)
+    data, faults = sample(240), []
+
+    def source():
+        yield data[:100]
+        if faults:
+            raise faults.pop()
+        yield data[100:]
+
+    fit = rs.ridge("y ~ .", source, 1)
+    faults.append(failure())
+    with pytest.raises(failure):
+        _ = fit.loo
+    close(fit.loo, rs.ridge("y ~ .", data, 1).loo)
+
+
+@pytest.mark.parametrize("holder", [dict, lambda arrays: pd.DataFrame(arrays, copy=False)])
+def test_a_source_may_refill_one_buffer(holder, each_route):
+    data = sample(240, 2)
+
+    def source():
+        arrays = {name: np.empty(4) for name in data}
+        chunk = holder(arrays)
+        for part in chunks(data, 4)():
+            for name, array in arrays.items():
+                array[:] = part[name]
+            yield chunk
+
+    check_same(rs.ridge("y ~ .", source, "loo"), rs.ridge("y ~ .", data, "loo"))
+
+
+@pytest.mark.parametrize(
+    ("limit", "value", "right"),
+    [
+        ("CELLS", 5000, "C(id)"),
+        ("SHORTER_SIDE", 50, "C(id)"),
+        ("CELLS", 300, "bs(x0, 4):bs(x1, 4)"),
+    ],
+)
+def test_limits_hold_for_chunks(limit, value, right, monkeypatch):
+    monkeypatch.setattr(f"ridgestats.design.limits.{limit}", value)
+    data = sample(100, 2).assign(id=range(100))
+    with pytest.raises(rs.RidgeError, match=f"the limit is {value:,}"):
+        rs.ridge(f"y ~ {right}", lambda: [data[:5], data[5:45], data[45:]], 1)
