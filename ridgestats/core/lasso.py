@@ -8,7 +8,6 @@ scikit-learn's solvers see u = sqrt(f) beta, which has a plain L1 penalty. Every
 against the optimality conditions.
 """
 
-import warnings
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -21,10 +20,17 @@ from ridgestats.core.factorise import Factorisation, Problem
 from ridgestats.core.folds import Refits
 from ridgestats.core.selection import Choice
 from ridgestats.errors import warn
+from ridgestats.muting import muted
 
 # Allowed breach of the optimality conditions, relative to the L1 penalty.
 TOLERANCE = 1e-6
 MOST_POLISHES = 200
+# With a smaller L1 share the fit is all but ridge, so the scan starts where it would for this one.
+LEAST_SHARE = 1e-3
+# Columns of unit length are dependent below this singular value.
+DEPENDENT = 1e-10
+# A few hundred roundings, relative to the largest number involved.
+ROUND_OFF = 1e-13
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,7 +67,11 @@ class ElasticNet:
     @cached_property
     def largest(self) -> float:
         """The `lam` from which all coefficients are 0, or near 0 if there is no L1 part."""
-        return 2 * float(np.abs(self.scores @ self.design).max(initial=0)) / max(self.share, 1e-3)
+        return (
+            2
+            * float(np.abs(self.scores @ self.design).max(initial=0))
+            / max(self.share, LEAST_SHARE)
+        )
 
     def scan(self) -> Floats:
         """Four decades down, or three if q exceeds r, plus the span of the columns' scales."""
@@ -85,7 +95,7 @@ class ElasticNet:
         kept = self.root[:, scaled != 0]
         stacked = np.vstack([kept, np.sqrt(lam * (1 - self.share)) * np.eye(kept.shape[1])])
         left, singular, _ = np.linalg.svd(stacked / np.linalg.norm(stacked, axis=0), False)
-        rank = int(np.count_nonzero(singular > 1e-10))
+        rank = int(np.count_nonzero(singular > DEPENDENT))
         return float(rank - np.sum(left[len(kept) :, :rank] ** 2))
 
     def path(self, lams: Floats) -> Floats:
@@ -98,7 +108,7 @@ class ElasticNet:
             lam = float(lams[at])
             if lam == 0 or (self.share == 0 and lam < np.inf):
                 path[:, at] = self._ridge(lam)
-            elif lam < self.largest * max(self.share, 1e-3) / max(self.share, 1e-300):
+            elif lam < np.inf and lam * self.share < self.largest * max(self.share, LEAST_SHARE):
                 start = self._solve(lam, start)
                 path[:, at] = start / np.sqrt(self.factors)
         return path
@@ -112,7 +122,7 @@ class ElasticNet:
         if self.size(self.path(np.zeros(1)))[0] <= bound:
             return 0.0
         if bound == 0:
-            return self.largest if self.share >= 1e-3 else np.inf
+            return self.largest if self.share >= LEAST_SHARE else np.inf
         low = high = float(np.log(self.largest))
         while excess(high) > 0:
             high += 3
@@ -120,7 +130,7 @@ class ElasticNet:
             low -= 3
             if low < np.log(self.scan()[0]) - 20:
                 return float(np.exp(low + 3))
-        return float(np.exp(brentq(excess, low, high, xtol=1e-13)))
+        return float(np.exp(brentq(excess, low, high, xtol=ROUND_OFF)))
 
     def _ridge(self, lam: float) -> Floats:
         return self.right @ (self.scores * self.singular / (self.singular**2 + lam))
@@ -134,7 +144,7 @@ class ElasticNet:
         # Its stopping rule is absolute, so scale the largest penalty to a size far above that.
         unit = float(np.abs(self.design).max())
         gain = 1e6 * rows * unit / (self.largest / 2)
-        with warnings.catch_warnings(action="ignore"):
+        with muted(Warning):
             alphas, _, path = lars_path(
                 self.design / unit, self.scores * gain, method="lasso", max_iter=20 * rows + 100
             )
@@ -169,16 +179,17 @@ class ElasticNet:
             design = np.vstack([design, np.diag(np.sqrt(square))])
             scores, square = np.append(scores, np.zeros(len(square))), np.zeros(1)
         total = absolute + square[0]
-        with warnings.catch_warnings(action="ignore"):
+        with muted(Warning):
             found = enet_path(
-                design,
-                scores,
+                np.asfortranarray(design),
+                np.ascontiguousarray(scores),
                 l1_ratio=absolute / total,
                 alphas=[total / len(design)],
                 coef_init=start.copy(),
                 precompute=False,
+                check_input=False,  # Its check swaps the process's warning filters.
                 max_iter=sweeps,
-                tol=1e-14,
+                tol=ROUND_OFF,
             )
         return np.asarray(found[1][:, 0])
 
@@ -189,7 +200,7 @@ class ElasticNet:
         a coefficient would change sign.
         """
         sizes = np.abs(guess) * self.lengths
-        guess = guess * (sizes > 1e-13 * sizes.max())
+        guess = guess * (sizes > ROUND_OFF * sizes.max())
         for _ in range(MOST_POLISHES):
             breaches, pull, signs = (
                 self._breaches(lam, guess),
@@ -204,7 +215,7 @@ class ElasticNet:
             design, square = self.design[:, active], lam * (1 - self.share) / self.factors[active]
             gram = design.T @ design
             # The slight ridge sends a step along dependent columns on until one of them drops out.
-            gram += np.diag(square + 1e-13 * np.diag(gram))
+            gram += np.diag(square + ROUND_OFF * np.diag(gram))
             step = np.linalg.solve(gram, (pull - lam * self.share * signs)[active] / 2)
             lengths = np.where(step * signs[active] < 0, divided(-guess[active], step), np.inf)
             guess[active] += min(lengths.min(), 1) * step
@@ -220,7 +231,7 @@ class ElasticNet:
         pull, limit = self._pull(lam, guess), lam * self.share
         breach = np.where(guess == 0, np.abs(pull) - limit, np.abs(pull - limit * np.sign(guess)))
         # A long column's gradient cannot be known to a small share of a small penalty.
-        floor = 1e-6 * np.linalg.norm(self.scores) * self.lengths
+        floor = TOLERANCE * np.linalg.norm(self.scores) * self.lengths
         return np.asarray(breach / np.maximum(limit, floor))
 
 

@@ -1,6 +1,5 @@
 """Figures with a line for each coefficient."""
 
-import warnings
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -10,6 +9,7 @@ from matplotlib.collections import LineCollection
 
 from ridgestats.arrays import Floats, Mask
 from ridgestats.errors import RidgeError, RidgeWarning, check_choice, shown, suggestion
+from ridgestats.muting import muted
 from ridgestats.plots.labels import label_lines, mark_choice, room_for_labels
 from ridgestats.plots.style import DARK, GREY, line_style, new_axes, require
 from ridgestats.report.tables import significant
@@ -175,7 +175,7 @@ def some_lams(fit: "Results", count: int) -> Floats:
 
 
 def refits(fit: Any, lams: Sequence[float] | Floats) -> list[Any]:
-    with warnings.catch_warnings(action="ignore", category=RidgeWarning):
+    with muted(RidgeWarning):
         return [fit.with_lam(float(lam)) for lam in lams]
 
 

@@ -4,12 +4,10 @@ import importlib
 import io
 import json
 import os
-import uuid
 import zipfile
 import zlib
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from pathlib import Path
 from types import ModuleType
 from typing import Any
 
@@ -21,7 +19,9 @@ from ridgestats.core.rows import HeldRows
 from ridgestats.design.replay import check_functions
 from ridgestats.errors import RidgeError
 from ridgestats.results.codec import Withheld, decode, encode
+from ridgestats.results.files import replacing
 from ridgestats.results.fit import Fit, FitRows
+from ridgestats.results.shapes import check_shapes
 
 FORMAT, VERSION = "ridgestats fit", 1
 # Entry v turns a state of version v into one of version v + 1.
@@ -36,21 +36,11 @@ def save(kind: str, fit: Fit, path: str | os.PathLike[str], covariance: bool) ->
         withheld: Any = Withheld()
         fit = replace(fit, known=replace(fit.known, directions=withheld))
     state = _state(kind, fit)
-    arrays, target = state.pop("arrays"), Path(path)
-    draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
-    try:
-        with draft.open("wb") as file:
-            with zipfile.ZipFile(file, "w") as archive:
-                archive.writestr("fit.json", json.dumps(state), zipfile.ZIP_DEFLATED)
-                for at, array in enumerate(arrays):
-                    archive.writestr(f"{at}.npy", _packed(array))
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(target)
-    except OSError as error:
-        raise type(error)(error.errno, error.strerror, str(target)) from None
-    finally:
-        draft.unlink(missing_ok=True)
+    arrays = state.pop("arrays")
+    with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
+        archive.writestr("fit.json", json.dumps(state), zipfile.ZIP_DEFLATED)
+        for at, array in enumerate(arrays):
+            archive.writestr(f"{at}.npy", _packed(array))
 
 
 def load(path: str | os.PathLike[str], functions: Mapping[str, Any]) -> tuple[str, Fit]:
@@ -131,7 +121,9 @@ def _state(kind: str, fit: Fit) -> dict[str, Any]:
 def _fit_of(state: dict[str, Any], functions: Mapping[str, Any]) -> tuple[str, Fit]:
     if state["kind"] not in ("ridge", "lasso", "glm"):
         raise ValueError(f"unknown kind {state['kind']!r}")
-    return state["kind"], _with_functions(decode(state["fit"], state["arrays"]), functions)
+    fit = decode(state["fit"], state["arrays"])
+    check_shapes(fit)
+    return state["kind"], _with_functions(fit, functions)
 
 
 def _with_functions(fit: Fit, functions: Mapping[str, Any]) -> Fit:
