@@ -83,10 +83,23 @@ def suggestion(name: object, known: Collection[str]) -> str:
 
 
 def check_choice(argument: str, value: object, choices: Collection[str], hint: str = "") -> None:
-    if not isinstance(value, str) or value not in choices:
-        raise RidgeError(
-            f"{argument}={shown(value)} is not known. {suggestion(value, choices)}{hint}"
-        )
+    if isinstance(value, str) and value in choices:
+        return
+    match = near_match(value, choices) if isinstance(value, str) else None
+    advice = f"Choose from {listing(choices, 12)}."
+    if match and _is_misspelling(folded(str(value)), folded(match)):
+        advice = f"Did you mean {match!r}?"
+    raise RidgeError(f"{argument}={shown(value)} is not known. {advice}{hint}")
+
+
+def _is_misspelling(text: str, choice: str) -> bool:
+    """A slip of one letter. More, a prefix as in "nbinomial", or a number names something else."""
+    if text == choice:
+        return True
+    if text.endswith(choice) or text[-1:].isdigit():
+        return False
+    blocks = difflib.SequenceMatcher(None, text, choice).get_matching_blocks()
+    return max(len(text), len(choice)) - sum(block.size for block in blocks) <= 1
 
 
 def check_flag(argument: str, value: object) -> None:

@@ -186,3 +186,12 @@ def columns_of(fit):
     """The design that a fit in memory was given."""
     block = fit._fit.rows.problem.rows.held
     return block.shifted(np.zeros(block.width + 1)).toarray()[:, :-1]
+
+
+def precise(array):
+    """An array of 80-digit numbers, for use under `mpmath.workdps(80)`."""
+    return np.frompyfunc(lambda value: mpmath.mpf(float(value)), 1, 1)(array)
+
+
+def precise_inverse(matrix):
+    return np.array((mpmath.matrix(matrix.tolist()) ** -1).tolist())

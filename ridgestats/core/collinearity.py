@@ -8,6 +8,11 @@ from ridgestats.core.copies import equal_rows
 from ridgestats.core.factorise import Factorisation, Problem
 from ridgestats.core.rows import SLICE_ROWS
 
+# A mean this small beside the SD is not chance, and allows for centred data saved to few digits.
+CENTRED = 1e-3
+# Rows of V have length at most 1; a part this small of one is round-off in a near dependency.
+INDEPENDENT = 1e-7
+
 
 def condition_numbers(known: Factorisation, lam: float) -> tuple[float, float]:
     """Of the scaled penalised columns, the free ones projected out: before and after `lam`."""
@@ -35,7 +40,7 @@ def dependencies(known: Factorisation, most: int) -> list[tuple[int, Ints, Float
     found = []
     for column in np.flatnonzero(~basic)[:most]:
         shares = linalg.lu_solve(factors, right[column])
-        used = np.abs(shares) > 1e-8
+        used = np.abs(shares) > INDEPENDENT / 10
         others = np.flatnonzero(basic)[used]
         found.append((int(column), others, shares[used] * divided(scale[others], scale[column])))
     return found
@@ -52,21 +57,34 @@ def _first_independent(right: Floats) -> Mask:
         for _ in range(2):
             row = row - (basis[:count] @ row) @ basis[:count]
         length = np.linalg.norm(row)
-        if length > 1e-7:
+        if length > INDEPENDENT:
             basis[count], basic[column], count = row / length, True, count + 1
     return basic
 
 
-def repeated_rows(problem: Problem) -> list[Ints]:
-    """Sets of rows with equal predictors, when the design is wide enough to memorise them."""
+def repeated_rows(problem: Problem) -> tuple[list[Ints], list[Ints]]:
+    """Sets of rows with equal predictors, when the design is wide enough to memorise them.
+
+    First come the sets whose responses are equal too, and then the others.
+    """
     spectrum, block = problem.spectrum, problem.rows.held
     rank, width = spectrum.free_count + spectrum.rank, problem.factorisation.directions.width
-    memorises = width >= spectrum.count or (width > rank and spectrum.floor == 0)
-    if block is None or problem.canonical is None or not spectrum.spare or not memorises:
-        return []
-    repeats = equal_rows(block, with_response=False)
-    distinct = spectrum.count - sum(len(same) - 1 for same in repeats)
-    return [] if width < spectrum.count and distinct > rank else repeats
+    if block is None or problem.canonical is None or not spectrum.spare or width <= rank:
+        return [], []
+    copies: list[Ints] = []
+    replicates: list[Ints] = []
+    for same in equal_rows(block, with_response=False):
+        (replicates if np.ptp(block.target[same]) else copies).append(same)
+    distinct = spectrum.count - sum(len(same) - 1 for same in copies)
+    return (copies, replicates) if width >= spectrum.count or distinct <= rank else ([], [])
+
+
+def was_centred(known: Factorisation) -> bool:
+    """Whether a model with few rows and no intercept has columns and a response of mean 0."""
+    stats, spectrum = known.stats, known.spectrum
+    if known.penalty.intercept or 2 * spectrum.rank < spectrum.count or spectrum.count < 3:
+        return False
+    return bool(np.all(np.abs(stats.mean) <= CENTRED * stats.sd) and stats.sd[-1] > 0)
 
 
 def isolates_a_row(problem: Problem) -> bool:
@@ -91,4 +109,4 @@ def spans_constant(known: Factorisation) -> bool:
     on_free, scaled = known.directions.split(known.stats.mean[None, :-1])
     on_penalised = scaled @ known.directions.right / known.spectrum.singular
     share = known.stats.weight * (np.sum(on_free**2) + np.sum(on_penalised**2))
-    return bool(share > 1 - max(known.directions.error, 1e-13))
+    return bool(share > 1 - known.directions.null_share)

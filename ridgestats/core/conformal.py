@@ -18,6 +18,8 @@ from ridgestats.errors import RidgeError
 # New rows are taken in batches whose tails hold about this many numbers.
 MOST_TAIL_CELLS = 2_000_000
 MOST_CLUSTER_CELLS = 50_000_000
+# 0.05 * 20 must count as 1, however 0.05 is rounded.
+WHOLE = 1e-9
 
 # For some rows: their held-out residuals, what their deletion takes from the canonical response,
 # (m, M + r), and which of them have a held-out prediction.
@@ -46,7 +48,7 @@ def jackknife_plus(problem: Problem, lam: float, new: Block, alpha: float) -> Fl
 
 
 def _rank(alpha: float, count: int) -> int:
-    return math.floor(alpha * (count + 1) + 1e-9)
+    return math.floor(alpha * (count + 1) + WHOLE)
 
 
 def _by_row(spectrum: Spectrum, lam: float, rows: Rotated) -> tuple[Floats, Floats, Mask]:

@@ -14,6 +14,7 @@ class Middle:
     """The covariance of the fit along Q and of g: a (M + r) square matrix, or its diagonal.
 
     `unseen` is the variance of a scaled coefficient in a direction that the data do not inform.
+    The outer products of the rows of `spikes` add to it; apart, they cannot drown the rest.
     Tests use t with `df` degrees of freedom. One that is `averaged` over `lam` holds at the limits
     of `lam` too, where the others leave some coefficients without a variance.
     """
@@ -22,6 +23,7 @@ class Middle:
     unseen: float
     df: float
     averaged: bool = False
+    spikes: Floats | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,7 +37,7 @@ class Covariance:
         directions = self.known.directions
         on_free, scaled = directions.split(functionals)
         seen = scaled @ directions.right
-        return self._total(np.hstack([on_free, seen]), directions.unseen(scaled, seen))
+        return self._total(np.hstack([on_free, seen]), self.known.null_space.squares(scaled, seen))
 
     def row_variances(self, block: Block) -> Floats:
         """The variance of each row's fitted mean."""
@@ -50,12 +52,11 @@ class Covariance:
 
     def coefficient_variances(self) -> Floats:
         """The diagonal of the covariance, (p,); NaN where a coefficient is not estimated."""
-        directions, middle = self.known.directions, self.middle
+        directions = self.known.directions
         free = len(directions.free)
         variances = np.empty(directions.width)
         variances[directions.free] = self.variances(self.units(directions.free))
-        on_gains = middle.seen[free:] if middle.seen.ndim == 1 else middle.seen[free:, free:]
-        scaled = self._total(directions.right, directions.unseen_columns, on_gains)
+        scaled = self._total(directions.right, self.known.null_space.column_squares, free)
         variances[directions.penalised] = scaled * directions.inverse_scale**2
         variances[self.fixed_at_zero()] = np.nan
         return variances
@@ -69,11 +70,14 @@ class Covariance:
         matrix: Floats = (
             rows * middle.seen if middle.seen.ndim == 1 else rows @ middle.seen
         ) @ rows.T
-        unseen = directions.unseen(scaled, seen) > 0
+        if middle.spikes is not None:
+            along = rows @ middle.spikes.T
+            matrix += along @ along.T
+        outside = self.known.null_space.parts(scaled)
+        unseen = outside.any(axis=1)
         if self._is_at(0):
             matrix[unseen], matrix[:, unseen] = np.nan, np.nan
         elif middle.unseen and unseen.any():
-            outside = (scaled - seen @ directions.right.T) * unseen[:, None]
             matrix += middle.unseen * (outside @ outside.T)
         return (matrix + matrix.T) / 2
 
@@ -90,12 +94,15 @@ class Covariance:
     def _is_at(self, limit: float) -> bool:
         return self.lam == limit and not self.middle.averaged
 
-    def _total(self, rows: Floats, unseen: Floats, seen: Floats | None = None) -> Floats:
-        seen = self.middle.seen if seen is None else seen
+    def _total(self, rows: Floats, unseen: Floats, first: int = 0) -> Floats:
+        """The variance of `rows`: weights on the canonical coordinates from `first` on."""
+        seen, spikes = self.middle.seen, self.middle.spikes
         if seen.ndim == 1:
-            variances = np.einsum("ij,ij,j->i", rows, rows, seen)
+            variances = np.einsum("ij,ij,j->i", rows, rows, seen[first:])
         else:
-            variances = np.maximum(np.einsum("ij,ij->i", rows @ seen, rows), 0)
+            variances = np.maximum(np.einsum("ij,ij->i", rows @ seen[first:, first:], rows), 0)
+        if spikes is not None:
+            variances += row_squares(rows @ spikes[:, first:].T)
         if self._is_at(0):
             return np.where(unseen > 0, np.nan, variances)
         return np.asarray(variances + self.middle.unseen * unseen)

@@ -11,6 +11,8 @@ from ridgestats.core.svd import TRUSTED_CONDITION, kernel_svd, revealing_svd
 
 # Up to this many cells, the most accurate method is also quick.
 SMALL = 200_000
+# An error names the columns of a dependency that have this share of its largest multiplier.
+NAMED_LINK = 1e-8
 
 
 @dataclass(frozen=True, eq=False)
@@ -145,7 +147,7 @@ def _orthonormalise(root: Floats, free: Ints, noise: Floats) -> tuple[Floats, Fl
     rank = int(np.count_nonzero(np.abs(np.diag(triangle)) > 1))
     if rank < len(free):
         links = np.abs(np.linalg.solve(triangle[:rank, :rank], triangle[:rank, rank:]))
-        involved = np.any(links > 1e-8 * links.max(axis=0, initial=0), axis=1)
+        involved = np.any(links > NAMED_LINK * links.max(axis=0, initial=0), axis=1)
         raise DependentColumnsError(np.sort(free[np.append(order[:rank][involved], order[rank:])]))
     free_basis = np.empty((rank, rank))
     free_basis[order] = linalg.solve_triangular(triangle, np.eye(rank))

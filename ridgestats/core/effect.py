@@ -22,6 +22,11 @@ from ridgestats.core.sandwich import Meat
 from ridgestats.core.spectrum import Spectrum
 from ridgestats.errors import RidgeError
 
+# Relative to the bound, whose units are the response's.
+BOUND_PRECISION = 1e-10
+# Newton's method squares its error, so a step this small in t leaves only round-off.
+LAST_STEP = 1e-7
+
 
 @dataclass(frozen=True, eq=False)
 class Noise:
@@ -29,12 +34,12 @@ class Noise:
 
     sigma: float
     df: float
-    meat: Floats | None = None
+    meat: Meat | None = None
 
     def standard_errors(self, weights: Floats) -> Floats:
         variances = self.sigma**2 * row_squares(weights.T)
         if self.meat is not None:
-            variances = np.maximum(variances, np.einsum("il,il->l", weights, self.meat @ weights))
+            variances = np.maximum(variances, self.meat.variances(weights))
         return np.asarray(np.sqrt(variances))
 
 
@@ -50,13 +55,13 @@ def estimated_noise(
         if meat is None:
             return Noise(np.sqrt(spectrum.floor / spectrum.spare), spectrum.spare), "least squares"
         robust = meat(0.0)
-        return Noise(0.0, robust.df, robust.matrix), "least squares"
+        return Noise(0.0, robust.df, robust), "least squares"
     lam, noise, source = _noise_under_prior(known)
     if meat is None:
         return noise, source
     # Shrunken residuals understate the noise, so the plain error is a lower limit.
     robust = meat(lam)
-    return Noise(noise.sigma, min(noise.df, max(robust.df, 1)), robust.matrix), source
+    return Noise(noise.sigma, min(noise.df, max(robust.df, 1)), robust), source
 
 
 def _noise_under_prior(known: Factorisation) -> tuple[float, Noise, str]:
@@ -118,13 +123,16 @@ def target_of(known: Factorisation, column: int) -> Target:
     directions, spectrum = known.directions, known.spectrum
     if column in directions.penalised:
         at = int(np.searchsorted(directions.penalised, column))
-        unseen, scale = float(directions.unseen_columns[at]), float(directions.inverse_scale[at])
+        unseen, scale = (
+            float(known.null_space.column_squares[at]),
+            float(directions.inverse_scale[at]),
+        )
         on_free: Floats = np.zeros(spectrum.free_count)
         return Target(spectrum, on_free, directions.right[at], unseen, 0.0, scale)
     on_free, scaled = directions.split(known.shifted(np.eye(1, directions.width, column)))
     seen = scaled @ directions.right
     constant = float(known.shift[-1]) if column == 0 else 0.0
-    unseen = float(directions.unseen(scaled, seen)[0])
+    unseen = float(known.null_space.squares(scaled, seen)[0])
     return Target(spectrum, on_free[0], seen[0], unseen, constant, None)
 
 
@@ -161,11 +169,16 @@ def breakdown_bound(target: Target, noise: Noise, alpha: float) -> float:
         return np.inf
     # The estimate moves with the bound, so significance can come and go: take its last loss.
     spectrum = target.spectrum
-    typical = float(np.linalg.norm(spectrum.scores) / spectrum.singular.max(initial=0) or 1)
-    bounds = np.append(0, typical * np.geomspace(1e-4, 1e8, 49))
+    # A coefficient that matters is as large as the response over the strongest direction, and
+    # at most as large as the response over the weakest.
+    response = np.sqrt(spectrum.penalised_rss(np.array([np.inf]))[0]) or noise.sigma or 1.0
+    singular = spectrum.singular if spectrum.rank else np.ones(1)
+    least, most = response / singular[0] / 1e6, response / singular[-1] * 1e8
+    bounds = np.append(0, np.geomspace(least, most, int(4 * np.log10(most / least))))
     for low, high in zip(bounds[-2::-1], bounds[:0:-1], strict=True):
         if margin(low) > 0:
-            return float(brentq(margin, low, high, rtol=1e-9) if margin(high) <= 0 else high)
+            lost = margin(high) <= 0
+            return float(brentq(margin, low, high, xtol=BOUND_PRECISION * high) if lost else high)
     return 0.0
 
 
@@ -180,7 +193,7 @@ def half_width(se: Floats, bias: Floats, df: float, alpha: float) -> Floats:
         density = _density(excess, df) + _density(excess + 2 * centre, df)
         step = (_beyond(centre + excess, centre, df) - alpha) / density
         excess = np.clip(excess + step, low, high)
-        if np.all(np.abs(step) < 1e-7):
+        if np.all(np.abs(step) < LAST_STEP):
             break
     widths = bias.copy()
     widths[regular] += se[regular] * excess

@@ -1,7 +1,7 @@
 """Other packages' penalties, as multiples of `lam`."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -31,6 +31,7 @@ def _glmnet(known: Factorisation) -> float:
 class Package:
     per_lam: Callable[[Factorisation], float]
     lacks: tuple[str, ...] = ()
+    ignores_offsets: bool = False
 
 
 _PER_ROW = Package(lambda known: 1 / known.stats.count, tuple(FEATURES))
@@ -45,8 +46,8 @@ PACKAGES = {
     ),
     "statsmodels": _PER_WEIGHT,
     "glum": _PER_WEIGHT,
-    "lmridge": _PER_ROW,
-    "ridge": _PER_ROW,
+    "lmridge": replace(_PER_ROW, ignores_offsets=True),
+    "ridge": replace(_PER_ROW, ignores_offsets=True),
     "SAS": _PER_ROW,
     "hoerl-kennard": _PER_ROW,
 }
@@ -59,10 +60,12 @@ def package_name(name: object) -> str:
     return str(spelled)
 
 
-def per_lam(known: Factorisation, name: str) -> float:
+def per_lam(known: Factorisation, name: str, has_offset: bool) -> float:
     """The package's parameter that gives the same coefficients as lam = 1."""
     package = PACKAGES[name]
     lacking = [feature for feature in package.lacks if FEATURES[feature](known)]
+    if has_offset and package.ignores_offsets:
+        lacking.append("an offset")
     if lacking:
         raise RidgeError(
             f"No {name} penalty gives this fit: {name} has no equivalent of "

@@ -13,6 +13,7 @@ from ridgestats.core.copies import SCARCE_ROWS_PER_COLUMN, misleading_copies
 from ridgestats.core.correction import corrected_root
 from ridgestats.core.decompose import Decomposition, DependentColumnsError, Layout
 from ridgestats.core.moments import ColumnStats, FoldOf, Moments, fold_moments, held_stats
+from ridgestats.core.null_space import NullSpace
 from ridgestats.core.penalty import Penalty
 from ridgestats.core.rotated import RotatedRows, is_kept
 from ridgestats.core.rows import SLICE_ROWS, Block, HeldRows, Rows
@@ -23,6 +24,8 @@ from ridgestats.errors import RidgeError, listing
 MOST_REFINED_CELLS = 50_000_000
 # Cross-products beyond this many columns need gigabytes, and hours to decompose.
 MOST_TALL_COLUMNS = 15_000
+# The computed mean of a constant column is within this share of its value.
+CONSTANT = 1e-12
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +42,10 @@ class Factorisation:
     spectrum: Spectrum
     directions: Directions
 
+    @cached_property
+    def null_space(self) -> NullSpace:
+        return NullSpace(self.spectrum, self.directions)
+
     def unshifted(self, coefficients: Floats) -> Floats:
         """Coefficients of the data's own columns from those of the shifted ones, (p, ...)."""
         restored = coefficients.copy()
@@ -53,12 +60,16 @@ class Factorisation:
 
 @dataclass(frozen=True, eq=False)
 class Problem:
-    """A factorisation with its rows, and what its route found on the way."""
+    """A factorisation with its rows, and what its route found on the way.
+
+    `folds` holds the sums of each fold of `fold_of`, if the factorising pass kept them apart.
+    """
 
     factorisation: Factorisation
     rows: Rows
     canonical: Floats | None = None
     refinable: bool = False
+    fold_of: FoldOf | None = None
     folds: dict[int, Moments] | None = None
 
     @property
@@ -146,7 +157,7 @@ def _from_cross_products(
     found, corrected = _decompose_gram(total.products, rows, shift, layout, noise)
     known = Factorisation(penalty, stats, shift, _counted(found, head, penalty), found.directions)
     refinable = corrected and stats.count * width <= MOST_REFINED_CELLS
-    return Problem(known, rows, None, refinable, folds if fold_of else None)
+    return Problem(known, rows, None, refinable, fold_of, folds if fold_of else None)
 
 
 def _counted(found: Decomposition, head: Block, penalty: Penalty) -> Spectrum:
@@ -171,7 +182,7 @@ def _shift(block: Block, penalty: Penalty) -> Floats:
     """Near the mean of each column; exactly its value if it is constant, which leaves zeros."""
     means = block.means()
     first = block.take(slice(1)).means()
-    shift = np.where(np.abs(first - means) <= 1e-12 * np.abs(means), first, means)
+    shift = np.where(np.abs(first - means) <= CONSTANT * np.abs(means), first, means)
     shift[0] *= not penalty.intercept
     return shift
 

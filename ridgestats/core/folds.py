@@ -4,6 +4,7 @@ There the full data's Gram matrix is the identity, so a fold's can be subtracted
 harm, however ill-conditioned the design is.
 """
 
+import operator
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
@@ -16,8 +17,8 @@ from ridgestats.core.leave_out import GroupDeletion
 from ridgestats.core.moments import fold_moments
 from ridgestats.core.rotated import Rotated
 from ridgestats.core.rows import added
-from ridgestats.core.splits import Partition, Splits
-from ridgestats.core.svd import TRUSTED_CONDITION
+from ridgestats.core.splits import UNSEEN_SHARE, Partition, Splits
+from ridgestats.core.svd import TRUSTED_CONDITION, triangle_of
 from ridgestats.errors import RidgeError
 
 # Refitting keeps two matrices of side M + r for each fold.
@@ -54,10 +55,7 @@ class Refits:
         self._gains = gains
         self._least_squares = np.concatenate([spectrum.free_scores, spectrum.scores])
         self._tests, self.counts = _test_grams(problem, splits)
-        self._folds = [
-            _train(problem, gram, self._least_squares)
-            for gram in _training_grams(problem, splits, self._tests)
-        ]
+        self._folds = _train_all(problem, splits, self._tests, self._least_squares)
         if any(fold.unseen.size for fold in self._folds):
             unseen = [fold.unseen for fold in self._folds]
             self._tests, self.counts = _rotated_grams(problem, splits, unseen)
@@ -93,9 +91,10 @@ def _test_grams(problem: Problem, splits: Splits) -> tuple[Floats, Floats]:
     known = problem.factorisation
     if problem.canonical is not None or not isinstance(splits, Partition) or not _rotates(problem):
         return _rotated_grams(problem, splits)
-    folds = problem.folds or fold_moments(
-        problem.rows, known.directions.width, known.shift, known.penalty.intercept, splits.fold_of
-    )
+    folds = problem.folds
+    if folds is None or problem.fold_of != splits.fold_of:
+        width, intercept = known.directions.width, known.penalty.intercept
+        folds = fold_moments(problem.rows, width, known.shift, intercept, splits.fold_of)
     rotation, moments = problem.rotation, [folds[fold] for fold in range(splits.count)]
     grams = np.array([rotation.T @ part.products @ rotation for part in moments])
     return grams, np.array([part.count for part in moments], dtype=float)
@@ -117,14 +116,12 @@ def _rotated_grams(
     free = problem.spectrum.free_count
 
     def summarise(rows: Rotated) -> tuple[Floats, ...]:
-        matrix = np.column_stack([rows.basis, rows.resid])
-        grams, counts = np.zeros((splits.count, *2 * matrix.shape[1:])), np.zeros(splits.count)
-        for fold, pair in enumerate(splits.pairs(rows.block)):
-            at = pair[side] - (0 if isinstance(splits, Partition) else rows.block.start)
-            some = matrix[at[(at >= 0) & (at < len(matrix))]]
+        size = rows.basis.shape[1] + 1
+        grams, counts = np.zeros((splits.count, size, size)), np.zeros(splits.count)
+        for fold, some in enumerate(_rows_by_fold(rows, splits, side)):
             if unseen is not None:
                 along = row_squares(some[:, :free] @ unseen[fold])
-                some = some[along <= 1e-12 * row_squares(some[:, :free])]
+                some = some[along <= UNSEEN_SHARE * row_squares(some[:, :free])]
             grams[fold], counts[fold] = some.T @ some, len(some)
         return grams, counts
 
@@ -139,25 +136,85 @@ def _training_grams(problem: Problem, splits: Splits, tests: Floats) -> Iterator
     return iter(_rotated_grams(problem, splits, side=0)[0])
 
 
-def _train(problem: Problem, gram: Floats, least_squares: Floats) -> _Fold:
-    spectrum, free = problem.spectrum, problem.spectrum.free_count
+def _rows_by_fold(rows: Rotated, splits: Splits, side: int) -> Iterator[Floats]:
+    """[Q, F, e] of each fold's training rows (`side` 0) or test rows (1), among these."""
+    matrix = np.column_stack([rows.basis, rows.resid])
+    for pair in splits.pairs(rows.block):
+        at = pair[side] - (0 if isinstance(splits, Partition) else rows.block.start)
+        yield matrix[at[(at >= 0) & (at < len(matrix))]]
+
+
+def _train_all(
+    problem: Problem, splits: Splits, tests: Floats, least_squares: Floats
+) -> list[_Fold]:
+    """Decompose each training set from its Gram matrix, or failing that from a root of it."""
+    folds, roots, weak = {}, {}, {}
+    for at, gram in enumerate(_training_grams(problem, splits, tests)):
+        if fold := _from_gram(problem, gram, least_squares):
+            folds[at] = fold
+        else:
+            roots[at], weak[at] = _root_of(gram, problem.factorisation.directions.null_share)
+    roots |= _exact_roots(problem, splits, weak)
+    folds |= {at: _from_root(problem, root, least_squares) for at, root in roots.items()}
+    return [folds[at] for at in range(splits.count)]
+
+
+def _root_of(gram: Floats, null_share: float) -> tuple[Floats, Floats]:
+    """A root of the Gram matrix, and the directions that it holds too weakly to be trusted."""
+    values, vectors = np.linalg.eigh(gram[:-1, :-1])
+    strong = values > null_share
+    lengths, kept = np.sqrt(values[strong]), vectors[:, strong]
+    root = np.column_stack([lengths[:, None] * kept.T, gram[-1, :-1] @ kept / lengths])
+    return root, vectors[:, values * TRUSTED_CONDITION < 1]
+
+
+def _exact_roots(problem: Problem, splits: Splits, weak: dict[int, Floats]) -> dict[int, Floats]:
+    """Roots by QR where a fold's weak directions are not null, as if it holds out an outlier."""
+    if not problem.spectrum.spare or not any(directions.size for directions in weak.values()):
+        return {}
+
+    def squares(rows: Rotated) -> Floats:
+        sets = enumerate(_rows_by_fold(rows, splits, 0))
+        return np.array([np.sum((some[:, :-1] @ weak[at]) ** 2) for at, some in sets if at in weak])
+
+    totals: Floats = problem.rotated.reduce(squares, operator.add)
+    found = zip(weak, totals, strict=True)
+    real = [at for at, square in found if square > problem.factorisation.directions.negligible]
+
+    def roots(rows: Rotated) -> list[Floats]:
+        sets = enumerate(_rows_by_fold(rows, splits, 0))
+        return [triangle_of(some) for at, some in sets if at in real]
+
+    def merge(left: list[Floats], right: list[Floats]) -> list[Floats]:
+        return [triangle_of(np.vstack(pair)) for pair in zip(left, right, strict=True)]
+
+    return dict(zip(real, problem.rotated.reduce(roots, merge), strict=True)) if real else {}
+
+
+def _from_gram(problem: Problem, gram: Floats, least_squares: Floats) -> _Fold | None:
+    seen = np.eye(problem.spectrum.free_count)
+    turned = _to_training(_to_training(gram, seen, least_squares).T, seen, least_squares)
+    found = from_gram(turned, _layout(problem, seen), np.ones(len(gram)))
+    return None if found is None else _Fold(found, seen, seen[:, :0])
+
+
+def _from_root(problem: Problem, root: Floats, least_squares: Floats) -> _Fold:
     tolerance = problem.factorisation.directions.null_share
-    values, vectors = np.linalg.eigh(gram[:free, :free])
-    seen, unseen = vectors[:, values > tolerance], vectors[:, values <= tolerance]
-    kept = seen.shape[1]
+    _, singular, right = np.linalg.svd(root[:, : problem.spectrum.free_count])
+    rank = int(np.count_nonzero(singular > np.sqrt(problem.factorisation.directions.negligible)))
+    seen, unseen = right[:rank].T, right[rank:].T
+    rows = _to_training(root, seen, least_squares)
+    noise = np.append(np.full(rows.shape[1] - 1, tolerance), 0)
+    return _Fold(from_root(rows, _layout(problem, seen), noise), seen, unseen)
 
-    def to_training(rows: Floats) -> Floats:
-        """Columns [Q, F, e] to [Q @ seen, F, y]."""
-        response = rows[:, :-1] @ least_squares + rows[:, -1]
-        return np.column_stack([rows[:, :free] @ seen, rows[:, free:-1], response])
 
-    size = kept + spectrum.rank
-    layout = Layout(np.arange(kept), np.arange(kept, size), spectrum.singular, size, spectrum.count)
-    found = from_gram(to_training(to_training(gram).T), layout, np.ones(size + 1))
-    if found is None:
-        values, vectors = np.linalg.eigh(gram[:-1, :-1])
-        roots, vectors = np.sqrt(values[values > tolerance]), vectors[:, values > tolerance]
-        root = np.column_stack([roots[:, None] * vectors.T, gram[-1, :-1] @ vectors / roots])
-        noise = np.append(np.full(size, tolerance), 0)
-        found = from_root(to_training(root), layout, noise)
-    return _Fold(found, seen, unseen)
+def _to_training(rows: Floats, seen: Floats, least_squares: Floats) -> Floats:
+    """Columns [Q, F, e] to [Q @ seen, F, y]."""
+    response = rows[:, :-1] @ least_squares + rows[:, -1]
+    return np.column_stack([rows[:, : len(seen)] @ seen, rows[:, len(seen) : -1], response])
+
+
+def _layout(problem: Problem, seen: Floats) -> Layout:
+    spectrum, free = problem.spectrum, seen.shape[1]
+    size = free + spectrum.rank
+    return Layout(np.arange(free), np.arange(free, size), spectrum.singular, size, spectrum.count)

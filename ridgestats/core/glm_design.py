@@ -11,6 +11,9 @@ from ridgestats.core.penalty import Penalty
 from ridgestats.core.rows import Block, HeldRows
 from ridgestats.core.solve import Solution
 
+# A working weight can underflow to 0, but the row must still count towards n.
+LEAST_WEIGHT = 1e-200
+
 
 def prior_problem(block: Block, penalty: Penalty) -> Problem:
     """The design alone, under the prior weights: it sets the scales and the coordinates."""
@@ -27,7 +30,7 @@ def coefficients_of(prior: Factorisation, theta: Floats) -> Floats:
 
 def working_fit(prior: Factorisation, block: Block, fit: GlmFit) -> tuple[Factorisation, Solution]:
     """The design under the final working weights and the prior scales, which gives A and edf."""
-    weights = np.maximum(fit.glm.weights * fit.glm.family.variance(fit.eta), 1e-200)
+    weights = np.maximum(fit.glm.working_weights(fit.eta), LEAST_WEIGHT)
     rows, scale = HeldRows(_design_only(block, weights)), prior.directions.inverse_scale
     working = factorise(rows, prior.penalty, scale=scale).factorisation
     shifted = coefficients_of(prior, fit.theta[:, None])[:, 0]

@@ -7,9 +7,8 @@ import numpy as np
 
 from ridgestats.arrays import Floats
 from ridgestats.core import search
-from ridgestats.core.irls import Glm, GlmFit, SeparationError, fit_glm
+from ridgestats.core.irls import Glm, GlmFit, NoFitError, SeparationError, fit_glm
 from ridgestats.core.selection import Choice
-from ridgestats.errors import RidgeError
 
 # Every point costs a fit, so these steps in log(lam) are coarser than a linear model's.
 STEP, COSTLY_STEP = 0.9, 2.0
@@ -29,7 +28,7 @@ class Path:
                 "penalise any factor that has a level with a single outcome."
             ) from None
         self._thetas: dict[float, Floats] = {}
-        self._unpenalised: GlmFit | RidgeError | None = None
+        self._unpenalised: GlmFit | NoFitError | None = None
 
     def fit(self, lam: float) -> GlmFit:
         if lam == np.inf:
@@ -53,27 +52,30 @@ class Path:
                     "At lam = 0 the predictors give perfect separation of the outcome for some "
                     "rows, so the coefficients are infinite. Use a positive lam."
                 )
-            except RidgeError as error:
+            except NoFitError as error:
                 self._unpenalised = error
-        if isinstance(self._unpenalised, RidgeError):
+        if isinstance(self._unpenalised, NoFitError):
             raise self._unpenalised
         return self._unpenalised
 
     @property
     def separated(self) -> bool:
-        """Whether there is no finite fit at lam = 0, or none that Newton's method can reach."""
+        """Whether there is no finite fit at lam = 0."""
+        self.try_fit(0.0)
+        return isinstance(self._unpenalised, SeparationError)
+
+    def try_fit(self, lam: float) -> GlmFit | None:
         try:
-            self._fit_unpenalised()
-        except RidgeError:
-            return True
-        return False
+            return self.fit(lam)
+        except NoFitError:
+            return None
 
     def along(self, lams: Floats, measure: Callable[[GlmFit], float]) -> Floats:
         """`measure` of each fit, from the largest `lam` down; infinite where there is no fit."""
         values = np.full(len(lams), np.inf)
         for at in np.argsort(-lams):
-            if lams[at] > 0 or not self.separated:
-                values[at] = measure(self.fit(float(lams[at])))
+            if fit := self.try_fit(float(lams[at])):
+                values[at] = measure(fit)
         return values
 
     @property
@@ -116,9 +118,8 @@ class Path:
 
 def _least_norm(fit: GlmFit) -> GlmFit:
     """The limit as `lam` falls, when a fold's rows leave some directions uninformed."""
-    values, vectors = np.linalg.eigh(fit.gram)
-    unseen, roots = vectors[:, values < 1e-13 * values[-1]], np.sqrt(fit.glm.precision)
-    if not unseen.size:
+    if fit.whitener.shape[1] == len(fit.theta):
         return fit
+    unseen, roots = fit.glm.informed(fit.glm.weights, 0)[1], np.sqrt(fit.glm.precision)
     step = np.linalg.lstsq(roots[:, None] * unseen, roots * fit.theta, rcond=None)[0]
     return replace(fit, theta=fit.theta - unseen @ step)

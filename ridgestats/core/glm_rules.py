@@ -12,8 +12,12 @@ from ridgestats.core.glm_path import Path
 from ridgestats.core.irls import Glm, GlmFit, SeparationError
 from ridgestats.core.rows import Block
 from ridgestats.core.selection import Choice, best_on_grid, skipped_note
-from ridgestats.core.splits import Splits
+from ridgestats.core.splits import UNSEEN_SHARE, Splits
 from ridgestats.errors import RidgeError
+
+# Below this, 1 - h by subtraction and the row's own residual have lost too many digits.
+NEAR_ONE = 1e-6
+MOST_CELLS = 4_000_000
 
 
 def approximate_leave_one_out(fit: GlmFit) -> tuple[float, int]:
@@ -21,30 +25,40 @@ def approximate_leave_one_out(fit: GlmFit) -> tuple[float, int]:
     glm, eta = fit.glm, fit.eta
     reach = glm.weights * glm.coordinates.squared_lengths(fit.whitener)
     gap = 1 - reach * glm.family.variance(eta)
-    shift, scored = divided(reach * glm.family.resid(glm.y, eta), gap), gap > 1e-8
-    if not scored.all():
-        near = np.flatnonzero(~scored)
-        shift[near] = _limiting_shift(fit, near)
-        scored = ~np.isnan(shift)
+    shift, near = divided(reach * glm.family.resid(glm.y, eta), gap), np.flatnonzero(gap < NEAR_ONE)
+    if len(near):
+        shift[near] = _shift_near_one(fit, near)
+    scored = ~np.isnan(shift)
     moved = eta - shift
     losses = (glm.weights * glm.family.deviance(glm.y, moved))[scored]
     return float(losses.mean()) if len(losses) else np.nan, int(np.count_nonzero(~scored))
 
 
-def _limiting_shift(fit: GlmFit, near: Ints) -> Floats:
-    """For rows of leverage one, with `lam` cancelled; NaN if the free columns alone fit a row.
+def _shift_near_one(fit: GlmFit, near: Ints) -> Floats:
+    """For rows of leverage near one, from the other rows and the penalty, without cancellation.
 
-    There e and 1 - h are in proportion to x'G^-1 P b and x'G^-1 P A x.
+    With z = A x, h (1 - h) / w is z'Pz plus the others' sum of w (z'x)^2, and the row's own score
+    times z'x is z'Pb less the others' sum of score times z'x.
     """
-    glm = fit.glm
+    glm, restraint = fit.glm, fit.glm.restraint(fit.lam)
+    weights, scores = glm.working_weights(fit.eta), glm.weights * glm.family.resid(glm.y, fit.eta)
     rows = glm.coordinates.take(near).times(np.eye(len(fit.theta)))
-    on_free = glm.weights[near] * row_squares(rows[:, glm.precision == 0])
-    pulls = np.linalg.lstsq(fit.gram, rows.T, rcond=None)[0].T * glm.precision
     reaches = rows @ fit.whitener @ fit.whitener.T
-    shift = np.sum(reaches * rows, axis=1) * divided(
-        pulls @ fit.theta, np.sum(pulls * reaches, axis=1)
-    )
-    return np.where(on_free > 1 - 1e-9, np.nan, shift)
+    spread, pulled = np.empty((2, len(near)))
+    for some in np.array_split(np.arange(len(near)), -(-len(near) * len(weights) // MOST_CELLS)):
+        links = glm.coordinates.times(reaches[some].T)
+        links[near[some], np.arange(len(some))] = 0
+        spread[some], pulled[some] = weights @ links**2, scores @ links
+    own = np.sum(reaches * rows, axis=1)
+    pull, hold = reaches @ (restraint * fit.theta) - pulled, reaches**2 @ restraint + spread
+    shift = own * divided(pull, hold)
+    # Where the other rows say nothing at all, both parts vanish with lam.
+    alone = spread * weights[near] <= glm.blur**2
+    if alone.any() and fit.lam in (0, np.inf):
+        pulls = reaches[alone] * glm.precision
+        shift[alone] = own[alone] * divided(pulls @ fit.theta, np.sum(pulls * reaches[alone], 1))
+    on_free = glm.weights[near] * row_squares(rows[:, glm.precision == 0])
+    return np.where(alone & (on_free > 1 - NEAR_ONE), np.nan, shift)
 
 
 def log_likelihood(fit: GlmFit) -> float:
@@ -64,13 +78,11 @@ def statistics(fit: GlmFit) -> dict[str, float]:
 
 def _reml(fit: GlmFit) -> float:
     """Laplace's approximation: deviance + b'Pb + log det(G + P) - log pdet(P)."""
-    precision = fit.glm.precision
-    if fit.lam == 0:
+    active, restraint = fit.glm.active(fit.lam), fit.glm.restraint(fit.lam)
+    if fit.lam == 0 or fit.whitener.shape[1] < active.sum():
         return np.inf
-    unit = np.ones(len(precision))
-    unit[precision > 0] = (fit.lam * precision[precision > 0]) ** -0.5
-    hessian = fit.gram * np.outer(unit, unit) + np.diag(precision > 0)
-    return fit.deviance + fit.penalty + float(np.linalg.slogdet(hessian)[1])
+    scaled = fit.whitener * np.where(restraint > 0, np.sqrt(restraint), 1)[:, None]
+    return fit.deviance + fit.penalty - 2 * float(np.linalg.slogdet(scaled[active])[1])
 
 
 @dataclass(frozen=True)
@@ -111,10 +123,10 @@ class GlmFolds:
         free = np.eye(len(glm.precision))[:, glm.precision == 0]
         self._pairs = []
         for train, test in splits.pairs(block):
-            seen = glm.coordinates.take(train).times(free)
-            values, vectors = np.linalg.eigh(seen.T @ (seen * glm.weights[train, None]))
+            training = glm.take(train)
+            null = training.informed(training.weights, np.inf)[1]
             rows = glm.coordinates.take(test).times(free)
-            unseen = row_squares(rows @ vectors[:, values < 1e-10]) > 1e-12 * row_squares(rows)
+            unseen = row_squares(rows @ null) > UNSEEN_SHARE * row_squares(rows)
             self._pairs.append((train, test[~unseen]))
         self.counts = np.array([len(test) for _, test in self._pairs], dtype=float)
 

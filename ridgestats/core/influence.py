@@ -5,12 +5,18 @@ import numpy as np
 from ridgestats.arrays import Floats
 from ridgestats.core.covariance import residual_variance
 from ridgestats.core.factorise import Factorisation, Problem
-from ridgestats.core.rotated import Rotated, Rotator, left_out_residuals, residuals
+from ridgestats.core.rotated import NEAR_ONE, Rotated, Rotator, left_out_residuals, residuals
 from ridgestats.core.rows import Block, slice_rows
 from ridgestats.core.solve import Solution
 from ridgestats.core.spectrum import rotation
+from ridgestats.errors import counted, warn
 
 COLUMNS = ["leverage", "loo_resid", "student_resid", "cooks_d"]
+# 1 - h by subtraction is trusted from this many times its round-off, and is mended or withheld
+# where it could cost more than this relative precision.
+GAP_ROOM, PRECISION = 100, 1e-3
+# A sum that is 1 in exact arithmetic may fall this far short.
+WHOLE_DF = 1 - 1e-9
 
 
 def predicted(block: Block, shift: Floats, shifted: Floats) -> Floats:
@@ -52,21 +58,44 @@ def influence(known: Factorisation, lam: float, rows: Rotated) -> Floats:
     rss -= held_out**2 * (gap + penalised**2 @ (kept * shrunk))
     with np.errstate(divide="ignore", invalid="ignore"):
         df = spectrum.df_resid(lams) - 1 + penalised**2 @ (kept * shrunk) / gap
-        variance = np.where(df >= 1 - 1e-9, np.maximum(rss, 0) / df, np.nan)
+        variance = np.where(df >= WHOLE_DF, np.maximum(rss, 0) / df, np.nan)
         student = held_out * np.sqrt(gap / variance)
         cooks = held_out**2 * reach / (spectrum.edf(lams) * residual_variance(known, lam))
     return np.column_stack([leverage, held_out / np.sqrt(rows.block.row_weights), student, cooks])
 
 
-def influence_of(known: Factorisation, lam: float, block: Block) -> Floats:
-    """`influence` for some of the training rows, from the factorisation alone."""
-    turn = rotation(known.spectrum, known.directions)
+def influence_of(known: Factorisation, lam: float, block: Block, problem: Problem | None) -> Floats:
+    """`influence` for some of the training rows. Only leverages near one need the `problem`."""
+    spectrum, turn = known.spectrum, rotation(known.spectrum, known.directions)
     rotate = Rotator(
-        lambda part: part.weighted(known.shift).times(turn),
-        known.spectrum,
-        known.directions.negligible,
+        lambda part: part.weighted(known.shift).times(turn), spectrum, known.directions.negligible
     )
     parts = [rotate(part) for part in block.slices(slice_rows(turn.shape[1]))]
-    # Without the other rows, a leverage within round-off of one cannot be told from one.
-    settled = [rotate.with_gap(rows, np.where(rows.gap < 1e-9, 0, rows.gap)) for rows in parts]
-    return np.concatenate([influence(known, lam, rows) for rows in settled])
+    blurred = GAP_ROOM * known.directions.null_share if spectrum.spare else -np.inf
+    if problem is None:
+        return np.concatenate([_without_rows(known, lam, rotate, rows, blurred) for rows in parts])
+    near = [rows.gap < min(blurred / PRECISION, NEAR_ONE) for rows in parts]
+    basis = np.vstack([rows.basis[some] for rows, some in zip(parts, near, strict=True)])
+    if len(basis):
+        exact = iter(np.column_stack(problem.rotated.exact(basis)))
+        for rows, some in zip(parts, near, strict=True):
+            for at in np.flatnonzero(some):
+                rows.gap[at], rows.resid[at] = next(exact)
+    return np.concatenate([influence(known, lam, rotate.with_gap(r, r.gap)) for r in parts])
+
+
+def _without_rows(
+    known: Factorisation, lam: float, rotate: Rotator, rows: Rotated, blurred: float
+) -> Floats:
+    """A 1 - h below `blurred` may be 0 or not. Unless the penalty dwarfs it, the row gets NaN."""
+    doubtful = rows.gap < blurred
+    rows = rotate.with_gap(rows, np.where(doubtful, 0, rows.gap))
+    values = influence(known, lam, rows)
+    lost = doubtful & (1 - values[:, 0] < blurred / PRECISION)
+    if lost.any():
+        warn(
+            f"Without the other rows, a leverage this near one cannot be told from one, so "
+            f"{counted(int(lost.sum()), 'row')} got NaN. Use the fit that holds the rows."
+        )
+        values[lost, 1:] = np.nan
+    return values

@@ -8,9 +8,12 @@ import numpy as np
 
 from ridgestats.arrays import Floats, Ints, Mask, row_squares
 from ridgestats.core.factorise import Problem
-from ridgestats.core.rotated import Rotated, left_out_residuals
+from ridgestats.core.rotated import NEAR_ONE, Rotated, left_out_residuals
 from ridgestats.core.rows import added
 from ridgestats.core.spectrum import Spectrum
+
+# A projector's diagonal is round-off below this, and at least one over the group's size above.
+BLIND_SHARE = 1e-9
 
 
 def leave_one_out(problem: Problem, lams: Floats) -> tuple[Floats, int]:
@@ -42,7 +45,9 @@ class _Batch:
     def scored(self) -> Floats:
         """1 for the rows that have a held-out prediction, (G, m)."""
         return np.asarray(
-            (np.einsum("gij,gjk,gik->gi", self.turn, self.blind, self.turn) < 1e-9).astype(float)
+            (np.einsum("gij,gjk,gik->gi", self.turn, self.blind, self.turn) < BLIND_SHARE).astype(
+                float
+            )
         )
 
     def held_out(self, spectrum: Spectrum, lams: Floats) -> Iterator[Floats]:
@@ -66,31 +71,46 @@ class GroupDeletion:
         rows = problem.rotated.collect(lambda part: np.column_stack([part.basis, part.resid]))
         sizes = np.bincount(folds)
         order, starts = np.argsort(folds, kind="stable"), np.cumsum(sizes) - sizes
-        tolerance = problem.factorisation.directions.null_share
+        self._directions = problem.factorisation.directions
         self._batches = []
         self.counts: Floats = np.zeros(len(sizes))
         for size in np.unique(sizes[sizes > 0]):
             same = np.flatnonzero(sizes == size)
             positions = order[starts[same, None] + np.arange(size)]
-            batch = self._batch(same, positions, rows[positions], tolerance)
+            batch = self._batch(same, positions, rows)
             self._batches.append(batch)
             self.counts[same] = batch.scored.sum(axis=1)
 
-    def _batch(self, folds: Ints, positions: Ints, members: Floats, tolerance: float) -> _Batch:
+    def _batch(self, folds: Ints, positions: Ints, rows: Floats) -> _Batch:
+        members, tolerance = rows[positions], self._directions.null_share
+
         def complement(basis: Floats) -> Floats:
             return np.eye(basis.shape[1]) - basis @ basis.transpose(0, 2, 1)
 
         gap, turn = np.linalg.eigh(complement(members[:, :, :-1]))
-        gap *= (gap > tolerance) & (self._spectrum.spare > 0)
         turned = turn.transpose(0, 2, 1) @ members
+        if not self._spectrum.spare:
+            gap[:] = 0
+        for group, at in np.argwhere(gap < NEAR_ONE) if self._spectrum.spare else []:
+            others = rows[:, :-1] @ turned[group, at, :-1]
+            others[positions[group]] = 0
+            gap[group, at], turned[group, at, -1] = self._exact(others, rows[:, -1], gap[group, at])
         free = self._spectrum.free_count
         # Directions that the free columns fit exactly; adding their projector makes them solvable.
         free_gap, free_turn = np.linalg.eigh(complement(turned[:, :, :free]))
-        exact = free_turn * (free_gap <= tolerance)[:, None, :]
+        unseen = (free_gap <= tolerance) & (np.einsum("gi,gij->gj", gap == 0, free_turn**2) > 0.5)
+        exact = free_turn * unseen[:, None, :]
         blind = exact @ exact.transpose(0, 2, 1)
         return _Batch(
             folds, positions, turn, gap, turned[:, :, -1] * (gap > 0), turned[:, :, free:-1], blind
         )
+
+    def _exact(self, others: Floats, resid: Floats, rough_gap: float) -> tuple[float, float]:
+        """1 - h and the residual from H's entries outside the group, as in `RotatedRows.exact`."""
+        squares = float(others @ others)
+        if squares <= self._directions.negligible:
+            return 0.0, 0.0
+        return squares / (1 - rough_gap), -float(others @ resid) / (1 - rough_gap)
 
     def errors(self, lams: Floats) -> Floats:
         """Each fold's sum of squared held-out residuals, (K, L)."""

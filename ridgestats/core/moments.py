@@ -8,10 +8,13 @@ import numpy as np
 
 from ridgestats.arrays import EPS, Floats, Ints, divided, row_squares
 from ridgestats.core.matrix import Matrix
-from ridgestats.core.rows import SLICE_ROWS, Block, Rows, sweep
+from ridgestats.core.rows import Block, Rows, gram_rows, sweep
 from ridgestats.errors import RidgeError
 
 FoldOf = Callable[[Block], Ints]
+
+# What is left of a mean square below this share of it is round-off, not variance.
+CANCELLED = 1e-12
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,7 +66,7 @@ class Moments:
         offset, square = self.sums / self.weight, self.squares / self.weight
         variance, mean = square - offset**2, shift + offset
         # Neither the cancellation above nor the last bits of the data count as variation.
-        varies = variance > 1e-12 * square + (2 * EPS * mean) ** 2
+        varies = variance > CANCELLED * square + (2 * EPS * mean) ** 2
         sd = np.sqrt(np.where(varies, variance, 0))
         return ColumnStats(self.count, self.weight, self.log_weight, mean, sd)
 
@@ -112,9 +115,7 @@ def fold_moments(
     def merge(left: dict[int, Moments], right: dict[int, Moments]) -> dict[int, Moments]:
         return left | right | {fold: left[fold] + right[fold] for fold in left.keys() & right}
 
-    # Each slice costs a width-by-width sum, which longer slices amortise.
-    dense = max(len(rows.head(1).dense_at), 1)
-    size = max(SLICE_ROWS, min(width**2 // 4, 4_000_000 // dense))
+    size = gram_rows(width, len(rows.head(1).dense_at))
     return sweep(rows, summarise, merge, size if fold_of is None else 2 * size)
 
 

@@ -14,12 +14,15 @@ from scipy import linalg
 from ridgestats.arrays import Floats, Ints, divided, row_squares
 from ridgestats.core.factorise import Factorisation, Problem
 from ridgestats.core.rules import by_criterion
+from ridgestats.core.spectrum import MOST_NULL
 from ridgestats.core.svd import revealing_svd, triangle_of
 from ridgestats.errors import RidgeError
 
 # A group with less edf than this has an infinite optimum, to the precision of the search.
 DROPPED_EDF = 1e-5
 WARM_UP_STEPS = 8
+# REML's gradient is in degrees of freedom, whatever the units: the search's aim, and what will do.
+AIMED_GRADIENT, ACCEPTED_GRADIENT = 1e-8, 1e-3
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,11 +99,11 @@ def group_penalties(problem: Problem, groups: Ints) -> tuple[Floats, bool]:
         method="trust-exact",
         jac=lambda at: reml.at(at).gradient,
         hess=lambda at: reml.at(at).hessian,
-        options={"gtol": 1e-8, "max_trust_radius": 5.0, "maxiter": 500},
+        options={"gtol": AIMED_GRADIENT, "max_trust_radius": 5.0, "maxiter": 500},
     )
     point = reml.at(found.x)
     lams = np.where(point.edf < DROPPED_EDF, np.inf, np.exp(-found.x))
-    return lams, bool(np.abs(point.gradient).max() < 1e-3)
+    return lams, bool(np.abs(point.gradient).max() < ACCEPTED_GRADIENT)
 
 
 def with_multipliers(problem: Problem, multipliers: Floats) -> Problem:
@@ -109,7 +112,7 @@ def with_multipliers(problem: Problem, multipliers: Floats) -> Problem:
     spectrum, directions, free = known.spectrum, known.directions, known.spectrum.free_count
     shrink = 1 / np.sqrt(multipliers)
     root = (directions.right * spectrum.singular).T * shrink
-    noise = min(directions.error, 1e-9) * np.sqrt(row_squares(root.T))
+    noise = min(directions.error, MOST_NULL) * np.sqrt(row_squares(root.T))
     svd = revealing_svd(root, noise, spectrum.rank)
     scores = spectrum.scores @ svd.left
     lost = (spectrum.scores - svd.left @ scores) * (len(scores) < spectrum.rank)

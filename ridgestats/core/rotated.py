@@ -91,31 +91,31 @@ class RotatedRows:
         )
         if not suspects:
             return result
-        self._repairs = self._repair(suspects, size)
+        positions, basis = (np.array(side) for side in zip(*suspects, strict=True))
+        self._repairs = _Repairs(positions, *self.exact(basis))
         return self.reduce(summarise, merge, width)
 
     def collect(self, per_row: Callable[[Rotated], Floats]) -> Floats:
         """`per_row` of every row, in order."""
         return np.concatenate(self.reduce(lambda rotated: [per_row(rotated)], operator.add))
 
-    def _repair(self, suspects: list[tuple[int, Floats]], size: int) -> _Repairs:
-        """Use H's other entries, which are small and so accurate.
+    def exact(self, basis: Floats) -> tuple[Floats, Floats]:
+        """Least squares' 1 - h and residual for the rows of leverage near one with this `basis`.
 
-        H is idempotent and He = 0, so over j != i, sum h_ij^2 = h (1 - h) and sum h_ij e_j = -h e.
+        H's other entries are small and so accurate. H is idempotent and He = 0, so over j != i,
+        sum h_ij^2 = h (1 - h) and sum h_ij e_j = -h e.
         """
-        positions = np.array([position for position, _ in suspects])
-        basis, canonical = np.array([row for _, row in suspects]), self.canonical
+        canonical = self.canonical
 
         def summarise(block: Block) -> tuple[Floats, ...]:
             rows = canonical(block)
             hat = basis @ rows[:, :-1].T
-            hat[positions[:, None] == np.arange(block.span.start, block.span.stop)] = 0
+            hat[hat > 0.5] = 0  # Only the row itself can have so large an entry.
             return row_squares(hat), hat @ rows[:, -1]
 
-        squares, products = sweep(self.rows, summarise, added, size)
-        leverage = row_squares(basis)
-        below_one = squares > self.negligible
-        return _Repairs(positions, below_one * squares / leverage, below_one * -products / leverage)
+        squares, products = sweep(self.rows, summarise, added, slice_rows(max(basis.shape)))
+        leverage, below_one = row_squares(basis), squares > self.negligible
+        return below_one * squares / leverage, below_one * -products / leverage
 
 
 @dataclass(frozen=True, eq=False)

@@ -149,9 +149,7 @@ class HeldRows:
         return summarise(self.held)
 
 
-def sweep(
-    rows: Rows, summarise: Callable[[Block], T], merge: Callable[[T, T], T], size: int = SLICE_ROWS
-) -> T:
+def sweep(rows: Rows, summarise: Callable[[Block], T], merge: Callable[[T, T], T], size: int) -> T:
     """One pass over `rows` in slices of at most `size` rows."""
     return rows.reduce(
         lambda block: functools.reduce(merge, map(summarise, block.slices(size))), merge
@@ -161,7 +159,12 @@ def sweep(
 def slice_rows(width: int) -> int:
     """Rows per slice for a pass that makes dense arrays of `width` columns."""
     width = max(width, 1)
-    return max(64, min(SLICE_ROWS, max(CACHE_CELLS // width, 1024), 2_000_000 // width))
+    return min(SLICE_ROWS, max(CACHE_CELLS // width, 1024), max(2_000_000 // width, 64))
+
+
+def gram_rows(width: int, dense_width: int) -> int:
+    """Rows per slice for cross-products, where each slice also costs a width-by-width sum."""
+    return max(SLICE_ROWS, min(width**2 // 4, 4_000_000 // max(dense_width, 1)))
 
 
 def added(left: tuple[Floats, ...], right: tuple[Floats, ...]) -> tuple[Floats, ...]:

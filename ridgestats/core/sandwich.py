@@ -6,24 +6,36 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.sparse import csr_array
 
-from ridgestats.arrays import Floats, Ints
+from ridgestats.arrays import Floats, Ints, row_squares
 from ridgestats.core.covariance import Middle, bread
 from ridgestats.core.factorise import Factorisation, Problem
-from ridgestats.core.rotated import Rotated, left_out_residuals, residuals
-from ridgestats.core.rows import Block, Rows
+from ridgestats.core.rotated import NEAR_ONE, Rotated, left_out_residuals, residuals
+from ridgestats.core.rows import Block, Rows, stacked
 
 
 @dataclass(frozen=True, eq=False)
 class Meat:
-    """The estimated covariance of the response's canonical coordinates, with its tests' df."""
+    """The estimated covariance of the response's canonical coordinates, with its tests' df.
+
+    It is `matrix` plus the outer products of `spikes`, the scores of rows of leverage near one.
+    """
 
     matrix: Floats
     df: float
+    spikes: Floats | None = None
 
     def sandwich(self, known: Factorisation, lam: float) -> Middle:
         slices = bread(known, lam)
         defined = 1.0 if known.spectrum.df_resid(np.array([lam]))[0] >= 1 else np.nan
-        return Middle(defined * self.matrix * np.outer(slices, slices), 0.0, self.df)
+        spikes = None if self.spikes is None else self.spikes * slices
+        return Middle(defined * self.matrix * np.outer(slices, slices), 0.0, self.df, spikes=spikes)
+
+    def variances(self, weights: Floats) -> Floats:
+        """Of each column of `weights` times the response's canonical coordinates."""
+        variances = np.einsum("il,il->l", weights, self.matrix @ weights)
+        return np.asarray(
+            variances + (0 if self.spikes is None else row_squares(weights.T @ self.spikes.T))
+        )
 
 
 # Each gives a row's variance from its residual, its held-out residual, and n / df_resid.
@@ -42,15 +54,20 @@ def robust_meat(problem: Problem, lam: float, kind: str) -> Meat:
     spectrum, lams, row_variances = problem.spectrum, np.array([lam]), ROW_VARIANCES[kind]
     df = float(spectrum.df_resid(lams)[0])
 
-    def summarise(rows: Rotated) -> Floats:
+    def summarise(rows: Rotated) -> tuple[Floats, Floats]:
         resid, held_out = (
             residuals(rows, spectrum, lams)[0],
             left_out_residuals(rows, spectrum, lams),
         )
         scaled = rows.basis * np.sqrt(row_variances(resid, held_out, spectrum.count / max(df, 1)))
-        return scaled.T @ scaled
+        apart = (rows.gap < NEAR_ONE) & (rows.gap > 0)
+        spikes, scaled[apart] = scaled[apart], 0
+        return scaled.T @ scaled, spikes
 
-    return Meat(problem.rotated.reduce(summarise, np.add), df)
+    matrix, spikes = problem.rotated.reduce(
+        summarise, lambda a, b: (a[0] + b[0], stacked(a[1], b[1]))
+    )
+    return Meat(matrix, df, spikes if len(spikes) else None)
 
 
 def _cluster_meat(problem: Problem, lam: float) -> Meat:

@@ -20,6 +20,8 @@ COARSE_STEP = 0.45
 NODES = 11
 # Scores this close, relative to their size, differ by round-off alone.
 TIE = 1e-13
+# A crossing is sought within float64's range, until its two sides are all but the same number.
+FARTHEST, ADJACENT = 1e300, 1e-14
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,8 +116,8 @@ def _refine(
 
 def crossing(curve: Curve, level: float, low: float, high: float) -> float:
     """The last `lam` in [low, high] at which `curve` is at most `level`, given that `low` is."""
-    low, high = max(low, 1e-300), min(high, 1e300)
-    while high > low * (1 + 1e-14):
+    low, high = max(low, 1 / FARTHEST), min(high, FARTHEST)
+    while high > low * (1 + ADJACENT):
         lams = np.geomspace(low, high, 33)
         below = np.flatnonzero(curve(lams[1:-1]) <= level)
         last = below[-1] + 1 if len(below) else 0

@@ -17,7 +17,9 @@ import numpy as np
 
 from ridgestats.arrays import Floats, Ints, Mask, as_slice, row_squares, tall_product
 
-ROWS_AT_ONCE = 256
+# Round-off is given this much room over its estimate, but never so much that it hides real data.
+NEGLIGIBLE_ROOM, MOST_NEGLIGIBLE = 30, 1e-10
+NULL_ROOM, LEAST_NULL, MOST_NULL = 10, 1e-13, 1e-9
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,12 +41,12 @@ class Directions:
     @property
     def negligible(self) -> float:
         """The share of a squared length that round-off alone can produce."""
-        return min((30 * self.error) ** 2, 1e-10)
+        return min((NEGLIGIBLE_ROOM * self.error) ** 2, MOST_NEGLIGIBLE)
 
     @property
     def null_share(self) -> float:
         """Below this, what some rows leave of a canonical direction is round-off."""
-        return min(max(10 * self.error, 1e-13), 1e-9)
+        return min(max(NULL_ROOM * self.error, LEAST_NULL), MOST_NULL)
 
     def coefficients(self, free_scores: Floats, scaled: Floats) -> Floats:
         """Coefficients (p, L) from the fit along Q, (M, L), and scaled coefficients, (q, L)."""
@@ -60,33 +62,9 @@ class Directions:
         direct, through_free = rows[:, self.penalised], on_free @ self.coupling
         return on_free, (direct - through_free) * self.inverse_scale
 
-    def unseen(self, scaled: Floats, seen: Floats) -> Floats:
-        """Squared length of each row of `scaled` outside the span of V; `seen` is `scaled` @ V."""
-        total = row_squares(scaled)
-        if self.right.shape[1] == np.count_nonzero(self.inverse_scale):
-            return np.zeros(len(scaled))
-        outside = total - row_squares(seen)
-        close = outside < 1e-4 * total
-        outside[close] = row_squares(scaled[close] - seen[close] @ self.right.T)
-        return np.where(outside > self.negligible * total, outside, 0)
-
     @cached_property
     def _seen_columns(self) -> Floats:
         return row_squares(self.right)
-
-    @cached_property
-    def unseen_columns(self) -> Floats:
-        """`unseen` for each scaled coefficient, (q,), without a q-by-q identity."""
-        live = self.inverse_scale > 0
-        if self.right.shape[1] == live.sum():
-            return np.zeros(len(live))
-        outside = np.where(live, 1 - self._seen_columns, 0)
-        close = np.flatnonzero(live & (outside < 1e-4))
-        for first in range(0, len(close), ROWS_AT_ONCE):
-            some = close[first : first + ROWS_AT_ONCE]
-            units = (some[:, None] == np.arange(len(live))).astype(float)
-            outside[some] = self.unseen(units, self.right[some])
-        return outside
 
     @property
     def inert(self) -> Mask:

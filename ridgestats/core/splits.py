@@ -8,6 +8,10 @@ import numpy as np
 from ridgestats.arrays import Ints
 from ridgestats.core.rows import Block
 
+# A test row cannot be predicted if more than this share of its free columns' squared length lies
+# in directions that the training rows lack. Round-off leaves far less, and a new level far more.
+UNSEEN_SHARE = 1e-12
+
 
 @dataclass(frozen=True, eq=False)
 class Partition:

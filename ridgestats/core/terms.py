@@ -8,6 +8,11 @@ from ridgestats.core.covariance import Covariance
 from ridgestats.core.factorise import Factorisation
 from ridgestats.core.solve import Solution
 
+# A correlation matrix whose eigenvalues span more than this is singular to working precision.
+SINGULAR = 1e-13
+# Rows of V have length at most 1; a combination that they show less than this is not estimated.
+INFORMED = 1e-7
+
 
 def column_edf(known: Factorisation, lam: float) -> Floats:
     """The diagonal of A G, (p,), which sums to edf."""
@@ -24,7 +29,7 @@ def wald(estimates: Floats, covariance: Floats) -> float:
     if not len(estimates) or not np.all(errors > 0):
         return np.nan
     values, vectors = np.linalg.eigh(covariance / np.outer(errors, errors))
-    if values[0] <= 1e-13 * values[-1]:
+    if values[0] <= SINGULAR * values[-1]:
         return np.nan
     return float(np.mean((estimates / errors @ vectors) ** 2 / values))
 
@@ -49,7 +54,7 @@ def joint_test(covariance: Covariance, solution: Solution, columns: Ints) -> tup
         at = np.searchsorted(directions.penalised, columns)
         live = ~directions.inert[at]
         left, singular, _ = np.linalg.svd(directions.right[at[live]], full_matrices=False)
-        informed = left[:, singular > 1e-7]
+        informed = left[:, singular > INFORMED]
         functionals = np.zeros((informed.shape[1], directions.width))
         functionals[:, columns[live]] = informed.T / directions.inverse_scale[at[live]]
     return wald(functionals @ solution.shifted, covariance.matrix(functionals)), len(functionals)

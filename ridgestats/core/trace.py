@@ -9,7 +9,6 @@ from ridgestats.core import criteria
 from ridgestats.core.factorise import Factorisation
 from ridgestats.core.glm_design import coefficients_of
 from ridgestats.core.glm_path import Path
-from ridgestats.core.irls import GlmFit
 from ridgestats.core.lasso import ElasticNet
 from ridgestats.core.selection import Choice
 from ridgestats.core.spectrum import coefficient_path
@@ -70,12 +69,11 @@ def lasso_trace(known: Factorisation, net: ElasticNet, choice: Choice) -> TraceV
 
 def glm_trace(prior: Factorisation, path: Path, choice: Choice) -> TraceValues:
     lams = _grid(choice, *path.range(100), 50)
-    lams = lams[lams > 0] if lams[0] == 0 and path.separated else lams
-
-    def measure(fit: GlmFit) -> Floats:
-        return np.concatenate([[fit.edf, fit.deviance], fit.theta])
-
-    table = np.array([measure(path.fit(float(lam))) for lam in lams[::-1]])[::-1].T
+    rows = {}
+    for lam in lams[::-1].tolist():
+        if fit := path.try_fit(lam):
+            rows[lam] = np.concatenate([[fit.edf, fit.deviance], fit.theta])
+    lams, table = np.array(list(rows))[::-1], np.array(list(rows.values()))[::-1].T
     theta = table[2:]
     stats = {"edf": table[0], "deviance": table[1], "norm": np.sqrt(path.glm.precision @ theta**2)}
     return TraceValues(lams, prior.unshifted(coefficients_of(prior, theta)), stats)

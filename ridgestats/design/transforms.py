@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ridgestats.arrays import Floats
+from ridgestats.arrays import EPS, Floats
 from ridgestats.design import limits, splines
 from ridgestats.errors import RidgeError, check_flag
 
@@ -40,7 +40,7 @@ class Standardize:
 
     def transform(self, x: Any, center: bool = True, rescale: bool = True, ddof: int = 0) -> Floats:
         sd = np.sqrt(self.squares / (self.count - ddof))
-        if rescale and np.any(sd <= 1e-15 * np.abs(self.mean)):
+        if rescale and np.any(sd <= 4 * EPS * np.abs(self.mean)):
             raise RidgeError("a constant has no scale. Remove the term.")
         values = np.asarray(x, dtype=float) - (self.mean if center else 0)
         return np.asarray(values / sd if rescale else values)

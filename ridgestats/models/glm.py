@@ -15,10 +15,14 @@ from ridgestats.core.selection import Choice
 from ridgestats.design.blueprint import Blueprint
 from ridgestats.design.sources import is_chunked
 from ridgestats.errors import RidgeError, check_choice, listing, shown
+from ridgestats.models.cautions import data_cautions
 from ridgestats.models.folds import fold_labels, plan_folds
 from ridgestats.models.options import CV, Lam, read_lam, refuse_unsupported
 from ridgestats.models.prepare import DesignOptions, Prepared, prepare
 from ridgestats.results.glm import GLMResults
+
+# A count that arithmetic made may be this far from whole, relative to its size.
+WHOLE = 1e-9
 
 
 def ridge_glm(
@@ -83,7 +87,12 @@ def ridge_glm(
     problem = glm_design.prior_problem(block, prepared.penalty)
     path = glm_path.Path(Glm.of(problem, block, FAMILIES[family]))
     choice = _choose(prepared, block, path, rule)
-    model = prepared.model(cov_type=cov_type, family=family, event=event)
+    model = prepared.model(
+        cautions=data_cautions(prepared, problem, choice),
+        cov_type=cov_type,
+        family=family,
+        event=event,
+    )
     return GLMResults._solved(model, path, choice, prepared.fit_rows(problem))
 
 
@@ -122,7 +131,7 @@ def _binary(blueprint: Blueprint, block: Block) -> Any:
 
 
 def _counts(blueprint: Blueprint, block: Block) -> None:
-    odd = block.y[(block.y < 0) | (np.abs(block.y - np.round(block.y)) > 1e-9 * block.y)]
+    odd = block.y[(block.y < 0) | (np.abs(block.y - np.round(block.y)) > WHOLE * block.y)]
     if len(odd):
         raise RidgeError(
             f"A Poisson response must be whole counts that are not negative; {blueprint.response} "

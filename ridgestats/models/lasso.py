@@ -10,6 +10,7 @@ from ridgestats.core.factorise import factorise
 from ridgestats.core.lasso import ElasticNet, lasso_by_folds
 from ridgestats.core.selection import Choice
 from ridgestats.errors import check_number, require_scikit_learn
+from ridgestats.models.cautions import data_cautions
 from ridgestats.models.folds import factorise_with_folds, fold_labels
 from ridgestats.models.options import CV, Constraint, Lam, read_lam, refuse_unsupported
 from ridgestats.models.prepare import DesignOptions, prepare
@@ -71,5 +72,5 @@ def lasso(
             choice = Choice(found, f"Constraint({rule.t:g})", rule="constraint")
         else:
             choice = Choice(rule, "fixed")
-    model = prepared.model(l1_share=share)
+    model = prepared.model(cautions=data_cautions(prepared, problem, choice), l1_share=share)
     return LassoResults._solved(model, problem.factorisation, choice, prepared.fit_rows(problem))

@@ -219,10 +219,21 @@ def read_lam(lam: Any, model: str, names: Sequence[str], kinds: tuple[type, ...]
     )
 
 
+_PENALTY = "The penalty is lam=. Another package's converts with lam=rs.Equivalent('sklearn', ...)."
+_INSTEAD = {
+    **dict.fromkeys(["alpha", "alphas", "lambda", "lambda_", "C", "k"], _PENALTY),
+    "family": "For yes/no or count outcomes, use rs.ridge_glm(formula, data, family=...).",
+    "subset": "Select the rows first, as in data[data['x'] > 0].",
+    "offset": "Write it in the formula, as in 'y ~ x + offset(z)'.",
+    "fit_intercept": "To leave out the intercept, end the formula with '- 1'.",
+    "sample_weight": "Precision weights are weights=.",
+    "l1_ratio": "See rs.lasso's l1_share=, which is scaled differently.",
+}
+
+
 def refuse_unsupported(model: str, options: Mapping[str, Any]) -> None:
     for name in options:
-        advice = " The penalty is lam=." if name in ("alpha", "lambda", "lambda_", "C") else ""
-        advice += " See l1_share=, which is scaled differently." * (name == "l1_ratio")
-        raise RidgeError(
-            f"{model} does not support {name}=.{advice} See help({model}) for its options."
-        )
+        advice = _INSTEAD.get(name, f"See help({model}) for its options.")
+        if name == "alpha":
+            advice += " glmnet's mixing of penalties is rs.lasso's l1_share=."
+        raise RidgeError(f"{model} does not support {name}=. {advice}")

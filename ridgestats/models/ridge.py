@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from ridgestats.core import equivalents, rules
-from ridgestats.core.collinearity import repeated_rows
 from ridgestats.core.covariance import MODEL_BASED
 from ridgestats.core.factorise import Problem, factorise
 from ridgestats.core.sandwich import ROW_VARIANCES, single_cluster_columns
 from ridgestats.core.selection import Choice
 from ridgestats.core.solve import solve_refined
-from ridgestats.errors import RidgeError, check_choice, counted, listing
+from ridgestats.errors import RidgeError, check_choice, listing
+from ridgestats.models.cautions import data_cautions
 from ridgestats.models.folds import factorise_with_folds, fold_labels
 from ridgestats.models.options import (
     CV,
@@ -25,6 +25,7 @@ from ridgestats.models.options import (
     Lam,
     PerTerm,
     read_lam,
+    refuse_unsupported,
 )
 from ridgestats.models.per_term import fit_per_term
 from ridgestats.models.prepare import DesignOptions, Prepared, prepare
@@ -44,6 +45,7 @@ def ridge(
     coding: str = "reference",
     cov_type: str | Cluster = "bayes",
     missing: str = "drop",
+    **unsupported: Any,
 ) -> RidgeResults:
     """Fit a ridge regression: minimise `sum w (y - Xb)^2 + lam * sum f (s b)^2`.
 
@@ -82,6 +84,7 @@ def ridge(
     >>> fit.params.round(9).to_dict(), fit.edf
     ({'Intercept': 100.0, 'x': 1.0}, 1.5)
     """
+    refuse_unsupported("rs.ridge", unsupported)
     rule = read_lam(lam, "rs.ridge", list(rules.NAMED_RULES), (CV, *_RULES, PerTerm))
     if not isinstance(cov_type, Cluster):
         check_choice(
@@ -104,7 +107,7 @@ def ridge(
         )
 
     problem, choice, facts = _choose(prepared, rule)
-    cautions = _repeat_cautions(prepared, problem) if choice.lams is not None else ()
+    cautions = data_cautions(prepared, problem, choice)
     if isinstance(cov_type, Cluster):
         facts["within_cluster"], confined = _confined_terms(prepared, problem)
         cautions, cov_type = cautions + confined, "cluster"
@@ -117,9 +120,9 @@ def ridge(
 
 def _by_equivalent(rule: Equivalent, problem: Problem) -> Choice:
     name = equivalents.package_name(rule.package)
-    return Choice(
-        rule.value / equivalents.per_lam(problem.factorisation, name), f"{name} {rule.value:g}"
-    )
+    has_offset = problem.rows.head(1).offset is not None
+    per_lam = equivalents.per_lam(problem.factorisation, name, has_offset)
+    return Choice(float(rule.value) / per_lam, f"{name} {rule.value:g}")
 
 
 _RULES: dict[type, Callable[[Any, Problem], Choice]] = {
@@ -154,22 +157,6 @@ def _settled(problem: Problem, name: str, search: Callable[[], Choice]) -> Choic
     if not problem.spectrum.rank:
         return Choice(0.0, "nothing to penalise", rule="gcv" if name == "auto" else name)
     return search() if name == "auto" else replace(search(), rule=name)
-
-
-def _repeat_cautions(prepared: Prepared, problem: Problem) -> tuple[str, ...]:
-    repeats = [] if "folds" in prepared.learnt.groups else repeated_rows(problem)
-    if not repeats:
-        return ()
-    index = None if prepared.source.chunked else prepared.source.first.index
-    named = listing(
-        (tuple((rows if index is None else index[rows]).tolist()) for rows in repeats), 4
-    )
-    return (
-        f"The data have {counted(len(repeats), 'set')} of duplicated rows: {named}. With this many "
-        "columns a row is predicted from its copy, which flatters GCV and held-out error, and "
-        "pulls their choice of lam towards 0. Remove the copies, or keep them in one fold with "
-        "lam=rs.CV(groups=...).",
-    )
 
 
 def _confined_terms(prepared: Prepared, problem: Problem) -> tuple[list[int], tuple[str, ...]]:

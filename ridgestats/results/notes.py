@@ -8,6 +8,8 @@ from ridgestats.design.table import describe_missing
 from ridgestats.errors import counted, listing
 from ridgestats.results.fit import Fit, Model
 
+# With fewer residual degrees of freedom than this, a fit passes through its rows.
+_NO_FREEDOM = 0.01
 _ROUGH = (
     "They hold only roughly, and on average over the coefficients; a large one is covered less "
     "often."
@@ -56,7 +58,9 @@ def cautions(fit: Fit) -> list[str]:
 
 def _interpolates(fit: Fit) -> bool:
     spectrum, lams = fit.known.spectrum, np.array([fit.solution.lam])
-    return fit.model.l1_share == 0 and bool(spectrum.rank and spectrum.df_resid(lams)[0] < 0.01)
+    return fit.model.l1_share == 0 and bool(
+        spectrum.rank and spectrum.df_resid(lams)[0] < _NO_FREEDOM
+    )
 
 
 def rows_notes(model: Model) -> list[str]:

@@ -116,7 +116,11 @@ class RidgeResults(LinearResults, InferenceResults):
 
     def lam_as(self, package: str) -> float:
         """The penalty that gives this fit in another package; see `Equivalent`."""
-        return self.lam * equivalents.per_lam(self._fit.known, equivalents.package_name(package))
+        return self.lam * equivalents.per_lam(
+            self._fit.known,
+            equivalents.package_name(package),
+            bool(self._fit.model.blueprint.offsets),
+        )
 
     def lam_table(self) -> pd.DataFrame:
         """Each named rule's `lam`, `edf`, `gcv` and `loo`, with a `note` where it is undefined."""
@@ -185,10 +189,9 @@ class RidgeResults(LinearResults, InferenceResults):
                     "Give influence() the chunk's weights= if, and only if, the fit has weights."
                 )
             rows = NewRows.read(fit.model.blueprint, chunk, weights=weights, response=True)
-            index, values = (
-                rows.index,
-                rows.spread(partial(influence.influence_of, fit.known, self.lam), 4),
-            )
+            problem = None if fit.rows is None else fit.rows.problem
+            compute = partial(influence.influence_of, fit.known, self.lam, problem=problem)
+            index, values = rows.index, rows.spread(compute, 4)
         return pd.DataFrame(values, index, influence.COLUMNS)
 
     def glance(self) -> pd.DataFrame:
@@ -223,7 +226,9 @@ class RidgeResults(LinearResults, InferenceResults):
             problem = self._problem(f"cov_type={self.cov_type!r} at another lam")
             return robust_meat(problem, lam, self.cov_type)
 
-        return self._memo(f"meat at {lam!r}", compute)
+        # The first release could store the key with NumPy's repr.
+        stored = self._fit.memo.get(f"meat at np.float64({float(lam)!r})")
+        return stored or self._memo(f"meat at {float(lam)!r}", compute)
 
     def _make_middle(self) -> Middle:
         known = self._fit.known

@@ -198,3 +198,9 @@ def test_every_route_agrees(seed, shape, standardize, intercept):
         other = rs.ridge(formula, data, 30, **options)
     close(other.tidy().iloc[:, 1:3], fit.tidy().iloc[:, 1:3], 1e-8)
     close(other.glance(), fit.glance(), 1e-8)
+
+
+@pytest.mark.parametrize("rule", [rs.CV(4), rs.CV(seed=1), rs.CV(12)])
+def test_lam_table_deals_its_own_folds(rule, tall_route):
+    data = sample(200, 3)
+    close(rs.ridge("y ~ .", data, rule).lam_table().lam["cv"], rs.ridge("y ~ .", data, "cv").lam)

@@ -49,6 +49,10 @@ from tests.oracle import A
         ({"data": "data.csv"}, "DataFrame"),
         ({"data": {**A, "y": list("abab")}}, "response 'y' is text"),
         ({"data": {**A, "y": [1, 2, 3, np.inf]}}, "y is not finite"),
+        ({"alpha": 1}, "does not support alpha=. The penalty is lam="),
+        ({"family": "binomial"}, r"rs.ridge_glm\(formula"),
+        ({"subset": [0]}, "Select the rows first"),
+        ({"cov_type": "HC4"}, "Choose from"),
         ({"formula": None}, "must be a string"),
     ],
 )
@@ -80,6 +84,16 @@ def test_bad_arguments_name_the_cause(options, message):
 def test_other_bad_calls(call):
     with pytest.raises(rs.RidgeError):
         call(rs.ridge("y ~ x", A, 1))
+
+
+@pytest.mark.parametrize(
+    "family", ["multinomial", "quasibinomial", "quasipoisson", "nbinomial", "negativebinomial"]
+)
+def test_another_model_is_never_offered_as_a_spelling(family):
+    with pytest.raises(rs.RidgeError, match="Choose from 'binomial', 'poisson'"):
+        rs.ridge_glm("y ~ x", A, family=family)
+    with pytest.raises(rs.RidgeError, match="Did you mean 'poisson'"):
+        rs.ridge_glm("y ~ x", A, family="poison")
 
 
 def test_importing_is_light():

@@ -1,6 +1,10 @@
 """Numbers that would mislead come with a warning, or are withheld."""
 
+import warnings
+from functools import partial
+
 import numpy as np
+import pandas as pd
 import pytest
 
 import ridgestats as rs
@@ -45,3 +49,40 @@ def test_a_coefficient_is_found_however_it_is_spaced():
     assert [row[0] for row in rows] == ["np.log(w)", "I(x0/w)", "g[T.b]", "g[T.c]", "g[T.d]"]
     assert all(rows[0])
     close(fit.norm, np.linalg.norm(fit.standardized_params))
+
+
+def cautions_of(model, *arguments, **options):
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        fit = model(*arguments, **options)
+    told = [str(warning.message) for warning in caught]
+    assert set(told) <= set(fit.summary().notes)
+    return " ".join(told)
+
+
+@pytest.mark.parametrize("digits", [4, 17])
+@pytest.mark.parametrize("lam", ["auto", "loo", "cv", "reml", 5])
+def test_centring_without_an_intercept_is_named(lam, digits):
+    data = sample(30, 60)
+    assert "centred" not in cautions_of(rs.ridge, "y ~ . - 1", data, lam)
+    centred = (data - data.mean()).round(digits)
+    assert "centred beforehand" in cautions_of(rs.ridge, "y ~ . - 1", centred, lam)
+
+
+@pytest.mark.parametrize("model", [rs.ridge, rs.lasso, partial(rs.ridge_glm, family="binomial")])
+def test_copies_and_replicates_are_told_apart(model):
+    if model is rs.lasso:
+        pytest.importorskip("sklearn")
+    data = sample(15, 20).assign(y=np.arange(15) % 2)
+    copy = data[3:4].set_axis([99])
+    told = cautions_of(model, "y ~ .", pd.concat([data, copy]))
+    assert "duplicated rows: (3, 99)" in told
+    told = cautions_of(model, "y ~ .", pd.concat([data, copy.assign(y=0)]))
+    assert "different responses: (3, 99)" in told
+    assert "Remove" not in told
+
+
+def test_a_package_that_ignores_offsets_has_no_equivalent():
+    with pytest.raises(rs.RidgeError, match="lmridge has no equivalent of an offset"):
+        rs.ridge("y ~ x0 + offset(x1)", DATA, rs.Equivalent("lmridge", 0.1))
+    with pytest.raises(rs.RidgeError, match="an offset"):
+        rs.ridge("y ~ x0 + offset(x1)", DATA, 1).lam_as("ridge")

@@ -1,5 +1,7 @@
 import copy
+import io
 import json
+import os
 import pickle
 import subprocess
 import sys
@@ -107,15 +109,15 @@ def test_joblib(tmp_path):
     close(joblib.load(tmp_path / "fit", mmap_mode="r").influence(), fit.influence())
 
 
-def test_a_pickle_names_no_module_that_could_move():
+@pytest.mark.parametrize("kind", make_stored.KINDS)
+def test_a_pickle_names_no_module_that_could_move(kind):
     class Recorder(pickle.Unpickler):
         def find_class(self, module, name):
             names.add((module, name))
             return super().find_class(module, name)
 
     names = set()
-    with (STORED / "ridge-v1.pickle").open("rb") as file:
-        Recorder(file).load()
+    Recorder(io.BytesIO(pickle.dumps(make_stored.fit_of(kind)))).load()
     assert names == {("ridgestats", "_restore")}
 
 
@@ -239,3 +241,40 @@ def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):
         rs.ridge("y ~ x", A, 2).save(tmp_path / "fit")
     assert rs.load(tmp_path / "fit").lam == 1
     assert [path.name for path in tmp_path.iterdir()] == ["fit"]
+
+
+@pytest.mark.skipif(os.name != "posix", reason="modes and links are POSIX's")
+def test_saving_keeps_a_files_mode_and_its_link(tmp_path):
+    path, link = tmp_path / "private", tmp_path / "latest"
+    path.touch(0o600)
+    link.symlink_to(path)
+    for lam, target in enumerate([path, link], 1):
+        rs.ridge("y ~ x", A, lam).save(target)
+        assert (path.stat().st_mode & 0o777, link.is_symlink(), rs.load(path).lam) == (
+            0o600,
+            True,
+            lam,
+        )
+
+
+@pytest.mark.parametrize("kind", make_stored.KINDS)
+def test_an_array_of_the_wrong_length_is_refused(kind, tmp_path):
+    fit, data = make_stored.fit_of(kind), make_stored.data()
+    fit.save(tmp_path / "fit", covariance=True)
+    with zipfile.ZipFile(tmp_path / "fit") as archive:
+        members = {name: archive.read(name) for name in archive.namelist()}
+    arrays = {name: np.load(io.BytesIO(members[name])) for name in members if name.endswith(".npy")}
+    for name in [name for name, array in arrays.items() if array.ndim and len(array)]:
+        for length in {1, len(arrays[name]) - 1} - {len(arrays[name])}:
+            np.save(cut := io.BytesIO(), arrays[name][:length])
+            with zipfile.ZipFile(tmp_path / "cut", "w") as archive:
+                for member, content in (members | {name: cut.getvalue()}).items():
+                    archive.writestr(member, content)
+            with pytest.raises(rs.RidgeError):
+                rs.load(tmp_path / "cut").predict(data)
+
+
+def test_a_penalty_given_as_a_numpy_number(tmp_path):
+    fit = rs.ridge("y ~ x0 + x1", DATA, rs.Equivalent("glmnet", np.float64(0.1)), cov_type="HC1")
+    expected = fit.get_prediction(DATA).summary_frame()
+    close(reloaded(fit, tmp_path).get_prediction(DATA).summary_frame(), expected)
