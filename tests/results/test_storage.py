@@ -82,6 +82,31 @@ def test_version_1_still_opens(kind, suffix):
         close(fit.with_lam(2).fittedvalues, expected.with_lam(2).fittedvalues, 1e-7)
 
 
+RELEASED = {
+    name: views
+    for path in sorted(STORED.glob("views-v*.json"))
+    for name, views in json.loads(path.read_text()).items()
+}
+
+
+@pytest.mark.parametrize("name", RELEASED)
+def test_a_released_fit_gives_all_that_it_gave_then(name, tmp_path):
+    if "lasso" in name:
+        pytest.importorskip("sklearn")
+    fit, expected = make_stored.opened(STORED / name), dict(RELEASED[name])
+    table = expected.pop("table")
+    if name.endswith(".ridge"):
+        fit.save(tmp_path / "again.ridge", covariance="withheld" not in name)
+    else:
+        (tmp_path / "again.pickle").write_bytes(pickle.dumps(fit))
+    for each in (fit, make_stored.opened(next(tmp_path.iterdir()))):
+        with quiet():
+            found = make_stored.views(each)
+        assert found["table"] == table
+        for view, values in expected.items():
+            close(found[view], values, 1e-7)
+
+
 @pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda fit: pickle.loads(pickle.dumps(fit))])
 def test_pickle_keeps_the_whole_fit(duplicate, each_route):
     data = DATA.set_index([DATA.g.rename("level"), pd.date_range("2020", periods=60, tz="UTC")])

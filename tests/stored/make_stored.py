@@ -1,6 +1,12 @@
-"""Writes this format version's fixtures. Run it once for a new version; never rewrite old ones."""
+"""Writes the fixtures of the importable release's format version, and what it reads from them.
 
+Run it once for a new version. It adds what is missing, and never rewrites a fixture.
+"""
+
+import contextlib
+import json
 import pickle
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -8,8 +14,8 @@ import pandas as pd
 import pytest
 
 import ridgestats as rs
-from ridgestats.results.storage import VERSION
 
+FOLDER = Path(__file__).parent
 KINDS = ["ridge", "perterm", "lasso", "glm"]
 RIGHT = "g*x + bs(z, 4) + cr(t, 3, constraints='center')"
 RIGHT += " + poly(x, 2):C(k, Sum) + standardize(t):I(z - z.mean())"
@@ -45,9 +51,84 @@ def fit_of(kind):
     )
 
 
+def capped(values):
+    return values.clip(upper=0.5)
+
+
+def effect_first():
+    fit = rs.ridge("y ~ x + z", data(), 3, cov_type="HC3")
+    fit.effect("x", 1)
+    return fit
+
+
+TRANSFORMS = (
+    "center(x) + scale(z) + standardize(t, ddof=1) + poly(t, 2, raw=True) + cc(x, df=3)"
+    " + te(cr(x, df=3), cc(z, df=3), constraints='center') + I(x / sd(x)) + I(t > median(t))"
+)
+# Calls whose meaning has since been corrected: a stored fit must go on as it was fitted.
+CORRECTED = "scale(x, 3, 2) + pmin(x, z, t) + round(t / 20, 1) + I(k.astype('int8') * 100)"
+MORE_KINDS = {
+    "withheld": lambda: rs.ridge("y ~ g + x + z", data(), 2, cov_type="HC0"),
+    "withheld-lasso": lambda: fit_of("lasso"),
+    "withheld-glm": lambda: rs.ridge_glm("k ~ g + x", data(), 2, family="poisson"),
+    "clusters": lambda: rs.ridge("y ~ x + z + C(k)", data(), "reml", cov_type=rs.Cluster("k")),
+    "robust": lambda: rs.ridge("y ~ x + z", data(), rs.Fraction(0.9), cov_type="HC2"),
+    "robust-effect": effect_first,
+    "chunks": lambda: rs.ridge("y ~ g + x", lambda: [data()[:25], data()[25:]], 1, cov_type="HC1"),
+    "wide": lambda: rs.ridge("y ~ poly(x, 9) + poly(z, 9)", data()[:15], [9, 30], coding="full"),
+    "transforms": lambda: rs.ridge(f"y ~ {TRANSFORMS}", data(), 5, cov_type="sampling"),
+    "corrected": lambda: rs.ridge(f"y ~ {CORRECTED}", data(), 5),
+    "function": lambda: rs.ridge("y ~ capped(x) - 1 + g", data().set_index(["t", "k"]), 1),
+}
+VIEWS = {
+    "params": lambda fit: [*fit.params, *fit.standardized_params, fit.norm],
+    "glance": lambda fit: fit.glance(),
+    "errors": lambda fit: fit.conf_int(),
+    "curve": lambda fit: fit.selection.curve.reset_index()[::20],
+    "trace": lambda fit: fit.trace.params.join(fit.trace.stats)[::40],
+    "predict": lambda fit: fit.predict(data()[:6]),
+    "prediction": lambda fit: fit.get_prediction(data()[:3]).summary_frame(),
+    "conformal": lambda fit: fit.get_prediction(data()[:3]).conformal(0.2),
+    "terms": lambda fit: fit.terms(),
+    "penalties": lambda fit: fit.penalties,
+    "vif": lambda fit: fit.vif,
+    "effect": lambda fit: fit.effect(fit.params.index[-1], 1).upper,
+    "with_lam": lambda fit: fit.with_lam(7).params,
+    "fitted": lambda fit: fit.fittedvalues[:6],
+    "influence": lambda fit: fit.influence()[:3],
+}
+
+
+def opened(path):
+    if path.suffix == ".ridge":
+        return rs.load(path, {"capped": capped})
+    return pickle.loads(path.read_bytes())
+
+
+def views(fit):
+    """Every view that this fit has, as numbers."""
+    found = {"table": [list(row) for grid in fit.summary().grids for row in grid.rows]}
+    for name, view in VIEWS.items():
+        with contextlib.suppress(rs.RidgeError, AttributeError):
+            found[name] = np.ravel(np.asarray(view(fit), dtype=float)).tolist()
+    return found
+
+
+def write(version):
+    makers = {kind: lambda kind=kind: fit_of(kind) for kind in KINDS} | MORE_KINDS
+    for kind, make in makers.items():
+        stem = FOLDER / f"{kind}-v{version}"
+        if not stem.with_suffix(".pickle").exists():
+            stem.with_suffix(".pickle").write_bytes(pickle.dumps(make(), protocol=4))
+            make().save(stem.with_suffix(".ridge"), covariance="withheld" not in kind)
+    paths = [path for path in sorted(FOLDER.glob(f"*-v{version}.*")) if path.suffix != ".json"]
+    with (FOLDER / f"views-v{version}.json").open("x") as file:
+        json.dump({path.name: views(opened(path)) for path in paths}, file)
+
+
 if __name__ == "__main__":
-    for kind in KINDS:
-        stem = Path(__file__).parent / f"{kind}-v{VERSION}"
-        with stem.with_suffix(".pickle").open("xb") as file:
-            pickle.dump(fit_of(kind), file, protocol=4)
-        fit_of(kind).save(stem.with_suffix(".ridge"), covariance=True)
+    # Under its own name, so that a pickle can find `capped` again.
+    from tests.stored import make_stored
+
+    warnings.simplefilter("ignore", rs.RidgeWarning)
+    make_stored.write(make_stored.fit_of("ridge").__reduce__()[1][0]["version"])
