@@ -56,9 +56,9 @@ def dataset():
 @pytest.fixture
 def tall_route(monkeypatch):
     """Send small data down the route of large data, in several slices and passes."""
-    monkeypatch.setattr("ridgestats.core.decompose.SMALL", 0)
-    monkeypatch.setattr("ridgestats.core.rotated.MOST_KEPT_CELLS", 0)
-    monkeypatch.setattr("ridgestats.core.rows.SLICE_ROWS", 16)
+    monkeypatch.setattr("ridgestats.core.factorise.decompose.SMALL", 0)
+    monkeypatch.setattr("ridgestats.core.factorise.rotated.MOST_KEPT_CELLS", 0)
+    monkeypatch.setattr("ridgestats.core.rows.blocks.SLICE_ROWS", 16)
 
 
 @pytest.fixture(params=["rows", "cross-products"])

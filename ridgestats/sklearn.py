@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 
 from ridgestats.arrays import Floats
-from ridgestats.design.formula import split_sides
-from ridgestats.design.frames import Frame
-from ridgestats.design.scope import scoped
+from ridgestats.design.data.frames import Frame
+from ridgestats.design.evaluate.scope import scoped
+from ridgestats.design.syntax.formula import split_sides
 from ridgestats.errors import RidgeError, require_scikit_learn
 from ridgestats.models.options import Cluster, Lam
 from ridgestats.models.ridge import ridge

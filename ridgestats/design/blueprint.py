@@ -9,13 +9,13 @@ import numpy as np
 from scipy import sparse
 
 from ridgestats.arrays import Floats, Ints
-from ridgestats.design import dtypes
 from ridgestats.design.coding import Product, dense_product, sparse_product
-from ridgestats.design.expression import Expression, Functions
-from ridgestats.design.frames import Frame
-from ridgestats.design.replay import check_functions, check_new_rows, check_replayable
-from ridgestats.design.table import Request, Table
-from ridgestats.design.values import Coded, interpret, value_of
+from ridgestats.design.data import dtypes
+from ridgestats.design.data.frames import Frame
+from ridgestats.design.data.table import Request, Table
+from ridgestats.design.evaluate.expression import Expression, Functions
+from ridgestats.design.evaluate.replay import check_functions, check_new_rows, check_replayable
+from ridgestats.design.evaluate.values import Coded, interpret, value_of
 from ridgestats.errors import RidgeError, listing
 
 

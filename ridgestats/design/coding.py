@@ -16,7 +16,7 @@ from scipy import sparse
 
 from ridgestats.arrays import Floats
 from ridgestats.design import limits
-from ridgestats.design.formula import Term
+from ridgestats.design.syntax.formula import Term
 from ridgestats.errors import RidgeError
 
 

@@ -6,17 +6,17 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ridgestats.arrays import Mask
-from ridgestats.design import dtypes
-from ridgestats.design.as_given import AsGiven
 from ridgestats.design.blueprint import variables_of
-from ridgestats.design.expression import Expression, Functions
-from ridgestats.design.formula import Formula, parse
-from ridgestats.design.frames import Frame
-from ridgestats.design.reach import looks_across
-from ridgestats.design.replay import chunk_dependent_error
-from ridgestats.design.scope import Binder
-from ridgestats.design.sources import Source
-from ridgestats.design.table import Request, Table, Tally, describe_missing
+from ridgestats.design.data import dtypes
+from ridgestats.design.data.frames import Frame
+from ridgestats.design.data.sources import Source
+from ridgestats.design.data.table import Request, Table, Tally, describe_missing
+from ridgestats.design.evaluate.as_given import AsGiven
+from ridgestats.design.evaluate.expression import Expression, Functions
+from ridgestats.design.evaluate.reach import looks_across
+from ridgestats.design.evaluate.replay import chunk_dependent_error
+from ridgestats.design.evaluate.scope import Binder
+from ridgestats.design.syntax.formula import Formula, parse
 from ridgestats.errors import RidgeError
 
 

@@ -10,10 +10,10 @@ from ridgestats.arrays import Floats, Ints
 from ridgestats.design import limits
 from ridgestats.design.blueprint import Blueprint
 from ridgestats.design.coding import Coder, Product, Subterm, ordered_terms
-from ridgestats.design.dtypes import plain_level
-from ridgestats.design.formula import Term, parse, term_key
+from ridgestats.design.data.dtypes import plain_level
 from ridgestats.design.inputs import Inputs
 from ridgestats.design.learn import Learnt
+from ridgestats.design.syntax.formula import Term, parse, term_key
 from ridgestats.errors import RidgeError, listing, shown, suggestion
 
 INTERCEPT = "Intercept"

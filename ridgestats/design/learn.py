@@ -6,17 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from ridgestats.design import dtypes
 from ridgestats.design.coding import Factor
-from ridgestats.design.dtypes import plain_level
-from ridgestats.design.expression import Expression
+from ridgestats.design.data import dtypes
+from ridgestats.design.data.dtypes import plain_level
+from ridgestats.design.data.sources import Source
+from ridgestats.design.data.table import Table
+from ridgestats.design.evaluate.expression import Expression
+from ridgestats.design.evaluate.memorise import memorised
+from ridgestats.design.evaluate.replay import chunk_dependent_error, with_probe
+from ridgestats.design.evaluate.row_test import is_row_wise, taken
+from ridgestats.design.evaluate.values import Coded, Levels, group_codes, value_of
 from ridgestats.design.inputs import Inputs
-from ridgestats.design.memorise import memorised
-from ridgestats.design.replay import chunk_dependent_error, with_probe
-from ridgestats.design.row_test import is_row_wise, taken
-from ridgestats.design.sources import Source
-from ridgestats.design.table import Table
-from ridgestats.design.values import Coded, Levels, group_codes, value_of
 from ridgestats.errors import RidgeError, listing
 
 MOST_STRANGERS = 8

@@ -1,9 +1,9 @@
 """What every model warns of in its data."""
 
 from ridgestats.arrays import Ints
-from ridgestats.core.collinearity import repeated_rows, was_centred
-from ridgestats.core.factorise import Problem
-from ridgestats.core.selection import Choice
+from ridgestats.core.factorise.routes import Problem
+from ridgestats.core.inference.collinearity import repeated_rows, was_centred
+from ridgestats.core.tuning.choice import Choice
 from ridgestats.errors import counted, listing
 from ridgestats.models.prepare import Prepared
 

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from ridgestats.core.collinearity import belsley, dependencies
-from ridgestats.core.covariance import inflation_factors
-from ridgestats.core.factorise import factorise
+from ridgestats.core.factorise.routes import factorise
+from ridgestats.core.inference.collinearity import belsley, dependencies
+from ridgestats.core.inference.covariance import inflation_factors
 from ridgestats.errors import RidgeError
 from ridgestats.models.prepare import DesignOptions, prepare
 from ridgestats.results.collinearity import Collinearity

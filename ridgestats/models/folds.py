@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from ridgestats.arrays import Ints
-from ridgestats.core.cross_validation import KFold
-from ridgestats.core.factorise import Problem, factorise
-from ridgestats.core.splits import Listed, Partition, Splits, listed_splits, random_partition
+from ridgestats.core.factorise.routes import Problem, factorise
+from ridgestats.core.rows.splits import Listed, Partition, Splits, listed_splits, random_partition
+from ridgestats.core.tuning.cross_validation import KFold
 from ridgestats.errors import RidgeError, warn
 from ridgestats.models.options import CV, read_grid
 from ridgestats.models.prepare import Prepared

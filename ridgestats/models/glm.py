@@ -6,14 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from ridgestats.core import glm_design, glm_path, glm_rules
-from ridgestats.core.covariance import MODEL_BASED
-from ridgestats.core.families import FAMILIES
-from ridgestats.core.irls import Glm
-from ridgestats.core.rows import Block
-from ridgestats.core.selection import Choice
+from ridgestats.core.glm import criteria as glm_rules
+from ridgestats.core.glm import design as glm_design
+from ridgestats.core.glm import path as glm_path
+from ridgestats.core.glm.families import FAMILIES
+from ridgestats.core.glm.irls import Glm
+from ridgestats.core.inference.covariance import MODEL_BASED
+from ridgestats.core.rows.blocks import Block
+from ridgestats.core.tuning.choice import Choice
 from ridgestats.design.blueprint import Blueprint
-from ridgestats.design.sources import is_chunked
+from ridgestats.design.data.sources import is_chunked
 from ridgestats.errors import RidgeError, check_choice, listing, shown
 from ridgestats.models.cautions import data_cautions
 from ridgestats.models.folds import fold_labels, plan_folds

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from ridgestats.core.factorise import factorise
-from ridgestats.core.lasso import ElasticNet, lasso_by_folds
-from ridgestats.core.selection import Choice
+from ridgestats.core.factorise.routes import factorise
+from ridgestats.core.lasso.net import ElasticNet, lasso_by_folds
+from ridgestats.core.tuning.choice import Choice
 from ridgestats.errors import check_number, require_scikit_learn
 from ridgestats.models.cautions import data_cautions
 from ridgestats.models.folds import factorise_with_folds, fold_labels

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ridgestats.arrays import Floats
-from ridgestats.core.equivalents import package_name
+from ridgestats.core.tuning.equivalents import package_name
 from ridgestats.errors import RidgeError, check_flag, check_number, shown
 
 

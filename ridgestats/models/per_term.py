@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from ridgestats.core.factorise import Problem
-from ridgestats.core.per_term import group_penalties, with_multipliers
+from ridgestats.core.factorise.routes import Problem
+from ridgestats.core.tuning.per_term import group_penalties, with_multipliers
 from ridgestats.design.layout import TermFinder
 from ridgestats.errors import RidgeError
 from ridgestats.models.options import PerTerm

@@ -7,17 +7,17 @@ from typing import Any, TypeVar
 import numpy as np
 
 from ridgestats.arrays import Mask
-from ridgestats.core.factorise import Problem
-from ridgestats.core.penalty import Penalty
-from ridgestats.core.rows import Block, HeldRows, Rows, joined
+from ridgestats.core.factorise.penalty import Penalty
+from ridgestats.core.factorise.routes import Problem
+from ridgestats.core.rows.blocks import Block, HeldRows, Rows, joined
 from ridgestats.design.blueprint import Blueprint
+from ridgestats.design.data.sources import Chunks, Source, source_of
+from ridgestats.design.data.table import Table
+from ridgestats.design.evaluate.scope import caller_scope
+from ridgestats.design.evaluate.values import group_codes
 from ridgestats.design.inputs import Inputs, read_inputs
 from ridgestats.design.layout import INTERCEPT, Layout, Size, TermFinder, lay_out
 from ridgestats.design.learn import Learnt, learn
-from ridgestats.design.scope import caller_scope
-from ridgestats.design.sources import Chunks, Source, source_of
-from ridgestats.design.table import Table
-from ridgestats.design.values import group_codes
 from ridgestats.errors import RidgeError, check_choice, check_flag, check_number, shown, warn
 from ridgestats.results.fit import FitRows, Model
 

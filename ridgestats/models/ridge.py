@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from ridgestats.core import equivalents, rules
-from ridgestats.core.covariance import MODEL_BASED
-from ridgestats.core.factorise import Problem, factorise
-from ridgestats.core.sandwich import ROW_VARIANCES, single_cluster_columns
-from ridgestats.core.selection import Choice
-from ridgestats.core.solve import solve_refined
+from ridgestats.core.factorise.refinement import solve_refined
+from ridgestats.core.factorise.routes import Problem, factorise
+from ridgestats.core.inference.covariance import MODEL_BASED
+from ridgestats.core.inference.sandwich import ROW_VARIANCES, single_cluster_columns
+from ridgestats.core.tuning import equivalents, rules
+from ridgestats.core.tuning.choice import Choice
 from ridgestats.errors import RidgeError, check_choice, listing
 from ridgestats.models.cautions import data_cautions
 from ridgestats.models.folds import factorise_with_folds, fold_labels

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from scipy import special
 
 from ridgestats.arrays import Floats
-from ridgestats.core.geometry import constraint_geometry
+from ridgestats.core.linear.geometry import constraint_geometry
 from ridgestats.errors import RidgeError, check_alpha, check_number
 from ridgestats.plots import style
 from ridgestats.plots.style import COLOURS, DARK, GREY, MARKERS, literal, shortened

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from ridgestats.core.covariance import bias_and_variance
+from ridgestats.core.inference.covariance import bias_and_variance
 from ridgestats.errors import RidgeError
 from ridgestats.plots.labels import mark_choice
 from ridgestats.plots.style import COLOURS, DARK, legend, line_style, new_axes, require

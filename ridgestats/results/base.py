@@ -11,11 +11,11 @@ import numpy as np
 import pandas as pd
 
 from ridgestats.arrays import Floats, divided
-from ridgestats.core.collinearity import isolates_a_row
-from ridgestats.core.factorise import Problem
-from ridgestats.core.influence import predicted
-from ridgestats.core.rows import Block
-from ridgestats.core.trace import TraceValues
+from ridgestats.core.factorise.routes import Problem
+from ridgestats.core.inference.collinearity import isolates_a_row
+from ridgestats.core.inference.influence import predicted
+from ridgestats.core.linear.trace import TraceValues
+from ridgestats.core.rows.blocks import Block
 from ridgestats.errors import RidgeError, check_flag, warn
 from ridgestats.report.summary import Summary
 from ridgestats.results import notes, storage

@@ -6,9 +6,9 @@ from functools import cached_property
 
 import numpy as np
 
-from ridgestats.core import effect
-from ridgestats.core.factorise import Factorisation
-from ridgestats.core.sandwich import Meat
+from ridgestats.core.factorise.routes import Factorisation
+from ridgestats.core.inference import effect
+from ridgestats.core.inference.sandwich import Meat
 from ridgestats.errors import RidgeError, check_alpha, check_number
 from ridgestats.report.summary import Grid, Printable, Summary
 from ridgestats.report.tables import interval_headers, number, probability

@@ -6,11 +6,11 @@ from typing import Any
 
 import pandas as pd
 
-from ridgestats.core.factorise import Factorisation, Problem
-from ridgestats.core.selection import Choice
-from ridgestats.core.solve import Solution
+from ridgestats.core.factorise.refinement import Solution
+from ridgestats.core.factorise.routes import Factorisation, Problem
+from ridgestats.core.tuning.choice import Choice
 from ridgestats.design.blueprint import Blueprint
-from ridgestats.design.table import Tally
+from ridgestats.design.data.table import Tally
 
 
 @dataclass(frozen=True, eq=False)

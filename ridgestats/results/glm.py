@@ -7,12 +7,14 @@ import numpy as np
 import pandas as pd
 
 from ridgestats.arrays import Floats
-from ridgestats.core import glm_design, glm_path, glm_rules
-from ridgestats.core.covariance import MODEL_BASED, Middle
-from ridgestats.core.families import FAMILIES, Family
-from ridgestats.core.irls import Glm
-from ridgestats.core.selection import Choice
-from ridgestats.core.trace import TraceValues, glm_trace
+from ridgestats.core.glm import criteria as glm_rules
+from ridgestats.core.glm import design as glm_design
+from ridgestats.core.glm import path as glm_path
+from ridgestats.core.glm.families import FAMILIES, Family
+from ridgestats.core.glm.irls import Glm
+from ridgestats.core.inference.covariance import MODEL_BASED, Middle
+from ridgestats.core.linear.trace import TraceValues, glm_trace
+from ridgestats.core.tuning.choice import Choice
 from ridgestats.errors import check_choice, check_number
 from ridgestats.report.summary import Summary
 from ridgestats.results import summaries

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from ridgestats.arrays import Floats
-from ridgestats.core import terms
-from ridgestats.core.covariance import Covariance, Middle
+from ridgestats.core.inference import terms
+from ridgestats.core.inference.covariance import Covariance, Middle
 from ridgestats.design.contrasts import read_hypotheses
 from ridgestats.errors import RidgeError, shown, spelling, suggestion
 from ridgestats.results.base import Results

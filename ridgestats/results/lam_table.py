@@ -5,11 +5,11 @@ import re
 import numpy as np
 import pandas as pd
 
-from ridgestats.core import criteria
-from ridgestats.core.factorise import Problem
-from ridgestats.core.leave_out import leave_one_out
-from ridgestats.core.rules import NAMED_RULES
-from ridgestats.core.selection import Choice
+from ridgestats.core.factorise.routes import Problem
+from ridgestats.core.tuning import criteria
+from ridgestats.core.tuning.choice import Choice
+from ridgestats.core.tuning.leave_out import leave_one_out
+from ridgestats.core.tuning.rules import NAMED_RULES
 from ridgestats.errors import RidgeError
 
 

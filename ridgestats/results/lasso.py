@@ -5,11 +5,11 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from ridgestats.core.factorise import Factorisation
-from ridgestats.core.lasso import ElasticNet
-from ridgestats.core.selection import Choice
-from ridgestats.core.solve import Solution
-from ridgestats.core.trace import TraceValues, lasso_coefficients, lasso_trace
+from ridgestats.core.factorise.refinement import Solution
+from ridgestats.core.factorise.routes import Factorisation
+from ridgestats.core.lasso.net import ElasticNet
+from ridgestats.core.linear.trace import TraceValues, lasso_coefficients, lasso_trace
+from ridgestats.core.tuning.choice import Choice
 from ridgestats.errors import check_number
 from ridgestats.report.summary import Summary
 from ridgestats.results import summaries

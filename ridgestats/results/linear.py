@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from ridgestats.arrays import divided
-from ridgestats.core.collinearity import spans_constant
+from ridgestats.core.inference.collinearity import spans_constant
 from ridgestats.results.base import Results
 
 

@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 
 from ridgestats.arrays import Floats, Mask
-from ridgestats.core.rows import Block
+from ridgestats.core.rows.blocks import Block
 from ridgestats.design.blueprint import Blueprint
-from ridgestats.design.frames import frame_of
-from ridgestats.design.sources import is_chunked
+from ridgestats.design.data.frames import frame_of
+from ridgestats.design.data.sources import is_chunked
 from ridgestats.errors import RidgeError, check_choice
 
 

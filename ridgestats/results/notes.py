@@ -3,8 +3,8 @@
 import numpy as np
 
 from ridgestats.arrays import Floats, Mask
-from ridgestats.core.selection import edge_cautions
-from ridgestats.design.table import describe_missing
+from ridgestats.core.tuning.choice import edge_cautions
+from ridgestats.design.data.table import describe_missing
 from ridgestats.errors import counted, listing
 from ridgestats.results.fit import Fit, Model
 

@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 
 from ridgestats.arrays import Floats
-from ridgestats.core.selection import Choice
-from ridgestats.core.trace import TraceValues
+from ridgestats.core.linear.trace import TraceValues
+from ridgestats.core.tuning.choice import Choice
 
 
 class Trace:

@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 
 from ridgestats.arrays import Floats
-from ridgestats.core.conformal import jackknife_plus
-from ridgestats.core.covariance import Covariance
-from ridgestats.core.factorise import Problem
-from ridgestats.core.rows import Block
+from ridgestats.core.factorise.routes import Problem
+from ridgestats.core.inference.conformal import jackknife_plus
+from ridgestats.core.inference.covariance import Covariance
+from ridgestats.core.rows.blocks import Block
 from ridgestats.errors import RidgeError, check_alpha, warn
 from ridgestats.results.estimates import Estimates
 from ridgestats.results.new_rows import NewRows

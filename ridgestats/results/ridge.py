@@ -8,14 +8,15 @@ import numpy as np
 import pandas as pd
 
 from ridgestats.arrays import divided
-from ridgestats.core import covariance, criteria, equivalents, influence, posterior
-from ridgestats.core.collinearity import condition_numbers
-from ridgestats.core.covariance import Middle
-from ridgestats.core.leave_out import leave_one_out
-from ridgestats.core.sandwich import Meat, robust_meat
-from ridgestats.core.selection import Choice
-from ridgestats.core.solve import solve, solve_refined
-from ridgestats.core.trace import TraceValues, ridge_trace
+from ridgestats.core.factorise.refinement import solve, solve_refined
+from ridgestats.core.inference import covariance, influence
+from ridgestats.core.inference.collinearity import condition_numbers
+from ridgestats.core.inference.covariance import Middle
+from ridgestats.core.inference.sandwich import Meat, robust_meat
+from ridgestats.core.linear.trace import TraceValues, ridge_trace
+from ridgestats.core.tuning import criteria, equivalents, posterior
+from ridgestats.core.tuning.choice import Choice
+from ridgestats.core.tuning.leave_out import leave_one_out
 from ridgestats.errors import RidgeError, check_number
 from ridgestats.report.summary import Summary
 from ridgestats.results import summaries

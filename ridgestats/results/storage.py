@@ -14,14 +14,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ridgestats.core.factorise import Problem
-from ridgestats.core.rows import HeldRows
-from ridgestats.design.replay import check_functions
+from ridgestats.core.factorise.routes import Problem
+from ridgestats.core.rows.blocks import HeldRows
+from ridgestats.design.evaluate.replay import check_functions
 from ridgestats.errors import RidgeError
-from ridgestats.results.codec import Withheld, decode, encode
-from ridgestats.results.files import replacing
 from ridgestats.results.fit import Fit, FitRows
-from ridgestats.results.shapes import check_shapes
+from ridgestats.storage.codec import Withheld, decode, encode
+from ridgestats.storage.files import replacing
+from ridgestats.storage.shapes import check_shapes
 
 FORMAT, VERSION = "ridgestats fit", 1
 # Entry v turns a state of version v into one of version v + 1.

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ridgestats.arrays import Ints
-from ridgestats.core.families import FAMILIES
+from ridgestats.core.glm.families import FAMILIES
 from ridgestats.errors import RidgeError, shown
 from ridgestats.report.summary import Fact, Grid, Summary
 from ridgestats.report.tables import fixed, number, significant

@@ -263,7 +263,8 @@ def test_separation_is_still_seen_beside_an_outlier():
 
 
 def test_a_search_goes_on_past_a_lam_that_fails(monkeypatch):
-    from ridgestats.core import glm_path, irls
+    from ridgestats.core.glm import irls
+    from ridgestats.core.glm import path as glm_path
 
     data = response_for("binomial", sample(80, 3))
     expected = fit_of("binomial", "y ~ .", data, "loo")

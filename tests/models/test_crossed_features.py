@@ -110,7 +110,7 @@ def test_crossed_features(
     source = (lambda: (data[at : at + 9] for at in range(0, len(data), 9))) if chunked else data
     with pytest.MonkeyPatch.context() as patch, quiet():
         if shape != "small":
-            patch.setattr("ridgestats.core.decompose.SMALL", 0)
+            patch.setattr("ridgestats.core.factorise.decompose.SMALL", 0)
         if shape == "wide" and rule in ("aic", "bic", "hkb", "lw"):
             with pytest.raises(rs.RidgeError, match=f"{rule.upper()} is undefined"):
                 rs.ridge("y ~ g + " + " + ".join(numbers), source, lam, **options)

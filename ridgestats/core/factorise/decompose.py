@@ -1,0 +1,173 @@
+"""From [X, y], or from its cross-products, to a spectrum."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import linalg
+
+from ridgestats.arrays import EPS, Floats, Ints, as_slice, divided, row_squares
+from ridgestats.core.factorise.spectrum import Directions, Spectrum, coefficient_path
+from ridgestats.core.factorise.svd import TRUSTED_CONDITION, kernel_svd, revealing_svd
+
+# Up to this many cells, the most accurate method is also quick.
+SMALL = 200_000
+# An error names the columns of a dependency that have this share of its largest multiplier.
+NAMED_LINK = 1e-8
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """The roles of the columns. `rank` bounds the rank of X, and `count` is its number of rows."""
+
+    free: Ints
+    penalised: Ints
+    inverse_scale: Floats
+    rank: int
+    count: int
+
+    @property
+    def penalised_rank(self) -> int:
+        return min(self.rank, self.count) - len(self.free)
+
+
+@dataclass(frozen=True, eq=False)
+class Decomposition:
+    """`canonical` is [Q, F, e] for the rows that were decomposed, if rows were."""
+
+    spectrum: Spectrum
+    directions: Directions
+    canonical: Floats | None = None
+
+
+class DependentColumnsError(Exception):
+    """Free columns, at these positions of X, are linearly dependent."""
+
+    def __init__(self, columns: Ints) -> None:
+        super().__init__(columns)
+        self.columns = columns
+
+
+def from_root(root: Floats, layout: Layout, noise: Floats) -> Decomposition:
+    """Decompose any (k, p + 1) matrix with the cross-products of [X, y]. `root` is overwritten.
+
+    `noise`, (p + 1,), is the length below which a change in each column is round-off.
+    """
+    basis, free_basis, free_error = _orthonormalise(root, layout.free, noise)
+    target = root[:, -1:]
+    penalised = root[:, as_slice(layout.penalised)]
+    free_scores = _project_out(basis, target)[0][:, 0]
+    coupling, squares = _project_out(basis, penalised)
+    # What is left of a column also carries the noise of the free columns that were taken from it.
+    inherited = noise[layout.free] @ np.abs(free_basis @ coupling)
+    column_noise = np.maximum(noise[layout.penalised], inherited)
+    live = squares > column_noise**2
+    penalised *= layout.inverse_scale * live
+    scaled_noise = column_noise * layout.inverse_scale
+    rank = min(layout.penalised_rank, len(root) - len(layout.free))
+
+    wide = len(root) <= penalised.shape[1] and penalised.size > SMALL
+    svd = (kernel_svd(penalised, scaled_noise, rank) if wide else None) or revealing_svd(
+        penalised, scaled_noise, rank
+    )
+    _project_out(basis, svd.left)
+    scores = _project_out(svd.left, target)[0][:, 0]
+    saturated = len(scores) + len(layout.free) == layout.count
+    if saturated or np.linalg.norm(target) <= noise[-1]:
+        target[:] = 0
+        if np.linalg.norm(scores) <= noise[-1]:
+            scores[:] = 0
+    error = max(svd.error, free_error)
+    return Decomposition(
+        Spectrum(layout.count, free_scores, svd.singular, scores, float(np.sum(target**2))),
+        Directions(
+            layout.free,
+            layout.penalised,
+            free_basis,
+            coupling,
+            layout.inverse_scale,
+            svd.right,
+            error,
+        ),
+        np.hstack([basis, svd.left, target]),
+    )
+
+
+def from_gram(gram: Floats, layout: Layout, squares: Floats) -> Decomposition | None:
+    """Decompose the cross-products of [X, y], or return None if fewer than nine digits are left.
+
+    The round-off in entry (i, j) is about eps * sqrt(squares[i] * squares[j]). The caller checks
+    `floor`, if it needs it, with `keeps_floor`.
+    """
+    free, penalised = layout.free, layout.penalised
+    unit = divided(1.0, np.sqrt(squares[free]))
+    values, vectors = np.linalg.eigh(gram[np.ix_(free, free)] * np.outer(unit, unit))
+    free_condition = max(values.max(initial=1), 1) / max(values.min(initial=1), EPS)
+    if free_condition > TRUSTED_CONDITION:
+        return None
+    free_basis = unit[:, None] * vectors / np.sqrt(values)
+    coupling, free_scores = (free_basis.T @ gram[free][:, at] for at in (penalised, -1))
+
+    scale = layout.inverse_scale * (squares[penalised] > 0)
+    live = np.flatnonzero(scale)
+    at, linked, scale = penalised[live], coupling[:, live], scale[live]
+    values, vectors = np.linalg.eigh(
+        (gram[np.ix_(at, at)] - linked.T @ linked) * np.outer(scale, scale)
+    )
+    rank = min(layout.penalised_rank, len(live))
+    values, vectors = values[::-1][:rank], vectors[:, ::-1][:, :rank]
+    before_cancelling = (squares[at] + squares[free] @ (free_basis @ linked) ** 2) * scale**2
+    largest = max(values.max(initial=0), before_cancelling.max(initial=0))
+    if np.any(values * TRUSTED_CONDITION <= largest):
+        return None
+
+    singular, right = np.sqrt(values), np.zeros((len(penalised), rank))
+    right[live] = vectors
+    scores = (scale * (gram[at, -1] - free_scores @ linked)) @ vectors / singular
+    floor = float(gram[-1, -1] - free_scores @ free_scores - scores @ scores)
+    error = 10 * EPS * max(free_condition, largest / values.min(initial=np.inf))
+    return Decomposition(
+        Spectrum(layout.count, free_scores, singular, scores, floor),
+        Directions(free, penalised, free_basis, coupling, layout.inverse_scale, right, error),
+    )
+
+
+def keeps_floor(found: Decomposition, squares: Floats) -> bool:
+    """Whether RSS survives the cancellation that cross-products bring to a nearly exact fit."""
+    least_squares = coefficient_path(found.spectrum, found.directions, np.zeros(1))[:, 0]
+    terms = squares[-1] + squares[:-1] @ least_squares**2
+    return bool(found.spectrum.floor * TRUSTED_CONDITION > terms)
+
+
+def _orthonormalise(root: Floats, free: Ints, noise: Floats) -> tuple[Floats, Floats, float]:
+    """Q, the matrix that takes the free columns to it, and its relative error."""
+    if not len(free):
+        return np.empty((len(root), 0)), np.empty((0, 0)), EPS
+    unit = divided(1.0, noise[free])
+    basis, triangle, order = linalg.qr(root[:, free] * unit, mode="economic", pivoting=True)
+    rank = int(np.count_nonzero(np.abs(np.diag(triangle)) > 1))
+    if rank < len(free):
+        links = np.abs(np.linalg.solve(triangle[:rank, :rank], triangle[:rank, rank:]))
+        involved = np.any(links > NAMED_LINK * links.max(axis=0, initial=0), axis=1)
+        raise DependentColumnsError(np.sort(free[np.append(order[:rank][involved], order[rank:])]))
+    free_basis = np.empty((rank, rank))
+    free_basis[order] = linalg.solve_triangular(triangle, np.eye(rank))
+    return basis, unit[:, None] * free_basis, float(1 / abs(triangle[-1, -1]))
+
+
+def _project_out(basis: Floats, columns: Floats) -> tuple[Floats, Floats]:
+    """Remove the orthonormal `basis` from `columns` in place.
+
+    Returns what was removed, and the squared length that each column has left.
+    """
+    removed = np.zeros((basis.shape[1], columns.shape[1]))
+    # One round leaves a trace of the basis in a column that lay mostly along it, two do not, and
+    # columns that the shift has centred need none.
+    for round_ in range(3):
+        along, squares = basis.T @ columns, row_squares(columns.T)
+        if round_ == 2 or np.all(row_squares(along.T) <= (8 * EPS) ** 2 * squares):
+            break
+        removed += along
+        step = max(50_000 // len(columns), basis.shape[1], 1)
+        for first in range(0, columns.shape[1], step):
+            columns[:, first : first + step] -= np.dot(along[:, first : first + step].T, basis.T).T
+    return removed, squares

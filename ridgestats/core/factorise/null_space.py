@@ -1,0 +1,65 @@
+"""The parts of scaled coefficients that the data do not inform: those outside the span of V."""
+
+from functools import cached_property
+
+import numpy as np
+
+from ridgestats.arrays import Floats, row_squares
+from ridgestats.core.factorise.spectrum import Directions, Spectrum
+
+# Below this share of a squared length, what subtraction leaves has lost too many digits.
+CANCELLING = 1e-4
+ROWS_AT_ONCE = 256
+
+
+class NullSpace:
+    def __init__(self, spectrum: Spectrum, directions: Directions) -> None:
+        self._singular, self._right = spectrum.singular, directions.right
+        self._negligible = directions.negligible
+        self._live = directions.inverse_scale > 0
+        self._empty = spectrum.rank == self._live.sum()
+
+    def parts(self, scaled: Floats) -> Floats:
+        """The part of each row, (k, q), in the null space; 0 where that is round-off."""
+        if self._empty:
+            return np.zeros_like(scaled)
+        outside = scaled - scaled @ self._right @ self._right.T
+        outside -= outside @ self._right @ self._right.T
+        # Beside a column in huge units a real part is minute, so measure the angle between the row
+        # and its part as it would be with columns of equal length.
+        row_length = np.sqrt(row_squares(scaled / self._lengths))
+        part_length = np.sqrt(row_squares(outside * self._lengths))
+        real = row_squares(outside) > self._negligible**0.5 * row_length * part_length
+        return np.asarray(outside * real[:, None])
+
+    def squares(self, scaled: Floats, seen: Floats) -> Floats:
+        """The squared length of each row's part, (k,); `seen` is `scaled` @ V."""
+        if self._empty:
+            return np.zeros(len(scaled))
+        total = row_squares(scaled)
+        outside = total - row_squares(seen)
+        close = outside <= CANCELLING * total
+        if close.any():
+            outside[close] = row_squares(self.parts(scaled[close]))
+        return outside
+
+    @cached_property
+    def column_squares(self) -> Floats:
+        """`squares` of each scaled coefficient, (q,), without a q-by-q identity."""
+        if self._empty:
+            return np.zeros(len(self._live))
+        outside = np.where(self._live, 1 - row_squares(self._right), 0)
+        close = np.flatnonzero(self._live & (outside < CANCELLING))
+        for first in range(0, len(close), ROWS_AT_ONCE):
+            some = close[first : first + ROWS_AT_ONCE]
+            units = (some[:, None] == np.arange(len(outside))).astype(float)
+            outside[some] = row_squares(self.parts(units))
+        return outside
+
+    @cached_property
+    def _lengths(self) -> Floats:
+        """Of the scaled columns; one that has none is taken as typical."""
+        lengths = np.sqrt(np.einsum("ij,ij,j->i", self._right, self._right, self._singular**2))
+        return np.where(
+            lengths > 0, lengths, np.median(lengths[lengths > 0]) if lengths.any() else 1
+        )

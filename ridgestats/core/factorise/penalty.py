@@ -1,0 +1,43 @@
+"""Which columns are penalised, and on what scale."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ridgestats.arrays import Floats, Ints, divided
+from ridgestats.core.rows.moments import ColumnStats
+
+
+@dataclass(frozen=True, eq=False)
+class Penalty:
+    """The penalty sum f (s b)^2 before the data give s. The intercept, if any, is column 0.
+
+    Columns with the same `pools` entry share one scale. `rank` bounds the design's rank: it is
+    below p when the coding makes columns dependent by construction.
+    """
+
+    names: list[str]
+    factors: Floats
+    pools: Ints
+    intercept: bool
+    standardize: bool
+    rank: int
+
+    @property
+    def free(self) -> Ints:
+        return np.flatnonzero(self.factors == 0)
+
+    @property
+    def penalised(self) -> Ints:
+        return np.flatnonzero(self.factors > 0)
+
+    def spread(self, stats: ColumnStats) -> Floats:
+        """Each column's SD, or its root mean square if there is no intercept, (p,)."""
+        return (stats.sd if self.intercept else stats.rms)[:-1]
+
+    def inverse_scale(self, stats: ColumnStats) -> Floats:
+        """1 / (s sqrt(f)) of the penalised columns, (q,); 0 removes a column that has no scale."""
+        scale = np.ones(len(self.factors))
+        if self.standardize:
+            scale = np.sqrt(np.bincount(self.pools, self.spread(stats) ** 2)[self.pools])
+        return divided(self.factors[self.penalised] ** -0.5, scale[self.penalised])

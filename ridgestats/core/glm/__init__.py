@@ -1,0 +1,1 @@
+"""The path of a generalised linear model."""

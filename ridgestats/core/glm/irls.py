@@ -1,0 +1,304 @@
+"""Penalised IRLS in canonical coordinates.
+
+There the design is orthonormal under the prior weights and the penalty is diag(lam / d^2), so one
+solver serves collinear, rank-deficient and wide data, with at most min(n, p) unknowns.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from ridgestats.arrays import Floats, Ints, Mask, divided, row_squares
+from ridgestats.core.factorise.routes import Problem
+from ridgestats.core.factorise.svd import TRUSTED_CONDITION, triangle_of
+from ridgestats.core.glm.families import Family
+from ridgestats.core.rows.blocks import Block, slice_rows
+from ridgestats.core.rows.matrix import Matrix
+from ridgestats.errors import RidgeError
+
+MOST_STEPS = 200
+# Beyond this eta a row's mean is at its limit, so a change in eta counts relative to its size.
+FLAT = 40.0
+# The largest change in eta at which a fit has converged, and one that round-off alone can cause.
+TOLERANCE, ROUND_OFF_STEP = 1e-10, 1e-6
+# A step this small barely changes the working weights, so it cannot overshoot.
+SAFE_STEP = 0.1
+# A row moved much further against its outcome loses its weight, and with it the way back.
+LONGEST_SETBACK = 10.0
+# A direction whose worst harm to a row is under this share of its gain is tested for separation.
+HARMLESS = 1e-9
+
+
+class NoFitError(RidgeError):
+    """There is no fit at this `lam`, or none that could be found."""
+
+
+class SeparationError(NoFitError):
+    """The deviance falls without limit in a direction that the penalty does not restrain."""
+
+
+@dataclass(frozen=True, eq=False)
+class Coordinates:
+    """The rows' canonical coordinates as `matrix` @ `rotation`; a factor's columns stay sparse."""
+
+    matrix: Matrix
+    rotation: Floats | None
+
+    def take(self, rows: slice | Ints) -> "Coordinates":
+        return replace(self, matrix=self.matrix.take(rows))
+
+    def times(self, right: Floats) -> Floats:
+        return self.matrix.times(right if self.rotation is None else self.rotation @ right)
+
+    def transposed_times(self, right: Floats) -> Floats:
+        product = self.matrix.transposed_times(right)
+        return product if self.rotation is None else self.rotation.T @ product
+
+    def gram(self, weights: Floats) -> Floats:
+        roots = np.sqrt(weights)
+        size = max(slice_rows(len(self.matrix.dense_at)), self.matrix.width**2 // 16)
+        gram = np.zeros((self.matrix.width,) * 2)
+        for at in self._slices(size):
+            gram += self.matrix.take(at).scaled(roots[at]).gram()
+        return gram if self.rotation is None else self.rotation.T @ gram @ self.rotation
+
+    def root(self, weights: Floats) -> Floats:
+        """R with R'R = `gram`, by QR, which keeps the weak directions that `gram` loses."""
+        size = self.matrix.width if self.rotation is None else self.rotation.shape[1]
+        root: Floats = np.empty((0, size))
+        for at in self._slices(max(slice_rows(size), size)):
+            rows = self.take(at).times(np.eye(size)) * np.sqrt(weights[at, None])
+            root = triangle_of(np.vstack([root, rows]))
+        return root
+
+    def squared_lengths(self, right: Floats) -> Floats:
+        """|row @ right|^2 for each row."""
+        right = right if self.rotation is None else self.rotation @ right
+        parts = self._slices(slice_rows(right.shape[1]))
+        return np.concatenate([row_squares(self.matrix.take(at).times(right)) for at in parts])
+
+    def _slices(self, size: int) -> list[slice]:
+        return [slice(first, first + size) for first in range(0, len(self.matrix), size)]
+
+
+@dataclass(frozen=True, eq=False)
+class Glm:
+    """`precision` is the penalty on each canonical coefficient at lam = 1.
+
+    A direction of the coordinates that is shorter than `blur`, relative to the longest, is null.
+    """
+
+    coordinates: Coordinates
+    y: Floats
+    weights: Floats
+    offset: Floats
+    precision: Floats
+    family: Family
+    blur: float
+
+    @classmethod
+    def of(cls, problem: Problem, block: Block, family: Family) -> "Glm":
+        spectrum, shift = problem.spectrum, problem.factorisation.shift
+        if problem.canonical is None and block.sparse is not None:
+            coordinates = Coordinates(block.shifted(shift), problem.rotation[:, :-1])
+        else:
+            basis = problem.rotated.collect(lambda rows: rows.basis)
+            coordinates = Coordinates(
+                Matrix.of(np.asfortranarray(basis / np.sqrt(block.row_weights)[:, None])), None
+            )
+        offset = np.zeros(len(block)) if block.offset is None else block.offset
+        precision = np.append(np.zeros(spectrum.free_count), spectrum.singular**-2.0)
+        blur = problem.factorisation.directions.null_share
+        return cls(coordinates, block.y, block.row_weights, offset, precision, family, blur)
+
+    def take(self, rows: Ints) -> "Glm":
+        return replace(
+            self,
+            coordinates=self.coordinates.take(rows),
+            y=self.y[rows],
+            weights=self.weights[rows],
+            offset=self.offset[rows],
+        )
+
+    def linear(self, theta: Floats) -> Floats:
+        return self.offset + self.coordinates.times(theta)
+
+    def deviance(self, eta: Floats) -> float:
+        return float(self.weights @ self.family.deviance(self.y, eta))
+
+    def working_weights(self, eta: Floats) -> Floats:
+        return self.weights * self.family.variance(eta)
+
+    def gram(self, eta: Floats) -> Floats:
+        return self.coordinates.gram(self.working_weights(eta))
+
+    def active(self, lam: float) -> Mask:
+        """The coefficients that are not fixed at 0."""
+        return np.asarray((self.precision == 0) | (lam < np.inf))
+
+    def restraint(self, lam: float) -> Floats:
+        """The penalty on each coefficient that is `active`."""
+        return self.precision * (lam if lam < np.inf else 0)
+
+    def informed(self, weights: Floats, lam: float) -> tuple[Floats, Floats]:
+        """Bases of the active directions that rows of these weights inform, and of the others."""
+        root = self.coordinates.root(weights)[:, self.active(lam)]
+        _, singular, right = np.linalg.svd(root)
+        rank = int(np.count_nonzero(singular > self.blur * singular.max(initial=0)))
+        return right[:rank].T, right[rank:].T
+
+    def start(self) -> Floats:
+        """The least-squares fit of the free columns to a safely finite link of the response."""
+        mean = float(self.weights @ self.y / self.weights.sum())
+        eta = self.family.linear((self.y + mean + 0.05) / 2.1) - self.offset
+        return np.asarray(
+            self.coordinates.transposed_times(self.weights * eta) * (self.precision == 0)
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class GlmFit:
+    glm: Glm
+    lam: float
+    theta: Floats
+    eta: Floats
+
+    @cached_property
+    def deviance(self) -> float:
+        return self.glm.deviance(self.eta)
+
+    @cached_property
+    def gram(self) -> Floats:
+        return self.glm.gram(self.eta)
+
+    @cached_property
+    def whitener(self) -> Floats:
+        """T with T T' = (G + P)^-1."""
+        return _whitener(self.glm, self.lam, self.eta, self.gram)
+
+    @property
+    def edf(self) -> float:
+        released = self.glm.restraint(self.lam) @ row_squares(self.whitener)
+        return float(self.whitener.shape[1] - released)
+
+    @property
+    def penalty(self) -> float:
+        return _penalty(self.glm, self.lam, self.theta)
+
+
+def fit_glm(glm: Glm, lam: float, theta: Floats, gram: Floats | None = None) -> GlmFit:
+    """Newton's method from `theta`, halving any step that does not lower the objective.
+
+    A Gram matrix costs as much as many steps, so the last one (at first a neighbouring fit's
+    `gram`) is kept for as long as the steps shrink quickly.
+    """
+    theta, restraint = theta * glm.active(lam), glm.restraint(lam)
+    eta = glm.linear(theta)
+    whitener = None if gram is None else _whitener(glm, lam, eta, gram)
+    previous = np.inf
+    for _ in range(MOST_STEPS):
+        fresh = whitener is None
+        if whitener is None:
+            whitener = _whitener(glm, lam, eta, glm.gram(eta))
+        pull = glm.coordinates.transposed_times(glm.weights * glm.family.resid(glm.y, eta))
+        step = whitener @ ((pull - restraint * theta) @ whitener)
+        change = glm.coordinates.times(step)
+        size = _size(eta, change)
+        if lam in (0, np.inf) and size > SAFE_STEP:
+            _check_separation(glm, lam, change, eta - glm.offset)
+        length = 1.0 if size <= SAFE_STEP else _step_length(glm, lam, (theta, step), (eta, change))
+        theta, eta = theta + length * step, eta + length * change
+        # Steps shrink geometrically, so the ratio of the last two foretells the next.
+        shrinkage = size / previous
+        at_round_off = fresh and size < ROUND_OFF_STEP and shrinkage > 0.5
+        foretold = size * shrinkage if 0 < shrinkage < 1 and previous <= SAFE_STEP else size
+        if foretold < TOLERANCE or at_round_off:
+            return GlmFit(glm, lam, theta, eta)
+        if length < 1 or shrinkage > 1 / 8 or size > 1:
+            whitener = None
+        previous = size
+    raise NoFitError(
+        f"The fit did not converge in {MOST_STEPS} steps at lam = {lam:g}. Look for extreme values "
+        "in the predictors or the offset, or use a larger lam."
+    )
+
+
+def _size(eta: Floats, change: Floats) -> float:
+    sizes = np.abs(change)
+    if np.abs(eta).max() > FLAT:
+        sizes /= np.maximum(np.abs(eta) / FLAT, 1)
+    return float(sizes.max())
+
+
+def _step_length(
+    glm: Glm, lam: float, thetas: tuple[Floats, Floats], etas: tuple[Floats, Floats]
+) -> float:
+    """Halve a step, given as (start, change) of theta and of eta, until the objective falls."""
+    eta, change = etas
+
+    def objective(length: float) -> float:
+        deviance = glm.deviance(eta + length * change)
+        return deviance + _penalty(glm, lam, thetas[0] + length * thetas[1])
+
+    setback = np.max(_harm(glm, change) / np.maximum(np.abs(eta), LONGEST_SETBACK))
+    start, size, length = objective(0), _size(eta, change), 1 / max(float(setback), 1)
+    while length * size > SAFE_STEP and not objective(length) <= start:
+        length /= 2
+    return length
+
+
+def _harm(glm: Glm, change: Floats) -> Floats:
+    """How far each row moves in a direction in which its likelihood must in the end fall."""
+    escape = glm.family.escape(glm.y)
+    return np.where(escape == 0, np.abs(change), -escape * change)
+
+
+def _check_separation(glm: Glm, lam: float, *directions: Floats) -> None:
+    """Raise if the likelihood of no row falls along one of these changes of eta."""
+    for change in directions:
+        harm, longest = _harm(glm, change), np.abs(change).max()
+        if longest <= SAFE_STEP or harm.max() > HARMLESS * longest:
+            continue
+        # One far outlier looks the same, but then the rows that gain nothing still fix the fit.
+        gainless = harm > -1e3 * harm.max()
+        if harm.max() <= 0 or _rank(glm, gainless, lam) < _rank(glm, np.full(len(harm), True), lam):
+            raise SeparationError("The outcome is perfectly predicted for some rows (separation).")
+
+
+def _rank(glm: Glm, rows: Mask, lam: float) -> int:
+    return int(glm.informed(glm.weights * rows, lam)[0].shape[1])
+
+
+def _penalty(glm: Glm, lam: float, theta: Floats) -> float:
+    return float(glm.restraint(lam) @ theta**2)
+
+
+def _whitener(glm: Glm, lam: float, eta: Floats, gram: Floats) -> Floats:
+    """Directions that neither the rows nor the penalty inform, as in a fold, are left out."""
+    active, restraint = glm.active(lam), glm.restraint(lam)
+    hessian = (gram + np.diag(restraint))[np.ix_(active, active)]
+    unit = divided(1.0, np.sqrt(np.maximum(np.diag(hessian), 0)))
+    inverse = _inverse_root(hessian * np.outer(unit, unit))
+    if inverse is None:
+        root = np.vstack([glm.coordinates.root(glm.working_weights(eta)), np.diag(restraint**0.5)])
+        # A direction that is all round-off must not be scaled up to look informed.
+        lengths = np.sqrt(row_squares(root[:, active].T))
+        unit = divided(1.0, np.maximum(lengths, np.linalg.norm(root[: -len(restraint), active])))
+        _, singular, right = np.linalg.svd(root[:, active] * unit, full_matrices=False)
+        kept = singular > glm.blur * singular.max(initial=0)
+        inverse = right[kept].T / singular[kept]
+    whitener = np.zeros((len(restraint), inverse.shape[1]))
+    whitener[active] = unit[:, None] * inverse
+    return whitener
+
+
+def _inverse_root(hessian: Floats) -> Floats | None:
+    """None if the Hessian, which has a unit diagonal, is too ill-conditioned to trust."""
+    try:
+        lower = np.linalg.cholesky(hessian)
+    except np.linalg.LinAlgError:
+        return None
+    if np.any(np.diag(lower) ** 2 * TRUSTED_CONDITION < 1):
+        return None
+    return np.asarray(np.linalg.inv(lower).T)

@@ -1,0 +1,1 @@
+"""Errors, tests, intervals and diagnostics at one `lam`."""

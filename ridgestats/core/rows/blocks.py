@@ -1,0 +1,175 @@
+"""Rows as the core sees them: a source of blocks, whether in memory, in chunks or on a cluster."""
+
+import functools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Protocol, Self, TypeVar
+
+import numpy as np
+from scipy.sparse import csr_array, vstack
+
+from ridgestats.arrays import Floats, Ints
+from ridgestats.core.rows.matrix import Matrix, scaled_rows
+
+T = TypeVar("T")
+
+# Rows per slice of a pass: enough to amortise NumPy's call overhead, few enough to stay in cache.
+SLICE_ROWS = 8192
+CACHE_CELLS = 120_000
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    """Consecutive rows of positive weight, the first of which is row `start` of the source.
+
+    The dense columns stay in `pieces`, two-dimensional views of the user's own data, until a pass
+    stacks a slice of them. `groups` holds integer codes by role: "folds" or "cluster".
+    """
+
+    pieces: tuple[Floats, ...]
+    dense_at: Ints
+    sparse: csr_array | None
+    sparse_at: Ints
+    y: Floats
+    weights: Floats | None = None
+    offset: Floats | None = None
+    groups: Mapping[str, Ints] = field(default_factory=dict)
+    start: int = 0
+
+    def __len__(self) -> int:
+        return len(self.y)
+
+    @property
+    def width(self) -> int:
+        return len(self.dense_at) + len(self.sparse_at)
+
+    @property
+    def span(self) -> slice:
+        return slice(self.start, self.start + len(self))
+
+    @property
+    def target(self) -> Floats:
+        return self.y if self.offset is None else self.y - self.offset
+
+    @property
+    def row_weights(self) -> Floats:
+        return np.ones(len(self)) if self.weights is None else self.weights
+
+    def take(self, rows: slice | Ints, start: int = 0) -> Self:
+        return replace(
+            self,
+            pieces=tuple(piece[rows] for piece in self.pieces),
+            sparse=None if self.sparse is None else self.sparse[rows],
+            y=self.y[rows],
+            weights=None if self.weights is None else self.weights[rows],
+            offset=None if self.offset is None else self.offset[rows],
+            groups={role: codes[rows] for role, codes in self.groups.items()},
+            start=start,
+        )
+
+    def slices(self, size: int) -> Iterator[Self]:
+        for first in range(0, len(self), size):
+            yield self.take(slice(first, first + size), self.start + first)
+
+    def means(self) -> Floats:
+        """Weighted means of [X, y], (p + 1,), with 0 for the sparse columns."""
+        share = self.row_weights / self.row_weights.sum()
+        means = np.zeros(self.width + 1)
+        dense = [share @ piece for piece in (*self.pieces, self.target[:, None])]
+        means[np.append(self.dense_at, self.width)] = np.concatenate(dense)
+        return means
+
+    def shifted(self, shift: Floats, order: Ints | None = None) -> Matrix:
+        """[X, y] - shift, (m, p + 1), with its rows in `order`. Sparse columns are not shifted."""
+        dense_at = np.append(self.dense_at, self.width)
+        dense, dense_shift = np.empty((len(self), len(dense_at)), order="F"), shift[dense_at]
+        first = 0
+        for piece in (*self.pieces, self.target[:, None]):
+            at = slice(first, first + piece.shape[1])
+            ordered = piece if order is None else piece.take(order, axis=0)
+            np.subtract(ordered, dense_shift[at], out=dense[:, at])
+            first = at.stop
+        sparse = self.sparse if self.sparse is None or order is None else self.sparse[order]
+        return Matrix(dense, dense_at, sparse, self.sparse_at)
+
+    def design_slices(self, shift: Floats) -> Iterator[tuple["Block", Floats]]:
+        """Slices of the rows, each with its X - shift as a dense array of bounded size."""
+        for part in self.slices(slice_rows(self.width)):
+            yield part, part.shifted(shift).toarray()[:, :-1]
+
+    def weighted(self, shift: Floats, order: Ints | None = None) -> Matrix:
+        """sqrt(w) * ([X, y] - shift): the rows of an unweighted problem with the same answer."""
+        matrix = self.shifted(shift, order)
+        if self.weights is None:
+            return matrix
+        roots = np.sqrt(self.weights if order is None else self.weights[order])
+        np.multiply(matrix.dense, roots[:, None], out=matrix.dense)
+        if matrix.sparse is None:
+            return matrix
+        return replace(matrix, sparse=scaled_rows(matrix.sparse, roots))
+
+
+def joined(blocks: Sequence[Block]) -> Block:
+    first = blocks[0]
+    if len(blocks) == 1:
+        return first
+    return replace(
+        first,
+        pieces=(np.vstack([np.hstack([np.empty((len(b), 0)), *b.pieces]) for b in blocks]),),
+        sparse=None if first.sparse is None else vstack([b.sparse for b in blocks], format="csr"),
+        y=np.concatenate([b.y for b in blocks]),
+        weights=None if first.weights is None else np.concatenate([b.row_weights for b in blocks]),
+        offset=None if first.offset is None else np.concatenate([b.offset for b in blocks]),
+        groups={role: np.concatenate([b.groups[role] for b in blocks]) for role in first.groups},
+    )
+
+
+class Rows(Protocol):
+    """A source that yields the same non-empty blocks on every pass."""
+
+    @property
+    def held(self) -> Block | None:
+        """All the rows, if they are in memory."""
+
+    def head(self, count: int) -> Block:
+        """The first `count` rows or more; all of them if there are fewer."""
+
+    def reduce(self, summarise: Callable[[Block], T], merge: Callable[[T, T], T]) -> T:
+        """One pass: summarise each block, and merge neighbours, earlier rows on the left."""
+
+
+@dataclass(frozen=True, eq=False)
+class HeldRows:
+    held: Block
+
+    def head(self, count: int) -> Block:
+        return self.held
+
+    def reduce(self, summarise: Callable[[Block], T], merge: Callable[[T, T], T]) -> T:
+        return summarise(self.held)
+
+
+def sweep(rows: Rows, summarise: Callable[[Block], T], merge: Callable[[T, T], T], size: int) -> T:
+    """One pass over `rows` in slices of at most `size` rows."""
+    return rows.reduce(
+        lambda block: functools.reduce(merge, map(summarise, block.slices(size))), merge
+    )
+
+
+def slice_rows(width: int) -> int:
+    """Rows per slice for a pass that makes dense arrays of `width` columns."""
+    width = max(width, 1)
+    return min(SLICE_ROWS, max(CACHE_CELLS // width, 1024), max(2_000_000 // width, 64))
+
+
+def gram_rows(width: int, dense_width: int) -> int:
+    """Rows per slice for cross-products, where each slice also costs a width-by-width sum."""
+    return max(SLICE_ROWS, min(width**2 // 4, 4_000_000 // max(dense_width, 1)))
+
+
+def added(left: tuple[Floats, ...], right: tuple[Floats, ...]) -> tuple[Floats, ...]:
+    return tuple(a + b for a, b in zip(left, right, strict=True))
+
+
+def stacked(left: Floats, right: Floats) -> Floats:
+    return np.concatenate([left, right])

@@ -1,0 +1,129 @@
+"""Mergeable sums over rows, and the column statistics that follow from them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from ridgestats.arrays import EPS, Floats, Ints, divided, row_squares
+from ridgestats.core.rows.blocks import Block, Rows, gram_rows, sweep
+from ridgestats.core.rows.matrix import Matrix
+from ridgestats.errors import RidgeError
+
+FoldOf = Callable[[Block], Ints]
+
+# What is left of a mean square below this share of it is round-off, not variance.
+CANCELLED = 1e-12
+
+
+@dataclass(frozen=True, eq=False)
+class ColumnStats:
+    """Weighted statistics of [X, y], each (p + 1,), with divisor `weight`, the sum of weights."""
+
+    count: int
+    weight: float
+    log_weight: float
+    mean: Floats
+    sd: Floats
+
+    @property
+    def rms(self) -> Floats:
+        return np.hypot(self.mean, self.sd)
+
+
+@dataclass(frozen=True, eq=False)
+class Moments:
+    """Weighted sums of [X, y] - shift. `products` is its Gram matrix, or just the diagonal."""
+
+    count: int
+    weight: float
+    log_weight: float
+    sums: Floats
+    products: Floats
+
+    @classmethod
+    def of(cls, weighted: Matrix, weights: Floats, products: Floats, intercept: bool) -> Self:
+        reuse = intercept and products.ndim == 2
+        sums = products[0] if reuse else weighted.transposed_times(np.sqrt(weights))
+        return cls(len(weights), float(weights.sum()), float(np.log(weights).sum()), sums, products)
+
+    def __add__(self, other: "Moments") -> "Moments":
+        return Moments(
+            self.count + other.count,
+            self.weight + other.weight,
+            self.log_weight + other.log_weight,
+            self.sums + other.sums,
+            self.products + other.products,
+        )
+
+    @property
+    def squares(self) -> Floats:
+        return self.products if self.products.ndim == 1 else np.diag(self.products)
+
+    def stats(self, shift: Floats) -> ColumnStats:
+        self._check_range(shift)
+        offset, square = self.sums / self.weight, self.squares / self.weight
+        variance, mean = square - offset**2, shift + offset
+        # Neither the cancellation above nor the last bits of the data count as variation.
+        varies = variance > CANCELLED * square + (2 * EPS * mean) ** 2
+        sd = np.sqrt(np.where(varies, variance, 0))
+        return ColumnStats(self.count, self.weight, self.log_weight, mean, sd)
+
+    def _check_range(self, shift: Floats) -> None:
+        sizes = (
+            np.abs(shift) + np.abs(self.sums / self.weight) + np.sqrt(self.squares / self.weight)
+        )
+        if not np.all(sizes < 1e100):
+            raise RidgeError("Some values are too large to square. Rescale those above 1e100.")
+        if np.any((sizes > 0) & (sizes < 1e-100)):
+            raise RidgeError("A column is too small to square. Rescale those wholly below 1e-100.")
+
+    def shift_is_poor(self, shift: Floats) -> bool:
+        """Whether a shifted column lies so far from its shift that its variance loses digits."""
+        stats = self.stats(shift)
+        spread = np.maximum(stats.sd, 2 * EPS * np.abs(stats.mean))
+        distance = divided(np.abs(stats.mean - shift), spread)
+        return bool(np.any(distance[shift != 0] > 30))
+
+    def unshifted(self, shift: Floats) -> Self:
+        cross = np.outer(self.sums, shift)
+        products = self.products + cross + cross.T + self.weight * np.outer(shift, shift)
+        return replace(self, sums=self.sums + self.weight * shift, products=products)
+
+
+def held_stats(block: Block, weighted: Floats, shift: Floats) -> ColumnStats:
+    squares = row_squares(weighted.T)
+    return Moments.of(Matrix.of(weighted), block.row_weights, squares, False).stats(shift)
+
+
+def fold_moments(
+    rows: Rows, width: int, shift: Floats, intercept: bool, fold_of: FoldOf | None
+) -> dict[int, Moments]:
+    """One pass: the moments of each fold, or of the single fold 0."""
+
+    def summarise(block: Block) -> dict[int, Moments]:
+        order, parts = _by_fold(None if fold_of is None else fold_of(block))
+        matrix = block.weighted(shift, order)
+        weights = block.row_weights if order is None else block.row_weights[order]
+        matrices = {fold: matrix.take(part) for fold, part in parts.items()}
+        return {
+            fold: Moments.of(part, weights[parts[fold]], part.gram(), intercept)
+            for fold, part in matrices.items()
+        }
+
+    def merge(left: dict[int, Moments], right: dict[int, Moments]) -> dict[int, Moments]:
+        return left | right | {fold: left[fold] + right[fold] for fold in left.keys() & right}
+
+    size = gram_rows(width, len(rows.head(1).dense_at))
+    return sweep(rows, summarise, merge, size if fold_of is None else 2 * size)
+
+
+def _by_fold(folds: Ints | None) -> tuple[Ints | None, dict[int, slice]]:
+    """An order of the rows that brings each fold together, and each fold's place in it."""
+    if folds is None:
+        return None, {0: slice(None)}
+    order = np.argsort(folds, kind="stable")
+    labels, starts, counts = np.unique(folds[order], return_index=True, return_counts=True)
+    places = zip(labels, starts, counts, strict=True)
+    return order, {int(label): slice(start, start + count) for label, start, count in places}

@@ -1,0 +1,69 @@
+"""Which rows each fold holds out, and which it trains on."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from ridgestats.arrays import Ints
+from ridgestats.core.rows.blocks import Block
+
+# A test row cannot be predicted if more than this share of its free columns' squared length lies
+# in directions that the training rows lack. Round-off leaves far less, and a new level far more.
+UNSEEN_SHARE = 1e-12
+
+
+@dataclass(frozen=True, eq=False)
+class Partition:
+    """Each row is held out once. `table` gives the fold of each row, or of each row's group."""
+
+    count: int
+    table: Ints
+    by_group: bool = False
+
+    def fold_of(self, block: Block) -> Ints:
+        return self.table[block.groups["folds"] if self.by_group else block.span]
+
+    def pairs(self, block: Block) -> Iterator[tuple[Ints, Ints]]:
+        folds = self.fold_of(block)
+        for fold in range(self.count):
+            yield np.flatnonzero(folds != fold), np.flatnonzero(folds == fold)
+
+
+@dataclass(frozen=True, eq=False)
+class Listed:
+    """A splitter's own (training, test) positions, which need not cover the rows."""
+
+    listed: tuple[tuple[Ints, Ints], ...]
+
+    @property
+    def count(self) -> int:
+        return len(self.listed)
+
+    def pairs(self, block: Block) -> Iterator[tuple[Ints, Ints]]:
+        return iter(self.listed)
+
+
+Splits = Partition | Listed
+
+
+def random_partition(units: int, folds: int, seed: int, by_group: bool) -> Partition:
+    """Deal `units`, rows or groups, into folds whose sizes differ by at most one."""
+    folds = min(folds, units)
+    table = np.resize(np.arange(folds, dtype=np.min_scalar_type(folds)), units)
+    np.random.default_rng(seed).shuffle(table)
+    return Partition(folds, table, by_group)
+
+
+def listed_splits(pairs: list[tuple[Ints, Ints]], count: int) -> Splits:
+    """The splits as a partition if they are one, which is cheaper to serve."""
+    times_held = np.bincount(np.concatenate([test for _, test in pairs]), minlength=count)
+    complementary = all(
+        np.all(np.bincount(np.concatenate(pair), minlength=count) == 1) for pair in pairs
+    )
+    if not complementary or np.any(times_held != 1):
+        return Listed(tuple(pairs))
+    table = np.empty(count, dtype=int)
+    for fold, (_, test) in enumerate(pairs):
+        table[test] = fold
+    return Partition(len(pairs), table)

@@ -1,0 +1,1 @@
+"""The choice of `lam`, on any model's path."""

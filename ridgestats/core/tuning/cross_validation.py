@@ -1,0 +1,90 @@
+"""The K-fold choice of `lam`, for any model that can give each fold's loss."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+from numpy.polynomial import Chebyshev
+
+from ridgestats.arrays import Floats
+from ridgestats.core.rows.splits import Splits
+from ridgestats.core.tuning import search
+from ridgestats.core.tuning.choice import Choice, best_on_grid, skipped_note
+from ridgestats.errors import RidgeError
+
+
+class FoldErrors(Protocol):
+    @property
+    def counts(self) -> Floats:
+        """The number of rows scored in each fold, (K,)."""
+
+    def errors(self, lams: Floats) -> Floats:
+        """Each fold's total loss, (K, L)."""
+
+
+@dataclass(frozen=True, eq=False)
+class KFold:
+    """`held_out` counts the test rows of all splits; `grid` is the user's list of candidates."""
+
+    splits: Splits
+    held_out: int
+    grid: Floats | None
+    one_se: bool
+
+    def choose(
+        self, folds: FoldErrors, scan: Floats, loss: str, refine: search.Refine | None = "nodes"
+    ) -> Choice:
+        """The best of the user's grid, or of `scan`, refined unless `refine` is None."""
+        lams = scan if self.grid is None else self.grid
+        curve = np.vstack([lams, *_mean_and_se(folds, lams)])
+        lam_min = float(lams[best_on_grid(curve[1])])
+        refine = refine if self.grid is None else None
+        if refine:
+            best = search.minimise(lambda at: _mean_and_se(folds, at)[0], lams, refine, curve[1])
+            lam_min = best.lam
+            if lam_min not in lams:
+                point = np.ravel([[lam_min], *_mean_and_se(folds, np.array([lam_min]))])
+                curve = np.insert(curve, np.searchsorted(lams, lam_min), point, axis=1)
+        lams, scores, se = curve
+        level = float((scores + se)[lams == lam_min][0])
+        last = int(np.flatnonzero(scores <= level)[-1])
+        lam_one_se = float(lams[last])
+        if refine and lam_one_se < np.inf:
+            lam_one_se = _crossing(folds, level, lams[last], lams[last + 1])
+        return Choice(
+            lam_one_se if self.one_se else lam_min,
+            f"{self.splits.count}-fold CV" + (", one SE" if self.one_se else ""),
+            lams,
+            scores,
+            se,
+            score_name=f"Cross-validated {loss}",
+            grid=self.grid,
+            lam_min=lam_min,
+            lam_one_se=lam_one_se,
+            notes=skipped_note(self.held_out - int(folds.counts.sum())),
+        )
+
+
+def _mean_and_se(folds: FoldErrors, lams: Floats) -> tuple[Floats, Floats]:
+    """The mean loss per held-out row, and its standard error from the spread of the folds."""
+    scored = folds.counts > 0
+    if not scored.any():
+        raise RidgeError(
+            "No held-out row can be predicted: each needs an unpenalised column that its training "
+            "rows lack. Penalise that term, or choose folds that share its levels."
+        )
+    errors, counts = folds.errors(lams)[scored], folds.counts[scored]
+    mean = errors.sum(axis=0) / counts.sum()
+    with np.errstate(invalid="ignore"):
+        spread = counts @ (errors / counts[:, None] - mean) ** 2 / counts.sum()
+    return mean, np.sqrt(spread / max(len(counts) - 1, 1))
+
+
+def _crossing(folds: FoldErrors, level: float, low: float, high: float) -> float:
+    if low == 0 or high == np.inf:
+        return float(low)
+    # Within one step of the scan, a polynomial stands in for the costly curve.
+    stand_in = Chebyshev.interpolate(
+        lambda logs: _mean_and_se(folds, np.exp(logs))[0], search.NODES - 1, np.log([low, high])
+    )
+    return search.crossing(lambda lams: stand_in(np.log(lams)), level, low, high)

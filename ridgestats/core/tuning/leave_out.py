@@ -1,0 +1,129 @@
+"""Held-out error of single rows and of small groups, from the full fit and without refitting."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from ridgestats.arrays import Floats, Ints, Mask, row_squares
+from ridgestats.core.factorise.rotated import NEAR_ONE, Rotated, left_out_residuals
+from ridgestats.core.factorise.routes import Problem
+from ridgestats.core.factorise.spectrum import Spectrum
+from ridgestats.core.rows.blocks import added
+
+# A projector's diagonal is round-off below this, and at least one over the group's size above.
+BLIND_SHARE = 1e-9
+
+
+def leave_one_out(problem: Problem, lams: Floats) -> tuple[Floats, int]:
+    """mean(w (e / (1 - h))^2) at each `lam`, and the number of rows that had to be left out."""
+    spectrum = problem.spectrum
+
+    def summarise(rows: Rotated) -> tuple[Floats, ...]:
+        squares = row_squares(left_out_residuals(rows, spectrum, lams).T)
+        return squares, np.array(np.count_nonzero(rows.unpredictable), dtype=float)
+
+    squares, skipped = problem.rotated.reduce(summarise, added, len(lams))
+    scored = spectrum.count - int(skipped)
+    return squares / scored if scored else np.full(len(lams), np.nan), int(skipped)
+
+
+@dataclass(frozen=True, eq=False)
+class _Batch:
+    """G groups of m rows, turned so that least squares' I - H is diagonal within each group."""
+
+    folds: Ints
+    positions: Ints
+    turn: Floats
+    gap: Floats
+    resid: Floats
+    penalised: Floats
+    blind: Floats
+
+    @cached_property
+    def scored(self) -> Floats:
+        """1 for the rows that have a held-out prediction, (G, m)."""
+        return np.asarray(
+            (np.einsum("gij,gjk,gik->gi", self.turn, self.blind, self.turn) < BLIND_SHARE).astype(
+                float
+            )
+        )
+
+    def held_out(self, spectrum: Spectrum, lams: Floats) -> Iterator[Floats]:
+        """Solve (I - H_gg) x = e_g; equations that vanish with `lam` have it cancelled."""
+        fixed = self.blind + self.gap[:, :, None] * np.eye(self.gap.shape[1])
+        vanishing = (self.gap == 0)[:, :, None]
+        for shrunk, relative in zip(
+            spectrum.shrunk(lams).T, spectrum.relative(lams).T, strict=True
+        ):
+            pulled = self.penalised * np.where(vanishing, relative, shrunk)
+            system = fixed + pulled @ self.penalised.transpose(0, 2, 1)
+            resid = self.resid + pulled @ spectrum.scores
+            yield (self.turn @ np.linalg.solve(system, resid[:, :, None]))[:, :, 0]
+
+
+class GroupDeletion:
+    """Fold errors by the deletion formula, which suits many folds of few rows each."""
+
+    def __init__(self, problem: Problem, folds: Ints) -> None:
+        self._spectrum = problem.spectrum
+        rows = problem.rotated.collect(lambda part: np.column_stack([part.basis, part.resid]))
+        sizes = np.bincount(folds)
+        order, starts = np.argsort(folds, kind="stable"), np.cumsum(sizes) - sizes
+        self._directions = problem.factorisation.directions
+        self._batches = []
+        self.counts: Floats = np.zeros(len(sizes))
+        for size in np.unique(sizes[sizes > 0]):
+            same = np.flatnonzero(sizes == size)
+            positions = order[starts[same, None] + np.arange(size)]
+            batch = self._batch(same, positions, rows)
+            self._batches.append(batch)
+            self.counts[same] = batch.scored.sum(axis=1)
+
+    def _batch(self, folds: Ints, positions: Ints, rows: Floats) -> _Batch:
+        members, tolerance = rows[positions], self._directions.null_share
+
+        def complement(basis: Floats) -> Floats:
+            return np.eye(basis.shape[1]) - basis @ basis.transpose(0, 2, 1)
+
+        gap, turn = np.linalg.eigh(complement(members[:, :, :-1]))
+        turned = turn.transpose(0, 2, 1) @ members
+        if not self._spectrum.spare:
+            gap[:] = 0
+        for group, at in np.argwhere(gap < NEAR_ONE) if self._spectrum.spare else []:
+            others = rows[:, :-1] @ turned[group, at, :-1]
+            others[positions[group]] = 0
+            gap[group, at], turned[group, at, -1] = self._exact(others, rows[:, -1], gap[group, at])
+        free = self._spectrum.free_count
+        # Directions that the free columns fit exactly; adding their projector makes them solvable.
+        free_gap, free_turn = np.linalg.eigh(complement(turned[:, :, :free]))
+        unseen = (free_gap <= tolerance) & (np.einsum("gi,gij->gj", gap == 0, free_turn**2) > 0.5)
+        exact = free_turn * unseen[:, None, :]
+        blind = exact @ exact.transpose(0, 2, 1)
+        return _Batch(
+            folds, positions, turn, gap, turned[:, :, -1] * (gap > 0), turned[:, :, free:-1], blind
+        )
+
+    def _exact(self, others: Floats, resid: Floats, rough_gap: float) -> tuple[float, float]:
+        """1 - h and the residual from H's entries outside the group, as in `RotatedRows.exact`."""
+        squares = float(others @ others)
+        if squares <= self._directions.negligible:
+            return 0.0, 0.0
+        return squares / (1 - rough_gap), -float(others @ resid) / (1 - rough_gap)
+
+    def errors(self, lams: Floats) -> Floats:
+        """Each fold's sum of squared held-out residuals, (K, L)."""
+        errors = np.zeros((len(self.counts), len(lams)))
+        for batch in self._batches:
+            for at, held_out in enumerate(batch.held_out(self._spectrum, lams)):
+                errors[batch.folds, at] = row_squares(held_out * batch.scored)
+        return errors
+
+    def residuals(self, lam: float) -> tuple[Floats, Mask]:
+        """sqrt(w) times each row's held-out residual, and whether it has one."""
+        held_out, scored = np.empty((2, self._spectrum.count))
+        for batch in self._batches:
+            held_out[batch.positions] = next(batch.held_out(self._spectrum, np.array([lam])))
+            scored[batch.positions] = batch.scored
+        return held_out, scored > 0

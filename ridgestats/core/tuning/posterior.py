@@ -1,0 +1,137 @@
+"""The posterior of `lam`, from the spectrum alone.
+
+With c = sum(d^2) / m, the prior gives the signal the share R = c / (c + lam) of the variance. R is
+taken as uniform, so log(lam) has a density proportional to exp(-REML / 2) R (1 - R).
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.polynomial import Legendre, legendre
+
+from ridgestats.arrays import Floats, divided
+from ridgestats.core.factorise.routes import Factorisation
+from ridgestats.core.inference.covariance import Middle
+from ridgestats.core.tuning import search
+from ridgestats.core.tuning.criteria import reml
+
+# Beyond the spectrum the density falls as lam or 1 / lam, so this margin leaves out 1e-14 of it.
+MARGIN = 1e14
+# A log density this far below the peak adds nothing to an integral.
+NEGLIGIBLE = 35.0
+# The posterior's curve leaves out this much of each tail.
+UNDRAWN_TAIL = 1e-4
+_NODES, _WEIGHTS = legendre.leggauss(12)
+
+
+@dataclass(frozen=True, eq=False)
+class Posterior:
+    """Gauss's rule on panels of log(lam): `lams` and their `density` are (panels, nodes)."""
+
+    lams: Floats
+    density: Floats
+    panel_width: float
+
+    @property
+    def mass(self) -> Floats:
+        """The probability that each of `lams` stands for."""
+        return np.asarray(self.density * _WEIGHTS * self.panel_width / 2)
+
+    def quantile(self, level: float) -> float:
+        reached = np.cumsum(self.mass.sum(axis=1))
+        panel = int(np.searchsorted(reached, level))
+        logs = np.log(self.lams[panel])
+        low, high = logs.mean() + np.array([-0.5, 0.5]) * self.panel_width
+        density = Legendre.fit(logs, self.density[panel], len(logs) - 1, (low, high))
+        below = density.integ(lbnd=high, k=reached[panel])
+        return search.crossing(lambda lams: below(np.log(lams)), level, np.exp(low), np.exp(high))
+
+    def curve(self) -> tuple[Floats, Floats]:
+        """`lams` and their `density`, without the far tails."""
+        low, high = self.quantile(UNDRAWN_TAIL), self.quantile(1 - UNDRAWN_TAIL)
+        drawn = (low <= self.lams) & (self.lams <= high)
+        return self.lams[drawn], self.density[drawn]
+
+
+@dataclass(frozen=True, eq=False)
+class Certain:
+    """A posterior with all its mass at 0 or at infinity."""
+
+    lam: float
+
+    @property
+    def lams(self) -> Floats:
+        return np.array([[self.lam]])
+
+    @property
+    def mass(self) -> Floats:
+        return np.ones((1, 1))
+
+    def quantile(self, level: float) -> float:
+        return self.lam
+
+    def curve(self) -> tuple[Floats, Floats]:
+        return np.empty(0), np.empty(0)
+
+
+def posterior_of(known: Factorisation) -> Posterior | Certain:
+    spectrum = known.spectrum.distinct
+    if not spectrum.rank or not spectrum.penalised_rss(np.array([np.inf]))[0]:
+        return Certain(np.inf)  # Nothing is left to explain.
+    if spectrum.floor == 0 and spectrum.spare:
+        return Certain(0.0)  # There is no noise, and rows to spare that show it.
+    low, high, width = _support(known)
+    centres = np.arange(low, high, width) + width / 2
+    lams = np.exp(centres[:, None] + _NODES * width / 2)
+    logs = np.array([_log_density(known, panel) for panel in lams])
+    density = np.exp(logs - logs.max())
+    return Posterior(lams, density / np.sum(density @ _WEIGHTS * width / 2), width)
+
+
+def _log_density(known: Factorisation, lams: Floats) -> Floats:
+    odds = lams / _balance(known)
+    return np.asarray(np.log(odds) - 2 * np.log1p(odds) - reml(known, lams) / 2)
+
+
+def _balance(known: Factorisation) -> float:
+    """c: the `lam` at which the prior gives signal and noise equal shares."""
+    spectrum = known.spectrum.distinct
+    return float(spectrum.squares.sum() / spectrum.null_df)
+
+
+def _support(known: Factorisation) -> tuple[float, float, float]:
+    """The stretch of log(lam) that holds the mass, and a panel width that resolves its peaks."""
+    low, high = search.search_range(known.spectrum.distinct, 1)
+    ends = np.log([min(low, _balance(known)), high]) + np.log([1 / MARGIN, MARGIN])
+    scan = np.arange(ends[0], ends[1], search.FINE_STEP)
+    logs = _log_density(known, np.exp(scan))
+    # A narrow peak between two points of the scan stands above them by less than this.
+    bend = np.abs(np.diff(logs, 2))
+    live = np.flatnonzero(logs[1:-1] + bend > logs.max() - NEGLIGIBLE)
+    narrowest_sd = search.FINE_STEP / np.sqrt(bend[live].max())
+    return float(scan[live[0]]), float(scan[live[-1] + 2]), float(min(2 * narrowest_sd, 1))
+
+
+def noise_variance(known: Factorisation) -> float:
+    """The posterior mean of sigma^2, with log(sigma) taken as flat."""
+    posterior = posterior_of(known)
+    squares = known.spectrum.distinct.penalised_rss(posterior.lams.ravel())
+    return float(_per_df(known, posterior) @ squares)
+
+
+def integrated(known: Factorisation, lam: float) -> Middle:
+    """The posterior mean of (b - b_lam)(b - b_lam)', over the unknown `lam` and sigma."""
+    spectrum, posterior = known.spectrum.distinct, posterior_of(known)
+    lams, per_df, free = posterior.lams.ravel(), _per_df(known, posterior), spectrum.free_count
+    variances, inverse = per_df * spectrum.penalised_rss(lams), 1 / (spectrum.squares + lams)
+    seen = np.diag(np.append(np.full(free, variances.sum()), inverse @ variances))
+    moves = spectrum.gains(lams) - spectrum.gains(np.array([lam]))
+    seen[free:, free:] += (moves * posterior.mass.ravel()) @ moves.T
+    # (RSS + b'Pb) / lam, in a form that has a limit at 0.
+    prior_squares = divided(spectrum.floor, lams) + spectrum.scores**2 @ inverse
+    return Middle(seen, float(per_df @ prior_squares), spectrum.null_df, averaged=True)
+
+
+def _per_df(known: Factorisation, posterior: Posterior | Certain) -> Floats:
+    """Each node's mass over m - 2; NaN if there are too few rows for sigma^2 to have a mean."""
+    return divided(posterior.mass.ravel(), max(known.spectrum.distinct.null_df - 2, 0), np.nan)

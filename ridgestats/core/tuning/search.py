@@ -1,0 +1,127 @@
+"""Searches over `lam` in [0, inf]: for a global minimum, and for a level of a monotone curve."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from numpy.polynomial import Chebyshev
+
+from ridgestats.arrays import Floats
+from ridgestats.core.factorise.spectrum import Spectrum
+
+Curve = Callable[[Floats], Floats]
+Refine = Literal["nodes", "scan", "steps"]
+
+# In log(lam), every criterion is analytic within pi of the real line, so no dip is narrower than
+# these steps, and a polynomial through nearby points locates one far more finely than them.
+FINE_STEP = 0.25
+COARSE_STEP = 0.45
+NODES = 11
+# Scores this close, relative to their size, differ by round-off alone.
+TIE = 1e-13
+# A crossing is sought within float64's range, until its two sides are all but the same number.
+FARTHEST, ADJACENT = 1e300, 1e-14
+
+
+@dataclass(frozen=True, eq=False)
+class Minimum:
+    """The best `lam`, and the scan that led to it, which runs from 0 to infinity."""
+
+    lam: float
+    lams: Floats
+    scores: Floats
+
+
+def search_range(spectrum: Spectrum, margin: float) -> tuple[float, float]:
+    """A range beyond which the fit is within 1 / margin of its limits.
+
+    With little noise the best `lam` is near sigma^2 / b^2, far below the smallest d^2.
+    """
+    if not spectrum.rank:
+        return 1 / margin, margin
+    low, high = spectrum.singular[-1] ** 2 / margin, spectrum.singular[0] ** 2 * margin
+    if spectrum.floor > 0 and spectrum.scores.any():
+        largest = np.max((spectrum.scores / spectrum.singular) ** 2)
+        low = min(low, spectrum.floor / spectrum.spare / largest / 30)
+    return float(low), float(high)
+
+
+def scan_grid(spectrum: Spectrum, costly: bool = False) -> Floats:
+    low, high = search_range(spectrum, 1e2 if costly else 1e5)
+    steps = np.log(high / low) / (COARSE_STEP if costly else FINE_STEP)
+    return np.concatenate([[0], np.geomspace(low, high, max(int(steps) + 2, NODES)), [np.inf]])
+
+
+def minimise(
+    curve: Curve, lams: Floats, refine: Refine = "nodes", scores: Floats | None = None
+) -> Minimum:
+    """Scan `lams`, unless their `scores` are known, then refine the deepest dips.
+
+    A cheap curve is refined through fresh "nodes"; one that costs a pass per call, through the
+    "scan" alone; and one that costs a fit per value, by Brent's "steps".
+    """
+    scores = curve(lams) if scores is None else scores
+    inner = np.arange(1, len(lams) - 1)
+    dips = inner[(scores[inner] <= scores[inner - 1]) & (scores[inner] <= scores[inner + 1])]
+    found = [(float(scores[-1]), np.inf), (float(scores[0]), 0.0)]
+    for dip in sorted(dips[np.isfinite(scores[dips])], key=lambda at: scores[at])[:3]:
+        if _beats(scores[dip], scores[0]) or _beats(scores[dip], scores[-1]):
+            found.append(_refine(curve, lams, scores, dip, refine))
+    best_score, best = found[0]
+    for score, lam in found[1:]:
+        if _beats(score, best_score):
+            best_score, best = score, lam
+    return Minimum(best, lams, scores)
+
+
+def _beats(score: float, other: float) -> bool:
+    return bool(score < other and (np.isinf(score) or score + TIE * abs(score) < other))
+
+
+def _refine(
+    curve: Curve, lams: Floats, scores: Floats, dip: int, refine: Refine
+) -> tuple[float, float]:
+    if dip in (1, len(lams) - 2):
+        # The minimum may lie beyond the scan: carry the scan on towards that limit.
+        lams = lams[dip] * np.exp(np.linspace(-2, 14, 49) * (-1 if dip == 1 else 1))
+        lams = np.concatenate([[0], np.sort(lams), [np.inf]])
+        scores = curve(lams)
+        dip = 2 + int(np.argmin(scores[2:-2]))
+    low, high = np.log(lams[[dip - 1, dip + 1]])
+    if refine == "steps":
+        from scipy.optimize import minimize_scalar
+
+        found = minimize_scalar(
+            lambda at: curve(np.exp([at]))[0], bounds=(low, high), options={"xatol": 0.1}
+        )
+        return min(
+            (float(found.fun), float(np.exp(found.x))), (float(scores[dip]), float(lams[dip]))
+        )
+    if refine == "scan":
+        first = min(max(dip - NODES // 2, 1), len(lams) - 1 - NODES)
+        nodes, values = np.log(lams[first : first + NODES]), scores[first : first + NODES]
+    else:
+        nodes = (low + high) / 2 + (high - low) / 2 * np.cos(np.linspace(0, np.pi, NODES))
+        values = curve(np.exp(nodes))
+    if not np.all(np.isfinite(values)):
+        best = int(np.argmin(values))
+        return float(values[best]), float(np.exp(nodes[best]))
+    fitted = Chebyshev.fit(nodes, values - scores[dip], NODES - 1)
+    turns = fitted.deriv().trim().roots()
+    points = [np.log(lams[dip]), *(t.real for t in turns if t.imag == 0 and low < t.real < high)]
+    best_point = min(points[::-1], key=fitted)
+    return float(scores[dip] + fitted(best_point)), float(np.exp(best_point))
+
+
+def crossing(curve: Curve, level: float, low: float, high: float) -> float:
+    """The last `lam` in [low, high] at which `curve` is at most `level`, given that `low` is."""
+    low, high = max(low, 1 / FARTHEST), min(high, FARTHEST)
+    while high > low * (1 + ADJACENT):
+        lams = np.geomspace(low, high, 33)
+        below = np.flatnonzero(curve(lams[1:-1]) <= level)
+        last = below[-1] + 1 if len(below) else 0
+        if (lams[last], lams[last + 1]) == (low, high):
+            break
+        low, high = lams[last], lams[last + 1]
+    return float(low)

@@ -1,0 +1,151 @@
+"""Columns in the few types that the rest of the layer handles, and what is ambiguous about them."""
+
+import numbers
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ridgestats.design.data.foreign import as_series
+from ridgestats.errors import RidgeError, folded, listing, shown
+
+# Given a type and not a dtype, pandas resolves it under warning filters that are not thread-safe.
+FLOAT = np.dtype(float)
+
+_NUMBER = re.compile(
+    r"[\s'(<>~≈]*[-+−]?\s*(?:[$€£¥￥₹]|[A-Z]{3} )?\s*[-+−]?[.,]?\d[\d\s,.'’]*(?:[eE][-+]?\d+)?"
+    r"\s*[%$€£¥円]?[)\s*-]*"
+)
+_DATE = re.compile(
+    r"\s*(?:\d{4}[-/.年]\d\d?[-/.月]\d\d?日?|\d\d?[-/.]\d\d?[-/.](?:\d\d){1,2}"
+    r"|\d\d?[- ][A-Za-z]{3,9}[- ]\d{2,4}|[A-Za-z]{3,9}\.? \d\d?,? \d{4})(?:[ T]\d.*)?\s*"
+)
+_PLACEHOLDERS = frozenset(["", "?", "-", "--", ".", "na", "n/a", "nan", "null", "none", "missing"])
+_INFERRED = {
+    **dict.fromkeys(["floating", "mixed-integer-float", "decimal", "empty"], "float64"),
+    "integer": "Int64",
+    "boolean": "boolean",
+}
+
+
+def normalised(column: Any) -> Any:
+    """Numbers as float64 or integers, truth values as booleans; anything else as it is."""
+    if not isinstance(column, pd.Series):
+        return column
+    dtype = column.dtype
+    if isinstance(dtype, pd.CategoricalDtype):
+        return column
+    if isinstance(dtype, pd.SparseDtype):
+        return normalised(column.sparse.to_dense())
+    if isinstance(dtype, pd.ArrowDtype):
+        return normalised(as_series(str(column.name), column.array.__arrow_array__()))
+    if dtype.kind == "O" and pd.api.types.infer_dtype(column) != "string":
+        present = column.dropna().astype(object)
+        target = _INFERRED.get(pd.api.types.infer_dtype(present))
+        if target is None and all(_is_number(value) for value in present):
+            target = "float64"
+        if target == "Int64" and present.abs().max() >= 2**63:
+            target = "float64"
+        return column if target is None else present.astype(target).reindex(column.index)
+    if dtype.kind == "f" and dtype != np.float64:
+        return pd.Series(column.to_numpy(FLOAT, na_value=np.nan))
+    return column
+
+
+def _is_number(value: object) -> bool:
+    return isinstance(value, numbers.Number) and not isinstance(value, complex)
+
+
+def settled(column: Any) -> Any:
+    """A normalised column in NumPy's own type, if it is nullable but has nothing missing."""
+    if not isinstance(column, pd.Series) or isinstance(column.dtype, np.dtype):
+        return column
+    if column.dtype.kind not in "biu":
+        return column
+    return column.astype(FLOAT if column.hasnans else column.dtype.numpy_dtype)
+
+
+def kind_of(column: Any) -> str:
+    """ "numbers", "text" or "dates": what must not change between chunks, or in new data."""
+    dtype = column.dtype
+    if isinstance(dtype, pd.CategoricalDtype):
+        return kind_of(dtype.categories)
+    if dtype.kind in "biuf":
+        return "numbers"
+    first = next(iter(column), None)
+    return (
+        "dates"
+        if dtype.kind in "mM" or hasattr(first, "toordinal") or hasattr(first, "to_timestamp")
+        else "text"
+    )
+
+
+def plain_level(level: Any) -> Any:
+    """A level as a file can hold it: dates and intervals go by their text."""
+    return level if isinstance(level, str | int | float) else repr(level)
+
+
+def is_numeric(column: Any) -> bool:
+    return bool(column.ndim == 1 and column.dtype.kind in "iuf")
+
+
+def check_is_factor(label: str, levels: Sequence[Any], rows: int) -> None:
+    """Refuse text that would silently become one column per value."""
+    factor = label if label.isidentifier() else f"`{label}`"
+    check_is_not_numbers(label, levels, f" If the values are labels, write C({factor}).")
+    if len(levels) == rows > 3:
+        raise RidgeError(
+            f"{label!r} has a different value in every row ({listing(levels, 3)}), like an "
+            f"identifier. Leave it out with '- {factor}', or write C({factor}) to keep it."
+        )
+
+
+def check_is_not_numbers(label: str, levels: Sequence[Any], otherwise: str = "") -> None:
+    texts = [level for level in levels if str(level).strip().lower() not in _PLACEHOLDERS]
+    dates = [t for t in texts if not isinstance(t, str | numbers.Number) or _DATE.fullmatch(str(t))]
+    if 2 * len(dates) > len(texts) and any(re.search(r"\d", str(date)) for date in dates):
+        raise dates_error(label, dates[0])
+    numeric = {text for text in texts if _NUMBER.fullmatch(str(text))}
+    if 2 * len(numeric) > len(texts):
+        odd = [level for level in levels if not _reads_as_float(level)]
+        example = f"such as {listing(odd, 3)}" if odd else f"such as {shown(texts[0])}"
+        raise RidgeError(
+            f"{label!r} holds numbers as text, {example}. Convert it with pandas.to_numeric, or "
+            f"read the file with na_values=, decimal= or thousands=.{otherwise}"
+        )
+
+
+def dates_error(label: str, example: object) -> RidgeError:
+    return RidgeError(
+        f"{label!r} holds dates or times, such as {str(example)!r}. Make it a number, such as days "
+        "since a start or `.dt.year`, or wrap it in C(...) for a level per date."
+    )
+
+
+def _reads_as_float(text: Any) -> bool:
+    try:
+        float(text)
+    except (TypeError, ValueError):
+        return False
+    return True
+
+
+def level_cautions(label: str, levels: Sequence[Any], deliberate: bool) -> list[str]:
+    spellings: dict[str, list[str]] = {}
+    for level in levels:
+        if isinstance(level, str):
+            spellings.setdefault(folded(level).rstrip("."), []).append(level)
+    cautions = [
+        f"The levels {listing(same)} of {label} differ only in case or outer spaces, or in form, "
+        "and are fitted as different levels."
+        for same in spellings.values()
+        if len(same) > 1
+    ]
+    blank = [level for key in ("", "?") for level in spellings.get(key, [])]
+    if blank and not deliberate:
+        cautions.append(
+            f"{label} has the level {listing(blank)}; if it means missing, make it NaN."
+        )
+    return cautions[:3]

@@ -1,0 +1,247 @@
+"""One view of the kinds of table that users pass, which touches only the columns asked for."""
+
+import os
+import re
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ridgestats.design.data.dtypes import normalised, settled
+from ridgestats.design.data.foreign import as_series, is_foreign
+from ridgestats.errors import RidgeError, listing, near_match, shown
+
+COPY_ON_WRITE = int(pd.__version__.split(".")[0]) >= 3
+
+
+class Frame:
+    """`extra` holds per-row inputs that are not ordinary columns: Series or matrices.
+
+    `headers` names the columns of each matrix that was given as a table.
+    """
+
+    def __init__(self, data: Any, argument: str = "data") -> None:
+        self.argument = argument
+        self.extra: dict[str, Any] = {}
+        self.headers: dict[str, list[str]] = {}
+        self._table = self._adopt(data)
+        self.is_pandas = isinstance(self._table, pd.DataFrame)
+        self.index = self._table.index if self.is_pandas else pd.RangeIndex(len(self._table))
+        columns = self._table.columns
+        self._names = list(map(str, columns.tolist() if self.is_pandas else columns))
+        self.positions = dict(zip(self._names, range(len(self._names)), strict=True))
+        self.positions |= dict.fromkeys(self.extra, -1)
+
+    def __len__(self) -> int:
+        return len(self.index)
+
+    def _adopt(self, data: Any) -> Any:
+        if isinstance(data, pd.DataFrame):
+            if isinstance(data.columns, pd.MultiIndex):
+                raise RidgeError(
+                    f"{self.argument} has several header rows. Keep one name a column."
+                )
+            return data
+        if isinstance(data, pd.Series) and self.argument != "data":
+            return data.to_frame().T.infer_objects()
+        if isinstance(data, np.ndarray) and data.dtype.names:
+            return pd.DataFrame(data, copy=True)
+        if isinstance(data, Mapping):
+            return self._from_mapping(data)
+        import narwhals
+
+        if type(data).__name__ == "RecordBatch":
+            data = sys.modules["pyarrow"].table(data)
+        try:
+            return narwhals.from_native(data, eager_only=True)
+        except TypeError:
+            raise RidgeError(
+                f"{self.argument} must be a pandas or polars DataFrame, a pyarrow Table or a dict "
+                f"of arrays; got {type(data).__name__}. {_conversion(data)}"
+            ) from None
+        except narwhals.exceptions.DuplicateError as error:
+            raise RidgeError(f"{self.argument} has duplicate column names. {error}") from None
+
+    def _from_mapping(self, data: Mapping[Any, Any]) -> pd.DataFrame:
+        data = {
+            name: as_series(str(name), v).array if is_foreign(v) else v for name, v in data.items()
+        }
+        for name, value in data.items():
+            if hasattr(value, "columns"):
+                self._add_table(str(name), Frame(value, repr(name)))
+            elif getattr(value, "ndim", 1) == 2:
+                self.extra[str(name)] = np.array(value)
+        columns = {name: value for name, value in data.items() if str(name) not in self.extra}
+        sized = [
+            v for v in columns.values() if pd.api.types.is_list_like(v) and hasattr(v, "__len__")
+        ]
+        lengths = set(map(len, [*sized, *self.extra.values()]))
+        if len(lengths) > 1:
+            raise RidgeError(f"The arrays in {self.argument} differ in length: {listing(lengths)}.")
+        indexes = [value.index for value in columns.values() if isinstance(value, pd.Series)]
+        tables = [value.index for value in data.values() if isinstance(value, pd.DataFrame)]
+        # A table made from an array has an index that means nothing; one of the same labels counts.
+        indexes += [index for index in tables if indexes and index.isin(indexes[0]).all()]
+        if not all(index.equals(indexes[0]) for index in indexes):
+            raise RidgeError(f"The Series in {self.argument} have different indexes. Align them.")
+        for name, value in columns.items():
+            if isinstance(value, list) and any(item is None for item in value):
+                columns[name] = np.fromiter(value, object)  # Whole numbers stay whole.
+        index = indexes[0] if indexes else pd.RangeIndex(max(lengths, default=1))
+        try:
+            return pd.DataFrame(columns, index=index, copy=True)
+        except (TypeError, ValueError) as error:
+            raise RidgeError(f"{self.argument} is not a table of arrays: {error}") from None
+
+    def _add_table(self, name: str, table: "Frame") -> None:
+        """A table within a dict is one matrix, whose columns are known by name if they have one."""
+        if table._repeated:
+            self.extra[name] = np.array(table._table)
+            return
+        names = table.names
+        self.headers[name] = names
+        if all(table.numeric(names)):
+            self.extra[name] = np.array(table._table)
+            return
+        columns = [settled(normalised(table.column(header))) for header in names]
+        self.extra[name] = np.column_stack(columns)
+
+    @property
+    def names(self) -> list[str]:
+        return list(self._names)
+
+    def matrix(self, name: str, headers: Sequence[str]) -> Any:
+        """The matrix `name` with its columns as `headers` has them, if they have names here."""
+        places = {header: at for at, header in enumerate(self.headers.get(name, headers))}
+        if absent := [header for header in headers if header not in places]:
+            raise RidgeError(
+                f"{name!r} lacks the column {listing(absent)}, which it had when the model was set "
+                "up. Give it the same columns, or pass an array to match them by position."
+            )
+        column = self.column(name)
+        return column[:, [places[header] for header in headers]] if name in self.headers else column
+
+    def is_marked_as_factor(self, name: str) -> bool:
+        """Whether a column that is read as text has a type that says it is a factor."""
+        if self.is_pandas or name in self.extra:
+            return False
+        return str(self._table.get_column(name).dtype) == "Categorical"
+
+    def attach(self, name: str, values: Any) -> None:
+        """Add an input that was given as one value per row."""
+        values = as_series(name, values).array if is_foreign(values) else values
+        if isinstance(values, pd.Series) and self.is_pandas and len(values) == len(self):
+            if not values.index.equals(self.index):
+                raise RidgeError(
+                    f"{name} is a Series whose index differs from the data's. Reindex it to match "
+                    "by label, or pass .to_numpy() to match by position."
+                )
+        elif not pd.api.types.is_list_like(values) or isinstance(values, Mapping | set):
+            raise RidgeError(
+                f"{name} must be a column name or one value per row; got {shown(values)}."
+            )
+        pandas_like = isinstance(values, pd.Series | pd.Index | pd.api.extensions.ExtensionArray)
+        listed = pandas_like or isinstance(values, list | tuple)
+        copied = values if listed else np.array(values)
+        copied = pd.Series(copied, copy=True) if listed or copied.ndim == 1 else copied
+        if np.shape(copied)[:1] != (len(self),):
+            raise RidgeError(
+                f"{name} has {np.size(copied):,} values, but there are {len(self):,} rows."
+            )
+        self.derive(name, copied)
+
+    def derive(self, name: str, column: Any) -> None:
+        """Add a Series or matrix that has the rows in their order."""
+        self.extra[name], self.positions[name] = column, -1
+
+    def column(self, name: str) -> Any:
+        """A Series that later edits to the data cannot reach, indexed by position; or a matrix."""
+        if name in self.extra:
+            column = self.extra[name]
+            return column.reset_index(drop=True) if isinstance(column, pd.Series) else column
+        (position,) = self._locate([name])
+        if not self.is_pandas:
+            column = self._table.get_column(name).to_native()
+            return as_series(name, column) if is_foreign(column) else pd.Series(column.to_numpy())
+        # Without copy-on-write, reset_index copies.
+        return self._table.iloc[:, position].reset_index(drop=True)
+
+    def numeric(self, names: Sequence[str]) -> list[bool]:
+        """Which columns have one of NumPy's own numeric types, without touching each."""
+        if not self.is_pandas or self.extra.keys() & names:
+            return [False] * len(names)
+        dtypes = self._dtypes[self._locate(names)].tolist()
+        if dtypes.count(np.dtype(float)) == len(dtypes):
+            return [True] * len(dtypes)
+        return [isinstance(dtype, np.dtype) and dtype.kind in "iuf" for dtype in dtypes]
+
+    def batch(self, names: Sequence[str]) -> pd.DataFrame:
+        """Many `numeric` columns at once."""
+        batch = self._table.iloc[:, self._locate(names)]
+        return batch if COPY_ON_WRITE else batch.copy()
+
+    @cached_property
+    def _dtypes(self) -> Any:
+        return np.asarray(self._table.dtypes.array)
+
+    @cached_property
+    def _repeated(self) -> set[str]:
+        if len(self.positions) - len(self.extra) == len(self._names):
+            return set()
+        return {name for at, name in enumerate(self._names) if self.positions[name] != at}
+
+    def _locate(self, names: Sequence[str]) -> list[int]:
+        if self._repeated and (repeated := self._repeated.intersection(names)):
+            raise RidgeError(f"More than one column is named {listing(repeated)}. Rename them.")
+        try:
+            return list(map(self.positions.__getitem__, names))
+        except KeyError as error:
+            raise self.missing_column(error.args[0]) from None
+
+    def missing_column(self, name: str) -> RidgeError:
+        return RidgeError(f"{self.argument} has no column {name!r}. {self._advice(name)}")
+
+    def _advice(self, name: str) -> str:
+        names = self._names
+        pattern = rf"(?<![^\W_]){re.escape(name)}(?![^\W_])"
+        for header in names[:3]:
+            separator = re.search(r"[;,\t|]", header)
+            if separator and len(names) <= 3 and re.search(pattern, header):
+                return (
+                    f"Its header reads {shown(header)}, so the file was probably read with the "
+                    f"wrong separator: try sep={separator.group()!r}."
+                )
+        if match := near_match(name, names):
+            quoted = match if match.isidentifier() else f"`{match}`"
+            return f"Did you mean {match!r}?" + (
+                "" if quoted == match else f" Write it as {quoted}."
+            )
+        if self.is_pandas and name in self.index.names:
+            return "It is the index: call reset_index() first."
+        if self.is_pandas:
+            top = self._table.iloc[:10, :50].reset_index(allow_duplicates=True).to_numpy(object)
+            for cell in top.ravel():
+                if isinstance(cell, str) and re.search(pattern, cell):
+                    return (
+                        "The name appears among the first rows, so a title row was probably read "
+                        "as the header: read the file again with header= or skiprows=."
+                    )
+        containing = [f"`{column}`" for column in names if re.search(pattern, column)]
+        if containing:
+            return f"A name with spaces or symbols needs backticks, as in {containing[0]}."
+        return f"Its columns are {listing(names, 12)}."
+
+
+def _conversion(data: Any) -> str:
+    if isinstance(data, str | os.PathLike):
+        return "The formula comes first; read a file with pandas.read_csv."
+    if isinstance(data, Iterator):
+        return "Pass an iterator of chunks as a function that returns it."
+    return "Collect it first." if hasattr(data, "collect") else "The columns need names."
+
+
+def frame_of(data: Any, argument: str = "data") -> Frame:
+    return data if isinstance(data, Frame) else Frame(data, argument)

@@ -1,0 +1,1 @@
+"""Bind, learn and evaluate the code of one operand."""

@@ -1,0 +1,178 @@
+"""Compute the parts of an expression that look at other rows, before any row is dropped.
+
+Each such part becomes a column of the frame, so the gaps that it makes are ordinary missing values,
+and what is left of the expression treats each row by itself.
+"""
+
+import ast
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ridgestats.arrays import Mask
+from ridgestats.design.data import dtypes
+from ridgestats.design.data.frames import Frame
+from ridgestats.design.data.table import gaps_of, not_a_number_error, subset
+from ridgestats.design.evaluate import reach, row_test
+from ridgestats.design.evaluate.expression import Expression, Functions
+from ridgestats.design.evaluate.memorise import memorised
+from ridgestats.design.syntax.placeholders import placeholder
+from ridgestats.errors import RidgeError
+
+_OPAQUE = (ast.Lambda, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
+_OPERATIONS = (ast.Call, ast.BinOp, ast.UnaryOp, ast.Compare)
+_VALUES = (*_OPERATIONS, ast.Attribute, ast.Subscript, ast.ListComp, ast.IfExp)
+
+
+class AsGiven(ast.NodeTransformer):
+    """Summaries and transforms within a part learn from the rows in `keep`, by default all."""
+
+    def __init__(
+        self, expression: Expression, frame: Frame, functions: Functions, keep: Mask | None
+    ) -> None:
+        self._expression, self._functions, self._index = expression, functions, frame.index
+        self._keep = np.full(len(frame), True) if keep is None else keep
+        self._columns = {
+            name: dtypes.normalised(frame.column(name)) for name in expression.variables
+        }
+        # Nodes in doubt that are not a value for each row, such as a window: their parents decide.
+        self._pending: set[ast.AST] = set()
+        tree: Any = self.visit(ast.parse(expression.code, mode="eval").body)
+        self.decided = tree not in self._pending
+        self.expression = self._expression.part(tree)
+        if made := [name for name in self.expression.variables if name not in expression.variables]:
+            self.expression = replace(self.expression, row_wise=False)
+        self.columns = {name: self._columns[name] for name in made}
+
+    def visit(self, node: ast.AST) -> ast.AST:
+        if not isinstance(node, _OPAQUE):
+            self.generic_visit(node)
+        own = self._expression.own_names
+        waiting = any(child in self._pending for child in ast.iter_child_nodes(node))
+        if not waiting and reach.is_known_row_wise(node, own):
+            return node
+        settled = self._settled(node) if isinstance(node, _VALUES) else None
+        if settled is None:
+            self._pending.add(node)
+        return settled or node
+
+    def _settled(self, node: ast.expr) -> ast.expr | None:
+        """`node` if it is row-wise, a column if it is not, and None if it has no value a row."""
+        if not reach.columns_in(node):
+            return None
+        across = reach.looks_across(node, self._expression.own_names)
+        try:
+            part, columns, _ = self._on_complete_rows(node)
+            value = part.evaluate(columns, self._functions)
+        except RidgeError:
+            if across and isinstance(node, ast.Call):
+                raise
+            return None
+        if not _has_a_value_a_row(value, len(columns[part.variables[0]])):
+            return None
+        if not across and row_test.is_row_wise(part, columns, self._functions):
+            return node
+        return self._as_column(self._on_all_rows(node, across and isinstance(node, ast.Call)))
+
+    def _on_complete_rows(self, node: ast.expr) -> tuple[Expression, dict[str, Any], Mask]:
+        """`node` with its transforms learnt, its columns on its complete rows, and those rows."""
+        part = self._expression.part(node)
+        complete = np.full(len(self._keep), True)
+        for name in set(part.variables) - part.optional:
+            complete &= ~gaps_of(self._columns[name])
+        learning = self._taken(part, complete & self._keep)
+        part = memorised({part.label: part}, self._functions, lambda: [learning])[part.label]
+        return part, self._taken(part, complete), complete
+
+    def _taken(self, part: Expression, rows: Mask) -> dict[str, Any]:
+        return {name: dtypes.settled(subset(self._columns[name], rows)) for name in part.variables}
+
+    def _on_all_rows(self, node: ast.expr, knows_gaps: bool) -> Any:
+        self._extract_operands(node)
+        part, _, complete = self._on_complete_rows(node)
+        columns = self._taken(part, np.full(len(complete), True))
+        value = part.evaluate(columns, self._functions)
+        if not _has_a_value_a_row(value, len(complete)):
+            raise RidgeError(f"{part.label} must give one value for each row, gaps included.")
+        if knows_gaps or complete.all():
+            return value
+        usable = complete | self._indifferent_to_gaps(part, columns)
+        return _spread(subset(_as_stored(value), usable), usable)
+
+    def _indifferent_to_gaps(self, part: Expression, columns: dict[str, Any]) -> Mask:
+        """The rows whose value is the same however the gaps are filled.
+
+        A lag ignores a gap in its own row; `x > x.median()` would pass it off as False.
+        """
+        given = row_test.outputs(part, columns, self._functions)
+        indifferent = np.full(len(self._keep), True)
+        for share in (0, 0.5, 1):
+            filled = {name: _filled(column, share) for name, column in columns.items()}
+            indifferent &= row_test.agreeing(row_test.outputs(part, filled, self._functions), given)
+        return indifferent
+
+    def _extract_operands(self, node: ast.AST) -> None:
+        """Make columns of the row-wise operands, so that a bad value cannot pass for a gap."""
+        for name, field in ast.iter_fields(node):
+            if isinstance(field, list):
+                setattr(node, name, [self._operand(item) for item in field])
+            else:
+                setattr(node, name, self._operand(field))
+
+    def _operand(self, node: Any) -> Any:
+        if not isinstance(node, ast.AST) or isinstance(node, _OPAQUE):
+            return node
+        if isinstance(node, _OPERATIONS) and node not in self._pending and reach.columns_in(node):
+            part, columns, complete = self._on_complete_rows(node)
+            value = part.evaluate(columns, self._functions)
+            if _has_a_value_a_row(value, int(complete.sum())):
+                self._check_finite(_as_stored(value), complete, bool(part.optional))
+                return self._as_column(_spread(_as_stored(value), complete))
+        self._extract_operands(node)
+        return node
+
+    def _check_finite(self, value: Any, rows: Mask, keeps_gaps: bool) -> None:
+        if value.dtype.kind == "f":
+            bad = np.asarray(np.isinf(value) if keeps_gaps else ~np.isfinite(value))
+            if bad.any():
+                at = self._index[rows][bad.reshape(len(bad), -1).any(axis=1)]
+                raise not_a_number_error(self._expression.label, at)
+
+    def _as_column(self, value: Any) -> ast.Name:
+        variables, name = self._expression.variables, self._expression.label
+        while name in self._columns:
+            name += " "  # The summary counts gaps by name, and this one reads as the label.
+        self._columns[name] = dtypes.normalised(_as_stored(value))
+        self._expression = replace(self._expression, variables=(*variables, name))
+        return ast.Name(placeholder(len(variables)), ast.Load())
+
+
+def _has_a_value_a_row(value: Any, rows: int) -> bool:
+    if isinstance(value, pd.Series | pd.DataFrame):
+        return bool(value.index.equals(pd.RangeIndex(rows)))
+    arrays = (np.ndarray, list, pd.Index, pd.api.extensions.ExtensionArray)
+    return isinstance(value, arrays) and getattr(value, "ndim", 1) in (1, 2) and len(value) == rows
+
+
+def _as_stored(value: Any) -> Any:
+    """A Series, or a matrix."""
+    return np.asarray(value) if getattr(value, "ndim", 1) == 2 else pd.Series(value)
+
+
+def _spread(value: Any, rows: Mask) -> Any:
+    """The values of some rows, in their places among gaps."""
+    if rows.all():
+        return value
+    table = value if isinstance(value, pd.Series) else pd.DataFrame(value, dtype=float)
+    return _as_stored(table.set_axis(np.flatnonzero(rows)).reindex(pd.RangeIndex(len(rows))))
+
+
+def _filled(column: Any, share: float) -> Any:
+    """The column with its gaps as the row at this share of its order."""
+    gaps = gaps_of(column)
+    present = row_test.ranking(column)
+    present = present[~gaps[present]]
+    stand_in = present[round(share * (len(present) - 1))]
+    return subset(column, np.where(gaps, stand_in, np.arange(len(gaps))))

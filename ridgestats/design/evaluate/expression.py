@@ -1,0 +1,186 @@
+"""An expression of a formula with all that it needs to be evaluated again on other rows."""
+
+import ast
+import contextlib
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ridgestats.design.data.dtypes import FLOAT
+from ridgestats.design.evaluate import reach
+from ridgestats.design.evaluate.arithmetic import GUARDS, compiled
+from ridgestats.design.evaluate.forms import Form, conformed, form_of
+from ridgestats.design.evaluate.transforms import TRANSFORMS, Aggregate
+from ridgestats.design.evaluate.vocabulary import BUILT_IN, unknown_part
+from ridgestats.design.syntax.placeholders import placeholder
+from ridgestats.errors import RidgeError
+
+Functions = Mapping[str, Any]
+
+
+@dataclass(frozen=True, eq=False)
+class Expression:
+    """`_learnt{i}` in `code` is transform i: its function's name, and its state once it is learnt.
+
+    `row_wise` is False if a row's value depends on other rows. `probe` holds made-up inputs and
+    what the caller's `functions` gave for them, by which another function of the name is noticed.
+    `forms` are those of its variables on the training rows. Only an old stored expression is not
+    `guarded` by arithmetic.py; that one is `missing_aware` if any variable may have gaps.
+    """
+
+    label: str
+    code: str
+    variables: tuple[str, ...]
+    constants: dict[str, Any]
+    functions: tuple[str, ...]
+    transforms: tuple[tuple[str, dict[str, Any] | None], ...]
+    missing_aware: bool = False
+    row_wise: bool = True
+    probe: tuple[dict[str, Any], Any] | None = None
+    guarded: bool = False
+    forms: dict[str, Form] = field(default_factory=dict)
+
+    @cached_property
+    def tree(self) -> ast.expr:
+        return ast.parse(self.code, mode="eval").body
+
+    @property
+    def own_names(self) -> list[str]:
+        """What the code calls the caller's functions, stateful transforms included."""
+        learnt = [at for at, (name, _) in enumerate(self.transforms) if name in self.functions]
+        return [*self.functions, *(f"_learnt{at}" for at in learnt)]
+
+    @property
+    def is_known_row_wise(self) -> bool:
+        """Whether the syntax alone shows that each row's value depends on no other row."""
+        own = self.own_names
+        known = all(reach.is_known_row_wise(node, own) for node in ast.walk(self.tree))
+        return known and not self.has_live_summary
+
+    @property
+    def has_live_summary(self) -> bool:
+        """Whether some summary is not one number, and so is computed afresh on other rows."""
+        summaries = [state for name, state in self.transforms if name == "_aggregate" and state]
+        return any(map(Aggregate.is_live, summaries))
+
+    @property
+    def optional(self) -> set[str]:
+        """The variables whose missing values the expression deals with itself."""
+        if not self.guarded:
+            return set(self.variables if self.missing_aware else ())
+        return {self.variables[at] for at in reach.gap_tolerant(self.tree)}
+
+    def part(self, node: ast.expr) -> "Expression":
+        """`node` as an expression, with only the variables and functions that it names."""
+        used, node = reach.columns_in(node), ast.parse(ast.unparse(node), mode="eval").body
+        renamed = {placeholder(old): placeholder(new) for new, old in enumerate(used)}
+        names = [part for part in ast.walk(node) if isinstance(part, ast.Name)]
+        for name in names:
+            name.id = renamed.get(name.id, name.id)
+        named = {name.id for name in names}
+        named |= {name for at, (name, _) in enumerate(self.transforms) if f"_learnt{at}" in named}
+        return replace(
+            self,
+            code=ast.unparse(node),
+            variables=tuple(self.variables[at] for at in used),
+            constants={name: value for name, value in self.constants.items() if name in named},
+            functions=tuple(name for name in self.functions if name in named),
+        )
+
+    def with_forms(self, columns: Mapping[str, Any]) -> "Expression":
+        order_matters = reach.reads_codes(self.tree) or not self.is_known_row_wise
+        forms = {name: form_of(columns[name], order_matters) for name in self.variables}
+        if self.without_contrast().code.removeprefix("C(") == f"{placeholder(0)})":
+            # A factor's levels are matched by their values, which only a time zone can change.
+            forms = {name: form for name, form in forms.items() if form and "unit" in form}
+        return replace(self, forms={name: f for name, f in forms.items() if f is not None})
+
+    def evaluate(
+        self, columns: Mapping[str, Any], functions: Functions, code: str = "", **names: Any
+    ) -> Any:
+        """The value of the expression, or of the part `code`, with any further `names`."""
+        with self.blamed():
+            program = compiled(code or self.code) if self.guarded else code or self.code
+            return eval(program, self._namespace(columns, functions) | names)
+
+    def _namespace(self, columns: Mapping[str, Any], functions: Functions) -> dict[str, Any]:
+        names = {"__builtins__": {"__import__": __import__}, **BUILT_IN, **GUARDS, **self.constants}
+        names |= {name: functions[name] for name in self.functions}
+        for at, name in enumerate(self.variables):
+            column = columns[name]
+            if name in self.forms:
+                column = conformed(name, column, self.forms[name], reach.reads_codes(self.tree))
+            # A bare C(x) keeps whole numbers exact; any arithmetic is done in float64.
+            whole = column.dtype.kind in "iu" and self.code != f"C({placeholder(at)})"
+            names[placeholder(at)] = column.astype(FLOAT) if whole else column.copy()
+        for at, (name, state) in enumerate(self.transforms):
+            if state is not None and f"_learnt{at}(" in self.code:
+                transform = self.new_transform(name, functions)
+                vars(transform).update(state)
+                names[f"_learnt{at}"] = transform.transform
+        return names
+
+    def new_transform(self, name: str, functions: Functions) -> Any:
+        own = name in self.functions
+        return functions[name].__patsy_stateful_transform__() if own else TRANSFORMS[name]()
+
+    @contextlib.contextmanager
+    def blamed(self) -> Iterator[None]:
+        """Name this expression in any error. Non-finite results are reported by their reader."""
+        try:
+            with np.errstate(all="ignore"):
+                yield
+        except RidgeError as error:
+            raise RidgeError(f"In {self.label}: {error}") from None
+        except Exception as error:
+            hint = " Check that its columns hold numbers." if isinstance(error, TypeError) else ""
+            cause = f"{type(error).__name__}: {error}"
+            raise RidgeError(f"{self.label} could not be evaluated ({cause}).{hint}") from error
+
+    def ready_calls(self) -> dict[int, str]:
+        """The calls of transforms yet to be learnt whose arguments hold no others."""
+        pending = {f"_learnt{at}": at for at, (_, s) in enumerate(self.transforms) if s is None}
+        calls = {}
+        for node in ast.walk(self.tree):
+            if (
+                isinstance(node, ast.Call)
+                and isinstance(node.func, ast.Name)
+                and node.func.id in pending
+            ):
+                inner = {part.id for part in ast.walk(node) if isinstance(part, ast.Name)}
+                if len(inner & pending.keys()) == 1:
+                    calls[pending[node.func.id]] = ast.unparse(node)
+        return calls
+
+    def without_contrast(self) -> "Expression":
+        """C(x, ...) as C(x): the blueprint keeps the levels and contrast in plain form."""
+        call = self.tree
+        named = isinstance(call, ast.Call) and ast.unparse(call.func) in ("C", "factor")
+        if (
+            not (named and isinstance(call, ast.Call) and call.args)
+            or ast.unparse(call.func) in self.functions
+        ):
+            return self
+        inner = self.part(call.args[0])
+        return replace(inner, code=f"C({inner.code})")
+
+    def unstorable_part(self) -> str | None:
+        """What keeps this from being loaded without running code from a file, if anything does."""
+        names = [*self.constants, *self.functions, *map(placeholder, range(len(self.variables)))]
+        names += [f"_learnt{at}" for at in range(len(self.transforms))]
+        return unknown_part(self.code, names)
+
+
+def is_plain(value: Any) -> bool:
+    """Whether a value is data alone, which a file can hold."""
+    if isinstance(value, list | tuple):
+        return all(map(is_plain, value))
+    if isinstance(value, dict):
+        return all(map(is_plain, value.items()))
+    if isinstance(value, np.ndarray | np.generic):
+        return value.dtype.kind in "biufU"
+    return value is None or isinstance(value, bool | int | float | str | pd.Timestamp)

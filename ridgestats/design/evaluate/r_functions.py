@@ -1,0 +1,144 @@
+"""R's functions, with R's arguments, where NumPy's or Python's of the same name mean otherwise."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import patsy.builtins
+
+from ridgestats.design.evaluate.arithmetic import as_number, kind
+from ridgestats.errors import RidgeError, listing, shown
+
+
+@dataclass(frozen=True)
+class FirstLevel:
+    """Stands for a factor's `levels`, or those that it turns out to have, with `level` first."""
+
+    level: str
+    levels: Any
+
+
+def as_numeric(x: Any) -> Any:
+    if kind(x) not in ("b", "i", "f"):
+        raise RidgeError(
+            "as.numeric takes numbers and truth values. For a factor's codes write x.cat.codes, "
+            "which starts at 0; for numbers held as text, x.astype(float); for dates, subtract one."
+        )
+    return as_number(x)
+
+
+def log(x: Any, base: Any = None) -> Any:
+    logs = np.log(as_number(x))
+    return logs if base is None else logs / np.log(base)
+
+
+def round_(x: Any, digits: int = 0) -> Any:
+    """The nearer of the two candidates as they are stored; NumPy's scaling can pick the other."""
+    if kind(x) != "f" or not 0 < digits < 300:
+        return np.round(x, digits)
+    unit = 10.0**digits
+    lower = np.floor(np.abs(x) * unit)
+    up, down = np.ceil(np.abs(x) * unit) / unit - np.abs(x), np.abs(x) - lower / unit
+    return (
+        np.sign(x) * (lower + ((up < down) | ((up == down) & (up > 0) & (lower % 2 == 1)))) / unit
+    )
+
+
+def ifelse(test: Any, yes: Any, no: Any) -> Any:
+    if kind(test) not in ("b", "i", "f"):
+        raise RidgeError("the test must be true or false. Write a comparison, such as g == 'a'.")
+    return np.where(test, yes, no)
+
+
+def pmin(x: Any, *others: Any) -> Any:
+    return functools.reduce(np.minimum, others, x)
+
+
+def pmax(x: Any, *others: Any) -> Any:
+    return functools.reduce(np.maximum, others, x)
+
+
+def c(*values: Any) -> Any:
+    """One flat list, however its arguments nest."""
+    flat: list[Any] = []
+    for value in values:
+        flat += list(value) if np.ndim(value) else [value]
+    return flat
+
+
+# A summary always skips gaps, so na.rm changes nothing.
+def mean(x: Any, *, na_rm: bool = True) -> Any:
+    return _flat(x).mean()
+
+
+def median(x: Any, na_rm: bool = True) -> Any:
+    return _flat(x).median()
+
+
+def sd(x: Any, na_rm: bool = True) -> Any:
+    return _flat(x).std()
+
+
+def min_(*values: Any, na_rm: bool = True) -> Any:
+    return _one_collection(values, "pmin(a, b)").min()
+
+
+def max_(*values: Any, na_rm: bool = True) -> Any:
+    return _one_collection(values, "pmax(a, b)").max()
+
+
+def sum_(*values: Any, na_rm: bool = True) -> Any:
+    if len(values) == 1 and isinstance(values[0], list | tuple):
+        return sum(values[0])  # Python's sum of a list of columns, row by row.
+    numbers = _one_collection(values, "I(a + b)")
+    return (numbers.astype(float) if kind(numbers) == "i" else numbers).sum()
+
+
+def _flat(x: Any) -> pd.Series:
+    return x if isinstance(x, pd.Series) else pd.Series(np.ravel(x))
+
+
+def _one_collection(values: tuple[Any, ...], by_row: str) -> pd.Series:
+    if len(values) > 1 and any(np.ndim(value) for value in values):
+        raise RidgeError(f"in R this is one number for all rows. For one a row, write {by_row}.")
+    return _flat(values[0] if len(values) == 1 else values)
+
+
+def lag(x: Any, k: int = 1) -> Any:
+    """The value `k` rows earlier, as dplyr's."""
+    if kind(k) not in ("i", "f") or np.ndim(k) or k < 0 or k % 1:
+        raise RidgeError(
+            f"k must be a whole number of 0 or more; got {shown(k)}. For a lead, write x.shift(-1)."
+        )
+    if np.ndim(x) not in (1, 2):
+        raise RidgeError("lag takes a column. For a factor, write C(lag(x)).")
+    return (pd.Series(x) if np.ndim(x) == 1 else pd.DataFrame(x)).shift(int(k))
+
+
+def relevel(x: Any, ref: str) -> Any:
+    if not isinstance(ref, str):
+        raise RidgeError(f"R reads ref={shown(ref)} as a position. Name the level in quotes.")
+    levels = getattr(x, "levels", None)
+    if isinstance(levels, FirstLevel):
+        raise RidgeError("relevel is applied twice. Give the order with C(x, levels=[...]).")
+    return patsy.builtins.C(x, levels=FirstLevel(ref, levels))
+
+
+def relabelled(x: Any, levels: Any, labels: Any) -> Any:
+    """factor(x, levels, labels)."""
+    if np.ndim(levels) != 1 or np.shape(levels) != np.shape(labels):
+        raise RidgeError("labels= needs levels=, with one label for each level.")
+    at = pd.Index(levels).get_indexer(x)
+    if np.any(at < 0):
+        strangers = pd.unique(np.asarray(x)[at < 0]).tolist()
+        raise RidgeError(f"it meets {listing(strangers)}, which levels= does not list.")
+    return pd.Series(list(labels)).take(at).reset_index(drop=True)
+
+
+R_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    function.__name__.rstrip("_"): function
+    for function in (round_, ifelse, pmin, pmax, c, mean, median, sd, min_, max_, sum_)
+}

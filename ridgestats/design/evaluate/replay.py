@@ -1,0 +1,98 @@
+"""Checks that an expression will mean on new rows what it meant on the training rows."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ridgestats.design.data.table import Table
+from ridgestats.design.evaluate.expression import Expression, Functions
+from ridgestats.design.evaluate.row_test import is_row_wise, outputs, same, taken
+from ridgestats.errors import RidgeError, listing
+
+_PROBE_STEPS = np.array([-1.3, -0.6, -0.2, 0.1, 0.4, 0.9, 1.7])
+
+
+def with_probe(expression: Expression, table: Table, functions: Functions) -> Expression:
+    """The expression with what the caller's functions give for a few made-up rows."""
+    if not expression.functions or not expression.row_wise:
+        return expression
+    inputs = {name: _made_up(table.columns[name]) for name in expression.variables}
+    if any(value is None for value in inputs.values()):
+        return expression
+    found = outputs(expression, _as_columns(inputs), functions)
+    return replace(expression, probe=None if found is None else (inputs, found))
+
+
+def check_replayable(expressions: Iterable[Expression]) -> None:
+    for expression in expressions:
+        if not expression.row_wise:
+            raise _not_replayed_error(expression)
+
+
+def check_new_rows(expressions: Iterable[Expression], table: Table, functions: Functions) -> None:
+    """New rows can show what the training rows did not, such as a code that is imputed."""
+    for expression in expressions:
+        if len(table) and not expression.is_known_row_wise:
+            strangers = _usable_probe(expression)
+            if not is_row_wise(expression, table.columns, functions, strangers):
+                expression.evaluate(table.columns, functions)  # An error of its own comes first.
+                raise _not_replayed_error(expression)
+
+
+def _usable_probe(expression: Expression) -> dict[str, Any] | None:
+    """The made-up rows that have a value; a gap can change how the others' levels are written."""
+    if expression.probe is None:
+        return None
+    inputs, found = expression.probe
+    usable = (found.astype(str) != "nan").reshape(len(found), -1).all(axis=1)
+    return taken(_as_columns(inputs), np.flatnonzero(usable)) if usable.any() else None
+
+
+def _not_replayed_error(expression: Expression) -> RidgeError:
+    return RidgeError(
+        f"{expression.label} gives a row a value that depends on the other rows, so it would mean "
+        "something else on new data. Compute it as a column, or use center(), standardize() or "
+        "fixed cut points."
+    )
+
+
+def chunk_dependent_error(label: str) -> RidgeError:
+    return RidgeError(
+        f"{label} gives a row a value that depends on the other rows, so it would differ from "
+        "chunk to chunk. Compute it as a column first."
+    )
+
+
+def check_functions(expressions: Iterable[Expression], functions: Functions) -> None:
+    for expression in expressions:
+        if absent := [name for name in expression.functions if name not in functions]:
+            raise RidgeError(
+                f"{expression.label} uses {listing(absent)}, which a file does not hold. Pass it "
+                f"when loading: rs.load(path, functions={{{absent[0]!r}: {absent[0]}}})."
+            )
+        if expression.probe is not None and expression.row_wise:
+            inputs, expected = expression.probe
+            if not same(outputs(expression, _as_columns(inputs), functions), expected):
+                raise RidgeError(
+                    f"{listing(expression.functions)} no longer gives the values that it gave when "
+                    f"{expression.label} was fitted. Supply the original function, or refit."
+                )
+
+
+def _made_up(column: Any) -> Any:
+    """Inputs of the column's general size that are no row's own."""
+    if column.dtype.kind in "iuf":
+        values = np.asarray(column, dtype=float)
+        centre, spread = (float(f"{size:.2g}") for size in (np.nanmean(values), np.nanstd(values)))
+        made_up = centre + spread * _PROBE_STEPS
+        return made_up if values.ndim == 1 else np.add.outer(made_up, np.arange(values.shape[1]))
+    levels = pd.unique(column.dropna()).tolist()
+    plain = all(isinstance(level, str | bool) for level in levels)
+    return np.resize(np.array(sorted(levels, key=str)), len(_PROBE_STEPS)) if plain else None
+
+
+def _as_columns(inputs: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: pd.Series(value) if value.ndim == 1 else value for name, value in inputs.items()}

@@ -1,0 +1,100 @@
+"""Test whether an expression treats each row by itself, by giving every row other company."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ridgestats.arrays import Ints, Mask
+from ridgestats.design.data.table import subset
+from ridgestats.design.evaluate.expression import Expression, Functions
+
+Columns = Mapping[str, Any]
+
+# Two evaluations of one row may differ by round-off: in its own value, and in larger ones.
+OWN_ROUND_OFF, SHARED_ROUND_OFF = 1e-9, 1e-12
+
+
+def is_row_wise(
+    expression: Expression, columns: Columns, functions: Functions, strangers: Columns | None = None
+) -> bool:
+    """Whether every row keeps its value in each of several subsets, and among `strangers`."""
+    columns = {name: columns[name] for name in expression.variables}
+    whole = outputs(expression, columns, functions)
+    if whole is None or any(len(column) != len(whole) for column in columns.values()):
+        return False
+    for some in _subsets(columns, len(whole)):
+        if not same(outputs(expression, taken(columns, some), functions), whole[some]):
+            return False
+    joined = None if strangers is None else _joined(columns, strangers)
+    # Made-up strangers may be more than a function can take, which shows nothing.
+    among = None if joined is None else outputs(expression, joined, functions)
+    return among is None or same(among[: len(whole)], whole)
+
+
+def _subsets(columns: Columns, count: int) -> Iterator[Ints]:
+    """Shuffled halves: at random, and by the size of each input, with its extremes alone too."""
+    rng = np.random.default_rng(0)
+    orders = [rng.permutation(count), *(ranking(column) for column in columns.values())]
+    for order in orders if count > 1 else []:
+        yield from (rng.permutation(half) for half in np.array_split(order, 2))
+        yield from (order[:2], order[-2:])
+
+
+def ranking(column: Any) -> Ints:
+    """The rows from least to greatest; text in the order in which its values first appear."""
+    values = column if column.ndim == 1 else column[:, 0]
+    return np.argsort(np.asarray(values) if values.dtype.kind in "iuf" else _codes(values))
+
+
+def _codes(values: Any) -> Ints:
+    try:
+        return np.asarray(pd.factorize(values)[0])
+    except TypeError:
+        return np.arange(len(values))  # Lists and the like have no order.
+
+
+def taken(columns: Columns, rows: Ints) -> dict[str, Any]:
+    return {name: subset(column, rows) for name, column in columns.items()}
+
+
+def _joined(columns: Columns, strangers: Columns) -> Columns | None:
+    """None if joining them would change a column's type, and so perhaps its meaning."""
+    joined = {}
+    for name, column in columns.items():
+        other = strangers[name]
+        numbers = column.dtype.kind in "iuf" and other.dtype.kind in "iuf"
+        if column.shape[1:] != other.shape[1:] or not (numbers or column.dtype == other.dtype):
+            return None
+        joined[name] = (
+            pd.concat([column, other], ignore_index=True)
+            if isinstance(column, pd.Series)
+            else np.concatenate([column, other])
+        )
+    return joined
+
+
+def outputs(expression: Expression, columns: Columns, functions: Functions) -> Any:
+    """The expression's value as numbers or text, or None if it fails on these rows."""
+    try:
+        result = expression.evaluate(columns, functions)
+        values = np.atleast_1d(np.asarray(result.data if hasattr(result, "contrast") else result))
+        return values.astype(float if values.dtype.kind in "biuf" else str)
+    except ValueError:
+        return None
+
+
+def agreeing(found: Any, expected: Any) -> Mask:
+    """Which rows of two `outputs` are equal."""
+    if found is None or (found.shape, found.dtype.kind) != (expected.shape, expected.dtype.kind):
+        return np.zeros(len(expected), dtype=bool)
+    equal = found == expected
+    if found.dtype.kind == "f":
+        size = np.abs(expected[np.isfinite(expected)]).max(initial=0)
+        equal = np.isclose(found, expected, OWN_ROUND_OFF, SHARED_ROUND_OFF * size, equal_nan=True)
+    return np.asarray(equal.reshape(len(expected), -1).all(axis=1))
+
+
+def same(found: Any, expected: Any) -> bool:
+    return bool(agreeing(found, expected).all())

@@ -1,0 +1,203 @@
+"""Bind the names in an atom to columns, built-in functions or the caller's own objects, once."""
+
+import ast
+import builtins
+import contextlib
+import copy
+import math
+from collections import ChainMap
+from collections.abc import Iterator, Mapping
+from contextvars import ContextVar
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import patsy.builtins
+
+from ridgestats.design.data.frames import Frame
+from ridgestats.design.evaluate.calls import as_in_r
+from ridgestats.design.evaluate.expression import Expression, is_plain
+from ridgestats.design.evaluate.transforms import TRANSFORMS
+from ridgestats.design.evaluate.vocabulary import AGGREGATES, BUILT_IN
+from ridgestats.design.syntax.atoms import Atom
+from ridgestats.design.syntax.placeholders import is_column, placeholder
+from ridgestats.errors import RidgeError, user_frame
+
+# A list given for one of these is a setting, even if it happens to have one entry per row.
+_SETTINGS = frozenset(
+    ["knots", "levels", "scores", "constraints", "bins", "breaks", "labels", "contrast"]
+)
+
+
+_given_scope: ContextVar[Mapping[str, Any] | None] = ContextVar("scope", default=None)
+
+
+@contextlib.contextmanager
+def scoped(names: Mapping[str, Any]) -> Iterator[None]:
+    """Have formulas see `names` and not the caller's variables, when the caller is a library."""
+    token = _given_scope.set(names)
+    try:
+        yield
+    finally:
+        _given_scope.reset(token)
+
+
+def caller_scope() -> Mapping[str, Any]:
+    """The variables of the nearest frame outside the package. A fit keeps only those it names."""
+    if (given := _given_scope.get()) is not None:
+        return given
+    frame, _ = user_frame()
+    return ChainMap(dict(frame.f_locals), frame.f_globals) if frame else {}
+
+
+class Binder(ast.NodeTransformer):
+    """Collects the caller's `functions`, and `vectors` with a value per row, as it binds atoms."""
+
+    def __init__(self, frame: Frame, scope: Mapping[str, Any]) -> None:
+        self._frame, self._scope = frame, scope
+        self.functions: dict[str, Any] = {}
+        self.vectors: dict[str, Any] = {}
+
+    def bind(self, atom: Atom) -> Expression:
+        self._variables = list(atom.variables)
+        self._constants: dict[str, Any] = {}
+        self._used: dict[str, None] = {}
+        self._transforms: list[str] = []
+        self._in_setting = False
+        for name in atom.variables:
+            if name not in self._frame.positions:
+                self._claim_vector(name)
+        try:
+            tree = ast.parse(atom.code, mode="eval")
+            nodes = list(ast.walk(tree))
+            self._local = {placeholder(at) for at in range(len(self._variables))}
+            self._local |= {node.arg for node in nodes if isinstance(node, ast.arg)}
+            self._local |= {
+                n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)
+            }
+            code = ast.unparse(self.visit(tree))
+        except RecursionError:
+            raise RidgeError(
+                f"{atom.label[:40]!r}... is too long an expression. Compute it as a column."
+            ) from None
+        if not self._variables:
+            raise RidgeError(
+                f"{atom.label!r} uses no column of the data. Name one, without quotes."
+            )
+        return Expression(
+            atom.label,
+            code,
+            tuple(self._variables),
+            self._constants,
+            tuple(self._used),
+            tuple((name, None) for name in self._transforms),
+            guarded=True,
+        )
+
+    def visit_Subscript(self, node: ast.Subscript) -> ast.AST:
+        self.generic_visit(node)
+        position = node.slice.value if isinstance(node.slice, ast.Constant) else None
+        if is_column(node.value) and position not in (None, 0):
+            raise RidgeError(
+                f"R and Python count rows from 1 and from 0, so [{position!r}] is ambiguous. Write "
+                "x.iloc[k], which counts from 0."
+            )
+        return node
+
+    def visit_keyword(self, node: ast.keyword) -> ast.AST:
+        before, self._in_setting = self._in_setting, node.arg in _SETTINGS
+        self.generic_visit(node)
+        self._in_setting = before
+        return node
+
+    def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
+        root: ast.expr = node
+        while isinstance(root, ast.Attribute):
+            root = root.value
+        if isinstance(root, ast.Name) and not (
+            root.id in self._local or root.id in self._scope or root.id == "np"
+        ):
+            raise self._frame.missing_column(ast.unparse(node))
+        node.value = (
+            self._function(node.value.id)
+            if isinstance(node.value, ast.Name) and node.value.id == "np"
+            else self.visit(node.value)
+        )
+        return node
+
+    def visit_Call(self, node: ast.Call) -> ast.AST:
+        node.args = [self.visit(argument) for argument in node.args]
+        node.keywords = [self.visit(argument) for argument in node.keywords]
+        named = isinstance(node.func, ast.Name) and node.func.id not in self._local
+        node.func = self._function(ast.unparse(node.func)) if named else self.visit(node.func)
+        name = ast.unparse(node.func)
+        own = self.functions[name] if name in self._used else None
+        if own is None and (named or name.startswith("np.")):
+            node = as_in_r(node, self._constants)
+        called = ast.unparse(node.func)
+        if hasattr(own, "__patsy_stateful_transform__") or (own is None and called in TRANSFORMS):
+            node.func = self._transform(called)
+        elif own is None and name.rsplit(".", 1)[-1] in AGGREGATES:
+            return ast.Call(self._transform("_aggregate"), [node], [])
+        return node
+
+    def visit_Name(self, node: ast.Name) -> ast.AST:
+        name = node.id
+        if name in self._local:
+            return node
+        if name not in self._scope:
+            if name in BUILT_IN and (
+                name[0].isupper() or name in ("pi", "float", "int", "bool", "str")
+            ):
+                return node
+            raise self._frame.missing_column(name)
+        value = self._scope[name]
+        if value is np:
+            return ast.Name("np")
+        if isinstance(value, pd.DataFrame):
+            raise RidgeError(f"{name!r} is a data frame. In a formula, name its columns alone.")
+        if self._is_vector(value) and not self._in_setting:
+            self._claim_vector(name)
+            if name not in self._variables:
+                self._variables.append(name)
+            return ast.Name(placeholder(self._variables.index(name)))
+        if not is_plain(value):
+            return self._own(name, value.copy() if isinstance(value, pd.Series) else value)
+        self._constants[name] = copy.deepcopy(value)
+        return node
+
+    def _function(self, name: str) -> ast.expr:
+        """The caller's function of this name, unless it is just the library's, or not callable."""
+        value: Any = self._scope.get(name)
+        ours = name in BUILT_IN or name in TRANSFORMS
+        libraries = [vars(module).get(name) for module in (patsy.builtins, np, math)]
+        if callable(value) and not (ours and any(value is theirs for theirs in libraries)):
+            if isinstance(value, np.ufunc) and vars(np).get(called := value.__name__) is value:
+                return ast.Attribute(ast.Name("np"), called)
+            return self._own(name, value)
+        if ours:
+            return ast.Name(name)
+        if callable(vars(builtins).get(name)):
+            return self._own(name, vars(builtins)[name])
+        raise RidgeError(
+            f"The formula calls {name}(), which is neither built in nor defined where the model is "
+            "fitted. The built-in ones include log, poly, C, and the splines bs and cr."
+        )
+
+    def _own(self, name: str, value: Any) -> ast.Name:
+        self.functions[name], self._used[name] = value, None
+        return ast.Name(name)
+
+    def _transform(self, name: str) -> ast.Name:
+        self._transforms.append(name)
+        return ast.Name(f"_learnt{len(self._transforms) - 1}")
+
+    def _is_vector(self, value: Any) -> bool:
+        sized = isinstance(value, list | tuple | range) or getattr(value, "shape", ()) != ()
+        return sized and not isinstance(value, ModuleType | type) and len(value) == len(self._frame)
+
+    def _claim_vector(self, name: str) -> None:
+        if not self._is_vector(self._scope.get(name)):
+            raise self._frame.missing_column(name)
+        self.vectors[name] = self._scope[name]

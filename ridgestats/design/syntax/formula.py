@@ -1,0 +1,273 @@
+"""Expand a formula to terms, by patsy's algebra with R's `.` and `^` added.
+
+patsy's own parser recurses once per term and has no size limit, so the algebra is restated here;
+tests/design/test_against_patsy.py holds the two together.
+"""
+
+import itertools
+import math
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field
+
+from ridgestats.design import limits
+from ridgestats.design.syntax import slips
+from ridgestats.design.syntax.atoms import Atom, read_atom
+from ridgestats.design.syntax.tokens import CLOSING, OPENING, Token, syntax_error, tokenize
+from ridgestats.errors import RidgeError, shown, warn
+
+Term = tuple[str, ...]
+
+_POWERS = ("**", "^")
+_OPERATORS = frozenset(["~", "+", "-", "*", "/", ":", ")", *_POWERS])
+
+
+@dataclass(frozen=True)
+class Formula:
+    """A label in `terms`, `offsets` or `response` is a key of `atoms`, or else a column's name."""
+
+    text: str
+    response: str | None
+    intercept: bool
+    terms: list[Term]
+    offsets: list[str]
+    atoms: dict[str, Atom]
+
+
+def term_key(term: Term) -> object:
+    return term[0] if len(term) == 1 else frozenset(term)
+
+
+@dataclass
+class _Sum:
+    """`intercept` is True if a 1 was added, False if it was removed, and None if neither."""
+
+    terms: dict[object, Term] = field(default_factory=dict)
+    intercept: bool | None = None
+
+    def add(self, terms: Iterable[Term]) -> "_Sum":
+        for term in terms:
+            self.terms.setdefault(term_key(term), term)
+        return self
+
+
+def parse(
+    text: object, columns: Collection[str], reserved: Collection[str] = (), one_sided: bool = False
+) -> Formula:
+    """`.` stands for the `columns` that are neither in the response nor `reserved`."""
+    if not isinstance(text, str):
+        raise RidgeError(f"formula must be a string such as 'y ~ x1 + x2'; got {shown(text)}.")
+    return _Parser(text, columns, reserved).formula(one_sided)
+
+
+class _Parser:
+    def __init__(self, text: str, columns: Collection[str], reserved: Collection[str]) -> None:
+        self._text, self._columns, self._reserved = text, columns, set(reserved)
+        self._tokens = [*tokenize(text), Token("end", "", len(text))]
+        self._at, self._made = 0, 0
+        self._atoms: dict[str, Atom] = {}
+        self._labels: dict[tuple[str, tuple[str, ...]], str] = {}
+        self._bare: set[str] = set()
+        self._dotted = False
+
+    def formula(self, one_sided: bool) -> Formula:
+        if not any(token.text == "~" for token in self._tokens):
+            raise RidgeError(
+                f"The formula {shown(self._text)} has no '~'. Write the response, '~', then the "
+                "predictors, as in 'y ~ x1 + x2'."
+            )
+        response = None if one_sided and self._next.text == "~" else self._response()
+        self._at += 1
+        right = self._sum()
+        if self._next.kind != "end":
+            raise self._error("A formula has one '~', outside any brackets.")
+        if response is not None and response in right.terms:
+            del right.terms[response]
+            warn(f"The response {response!r} is also on the right of '~'; it is dropped there.")
+        if self._dotted:
+            slips.warn_of_row_numbers(right.terms)
+        if not one_sided or response:
+            slips.warn_of_ranges(list(right.terms.values()), self._columns)
+        terms, offsets = self._split_offsets(list(right.terms.values()))
+        for label in self._bare & self._atoms.keys():
+            raise RidgeError(f"{label!r} is both a column and an expression. Rename the column.")
+        return Formula(
+            self._text, response, right.intercept is not False, terms, offsets, self._atoms
+        )
+
+    def _response(self) -> str:
+        first = self._next
+        if first.text in ("~", "."):
+            raise self._error("Name the response before '~'.")
+        left = self._primary()
+        if self._next.text != "~" or [len(term) for term in left.terms.values()] != [1]:
+            last = next(token for token in self._tokens if token.text == "~")
+            message = "The response must be one column or expression. Put arithmetic inside I(...)."
+            raise syntax_error(message, self._text, first, last)
+        ((label,),) = left.terms.values()
+        self._reserved.update(self._atoms[label].variables if label in self._atoms else [label])
+        return label
+
+    def _split_offsets(self, terms: list[Term]) -> tuple[list[Term], list[str]]:
+        marked = {label for label, atom in self._atoms.items() if atom.code.startswith("offset(")}
+        if not marked:
+            return terms, []
+        for term in terms:
+            if len(term) > 1 and marked.intersection(term):
+                raise RidgeError(f"An offset cannot be in an interaction: {':'.join(term)!r}.")
+        return [t for t in terms if t[0] not in marked], [t[0] for t in terms if t[0] in marked]
+
+    @property
+    def _next(self) -> Token:
+        return self._tokens[self._at]
+
+    def _error(self, message: str, since: int | None = None) -> RidgeError:
+        if since is None:
+            return syntax_error(message, self._text, self._next)
+        return syntax_error(message, self._text, self._tokens[since], self._tokens[self._at - 1])
+
+    def _accept(self, *symbols: str) -> str | None:
+        if self._next.text not in symbols:
+            return None
+        self._at += 1
+        return self._tokens[self._at - 1].text
+
+    def _sum(self) -> _Sum:
+        left = self._product()
+        while sign := self._accept("+", "-"):
+            start, right = self._at, self._product()
+            if not right.terms and self._written(start).strip("() ") == "0":
+                left.intercept = sign == "-"
+            elif right.intercept:
+                left.intercept = sign == "+"
+            elif right.intercept is False and left.intercept is not False:
+                warn(f"The intercept stays in spite of {self._written(start)}; end with '- 1'.")
+            if sign == "+":
+                left.add(right.terms.values())
+            else:
+                self._remove(left, right)
+        return left
+
+    def _remove(self, left: _Sum, right: _Sum) -> None:
+        for key, term in right.terms.items():
+            if left.terms.pop(key, None) is None and key not in self._reserved:
+                unknown = any(not self._atoms[a].variables for a in term if a in self._atoms)
+                name = ":".join(term)
+                if not unknown:
+                    warn(f"'- {name}' removes nothing. To subtract a value, write I(a - {name}).")
+
+    def _product(self) -> _Sum:
+        start, left = self._at, self._interaction()
+        while symbol := self._accept("*", "/"):
+            right = self._interaction()
+            if symbol == "*":
+                crossed = self._cross(left, right, start)
+                left = _Sum(left.terms).add(right.terms.values()).add(crossed)
+            else:
+                whole = tuple(dict.fromkeys(itertools.chain(*left.terms.values())))
+                nested = self._cross(_Sum(intercept=left.intercept).add([whole]), right, start)
+                left = _Sum(left.terms).add(nested)
+        return left
+
+    def _interaction(self) -> _Sum:
+        start, left = self._at, self._power()
+        while self._accept(":"):
+            left = _Sum().add(self._cross(left, self._power(), start))
+        return left
+
+    def _cross(self, left: _Sum, right: _Sum, start: int) -> list[Term]:
+        if left.intercept or right.intercept:
+            raise self._error("The intercept cannot interact. Put arithmetic inside I(...).", start)
+        self._spend(len(left.terms) * len(right.terms), start)
+        pairs = itertools.product(left.terms.values(), right.terms.values())
+        return [tuple(dict.fromkeys(a + b)) for a, b in pairs]
+
+    def _power(self) -> _Sum:
+        start, base = self._at, self._signed()
+        while self._accept(*_POWERS):
+            text = self._next.text
+            if not (text.isascii() and text.isdigit() and int(text[:9]) > 0) or base.intercept:
+                raise self._error("A power of terms takes a whole number; for others use I(x^0.5).")
+            self._at += 1
+            terms = list(base.terms.values())
+            if len(terms) == 1 and int(text[:9]) > 1:
+                written = self._written(start)
+                warn(f"In a formula {written} means just {':'.join(terms[0])}; write I({written}).")
+            orders = range(2, min(int(text[:9]), len(terms)) + 1)
+            self._spend(sum(math.comb(len(terms), order) for order in orders[:20]), start)
+            picks = itertools.chain(*(itertools.combinations(terms, order) for order in orders))
+            base = _Sum(base.terms).add(tuple(dict.fromkeys(sum(pick, ()))) for pick in picks)
+        return base
+
+    def _written(self, start: int) -> str:
+        return self._text[self._tokens[start].start : self._tokens[self._at - 1].end]
+
+    def _spend(self, count: int, start: int) -> None:
+        self._made += count
+        remedy = "Use fewer variables or a lower order."
+        limits.check(self._made, limits.TERMS, "terms", self._written(start), remedy)
+
+    def _signed(self) -> _Sum:
+        while self._accept("+"):
+            pass
+        if not self._accept("-"):
+            return self._primary()
+        if self._accept("0", "1"):
+            return _Sum(intercept=self._tokens[self._at - 1].text == "0")
+        raise self._error("There is nothing to remove this from. To negate a value, write I(-x).")
+
+    def _primary(self) -> _Sum:
+        start = self._at
+        if self._accept("("):
+            inner = self._sum()
+            if not self._accept(")") or not (
+                self._next.text in _OPERATORS or self._next.kind == "end"
+            ):
+                raise self._error("An operator such as + is expected here.")
+            return inner
+        tokens = self._operand()
+        text = tokens[0].text if len(tokens) == 1 else None
+        if text in ("0", "1"):
+            return _Sum(intercept=text == "1")
+        if text == ".":
+            self._spend(len(self._columns), start)
+            names = [name for name in self._columns if name not in self._reserved]
+            self._bare.update(names)
+            self._dotted = True
+            return _Sum(dict(zip(names, zip(names), strict=True)))
+        if text and tokens[0].kind == "number" and text not in self._columns:
+            raise self._error("Only 0 and 1 stand alone. Put arithmetic inside I(...).", start)
+        if text is None and tokens[1].text == "|":
+            message = "There are no `|` terms. For a random intercept see rs.PerTerm."
+            raise self._error(message, start)
+        atom = read_atom(tokens, self._text, self._columns)
+        if isinstance(atom, Atom) and text is None:
+            slips.warn_of_loose_comparison(self._tokens, start, self._at, self._written(start))
+        return _Sum().add([(self._label(atom),)])
+
+    def _operand(self) -> list[Token]:
+        start, depth = self._at, 0
+        while self._next.kind != "end" and (depth or self._next.text not in _OPERATORS):
+            depth += (self._next.text in OPENING) - (self._next.text in CLOSING)
+            self._at += 1
+        if self._at == start:
+            raise self._error("A term is expected here.")
+        return self._tokens[start : self._at]
+
+    def _label(self, atom: Atom | str) -> str:
+        """The first spelling of an expression names it."""
+        if isinstance(atom, str):
+            self._bare.add(atom)
+            return atom
+        label = self._labels.setdefault((atom.code, atom.variables), atom.label)
+        self._atoms.setdefault(label, atom)
+        return label
+
+
+def split_sides(text: str) -> tuple[str, str]:
+    """The response without its backticks, which is empty if there is none, and the predictors."""
+    tokens = tokenize(text)
+    depths = itertools.accumulate((t.text in OPENING) - (t.text in CLOSING) for t in tokens)
+    for token, depth in zip(tokens, depths, strict=True):
+        if token.text == "~" and not depth:
+            return text[: token.start].strip().strip("`"), text[token.end :]
+    return "", text

@@ -1,0 +1,1 @@
+"""Stored fits: their schema, its migrations, and the files. See docs/storage.md."""
