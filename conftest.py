@@ -57,7 +57,7 @@ def dataset():
 def tall_route(monkeypatch):
     """Send small data down the route of large data, in several slices and passes."""
     monkeypatch.setattr("ridgestats.core.factorise.decompose.SMALL", 0)
-    monkeypatch.setattr("ridgestats.core.factorise.rotated.MOST_KEPT_CELLS", 0)
+    monkeypatch.setattr("ridgestats.core.factorise.factorised.MOST_KEPT_CELLS", 0)
     monkeypatch.setattr("ridgestats.core.rows.blocks.SLICE_ROWS", 16)
 
 

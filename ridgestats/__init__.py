@@ -22,8 +22,8 @@ from ridgestats.models.options import (
     PerTerm,
 )
 from ridgestats.models.ridge import ridge
-from ridgestats.report.compare import compare
 from ridgestats.results import load as _stored
+from ridgestats.results.compare import compare
 from ridgestats.results.glm import GLMResults
 from ridgestats.results.lasso import LassoResults
 from ridgestats.results.load import load

@@ -184,8 +184,8 @@ class Integrated:
 
 def columns_of(fit):
     """The design that a fit in memory was given."""
-    block = fit._fit.rows.problem.rows.held
-    return block.shifted(np.zeros(block.width + 1)).toarray()[:, :-1]
+    block = fit._fit.data.rows.held
+    return block.shifted(np.zeros(block.width)).toarray()
 
 
 def precise(array):

@@ -1,4 +1,4 @@
 """From a formula and data to columns, and the same again on new data. The only place for patsy.
 
-tokens -> formula -> (frames -> table) -> learn -> blueprint -> columns
+syntax and data -> inputs -> evaluate -> learn -> plan -> blueprint -> columns
 """

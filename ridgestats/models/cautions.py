@@ -1,11 +1,11 @@
 """What every model warns of in its data."""
 
 from ridgestats.arrays import Ints
-from ridgestats.core.factorise.routes import Problem
+from ridgestats.core.factorise.factorised import FactorisedData
 from ridgestats.core.inference.collinearity import repeated_rows, was_centred
 from ridgestats.core.tuning.choice import Choice
 from ridgestats.errors import counted, listing
-from ridgestats.models.prepare import Prepared
+from ridgestats.models.design import Design
 
 _CENTRED = (
     "The data were centred beforehand and the model has no intercept, so each row is known from "
@@ -15,33 +15,33 @@ _CENTRED = (
 _PULL = "which flatters GCV and held-out error, and pulls their choice of lam towards 0"
 
 
-def data_cautions(prepared: Prepared, problem: Problem, choice: Choice) -> tuple[str, ...]:
-    cautions = [_CENTRED] if was_centred(problem.factorisation) else []
-    if choice.lams is not None and "folds" not in prepared.learnt.groups:
-        cautions += _repeat_cautions(prepared, problem)
+def data_cautions(design: Design, data: FactorisedData, choice: Choice) -> tuple[str, ...]:
+    cautions = [_CENTRED] if was_centred(data) else []
+    if choice.lams is not None and "folds" not in design.learnt.groups:
+        cautions += _repeat_cautions(design, data)
     return tuple(cautions)
 
 
-def _repeat_cautions(prepared: Prepared, problem: Problem) -> list[str]:
-    copies, replicates = repeated_rows(problem)
+def _repeat_cautions(design: Design, data: FactorisedData) -> list[str]:
+    copies, replicates = repeated_rows(data)
     cautions = []
     if copies:
         cautions.append(
             f"The data have {counted(len(copies), 'set')} of duplicated rows: "
-            f"{_named(prepared, copies)}. With this many columns a row is predicted from its copy, "
+            f"{_named(design, copies)}. With this many columns a row is predicted from its copy, "
             f"{_PULL}. Remove the copies if they were entered twice, or keep them in one fold with "
             "lam=rs.CV(groups=...)."
         )
     if replicates:
         cautions.append(
             f"The data have {counted(len(replicates), 'set')} of replicates, rows with the same "
-            f"predictors and different responses: {_named(prepared, replicates)}. With this many "
+            f"predictors and different responses: {_named(design, replicates)}. With this many "
             f"columns a row is predicted from its replicate, {_PULL}. To predict new samples, keep "
             "each set in one fold with lam=rs.CV(groups=...)."
         )
     return cautions
 
 
-def _named(prepared: Prepared, sets: list[Ints]) -> str:
-    index = None if prepared.source.chunked else prepared.source.first.index
+def _named(design: Design, sets: list[Ints]) -> str:
+    index = None if design.source.chunked else design.source.first.index
     return listing((tuple((rows if index is None else index[rows]).tolist()) for rows in sets), 4)

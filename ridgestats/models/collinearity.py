@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from ridgestats.core.factorise.routes import factorise
-from ridgestats.core.inference.collinearity import belsley, dependencies
-from ridgestats.core.inference.covariance import inflation_factors
-from ridgestats.errors import RidgeError
-from ridgestats.models.prepare import DesignOptions, prepare
+from ridgestats.core.inference.collinearity import belsley, dependencies, inflation_factors
+from ridgestats.errors import RidgeError, warn
+from ridgestats.models.design import DesignOptions, build_design
+from ridgestats.report.collinearity import CollinearityValues
 from ridgestats.results.collinearity import Collinearity
 
 MOST_DEPENDENCIES = 20
@@ -35,14 +35,18 @@ def collinearity(
     {'GNP': 56.4, 'POP': 56.4}
     """
     options = DesignOptions(weights=weights, missing=missing)
-    prepared = prepare(formula, data, options, {}, text_response=True, one_sided=True)
-    penalty = prepared.penalty
+    design = build_design(formula, data, options, {}, text_response=True, one_sided=True)
+    penalty = design.penalty
     if not len(penalty.penalised):
         raise RidgeError("The formula has no predictor to diagnose. Add some after '~'.")
-    centred = factorise(prepared.rows, penalty).factorisation
+    centred = factorise(design.rows, penalty, with_responses=False).design
     # Belsley's columns have unit length and are not centred, so the intercept is one of them.
     uncentred = replace(penalty, factors=np.ones(len(penalty.names)), intercept=False)
-    raw = factorise(prepared.rows, uncentred).factorisation
+    raw = factorise(design.rows, uncentred, with_responses=False).design
     vif = np.nan_to_num(inflation_factors(centred, 0.0), nan=np.inf, posinf=np.inf)
-    found = dependencies(raw, MOST_DEPENDENCIES)
-    return Collinearity(prepared.model(), vif, *belsley(raw), found)
+    for caution in design.learnt.cautions:
+        warn(caution)
+    found = CollinearityValues(
+        penalty.names, vif, *belsley(raw), dependencies(raw, MOST_DEPENDENCIES)
+    )
+    return Collinearity(found, penalty.intercept, design.source.tally)

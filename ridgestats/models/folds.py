@@ -1,56 +1,65 @@
 """Turn an `rs.CV` into splits of the rows that a fit uses."""
 
 import numbers
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from ridgestats.arrays import Ints
-from ridgestats.core.factorise.routes import Problem, factorise
+from ridgestats.core.rows.moments import FoldOf
 from ridgestats.core.rows.splits import Listed, Partition, Splits, listed_splits, random_partition
 from ridgestats.core.tuning.cross_validation import KFold
+from ridgestats.core.tuning.path import Path
+from ridgestats.core.tuning.rules import DEFAULT_FOLDS, NAMED_RULES, by_folds
 from ridgestats.errors import RidgeError, warn
+from ridgestats.models.design import Design
 from ridgestats.models.options import CV, read_grid
-from ridgestats.models.prepare import Prepared
+from ridgestats.models.tuner import Tuned, Tuner
 
-# Up to this many folds, the factorising pass keeps each fold's sums apart and so serves both.
-MOST_FUSED_FOLDS = 20
-
-
-def fold_labels(lam: object) -> Any:
-    """The labels per row that a rule needs from the data, if any."""
-    if not isinstance(lam, CV):
-        return None
-    if _is_count(lam) or _is_splitter(lam):
-        return lam.groups
-    if lam.groups is not None:
-        raise RidgeError("CV was given both a fold label per row and groups=. Give only one.")
-    return lam.folds
+# Up to these sizes, the factorising pass keeps each fold's sums apart and so serves both.
+MOST_FUSED_FOLDS, MOST_FUSED_COLUMNS = 20, 3000
 
 
-def factorise_with_folds(prepared: Prepared, rule: CV) -> tuple[Problem, KFold]:
-    if prepared.source.chunked and fold_labels(rule) is None and _is_count(rule):
-        # Rows cannot be dealt into folds until a pass has counted them.
-        problem = factorise(prepared.rows, prepared.penalty)
-        return problem, plan_folds(prepared, rule)
-    plan = plan_folds(prepared, rule)
-    splits, small = plan.splits, len(prepared.penalty.names) <= 3000
-    fused = isinstance(splits, Partition) and splits.count <= MOST_FUSED_FOLDS and small
-    fold_of = splits.fold_of if fused and isinstance(splits, Partition) else None
-    return factorise(prepared.rows, prepared.penalty, fold_of), plan
+class FoldTuner(Tuner):
+    def __init__(self, option: CV) -> None:
+        super().__init__(NAMED_RULES["cv"])
+        self._option = option
+        self._plan: KFold | None = None
+        by_label = not _is_a_number(option) and not _is_splitter(option)
+        if by_label and option.groups is not None:
+            raise RidgeError("CV was given both a fold label per row and groups=. Give only one.")
+        labels = option.folds if by_label else option.groups
+        self.labels = {} if labels is None else {"folds": labels}
+
+    def fold_of(self, design: Design) -> FoldOf | None:
+        # Rows in chunks cannot be dealt into folds until a pass has counted them.
+        if design.source.chunked and not self.labels and _is_a_number(self._option):
+            return None
+        self._plan = _plan_folds(design, self._option)
+        splits = self._plan.splits
+        few = splits.count <= MOST_FUSED_FOLDS and len(design.penalty.names) <= MOST_FUSED_COLUMNS
+        return splits.fold_of if few and isinstance(splits, Partition) else None
+
+    def tune(self, path: Path, design: Design) -> Tuned:
+        plan = self._plan or _plan_folds(design, self._option)
+        return Tuned(path, replace(self.rule, choose=partial(by_folds, plan))(path))
 
 
-def plan_folds(prepared: Prepared, rule: CV) -> KFold:
-    if rule.seed and not _is_count(rule):
+def _plan_folds(design: Design, rule: CV) -> KFold:
+    if rule.seed and not _is_a_number(rule):
         raise RidgeError("CV's seed= applies only to a number of folds. Seed the splitter itself.")
-    splits, count = _splits(prepared, rule), prepared.source.tally.used
+    splits, count = _splits(design, rule), design.source.tally.used
     if splits.count < 2 and (isinstance(splits, Partition) or rule.one_se):
         raise RidgeError(
             "Cross-validation needs at least two folds; these rows or groups make one."
         )
     held_out = sum(len(test) for _, test in splits.listed) if isinstance(splits, Listed) else count
     grid = None if rule.grid is None else read_grid("grid", rule.grid)
-    if _is_count(rule) and rule.groups is not None and splits.count < rule.folds != CV.folds:
+    # The default number of folds is no request, so fewer groups need no warning.
+    requested = _is_a_number(rule) and rule.folds != DEFAULT_FOLDS
+    if requested and rule.groups is not None and splits.count < rule.folds:
         warn(
             f"There are only {splits.count} groups, so there are {splits.count} folds, not "
             f"{rule.folds}."
@@ -58,7 +67,7 @@ def plan_folds(prepared: Prepared, rule: CV) -> KFold:
     return KFold(splits, held_out, grid, bool(rule.one_se))
 
 
-def _is_count(rule: CV) -> bool:
+def _is_a_number(rule: CV) -> bool:
     return isinstance(rule.folds, numbers.Integral)
 
 
@@ -68,19 +77,19 @@ def _is_splitter(rule: CV) -> bool:
     )
 
 
-def _splits(prepared: Prepared, rule: CV) -> Splits:
-    groups = len(prepared.learnt.groups.get("folds", ()))
-    if _is_count(rule):
-        units = groups or prepared.source.tally.used
+def _splits(design: Design, rule: CV) -> Splits:
+    groups = len(design.learnt.groups.get("folds", ()))
+    if _is_a_number(rule):
+        units = groups or design.source.tally.used
         return random_partition(units, int(rule.folds), rule.seed, by_group=groups > 0)
     # Listing the splits of leave-one-group-out would take rows times groups of memory.
     if not _is_splitter(rule) or (groups and type(rule.folds).__name__ == "LeaveOneGroupOut"):
         return Partition(groups, np.arange(groups), by_group=True)
-    return _from_splitter(prepared, rule.folds)
+    return _from_splitter(design, rule.folds)
 
 
-def _from_splitter(prepared: Prepared, splitter: Any) -> Splits:
-    block, keep = prepared.rows.held, prepared.keep
+def _from_splitter(design: Design, splitter: Any) -> Splits:
+    block, keep = design.rows.held, design.source.first.keep
     if block is None:
         raise RidgeError(
             "A scikit-learn splitter needs the rows in memory. With data in chunks, give folds= a "

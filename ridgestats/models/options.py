@@ -9,6 +9,7 @@ import numpy as np
 
 from ridgestats.arrays import Floats
 from ridgestats.core.tuning.equivalents import package_name
+from ridgestats.core.tuning.rules import DEFAULT_FOLDS, DEFAULT_SEED
 from ridgestats.errors import RidgeError, check_flag, check_number, shown
 
 
@@ -36,16 +37,16 @@ class CV:
     '4-fold CV, one SE'
     """
 
-    folds: Any = 10
+    folds: Any = DEFAULT_FOLDS
     groups: Any = None
-    seed: int = 0
+    seed: int = DEFAULT_SEED
     one_se: bool = False
     grid: Sequence[float] | Floats | None = None
 
     def __post_init__(self) -> None:
-        if isinstance(self.folds, numbers.Number | None) and not _is_count(self.folds, 2):
+        if isinstance(self.folds, numbers.Number | None) and not _is_whole(self.folds, 2):
             raise RidgeError(f"folds must be a whole number of 2 or more; got {shown(self.folds)}.")
-        if not _is_count(self.seed, 0):
+        if not _is_whole(self.seed, 0):
             raise RidgeError(f"seed must be a whole number of 0 or more; got {shown(self.seed)}.")
         check_flag("one_se", self.one_se)
         if self.grid is not None:
@@ -185,7 +186,7 @@ Lam: TypeAlias = (
 )
 
 
-def _is_count(value: object, least: int) -> bool:
+def _is_whole(value: object, least: int) -> bool:
     return (
         isinstance(value, numbers.Integral) and not isinstance(value, bool) and int(value) >= least
     )
@@ -201,39 +202,3 @@ def read_grid(argument: str, values: Any) -> Floats:
             f"{argument} must be a sequence of one or more numbers; got {shown(values)}."
         )
     return np.unique([check_number(f"Each value of {argument}", value) for value in values])
-
-
-def read_lam(lam: Any, model: str, names: Sequence[str], kinds: tuple[type, ...]) -> Any:
-    """`lam` as a float, a grid, a rule's name or a rule, if `model` supports it."""
-    if isinstance(lam, numbers.Number) or (isinstance(lam, np.ndarray) and not lam.ndim):
-        return check_number("lam", lam[()] if isinstance(lam, np.ndarray) else lam)
-    if isinstance(lam, str) and lam.lower() in names:
-        return CV() if lam.lower() == "cv" else lam.lower()
-    if isinstance(lam, kinds):
-        return lam
-    if np.iterable(lam) and not isinstance(lam, str):
-        return read_grid("lam", lam)
-    rules = ", ".join([*map(repr, names), *(f"rs.{kind.__name__}(...)" for kind in kinds)])
-    raise RidgeError(
-        f"{model} does not take lam={shown(lam)}. Give a number, a sequence, or one of {rules}."
-    )
-
-
-_PENALTY = "The penalty is lam=. Another package's converts with lam=rs.Equivalent('sklearn', ...)."
-_INSTEAD = {
-    **dict.fromkeys(["alpha", "alphas", "lambda", "lambda_", "C", "k"], _PENALTY),
-    "family": "For yes/no or count outcomes, use rs.ridge_glm(formula, data, family=...).",
-    "subset": "Select the rows first, as in data[data['x'] > 0].",
-    "offset": "Write it in the formula, as in 'y ~ x + offset(z)'.",
-    "fit_intercept": "To leave out the intercept, end the formula with '- 1'.",
-    "sample_weight": "Precision weights are weights=.",
-    "l1_ratio": "See rs.lasso's l1_share=, which is scaled differently.",
-}
-
-
-def refuse_unsupported(model: str, options: Mapping[str, Any]) -> None:
-    for name in options:
-        advice = _INSTEAD.get(name, f"See help({model}) for its options.")
-        if name == "alpha":
-            advice += " glmnet's mixing of penalties is rs.lasso's l1_share=."
-        raise RidgeError(f"{model} does not support {name}=. {advice}")

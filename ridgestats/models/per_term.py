@@ -1,26 +1,43 @@
 """Fit `rs.PerTerm`: from named terms to groups of columns, and on to their penalties."""
 
-from typing import Any
-
 import numpy as np
 
-from ridgestats.core.factorise.routes import Problem
+from ridgestats.core.factorise.factorised import FactorisedData
+from ridgestats.core.tuning.choice import Choice
+from ridgestats.core.tuning.path import Path
 from ridgestats.core.tuning.per_term import group_penalties, with_multipliers
-from ridgestats.design.layout import TermFinder
+from ridgestats.core.tuning.rules import Rule
+from ridgestats.design.term_finder import TermFinder
 from ridgestats.errors import RidgeError
+from ridgestats.models.design import Design, as_terms
 from ridgestats.models.options import PerTerm
-from ridgestats.models.prepare import Prepared, as_terms
+from ridgestats.models.tuner import Tuned, Tuner
+from ridgestats.state import PenaltyGroups
 
 MOST_GROUPS = 500
 
 
-def fit_per_term(
-    prepared: Prepared, problem: Problem, rule: PerTerm
-) -> tuple[Problem, dict[str, Any]]:
-    """The problem with each group's `lam` in its penalty factors, and the model's record of it."""
-    blueprint = prepared.layout.blueprint
-    terms = [blueprint.terms[at] for at in blueprint.term_of[prepared.penalty.penalised]]
-    group_of = _named_groups(prepared, rule, set(terms))
+class PerTermTuner(Tuner):
+    gives_one_lam = False
+
+    def __init__(self, option: PerTerm) -> None:
+        super().__init__(
+            Rule("perterm", "spectrum", lambda path: Choice(1.0, "REML per term"), True)
+        )
+        self._option = option
+
+    def tune(self, path: Path, design: Design) -> Tuned:
+        data, groups = _with_own_lams(design, path.data, self._option)
+        return Tuned(type(path)(data), self.rule(path), groups)
+
+
+def _with_own_lams(
+    design: Design, data: FactorisedData, rule: PerTerm
+) -> tuple[FactorisedData, PenaltyGroups]:
+    """The data with each group's `lam` in its penalty factors, and the record of those."""
+    blueprint = design.plan.blueprint
+    terms = [blueprint.terms[at] for at in blueprint.term_of[design.penalty.penalised]]
+    group_of = _named_groups(design, rule, set(terms))
     labels = [group_of.get(term, term) for term in terms]
     places = {label: at for at, label in enumerate(dict.fromkeys(labels))}
     if not 0 < len(places) <= MOST_GROUPS:
@@ -29,23 +46,19 @@ def fit_per_term(
             f"{len(places):,}. Gather terms with rs.PerTerm(groups={{'name': [...]}})."
         )
     groups = np.array([places[label] for label in labels])
-    lams, converged = group_penalties(problem, groups)
+    lams, converged = group_penalties(data, groups)
     if not converged:
         raise RidgeError("PerTerm's REML search did not converge. Use fewer groups, or lam='reml'.")
     # A factor that a whole group shares is part of its penalty, as it is without PerTerm.
-    factors = prepared.penalty.factors[prepared.penalty.penalised]
-    shared = [
-        own[0] if len(own := np.unique(factors[groups == g])) == 1 else 1 for g in places.values()
-    ]
-    facts = {
-        "penalties": dict(zip(places, (lams * shared).tolist(), strict=True)),
-        "penalty_groups": groups.tolist(),
-    }
-    return with_multipliers(problem, lams[groups]), facts
+    given = design.penalty.factors[design.penalty.penalised]
+    within = [np.unique(given[groups == group]) for group in places.values()]
+    shared = [values[0] if len(values) == 1 else 1 for values in within]
+    by_name = dict(zip(places, (lams * shared).tolist(), strict=True))
+    return with_multipliers(data, lams[groups]), PenaltyGroups(by_name, groups.tolist())
 
 
-def _named_groups(prepared: Prepared, rule: PerTerm, penalised: set[str]) -> dict[str, str]:
-    finder, group_of = TermFinder(prepared.inputs), dict[str, str]()
+def _named_groups(design: Design, rule: PerTerm, penalised: set[str]) -> dict[str, str]:
+    finder, group_of = TermFinder(design.inputs), dict[str, str]()
     for name, texts in (rule.groups or {}).items():
         argument = f"PerTerm's group {name!r}"
         terms = [term for text in as_terms(argument, texts) for term in finder.find(argument, text)]

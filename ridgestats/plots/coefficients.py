@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 
 from ridgestats.errors import RidgeError, check_alpha
 from ridgestats.plots.style import COLOURS, DARK, MARKERS, legend, literal, new_axes, shortened
-from ridgestats.report.compare import chosen_rows, first_spellings
+from ridgestats.report.comparison import chosen_rows, first_spellings
 
 MOST_ROWS = 25
 
@@ -43,15 +43,12 @@ def plot_coefficients(
     """
     named = fits if isinstance(fits, Mapping) else {"": fits}
     tables = [_table(fit, check_alpha(alpha), standardized) for fit in named.values()]
-    tables = [table.rename(index=first_spellings(named.values())) for table in tables]
+    spellings = first_spellings(tables)
+    tables = [table.rename(index=spellings) for table in tables]
     sizes = pd.concat([table["estimate"].abs() for table in tables], axis=1).max(axis=1)
     predictors = sizes.drop("Intercept", errors="ignore")
-    largest = (
-        [name for name in predictors.index if name in predictors.nlargest(MOST_ROWS).index]
-        if rows is None
-        else rows
-    )
-    labels = chosen_rows(largest, list(sizes.index))
+    largest = predictors.index[predictors.index.isin(predictors.nlargest(MOST_ROWS).index)]
+    labels = chosen_rows(list(largest) if rows is None else rows, list(sizes.index))
     if not labels:
         raise RidgeError("There is no coefficient to draw but the intercept.")
     ax = new_axes(ax, (6.6, 1.3 + len(labels) * (0.16 + 0.08 * len(tables))))
@@ -61,27 +58,20 @@ def plot_coefficients(
         table, colour = whole.reindex(list(labels)), COLOURS[at % len(COLOURS)]
         places = np.arange(len(labels)) + 0.7 * ((at + 0.5) / len(tables) - 0.5)
         ax.hlines(places, table["lower"], table["upper"], color=colour, linewidth=1.3)
-        marker: dict[str, Any] = {
-            "marker": MARKERS[at % len(MARKERS)],
-            "markersize": 4.5,
-            "color": colour,
-            "linestyle": "",
-        }
+        marker: dict[str, Any] = {"marker": MARKERS[at % len(MARKERS)], "markersize": 4.5}
+        marker |= {"color": colour, "linestyle": ""}
         zero = table["estimate"] == 0
         handles += ax.plot(table["estimate"][~zero], places[~zero], **marker)
         ax.plot(table["estimate"][zero], places[zero], markerfacecolor="white", **marker)
     texts = [shortened(label) for label in labels.values()]
     ax.set_yticks(range(len(texts)), texts, **literal(texts))
     ax.set_ylim(len(texts) - 0.4, -0.6)
-    left_out = f" ({len(labels)} largest of {len(predictors):,})" * (
-        rows is None and len(predictors) > len(labels)
-    )
-    bars = f", {100 * (1 - alpha):g}% interval" * any(
-        table["lower"].notna().any() for table in tables
-    )
-    ax.set_xlabel(
-        f"{'Standardised coefficient' if standardized else 'Coefficient'}{bars}{left_out}"
-    )
+    title = "Standardised coefficient" if standardized else "Coefficient"
+    if any(table["lower"].notna().any() for table in tables):
+        title += f", {100 * (1 - alpha):g}% interval"
+    if rows is None and len(predictors) > len(labels):
+        title += f" ({len(labels)} largest of {len(predictors):,})"
+    ax.set_xlabel(title)
     if isinstance(fits, Mapping):
         legend(ax, handles, [str(name) for name in fits], 4)
     return ax
@@ -92,17 +82,13 @@ def _table(fit: Any, alpha: float, standardized: bool) -> pd.DataFrame:
         raise RidgeError(
             f"plot_coefficients needs fits with named coefficients; got {type(fit).__name__}."
         )
-    ends = (
-        np.asarray(fit.conf_int(alpha))
-        if hasattr(fit, "conf_int")
-        else np.full((len(fit.params), 2), np.nan)
-    )
-    table = pd.DataFrame({"estimate": fit.params, "lower": ends[:, 0], "upper": ends[:, 1]})
+    ends = np.asarray(fit.conf_int(alpha)).T if hasattr(fit, "conf_int") else (np.nan, np.nan)
+    table = pd.DataFrame({"estimate": fit.params, "lower": ends[0], "upper": ends[1]})
     if not standardized:
         return table
-    if hasattr(fit, "_sd"):
-        return table.mul(fit._sd, axis=0)
-    design = fit.model.exog
-    weights = getattr(fit.model, "weights", None) if type(fit.model).__name__ == "WLS" else None
-    centred = design - np.average(design, axis=0, weights=weights)
-    return table.mul(np.sqrt(np.average(centred**2, axis=0, weights=weights)), axis=0)
+    if hasattr(fit, "__figures__"):
+        return table.mul(fit.__figures__().column_sd, axis=0)
+    from statsmodels.stats.weightstats import DescrStatsW
+
+    weights = fit.model.weights if type(fit.model).__name__ == "WLS" else None
+    return table.mul(DescrStatsW(fit.model.exog, weights).std, axis=0)

@@ -1,29 +1,23 @@
 """Figures in the plane of two coefficients."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from scipy import special
 
 from ridgestats.arrays import Floats
-from ridgestats.core.linear.geometry import constraint_geometry
 from ridgestats.errors import RidgeError, check_alpha, check_number
 from ridgestats.plots import style
+from ridgestats.plots.records import figures_of
 from ridgestats.plots.style import COLOURS, DARK, GREY, MARKERS, literal, shortened
-from ridgestats.plots.trace import coefficient_names, refits
 from ridgestats.report.tables import significant
-
-if TYPE_CHECKING:
-    from ridgestats.results.inference import InferenceResults
-    from ridgestats.results.linear import LinearResults
 
 _ANGLES = np.linspace(0, 2 * np.pi, 721)
 _CIRCLE = np.array([np.cos(_ANGLES), np.sin(_ANGLES)])
 
 
-def plot_constraint(fit: "LinearResults", fraction: float = 0.5, ax: Any = None) -> Any:
+def plot_constraint(fit: Any, fraction: float = 0.5, ax: Any = None) -> Any:
     """The ridge's disc beside the lasso's diamond, for a fit with two penalised columns.
 
     Parameters
@@ -43,29 +37,23 @@ def plot_constraint(fit: "LinearResults", fraction: float = 0.5, ax: Any = None)
     >>> [ax.get_title() for ax in axes]
     ['Ridge: L2 disc', 'Lasso: L1 diamond']
     """
-    style.require(fit, "ssr", "plot_constraint", "a ridge or lasso fit")
+    figures = figures_of(fit, "ssr", "plot_constraint", "a ridge or lasso fit")
     if check_number("fraction", fraction, 1) in (0, 1):
         raise RidgeError(f"fraction must lie between 0 and 1; got {fraction}.")
-    known = fit._fit.known
-    found = constraint_geometry(known, fraction)
-    names = [known.penalty.names[at] for at in known.penalty.penalised]
-    if np.any(known.penalty.factors[known.penalty.penalised] != 1):
-        raise RidgeError(
-            "The constraint picture does not support penalty factors. Refit without them."
-        )
-    disc = np.linalg.norm(found.ridge) * _CIRCLE
-    diamond = np.abs(found.lasso).sum() * np.array([[1, 0, -1, 0, 1], [0, 1, 0, -1, 0]])
+    found = figures.constraint(fraction)
+    names, (ridge, lasso) = found.names, found.points
+    disc = np.linalg.norm(ridge) * _CIRCLE
+    diamond = np.abs(lasso).sum() * np.array([[1, 0, -1, 0, 1], [0, 1, 0, -1, 0]])
     shown = np.column_stack([disc, diamond, found.ols])
     centre, reach = (shown.max(axis=1) + shown.min(axis=1)) / 2, 0.68 * np.ptp(shown, axis=1).max()
     centre += 0.12 * (found.ols - centre)
     panels = style.new_panels(ax, 1, 2, (9.4, 5.2))
-    regions = [("Ridge: L2 disc", disc, found.ridge), ("Lasso: L1 diamond", diamond, found.lasso)]
+    regions = [("Ridge: L2 disc", disc, ridge), ("Lasso: L1 diamond", diamond, lasso)]
     for at, (panel, (title, region, point)) in enumerate(zip(panels, regions, strict=True)):
         _cross_hairs(panel, names, "scaled coefficient")
         panel.fill(*region, facecolor=(COLOURS[at], 0.25), edgecolor=COLOURS[at], linewidth=1.5)
-        touching = float(np.sqrt((point - found.ols) @ found.gram @ (point - found.ols)))
         for size in (1 / 3, 2 / 3, 1, 4 / 3):
-            ring = _ellipse(found.ols, np.linalg.inv(found.gram), size * touching)
+            ring = _ellipse(found.ols, found.shapes[at], size)
             panel.plot(
                 *ring, color=DARK if size == 1 else GREY, linewidth=1.3 if size == 1 else 0.8
             )
@@ -87,7 +75,7 @@ def plot_constraint(fit: "LinearResults", fraction: float = 0.5, ax: Any = None)
 
 
 def plot_ellipses(
-    fit: "InferenceResults",
+    fit: Any,
     terms: Sequence[str],
     lams: Sequence[float] | None = None,
     alpha: float = 0.05,
@@ -101,36 +89,17 @@ def plot_ellipses(
     >>> rs.plots.plot_ellipses(fit, ["GNP", "POP"], lams=[0, 1]).get_xlabel()
     'GNP, standardised coefficient'
     """
-    style.require(fit, "cov_params", "plot_ellipses", "a ridge or GLM fit")
-    names = coefficient_names(fit, terms)
-    if len(names) != 2:
-        raise RidgeError(
-            f"An ellipse needs exactly two coefficients; these terms have {len(names)}."
-        )
-    if lams is None:
-        grid = fit.trace.lams
-        lams = [
-            float(f"{lam:.1g}")
-            for lam in grid[(len(grid) * np.array([0.1, 0.3, 0.45, 0.6])).astype(int)]
-        ]
-    sd, radius = fit._sd[names].to_numpy(), np.sqrt(special.chdtri(2, check_alpha(alpha)))
+    figures = figures_of(fit, "cov_params", "plot_ellipses", "a ridge or GLM fit")
+    found = figures.ellipses(terms, lams, check_alpha(alpha))
     ax = style.new_axes(ax, (6.4, 5))
-    _cross_hairs(ax, names, "standardised coefficient")
+    _cross_hairs(ax, found.names, "standardised coefficient")
     handles = []
-    for at, other in enumerate(refits(fit, lams)):
-        centre, spread = (
-            other.params[names].to_numpy() * sd,
-            other.cov_params(names).to_numpy() * np.outer(sd, sd),
-        )
-        if not np.isfinite(spread).all():
-            raise RidgeError(
-                f"These coefficients have no covariance at lam = {other.lam:g}. Give other lams=."
-            )
+    for at, (centre, shape) in enumerate(zip(found.points, found.shapes, strict=True)):
         line = style.line_style(at)
-        ring = ax.plot(*_ellipse(centre, spread, radius), linewidth=1.5, **line)
+        ring = ax.plot(*_ellipse(centre, shape, 1), linewidth=1.5, **line)
         dot = ax.plot(*centre, MARKERS[at % len(MARKERS)], color=line["color"], markersize=5)
         handles.append((*ring, *dot))
-    style.legend(ax, handles, [f"lam = {lam:g}" for lam in lams], 4)
+    style.legend(ax, handles, [f"lam = {lam:g}" for lam in found.lams], 4)
     return ax
 
 

@@ -9,6 +9,7 @@ from scipy.optimize import isotonic_regression
 
 from ridgestats.arrays import Floats
 from ridgestats.plots.style import DARK, literal, shortened
+from ridgestats.report.tables import significant
 
 LEADER_POINTS = 14
 
@@ -91,14 +92,14 @@ def _make_margin(ax: Axes, x: Floats, margin: float, left: bool) -> None:
     ax.set_xlim(*(np.exp(limits) if logarithmic else limits))
 
 
-def mark_choice(ax: Axes, position: float, x: Floats, text: str) -> None:
+def mark_choice(ax: Axes, position: float, x: Floats, lam: float, rule: str) -> None:
     """A line at `position`, or at the end of `x` if it lies beyond, named above the axes."""
     at = float(np.clip(position, x.min(), x.max()))
     ax.axvline(at, color=DARK, linewidth=0.9, linestyle=(0, (2, 2)))
     share = (ax.transScale + ax.transLimits).transform((at, ax.get_ylim()[1]))[0]
     align = "left" if share < 0.25 else "right" if share > 0.75 else "center"
     ax.annotate(
-        text,
+        f"lam = {significant(lam, 3)} ({rule})",
         (at, 1),
         (0, 3),
         xycoords=("data", "axes fraction"),

@@ -79,10 +79,3 @@ def legend(ax: Axes, handles: Sequence[Any], labels: Sequence[str], columns: int
     )
     for text, label in zip(box.get_texts(), labels, strict=True):
         text.set(text=label, **literal(labels))
-
-
-def require(
-    fit: Any, attribute: str, figure: str, kinds: str = "a linear fit, from rs.ridge"
-) -> None:
-    if not hasattr(type(fit), attribute):
-        raise RidgeError(f"{figure} needs {kinds}; got {type(fit).__name__}.")

@@ -1,25 +1,19 @@
 """Figures with a line for each coefficient."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 
-from ridgestats.arrays import Floats, Mask
-from ridgestats.errors import RidgeError, RidgeWarning, check_choice, shown, suggestion
-from ridgestats.muting import muted
+from ridgestats.arrays import Floats
+from ridgestats.errors import check_choice
 from ridgestats.plots.labels import label_lines, mark_choice, room_for_labels
-from ridgestats.plots.style import DARK, GREY, line_style, new_axes, require
-from ridgestats.report.tables import significant
+from ridgestats.plots.records import figures_of
+from ridgestats.plots.style import DARK, GREY, line_style, new_axes
 
-if TYPE_CHECKING:
-    from ridgestats.results.base import Results
-    from ridgestats.results.inference import InferenceResults
-    from ridgestats.results.ridge import RidgeResults
-
-MOST_NAMED, CROWDED = 10, 50
+MOST_NAMED = 10
 _X_LABELS = {
     "lam": "Penalty, lam",
     "edf": "Effective degrees of freedom",
@@ -27,7 +21,7 @@ _X_LABELS = {
 }
 
 
-def plot_trace(fit: "Results", x: str = "lam", ax: Axes | None = None) -> Axes:
+def plot_trace(fit: Any, x: str = "lam", ax: Axes | None = None) -> Axes:
     """Standardised coefficients against "lam", "edf" or "norm". The ten largest are named.
 
     Examples
@@ -35,32 +29,19 @@ def plot_trace(fit: "Results", x: str = "lam", ax: Axes | None = None) -> Axes:
     >>> rs.plots.plot_trace(rs.ridge("TOTEMP ~ GNP + POP", longley, 1), x="edf").get_xlabel()
     'Effective degrees of freedom'
     """
-    require(fit, "trace", "plot_trace", "a fit from ridgestats")
+    figures = figures_of(fit, "trace", "plot_trace", "a fit from ridgestats")
     check_choice("x", x, _X_LABELS)
-    trace = fit.trace
-    lines = trace.standardized_params
-    if not lines.shape[1]:
-        raise RidgeError("The model has no predictor, so there is no trace to draw.")
-    along = trace.lams if x == "lam" else trace.stats[x].to_numpy()
-    drawn = drawable(along) if x == "lam" else np.isfinite(along)
-    if lines.shape[1] > CROWDED and fit._fit.choice.grid is None and fit.lam < np.inf:
-        # Near least squares, so many columns swing widely enough to flatten the chosen fit.
-        drawn &= trace.lams >= fit.lam / 30
-    ax = new_axes(ax)
-    ax.set(
-        xscale="log" if x == "lam" else "linear",
-        xlabel=_X_LABELS[x],
-        ylabel="Standardised coefficient",
-    )
-    _zero_line(ax, along[drawn])
-    _draw_lines(ax, along[drawn], lines.to_numpy()[drawn], list(lines.columns), left=x == "lam")
-    chosen = fit.lam if x == "lam" else fit.edf if x == "edf" else fit.norm
-    mark_choice(ax, chosen, along[drawn], choice_text(fit))
+    lines, ax = figures.trace(x), new_axes(ax)
+    scale = "log" if x == "lam" else "linear"
+    ax.set(xscale=scale, xlabel=_X_LABELS[x], ylabel="Standardised coefficient")
+    _zero_line(ax, lines.x)
+    _draw_lines(ax, lines.x, lines.values, lines.names, left=x == "lam")
+    mark_choice(ax, lines.chosen, lines.x, lines.lam, lines.rule)
     return ax
 
 
 def plot_trace_band(
-    fit: "InferenceResults", terms: str | Sequence[str], alpha: float = 0.05, ax: Axes | None = None
+    fit: Any, terms: str | Sequence[str], alpha: float = 0.05, ax: Axes | None = None
 ) -> Axes:
     """The trace of some coefficients or terms, each with its pointwise interval as a band.
 
@@ -70,18 +51,11 @@ def plot_trace_band(
     >>> len(rs.plots.plot_trace_band(fit, ["GNP", "POP"]).collections)
     2
     """
-    require(fit, "conf_int", "plot_trace_band", "a ridge or GLM fit")
-    names, lams = coefficient_names(fit, terms), some_lams(fit, 40)
-    sd = fit._sd[names].to_numpy()
-    fits = refits(fit, lams)
-    centres = np.array([other.params[names] for other in fits]) * sd
-    bands = np.array([other.conf_int(alpha).loc[names] for other in fits]) * sd[:, None]
-    ax = new_axes(ax)
-    ax.set(
-        xscale="log",
-        xlabel=_X_LABELS["lam"],
-        ylabel=f"Standardised coefficient, {100 * (1 - alpha):g}% band",
-    )
+    figures = figures_of(fit, "conf_int", "plot_trace_band", "a ridge or GLM fit")
+    lines, ax = figures.trace_band(terms, alpha), new_axes(ax)
+    lams, centres, names, bands = lines.x, lines.values, lines.names, lines.bands
+    height = f"Standardised coefficient, {100 * (1 - alpha):g}% band"
+    ax.set(xscale="log", xlabel=_X_LABELS["lam"], ylabel=height)
     _zero_line(ax, lams)
     for at in range(len(names)):
         style = line_style(at)
@@ -90,19 +64,13 @@ def plot_trace_band(
         )
         ax.plot(lams, bands[:, at], linewidth=0.5, **style)
         ax.plot(lams, centres[:, at], linewidth=2, **style)
-    label_lines(
-        ax,
-        lams,
-        centres[0],
-        names,
-        [line_style(at)["color"] for at in range(len(names))],
-        left=True,
-    )
-    mark_choice(ax, fit.lam, lams, choice_text(fit))
+    colours = [line_style(at)["color"] for at in range(len(names))]
+    label_lines(ax, lams, centres[0], names, colours, left=True)
+    mark_choice(ax, lines.chosen, lams, lines.lam, lines.rule)
     return ax
 
 
-def plot_vif(fit: "RidgeResults", ax: Axes | None = None) -> Axes:
+def plot_vif(fit: Any, ax: Axes | None = None) -> Axes:
     """Marquardt's variance inflation factors against `lam`, with lines at 1 and 10.
 
     Examples
@@ -110,19 +78,12 @@ def plot_vif(fit: "RidgeResults", ax: Axes | None = None) -> Axes:
     >>> rs.plots.plot_vif(rs.ridge("TOTEMP ~ GNP + POP", longley, 1)).get_yscale()
     'log'
     """
-    require(fit, "vif", "plot_vif")
-    lams = some_lams(fit, 60)
-    factors = np.array([other.vif for other in refits(fit, lams)])
-    varies = np.isfinite(factors).all(axis=0)
-    if not varies.any():
-        raise RidgeError("The model has no predictor that varies, so there is no VIF to draw.")
-    factors = factors[:, varies]
-    ax = new_axes(ax)
+    lines, ax = figures_of(fit, "vif", "plot_vif").vif(), new_axes(ax)
     ax.set(xscale="log", yscale="log", xlabel=_X_LABELS["lam"], ylabel="Variance inflation factor")
-    ax.hlines([1, 10], lams[0], lams[-1], color=DARK, linewidth=0.6)
-    ax.set_ylim(min(0.05, factors[0].min() / 3), max(20, 2 * factors.max()))
-    _draw_lines(ax, lams, factors, list(fit.vif.index[varies]), left=True)
-    mark_choice(ax, fit.lam, lams, choice_text(fit))
+    ax.hlines([1, 10], lines.x[0], lines.x[-1], color=DARK, linewidth=0.6)
+    ax.set_ylim(min(0.05, lines.values[0].min() / 3), max(20, 2 * lines.values.max()))
+    _draw_lines(ax, lines.x, lines.values, lines.names, left=True)
+    mark_choice(ax, lines.chosen, lines.x, lines.lam, lines.rule)
     return ax
 
 
@@ -155,46 +116,3 @@ def _draw_lines(ax: Axes, x: Floats, lines: Floats, names: list[str], left: bool
         ax.plot(x, lines[:, column], marker=marker, markersize=3, linewidth=1.6, **line_style(at))
     colours = [line_style(at)["color"] for at in range(len(named))]
     label_lines(ax, x, lines[0, named], [names[column] for column in named], colours, left)
-
-
-def choice_text(fit: "Results") -> str:
-    return f"lam = {significant(fit.lam, 3)} ({fit.selection.label})"
-
-
-def drawable(lams: Floats) -> Mask:
-    inside = (lams > 0) & (lams < np.inf)
-    if not inside.any():
-        raise RidgeError("The grid has no positive, finite lam for a log axis. Give it some.")
-    return inside
-
-
-def some_lams(fit: "Results", count: int) -> Floats:
-    lams = fit.trace.lams
-    lams = lams[drawable(lams)]
-    return lams if len(lams) <= count else np.geomspace(lams[0], lams[-1], count)
-
-
-def refits(fit: Any, lams: Sequence[float] | Floats) -> list[Any]:
-    with muted(RidgeWarning):
-        return [fit.with_lam(float(lam)) for lam in lams]
-
-
-def coefficient_names(fit: "Results", terms: str | Sequence[str]) -> list[str]:
-    """The predictors' coefficients that `terms` names, singly or by their term."""
-    known, blueprint = list(fit.standardized_params.index), fit._fit.model.blueprint
-    names: list[str] = []
-    for term in [terms] if isinstance(terms, str) else terms:
-        pairs = zip(blueprint.names, blueprint.term_of, strict=True)
-        found = [
-            name
-            for name, at in pairs
-            if term in (name, blueprint.terms[at]) and name != "Intercept"
-        ]
-        if not found:
-            raise RidgeError(f"The fit has no predictor {shown(term)}. {suggestion(term, known)}")
-        names += found
-    if not 0 < len(names) <= MOST_NAMED:
-        raise RidgeError(
-            f"Choose from 1 to {MOST_NAMED} coefficients; these terms have {len(names)}."
-        )
-    return names

@@ -3,10 +3,8 @@
 import html
 import re
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from ridgestats.report.summary import Summary
+from ridgestats.report.model import Report, fact_rows
 
 _NUMBER = re.compile(r"(\(?)(-?)(\d[\d.]*|inf)(?:e\+?(-?)0*(\d+))?(\)?)")
 _LATEX = str.maketrans(
@@ -31,9 +29,9 @@ _LATEX = str.maketrans(
 _RULE = "1px solid currentColor"
 
 
-def render_html(summary: "Summary") -> str:
+def render_html(summary: Report) -> str:
     tables = []
-    if facts := summary._fact_rows():
+    if facts := fact_rows(summary):
         tables.append(f"<tbody>{_html_rows(facts, labels=(0, 2))}</tbody>")
     for grid in summary.grids:
         header = _html_rows([grid.header], tag="th")
@@ -74,9 +72,9 @@ def _html_rows(
     return "".join(f"<tr>{''.join(map(cell, range(len(row)), row))}</tr>\n" for row in rows)
 
 
-def render_latex(summary: "Summary") -> str:
+def render_latex(summary: Report) -> str:
     parts = [rf"\textbf{{{_latex(summary.title)}}}"] if summary.title else []
-    if facts := summary._fact_rows():
+    if facts := fact_rows(summary):
         parts.append(_tabular("lrlr", [_latex_rows(facts)]))
     for grid in summary.grids:
         header = " & ".join(map(_latex, grid.header)) + r" \\"
@@ -116,9 +114,9 @@ def _tabular(aligns: str, sections: list[str]) -> str:
     return f"\\begin{{tabular}}{{{aligns}}}\n\\toprule\n{body}\n\\bottomrule\n\\end{{tabular}}"
 
 
-def render_markdown(summary: "Summary") -> str:
+def render_markdown(summary: Report) -> str:
     parts = [f"**{_markdown(summary.title)}**"] if summary.title else []
-    if facts := summary._fact_rows():
+    if facts := fact_rows(summary):
         parts.append(_pipe_table([""] * 4, [":--", "--:"] * 2, facts))
     for grid in summary.grids:
         aligns = [":--"] + ["--:"] * (len(grid.header) - 1)

@@ -1,26 +1,12 @@
-"""The one table model behind every report."""
+"""A report with its four formats."""
 
 import abc
-from collections.abc import Sequence
-from dataclasses import dataclass
-from itertools import zip_longest
 
 from ridgestats.report import markup
-
-Fact = tuple[str, str]
-
-
-@dataclass(frozen=True)
-class Grid:
-    """Cells of text. The first column holds labels; `footer` rows go below a rule."""
-
-    header: Sequence[str]
-    rows: Sequence[Sequence[str]]
-    footer: Sequence[Sequence[str]] = ()
+from ridgestats.report.model import Report
 
 
-@dataclass(frozen=True, repr=False)
-class Summary:
+class Summary(Report):
     """A report that renders as text, HTML, LaTeX or Markdown, with every label escaped.
 
     Examples
@@ -29,12 +15,6 @@ class Summary:
     >>> summary.as_text().split("\\n")[0].strip()
     'Ridge Regression Results'
     """
-
-    title: str
-    left: Sequence[Fact] = ()
-    right: Sequence[Fact] = ()
-    grids: Sequence[Grid] = ()
-    notes: Sequence[str] = ()
 
     def as_text(self) -> str:
         """Plain text for a fixed-width font."""
@@ -53,11 +33,6 @@ class Summary:
     def as_markdown(self) -> str:
         """Markdown pipe tables."""
         return markup.render_markdown(self)
-
-    def _fact_rows(self) -> list[list[str]]:
-        """The header's two columns of facts, side by side."""
-        sides = [[(f"{name}:", value) for name, value in side] for side in (self.left, self.right)]
-        return [[*a, *b] for a, b in zip_longest(*sides, fillvalue=("", ""))]
 
     def __repr__(self) -> str:
         return self.as_text()

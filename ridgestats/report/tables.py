@@ -1,9 +1,12 @@
-"""Numbers as text, and the table of coefficients."""
+"""Numbers as text, and the tables of a summary."""
 
 import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
+from typing import Any
 
-from ridgestats.arrays import Floats
-from ridgestats.report.summary import Grid
+from ridgestats.arrays import Floats, Mask
+from ridgestats.report.model import Fact, Grid
 
 
 def significant(value: float, digits: int = 4) -> str:
@@ -39,15 +42,66 @@ def coefficient_grid(names: list[str], table: Floats, letter: str, alpha: float)
     """`table` has the estimate, its error, statistic and p-value, and the interval's ends."""
     header = ["", "coef", "std err", letter, f"P>|{letter}|", *interval_headers(alpha)]
     rows = [
-        [
-            name,
-            number(value),
-            number(se),
-            fixed(statistic, 3),
-            probability(p),
-            number(low),
-            number(high),
-        ]
-        for name, (value, se, statistic, p, low, high) in zip(names, table.tolist(), strict=True)
+        [name, number(value), number(se), fixed(statistic, 3), probability(p), *map(number, ends)]
+        for name, (value, se, statistic, p, *ends) in zip(names, table.tolist(), strict=True)
     ]
     return Grid(header, rows)
+
+
+def effect_grid(
+    name: str, sizes: Sequence[float], p: float, ends: Sequence[float], alpha: float
+) -> Grid:
+    header = ["", "estimate", "std err", "max bias", "p-value", *interval_headers(alpha)]
+    return Grid(header, [[name, *map(number, sizes), probability(p), *map(number, ends)]])
+
+
+def penalty_grid(lams: Mapping[str, float], edf: Iterable[float]) -> Grid:
+    pairs = zip(lams.items(), edf, strict=True)
+    rows = [[name, significant(lam), fixed(df, 2)] for (name, lam), df in pairs]
+    return Grid(["Penalty on", "lam", "edf"], rows)
+
+
+def lasso_grid(names: Iterable[str], params: Floats, sds: Floats, zero: Mask) -> Grid:
+    rows = [
+        [name, "0", "0", "zero"] if dropped else [name, number(b), number(b * sd) if sd else "", ""]
+        for name, b, sd, dropped in zip(names, params, sds, zero, strict=True)
+    ]
+    return Grid(["", "coef", "standardized", ""], rows)
+
+
+_COUNT, _FIVE_FIGURES = "{:,}".format, partial(significant, digits=5)
+_FACTS: dict[str, tuple[str, Callable[[Any], str]]] = {
+    "response": ("Dep. Variable", str),
+    "lam": ("lam", significant),
+    "rule": ("Chosen by", str),
+    "edf": ("Effective Df", partial(fixed, decimals=2)),
+    "df_resid": ("Df Residuals", partial(fixed, decimals=2)),
+    "nobs": ("No. Observations", _COUNT),
+    "nobs_weighted": ("No. Observations (weighted)", _COUNT),
+    "dropped": ("Rows dropped", _COUNT),
+    "cov_type": ("Covariance Type", str),
+    "rsquared": ("R-squared", partial(fixed, decimals=3)),
+    "rsquared_uncentred": ("R-squared (uncentered)", partial(fixed, decimals=3)),
+    "rsquared_adj": ("Adj. R-squared", partial(fixed, decimals=3)),
+    "gcv": ("GCV", significant),
+    "loo": ("LOO", significant),
+    "sigma": ("Residual SD", significant),
+    "llf": ("Log-Likelihood", _FIVE_FIGURES),
+    "aic": ("AIC", _FIVE_FIGURES),
+    "condition_before": ("Cond. No. before", partial(significant, digits=3)),
+    "condition_after": ("Cond. No. after", partial(significant, digits=3)),
+    "family": ("Model Family", str.capitalize),
+    "link": ("Link Function", str),
+    "deviance": ("Deviance", _FIVE_FIGURES),
+    "pearson_chi2": ("Pearson chi2", _FIVE_FIGURES),
+    "loo_deviance": ("LOO mean deviance", significant),
+    "ssr": ("Residual SS", _FIVE_FIGURES),
+    "l1_share": ("L1 share", "{:g}".format),
+    "penalised": ("Penalised columns", _COUNT),
+    "zero": ("Set to zero", _COUNT),
+}
+
+
+def facts(values: Mapping[str, Any]) -> list[Fact]:
+    """The lines of a summary's header."""
+    return [(_FACTS[key][0], _FACTS[key][1](value)) for key, value in values.items()]

@@ -3,20 +3,18 @@
 import re
 import textwrap
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from statsmodels.iolib.table import SimpleTable
 from wcwidth import wcswidth
 
-if TYPE_CHECKING:
-    from ridgestats.report.summary import Summary
+from ridgestats.report.model import Report, fact_rows
 
 WIDTH = 78
 Rows = list[list[str]]
 
 
-def render_text(summary: "Summary") -> str:
-    facts = _flat(summary._fact_rows())
+def render_text(summary: Report) -> str:
+    facts = _flat(fact_rows(summary))
     grids = [_flat([grid.header, *grid.rows, *grid.footer]) for grid in summary.grids]
     width = max([WIDTH * bool(facts), *(sum(_widths(rows)) for rows in [facts, *grids])])
     lines = [summary.title.center(width).rstrip()] if summary.title else []

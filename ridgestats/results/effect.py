@@ -1,18 +1,21 @@
 """The result of `fit.effect`."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 
-from ridgestats.core.factorise.routes import Factorisation
 from ridgestats.core.inference import effect
-from ridgestats.core.inference.sandwich import Meat
 from ridgestats.errors import RidgeError, check_alpha, check_number
-from ridgestats.report.summary import Grid, Printable, Summary
-from ridgestats.report.tables import interval_headers, number, probability
+from ridgestats.report.summary import Printable, Summary
+from ridgestats.report.tables import effect_grid
+from ridgestats.results.labels import column_named
+from ridgestats.state import FitState
 
+_BREAKDOWNS = {
+    0.0: "The interval holds 0 at every bound.",
+    np.inf: "The interval excludes 0 however large the other coefficients are.",
+}
 _FROM_PRIOR = {"REML": "REML's estimate", "posterior": "taken from its posterior"}
 
 
@@ -51,61 +54,44 @@ class Effect(Printable):
 
     def summary(self) -> Summary:
         """The interval as a table."""
-        header = ["", "estimate", "std err", "max bias", "p-value", *interval_headers(self.alpha)]
         sizes, ends = (self.estimate, self.se, self.max_bias), (self.lower, self.upper)
-        row = [self.name, *map(number, sizes), probability(self.pvalue), *map(number, ends)]
-        breakdown = {
-            0.0: "The interval holds 0 at every bound.",
-            np.inf: "The interval excludes 0 however large the other coefficients are.",
-        }.get(
-            self.breakdown_bound, f"Significance is lost at a bound of {self.breakdown_bound:.4g}."
-        )
-        condition = f"Valid if the other coefficients' norm is at most {self.bound:.4g}."
-        promise = f"{condition if self.bound < np.inf else 'This is least squares.'} {breakdown}"
-        return Summary(
-            "Bias-Aware Effect", grids=[Grid(header, [row])], notes=[promise, *self.notes]
-        )
+        grid = effect_grid(self.name, sizes, self.pvalue, ends, self.alpha)
+        promise = "This is least squares."
+        if self.bound < np.inf:
+            promise = f"Valid if the other coefficients' norm is at most {self.bound:.4g}."
+        lost = f"Significance is lost at a bound of {self.breakdown_bound:.4g}."
+        notes = [f"{promise} {_BREAKDOWNS.get(self.breakdown_bound, lost)}", *self.notes]
+        return Summary("Bias-Aware Effect", grids=[grid], notes=notes)
 
 
 def make_effect(
-    known: Factorisation,
-    name: str,
-    column: int,
-    bound: float,
-    alpha: float,
-    sigma: float | None,
-    meat: Callable[[float], Meat] | None,
+    fit: FitState, name: str, bound: float, alpha: float, sigma: float | None
 ) -> Effect:
-    bound, alpha = check_number("bound", bound), check_alpha(alpha)
-    if column in known.directions.penalised[known.directions.inert]:
+    if fit.spec.groups is not None:
+        raise RidgeError(
+            "effect() does not support lam=rs.PerTerm(). Call it on a fit with one lam."
+        )
+    column, bound, alpha = column_named(fit, name), check_number("bound", bound), check_alpha(alpha)
+    if fit.inert[column]:
         raise RidgeError(
             f"{name!r} is constant, or spanned by the unpenalised columns, so it has no effect to "
             "estimate."
         )
+    target = effect.target_of(fit.data, column)
     if sigma is None:
-        noise, source = effect.estimated_noise(known, meat)
-    elif meat is not None:
+        noise, lam, source = effect.plain_noise(fit.data)
+        noise = effect.robust_noise(noise, source, fit.meat(lam)) if fit.is_robust else noise
+    elif fit.is_robust:
         raise RidgeError(
             "sigma= asserts even, independent noise, so it cannot go with a robust cov_type."
         )
     else:
         noise, source = effect.Noise(check_number("sigma", sigma, 1e300), np.inf), "given"
-    target = effect.target_of(known, column)
     found = effect.shortest_interval(target, noise, bound, alpha)
+    sizes = found.estimate, found.se, found.max_bias
     ends = found.estimate - found.half_width, found.estimate + found.half_width
-    return Effect(
-        name,
-        bound,
-        alpha,
-        found.estimate,
-        found.se,
-        found.max_bias,
-        *ends,
-        found.pvalue,
-        _noise_notes(source),
-        target,
-        noise,
-    )
+    notes = _noise_notes(source)
+    return Effect(name, bound, alpha, *sizes, *ends, found.pvalue, notes, target, noise)
 
 
 def _noise_notes(source: str) -> tuple[str, ...]:

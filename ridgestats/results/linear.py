@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 
 from ridgestats.arrays import divided
-from ridgestats.core.inference.collinearity import spans_constant
 from ridgestats.results.base import Results
 
 
@@ -21,16 +20,12 @@ class LinearResults(Results):
     @property
     def resid(self) -> pd.Series:
         """The response less `fittedvalues`."""
-        block, _ = self._held("resid")
+        block, _ = self._fit.held("resid")
         return block.y - self.fittedvalues
 
     @property
     def rsquared(self) -> float:
         """1 - `ssr` over the total sum of squares, centred if the columns can fit a constant."""
-        stats = self._fit.known.stats
-        total = stats.weight * (stats.sd if self._centred else stats.rms)[-1] ** 2
+        fit = self._fit
+        total = fit.data.response.mean_square(fit.centred) * fit.design.stats.weight
         return 1 - float(divided(self.ssr, total, np.nan))
-
-    @property
-    def _centred(self) -> bool:
-        return self._memo("centred", lambda: spans_constant(self._fit.known))

@@ -5,11 +5,12 @@ from collections.abc import Mapping
 from typing import Any
 
 from ridgestats.errors import RidgeError, shown
-from ridgestats.results import storage
 from ridgestats.results.base import Results
 from ridgestats.results.glm import GLMResults
 from ridgestats.results.lasso import LassoResults
 from ridgestats.results.ridge import RidgeResults
+from ridgestats.state import FitState
+from ridgestats.storage.formats import from_pickle_state, read_file
 
 _CLASSES: dict[str, type[Results]] = {
     "ridge": RidgeResults,
@@ -41,10 +42,12 @@ def load(path: str | os.PathLike[str], functions: Mapping[str, Any] | None = Non
         raise RidgeError(
             f"functions must map names to functions, as {{'f': f}} does; got {shown(functions)}."
         )
-    kind, fit = storage.load(path, functions or {})
-    return _CLASSES[kind](fit)
+    return _results_of(read_file(path, functions or {}))
 
 
 def restore(state: dict[str, Any]) -> Results:
-    kind, fit = storage.restore(state)
-    return _CLASSES[kind](fit)
+    return _results_of(from_pickle_state(state))
+
+
+def _results_of(fit: FitState) -> Results:
+    return _CLASSES[fit.spec.kind](fit)

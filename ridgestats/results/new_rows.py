@@ -13,6 +13,7 @@ from ridgestats.design.blueprint import Blueprint
 from ridgestats.design.data.frames import frame_of
 from ridgestats.design.data.sources import is_chunked
 from ridgestats.errors import RidgeError, check_choice
+from ridgestats.state import FitState
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,6 +50,15 @@ class NewRows:
         y = blueprint.response_of(table) if response else np.zeros(len(table))
         block = Block(**vars(blueprint.build(table, unseen)), y=y, weights=table.weights)
         return cls(block, frame.index.copy(), table.keep, table.owners, unseen == "average")
+
+    @classmethod
+    def of(cls, fit: FitState, new: Any, weights: Any = None, unseen: str = "raise") -> Self:
+        """The rows to predict: `new`, or by default the fit's own."""
+        if new is not None:
+            return cls.read(fit.spec.blueprint, new, unseen, weights)
+        if weights is not None:
+            raise RidgeError("weights= are for new rows; the rows of the fit have their own.")
+        return cls(*fit.held("Prediction without new data"))
 
     def spread(self, compute: Callable[[Block], Floats], *columns: int) -> Floats:
         """`compute` of the complete rows, in their places among NaN."""

@@ -4,15 +4,15 @@ import numpy as np
 import pandas as pd
 
 from ridgestats.arrays import Floats
-from ridgestats.core.linear.trace import TraceValues
 from ridgestats.core.tuning.choice import Choice
+from ridgestats.state import FitState
 
 
 class Trace:
     """The fit along a grid of `lam`, which is the user's own if they gave one."""
 
-    def __init__(self, values: TraceValues, names: pd.Index, sd: Floats, intercept: bool) -> None:
-        self._values, self._names, self._sd, self._first = values, names, sd, int(intercept)
+    def __init__(self, fit: FitState) -> None:
+        self._values, self._names, self._design = fit.trace, fit.names, fit.design
 
     @property
     def lams(self) -> Floats:
@@ -27,7 +27,7 @@ class Trace:
     @property
     def standardized_params(self) -> pd.DataFrame:
         """`params` times each column's SD, without the intercept."""
-        return (self.params * self._sd).iloc[:, self._first :]
+        return (self.params * self._design.stats.sd).iloc[:, int(self._design.penalty.intercept) :]
 
     @property
     def stats(self) -> pd.DataFrame:

@@ -1,25 +1,20 @@
 """Predictions with their uncertainty."""
 
-from collections.abc import Callable
-
 import numpy as np
 import pandas as pd
 
 from ridgestats.arrays import Floats
-from ridgestats.core.factorise.routes import Problem
 from ridgestats.core.inference.conformal import jackknife_plus
-from ridgestats.core.inference.covariance import Covariance
+from ridgestats.core.inference.estimates import Estimates
 from ridgestats.core.rows.blocks import Block
 from ridgestats.errors import RidgeError, check_alpha, warn
-from ridgestats.results.estimates import Estimates
 from ridgestats.results.new_rows import NewRows
+from ridgestats.state import FitState
 
 
-def _linear_estimates(
-    rows: NewRows, covariance: Covariance, linear: Callable[[Block], Floats]
-) -> Estimates:
-    se = np.sqrt(rows.spread(covariance.row_variances))
-    return Estimates(rows.spread(linear), se, covariance.middle.df)
+def _linear_estimates(fit: FitState, rows: NewRows) -> Estimates:
+    se = np.sqrt(rows.spread(fit.covariance.row_variances))
+    return Estimates(rows.spread(fit.solution.linear_predictor), se, fit.covariance.canonical.df)
 
 
 def _mean_frame(mean: Floats, se: Floats, ends: Floats, index: pd.Index) -> pd.DataFrame:
@@ -35,20 +30,12 @@ def _mean_frame(mean: Floats, se: Floats, ends: Floats, index: pd.Index) -> pd.D
 class Prediction:
     """The result of `get_prediction` on a ridge fit."""
 
-    def __init__(
-        self,
-        rows: NewRows,
-        covariance: Covariance,
-        linear: Callable[[Block], Floats],
-        noise: tuple[float, float],
-        problem: Callable[[str], Problem],
-    ) -> None:
-        self._rows, self._covariance, self._linear = rows, covariance, linear
-        (self._scale, self._noise_df), self._problem = noise, problem
+    def __init__(self, fit: FitState, rows: NewRows) -> None:
+        self._fit, self._rows, self._covariance = fit, rows, fit.covariance
 
     def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
         """As in statsmodels: `mean`, `mean_se`, and intervals for the mean and an observation."""
-        rows, stats = self._rows, self._covariance.known.stats
+        rows, stats = self._rows, self._fit.design.stats
         if rows.averaged:
             raise RidgeError(
                 "The fit's covariance knows nothing of an unseen level, so with unseen='average' "
@@ -60,11 +47,13 @@ class Prediction:
                 "obs_ci takes each new row's weight as 1, but the fit's weights average "
                 f"{typical:.3g}. Pass weights= to get_prediction."
             )
-        mean = _linear_estimates(rows, self._covariance, self._linear)
-        noise = self._scale / rows.spread(lambda block: block.row_weights)
-        # The noise is estimated from all the residuals, however few the clusters are.
-        observation = Estimates(mean.values, np.sqrt(mean.se**2 + noise), self._noise_df)
-        lower, upper = observation.interval(alpha).T
+        fit, canonical = self._fit, self._covariance.canonical
+        mean, noise, df = _linear_estimates(fit, rows), canonical.noise, canonical.df
+        if noise is None:
+            # The noise is estimated from all the residuals, however few the clusters are.
+            noise, df = fit.data.spectrum.residual_variance(fit.lam), fit.df_resid
+        variances = mean.se**2 + noise / rows.spread(lambda block: block.row_weights)
+        lower, upper = Estimates(mean.values, np.sqrt(variances), df).interval(alpha).T
         frame = _mean_frame(mean.values, mean.se, mean.interval(alpha), rows.index)
         return frame.assign(obs_ci_lower=lower, obs_ci_upper=upper)
 
@@ -74,11 +63,12 @@ class Prediction:
         They assume only that the new rows are exchangeable with the training rows. Under
         `rs.Cluster`, whole clusters are left out, and the intervals are for rows of new clusters.
         """
-        problem, alpha = self._problem("conformal()"), check_alpha(alpha)
+        fit, alpha = self._fit, check_alpha(alpha)
+        fit.data.require_rows("conformal()")
 
         def ends(block: Block) -> Floats:
-            reach = jackknife_plus(problem, self._covariance.lam, block, alpha)
-            return self._linear(block)[:, None] + reach * [-1, 1]
+            reach = jackknife_plus(fit.data, fit.lam, block, alpha)
+            return fit.solution.linear_predictor(block)[:, None] + reach * [-1, 1]
 
         values = self._rows.spread(ends, 2)
         if np.isinf(values).any():
@@ -93,20 +83,13 @@ class Prediction:
 class GLMPrediction:
     """The result of `get_prediction` on a GLM fit, on the scale that was asked for."""
 
-    def __init__(
-        self,
-        rows: NewRows,
-        covariance: Covariance,
-        linear: Callable[[Block], Floats],
-        to_scale: Callable[[Floats], Floats],
-        slope: Callable[[Floats], Floats],
-    ) -> None:
-        self._linear, self._index = _linear_estimates(rows, covariance, linear), rows.index
-        self._to_scale, self._slope = to_scale, slope
+    def __init__(self, fit: FitState, rows: NewRows, of_mean: bool) -> None:
+        self._linear, self._index = _linear_estimates(fit, rows), rows.index
+        self._family = fit.path.family if of_mean else None
 
     def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
         """`mean`, `mean_se`, and an interval that is formed on the link scale."""
-        linear = self._linear
-        se = linear.se * self._slope(linear.values)
-        ends = self._to_scale(linear.interval(alpha))
-        return _mean_frame(self._to_scale(linear.values), se, ends, self._index)
+        values, se, ends = self._linear.values, self._linear.se, self._linear.interval(alpha)
+        if family := self._family:
+            values, se, ends = family.mean(values), se * family.variance(values), family.mean(ends)
+        return _mean_frame(values, se, ends, self._index)

@@ -1,31 +1,27 @@
 """The results of `ridge()`."""
 
-from dataclasses import replace
 from functools import partial
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from ridgestats.arrays import divided
-from ridgestats.core.factorise.refinement import solve, solve_refined
-from ridgestats.core.inference import covariance, influence
-from ridgestats.core.inference.collinearity import condition_numbers
-from ridgestats.core.inference.covariance import Middle
-from ridgestats.core.inference.sandwich import Meat, robust_meat
-from ridgestats.core.linear.trace import TraceValues, ridge_trace
-from ridgestats.core.tuning import criteria, equivalents, posterior
-from ridgestats.core.tuning.choice import Choice
-from ridgestats.core.tuning.leave_out import leave_one_out
-from ridgestats.errors import RidgeError, check_number
+from ridgestats.core.factorise.spectrum import at_lam
+from ridgestats.core.inference.collinearity import inflation_factors
+from ridgestats.core.inference.influence import INFLUENCE_COLUMNS, influence_of, raw_residuals
+from ridgestats.core.tuning.equivalents import package_name, per_lam
+from ridgestats.errors import RidgeError
 from ridgestats.report.summary import Summary
 from ridgestats.results import summaries
 from ridgestats.results.effect import Effect, make_effect
 from ridgestats.results.inference import InferenceResults
+from ridgestats.results.labels import by_predictor, influence_table
 from ridgestats.results.lam_table import lam_table
 from ridgestats.results.linear import LinearResults
 from ridgestats.results.new_rows import NewRows
 from ridgestats.results.prediction import Prediction
+from ridgestats.results.summaries import penalty_lams
 
 
 class RidgeResults(LinearResults, InferenceResults):
@@ -38,94 +34,72 @@ class RidgeResults(LinearResults, InferenceResults):
     6.0
     """
 
-    _kind = "ridge"
-
     @property
     def ssr(self) -> float:
         """The weighted residual sum of squares."""
-        return self._at_lam(self._fit.known.spectrum.rss)
+        return at_lam(self._fit.data.spectrum.rss, self.lam)
 
     @property
     def resid(self) -> pd.Series:
         """The response less `fittedvalues`."""
-        block, index = self._held("resid")
-        return pd.Series(
-            influence.raw_residuals(self._problem("resid"), block, self._fit.solution), index
-        )
+        block, index = self._fit.held("resid")
+        return pd.Series(raw_residuals(self._fit.data, block, self._fit.solution), index)
 
     @property
     def scale(self) -> float:
         """The residual variance, `ssr / df_resid`; NaN if `df_resid` is below 1."""
-        return covariance.residual_variance(self._fit.known, self.lam)
+        return self._fit.data.spectrum.residual_variance(self.lam)
 
     @property
     def rsquared_adj(self) -> float:
         """R-squared adjusted for `edf`."""
         return 1 - (1 - self.rsquared) * float(
-            divided(self.nobs - self._centred, self.df_resid, np.nan)
+            divided(self.nobs - self._fit.centred, self.df_resid, np.nan)
         )
 
     @property
     def llf(self) -> float:
         """The Gaussian log-likelihood at variance `ssr / nobs`."""
-        return self._score(criteria.log_likelihood)
+        return float(self._fit.path.log_likelihood(self.lam))
 
     @property
     def aic(self) -> float:
         """AIC with `edf` parameters."""
-        return self._score(criteria.aic)
+        return self._score("aic")
 
     @property
     def bic(self) -> float:
         """BIC with `edf` parameters."""
-        return self._score(criteria.bic)
+        return self._score("bic")
 
     @property
     def gcv(self) -> float:
         """Generalised cross-validation: `nobs * ssr / df_resid^2`."""
-        return self._score(criteria.gcv)
+        return self._score("gcv")
 
     @property
     def loo(self) -> float:
         """The exact leave-one-out mean squared error."""
-        return self._memo(
-            "loo", lambda: self._at_lam(lambda lams: leave_one_out(self._problem("loo"), lams)[0])
-        )
+        return self._fit.loo
 
     @property
     def vif(self) -> pd.Series:
         """Marquardt's variance inflation factors, which are the usual ones at `lam=0`."""
-        return self._by_predictor(covariance.inflation_factors(self._fit.known, self.lam))
+        return by_predictor(self._fit, inflation_factors(self._fit.design, self.lam))
 
     @property
     def penalties(self) -> pd.Series:
         """The `lam` of each penalised term, or of each group under `PerTerm`."""
-        fit = self._fit
-        found = fit.model.penalties or summaries.term_factors(fit)
-        lams = [factor * self.lam if factor < np.inf else factor for factor in found.values()]
-        return pd.Series(lams, list(found), dtype=float, name="lam")
-
-    def with_lam(self, lam: float) -> Self:
-        """A new fit at another `lam`, from the same factorisation."""
-        fit, lam = self._fit, check_number("lam", lam)
-        solution = (
-            solve(fit.known, lam) if fit.rows is None else solve_refined(fit.rows.problem, lam)
-        )
-        return self._announced(
-            replace(fit, solution=solution, choice=Choice(lam, "fixed"), memo={})
-        )
+        return pd.Series(penalty_lams(self._fit), dtype=float, name="lam")
 
     def lam_as(self, package: str) -> float:
         """The penalty that gives this fit in another package; see `Equivalent`."""
-        return self.lam * equivalents.per_lam(
-            self._fit.known,
-            equivalents.package_name(package),
-            bool(self._fit.model.blueprint.offsets),
-        )
+        has_offset = bool(self._fit.spec.blueprint.offsets)
+        return self.lam * per_lam(self._fit.data, package_name(package), has_offset)
 
     def lam_table(self) -> pd.DataFrame:
         """Each named rule's `lam`, `edf`, `gcv` and `loo`, with a `note` where it is undefined."""
-        return lam_table(self._problem("lam_table()"))
+        return lam_table(self._fit.path)
 
     def get_prediction(
         self, new: Any = None, weights: Any = None, unseen: str = "raise"
@@ -141,11 +115,7 @@ class RidgeResults(LinearResults, InferenceResults):
         unseen : {"raise", "average"}
             As for `predict`. With "average", only `conformal` gives intervals.
         """
-        rows = self._rows_to_predict(new, weights, unseen)
-        noise = self.scale, self.df_resid
-        if self.cov_type == "integrated":
-            noise = posterior.noise_variance(self._fit.known), self._middle.df
-        return Prediction(rows, self._covariance, self._linear, noise, self._problem)
+        return Prediction(self._fit, NewRows.of(self._fit, new, weights, unseen))
 
     def effect(
         self, name: str, bound: float, alpha: float = 0.05, sigma: float | None = None
@@ -163,12 +133,7 @@ class RidgeResults(LinearResults, InferenceResults):
         sigma : float, optional
             The known SD of the noise at weight 1. By default it is estimated.
         """
-        if self._fit.model.penalties is not None:
-            raise RidgeError(
-                "effect() does not support lam=rs.PerTerm(). Call it on a fit with one lam."
-            )
-        meat = None if self.cov_type in (*covariance.MODEL_BASED, "integrated") else self._meat_at
-        return make_effect(self._fit.known, name, self._column(name), bound, alpha, sigma, meat)
+        return make_effect(self._fit, name, bound, alpha, sigma)
 
     def influence(self, chunk: Any = None, weights: Any = None) -> pd.DataFrame:
         """`leverage`, `loo_resid`, `student_resid` (externally studentised) and `cooks_d`.
@@ -182,18 +147,14 @@ class RidgeResults(LinearResults, InferenceResults):
         """
         fit = self._fit
         if chunk is None:
-            index, rotated = self._held("influence()")[1], self._problem("influence()").rotated
-            values = rotated.collect(partial(influence.influence, fit.known, self.lam))
-        else:
-            if fit.model.weighted != (weights is not None):
-                raise RidgeError(
-                    "Give influence() the chunk's weights= if, and only if, the fit has weights."
-                )
-            rows = NewRows.read(fit.model.blueprint, chunk, weights=weights, response=True)
-            problem = None if fit.rows is None else fit.rows.problem
-            compute = partial(influence.influence_of, fit.known, self.lam, problem=problem)
-            index, values = rows.index, rows.spread(compute, 4)
-        return pd.DataFrame(values, index, influence.COLUMNS)
+            return influence_table(fit)
+        if fit.spec.weighted != (weights is not None):
+            raise RidgeError(
+                "Give influence() the chunk's weights= if, and only if, the fit has weights."
+            )
+        rows = NewRows.read(fit.spec.blueprint, chunk, weights=weights, response=True)
+        values = rows.spread(partial(influence_of, fit.data, self.lam), len(INFLUENCE_COLUMNS))
+        return pd.DataFrame(values, rows.index, INFLUENCE_COLUMNS)
 
     def glance(self) -> pd.DataFrame:
         """The fit's statistics as one row."""
@@ -201,48 +162,7 @@ class RidgeResults(LinearResults, InferenceResults):
 
     def summary(self, alpha: float = 0.05, *, max_rows: int | None = 100) -> Summary:
         """The fit as a table. Beyond `max_rows` coefficients, only the largest are shown."""
-        return summaries.ridge_summary(self, alpha, max_rows)
+        return summaries.ridge_summary(self._fit, self, alpha, max_rows)
 
-    def _score(self, score: criteria.Score) -> float:
-        return self._at_lam(partial(score, self._fit.known))
-
-    @property
-    def _conditioning(self) -> tuple[float, float]:
-        return self._memo("conditioning", lambda: condition_numbers(self._fit.known, self.lam))
-
-    @property
-    def _cheap_loo(self) -> float | None:
-        """`loo`, if it takes little time and no pass over chunks."""
-
-        def compute() -> float | None:
-            rows = self._fit.rows
-            if rows is None:
-                return self._fit.memo.get("loo")
-            return self.loo if rows.problem.rotates_cheaply else None
-
-        return self._memo("cheap loo", compute)
-
-    def _meat_at(self, lam: float) -> Meat:
-        def compute() -> Meat:
-            problem = self._problem(f"cov_type={self.cov_type!r} at another lam")
-            return robust_meat(problem, lam, self.cov_type)
-
-        # The first release could store the key with NumPy's repr.
-        stored = self._fit.memo.get(f"meat at np.float64({float(lam)!r})")
-        return stored or self._memo(f"meat at {float(lam)!r}", compute)
-
-    def _make_middle(self) -> Middle:
-        known = self._fit.known
-        if self.cov_type == "integrated":
-            return posterior.integrated(known, self.lam)
-        if self.cov_type in covariance.MODEL_BASED:
-            return covariance.MODEL_BASED[self.cov_type](known, self.lam, self.scale, self.df_resid)
-        return self._meat_at(self.lam).sandwich(known, self.lam)
-
-    def _trace_values(self) -> TraceValues:
-        return ridge_trace(self._fit.known, self._fit.choice)
-
-    def _fill_memo(self, covariance: bool) -> None:
-        super()._fill_memo(covariance)
-        if self._fit.rows is not None:
-            self.glance()
+    def _score(self, name: str) -> float:
+        return at_lam(partial(self._fit.path.score, name), self.lam)

@@ -263,8 +263,7 @@ def test_separation_is_still_seen_beside_an_outlier():
 
 
 def test_a_search_goes_on_past_a_lam_that_fails(monkeypatch):
-    from ridgestats.core.glm import irls
-    from ridgestats.core.glm import path as glm_path
+    from ridgestats.core.glm import fits, irls
 
     data = response_for("binomial", sample(80, 3))
     expected = fit_of("binomial", "y ~ .", data, "loo")
@@ -274,7 +273,7 @@ def test_a_search_goes_on_past_a_lam_that_fails(monkeypatch):
             raise irls.NoFitError("The fit did not converge.")
         return irls.fit_glm(glm, lam, *start)
 
-    monkeypatch.setattr(glm_path, "fit_glm", failing)
+    monkeypatch.setattr(fits, "fit_glm", failing)
     fit = fit_of("binomial", "y ~ .", data, "loo")
     close(fit.lam, expected.lam, 1e-6)
     assert fit.trace.lams.min() >= expected.lam / 20

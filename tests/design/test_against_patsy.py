@@ -7,7 +7,7 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 import ridgestats as rs
-from ridgestats.models.prepare import DesignOptions, prepare
+from ridgestats.models.design import DesignOptions, build_design
 from tests.oracle import close, quiet, sample, with_extras
 
 DATA = with_extras(sample(60, 3)).assign(
@@ -34,9 +34,9 @@ def cube(x):
 
 def design_of(formula, data, **options):
     with quiet():
-        prepared = prepare(formula, data, DesignOptions(**options), {})
-    block = prepared.rows.held
-    return prepared.layout.blueprint.names, block.shifted(np.zeros(block.width + 1)).toarray()
+        design = build_design(formula, data, DesignOptions(**options), {})
+    block = design.rows.held
+    return design.plan.blueprint.names, block.shifted(np.zeros(block.width + 1)).toarray()
 
 
 def check(right):

@@ -15,7 +15,7 @@ from ridgestats.core.rows.blocks import Block, Rows, slice_rows, sweep
 def corrected_root(gram: Floats, rows: Rows, shift: Floats, rank: int) -> tuple[Floats, float]:
     """R with R'R = `gram`, and its round-off beyond a QR's, relative to each column's length.
 
-    `rank` bounds the rank of X; directions that it shows to be null need no pass.
+    `rank` bounds the rank of [X, Y]; directions that it shows to be null need no pass.
     """
     lengths = np.sqrt(np.diag(gram))
     unit = divided(1.0, lengths)
@@ -23,7 +23,7 @@ def corrected_root(gram: Floats, rows: Rows, shift: Floats, rank: int) -> tuple[
     strong = values * TRUSTED_CONDITION > values[-1]
     roots, strong_vectors, weak = np.sqrt(values[strong]), vectors[:, strong], vectors[:, ~strong]
     root = roots[:, None] * strong_vectors.T
-    if strong.sum() >= min(rank + 1, np.count_nonzero(lengths)):
+    if strong.sum() >= min(rank, np.count_nonzero(lengths)):
         return root * lengths, 0.0
 
     probes = unit[:, None] * weak

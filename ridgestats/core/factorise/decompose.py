@@ -1,4 +1,4 @@
-"""From [X, y], or from its cross-products, to a spectrum."""
+"""From [X, Y], or from its cross-products, to a spectrum."""
 
 from dataclasses import dataclass
 
@@ -6,7 +6,8 @@ import numpy as np
 from scipy import linalg
 
 from ridgestats.arrays import EPS, Floats, Ints, as_slice, divided, row_squares
-from ridgestats.core.factorise.spectrum import Directions, Spectrum, coefficient_path
+from ridgestats.core.factorise.coefficient_map import CoefficientMap
+from ridgestats.core.factorise.spectrum import Projection, Spectrum
 from ridgestats.core.factorise.svd import TRUSTED_CONDITION, kernel_svd, revealing_svd
 
 # Up to this many cells, the most accurate method is also quick.
@@ -16,11 +17,12 @@ NAMED_LINK = 1e-8
 
 
 @dataclass(frozen=True, eq=False)
-class Layout:
+class ColumnRoles:
     """The roles of the columns. `rank` bounds the rank of X, and `count` is its number of rows."""
 
     free: Ints
     penalised: Ints
+    shift: Floats
     inverse_scale: Floats
     rank: int
     count: int
@@ -29,13 +31,20 @@ class Layout:
     def penalised_rank(self) -> int:
         return min(self.rank, self.count) - len(self.free)
 
+    def map(
+        self, free_basis: Floats, coupling: Floats, right: Floats, error: float
+    ) -> CoefficientMap:
+        columns = self.free, self.penalised, self.shift, self.inverse_scale
+        return CoefficientMap(*columns, free_basis, coupling, right, error)
+
 
 @dataclass(frozen=True, eq=False)
 class Decomposition:
-    """`canonical` is [Q, F, e] for the rows that were decomposed, if rows were."""
+    """`canonical` is [Q, F, E] for the rows that were decomposed, if rows were."""
 
     spectrum: Spectrum
-    directions: Directions
+    map: CoefficientMap
+    projections: list[Projection]
     canonical: Floats | None = None
 
 
@@ -47,73 +56,64 @@ class DependentColumnsError(Exception):
         self.columns = columns
 
 
-def from_root(root: Floats, layout: Layout, noise: Floats) -> Decomposition:
-    """Decompose any (k, p + 1) matrix with the cross-products of [X, y]. `root` is overwritten.
+def from_root(root: Floats, roles: ColumnRoles, noise: Floats) -> Decomposition:
+    """Decompose any matrix with the cross-products of [X, Y]. `root` is overwritten.
 
-    `noise`, (p + 1,), is the length below which a change in each column is round-off.
+    `noise`, (p + k,), is the length below which a change in each column is round-off.
     """
-    basis, free_basis, free_error = _orthonormalise(root, layout.free, noise)
-    target = root[:, -1:]
-    penalised = root[:, as_slice(layout.penalised)]
-    free_scores = _project_out(basis, target)[0][:, 0]
+    basis, free_basis, free_error = _orthonormalise(root, roles.free, noise)
+    targets = root[:, len(roles.shift) :]
+    penalised = root[:, as_slice(roles.penalised)]
+    free_scores = _project_out(basis, targets)[0]
     coupling, squares = _project_out(basis, penalised)
     # What is left of a column also carries the noise of the free columns that were taken from it.
-    inherited = noise[layout.free] @ np.abs(free_basis @ coupling)
-    column_noise = np.maximum(noise[layout.penalised], inherited)
+    inherited = noise[roles.free] @ np.abs(free_basis @ coupling)
+    column_noise = np.maximum(noise[roles.penalised], inherited)
     live = squares > column_noise**2
-    penalised *= layout.inverse_scale * live
-    scaled_noise = column_noise * layout.inverse_scale
-    rank = min(layout.penalised_rank, len(root) - len(layout.free))
+    penalised *= roles.inverse_scale * live
+    scaled_noise = column_noise * roles.inverse_scale
+    rank = min(roles.penalised_rank, len(root) - len(roles.free))
 
     wide = len(root) <= penalised.shape[1] and penalised.size > SMALL
     svd = (kernel_svd(penalised, scaled_noise, rank) if wide else None) or revealing_svd(
         penalised, scaled_noise, rank
     )
     _project_out(basis, svd.left)
-    scores = _project_out(svd.left, target)[0][:, 0]
-    saturated = len(scores) + len(layout.free) == layout.count
-    if saturated or np.linalg.norm(target) <= noise[-1]:
-        target[:] = 0
-        if np.linalg.norm(scores) <= noise[-1]:
-            scores[:] = 0
-    error = max(svd.error, free_error)
-    return Decomposition(
-        Spectrum(layout.count, free_scores, svd.singular, scores, float(np.sum(target**2))),
-        Directions(
-            layout.free,
-            layout.penalised,
-            free_basis,
-            coupling,
-            layout.inverse_scale,
-            svd.right,
-            error,
-        ),
-        np.hstack([basis, svd.left, target]),
-    )
+    scores = _project_out(svd.left, targets)[0]
+    spectrum, projections = Spectrum(roles.count, len(roles.free), svd.singular), []
+    for at, (resid, round_off) in enumerate(zip(targets.T, noise[len(roles.shift) :], strict=True)):
+        if not spectrum.ols_df or np.linalg.norm(resid) <= round_off:
+            resid[:] = 0
+            scores[:, at] *= np.linalg.norm(scores[:, at]) > round_off
+        ols_rss = float(np.sum(resid**2))
+        projections.append(spectrum.with_response(free_scores[:, at], scores[:, at], ols_rss))
+    mapping = roles.map(free_basis, coupling, svd.right, max(svd.error, free_error))
+    return Decomposition(spectrum, mapping, projections, np.hstack([basis, svd.left, targets]))
 
 
-def from_gram(gram: Floats, layout: Layout, squares: Floats) -> Decomposition | None:
-    """Decompose the cross-products of [X, y], or return None if fewer than nine digits are left.
+def from_gram(gram: Floats, roles: ColumnRoles, squares: Floats) -> Decomposition | None:
+    """Decompose the cross-products of [X, Y], or return None if fewer than nine digits are left.
 
     The round-off in entry (i, j) is about eps * sqrt(squares[i] * squares[j]). The caller checks
-    `floor`, if it needs it, with `keeps_floor`.
+    `ols_rss`, if it needs it, with `keeps_ols_rss`.
     """
-    free, penalised = layout.free, layout.penalised
+    free, penalised = roles.free, roles.penalised
     unit = divided(1.0, np.sqrt(squares[free]))
     values, vectors = np.linalg.eigh(gram[np.ix_(free, free)] * np.outer(unit, unit))
     free_condition = max(values.max(initial=1), 1) / max(values.min(initial=1), EPS)
     if free_condition > TRUSTED_CONDITION:
         return None
     free_basis = unit[:, None] * vectors / np.sqrt(values)
-    coupling, free_scores = (free_basis.T @ gram[free][:, at] for at in (penalised, -1))
+    targets = np.arange(len(roles.shift), len(gram))
+    coupling, free_scores = (free_basis.T @ gram[free][:, at] for at in (penalised, targets))
 
-    scale = layout.inverse_scale * (squares[penalised] > 0)
+    scale = roles.inverse_scale * (squares[penalised] > 0)
     live = np.flatnonzero(scale)
     at, linked, scale = penalised[live], coupling[:, live], scale[live]
     values, vectors = np.linalg.eigh(
         (gram[np.ix_(at, at)] - linked.T @ linked) * np.outer(scale, scale)
     )
-    rank = min(layout.penalised_rank, len(live))
+    rank = min(roles.penalised_rank, len(live))
     values, vectors = values[::-1][:rank], vectors[:, ::-1][:, :rank]
     before_cancelling = (squares[at] + squares[free] @ (free_basis @ linked) ** 2) * scale**2
     largest = max(values.max(initial=0), before_cancelling.max(initial=0))
@@ -122,20 +122,23 @@ def from_gram(gram: Floats, layout: Layout, squares: Floats) -> Decomposition | 
 
     singular, right = np.sqrt(values), np.zeros((len(penalised), rank))
     right[live] = vectors
-    scores = (scale * (gram[at, -1] - free_scores @ linked)) @ vectors / singular
-    floor = float(gram[-1, -1] - free_scores @ free_scores - scores @ scores)
+    spectrum, projections = Spectrum(roles.count, len(free), singular), []
+    for target, on_free in zip(targets, free_scores.T, strict=True):
+        scores = (scale * (gram[at, target] - on_free @ linked)) @ vectors / singular
+        ols_rss = float(gram[target, target] - on_free @ on_free - scores @ scores)
+        projections.append(spectrum.with_response(on_free, scores, ols_rss))
     error = 10 * EPS * max(free_condition, largest / values.min(initial=np.inf))
-    return Decomposition(
-        Spectrum(layout.count, free_scores, singular, scores, floor),
-        Directions(free, penalised, free_basis, coupling, layout.inverse_scale, right, error),
-    )
+    return Decomposition(spectrum, roles.map(free_basis, coupling, right, error), projections)
 
 
-def keeps_floor(found: Decomposition, squares: Floats) -> bool:
+def keeps_ols_rss(found: Decomposition, squares: Floats) -> bool:
     """Whether RSS survives the cancellation that cross-products bring to a nearly exact fit."""
-    least_squares = coefficient_path(found.spectrum, found.directions, np.zeros(1))[:, 0]
-    terms = squares[-1] + squares[:-1] @ least_squares**2
-    return bool(found.spectrum.floor * TRUSTED_CONDITION > terms)
+    for projection, own in zip(found.projections, squares[found.map.width :], strict=True):
+        least_squares = found.map.ridge_path(projection, np.zeros(1))[:, 0]
+        terms = own + squares[: found.map.width] @ least_squares**2
+        if projection.ols_rss * TRUSTED_CONDITION <= terms:
+            return False
+    return True
 
 
 def _orthonormalise(root: Floats, free: Ints, noise: Floats) -> tuple[Floats, Floats, float]:

@@ -5,7 +5,8 @@ from functools import cached_property
 import numpy as np
 
 from ridgestats.arrays import Floats, row_squares
-from ridgestats.core.factorise.spectrum import Directions, Spectrum
+from ridgestats.core.factorise.coefficient_map import CoefficientMap
+from ridgestats.core.factorise.spectrum import Spectrum
 
 # Below this share of a squared length, what subtraction leaves has lost too many digits.
 CANCELLING = 1e-4
@@ -13,10 +14,10 @@ ROWS_AT_ONCE = 256
 
 
 class NullSpace:
-    def __init__(self, spectrum: Spectrum, directions: Directions) -> None:
-        self._singular, self._right = spectrum.singular, directions.right
-        self._negligible = directions.negligible
-        self._live = directions.inverse_scale > 0
+    def __init__(self, spectrum: Spectrum, mapping: CoefficientMap) -> None:
+        self._singular, self._right = spectrum.singular, mapping.right
+        self._negligible = mapping.negligible
+        self._live = mapping.live
         self._empty = spectrum.rank == self._live.sum()
 
     def parts(self, scaled: Floats) -> Floats:

@@ -33,7 +33,7 @@ class Penalty:
 
     def spread(self, stats: ColumnStats) -> Floats:
         """Each column's SD, or its root mean square if there is no intercept, (p,)."""
-        return (stats.sd if self.intercept else stats.rms)[:-1]
+        return stats.sd if self.intercept else stats.rms
 
     def inverse_scale(self, stats: ColumnStats) -> Floats:
         """1 / (s sqrt(f)) of the penalised columns, (q,); 0 removes a column that has no scale."""
@@ -41,3 +41,8 @@ class Penalty:
         if self.standardize:
             scale = np.sqrt(np.bincount(self.pools, self.spread(stats) ** 2)[self.pools])
         return divided(self.factors[self.penalised] ** -0.5, scale[self.penalised])
+
+    def norm(self, coefficients: Floats, stats: ColumnStats) -> float:
+        """sqrt(sum f (s b)^2)."""
+        scaled = divided(coefficients[self.penalised], self.inverse_scale(stats))
+        return float(np.linalg.norm(scaled))

@@ -1,54 +1,39 @@
-"""The coefficients at one `lam`, refined to the last digit where the route calls for it."""
+"""Refine ridge coefficients to the last digit, where the route calls for it."""
 
-from dataclasses import dataclass
+from dataclasses import replace
 
 import numpy as np
 
-from ridgestats.arrays import EPS, Floats, divided
+from ridgestats.arrays import EPS, Floats
 from ridgestats.core.factorise import doubled
 from ridgestats.core.factorise.doubled import Pair
-from ridgestats.core.factorise.routes import Factorisation, Problem
-from ridgestats.core.factorise.spectrum import coefficient_path
+from ridgestats.core.factorise.factorised import FactorisedData, FactorisedDesign
+from ridgestats.core.factorise.solution import Solution
 from ridgestats.core.rows.blocks import Block, sweep
 
 MOST_REFINEMENTS = 5
 
 
-@dataclass(frozen=True, eq=False)
-class Solution:
-    """`params` are the data's own coefficients; `shifted` go with the shifted columns."""
-
-    lam: float
-    params: Floats
-    shifted: Floats
-
-
-def solve(known: Factorisation, lam: float) -> Solution:
-    shifted = coefficient_path(known.spectrum, known.directions, np.array([lam]))[:, 0]
-    return Solution(lam, known.unshifted(shifted), shifted)
-
-
-def solve_refined(problem: Problem, lam: float) -> Solution:
+def refined(data: FactorisedData, start: Solution) -> Solution:
     """Iterate b += A (X'W(y - Xb) - Pb), with the bracket formed in doubled precision."""
-    known = problem.factorisation
-    start = solve(known, lam)
-    if not problem.refinable or lam == np.inf or not known.spectrum.scores.any():
+    design, lam = data.design, start.lam
+    if not data.refinable or lam == np.inf or not data.spectrum.scores.any():
         return start
     coefficients = (start.shifted, np.zeros_like(start.shifted))
     previous = np.inf
     for _ in range(MOST_REFINEMENTS):
-        step, size = _step(known, _gradient(problem, coefficients), coefficients[0], lam)
+        step, size = _step(design, _gradient(data, coefficients), coefficients[0], lam)
         if not size < previous / 2:
             break
         coefficients, previous = doubled.add(coefficients, (step, np.zeros_like(step))), size
-        if np.all(np.abs(step) * known.directions.error <= EPS**1.5 * np.abs(coefficients[0])):
+        if np.all(np.abs(step) * design.map.error <= EPS**1.5 * np.abs(coefficients[0])):
             break
-    return Solution(lam, _unshifted(known, coefficients), coefficients[0])
+    return replace(start, params=_unshifted(data, coefficients), shifted=coefficients[0])
 
 
-def _gradient(problem: Problem, coefficients: Pair) -> Floats:
+def _gradient(data: FactorisedData, coefficients: Pair) -> Floats:
     """X'W(y - Xb) for the shifted columns."""
-    shift = problem.factorisation.shift
+    shift = data.shift
     signed = (np.append(-coefficients[0], 1), np.append(-coefficients[1], 0))
 
     def summarise(block: Block) -> Pair:
@@ -57,26 +42,26 @@ def _gradient(problem: Problem, coefficients: Pair) -> Floats:
         weighted, error = doubled.two_product(resid[0], block.row_weights)
         return doubled.dot((high.T, low.T), (weighted, error + resid[1] * block.row_weights))
 
-    return sweep(problem.rows, summarise, doubled.add, max(16, 30_000 // len(shift)))[0][:-1]
+    return sweep(data.rows, summarise, doubled.add, max(16, 30_000 // len(shift)))[0][:-1]
 
 
 def _step(
-    known: Factorisation, gradient: Floats, coefficients: Floats, lam: float
+    design: FactorisedDesign, gradient: Floats, coefficients: Floats, lam: float
 ) -> tuple[Floats, float]:
     """The Newton step within the span of the data, and its length in the norm of G + P."""
-    directions = known.directions
-    on_free, on_scaled = directions.split(gradient[None, :])
-    scaled = divided(coefficients[directions.penalised], directions.inverse_scale)
-    pull = (on_scaled[0] - lam * scaled) @ directions.right
-    gains = pull / (known.spectrum.singular**2 + lam)
-    step = directions.coefficients(on_free.T, (directions.right @ gains)[:, None])[:, 0]
+    mapping = design.map
+    on_free, on_scaled = mapping.split(gradient[None, :])
+    scaled = mapping.scaled(coefficients)
+    pull = (on_scaled[0] - lam * scaled) @ mapping.right
+    gains = pull / (design.spectrum.singular**2 + lam)
+    step = mapping.coefficients(on_free.T, (mapping.right @ gains)[:, None])[:, 0]
     return step, float(np.sqrt(np.sum(on_free**2) + pull @ gains))
 
 
-def _unshifted(known: Factorisation, coefficients: Pair) -> Floats:
+def _unshifted(data: FactorisedData, coefficients: Pair) -> Floats:
     params = coefficients[0].copy()
-    if known.penalty.intercept:
-        row = np.concatenate([[1], -known.shift[1:-1], known.shift[-1:]])[None, :]
+    if data.design.penalty.intercept:
+        row = np.concatenate([[1], -data.shift[1:-1], data.shift[-1:]])[None, :]
         vector = (np.append(coefficients[0], 1), np.append(coefficients[1], 0))
         params[0] = doubled.dot((row, np.zeros_like(row)), vector)[0][0]
     return params

@@ -1,4 +1,4 @@
-"""The statistics of a GLM fit, and the rules that choose its `lam`."""
+"""The statistics of a GLM fit, and the scores that choose its `lam`."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -7,16 +7,15 @@ from functools import partial
 import numpy as np
 
 from ridgestats.arrays import Floats, Ints, divided, row_squares
-from ridgestats.core.glm.irls import Glm, GlmFit, SeparationError
-from ridgestats.core.glm.path import Path
+from ridgestats.core.glm.fits import WarmFits
+from ridgestats.core.glm.irls import GlmFit, SeparationError
+from ridgestats.core.glm.model import Glm
 from ridgestats.core.rows.blocks import Block
 from ridgestats.core.rows.splits import UNSEEN_SHARE, Splits
-from ridgestats.core.tuning import search
-from ridgestats.core.tuning.choice import Choice, best_on_grid, skipped_note
 from ridgestats.errors import RidgeError
 
 # Below this, 1 - h by subtraction and the row's own residual have lost too many digits.
-NEAR_ONE = 1e-6
+LOST_LEVERAGE = 1e-6
 MOST_CELLS = 4_000_000
 
 
@@ -24,8 +23,11 @@ def approximate_leave_one_out(fit: GlmFit) -> tuple[float, int]:
     """Mean deviance after one Newton step towards each row's deletion, and the rows skipped."""
     glm, eta = fit.glm, fit.eta
     reach = glm.weights * glm.coordinates.squared_lengths(fit.whitener)
-    gap = 1 - reach * glm.family.variance(eta)
-    shift, near = divided(reach * glm.family.resid(glm.y, eta), gap), np.flatnonzero(gap < NEAR_ONE)
+    one_minus_h = 1 - reach * glm.family.variance(eta)
+    shift, near = (
+        divided(reach * glm.family.resid(glm.y, eta), one_minus_h),
+        np.flatnonzero(one_minus_h < LOST_LEVERAGE),
+    )
     if len(near):
         shift[near] = _shift_near_one(fit, near)
     scored = ~np.isnan(shift)
@@ -58,7 +60,7 @@ def _shift_near_one(fit: GlmFit, near: Ints) -> Floats:
         pulls = reaches[alone] * glm.precision
         shift[alone] = own[alone] * divided(pulls @ fit.theta, np.sum(pulls * reaches[alone], 1))
     on_free = glm.weights[near] * row_squares(rows[:, glm.precision == 0])
-    return np.where(alone & (on_free > 1 - NEAR_ONE), np.nan, shift)
+    return np.where(alone & (on_free > 1 - LOST_LEVERAGE), np.nan, shift)
 
 
 def log_likelihood(fit: GlmFit) -> float:
@@ -92,27 +94,13 @@ class GlmCriterion:
     measure: Callable[[GlmFit], float]
 
 
-CRITERIA = {
+GLM_CRITERIA = {
     "loo": GlmCriterion(
         "LOO", "Leave-one-out mean deviance", lambda fit: approximate_leave_one_out(fit)[0]
     ),
     "aic": GlmCriterion("AIC", "AIC", lambda fit: 2 * fit.edf - 2 * log_likelihood(fit)),
     "reml": GlmCriterion("REML", "REML", _reml),
 }
-
-
-def choose(path: Path, name: str, grid: Floats | None = None) -> Choice:
-    criterion = CRITERIA[name]
-    if grid is not None:
-        scores = path.along(grid, criterion.measure)
-        lam, lams, rule = float(grid[best_on_grid(scores)]), grid, f"{criterion.label} on a grid"
-    else:
-        best = search.minimise(
-            lambda at: path.along(at, criterion.measure), path.scan(), path.refine
-        )
-        lam, lams, scores, rule = best.lam, best.lams, best.scores, criterion.label
-    notes = skipped_note(approximate_leave_one_out(path.null)[1]) if name == "loo" else ()
-    return Choice(lam, rule, lams, scores, score_name=criterion.score_name, grid=grid, notes=notes)
 
 
 class GlmFolds:
@@ -126,20 +114,20 @@ class GlmFolds:
             training = glm.take(train)
             null = training.informed(training.weights, np.inf)[1]
             rows = glm.coordinates.take(test).times(free)
-            unseen = row_squares(rows @ null) > UNSEEN_SHARE * row_squares(rows)
-            self._pairs.append((train, test[~unseen]))
+            lacking = row_squares(rows @ null) > UNSEEN_SHARE * row_squares(rows)
+            self._pairs.append((train, test[~lacking]))
         self.counts = np.array([len(test) for _, test in self._pairs], dtype=float)
 
     def errors(self, lams: Floats) -> Floats:
         errors = []
         for train, test in self._pairs:
             try:
-                path = Path(self._glm.take(train))
+                fits = WarmFits(self._glm.take(train))
             except SeparationError as error:
                 raise RidgeError(
                     f"In the training rows of a fold: {error} Or use lam='loo'."
                 ) from None
-            errors.append(path.along(lams, partial(_deviance_on, self._glm.take(test))))
+            errors.append(fits.along(lams, partial(_deviance_on, self._glm.take(test))))
         return np.array(errors)
 
 

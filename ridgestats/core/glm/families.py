@@ -2,11 +2,16 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy import special
 
 from ridgestats.arrays import Floats
+from ridgestats.errors import RidgeError, listing
+
+# A count that arithmetic made may be this far from whole, relative to its size.
+WHOLE_COUNT = 1e-9
 
 
 @dataclass(frozen=True)
@@ -14,6 +19,9 @@ class Family:
     """Functions of the response y and the linear predictor eta.
 
     `escape` gives, for each y, the way that eta can run to infinity while the likelihood rises.
+    `saturated` is each row's log-likelihood under a perfect fit. `ratio` names exp(coef).
+    `check(name, y, levels)` refuses a response outside the family's range, and returns the level
+    that is modelled, if any; only a family that `takes_text` is given `levels`.
     """
 
     link: str
@@ -25,6 +33,9 @@ class Family:
     deviance: Callable[[Floats, Floats], Floats]
     saturated: Callable[[Floats], Floats]
     escape: Callable[[Floats], Floats]
+    check: Callable[[str, Floats, list[Any] | None], Any]
+    takes_text: bool = False
+    may_be_overdispersed: bool = False
 
     def deviance_residuals(self, y: Floats, eta: Floats, weights: Floats) -> Floats:
         return np.sign(self.resid(y, eta)) * np.sqrt(weights * np.maximum(self.deviance(y, eta), 0))
@@ -49,6 +60,26 @@ def _rate(eta: Floats) -> Floats:
     return np.exp(np.minimum(eta, 600))
 
 
+def _check_binary(name: str, y: Floats, text_levels: list[Any] | None) -> Any:
+    levels = text_levels or np.unique(y).tolist()
+    if len(levels) != 2 or (text_levels is None and levels != [0, 1]):
+        raise RidgeError(
+            f"A binomial response must be bool, 0/1 or text with two levels, both present; {name} "
+            f"holds {listing(levels, 3)}. Recode it, as I(y == 'yes') does. For proportions, give "
+            "successes and failures a row each, with their counts as weights."
+        )
+    return levels[1] if text_levels else 1
+
+
+def _check_counts(name: str, y: Floats, text_levels: list[Any] | None) -> None:
+    odd = y[(y < 0) | (np.abs(y - np.round(y)) > WHOLE_COUNT * y)]
+    if len(odd):
+        raise RidgeError(
+            f"A Poisson response must be whole counts that are not negative; {name} holds "
+            f"{odd[0]:g}. For a rate, model the count and add offset(log(exposure))."
+        )
+
+
 FAMILIES = {
     "binomial": Family(
         link="logit",
@@ -60,6 +91,8 @@ FAMILIES = {
         deviance=_binomial_deviance,
         saturated=np.zeros_like,
         escape=lambda y: 2 * y - 1,
+        check=_check_binary,
+        takes_text=True,
     ),
     "poisson": Family(
         link="log",
@@ -71,5 +104,7 @@ FAMILIES = {
         deviance=lambda y, eta: 2 * (special.xlogy(y, y) - y * eta - y + _rate(eta)),
         saturated=lambda y: special.xlogy(y, y) - y - special.gammaln(y + 1),
         escape=lambda y: -1.0 * (y == 0),
+        check=_check_counts,
+        may_be_overdispersed=True,
     ),
 }

@@ -1,125 +1,100 @@
-"""GLM fits along `lam` with warm starts."""
+"""A GLM along `lam`. The design under the prior weights sets the scales and the coordinates."""
 
-from collections.abc import Callable
 from dataclasses import replace
+from functools import cached_property, partial
 
 import numpy as np
 
 from ridgestats.arrays import Floats
-from ridgestats.core.glm.irls import Glm, GlmFit, NoFitError, SeparationError, fit_glm
+from ridgestats.core.factorise.factorised import FactorisedData
+from ridgestats.core.factorise.routes import factorise
+from ridgestats.core.factorise.solution import Solution
+from ridgestats.core.glm.criteria import (
+    GLM_CRITERIA,
+    GlmFolds,
+    approximate_leave_one_out,
+    statistics,
+)
+from ridgestats.core.glm.families import FAMILIES
+from ridgestats.core.glm.fits import WarmFits
+from ridgestats.core.glm.model import Glm
+from ridgestats.core.inference.covariance import Fitted
+from ridgestats.core.rows.blocks import Block, HeldRows
+from ridgestats.core.rows.splits import Splits
 from ridgestats.core.tuning import search
-from ridgestats.core.tuning.choice import Choice
+from ridgestats.core.tuning.choice import Choice, skipped_note
+from ridgestats.core.tuning.cross_validation import FoldErrors
+from ridgestats.core.tuning.path import Path, ScoreCurve, TraceValues, trace_grid
 
-# Every point costs a fit, so these steps in log(lam) are coarser than a linear model's.
-STEP, COSTLY_STEP = 0.9, 2.0
+# A working weight can underflow to 0, but the row must still count towards n.
+LEAST_WEIGHT = 1e-200
 
 
-class Path:
-    """Fits of one GLM, each started from the nearest one already made."""
+class GlmPath(Path):
+    OFFERS = frozenset([*GLM_CRITERIA, "folds", "errors"])
+    GRID_RULE = "loo"
+    SQUARED_ERROR = False
 
-    def __init__(self, glm: Glm) -> None:
-        self.glm = glm
-        try:
-            self._last = self.null = fit_glm(glm, np.inf, glm.start())
-        except SeparationError:
-            raise SeparationError(
-                "The unpenalised terms alone predict the outcome perfectly for some rows "
-                "(separation), so no lam gives a finite fit. Check that the response varies, and "
-                "penalise any factor that has a level with a single outcome."
-            ) from None
-        self._thetas: dict[float, Floats] = {}
-        self._unpenalised: GlmFit | NoFitError | None = None
-
-    def fit(self, lam: float) -> GlmFit:
-        if lam == np.inf:
-            return self.null
-        if lam == 0:
-            return self._fit_unpenalised()
-        nearest = min(self._thetas, key=lambda other: abs(np.log(other / lam)), default=None)
-        theta = self.null.theta if nearest is None else self._thetas[nearest]
-        gram = self._last.gram if nearest == self._last.lam else None
-        self._last = fit_glm(self.glm, lam, theta, gram)
-        self._thetas[lam] = self._last.theta
-        return self._last
-
-    def _fit_unpenalised(self) -> GlmFit:
-        if self._unpenalised is None:
-            theta = self._thetas[min(self._thetas)] if self._thetas else self.null.theta
-            try:
-                self._unpenalised = _least_norm(fit_glm(self.glm, 0.0, theta))
-            except SeparationError:
-                self._unpenalised = SeparationError(
-                    "At lam = 0 the predictors give perfect separation of the outcome for some "
-                    "rows, so the coefficients are infinite. Use a positive lam."
-                )
-            except NoFitError as error:
-                self._unpenalised = error
-        if isinstance(self._unpenalised, NoFitError):
-            raise self._unpenalised
-        return self._unpenalised
+    def __init__(self, data: FactorisedData, family: str) -> None:
+        super().__init__(data)
+        self.family = FAMILIES[family]
 
     @property
-    def separated(self) -> bool:
-        """Whether there is no finite fit at lam = 0."""
-        self.try_fit(0.0)
-        return isinstance(self._unpenalised, SeparationError)
+    def _block(self) -> Block:
+        return self.data.require_rows("A GLM at another lam").head(1)
 
-    def try_fit(self, lam: float) -> GlmFit | None:
-        try:
-            return self.fit(lam)
-        except NoFitError:
-            return None
+    @cached_property
+    def _fits(self) -> WarmFits:
+        return WarmFits(Glm.of(self.data, self._block, self.family))
 
-    def along(self, lams: Floats, measure: Callable[[GlmFit], float]) -> Floats:
-        """`measure` of each fit, from the largest `lam` down; infinite where there is no fit."""
-        values = np.full(len(lams), np.inf)
-        for at in np.argsort(-lams):
-            if fit := self.try_fit(float(lams[at])):
-                values[at] = measure(fit)
-        return values
+    def solve(self, lam: float) -> Solution:
+        fit, prior = self._fits.fit(lam), self.data.design
+        weights = np.maximum(fit.glm.working_weights(fit.eta), LEAST_WEIGHT)
+        rows = HeldRows(replace(self._block, weights=weights))
+        working = factorise(rows, prior.penalty, with_responses=False, like=prior.map).design
+        shifted = prior.canonical_coefficients(fit.theta[:, None])[:, 0]
+        return replace(
+            Solution.of(lam, prior.map, shifted, 0.0),
+            statistics=statistics(fit) | {"separated": lam < np.inf and self._fits.separated},
+            working=replace(working, stats=prior.stats),
+        )
 
-    @property
-    def refine(self) -> search.Refine:
-        """Large fits are too dear for a fine scan, or for a set of nodes in each dip."""
-        return "steps" if len(self.glm.y) * len(self.glm.precision) > 500_000 else "nodes"
+    def trace(self, choice: Choice) -> TraceValues:
+        fits, found = self._fits, {}
+        for lam in trace_grid(choice, *fits.range(100), 50)[::-1].tolist():
+            if fit := fits.try_fit(lam):
+                found[lam] = np.concatenate([[fit.edf, fit.deviance], fit.theta])
+        lams, table = np.array(list(found))[::-1], np.array(list(found.values()))[::-1].T
+        edf, deviance, theta, design = table[0], table[1], table[2:], self.data.design
+        stats = {"edf": edf, "deviance": deviance, "norm": np.sqrt(fits.glm.precision @ theta**2)}
+        params = design.map.unshifted(design.canonical_coefficients(theta), 0.0)
+        return TraceValues(lams, params, stats)
+
+    def scan(self) -> tuple[Floats, search.Refine]:
+        return self._fits.scan(), self._fits.refine
+
+    def criterion(self, name: str) -> ScoreCurve:
+        criterion, fits = GLM_CRITERIA[name], self._fits
+        score = partial(fits.along, measure=criterion.measure)
+        notes = skipped_note(approximate_leave_one_out(fits.null)[1]) if name == "loo" else ()
+        names = criterion.label, criterion.score_name
+        return ScoreCurve(*names, score, *self.scan(), cheap=False, notes=lambda: notes)
+
+    def fold_errors(self, splits: Splits) -> FoldErrors:
+        return GlmFolds(self._fits.glm, self._block, splits)
+
+    def fitted(self, solution: Solution) -> Fitted:
+        return Fitted(solution.working or self.data.design, solution.lam, 1.0, np.inf)
 
     def bounded(self, choice: Choice) -> Choice:
         """Under separation a score can fall without end; stop at the scan's edge, and say so."""
         if choice.grid is not None or choice.lams is None or choice.scores is None:
             return choice
-        low = float(self.scan()[1])
-        if choice.lam >= low or not self.separated:
+        low = float(self._fits.scan()[1])
+        if choice.lam >= low or not self._fits.separated:
             return choice
         inside = choice.lams >= low
         se = None if choice.se is None else choice.se[inside]
         return replace(
             choice, lam=low, lams=choice.lams[inside], scores=choice.scores[inside], se=se
         )
-
-    def range(self, margin: float) -> tuple[float, float]:
-        """As for a linear model, from the spectrum under the null model's working weights."""
-        glm = self.glm
-        penalised = glm.precision > 0
-        if not penalised.any():
-            return 1 / margin, margin
-        squares = np.diag(self.null.gram)[penalised] / glm.precision[penalised]
-        # Scaled coefficients of order 1 call for a lam of order 1 per unit of the mean weight.
-        typical = np.median(1 / glm.precision[penalised]) / glm.weights.sum()
-        return float(min(squares.min() / margin, typical / 10)), float(squares.max() * margin)
-
-    def scan(self) -> Floats:
-        low, high = self.range(30)
-        count = max(
-            int(np.log(high / low) / (COSTLY_STEP if self.refine == "steps" else STEP)) + 2,
-            search.NODES,
-        )
-        return np.concatenate([[0], np.geomspace(low, high, count), [np.inf]])
-
-
-def _least_norm(fit: GlmFit) -> GlmFit:
-    """The limit as `lam` falls, when a fold's rows leave some directions uninformed."""
-    if fit.whitener.shape[1] == len(fit.theta):
-        return fit
-    unseen, roots = fit.glm.informed(fit.glm.weights, 0)[1], np.sqrt(fit.glm.precision)
-    step = np.linalg.lstsq(roots[:, None] * unseen, roots * fit.theta, rcond=None)[0]
-    return replace(fit, theta=fit.theta - unseen @ step)

@@ -7,10 +7,9 @@ from functools import partial
 import numpy as np
 
 from ridgestats.arrays import Floats, Mask
+from ridgestats.core.factorise.factorised import FactorisedData
 from ridgestats.core.factorise.rotated import Rotated, left_out_residuals
-from ridgestats.core.factorise.routes import Problem
-from ridgestats.core.factorise.spectrum import Spectrum
-from ridgestats.core.inference.covariance import bread
+from ridgestats.core.factorise.spectrum import Projection
 from ridgestats.core.rows.blocks import Block
 from ridgestats.core.tuning.leave_out import GroupDeletion
 from ridgestats.errors import RidgeError
@@ -26,22 +25,22 @@ WHOLE = 1e-9
 Deletions = Callable[[Rotated], tuple[Floats, Floats, Mask]]
 
 
-def jackknife_plus(problem: Problem, lam: float, new: Block, alpha: float) -> Floats:
+def jackknife_plus(data: FactorisedData, lam: float, new: Block, alpha: float) -> Floats:
     """How far each new row's interval reaches below and above its prediction, (k, 2).
 
     Deleting row i moves a prediction by -x'A x_i w_i e_i / (1 - h_i). The ends are order statistics
     of the moved prediction minus and plus that row's held-out error, which is rescaled from its
     weight to the new row's if the new rows have weights. Clustered rows are deleted together.
     """
-    known, ends = problem.factorisation, []
-    clustered = "cluster" in problem.rows.head(1).groups
-    deletions = _by_cluster(problem, lam) if clustered else partial(_by_row, known.spectrum, lam)
-    tail = max(_rank(alpha, known.spectrum.count), 1)
+    design, ends = data.design, []
+    clustered = "cluster" in data.rows.head(1).groups
+    deletions = _by_cluster(data, lam) if clustered else partial(_by_row, data.spectrum, lam)
+    tail = max(_rank(alpha, design.spectrum.count), 1)
     for batch in new.slices(max(MOST_TAIL_CELLS // tail, 1)):
-        for part, rows in batch.design_slices(known.shift):
-            on_free, scaled = known.directions.split(rows)
-            reach = np.hstack([on_free, scaled @ known.directions.right]) * bread(known, lam)
-            tails, count = _tails(problem, deletions, reach, part.weights, tail)
+        for part, rows in batch.design_slices(design.map.shift):
+            on_free, scaled = design.map.split(rows)
+            reach = np.hstack([on_free, scaled @ design.map.right]) * design.spectrum.bread(lam)
+            tails, count = _tails(data, deletions, reach, part.weights, tail)
             rank = _rank(alpha, count)
             ends.append(np.sort(tails)[..., -rank] if rank else np.full((2, len(part)), np.inf))
     return np.hstack(ends).T
@@ -51,13 +50,13 @@ def _rank(alpha: float, count: int) -> int:
     return math.floor(alpha * (count + 1) + WHOLE)
 
 
-def _by_row(spectrum: Spectrum, lam: float, rows: Rotated) -> tuple[Floats, Floats, Mask]:
+def _by_row(spectrum: Projection, lam: float, rows: Rotated) -> tuple[Floats, Floats, Mask]:
     held_out = left_out_residuals(rows, spectrum, np.array([lam]))
     return held_out[:, 0], rows.basis * held_out, ~rows.unpredictable
 
 
-def _by_cluster(problem: Problem, lam: float) -> Deletions:
-    block, width = problem.rows.held, problem.spectrum.free_count + problem.spectrum.rank
+def _by_cluster(data: FactorisedData, lam: float) -> Deletions:
+    block, width = data.rows.held, data.spectrum.free_count + data.spectrum.rank
     sizes = None if block is None else np.bincount(block.groups["cluster"])
     if block is None or sizes is None or sizes @ (sizes + width) > MOST_CLUSTER_CELLS:
         raise RidgeError(
@@ -66,9 +65,9 @@ def _by_cluster(problem: Problem, lam: float) -> Deletions:
             "rows."
         )
     clusters = block.groups["cluster"]
-    held_out, scored = GroupDeletion(problem, clusters).residuals(lam)
+    held_out, scored = GroupDeletion(data, clusters).residuals(lam)
     taken = np.zeros((len(sizes), width))
-    np.add.at(taken, clusters, problem.rotated.collect(lambda rows: rows.basis) * held_out[:, None])
+    np.add.at(taken, clusters, data.rotated.collect(lambda rows: rows.basis) * held_out[:, None])
     return lambda rows: (
         held_out[rows.block.span],
         taken[clusters[rows.block.span]],
@@ -77,7 +76,7 @@ def _by_cluster(problem: Problem, lam: float) -> Deletions:
 
 
 def _tails(
-    problem: Problem, deletions: Deletions, reach: Floats, weights: Floats | None, tail: int
+    data: FactorisedData, deletions: Deletions, reach: Floats, weights: Floats | None, tail: int
 ) -> tuple[Floats, int]:
     """The `tail` farthest reaches below and above each prediction, and the number of rows used."""
 
@@ -96,4 +95,4 @@ def _tails(
     def merge(left: tuple[Floats, int], right: tuple[Floats, int]) -> tuple[Floats, int]:
         return largest(np.concatenate([left[0], right[0]], axis=-1)), left[1] + right[1]
 
-    return problem.rotated.reduce(summarise, merge, len(reach))
+    return data.rotated.reduce(summarise, merge, len(reach))

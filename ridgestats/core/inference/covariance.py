@@ -5,98 +5,109 @@ from dataclasses import dataclass
 import numpy as np
 
 from ridgestats.arrays import Floats, Ints, row_squares
-from ridgestats.core.factorise.routes import Factorisation
+from ridgestats.core.factorise.factorised import FactorisedDesign
+from ridgestats.core.factorise.spectrum import Projection
 from ridgestats.core.rows.blocks import Block
 
 
 @dataclass(frozen=True, eq=False)
-class Middle:
+class CanonicalCovariance:
     """The covariance of the fit along Q and of g: a (M + r) square matrix, or its diagonal.
 
-    `unseen` is the variance of a scaled coefficient in a direction that the data do not inform.
+    `uninformed` is the variance of a scaled coefficient in a direction that the data do not inform.
     The outer products of the rows of `spikes` add to it; apart, they cannot drown the rest.
     Tests use t with `df` degrees of freedom. One that is `averaged` over `lam` holds at the limits
-    of `lam` too, where the others leave some coefficients without a variance.
+    of `lam` too, where the others leave some coefficients without a variance. It also has
+    its own `noise`, the variance of a new observation of weight 1.
     """
 
     seen: Floats
-    unseen: float
+    uninformed: float
     df: float
     averaged: bool = False
     spikes: Floats | None = None
+    noise: float | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Fitted:
+    """What a model gives a covariance. `response` is there if the fit is a ridge fit of it."""
+
+    design: FactorisedDesign
+    lam: float
+    scale: float
+    df: float
+    response: Projection | None = None
+
+    @property
+    def bread(self) -> Floats:
+        return self.design.spectrum.bread(self.lam)
 
 
 @dataclass(frozen=True, eq=False)
 class Covariance:
-    known: Factorisation
+    design: FactorisedDesign
     lam: float
-    middle: Middle
+    canonical: CanonicalCovariance
 
     def variances(self, functionals: Floats) -> Floats:
         """The variance of each row of `functionals` @ b, for rows in shifted coordinates."""
-        directions = self.known.directions
-        on_free, scaled = directions.split(functionals)
-        seen = scaled @ directions.right
-        return self._total(np.hstack([on_free, seen]), self.known.null_space.squares(scaled, seen))
+        on_free, scaled = self.design.map.split(functionals)
+        seen = scaled @ self.design.map.right
+        return self._total(np.hstack([on_free, seen]), self.design.null_space.squares(scaled, seen))
 
     def row_variances(self, block: Block) -> Floats:
         """The variance of each row's fitted mean."""
-        return np.concatenate(
-            [self.variances(rows) for _, rows in block.design_slices(self.known.shift)]
-        )
+        slices = block.design_slices(self.design.map.shift)
+        return np.concatenate([self.variances(rows) for _, rows in slices])
 
     def contrast_variances(self, contrasts: Floats) -> Floats:
         """Of the unshifted coefficients; NaN if it involves only those fixed at 0."""
         estimated = np.delete(contrasts, self.fixed_at_zero(), axis=1).any(axis=1)
-        return np.where(estimated, self.variances(self.known.shifted(contrasts)), np.nan)
+        return np.where(estimated, self.variances(self.design.map.shifted(contrasts)), np.nan)
 
     def coefficient_variances(self) -> Floats:
         """The diagonal of the covariance, (p,); NaN where a coefficient is not estimated."""
-        directions = self.known.directions
-        free = len(directions.free)
-        variances = np.empty(directions.width)
-        variances[directions.free] = self.variances(self.units(directions.free))
-        scaled = self._total(directions.right, self.known.null_space.column_squares, free)
-        variances[directions.penalised] = scaled * directions.inverse_scale**2
+        mapping = self.design.map
+        free = len(mapping.free)
+        variances = np.empty(mapping.width)
+        variances[mapping.free] = self.variances(mapping.units(mapping.free))
+        scaled = self._total(mapping.right, self.design.null_space.column_squares, free)
+        variances[mapping.penalised] = mapping.unscaled_variances(scaled)
         variances[self.fixed_at_zero()] = np.nan
         return variances
 
     def matrix(self, functionals: Floats) -> Floats:
         """The covariance of `functionals` @ b, (k, k)."""
-        directions, middle = self.known.directions, self.middle
-        on_free, scaled = directions.split(functionals)
-        seen = scaled @ directions.right
+        mapping, canonical = self.design.map, self.canonical
+        on_free, scaled = mapping.split(functionals)
+        seen = scaled @ mapping.right
         rows = np.hstack([on_free, seen])
         matrix: Floats = (
-            rows * middle.seen if middle.seen.ndim == 1 else rows @ middle.seen
+            rows * canonical.seen if canonical.seen.ndim == 1 else rows @ canonical.seen
         ) @ rows.T
-        if middle.spikes is not None:
-            along = rows @ middle.spikes.T
+        if canonical.spikes is not None:
+            along = rows @ canonical.spikes.T
             matrix += along @ along.T
-        outside = self.known.null_space.parts(scaled)
-        unseen = outside.any(axis=1)
+        outside = self.design.null_space.parts(scaled)
+        uninformed = outside.any(axis=1)
         if self._is_at(0):
-            matrix[unseen], matrix[:, unseen] = np.nan, np.nan
-        elif middle.unseen and unseen.any():
-            matrix += middle.unseen * (outside @ outside.T)
+            matrix[uninformed], matrix[:, uninformed] = np.nan, np.nan
+        elif canonical.uninformed and uninformed.any():
+            matrix += canonical.uninformed * (outside @ outside.T)
         return (matrix + matrix.T) / 2
-
-    def units(self, columns: Ints) -> Floats:
-        """The functionals that pick out these coefficients."""
-        units = columns[:, None] == np.arange(self.known.directions.width)
-        return self.known.shifted(units.astype(float))
 
     def fixed_at_zero(self) -> Ints:
         """The coefficients that are 0 whatever the response is."""
-        directions = self.known.directions
-        return directions.penalised[directions.inert | self._is_at(np.inf)]
+        mapping = self.design.map
+        return mapping.penalised[mapping.inert | self._is_at(np.inf)]
 
     def _is_at(self, limit: float) -> bool:
-        return self.lam == limit and not self.middle.averaged
+        return self.lam == limit and not self.canonical.averaged
 
-    def _total(self, rows: Floats, unseen: Floats, first: int = 0) -> Floats:
+    def _total(self, rows: Floats, uninformed: Floats, first: int = 0) -> Floats:
         """The variance of `rows`: weights on the canonical coordinates from `first` on."""
-        seen, spikes = self.middle.seen, self.middle.spikes
+        seen, spikes = self.canonical.seen, self.canonical.spikes
         if seen.ndim == 1:
             variances = np.einsum("ij,ij,j->i", rows, rows, seen[first:])
         else:
@@ -104,56 +115,5 @@ class Covariance:
         if spikes is not None:
             variances += row_squares(rows @ spikes[:, first:].T)
         if self._is_at(0):
-            return np.where(unseen > 0, np.nan, variances)
-        return np.asarray(variances + self.middle.unseen * unseen)
-
-
-def residual_variance(known: Factorisation, lam: float) -> float:
-    """RSS / (n - edf), or NaN with under one degree of freedom to estimate it from."""
-    lams = np.array([lam])
-    df = float(known.spectrum.df_resid(lams)[0])
-    return float(known.spectrum.rss(lams)[0]) / df if df >= 1 else np.nan
-
-
-def bayes(known: Factorisation, lam: float, scale: float, df: float) -> Middle:
-    """scale * A."""
-    spectrum = known.spectrum
-    seen = np.append(np.ones(spectrum.free_count), 1 / (spectrum.singular**2 + lam))
-    return Middle(scale * seen, scale / lam if lam else 0.0, df)
-
-
-def sampling(known: Factorisation, lam: float, scale: float, df: float) -> Middle:
-    """scale * A G A."""
-    return Middle(scale * bread(known, lam) ** 2, 0.0, df)
-
-
-MODEL_BASED = {"bayes": bayes, "sampling": sampling}
-
-
-def bread(known: Factorisation, lam: float) -> Floats:
-    """How the fit along Q, and g, respond to the response's canonical coordinates, (M + r,)."""
-    singular = known.spectrum.singular
-    return np.append(np.ones(known.spectrum.free_count), singular / (singular**2 + lam))
-
-
-def inflation_factors(known: Factorisation, lam: float) -> Floats:
-    """Marquardt's VIF: the sampling variance of each coefficient over an orthogonal design's."""
-    variances = Covariance(known, lam, sampling(known, lam, 1.0, np.inf)).coefficient_variances()
-    factors = variances * known.stats.weight * known.penalty.spread(known.stats) ** 2
-    directions = known.directions
-    if lam == 0:
-        factors[np.isnan(factors)] = np.inf
-    if lam == np.inf:
-        factors[directions.penalised] = 0
-    factors[directions.penalised[directions.inert]] = np.nan
-    return factors
-
-
-def bias_and_variance(known: Factorisation, pilot: float, lams: Floats) -> tuple[Floats, Floats]:
-    """Squared bias and variance of the scaled coefficients, if the fit at `pilot` is the truth."""
-    spectrum = known.spectrum
-    truth = spectrum.gains(np.array([pilot]))
-    variance = (spectrum.kept(lams) ** 2 / spectrum.squares).sum(axis=0)
-    return row_squares((spectrum.shrunk(lams) * truth).T), residual_variance(
-        known, pilot
-    ) * variance
+            return np.where(uninformed > 0, np.nan, variances)
+        return np.asarray(variances + self.canonical.uninformed * uninformed)

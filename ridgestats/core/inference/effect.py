@@ -6,19 +6,17 @@ unpenalised, so the fit's own factorisation gives it. For a penalised target wit
 Sherman and Morrison's formula makes a the ridge weights divided by kappa = sum v^2 d^2 / (d^2 + t).
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 from scipy import special
 
 from ridgestats.arrays import Floats, row_squares
-from ridgestats.core.factorise.routes import Factorisation
-from ridgestats.core.factorise.spectrum import Spectrum
-from ridgestats.core.inference.sandwich import Meat
+from ridgestats.core.factorise.factorised import FactorisedData
+from ridgestats.core.factorise.spectrum import Projection, at_lam
+from ridgestats.core.inference.covariance_types import Meat
 from ridgestats.core.tuning import search
-from ridgestats.core.tuning.criteria import reml
+from ridgestats.core.tuning.criteria import reml_lam
 from ridgestats.core.tuning.posterior import noise_variance, posterior_of
 from ridgestats.errors import RidgeError
 
@@ -43,43 +41,32 @@ class Noise:
         return np.asarray(np.sqrt(variances))
 
 
-def estimated_noise(
-    known: Factorisation, meat: Callable[[float], Meat] | None
-) -> tuple[Noise, str]:
-    """The noise, and its source: "least squares", or failing that "REML", or the "posterior".
-
-    `meat` gives the robust covariance from the residuals at a `lam`, if the fit has one.
-    """
-    spectrum = known.spectrum.distinct
-    if spectrum.spare and (spectrum.floor or known.directions.width < spectrum.count):
-        if meat is None:
-            return Noise(np.sqrt(spectrum.floor / spectrum.spare), spectrum.spare), "least squares"
-        robust = meat(0.0)
-        return Noise(0.0, robust.df, robust), "least squares"
-    lam, noise, source = _noise_under_prior(known)
-    if meat is None:
-        return noise, source
-    # Shrunken residuals understate the noise, so the plain error is a lower limit.
-    robust = meat(lam)
-    return Noise(noise.sigma, min(noise.df, max(robust.df, 1)), robust), source
-
-
-def _noise_under_prior(known: Factorisation) -> tuple[float, Noise, str]:
-    """The `lam` at which the noise was estimated, the estimate, and its source."""
-    spectrum = known.spectrum.distinct
-    lam = search.minimise(partial(reml, known), search.scan_grid(spectrum)).lam
-    df = float(spectrum.df_resid(np.array([lam]))[0])
+def plain_noise(data: FactorisedData) -> tuple[Noise, float, str]:
+    """Even noise, the `lam` of its residuals, and "least squares", "REML" or "posterior"."""
+    spectrum = data.spectrum.distinct
+    if spectrum.ols_df and (spectrum.ols_rss or len(data.design.penalty.names) < spectrum.count):
+        sigma = np.sqrt(spectrum.ols_rss / spectrum.ols_df)
+        return Noise(sigma, spectrum.ols_df), 0.0, "least squares"
+    lam = reml_lam(spectrum)
+    df = at_lam(spectrum.df_resid, lam)
     if df >= 1:
-        variance = spectrum.penalised_rss(np.array([lam]))[0] / spectrum.null_df
-        return lam, Noise(float(np.sqrt(variance)), df), "REML"
+        sigma = np.sqrt(at_lam(spectrum.penalised_rss, lam) / spectrum.null_df)
+        return Noise(sigma, df), lam, "REML"
     if spectrum.null_df <= 2:
         raise RidgeError(
             "The noise level cannot be estimated: least squares fits these data exactly, and they "
             "have under three more rows than unpenalised columns. Give sigma= from outside "
             "knowledge."
         )
-    noise = Noise(float(np.sqrt(noise_variance(known))), spectrum.null_df)
-    return posterior_of(known).quantile(0.5), noise, "posterior"
+    noise = Noise(np.sqrt(noise_variance(spectrum)), spectrum.null_df)
+    return noise, posterior_of(spectrum).quantile(0.5), "posterior"
+
+
+def robust_noise(plain: Noise, source: str, meat: Meat) -> Noise:
+    if source == "least squares":
+        return Noise(0.0, meat.df, meat)
+    # Shrunken residuals understate the noise, so the plain error is a lower limit.
+    return Noise(plain.sigma, min(plain.df, max(meat.df, 1)), meat)
 
 
 @dataclass(frozen=True)
@@ -95,10 +82,10 @@ class Interval:
 class Target:
     """One coefficient as weights on the fit along Q and on g, and what V leaves of it."""
 
-    spectrum: Spectrum
+    spectrum: Projection
     on_free: Floats
     on_gains: Floats
-    unseen: float
+    uninformed: float
     constant: float
     own_scale: float | None
 
@@ -108,32 +95,28 @@ class Target:
         on_free = np.outer(self.on_free, np.ones(len(penalties)))
         if self.own_scale is None:
             gains = (self.on_gains / spectrum.singular)[:, None] * spectrum.kept(penalties)
-            bias = np.sqrt(shares @ spectrum.shrunk(penalties) ** 2 + self.unseen)
+            bias = np.sqrt(shares @ spectrum.shrunk(penalties) ** 2 + self.uninformed)
             return np.vstack([on_free, gains]), bias
         # Only ratios of `kept` matter here, and these have a limit at infinity.
         kept = spectrum.squares * spectrum.relative(penalties)
         kappa = shares @ kept
         gains = (self.on_gains / spectrum.singular)[:, None] * kept / kappa
-        bias = np.sqrt(shares @ (kept / kappa - 1) ** 2 + self.unseen)
-        bias[(penalties == 0) & (self.unseen == 0)] = 0
+        bias = np.sqrt(shares @ (kept / kappa - 1) ** 2 + self.uninformed)
+        bias[(penalties == 0) & (self.uninformed == 0)] = 0
         return np.vstack([on_free, self.own_scale * gains]), self.own_scale * bias
 
 
-def target_of(known: Factorisation, column: int) -> Target:
-    directions, spectrum = known.directions, known.spectrum
-    if column in directions.penalised:
-        at = int(np.searchsorted(directions.penalised, column))
-        unseen, scale = (
-            float(known.null_space.column_squares[at]),
-            float(directions.inverse_scale[at]),
-        )
-        on_free: Floats = np.zeros(spectrum.free_count)
-        return Target(spectrum, on_free, directions.right[at], unseen, 0.0, scale)
-    on_free, scaled = directions.split(known.shifted(np.eye(1, directions.width, column)))
-    seen = scaled @ directions.right
-    constant = float(known.shift[-1]) if column == 0 else 0.0
-    unseen = float(known.null_space.squares(scaled, seen)[0])
-    return Target(spectrum, on_free[0], seen[0], unseen, constant, None)
+def target_of(data: FactorisedData, column: int) -> Target:
+    mapping = data.design.map
+    on_free, scaled = mapping.split(mapping.units(np.array([column])))
+    own_scale = None
+    if column in mapping.penalised:
+        own_scale = float(scaled[0, np.searchsorted(mapping.penalised, column)])
+        scaled = scaled / own_scale
+    seen = scaled @ mapping.right
+    uninformed = float(data.design.null_space.squares(scaled, seen)[0])
+    constant = data.response.shift if column == 0 else 0.0
+    return Target(data.spectrum, on_free[0], seen[0], uninformed, constant, own_scale)
 
 
 def shortest_interval(target: Target, noise: Noise, bound: float, alpha: float) -> Interval:
@@ -171,7 +154,7 @@ def breakdown_bound(target: Target, noise: Noise, alpha: float) -> float:
     spectrum = target.spectrum
     # A coefficient that matters is as large as the response over the strongest direction, and
     # at most as large as the response over the weakest.
-    response = np.sqrt(spectrum.penalised_rss(np.array([np.inf]))[0]) or noise.sigma or 1.0
+    response = np.sqrt(at_lam(spectrum.penalised_rss, np.inf)) or noise.sigma or 1.0
     singular = spectrum.singular if spectrum.rank else np.ones(1)
     least, most = response / singular[0] / 1e6, response / singular[-1] * 1e8
     bounds = np.append(0, np.geomspace(least, most, int(4 * np.log10(most / least))))

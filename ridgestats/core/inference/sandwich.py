@@ -1,105 +1,129 @@
-"""Robust covariances: the meat, from one pass over the rows."""
+"""Robust covariances: bread, and a meat from one pass over the rows' scores."""
 
-from collections.abc import Callable
+import abc
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array
 
-from ridgestats.arrays import Floats, Ints, row_squares
-from ridgestats.core.factorise.rotated import NEAR_ONE, Rotated, left_out_residuals, residuals
-from ridgestats.core.factorise.routes import Factorisation, Problem
-from ridgestats.core.inference.covariance import Middle, bread
+from ridgestats.arrays import Floats, Ints, Mask
+from ridgestats.core.inference.covariance import CanonicalCovariance, Fitted
+from ridgestats.core.inference.covariance_types import BIASED, CovarianceType, Meat
 from ridgestats.core.rows.blocks import Block, Rows, stacked
+from ridgestats.errors import RidgeError, listing
 
 
 @dataclass(frozen=True, eq=False)
-class Meat:
-    """The estimated covariance of the response's canonical coordinates, with its tests' df.
+class RowScores:
+    """Row i's score is `basis[i] * resid[i]`. `held_out` gives resid / (1 - h); each is (m, 1).
 
-    It is `matrix` plus the outer products of `spikes`, the scores of rows of leverage near one.
+    The `extreme` rows have a leverage near one.
     """
 
-    matrix: Floats
-    df: float
-    spikes: Floats | None = None
+    basis: Floats
+    resid: Floats
+    held_out: Callable[[], Floats]
+    extreme: Mask
+    groups: Mapping[str, Ints]
 
-    def sandwich(self, known: Factorisation, lam: float) -> Middle:
-        slices = bread(known, lam)
-        defined = 1.0 if known.spectrum.df_resid(np.array([lam]))[0] >= 1 else np.nan
-        spikes = None if self.spikes is None else self.spikes * slices
-        return Middle(defined * self.matrix * np.outer(slices, slices), 0.0, self.df, spikes=spikes)
 
-    def variances(self, weights: Floats) -> Floats:
-        """Of each column of `weights` times the response's canonical coordinates."""
-        variances = np.einsum("il,il->l", weights, self.matrix @ weights)
-        return np.asarray(
-            variances + (0 if self.spikes is None else row_squares(weights.T @ self.spikes.T))
+@dataclass(frozen=True, eq=False)
+class Scores:
+    """A fit's scores. `reduce(summarise, merge)` is one pass over them, in the rows' order."""
+
+    count: int
+    df_resid: float
+    reduce: Callable[[Callable[[RowScores], Any], Callable[[Any, Any], Any]], Any]
+
+
+class Sandwich(CovarianceType):
+    needs = "scores"
+
+    @abc.abstractmethod
+    def meat(self, scores: Scores) -> Meat: ...
+
+    def estimate(self, fitted: Fitted, meat: Callable[[], Meat]) -> CanonicalCovariance:
+        filling, bread = meat(), fitted.bread
+        seen = filling.matrix * np.outer(bread, bread) * (1.0 if fitted.df >= 1 else np.nan)
+        spikes = None if filling.spikes is None else filling.spikes * bread
+        return CanonicalCovariance(seen, 0.0, filling.df, spikes=spikes)
+
+
+class Heteroscedastic(Sandwich):
+    """`variance` gives each row's from its scores and from n / df_resid."""
+
+    def __init__(self, name: str, variance: Callable[[RowScores, float], Floats]) -> None:
+        self.name, self.caveat, self._variance = name, f"{name}, ignoring bias", variance
+        self.note = f"Intervals are heteroscedasticity-robust ({name}). {BIASED}"
+
+    def meat(self, scores: Scores) -> Meat:
+        variance, inflation = self._variance, scores.count / max(scores.df_resid, 1)
+
+        def summarise(rows: RowScores) -> tuple[Floats, Floats]:
+            scaled = rows.basis * np.sqrt(variance(rows, inflation))
+            spikes = scaled[rows.extreme]
+            scaled[rows.extreme] = 0
+            return scaled.T @ scaled, spikes
+
+        matrix, spikes = scores.reduce(summarise, lambda a, b: (a[0] + b[0], stacked(a[1], b[1])))
+        return Meat(matrix, scores.df_resid, spikes if len(spikes) else None)
+
+
+# Some clusters, and the sum of the scores of each.
+_Sums = tuple[Ints, Floats]
+
+
+class Clustered(Sandwich):
+    name, caveat = "cluster", "cluster, ignoring bias"
+    note = f"Intervals are cluster-robust. {BIASED}"
+
+    def __init__(self, groups: Any = None) -> None:
+        self.labels = {"cluster": groups}
+
+    def meat(self, scores: Scores) -> Meat:
+        def summarise(rows: RowScores) -> list[_Sums]:
+            return [_by_cluster(rows.groups["cluster"], rows.basis, rows.resid[:, 0])]
+
+        _, sums = _pooled(scores.reduce(summarise, _merged))
+        correction = len(sums) / (len(sums) - 1) * (scores.count - 1) / max(scores.df_resid, 1)
+        return Meat(correction * (sums.T @ sums), len(sums) - 1)
+
+    def check_groups(self, counts: Mapping[str, int]) -> None:
+        if counts.get("cluster", 0) < 2:
+            raise RidgeError(
+                "rs.Cluster needs at least two clusters. Give a column name or a label per row."
+            )
+
+    def untestable(self, rows: Rows, names: list[str]) -> tuple[Ints, tuple[str, ...]]:
+        columns = _single_cluster_columns(rows)
+        caution = (
+            f"Each of {listing((names[at] for at in columns), 3)} occurs in one cluster only, so "
+            "its cluster-robust error is far too small. Do not test these; the other terms' errors "
+            "hold."
         )
+        return columns, (caution,) if len(columns) else ()
 
 
-# Each gives a row's variance from its residual, its held-out residual, and n / df_resid.
-ROW_VARIANCES: dict[str, Callable[[Floats, Floats, float], Floats]] = {
-    "HC0": lambda resid, held_out, inflation: resid**2,
-    "HC1": lambda resid, held_out, inflation: resid**2 * inflation,
-    "HC2": lambda resid, held_out, inflation: np.abs(resid * held_out),
-    "HC3": lambda resid, held_out, inflation: held_out**2,
-}
+def _by_cluster(clusters: Ints, rows: Floats, multipliers: Floats) -> _Sums:
+    present, at = np.unique(clusters, return_inverse=True)
+    return present, csr_array((multipliers, (at, np.arange(len(at))))) @ rows
 
 
-def robust_meat(problem: Problem, lam: float, kind: str) -> Meat:
-    """One pass for `kind`: a key of ROW_VARIANCES, or "cluster"."""
-    if kind == "cluster":
-        return _cluster_meat(problem, lam)
-    spectrum, lams, row_variances = problem.spectrum, np.array([lam]), ROW_VARIANCES[kind]
-    df = float(spectrum.df_resid(lams)[0])
-
-    def summarise(rows: Rotated) -> tuple[Floats, Floats]:
-        resid, held_out = (
-            residuals(rows, spectrum, lams)[0],
-            left_out_residuals(rows, spectrum, lams),
-        )
-        scaled = rows.basis * np.sqrt(row_variances(resid, held_out, spectrum.count / max(df, 1)))
-        apart = (rows.gap < NEAR_ONE) & (rows.gap > 0)
-        spikes, scaled[apart] = scaled[apart], 0
-        return scaled.T @ scaled, spikes
-
-    matrix, spikes = problem.rotated.reduce(
-        summarise, lambda a, b: (a[0] + b[0], stacked(a[1], b[1]))
-    )
-    return Meat(matrix, df, spikes if len(spikes) else None)
+def _pooled(parts: list[_Sums]) -> _Sums:
+    clusters, sums = (np.concatenate(side) for side in zip(*parts, strict=True))
+    return _by_cluster(clusters, sums, np.ones(len(clusters)))
 
 
-def _cluster_meat(problem: Problem, lam: float) -> Meat:
-    spectrum, lams = problem.spectrum, np.array([lam])
-
-    def by_cluster(clusters: Ints, rows: Floats, factors: Floats) -> tuple[Ints, Floats]:
-        present, at = np.unique(clusters, return_inverse=True)
-        return present, csr_array((factors, (at, np.arange(len(at))))) @ rows
-
-    def summarise(rows: Rotated) -> list[tuple[Ints, Floats]]:
-        resid = residuals(rows, spectrum, lams)[0][:, 0]
-        return [by_cluster(rows.block.groups["cluster"], rows.basis, resid)]
-
-    def pooled(parts: list[tuple[Ints, Floats]]) -> tuple[Ints, Floats]:
-        clusters, sums = (np.concatenate(side) for side in zip(*parts, strict=True))
-        return by_cluster(clusters, sums, np.ones(len(clusters)))
-
-    def merge(
-        left: list[tuple[Ints, Floats]], right: list[tuple[Ints, Floats]]
-    ) -> list[tuple[Ints, Floats]]:
-        # Pooling only when the backlog has doubled keeps both time and memory linear.
-        parts = left + right
-        backlog = sum(len(clusters) for clusters, _ in parts[1:])
-        return [pooled(parts)] if backlog > len(parts[0][0]) else parts
-
-    _, sums = pooled(problem.rotated.reduce(summarise, merge))
-    clusters, df = len(sums), max(float(spectrum.df_resid(lams)[0]), 1)
-    correction = clusters / (clusters - 1) * (spectrum.count - 1) / df
-    return Meat(correction * (sums.T @ sums), clusters - 1)
+def _merged(left: list[_Sums], right: list[_Sums]) -> list[_Sums]:
+    # Pooling only when the backlog has doubled keeps both time and memory linear.
+    parts = left + right
+    backlog = sum(len(clusters) for clusters, _ in parts[1:])
+    return [_pooled(parts)] if backlog > len(parts[0][0]) else parts
 
 
-def single_cluster_columns(rows: Rows) -> Ints:
+def _single_cluster_columns(rows: Rows) -> Ints:
     """Factor columns that are 0 outside one cluster: no other cluster can show their variance."""
     head = rows.head(1)
     if head.sparse is None:

@@ -1,11 +1,12 @@
 """Effective degrees of freedom and a joint test for each term."""
 
+from collections.abc import Callable
+
 import numpy as np
 from scipy import special
 
 from ridgestats.arrays import Floats, Ints
-from ridgestats.core.factorise.refinement import Solution
-from ridgestats.core.factorise.routes import Factorisation
+from ridgestats.core.factorise.factorised import FactorisedDesign
 from ridgestats.core.inference.covariance import Covariance
 
 # A correlation matrix whose eigenvalues span more than this is singular to working precision.
@@ -14,12 +15,12 @@ SINGULAR = 1e-13
 INFORMED = 1e-7
 
 
-def column_edf(known: Factorisation, lam: float) -> Floats:
+def column_edf(design: FactorisedDesign, lam: float) -> Floats:
     """The diagonal of A G, (p,), which sums to edf."""
-    directions = known.directions
-    edf = np.ones(directions.width)
-    kept = known.spectrum.kept(np.array([lam]))[:, 0]
-    edf[directions.penalised] = np.einsum("ij,j,ij->i", directions.right, kept, directions.right)
+    mapping = design.map
+    edf = np.ones(mapping.width)
+    kept = design.spectrum.kept(np.array([lam]))[:, 0]
+    edf[mapping.penalised] = np.einsum("ij,j,ij->i", mapping.right, kept, mapping.right)
     return edf
 
 
@@ -41,20 +42,31 @@ def joint_pvalues(ratios: Floats, counts: Ints, df: float) -> tuple[Floats, Floa
     return ratios, special.fdtrc(counts, df, ratios)
 
 
-def joint_test(covariance: Covariance, solution: Solution, columns: Ints) -> tuple[float, int]:
+def _joint_test(covariance: Covariance, params: Floats, columns: Ints) -> tuple[float, int]:
     """F for "these coefficients are all 0", and its numerator df.
 
     Only the combinations that the data inform are tested: k - 1 for a fully coded factor of k
     levels, and at most r however many columns a term has.
     """
-    directions = covariance.known.directions
-    if columns[0] in directions.free:
-        functionals = covariance.units(columns)
+    mapping = covariance.design.map
+    if columns[0] in mapping.free:
+        functionals = mapping.units(columns)
     else:
-        at = np.searchsorted(directions.penalised, columns)
-        live = ~directions.inert[at]
-        left, singular, _ = np.linalg.svd(directions.right[at[live]], full_matrices=False)
-        informed = left[:, singular > INFORMED]
-        functionals = np.zeros((informed.shape[1], directions.width))
-        functionals[:, columns[live]] = informed.T / directions.inverse_scale[at[live]]
-    return wald(functionals @ solution.shifted, covariance.matrix(functionals)), len(functionals)
+        at = np.searchsorted(mapping.penalised, columns)
+        live = ~mapping.inert[at]
+        left, singular, _ = np.linalg.svd(mapping.right[at[live]], full_matrices=False)
+        functionals = mapping.joined(left[:, singular > INFORMED].T, at[live])
+    return wald(functionals @ params, covariance.matrix(functionals)), len(functionals)
+
+
+def term_tests(
+    covariance: Callable[[], Covariance], params: Floats, statistics: Floats, sizes: Ints
+) -> tuple[Floats, Ints]:
+    """F and its numerator df for each term, of `sizes` consecutive columns, given each one's t."""
+    ratios, counts = np.full(len(sizes), np.nan), sizes.copy()
+    starts = np.cumsum(sizes) - sizes
+    ratios[sizes == 1] = statistics[starts[sizes == 1]] ** 2
+    for at in np.flatnonzero(sizes > 1):
+        columns = starts[at] + np.arange(sizes[at])
+        ratios[at], counts[at] = _joint_test(covariance(), params, columns)
+    return ratios, counts

@@ -1,28 +1,27 @@
-"""The constraint picture of a two-predictor fit, in its scaled coefficients."""
-
-from dataclasses import dataclass
+"""What the teaching figures show of a linear fit, in its scaled coefficients."""
 
 import numpy as np
 
-from ridgestats.arrays import Floats
-from ridgestats.core.factorise.routes import Factorisation
+from ridgestats.arrays import Floats, row_squares
+from ridgestats.core.factorise.factorised import FactorisedData
+from ridgestats.core.factorise.spectrum import Projection
 from ridgestats.core.tuning import search
 from ridgestats.errors import RidgeError
 
 
-@dataclass(frozen=True, eq=False)
-class Geometry:
-    """RSS exceeds its least value by (b - ols)' gram (b - ols). Points are (2,)."""
-
-    gram: Floats
-    ols: Floats
-    ridge: Floats
-    lasso: Floats
+def bias_and_variance(spectrum: Projection, pilot: float, lams: Floats) -> tuple[Floats, Floats]:
+    """Squared bias and variance, if the fit at `pilot` is the truth."""
+    bias = row_squares((spectrum.shrunk(lams) * spectrum.gains(np.array([pilot]))).T)
+    variance = (spectrum.kept(lams) ** 2 / spectrum.squares).sum(axis=0)
+    return bias, spectrum.residual_variance(pilot) * variance
 
 
-def constraint_geometry(known: Factorisation, fraction: float) -> Geometry:
-    """The solutions whose L2 and L1 lengths are `fraction` of least squares'."""
-    spectrum, right = known.spectrum, known.directions.right
+def constraint_geometry(data: FactorisedData, fraction: float) -> tuple[Floats, Floats, Floats]:
+    """Least squares; the two solutions with `fraction` of its L2 and L1 length; their contours.
+
+    Each contour of RSS is the ellipse about least squares that has this (2, 2) shape and radius 1.
+    """
+    spectrum, right = data.spectrum, data.design.map.right
     if right.shape != (2, 2) or not spectrum.scores.any():
         raise RidgeError(
             "The constraint picture needs exactly two penalised columns that are not collinear; "
@@ -31,11 +30,12 @@ def constraint_geometry(known: Factorisation, fraction: float) -> Geometry:
         )
     gram = (right * spectrum.singular**2) @ right.T
     ols = right @ spectrum.gains(np.zeros(1))[:, 0]
-    radius = fraction * float(np.linalg.norm(ols))
-    lam = search.crossing(lambda lams: -spectrum.norm(lams), -radius, 0, np.inf)
+    lam = search.falls_to(spectrum.norm, fraction * float(np.linalg.norm(ols)))
     corners = fraction * np.abs(ols).sum() * np.array([[1, 0], [0, 1], [-1, 0], [0, -1]])
     edges = np.roll(corners, -1, axis=0) - corners
     along = np.sum((ols - corners) @ gram * edges, axis=1) / np.sum(edges @ gram * edges, axis=1)
     nearest = corners + np.clip(along, 0, 1)[:, None] * edges
     lasso = nearest[np.argmin(np.sum((nearest - ols) @ gram * (nearest - ols), axis=1))]
-    return Geometry(gram, ols, right @ spectrum.gains(np.array([lam]))[:, 0], lasso)
+    points = np.array([right @ spectrum.gains(np.array([lam]))[:, 0], lasso])
+    excess = np.sum((points - ols) @ gram * (points - ols), axis=1)
+    return ols, points, np.multiply.outer(excess, np.linalg.inv(gram))

@@ -48,8 +48,10 @@ class Block:
         return slice(self.start, self.start + len(self))
 
     @property
-    def target(self) -> Floats:
-        return self.y if self.offset is None else self.y - self.offset
+    def targets(self) -> Floats:
+        """Y: each response less the offset, (m, k)."""
+        responses = self.y[:, None] if self.y.ndim == 1 else self.y
+        return responses if self.offset is None else responses - self.offset[:, None]
 
     @property
     def row_weights(self) -> Floats:
@@ -72,19 +74,18 @@ class Block:
             yield self.take(slice(first, first + size), self.start + first)
 
     def means(self) -> Floats:
-        """Weighted means of [X, y], (p + 1,), with 0 for the sparse columns."""
+        """Weighted means of [X, Y], (p + k,), with 0 for the sparse columns."""
         share = self.row_weights / self.row_weights.sum()
-        means = np.zeros(self.width + 1)
-        dense = [share @ piece for piece in (*self.pieces, self.target[:, None])]
-        means[np.append(self.dense_at, self.width)] = np.concatenate(dense)
-        return means
+        means = np.zeros(self.width)
+        means[self.dense_at] = np.concatenate([[], *(share @ piece for piece in self.pieces)])
+        return np.append(means, share @ self.targets)
 
     def shifted(self, shift: Floats, order: Ints | None = None) -> Matrix:
-        """[X, y] - shift, (m, p + 1), with its rows in `order`. Sparse columns are not shifted."""
-        dense_at = np.append(self.dense_at, self.width)
+        """[X, Y] - shift, or X - shift if that has length p. Sparse columns are not shifted."""
+        dense_at = np.append(self.dense_at, np.arange(self.width, len(shift)))
         dense, dense_shift = np.empty((len(self), len(dense_at)), order="F"), shift[dense_at]
         first = 0
-        for piece in (*self.pieces, self.target[:, None]):
+        for piece in (*self.pieces, self.targets) if len(shift) > self.width else self.pieces:
             at = slice(first, first + piece.shape[1])
             ordered = piece if order is None else piece.take(order, axis=0)
             np.subtract(ordered, dense_shift[at], out=dense[:, at])
@@ -95,10 +96,10 @@ class Block:
     def design_slices(self, shift: Floats) -> Iterator[tuple["Block", Floats]]:
         """Slices of the rows, each with its X - shift as a dense array of bounded size."""
         for part in self.slices(slice_rows(self.width)):
-            yield part, part.shifted(shift).toarray()[:, :-1]
+            yield part, part.shifted(shift).toarray()
 
     def weighted(self, shift: Floats, order: Ints | None = None) -> Matrix:
-        """sqrt(w) * ([X, y] - shift): the rows of an unweighted problem with the same answer."""
+        """sqrt(w) * `shifted`: the rows of an unweighted problem with the same answer."""
         matrix = self.shifted(shift, order)
         if self.weights is None:
             return matrix

@@ -19,7 +19,7 @@ CANCELLED = 1e-12
 
 @dataclass(frozen=True, eq=False)
 class ColumnStats:
-    """Weighted statistics of [X, y], each (p + 1,), with divisor `weight`, the sum of weights."""
+    """Weighted statistics of some columns, with divisor `weight`, the sum of weights."""
 
     count: int
     weight: float
@@ -31,10 +31,13 @@ class ColumnStats:
     def rms(self) -> Floats:
         return np.hypot(self.mean, self.sd)
 
+    def of(self, columns: slice) -> Self:
+        return replace(self, mean=self.mean[columns], sd=self.sd[columns])
+
 
 @dataclass(frozen=True, eq=False)
 class Moments:
-    """Weighted sums of [X, y] - shift. `products` is its Gram matrix, or just the diagonal."""
+    """Weighted sums of [X, Y] - shift. `products` is its Gram matrix, or just the diagonal."""
 
     count: int
     weight: float
@@ -98,7 +101,7 @@ def held_stats(block: Block, weighted: Floats, shift: Floats) -> ColumnStats:
 
 
 def fold_moments(
-    rows: Rows, width: int, shift: Floats, intercept: bool, fold_of: FoldOf | None
+    rows: Rows, shift: Floats, intercept: bool, fold_of: FoldOf | None
 ) -> dict[int, Moments]:
     """One pass: the moments of each fold, or of the single fold 0."""
 
@@ -115,7 +118,7 @@ def fold_moments(
     def merge(left: dict[int, Moments], right: dict[int, Moments]) -> dict[int, Moments]:
         return left | right | {fold: left[fold] + right[fold] for fold in left.keys() & right}
 
-    size = gram_rows(width, len(rows.head(1).dense_at))
+    size = gram_rows(len(shift), len(rows.head(1).dense_at))
     return sweep(rows, summarise, merge, size if fold_of is None else 2 * size)
 
 

@@ -47,7 +47,7 @@ class Listed:
 Splits = Partition | Listed
 
 
-def random_partition(units: int, folds: int, seed: int, by_group: bool) -> Partition:
+def random_partition(units: int, folds: int, seed: int, by_group: bool = False) -> Partition:
     """Deal `units`, rows or groups, into folds whose sizes differ by at most one."""
     folds = min(folds, units)
     table = np.resize(np.arange(folds, dtype=np.min_scalar_type(folds)), units)

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from ridgestats.arrays import Floats
-from ridgestats.errors import counted
+from ridgestats.core.factorise.spectrum import Projection
+from ridgestats.errors import RidgeError, counted
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +35,23 @@ class Choice:
         if self.lams is None:
             return False
         return len(self.lams) > 1 and self.lam in (self.lams[0], self.lams[-1])
+
+
+class UndefinedRuleError(RidgeError):
+    """A rule has no answer for these data, because of `reason`."""
+
+    def __init__(self, label: str, reason: str, remedy: str) -> None:
+        super().__init__(label, reason, remedy)
+        self.reason = reason
+
+    def __str__(self) -> str:
+        return "{} is undefined: {}{}".format(*self.args)
+
+
+def require_residual(spectrum: Projection, label: str) -> None:
+    if spectrum.ols_rss == 0:
+        remedy = ", so it leaves no residual variance. Use lam='auto', 'loo', 'reml' or 'aicc'."
+        raise UndefinedRuleError(label, "least squares fits exactly", remedy)
 
 
 def best_on_grid(scores: Floats) -> int:

@@ -28,11 +28,11 @@ class KFold:
 
     splits: Splits
     held_out: int
-    grid: Floats | None
-    one_se: bool
+    grid: Floats | None = None
+    one_se: bool = False
 
     def choose(
-        self, folds: FoldErrors, scan: Floats, loss: str, refine: search.Refine | None = "nodes"
+        self, folds: FoldErrors, scan: Floats, loss: str, refine: search.Refine | None
     ) -> Choice:
         """The best of the user's grid, or of `scan`, refined unless `refine` is None."""
         lams = scan if self.grid is None else self.grid

@@ -5,42 +5,46 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ridgestats.core.factorise.routes import Factorisation
+from ridgestats.core.factorise.factorised import FactorisedData
+from ridgestats.core.factorise.penalty import Penalty
+from ridgestats.core.rows.moments import ColumnStats
 from ridgestats.errors import RidgeError, check_choice
 
 # What a fit can have that another package cannot express.
-FEATURES: dict[str, Callable[[Factorisation], bool]] = {
-    "weights": lambda known: (known.stats.weight, known.stats.log_weight) != (known.stats.count, 0),
-    "standardize=False": lambda known: not known.penalty.standardize,
-    "a model without an intercept": lambda known: not known.penalty.intercept,
-    "unpenalised terms": lambda known: len(known.penalty.free) > known.penalty.intercept,
-    "penalty factors": lambda known: bool(np.any(~np.isin(known.penalty.factors, [0, 1]))),
-    "the shared scale of coding='full'": lambda known: bool(
-        known.penalty.standardize and np.bincount(known.penalty.pools).max() > 1
+FEATURES: dict[str, Callable[[Penalty, ColumnStats], bool]] = {
+    "weights": lambda penalty, stats: (stats.weight, stats.log_weight) != (stats.count, 0),
+    "standardize=False": lambda penalty, stats: not penalty.standardize,
+    "a model without an intercept": lambda penalty, stats: not penalty.intercept,
+    "unpenalised terms": lambda penalty, stats: len(penalty.free) > penalty.intercept,
+    "penalty factors": lambda penalty, stats: bool(np.any(~np.isin(penalty.factors, [0, 1]))),
+    "the shared scale of coding='full'": lambda penalty, stats: bool(
+        penalty.standardize and np.bincount(penalty.pools).max() > 1
     ),
 }
 _SELF_SCALING = tuple(feature for feature in FEATURES if "intercept" not in feature)
 
 
-def _glmnet(known: Factorisation) -> float:
+def _glmnet(data: FactorisedData) -> float:
     # glmnet scales the response, and rescales its penalty factors to average 1.
-    return float(known.stats.sd[-1] / known.stats.weight * known.penalty.factors[1:].mean())
+    return float(
+        data.response.sd / data.design.stats.weight * data.design.penalty.factors[1:].mean()
+    )
 
 
 @dataclass(frozen=True)
 class Package:
-    per_lam: Callable[[Factorisation], float]
+    per_lam: Callable[[FactorisedData], float]
     lacks: tuple[str, ...] = ()
     ignores_offsets: bool = False
 
 
-_PER_ROW = Package(lambda known: 1 / known.stats.count, tuple(FEATURES))
-_PER_WEIGHT = Package(lambda known: 1 / known.stats.weight)
+_PER_ROW = Package(lambda data: 1 / data.design.stats.count, tuple(FEATURES))
+_PER_WEIGHT = Package(lambda data: 1 / data.design.stats.weight)
 
 PACKAGES = {
-    "MASS": Package(lambda known: 1.0, _SELF_SCALING),
-    "mgcv": Package(lambda known: 1.0),
-    "sklearn": Package(lambda known: 1.0, ("unpenalised terms", "penalty factors")),
+    "MASS": Package(lambda data: 1.0, _SELF_SCALING),
+    "mgcv": Package(lambda data: 1.0),
+    "sklearn": Package(lambda data: 1.0, ("unpenalised terms", "penalty factors")),
     "glmnet": Package(
         _glmnet, ("a model without an intercept", "the shared scale of coding='full'")
     ),
@@ -60,10 +64,10 @@ def package_name(name: object) -> str:
     return str(spelled)
 
 
-def per_lam(known: Factorisation, name: str, has_offset: bool) -> float:
+def per_lam(data: FactorisedData, name: str, has_offset: bool) -> float:
     """The package's parameter that gives the same coefficients as lam = 1."""
-    package = PACKAGES[name]
-    lacking = [feature for feature in package.lacks if FEATURES[feature](known)]
+    package, penalty, stats = PACKAGES[name], data.design.penalty, data.design.stats
+    lacking = [feature for feature in package.lacks if FEATURES[feature](penalty, stats)]
     if has_offset and package.ignores_offsets:
         lacking.append("an offset")
     if lacking:
@@ -71,8 +75,8 @@ def per_lam(known: Factorisation, name: str, has_offset: bool) -> float:
             f"No {name} penalty gives this fit: {name} has no equivalent of "
             f"{' or '.join(lacking)}. Give lam directly, or refit without that setting."
         )
-    if np.isinf(known.penalty.factors).any():
+    if np.isinf(data.design.penalty.factors).any():
         raise RidgeError(f"No {name} penalty gives this fit, from which PerTerm has dropped terms.")
-    if not known.spectrum.rank or not known.spectrum.scores.any():
+    if not data.spectrum.rank or not data.spectrum.scores.any():
         raise RidgeError(f"No {name} penalty corresponds: every penalty gives these data one fit.")
-    return package.per_lam(known)
+    return package.per_lam(data)

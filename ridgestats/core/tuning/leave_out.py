@@ -7,24 +7,24 @@ from functools import cached_property
 import numpy as np
 
 from ridgestats.arrays import Floats, Ints, Mask, row_squares
+from ridgestats.core.factorise.factorised import FactorisedData
 from ridgestats.core.factorise.rotated import NEAR_ONE, Rotated, left_out_residuals
-from ridgestats.core.factorise.routes import Problem
-from ridgestats.core.factorise.spectrum import Spectrum
+from ridgestats.core.factorise.spectrum import Projection
 from ridgestats.core.rows.blocks import added
 
 # A projector's diagonal is round-off below this, and at least one over the group's size above.
 BLIND_SHARE = 1e-9
 
 
-def leave_one_out(problem: Problem, lams: Floats) -> tuple[Floats, int]:
+def leave_one_out(data: FactorisedData, lams: Floats) -> tuple[Floats, int]:
     """mean(w (e / (1 - h))^2) at each `lam`, and the number of rows that had to be left out."""
-    spectrum = problem.spectrum
+    spectrum = data.spectrum
 
     def summarise(rows: Rotated) -> tuple[Floats, ...]:
         squares = row_squares(left_out_residuals(rows, spectrum, lams).T)
         return squares, np.array(np.count_nonzero(rows.unpredictable), dtype=float)
 
-    squares, skipped = problem.rotated.reduce(summarise, added, len(lams))
+    squares, skipped = data.rotated.reduce(summarise, added, len(lams))
     scored = spectrum.count - int(skipped)
     return squares / scored if scored else np.full(len(lams), np.nan), int(skipped)
 
@@ -36,7 +36,7 @@ class _Batch:
     folds: Ints
     positions: Ints
     turn: Floats
-    gap: Floats
+    one_minus_h: Floats
     resid: Floats
     penalised: Floats
     blind: Floats
@@ -50,10 +50,10 @@ class _Batch:
             )
         )
 
-    def held_out(self, spectrum: Spectrum, lams: Floats) -> Iterator[Floats]:
+    def held_out(self, spectrum: Projection, lams: Floats) -> Iterator[Floats]:
         """Solve (I - H_gg) x = e_g; equations that vanish with `lam` have it cancelled."""
-        fixed = self.blind + self.gap[:, :, None] * np.eye(self.gap.shape[1])
-        vanishing = (self.gap == 0)[:, :, None]
+        fixed = self.blind + self.one_minus_h[:, :, None] * np.eye(self.one_minus_h.shape[1])
+        vanishing = (self.one_minus_h == 0)[:, :, None]
         for shrunk, relative in zip(
             spectrum.shrunk(lams).T, spectrum.relative(lams).T, strict=True
         ):
@@ -66,12 +66,12 @@ class _Batch:
 class GroupDeletion:
     """Fold errors by the deletion formula, which suits many folds of few rows each."""
 
-    def __init__(self, problem: Problem, folds: Ints) -> None:
-        self._spectrum = problem.spectrum
-        rows = problem.rotated.collect(lambda part: np.column_stack([part.basis, part.resid]))
+    def __init__(self, data: FactorisedData, folds: Ints) -> None:
+        self._spectrum = data.spectrum
+        rows = data.rotated.collect(lambda part: np.column_stack([part.basis, part.resid]))
         sizes = np.bincount(folds)
         order, starts = np.argsort(folds, kind="stable"), np.cumsum(sizes) - sizes
-        self._directions = problem.factorisation.directions
+        self._mapping = data.design.map
         self._batches = []
         self.counts: Floats = np.zeros(len(sizes))
         for size in np.unique(sizes[sizes > 0]):
@@ -82,35 +82,30 @@ class GroupDeletion:
             self.counts[same] = batch.scored.sum(axis=1)
 
     def _batch(self, folds: Ints, positions: Ints, rows: Floats) -> _Batch:
-        members, tolerance = rows[positions], self._directions.null_share
+        members, tolerance = rows[positions], self._mapping.null_share
 
         def complement(basis: Floats) -> Floats:
             return np.eye(basis.shape[1]) - basis @ basis.transpose(0, 2, 1)
 
-        gap, turn = np.linalg.eigh(complement(members[:, :, :-1]))
+        one_minus_h, turn = np.linalg.eigh(complement(members[:, :, :-1]))
         turned = turn.transpose(0, 2, 1) @ members
-        if not self._spectrum.spare:
-            gap[:] = 0
-        for group, at in np.argwhere(gap < NEAR_ONE) if self._spectrum.spare else []:
-            others = rows[:, :-1] @ turned[group, at, :-1]
-            others[positions[group]] = 0
-            gap[group, at], turned[group, at, -1] = self._exact(others, rows[:, -1], gap[group, at])
+        if not self._spectrum.ols_df:
+            one_minus_h[:] = 0
+        else:
+            for group, at in np.argwhere(one_minus_h < NEAR_ONE):
+                # From H's entries outside the group, as in `RotatedRows.exact`.
+                others = rows[:, :-1] @ turned[group, at, :-1]
+                others[positions[group]] = 0
+                share = (others @ others > self._mapping.negligible) / (1 - one_minus_h[group, at])
+                one_minus_h[group, at] = share * (others @ others)
+                turned[group, at, -1] = -share * (others @ rows[:, -1])
         free = self._spectrum.free_count
         # Directions that the free columns fit exactly; adding their projector makes them solvable.
-        free_gap, free_turn = np.linalg.eigh(complement(turned[:, :, :free]))
-        unseen = (free_gap <= tolerance) & (np.einsum("gi,gij->gj", gap == 0, free_turn**2) > 0.5)
-        exact = free_turn * unseen[:, None, :]
-        blind = exact @ exact.transpose(0, 2, 1)
-        return _Batch(
-            folds, positions, turn, gap, turned[:, :, -1] * (gap > 0), turned[:, :, free:-1], blind
-        )
-
-    def _exact(self, others: Floats, resid: Floats, rough_gap: float) -> tuple[float, float]:
-        """1 - h and the residual from H's entries outside the group, as in `RotatedRows.exact`."""
-        squares = float(others @ others)
-        if squares <= self._directions.negligible:
-            return 0.0, 0.0
-        return squares / (1 - rough_gap), -float(others @ resid) / (1 - rough_gap)
+        left, free_turn = np.linalg.eigh(complement(turned[:, :, :free]))
+        at_one = np.einsum("gi,gij->gj", one_minus_h == 0, free_turn**2) > 0.5
+        exact = free_turn * ((left <= tolerance) & at_one)[:, None, :]
+        blind, resid = exact @ exact.transpose(0, 2, 1), turned[:, :, -1] * (one_minus_h > 0)
+        return _Batch(folds, positions, turn, one_minus_h, resid, turned[:, :, free:-1], blind)
 
     def errors(self, lams: Floats) -> Floats:
         """Each fold's sum of squared held-out residuals, (K, L)."""

@@ -1,8 +1,8 @@
 """One `lam` for each group of columns, by REML.
 
 With theta_g = 1 / lam_g and R = diag(d) V', the canonical scores c have covariance sigma^2 S, where
-S = I + sum_g theta_g R_g R_g'. REML minimises (n - M) log(floor + c'S^-1 c) + log det S. Everything
-is r by r, for tall and for wide data, so an iteration costs no pass over the rows, and theta_g = 0
+S = I + sum_g theta_g R_g R_g'. REML minimises m log(ols_rss + c'S^-1 c) + log det S. Everything is
+r by r, for tall and for wide data, so an iteration costs no pass over the rows, and theta_g = 0
 drops a group without dividing by anything.
 """
 
@@ -12,10 +12,10 @@ import numpy as np
 from scipy import linalg
 
 from ridgestats.arrays import Floats, Ints, divided, row_squares
-from ridgestats.core.factorise.routes import Factorisation, Problem
-from ridgestats.core.factorise.spectrum import MOST_NULL
+from ridgestats.core.factorise.coefficient_map import MOST_NULL
+from ridgestats.core.factorise.factorised import FactorisedData, FactorisedDesign
 from ridgestats.core.factorise.svd import revealing_svd, triangle_of
-from ridgestats.core.tuning.rules import by_criterion
+from ridgestats.core.tuning.criteria import reml_lam
 from ridgestats.errors import RidgeError
 
 # A group with less edf than this has an infinite optimum, to the precision of the search.
@@ -36,9 +36,9 @@ class _Point:
 
 
 class _Reml:
-    def __init__(self, known: Factorisation, groups: Ints) -> None:
-        self._spectrum = spectrum = known.spectrum.distinct
-        root = known.directions.right * spectrum.singular
+    def __init__(self, data: FactorisedData, groups: Ints) -> None:
+        self._spectrum = spectrum = data.spectrum.distinct
+        root = data.design.map.right * spectrum.singular
         parts = [root[groups == group] for group in range(groups.max() + 1)]
         # A group with more columns than r needs only a root of its kernel.
         parts = [triangle_of(p) if len(p) > spectrum.rank else p for p in parts]
@@ -60,32 +60,32 @@ class _Reml:
             triangle, np.column_stack([scaled.T, spectrum.scores]), trans="T"
         )
         white, scores = solved[:, :-1], solved[:, -1]
-        total = spectrum.floor + scores @ scores
+        total = spectrum.ols_rss + scores @ scores
         links, pulls = white.T @ white, scores @ white
         edf, penalties = members @ np.diag(links), members @ pulls**2 / total
         gradient = edf - df * penalties
         crossed = (members * pulls) @ links @ (members * pulls).T / total
         hessian = np.diag(gradient) - members @ links**2 @ members.T
         hessian += df * (2 * crossed - np.outer(penalties, penalties))
-        fit = np.log1p(scores @ scores / spectrum.floor) if spectrum.floor else np.log(total)
+        fit = np.log1p(scores @ scores / spectrum.ols_rss) if spectrum.ols_rss else np.log(total)
         value = df * fit + 2 * np.log(np.abs(np.diag(triangle))).sum()
         return _Point(float(value), gradient, hessian, edf)
 
 
-def group_penalties(problem: Problem, groups: Ints) -> tuple[Floats, bool]:
+def group_penalties(data: FactorisedData, groups: Ints) -> tuple[Floats, bool]:
     """Each group's `lam`, and whether the search converged. `groups` labels the q columns."""
     from scipy.optimize import minimize
 
-    known, spectrum, count = problem.factorisation, problem.spectrum, int(groups.max()) + 1
+    spectrum, count = data.spectrum, int(groups.max()) + 1
     if not spectrum.scores.any():
         return np.full(count, np.inf), True
-    if spectrum.floor == 0 and spectrum.distinct.spare:
+    if spectrum.ols_rss == 0 and spectrum.distinct.ols_df:
         raise RidgeError(
             "PerTerm is undefined: least squares fits these data exactly with rows to spare, so "
             "REML falls without limit. Give lam as a number."
         )
-    reml = _Reml(known, groups)
-    common = by_criterion("reml", problem).lam
+    reml = _Reml(data, groups)
+    common = reml_lam(spectrum)
     common = common if 0 < common < np.inf else float(np.median(spectrum.singular**2))
     logs = np.full(count, -np.log(common))
     for _ in range(WARM_UP_STEPS):
@@ -106,35 +106,29 @@ def group_penalties(problem: Problem, groups: Ints) -> tuple[Floats, bool]:
     return lams, bool(np.abs(point.gradient).max() < ACCEPTED_GRADIENT)
 
 
-def with_multipliers(problem: Problem, multipliers: Floats) -> Problem:
+def with_multipliers(data: FactorisedData, multipliers: Floats) -> FactorisedData:
     """The same data with each penalised column's factor multiplied, without a pass over them."""
-    known = problem.factorisation
-    spectrum, directions, free = known.spectrum, known.directions, known.spectrum.free_count
+    design, spectrum, free = data.design, data.spectrum, data.spectrum.free_count
     shrink = 1 / np.sqrt(multipliers)
-    root = (directions.right * spectrum.singular).T * shrink
-    noise = min(directions.error, MOST_NULL) * np.sqrt(row_squares(root.T))
+    root = (design.map.right * spectrum.singular).T * shrink
+    noise = min(design.map.error, MOST_NULL) * np.sqrt(row_squares(root.T))
     svd = revealing_svd(root, noise, spectrum.rank)
     scores = spectrum.scores @ svd.left
     lost = (spectrum.scores - svd.left @ scores) * (len(scores) < spectrum.rank)
-    factors = known.penalty.factors.copy()
-    factors[directions.penalised] *= multipliers
-    rescaled = replace(
-        known,
-        penalty=replace(known.penalty, factors=factors),
-        spectrum=replace(
-            spectrum,
-            singular=svd.singular,
-            scores=scores,
-            floor=spectrum.floor + float(lost @ lost),
-        ),
-        directions=replace(
-            directions, inverse_scale=directions.inverse_scale * shrink, right=svd.right
-        ),
+    penalty_factors = design.penalty.factors.copy()
+    penalty_factors[design.map.penalised] *= multipliers
+    design = FactorisedDesign(
+        replace(design.penalty, factors=penalty_factors),
+        design.stats,
+        replace(design.spectrum, singular=svd.singular),
+        design.map.rescaled(shrink, svd.right),
     )
-    canonical = problem.canonical
+    ols_rss = spectrum.ols_rss + float(lost @ lost)
+    spectrum = replace(spectrum, singular=svd.singular, scores=scores, ols_rss=ols_rss)
+    canonical = data.canonical
     if canonical is not None:
         penalised, resid = canonical[:, free:-1], canonical[:, -1]
-        canonical = np.column_stack(
-            [canonical[:, :free], penalised @ svd.left, resid + penalised @ lost]
-        )
-    return Problem(rescaled, problem.rows, canonical, problem.refinable)
+        parts = [canonical[:, :free], penalised @ svd.left, resid + penalised @ lost]
+        canonical = np.column_stack(parts)
+    response = replace(data.response, spectrum=spectrum)
+    return FactorisedData(design, (response,), data.rows, canonical, data.refinable)

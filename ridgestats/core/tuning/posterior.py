@@ -10,8 +10,7 @@ import numpy as np
 from numpy.polynomial import Legendre, legendre
 
 from ridgestats.arrays import Floats, divided
-from ridgestats.core.factorise.routes import Factorisation
-from ridgestats.core.inference.covariance import Middle
+from ridgestats.core.factorise.spectrum import Projection, at_lam
 from ridgestats.core.tuning import search
 from ridgestats.core.tuning.criteria import reml
 
@@ -74,37 +73,36 @@ class Certain:
         return np.empty(0), np.empty(0)
 
 
-def posterior_of(known: Factorisation) -> Posterior | Certain:
-    spectrum = known.spectrum.distinct
-    if not spectrum.rank or not spectrum.penalised_rss(np.array([np.inf]))[0]:
+def posterior_of(spectrum: Projection) -> Posterior | Certain:
+    spectrum = spectrum.distinct
+    if not spectrum.rank or not at_lam(spectrum.penalised_rss, np.inf):
         return Certain(np.inf)  # Nothing is left to explain.
-    if spectrum.floor == 0 and spectrum.spare:
+    if spectrum.ols_rss == 0 and spectrum.ols_df:
         return Certain(0.0)  # There is no noise, and rows to spare that show it.
-    low, high, width = _support(known)
+    low, high, width = _support(spectrum)
     centres = np.arange(low, high, width) + width / 2
     lams = np.exp(centres[:, None] + _NODES * width / 2)
-    logs = np.array([_log_density(known, panel) for panel in lams])
+    logs = np.array([_log_density(spectrum, panel) for panel in lams])
     density = np.exp(logs - logs.max())
     return Posterior(lams, density / np.sum(density @ _WEIGHTS * width / 2), width)
 
 
-def _log_density(known: Factorisation, lams: Floats) -> Floats:
-    odds = lams / _balance(known)
-    return np.asarray(np.log(odds) - 2 * np.log1p(odds) - reml(known, lams) / 2)
+def _log_density(spectrum: Projection, lams: Floats) -> Floats:
+    odds = lams / _balance(spectrum)
+    return np.asarray(np.log(odds) - 2 * np.log1p(odds) - reml(spectrum, lams) / 2)
 
 
-def _balance(known: Factorisation) -> float:
+def _balance(spectrum: Projection) -> float:
     """c: the `lam` at which the prior gives signal and noise equal shares."""
-    spectrum = known.spectrum.distinct
     return float(spectrum.squares.sum() / spectrum.null_df)
 
 
-def _support(known: Factorisation) -> tuple[float, float, float]:
+def _support(spectrum: Projection) -> tuple[float, float, float]:
     """The stretch of log(lam) that holds the mass, and a panel width that resolves its peaks."""
-    low, high = search.search_range(known.spectrum.distinct, 1)
-    ends = np.log([min(low, _balance(known)), high]) + np.log([1 / MARGIN, MARGIN])
+    low, high = search.search_range(spectrum, 1)
+    ends = np.log([min(low, _balance(spectrum)), high]) + np.log([1 / MARGIN, MARGIN])
     scan = np.arange(ends[0], ends[1], search.FINE_STEP)
-    logs = _log_density(known, np.exp(scan))
+    logs = _log_density(spectrum, np.exp(scan))
     # A narrow peak between two points of the scan stands above them by less than this.
     bend = np.abs(np.diff(logs, 2))
     live = np.flatnonzero(logs[1:-1] + bend > logs.max() - NEGLIGIBLE)
@@ -112,26 +110,14 @@ def _support(known: Factorisation) -> tuple[float, float, float]:
     return float(scan[live[0]]), float(scan[live[-1] + 2]), float(min(2 * narrowest_sd, 1))
 
 
-def noise_variance(known: Factorisation) -> float:
+def noise_variance(spectrum: Projection) -> float:
     """The posterior mean of sigma^2, with log(sigma) taken as flat."""
-    posterior = posterior_of(known)
-    squares = known.spectrum.distinct.penalised_rss(posterior.lams.ravel())
-    return float(_per_df(known, posterior) @ squares)
+    lams, per_df, _ = nodes_of(spectrum)
+    return float(per_df @ spectrum.distinct.penalised_rss(lams))
 
 
-def integrated(known: Factorisation, lam: float) -> Middle:
-    """The posterior mean of (b - b_lam)(b - b_lam)', over the unknown `lam` and sigma."""
-    spectrum, posterior = known.spectrum.distinct, posterior_of(known)
-    lams, per_df, free = posterior.lams.ravel(), _per_df(known, posterior), spectrum.free_count
-    variances, inverse = per_df * spectrum.penalised_rss(lams), 1 / (spectrum.squares + lams)
-    seen = np.diag(np.append(np.full(free, variances.sum()), inverse @ variances))
-    moves = spectrum.gains(lams) - spectrum.gains(np.array([lam]))
-    seen[free:, free:] += (moves * posterior.mass.ravel()) @ moves.T
-    # (RSS + b'Pb) / lam, in a form that has a limit at 0.
-    prior_squares = divided(spectrum.floor, lams) + spectrum.scores**2 @ inverse
-    return Middle(seen, float(per_df @ prior_squares), spectrum.null_df, averaged=True)
-
-
-def _per_df(known: Factorisation, posterior: Posterior | Certain) -> Floats:
-    """Each node's mass over m - 2; NaN if there are too few rows for sigma^2 to have a mean."""
-    return divided(posterior.mass.ravel(), max(known.spectrum.distinct.null_df - 2, 0), np.nan)
+def nodes_of(spectrum: Projection) -> tuple[Floats, Floats, Floats]:
+    """The posterior's nodes; their mass over m - 2, or NaN if sigma^2 has no mean; their mass."""
+    posterior = posterior_of(spectrum)
+    mass, df = posterior.mass.ravel(), max(spectrum.distinct.null_df - 2, 0)
+    return posterior.lams.ravel(), divided(mass, df, np.nan), mass

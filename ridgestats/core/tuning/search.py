@@ -8,7 +8,7 @@ import numpy as np
 from numpy.polynomial import Chebyshev
 
 from ridgestats.arrays import Floats
-from ridgestats.core.factorise.spectrum import Spectrum
+from ridgestats.core.factorise.spectrum import Projection
 
 Curve = Callable[[Floats], Floats]
 Refine = Literal["nodes", "scan", "steps"]
@@ -33,7 +33,7 @@ class Minimum:
     scores: Floats
 
 
-def search_range(spectrum: Spectrum, margin: float) -> tuple[float, float]:
+def search_range(spectrum: Projection, margin: float) -> tuple[float, float]:
     """A range beyond which the fit is within 1 / margin of its limits.
 
     With little noise the best `lam` is near sigma^2 / b^2, far below the smallest d^2.
@@ -41,13 +41,13 @@ def search_range(spectrum: Spectrum, margin: float) -> tuple[float, float]:
     if not spectrum.rank:
         return 1 / margin, margin
     low, high = spectrum.singular[-1] ** 2 / margin, spectrum.singular[0] ** 2 * margin
-    if spectrum.floor > 0 and spectrum.scores.any():
+    if spectrum.ols_rss > 0 and spectrum.scores.any():
         largest = np.max((spectrum.scores / spectrum.singular) ** 2)
-        low = min(low, spectrum.floor / spectrum.spare / largest / 30)
+        low = min(low, spectrum.ols_rss / spectrum.ols_df / largest / 30)
     return float(low), float(high)
 
 
-def scan_grid(spectrum: Spectrum, costly: bool = False) -> Floats:
+def scan_grid(spectrum: Projection, costly: bool = False) -> Floats:
     low, high = search_range(spectrum, 1e2 if costly else 1e5)
     steps = np.log(high / low) / (COARSE_STEP if costly else FINE_STEP)
     return np.concatenate([[0], np.geomspace(low, high, max(int(steps) + 2, NODES)), [np.inf]])
@@ -125,3 +125,10 @@ def crossing(curve: Curve, level: float, low: float, high: float) -> float:
             break
         low, high = lams[last], lams[last + 1]
     return float(low)
+
+
+def falls_to(falling: Curve, level: float) -> float:
+    """Where a curve that falls to 0 at infinity reaches `level`."""
+    if falling(np.zeros(1))[0] <= level:
+        return 0.0
+    return crossing(lambda lams: -falling(lams), -level, 0, np.inf) if level else np.inf

@@ -98,16 +98,14 @@ class Frame:
 
     def _add_table(self, name: str, table: "Frame") -> None:
         """A table within a dict is one matrix, whose columns are known by name if they have one."""
-        if table._repeated:
-            self.extra[name] = np.array(table._table)
-            return
-        names = table.names
-        self.headers[name] = names
-        if all(table.numeric(names)):
-            self.extra[name] = np.array(table._table)
-            return
-        columns = [settled(normalised(table.column(header))) for header in names]
-        self.extra[name] = np.column_stack(columns)
+        self.extra[name] = table.as_matrix()
+        if len(table.positions) == len(table.names):
+            self.headers[name] = table.names
+
+    def as_matrix(self) -> Any:
+        if self._repeated or all(self.numeric(self._names)):
+            return np.array(self._table)
+        return np.column_stack([settled(normalised(self.column(name))) for name in self._names])
 
     @property
     def names(self) -> list[str]:

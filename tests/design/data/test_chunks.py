@@ -226,7 +226,7 @@ def test_a_worker_that_dies_changes_nothing(tmp_path):
 @pytest.mark.parametrize("failure", [OSError, KeyboardInterrupt])
 @pytest.mark.parametrize("kept_cells", [0, 10**6])
 def test_an_interrupted_pass_can_be_retried(failure, kept_cells, tall_route, monkeypatch):
-    monkeypatch.setattr("ridgestats.core.factorise.rotated.MOST_KEPT_CELLS", kept_cells)
+    monkeypatch.setattr("ridgestats.core.factorise.factorised.MOST_KEPT_CELLS", kept_cells)
     data, faults = sample(240), []
 
     def source():

@@ -1,4 +1,4 @@
-"""The stages that every model shares: from the user's arguments to rows and a penalty."""
+"""From the user's formula, data and options to rows and a penalty for the core."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -6,9 +6,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from ridgestats.arrays import Mask
 from ridgestats.core.factorise.penalty import Penalty
-from ridgestats.core.factorise.routes import Problem
 from ridgestats.core.rows.blocks import Block, HeldRows, Rows, joined
 from ridgestats.design.blueprint import Blueprint
 from ridgestats.design.data.sources import Chunks, Source, source_of
@@ -16,10 +14,10 @@ from ridgestats.design.data.table import Table
 from ridgestats.design.evaluate.scope import caller_scope
 from ridgestats.design.evaluate.values import group_codes
 from ridgestats.design.inputs import Inputs, read_inputs
-from ridgestats.design.layout import INTERCEPT, Layout, Size, TermFinder, lay_out
 from ridgestats.design.learn import Learnt, learn
-from ridgestats.errors import RidgeError, check_choice, check_flag, check_number, shown, warn
-from ridgestats.results.fit import FitRows, Model
+from ridgestats.design.plan import INTERCEPT, DesignPlan, Size, plan_design
+from ridgestats.design.term_finder import TermFinder
+from ridgestats.errors import RidgeError, check_choice, check_flag, check_number, shown
 
 T = TypeVar("T")
 
@@ -44,43 +42,23 @@ class DesignOptions:
 
 
 @dataclass(frozen=True, eq=False)
-class Prepared:
+class Design:
     source: Source
     inputs: Inputs
     learnt: Learnt
-    layout: Layout
+    plan: DesignPlan
     rows: Rows
     penalty: Penalty
 
-    @property
-    def keep(self) -> Mask | None:
-        """Which rows of a frame in memory are used, if not all."""
-        return self.source.first.keep
 
-    def model(self, **facts: Any) -> Model:
-        cautions = (*self.learnt.cautions, *facts.pop("cautions", ()))
-        for caution in cautions:
-            warn(caution)
-        weighted = "weights" in self.inputs.per_row
-        layout = self.layout
-        return Model(
-            layout.blueprint, self.source.tally, weighted, layout.referenced, cautions, **facts
-        )
-
-    def fit_rows(self, problem: Problem) -> FitRows:
-        if self.source.chunked:
-            return FitRows(problem, None)
-        return FitRows(problem, self.source.first.index.copy(), self.source.first.owners)
-
-
-def prepare(
+def build_design(
     formula: str,
     data: Any,
     options: DesignOptions,
     groups: Mapping[str, Any],
     text_response: bool = False,
     one_sided: bool = False,
-) -> Prepared:
+) -> Design:
     """`groups` maps a role, "folds" or "cluster", to a column name or a label per row."""
     source = source_of(data)
     per_row = {
@@ -89,21 +67,21 @@ def prepare(
         if value is not None
     }
     inputs = read_inputs(formula, source, caller_scope(), per_row, options.missing, one_sided)
-    factors = _penalty_factors(TermFinder(inputs), options)
+    penalty_factors = _penalty_factors(TermFinder(inputs), options)
     learnt = learn(inputs, source, text_response)
-    layout = lay_out(inputs, learnt, factors, options.coding == "full", len(source.first))
-    blueprint = layout.blueprint
+    plan = plan_design(inputs, learnt, penalty_factors, options.coding == "full", len(source.first))
+    blueprint = plan.blueprint
     penalty = Penalty(
         blueprint.names,
-        layout.factors,
-        layout.pools,
+        plan.penalty_factors,
+        plan.pools,
         blueprint.intercept,
         bool(options.standardize),
-        layout.rank,
+        plan.rank,
     )
     build = _BlockBuilder(
         blueprint,
-        layout.size,
+        plan.size,
         {role: (inputs.per_row[role], codes) for role, codes in learnt.groups.items()},
     )
     rows = (
@@ -111,7 +89,7 @@ def prepare(
         if isinstance(source, Chunks)
         else HeldRows(build(source.first, 0))
     )
-    return Prepared(source, inputs, learnt, layout, rows, penalty)
+    return Design(source, inputs, learnt, plan, rows, penalty)
 
 
 def as_terms(argument: str, value: Any) -> list[Any]:
@@ -127,14 +105,14 @@ def _penalty_factors(finder: TermFinder, options: DesignOptions) -> dict[str, fl
     given = [("unpenalized", text, 0.0) for text in as_terms("unpenalized", free)]
     for text, value in () if options.penalty is None else options.penalty.items():
         given.append(("penalty", text, check_number(f"penalty[{text!r}]", value, 1e100)))
-    factors: dict[str, float] = {}
+    penalty_factors: dict[str, float] = {}
     for argument, text, factor in given:
         for term in finder.find(argument, text):
-            if factors.setdefault(term, factor) != factor:
+            if penalty_factors.setdefault(term, factor) != factor:
                 raise RidgeError(f"{term!r} is given two penalty factors. Name it once.")
-    if factors.pop(INTERCEPT, 0):
+    if penalty_factors.pop(INTERCEPT, 0):
         raise RidgeError("The intercept is never penalised. Remove it from penalty=.")
-    return factors
+    return penalty_factors
 
 
 @dataclass(frozen=True, eq=False)

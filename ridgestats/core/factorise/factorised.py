@@ -1,0 +1,149 @@
+"""A factorised design, the responses that it serves, and their rows."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from ridgestats.arrays import Floats
+from ridgestats.core.factorise.coefficient_map import CoefficientMap
+from ridgestats.core.factorise.null_space import NullSpace
+from ridgestats.core.factorise.penalty import Penalty
+from ridgestats.core.factorise.rotated import RotatedRows, Rotator
+from ridgestats.core.factorise.spectrum import Projection, Spectrum
+from ridgestats.core.rows.blocks import Block, HeldRows, Rows
+from ridgestats.core.rows.moments import ColumnStats, FoldOf, Moments
+from ridgestats.errors import RidgeError
+
+# Rotated rows are kept between passes up to this many cells.
+MOST_KEPT_CELLS = 4_000_000
+
+
+class NotStoredError(RidgeError):
+    """A stored fit lacks what this needs."""
+
+
+@dataclass(frozen=True, eq=False)
+class FactorisedDesign:
+    """All that is known of X without its rows. A stored fit may withhold the map."""
+
+    penalty: Penalty
+    stats: ColumnStats
+    spectrum: Spectrum
+    held_map: CoefficientMap | None
+
+    @property
+    def map(self) -> CoefficientMap:
+        if self.held_map is None:
+            raise NotStoredError(
+                "This needs the cross-products of the training rows, which the file leaves out: it "
+                "was saved with covariance=False, or they would have given a row away (such as the "
+                "only row of a level). Save with covariance=True, or use pickle."
+            )
+        return self.held_map
+
+    @cached_property
+    def null_space(self) -> NullSpace:
+        return NullSpace(self.spectrum, self.map)
+
+    def canonical_coefficients(self, theta: Floats) -> Floats:
+        """Coefficients of the shifted columns, (p, L), that fit [Q, F] @ theta, (M + r, L)."""
+        free, singular = self.spectrum.free_count, self.spectrum.singular
+        scaled = self.map.right @ (theta[free:] / singular[:, None])
+        return self.map.coefficients(theta[:free], scaled)
+
+
+@dataclass(frozen=True, eq=False)
+class Response:
+    """One response less its offset. The core fits it less `shift`, as it does the columns."""
+
+    spectrum: Projection
+    shift: float
+    mean: float
+    sd: float
+
+    def mean_square(self, centred: bool) -> float:
+        return self.sd**2 + (0 if centred else self.mean**2)
+
+
+@dataclass(frozen=True, eq=False)
+class FactorisedData:
+    """A design with any number of responses, its rows if they are at hand, and what its route kept.
+
+    `canonical` is [Q, F, E] of the rows. `folds` holds the sums of each fold of `fold_of`.
+    """
+
+    design: FactorisedDesign
+    responses: tuple[Response, ...]
+    held_rows: Rows | None = None
+    canonical: Floats | None = None
+    refinable: bool = False
+    fold_of: FoldOf | None = None
+    folds: dict[int, Moments] | None = None
+
+    @property
+    def response(self) -> Response:
+        (only,) = self.responses
+        return only
+
+    @property
+    def spectrum(self) -> Projection:
+        return self.response.spectrum
+
+    @property
+    def shift(self) -> Floats:
+        """Of [X, Y]."""
+        return np.append(self.design.map.shift, [response.shift for response in self.responses])
+
+    @property
+    def rows(self) -> Rows:
+        return self.require_rows("This")
+
+    def require_rows(self, need: str) -> Rows:
+        if self.held_rows is None:
+            raise NotStoredError(
+                f"{need} needs the training rows, which this stored fit does not hold. Refit, or "
+                "store a fit of data in memory with pickle, which keeps its rows."
+            )
+        return self.held_rows
+
+    @cached_property
+    def rotation(self) -> Floats:
+        """The (p + k, M + r + k) matrix that takes shifted rows of [X, Y] to rows of [Q, F, E]."""
+        design, count = self.design, len(self.responses)
+        free, size = design.spectrum.free_count, design.spectrum.free_count + design.spectrum.rank
+        scaled = np.zeros((len(design.map.penalised), size))
+        scaled[:, free:] = design.map.right / design.spectrum.singular
+        columns = [design.map.coefficients(np.eye(free, size), scaled)]
+        columns += [-design.map.ridge_path(r.spectrum, np.zeros(1)) for r in self.responses]
+        return np.vstack([np.hstack(columns), np.eye(count, size + count, size)])
+
+    @property
+    def rotator(self) -> Rotator:
+        """Turns any of the rows, and needs none of the others."""
+        shift, rotation = self.shift, self.rotation
+        return self._rotator(lambda part: part.weighted(shift).times(rotation))
+
+    @cached_property
+    def rotated(self) -> RotatedRows:
+        canonical = self.canonical
+        if canonical is None and not self._is_small:
+            return RotatedRows(self.rows, self.rotator, kept=False)
+        block = self.rows.head(self.design.spectrum.count)
+        whole = self.rotator.canonical(block) if canonical is None else canonical
+        return RotatedRows(HeldRows(block), self._rotator(lambda part: whole[part.span]), kept=True)
+
+    @property
+    def rotates_cheaply(self) -> bool:
+        """Whether `rotated` takes little time and no pass over chunks."""
+        in_memory = self.held_rows is not None and self.held_rows.held is not None
+        return in_memory and (self.canonical is not None or self._is_small)
+
+    @property
+    def _is_small(self) -> bool:
+        return self.design.spectrum.count * len(self.shift) <= MOST_KEPT_CELLS
+
+    def _rotator(self, canonical: Callable[[Block], Floats]) -> Rotator:
+        has_residual = bool(self.responses) and self.spectrum.ols_rss > 0
+        return Rotator(canonical, self.design.spectrum, self.design.map.negligible, has_residual)

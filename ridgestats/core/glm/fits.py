@@ -1,0 +1,112 @@
+"""GLM fits along `lam` with warm starts."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from ridgestats.arrays import Floats
+from ridgestats.core.glm.irls import GlmFit, NoFitError, SeparationError, fit_glm
+from ridgestats.core.glm.model import Glm
+from ridgestats.core.tuning import search
+
+# Every point costs a fit, so these steps in log(lam) are coarser than a linear model's.
+STEP, COSTLY_STEP = 0.9, 2.0
+
+
+class WarmFits:
+    """Fits of one GLM, each started from the nearest one already made."""
+
+    def __init__(self, glm: Glm) -> None:
+        self.glm = glm
+        try:
+            self._last = self.null = fit_glm(glm, np.inf, glm.start())
+        except SeparationError:
+            raise SeparationError(
+                "The unpenalised terms alone predict the outcome perfectly for some rows "
+                "(separation), so no lam gives a finite fit. Check that the response varies, and "
+                "penalise any factor that has a level with a single outcome."
+            ) from None
+        self._thetas: dict[float, Floats] = {}
+        self._unpenalised: GlmFit | NoFitError | None = None
+
+    def fit(self, lam: float) -> GlmFit:
+        if lam == np.inf:
+            return self.null
+        if lam == 0:
+            return self._fit_unpenalised()
+        nearest = min(self._thetas, key=lambda other: abs(np.log(other / lam)), default=None)
+        theta = self.null.theta if nearest is None else self._thetas[nearest]
+        gram = self._last.gram if nearest == self._last.lam else None
+        self._last = fit_glm(self.glm, lam, theta, gram)
+        self._thetas[lam] = self._last.theta
+        return self._last
+
+    def _fit_unpenalised(self) -> GlmFit:
+        if self._unpenalised is None:
+            theta = self._thetas[min(self._thetas)] if self._thetas else self.null.theta
+            try:
+                self._unpenalised = _least_norm(fit_glm(self.glm, 0.0, theta))
+            except SeparationError:
+                self._unpenalised = SeparationError(
+                    "At lam = 0 the predictors give perfect separation of the outcome for some "
+                    "rows, so the coefficients are infinite. Use a positive lam."
+                )
+            except NoFitError as error:
+                self._unpenalised = error
+        if isinstance(self._unpenalised, NoFitError):
+            raise self._unpenalised
+        return self._unpenalised
+
+    @property
+    def separated(self) -> bool:
+        """Whether there is no finite fit at lam = 0."""
+        self.try_fit(0.0)
+        return isinstance(self._unpenalised, SeparationError)
+
+    def try_fit(self, lam: float) -> GlmFit | None:
+        try:
+            return self.fit(lam)
+        except NoFitError:
+            return None
+
+    def along(self, lams: Floats, measure: Callable[[GlmFit], float]) -> Floats:
+        """`measure` of each fit, from the largest `lam` down; infinite where there is no fit."""
+        values = np.full(len(lams), np.inf)
+        for at in np.argsort(-lams):
+            if fit := self.try_fit(float(lams[at])):
+                values[at] = measure(fit)
+        return values
+
+    @property
+    def refine(self) -> search.Refine:
+        """Large fits are too dear for a fine scan, or for a set of nodes in each dip."""
+        return "steps" if len(self.glm.y) * len(self.glm.precision) > 500_000 else "nodes"
+
+    def range(self, margin: float) -> tuple[float, float]:
+        """As for a linear model, from the spectrum under the null model's working weights."""
+        glm = self.glm
+        penalised = glm.precision > 0
+        if not penalised.any():
+            return 1 / margin, margin
+        squares = np.diag(self.null.gram)[penalised] / glm.precision[penalised]
+        # Scaled coefficients of order 1 call for a lam of order 1 per unit of the mean weight.
+        typical = np.median(1 / glm.precision[penalised]) / glm.weights.sum()
+        return float(min(squares.min() / margin, typical / 10)), float(squares.max() * margin)
+
+    def scan(self) -> Floats:
+        low, high = self.range(30)
+        count = max(
+            int(np.log(high / low) / (COSTLY_STEP if self.refine == "steps" else STEP)) + 2,
+            search.NODES,
+        )
+        return np.concatenate([[0], np.geomspace(low, high, count), [np.inf]])
+
+
+def _least_norm(fit: GlmFit) -> GlmFit:
+    """The limit as `lam` falls, when a fold's rows leave some directions uninformed."""
+    if fit.whitener.shape[1] == len(fit.theta):
+        return fit
+    uninformed, roots = fit.glm.informed(fit.glm.weights, 0)[1], np.sqrt(fit.glm.precision)
+    step = np.linalg.lstsq(roots[:, None] * uninformed, roots * fit.theta, rcond=None)[0]
+    return replace(fit, theta=fit.theta - uninformed @ step)

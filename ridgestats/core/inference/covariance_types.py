@@ -1,0 +1,126 @@
+"""What a `cov_type` is, and those that come from the model alone."""
+
+import abc
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from types import MappingProxyType
+from typing import Any
+
+import numpy as np
+
+from ridgestats.arrays import Floats, Ints, divided, row_squares
+from ridgestats.core.factorise.svd import triangle_of
+from ridgestats.core.inference.covariance import CanonicalCovariance, Fitted
+from ridgestats.core.rows.blocks import Rows
+from ridgestats.core.tuning.posterior import nodes_of
+
+ROUGH = (
+    "They hold only roughly, and on average over the coefficients; a large one is covered less "
+    "often."
+)
+BIASED = "They ignore the bias from shrinkage, so they can cover far less often than stated."
+SEE_EFFECT = " For a valid interval for one coefficient, use fit.effect(name, bound)."
+
+
+@dataclass(frozen=True, eq=False)
+class Meat:
+    """The estimated covariance of the response's canonical coordinates, with its tests' df.
+
+    It is `matrix` plus the outer products of `spikes`, the scores of rows of leverage near one.
+    """
+
+    matrix: Floats
+    df: float
+    spikes: Floats | None = None
+
+    def variances(self, weights: Floats) -> Floats:
+        """Of each column of `weights` times the response's canonical coordinates."""
+        variances = np.einsum("il,il->l", weights, self.matrix @ weights)
+        if self.spikes is not None:
+            variances += row_squares(weights.T @ self.spikes.T)
+        return np.asarray(variances)
+
+
+class CovarianceType(abc.ABC):
+    """`note` goes under a summary, and `caveat` under a comparison.
+
+    `needs` is one of `Path.OFFERS`. `labels` maps each role, by which `Block.groups` will hold the
+    codes, to a column name or a label for each row.
+    """
+
+    name: str
+    note: str
+    caveat: str
+    needs = "errors"
+    labels: Mapping[str, Any] = MappingProxyType({})
+    averages_lam = False
+
+    @abc.abstractmethod
+    def estimate(self, fitted: Fitted, meat: Callable[[], Meat]) -> CanonicalCovariance:
+        """Only a `Sandwich` may ask for the `meat`."""
+
+    def check_groups(self, counts: Mapping[str, int]) -> None:
+        """Refuse too few groups, given the number in each role."""
+        return None
+
+    def untestable(self, rows: Rows, names: list[str]) -> tuple[Ints, tuple[str, ...]]:
+        """The columns whose errors mean nothing, and cautions."""
+        return np.arange(0), ()
+
+    def own_notes(self, fitted: Fitted) -> list[str] | None:
+        """Notes that replace the usual ones on where errors are missing."""
+        return None
+
+
+class Bayes(CovarianceType):
+    """scale * A."""
+
+    name, caveat = "bayes", "Bayesian, valid only on average"
+    note = f"Intervals are Bayesian and take lam as known. {ROUGH}"
+
+    def estimate(self, fitted: Fitted, meat: Callable[[], Meat]) -> CanonicalCovariance:
+        spectrum, lam, scale = fitted.design.spectrum, fitted.lam, fitted.scale
+        seen = np.append(np.ones(spectrum.free_count), 1 / (spectrum.singular**2 + lam))
+        return CanonicalCovariance(scale * seen, scale / lam if lam else 0.0, fitted.df)
+
+
+class Sampling(CovarianceType):
+    """scale * A G A."""
+
+    name, caveat = "sampling", "sampling, ignoring bias"
+    note = f"Intervals use the sampling covariance. {BIASED}"
+
+    def estimate(self, fitted: Fitted, meat: Callable[[], Meat]) -> CanonicalCovariance:
+        return CanonicalCovariance(fitted.scale * fitted.bread**2, 0.0, fitted.df)
+
+
+class Integrated(CovarianceType):
+    """The posterior mean of (b - params)(b - params)', over the unknown `lam` and sigma."""
+
+    name, caveat = "integrated", "Bayesian over lam, valid only on average"
+    note = f"Intervals are Bayesian, and allow for not knowing lam or sigma. {ROUGH}"
+    needs, averages_lam = "spectrum", True
+
+    def estimate(self, fitted: Fitted, meat: Callable[[], Meat]) -> CanonicalCovariance:
+        assert fitted.response is not None
+        spectrum, (lams, per_df, mass) = fitted.response.distinct, nodes_of(fitted.response)
+        variances, inverse = per_df * spectrum.penalised_rss(lams), 1 / (spectrum.squares + lams)
+        noise, free = float(variances.sum()), spectrum.free_count
+        moves = (spectrum.gains(lams) - spectrum.gains(np.array([fitted.lam]))) * np.sqrt(mass)
+        spikes = np.pad(triangle_of(moves.T), [(0, 0), (free, 0)])
+        # (RSS + b'Pb) / lam, in a form that has a limit at 0.
+        prior = float(per_df @ (divided(spectrum.ols_rss, lams) + spectrum.scores**2 @ inverse))
+        seen = np.append(np.full(free, noise), inverse @ variances)
+        return CanonicalCovariance(seen, prior, spectrum.null_df, True, spikes, noise)
+
+    def own_notes(self, fitted: Fitted) -> list[str]:
+        assert fitted.response is not None
+        spectrum = fitted.response.distinct
+        if spectrum.null_df <= 2:
+            return [
+                "There are no errors or tests: cov_type='integrated' needs three more distinct "
+                "rows than unpenalised columns."
+            ]
+        if spectrum.ols_rss == 0 and spectrum.ols_df:
+            return ["The data are free of noise, so each error is the distance from least squares."]
+        return [self.note + SEE_EFFECT] if spectrum.rank else []

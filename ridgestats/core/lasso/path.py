@@ -1,0 +1,79 @@
+"""The lasso and elastic net along `lam`."""
+
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from ridgestats.arrays import Floats, row_squares
+from ridgestats.core.factorise.decompose import Decomposition
+from ridgestats.core.factorise.factorised import FactorisedData
+from ridgestats.core.factorise.solution import Solution
+from ridgestats.core.lasso.net import ElasticNet
+from ridgestats.core.lasso.solver import Solver
+from ridgestats.core.rows.splits import Splits
+from ridgestats.core.tuning.choice import Choice
+from ridgestats.core.tuning.cross_validation import FoldErrors
+from ridgestats.core.tuning.path import Path, TraceValues
+from ridgestats.core.tuning.refits import Refits
+
+
+class LassoPath(Path):
+    OFFERS = frozenset(["folds", "size", "chunks"])
+    GRID_RULE = "cv"
+
+    def __init__(self, data: FactorisedData, l1_share: float) -> None:
+        super().__init__(data)
+        self.l1_share = l1_share
+
+    @cached_property
+    def _net(self) -> ElasticNet:
+        spectrum, design = self.data.spectrum, self.data.design
+        right, penalty_factors = design.map.right, design.penalty.factors[design.map.penalised]
+        return ElasticNet(spectrum.singular, right, spectrum.scores, penalty_factors, self.l1_share)
+
+    @cached_property
+    def _solver(self) -> Solver:
+        return Solver(self._net)
+
+    @property
+    def penalises(self) -> bool:
+        return self._net.largest > 0
+
+    def solve(self, lam: float) -> Solution:
+        shifted, stats = self._along(np.array([lam]))
+        solution = Solution.of(lam, self.data.design.map, shifted[:, 0], self.data.response.shift)
+        statistics = {"edf": float(stats["edf"][0]), "ssr": float(stats["rss"][0])}
+        return replace(solution, statistics=statistics)
+
+    def trace(self, choice: Choice) -> TraceValues:
+        lams = self._net.scan() if choice.grid is None else choice.grid
+        lams = np.union1d(lams, [choice.lam]) if 0 < choice.lam < np.inf else lams
+        shifted, stats = self._along(lams)
+        params = self.data.design.map.unshifted(shifted, self.data.response.shift)
+        return TraceValues(lams, params, stats)
+
+    def _along(self, lams: Floats) -> tuple[Floats, dict[str, Floats]]:
+        net, spectrum, scaled = self._net, self.data.spectrum, self._solver.path(lams)
+        edf = [net.edf(column, lam) for column, lam in zip(scaled.T, lams, strict=True)]
+        stats = {
+            "edf": spectrum.free_count + np.array(edf),
+            "rss": spectrum.ols_rss + net.rss_excess(scaled),
+            "norm": np.sqrt(row_squares(scaled.T)),
+            "nonzero": np.count_nonzero(scaled, axis=0),
+        }
+        return self.data.design.map.coefficients(spectrum.free_scores[:, None], scaled), stats
+
+    def scan(self) -> tuple[Floats, None]:
+        """The error curve has corners, so it is not refined. It has 0 if that fit is unique."""
+        unique = len(self._net.right) == self.data.spectrum.rank
+        return np.concatenate([[0] if unique else [], self._net.scan(), [np.inf]]), None
+
+    def fold_errors(self, splits: Splits) -> FoldErrors:
+        def gains(training: Decomposition, lams: Floats) -> Floats:
+            return self._net.right.T @ Solver(self._net.on_training(training)).path(lams)
+
+        return Refits(self.data, splits, gains)
+
+    def lam_for_size(self, bound: float) -> float:
+        return self._solver.lam_for_size(bound)

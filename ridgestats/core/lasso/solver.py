@@ -1,0 +1,140 @@
+"""Solve an elastic net. scikit-learn gives a start, and the optimality conditions check the end."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from ridgestats.arrays import Floats, divided
+from ridgestats.core.lasso.net import LEAST_SHARE, TOLERANCE, ElasticNet
+from ridgestats.errors import warn
+from ridgestats.muting import muted
+
+MOST_POLISHES = 200
+# A few hundred roundings, relative to the largest number involved.
+ROUND_OFF = 1e-13
+
+
+@dataclass(frozen=True, eq=False)
+class Solver:
+    net: ElasticNet
+
+    def path(self, lams: Floats) -> Floats:
+        """Scaled coefficients, (q, L)."""
+        net = self.net
+        path, start = np.zeros((len(net.right), len(lams))), np.zeros(len(net.right))
+        for at in np.argsort(-lams) if net.largest else []:
+            lam = float(lams[at])
+            if lam == np.inf or lam * net.share >= net.largest * max(net.share, LEAST_SHARE):
+                continue
+            if lam == 0 or net.share == 0:
+                path[:, at] = net.ridge(lam)
+            else:
+                start[:] = self._solve(lam, start)
+                path[:, at] = start / np.sqrt(net.penalty_factors)
+        return path
+
+    def lam_for_size(self, bound: float) -> float:
+        from scipy.optimize import brentq
+
+        def excess(log_lam: float) -> float:
+            return float(self.net.size(self.path(np.exp([log_lam])))[0]) - bound
+
+        if self.net.size(self.path(np.zeros(1)))[0] <= bound:
+            return 0.0
+        if bound == 0:
+            return self.net.largest if self.net.share >= LEAST_SHARE else np.inf
+        low = high = float(np.log(self.net.largest))
+        while excess(high) > 0:
+            high += 3
+        while excess(low) <= 0:
+            low -= 3
+            if low < np.log(self.net.scan()[0]) - 20:
+                return float(np.exp(low + 3))
+        return float(np.exp(brentq(excess, low, high, xtol=ROUND_OFF)))
+
+    @cached_property
+    def _knots(self) -> tuple[Floats, Floats]:
+        """The pure lasso's exact piecewise-linear path, by least angle regression."""
+        from sklearn.linear_model import lars_path
+
+        net, rows = self.net, len(self.net.columns)
+        # Its stopping rule is absolute, so scale the largest penalty to a size far above that.
+        unit = float(np.abs(net.columns).max())
+        gain = 1e6 * rows * unit / (net.largest / 2)
+        with muted(Warning):
+            alphas, _, path = lars_path(
+                net.columns / unit, net.scores * gain, method="lasso", max_iter=20 * rows + 100
+            )
+        return alphas * 2 * rows * unit / gain, path / (gain * unit)
+
+    def _solve(self, lam: float, start: Floats) -> Floats:
+        net = self.net
+        if net.share == 1:
+            knots, path = self._knots
+            place = np.interp(-lam, -knots, np.arange(len(knots)))
+            before = int(place)
+            after = min(before + 1, len(knots) - 1)
+            start = path[:, before] + (place - before) * (path[:, after] - path[:, before])
+        for sweeps in (0 if net.share == 1 else 30, 1000, 100_000):
+            start = _descend(net, lam, start, sweeps) if sweeps else start
+            polished = _polish(net, lam, start)
+            if net.breaches(lam, polished).max() <= TOLERANCE:
+                return polished
+        warn(
+            f"The lasso did not converge at lam = {lam:.4g}: its optimality conditions are off by "
+            f"{net.breaches(lam, start).max():.1g} of the penalty. Use a larger lam, or "
+            "l1_share below 1."
+        )
+        return start
+
+
+def _descend(net: ElasticNet, lam: float, start: Floats, sweeps: int) -> Floats:
+    """Coordinate descent. Unequal factors need the L2 part as extra rows."""
+    from sklearn.linear_model import enet_path
+
+    design, scores = net.columns, net.scores
+    absolute, square = lam * net.share / 2, lam * (1 - net.share) / net.penalty_factors
+    if np.ptp(square) > 0:
+        design = np.vstack([design, np.diag(np.sqrt(square))])
+        scores, square = np.append(scores, np.zeros(len(square))), np.zeros(1)
+    total = absolute + square[0]
+    with muted(Warning):
+        found = enet_path(
+            np.asfortranarray(design),
+            np.ascontiguousarray(scores),
+            l1_ratio=absolute / total,
+            alphas=[total / len(design)],
+            coef_init=start.copy(),
+            precompute=False,
+            check_input=False,  # Its check swaps the process's warning filters.
+            max_iter=sweeps,
+            tol=ROUND_OFF,
+        )
+    return np.asarray(found[1][:, 0])
+
+
+def _polish(net: ElasticNet, lam: float, guess: Floats) -> Floats:
+    """Finish by active-set steps, since descent crawls on the collinear data that we serve.
+
+    Each step solves the optimality conditions under the present signs, and stops short where
+    a coefficient would change sign.
+    """
+    sizes = np.abs(guess) * net.lengths
+    guess = guess * (sizes > ROUND_OFF * sizes.max())
+    for _ in range(MOST_POLISHES):
+        breaches, pull, signs = net.breaches(lam, guess), net.pull(lam, guess), np.sign(guess)
+        if breaches.max() <= TOLERANCE / 100:
+            break
+        if breaches[signs != 0].max(initial=0) <= TOLERANCE / 100:
+            signs[breaches.argmax()] = np.sign(pull[breaches.argmax()])
+        active = np.flatnonzero(signs)
+        design, square = net.columns[:, active], lam * (1 - net.share) / net.penalty_factors[active]
+        gram = design.T @ design
+        # The slight ridge sends a step along dependent columns on until one of them drops out.
+        gram += np.diag(square + ROUND_OFF * np.diag(gram))
+        step = np.linalg.solve(gram, (pull - lam * net.share * signs)[active] / 2)
+        lengths = np.where(step * signs[active] < 0, divided(-guess[active], step), np.inf)
+        guess[active] += min(lengths.min(), 1) * step
+        guess[active[lengths <= min(lengths.min(), 1)]] = 0
+    return np.asarray(guess)

@@ -1,0 +1,110 @@
+"""Linear ridge along `lam`: every answer is a diagonal operation on the spectrum."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ridgestats.arrays import Floats
+from ridgestats.core.factorise.refinement import refined
+from ridgestats.core.factorise.rotated import NEAR_ONE, Rotated, left_out_residuals, residuals
+from ridgestats.core.factorise.solution import Solution
+from ridgestats.core.factorise.spectrum import at_lam
+from ridgestats.core.inference.covariance import Fitted
+from ridgestats.core.inference.sandwich import RowScores, Scores
+from ridgestats.core.rows.splits import Splits
+from ridgestats.core.tuning import criteria, search
+from ridgestats.core.tuning.choice import Choice, UndefinedRuleError, require_residual, skipped_note
+from ridgestats.core.tuning.criteria import CRITERIA
+from ridgestats.core.tuning.cross_validation import FoldErrors
+from ridgestats.core.tuning.leave_out import leave_one_out
+from ridgestats.core.tuning.path import Path, ScoreCurve, TraceValues, trace_grid
+from ridgestats.core.tuning.refits import fold_errors
+
+
+class RidgePath(Path):
+    OFFERS = frozenset([*CRITERIA, *"loo folds size spectrum errors scores chunks".split()])
+    GRID_RULE = "gcv"
+
+    def solve(self, lam: float) -> Solution:
+        mapping = self.data.design.map
+        shifted = mapping.ridge_path(self.data.spectrum, np.array([lam]))[:, 0]
+        return refined(self.data, Solution.of(lam, mapping, shifted, self.data.response.shift))
+
+    def trace(self, choice: Choice) -> TraceValues:
+        spectrum, mapping = self.data.spectrum, self.data.design.map
+        squares = spectrum.singular**2 if spectrum.rank else np.ones(1)
+        lams = trace_grid(choice, squares[-1] / 100, squares[0] * 100, 100)
+        params = mapping.unshifted(mapping.ridge_path(spectrum, lams), self.data.response.shift)
+        stats = {"edf": spectrum.edf(lams), "gcv": self.score("gcv", lams)}
+        stats |= {"rss": spectrum.rss(lams), "norm": spectrum.norm(lams)}
+        return TraceValues(lams, params, stats)
+
+    def scan(self) -> tuple[Floats, search.Refine]:
+        return search.scan_grid(self.data.spectrum), "nodes"
+
+    def score(self, name: str, lams: Floats) -> Floats:
+        """One of CRITERIA, or "loo"."""
+        if name == "loo":
+            return leave_one_out(self.data, lams)[0]
+        criterion, log_weight = CRITERIA[name], self.data.design.stats.log_weight
+        return criterion.score(self.data.spectrum, lams) - (log_weight if criterion.weighted else 0)
+
+    def log_likelihood(self, lam: float) -> float:
+        unweighted = at_lam(partial(criteria.log_likelihood, self.data.spectrum), lam)
+        return unweighted + self.data.design.stats.log_weight / 2
+
+    def criterion(self, name: str) -> ScoreCurve:
+        if name == "loo":
+            return self._leave_one_out()
+        criterion, spectrum = CRITERIA[name], self.data.spectrum
+        label, score = criterion.label, partial(self.score, name)
+        if criterion.needs_residual:
+            require_residual(spectrum, label)
+        if at_lam(score, np.inf) == np.inf:
+            reason = "it needs at least three more rows than unpenalised columns"
+            raise UndefinedRuleError(label, reason, ". Use lam='auto'.")
+        change = partial(criterion.change if spectrum.ols_rss > 0 else criterion.score, spectrum)
+        return ScoreCurve(label, label, score, *self.scan(), change=change)
+
+    def _leave_one_out(self) -> ScoreCurve:
+        cheap, skipped = self.data.rotated.kept, 0
+
+        def score(lams: Floats) -> Floats:
+            nonlocal skipped
+            scores, skipped = leave_one_out(self.data, lams)
+            return scores
+
+        def notes() -> tuple[str, ...]:
+            return skipped_note(skipped)
+
+        name = "Leave-one-out mean squared error"
+        scan = search.scan_grid(self.data.spectrum, costly=not cheap)
+        refine: search.Refine = "nodes" if cheap else "scan"
+        return ScoreCurve("LOO", name, score, scan, refine, cheap, notes=notes)
+
+    def fold_errors(self, splits: Splits) -> FoldErrors:
+        return fold_errors(self.data, splits)
+
+    def lam_for_size(self, bound: float) -> float:
+        return search.falls_to(self.data.spectrum.norm, np.sqrt(bound))
+
+    def fitted(self, solution: Solution) -> Fitted:
+        spectrum, lam = self.data.spectrum, solution.lam
+        scale, df = spectrum.residual_variance(lam), at_lam(spectrum.df_resid, lam)
+        return Fitted(self.data.design, lam, scale, df, spectrum)
+
+    def scores(self, lam: float) -> Scores:
+        spectrum, rotated, lams = self.data.spectrum, self.data.rotated, np.array([lam])
+
+        def of(rows: Rotated) -> RowScores:
+            resid = residuals(rows, spectrum, lams)[0]
+            held_out = partial(left_out_residuals, rows, spectrum, lams)
+            extreme = (rows.one_minus_h > 0) & (rows.one_minus_h < NEAR_ONE)
+            return RowScores(rows.basis, resid, held_out, extreme, rows.block.groups)
+
+        def reduce(summarise: Callable[[RowScores], Any], merge: Callable[[Any, Any], Any]) -> Any:
+            return rotated.reduce(lambda rows: summarise(of(rows)), merge)
+
+        return Scores(spectrum.count, at_lam(spectrum.df_resid, lam), reduce)

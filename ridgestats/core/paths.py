@@ -1,0 +1,8 @@
+"""Each kind of model's path. A fit's `settings` are its further arguments."""
+
+from ridgestats.core.glm.path import GlmPath
+from ridgestats.core.lasso.path import LassoPath
+from ridgestats.core.linear.path import RidgePath
+from ridgestats.core.tuning.path import Path
+
+PATHS: dict[str, type[Path]] = {"ridge": RidgePath, "lasso": LassoPath, "glm": GlmPath}

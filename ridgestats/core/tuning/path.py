@@ -1,0 +1,87 @@
+"""What a model offers along `lam`. Rules, covariances and results see a model through this."""
+
+import abc
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from ridgestats.arrays import Floats
+from ridgestats.core.factorise.factorised import FactorisedData
+from ridgestats.core.factorise.solution import Solution
+from ridgestats.core.tuning import search
+from ridgestats.core.tuning.choice import Choice
+
+
+@dataclass(frozen=True, eq=False)
+class ScoreCurve:
+    """A score to minimise, from the `scan` on. `change`, if given, finds the same minimum better.
+
+    The curve is drawn through the minimum if it is `cheap`. `notes` is asked after the search.
+    """
+
+    label: str
+    score_name: str
+    score: search.Curve
+    scan: Floats
+    refine: search.Refine = "nodes"
+    cheap: bool = True
+    change: search.Curve | None = None
+    notes: Callable[[], tuple[str, ...]] = tuple
+
+
+@dataclass(frozen=True, eq=False)
+class TraceValues:
+    """`params` is (p, L), and each of `stats` is (L,)."""
+
+    lams: Floats
+    params: Floats
+    stats: dict[str, Floats]
+
+
+class Path(abc.ABC):
+    """`OFFERS` names what a rule or a covariance may need, and so which methods a path has.
+
+    A criterion's name: `criterion`. "folds": `fold_errors`. "size": `lam_for_size`. "spectrum":
+    the fit is the ridge fit of `data.spectrum`. "errors": `fitted`. "scores": `scores`. "chunks".
+    """
+
+    OFFERS: ClassVar[frozenset[str]]
+    # The named rule that searches a sequence of `lam`.
+    GRID_RULE: ClassVar[str]
+    # Whether the response is factorised with the design, as it is for squared error.
+    SQUARED_ERROR: ClassVar[bool] = True
+
+    def __init__(self, data: FactorisedData) -> None:
+        self.data = data
+
+    @property
+    def penalises(self) -> bool:
+        """Whether `lam` has anything to act on."""
+        return self.data.design.spectrum.rank > 0
+
+    @abc.abstractmethod
+    def solve(self, lam: float) -> Solution: ...
+
+    @abc.abstractmethod
+    def trace(self, choice: Choice) -> TraceValues: ...
+
+    @abc.abstractmethod
+    def scan(self) -> tuple[Floats, search.Refine | None]:
+        """Values from 0 to infinity for a search to try, and how to refine its best, if at all."""
+
+    def bounded(self, choice: Choice) -> Choice:
+        """A search's choice, held to where the model has a fit."""
+        return choice
+
+
+def trace_grid(choice: Choice, low: float, high: float, count: int) -> Floats:
+    """The user's grid, or `count` values over the range in which the fit moves, with the choice."""
+    if choice.grid is not None:
+        return choice.grid
+    if not 0 < choice.lam < np.inf:
+        return np.geomspace(low, high, count)
+    lams = np.geomspace(min(low, choice.lam / 10), max(high, choice.lam * 3), count)
+    lams[np.argmin(np.abs(np.log(lams / choice.lam)))] = choice.lam
+    return lams

@@ -1,0 +1,190 @@
+"""Lay the terms out as columns, with the penalty factor of each."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from ridgestats.arrays import Floats, Ints
+from ridgestats.design import limits
+from ridgestats.design.blueprint import Blueprint
+from ridgestats.design.coding import Coder, Factor, Product, Subterm, ordered_terms
+from ridgestats.design.data.dtypes import plain_level
+from ridgestats.design.inputs import Inputs
+from ridgestats.design.learn import Learnt
+from ridgestats.design.syntax.formula import Term
+from ridgestats.errors import RidgeError, listing
+
+INTERCEPT = "Intercept"
+_REMEDY = "Pool rare levels, or remove terms."
+
+
+@dataclass(frozen=True)
+class Size:
+    """The columns, the values a row holds beyond the data's own, and the term to blame."""
+
+    columns: int
+    derived: int
+    culprit: str
+
+    def check(self, rows: int, held: int) -> None:
+        """Refuse a design that has at least `rows` rows, of which `held` are built at once."""
+        shorter = min(rows, self.columns)
+        limits.check(
+            shorter, limits.SHORTER_SIDE, "columns and as many rows", self.culprit, _REMEDY
+        )
+        # Wide data are decomposed as a dense matrix; tall data store only the derived values.
+        cells = rows * self.columns if rows <= self.columns + 1 else held * self.derived
+        remedy = f"{_REMEDY} Tall data can be fitted in chunks, or in smaller ones."
+        limits.check(cells, limits.CELLS, "cells", self.culprit, remedy)
+
+
+@dataclass(frozen=True, eq=False)
+class DesignPlan:
+    """Per column: its penalty factor, and the pool whose scale it shares. `rank` bounds X's.
+
+    `referenced` lists the penalised factors whose fit depends on their reference level.
+    """
+
+    blueprint: Blueprint
+    penalty_factors: Floats
+    pools: Ints
+    rank: int
+    referenced: list[str]
+    size: Size
+
+
+@dataclass(frozen=True, eq=False)
+class _Coded:
+    """Term `at`, which is not a plain column. Of its `width`, full coding made `redundant`."""
+
+    at: int
+    term: Term
+    subterms: list[Subterm]
+    width: int
+    is_full: bool
+    redundant: int
+
+
+def plan_design(
+    inputs: Inputs, learnt: Learnt, penalty: Mapping[str, float], full: bool, rows: int
+) -> DesignPlan:
+    """`penalty` maps term names to factors other than 1. `rows` is how many are held at once."""
+    formula, plain = inputs.formula, list(inputs.request.plain)
+    coder = Coder(learnt.factors, learnt.widths, inputs.request.headers, formula.intercept)
+    term_names, coded = _code_terms(inputs, learnt, coder, penalty, full)
+    widths = np.ones(len(term_names), dtype=int)
+    widths[[each.at for each in coded]] = [each.width for each in coded]
+    size = _size(coder, coded, widths, term_names)
+    size.check(rows, rows)
+
+    starts, term_of = np.cumsum(widths) - widths, np.repeat(np.arange(len(widths)), widths)
+    names, products = _columns(coder, coded, starts, [term_names[at] for at in term_of.tolist()])
+    places = dict(zip(term_names, range(len(term_names)), strict=True))
+    by_term = np.ones(len(term_names))
+    by_term[[places[name] for name in penalty]] = list(penalty.values())
+    by_term[: int(formula.intercept)] = 0
+    by_default = [label for label, factor in learnt.factors.items() if factor.contrast is None]
+    unpooled = _operands(each.term for each in coded if not each.is_full)
+    blueprint = Blueprint(
+        formula=formula.text,
+        response=formula.response,
+        response_levels=learnt.response_levels,
+        intercept=formula.intercept,
+        names=names,
+        terms=term_names,
+        term_of=term_of,
+        plain=plain,
+        plain_at=starts[[places[name] for name in plain]],
+        products=products,
+        offsets=formula.offsets,
+        expressions=learnt.expressions,
+        levels={label: list(map(plain_level, f.levels)) for label, f in learnt.factors.items()},
+        widths=learnt.widths,
+        kinds={n: k for n, k in inputs.request.kinds.items() if n not in inputs.per_row.values()},
+        headers={name: list(within) for name, within in inputs.request.headers.items()},
+        averaged=[label for label in by_default if label not in unpooled],
+        functions={
+            n: inputs.functions[n] for e in learnt.expressions.values() for n in e.functions
+        },
+    )
+    pooled = np.isin(term_of, [each.at for each in coded if each.is_full])
+    pools = np.where(pooled, starts[term_of], np.arange(len(names)))
+    rank = len(names)
+    # Under a written contrast, full coding may span more than patsy's does.
+    if len(by_default) == len(learnt.factors):
+        rank -= max(sum(each.redundant for each in coded), 0)
+    referenced = _referenced(coded, by_term, {label: learnt.factors[label] for label in by_default})
+    return DesignPlan(blueprint, by_term[term_of], pools, rank, referenced, size)
+
+
+def _code_terms(
+    inputs: Inputs, learnt: Learnt, coder: Coder, penalty: Mapping[str, float], full: bool
+) -> tuple[list[str], list[_Coded]]:
+    """The names of all the terms in patsy's order, and the coding of those that need one."""
+    formula, plain = inputs.formula, inputs.request.plain
+    names = [INTERCEPT] if formula.intercept else []
+    if len(plain) == len(formula.terms):
+        return [*names, *plain], []
+    terms, is_plain, coded = ordered_terms(formula.terms, learnt.factors), set(plain), []
+    crossed = _operands(term for term in terms if len(term) > 1)
+    for at, term in enumerate(terms, len(names)):
+        names.append(":".join(term))
+        if len(term) == 1 and term[0] in is_plain:
+            if term[0] in crossed:
+                coder.reference(term)  # It covers the margin of its interactions.
+            continue
+        reference = coder.reference(term)
+        recoded = coder.full(term, reference) if full and penalty.get(names[at], 1) else None
+        width = sum(coder.width(term, subterm) for subterm in recoded or reference)
+        limits.check(width, limits.COLUMNS, "columns", names[at], "Pool rare levels, or remove it.")
+        redundant = width - sum(coder.width(term, subterm) for subterm in reference)
+        coded.append(_Coded(at, term, recoded or reference, width, bool(recoded), redundant))
+    return names, coded
+
+
+def _columns(
+    coder: Coder, coded: list[_Coded], starts: Ints, names: list[str]
+) -> tuple[list[str], list[Product]]:
+    """Fill in the `names` of the coded terms' columns, and give the products that make them."""
+    products = []
+    for each in coded:
+        start = int(starts[each.at])
+        for subterm in each.subterms:
+            product, columns = coder.product(each.term, subterm, start)
+            names[start : start + len(columns)] = columns
+            start += len(columns)
+            if columns:
+                products.append(product)
+    if len(set(names)) < len(names):
+        repeated = [name for name, count in Counter(names).items() if count > 1]
+        raise RidgeError(
+            f"Two coefficients would be named {listing(repeated)}. Rename the column or level."
+        )
+    return names, products
+
+
+def _referenced(coded: list[_Coded], by_term: Floats, factors: dict[str, Factor]) -> list[str]:
+    crossed = _operands(each.term for each in coded if len(each.term) > 1)
+    subterms = [subterm for each in coded if by_term[each.at] for subterm in each.subterms]
+    reduced = {label for subterm in subterms for label, full in subterm.items() if not full}
+    return [
+        label
+        for label, factor in factors.items()
+        if label in reduced and (label in crossed or len(factor.levels) > 2)
+    ]
+
+
+def _operands(terms: Iterable[Term]) -> set[str]:
+    return {label for term in terms for label in term}
+
+
+def _size(coder: Coder, coded: list[_Coded], widths: Ints, term_names: list[str]) -> Size:
+    columns = int(widths.sum())
+    if not columns:
+        raise RidgeError("The model has no columns: neither an intercept nor a predictor. Add one.")
+    culprit = term_names[int(widths.argmax())] if widths.max() > 1 else "the formula"
+    limits.check(columns, limits.COLUMNS, "columns in all", culprit, _REMEDY)
+    derived = sum(coder.nonzeros(each.term, part) for each in coded for part in each.subterms)
+    return Size(columns, derived, culprit)

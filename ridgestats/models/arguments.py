@@ -1,0 +1,123 @@
+"""Read `lam=` and `cov_type=`, and refuse by name what a model's path does not offer."""
+
+import numbers
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ridgestats.core.inference.covariance_types import CovarianceType
+from ridgestats.core.inference.sandwich import Clustered
+from ridgestats.core.inference.table import COVARIANCE_TYPES
+from ridgestats.core.tuning.choice import Choice
+from ridgestats.core.tuning.equivalents import package_name
+from ridgestats.core.tuning.path import Path
+from ridgestats.core.tuning.rules import (
+    NAMED_RULES,
+    Rule,
+    by_constraint,
+    by_edf,
+    by_equivalent,
+    by_fraction,
+)
+from ridgestats.errors import RidgeError, check_choice, check_number, listing, shown
+from ridgestats.models.folds import FoldTuner
+from ridgestats.models.options import (
+    CV,
+    Cluster,
+    Constraint,
+    EffectiveDF,
+    Equivalent,
+    Fraction,
+    PerTerm,
+    read_grid,
+)
+from ridgestats.models.per_term import PerTermTuner
+from ridgestats.models.tuner import Tuner
+
+
+def _aimed(name: str, choose: Callable[..., Choice], *targets: Any) -> Tuner:
+    return Tuner(Rule(name, None, partial(choose, *targets), aimed=True))
+
+
+# Each class that `lam=` takes: what it needs of a path, and its tuner.
+RULE_OPTIONS: dict[type, tuple[str, Callable[[Any], Tuner]]] = {
+    CV: ("folds", FoldTuner),
+    Constraint: ("size", lambda option: _aimed("constraint", by_constraint, option.t)),
+    EffectiveDF: ("spectrum", lambda option: _aimed("effectivedf", by_edf, option.d)),
+    Fraction: ("spectrum", lambda option: _aimed("fraction", by_fraction, option.r)),
+    Equivalent: (
+        "spectrum",
+        lambda option: _aimed(
+            "equivalent", by_equivalent, package_name(option.package), option.value
+        ),
+    ),
+    PerTerm: ("spectrum", PerTermTuner),
+}
+# Each class that `cov_type=` takes.
+COVARIANCE_OPTIONS: dict[type, Callable[[Any], CovarianceType]] = {
+    Cluster: lambda option: Clustered(option.groups)
+}
+
+
+def read_lam(lam: Any, function: str, path: type[Path]) -> Tuner:
+    names = [name for name, rule in NAMED_RULES.items() if rule.needs in path.OFFERS]
+    options = {kind: make for kind, (needs, make) in RULE_OPTIONS.items() if needs in path.OFFERS}
+    if isinstance(lam, numbers.Number) or (isinstance(lam, np.ndarray) and not lam.ndim):
+        value = check_number("lam", lam[()] if isinstance(lam, np.ndarray) else lam)
+        return _aimed("fixed", lambda path: Choice(value, "fixed"))
+    if isinstance(lam, str) and lam.lower() in names:
+        return FoldTuner(CV()) if lam.lower() == "cv" else Tuner(NAMED_RULES[lam.lower()])
+    for kind, make in options.items():
+        if isinstance(lam, kind):
+            return make(lam)
+    if np.iterable(lam) and not isinstance(lam, str):
+        grid = read_grid("lam", lam)
+        if path.GRID_RULE == "cv":
+            return FoldTuner(CV(grid=grid))
+        return Tuner(Rule("grid", None, partial(NAMED_RULES[path.GRID_RULE].choose, grid=grid)))
+    rules = ", ".join([*map(repr, names), *(f"rs.{kind.__name__}(...)" for kind in options)])
+    raise RidgeError(
+        f"{function} does not take lam={shown(lam)}. Give a number, a sequence, or one of {rules}."
+    )
+
+
+def read_cov_type(cov_type: Any, function: str, path: type[Path], tuner: Tuner) -> CovarianceType:
+    # One that needs labels comes only through its class.
+    named = {name: kind for name, kind in COVARIANCE_TYPES.items() if not kind.labels}
+    offered = [name for name, kind in named.items() if kind.needs in path.OFFERS]
+    makers = [make for option, make in COVARIANCE_OPTIONS.items() if isinstance(cov_type, option)]
+    if not makers and not (isinstance(cov_type, str) and cov_type in named):
+        hint = " Or give rs.Cluster(groups)." if "scores" in path.OFFERS else ""
+        check_choice("cov_type", cov_type, offered, hint)
+    kind = makers[0](cov_type) if makers else named[cov_type]
+    if kind.needs not in path.OFFERS:
+        given = f"rs.{type(cov_type).__name__}(...)" if makers else repr(cov_type)
+        raise RidgeError(f"{function} does not support cov_type={given}. Use {listing(offered)}.")
+    if kind.averages_lam and not tuner.gives_one_lam:
+        raise RidgeError(
+            f"cov_type={kind.name!r} does not support lam=rs.PerTerm(): it averages over one lam. "
+            "Use cov_type='bayes', or a rule that gives one lam."
+        )
+    return kind
+
+
+_PENALTY = "The penalty is lam=. Another package's converts with lam=rs.Equivalent('sklearn', ...)."
+_INSTEAD = {
+    **dict.fromkeys(["alpha", "alphas", "lambda", "lambda_", "C", "k"], _PENALTY),
+    "family": "For yes/no or count outcomes, use rs.ridge_glm(formula, data, family=...).",
+    "subset": "Select the rows first, as in data[data['x'] > 0].",
+    "offset": "Write it in the formula, as in 'y ~ x + offset(z)'.",
+    "fit_intercept": "To leave out the intercept, end the formula with '- 1'.",
+    "sample_weight": "Precision weights are weights=.",
+    "l1_ratio": "See rs.lasso's l1_share=, which is scaled differently.",
+}
+
+
+def refuse_unsupported(model: str, options: Mapping[str, Any]) -> None:
+    for name in options:
+        advice = _INSTEAD.get(name, f"See help({model}) for its options.")
+        if name == "alpha":
+            advice += " glmnet's mixing of penalties is rs.lasso's l1_share=."
+        raise RidgeError(f"{model} does not support {name}=. {advice}")

@@ -1,0 +1,35 @@
+"""A rule for `lam`, with what it needs of the design before and after the factorisation."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from ridgestats.core.rows.moments import FoldOf
+from ridgestats.core.tuning.choice import Choice
+from ridgestats.core.tuning.path import Path
+from ridgestats.core.tuning.rules import Rule
+from ridgestats.models.design import Design
+from ridgestats.state import PenaltyGroups
+
+
+@dataclass(frozen=True, eq=False)
+class Tuned:
+    path: Path
+    choice: Choice
+    groups: PenaltyGroups | None = None
+
+
+class Tuner:
+    """`labels` maps each role to a column name or a label for each row, as a covariance's does."""
+
+    gives_one_lam = True
+
+    def __init__(self, rule: Rule) -> None:
+        self.rule = rule
+        self.labels: dict[str, Any] = {}
+
+    def fold_of(self, design: Design) -> FoldOf | None:
+        """The folds whose sums the factorising pass should keep apart, if any."""
+        return None
+
+    def tune(self, path: Path, design: Design) -> Tuned:
+        return Tuned(path, self.rule(path))

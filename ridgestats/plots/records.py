@@ -1,0 +1,63 @@
+"""The plain records that the figures draw. A fit gives them through `__figures__()`."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ridgestats.arrays import Floats
+from ridgestats.errors import RidgeError
+
+
+class Lines(NamedTuple):
+    """`values` is (L, k), the least penalised first, and `bands` is (L, k, 2).
+
+    The fit, with its `lam` and the `rule` that chose it, lies at `chosen` along `x`.
+    """
+
+    x: Floats
+    values: Floats
+    names: list[str]
+    chosen: float
+    lam: float
+    rule: str
+    bands: Floats | None = None
+
+
+class ScoreLine(NamedTuple):
+    """`curve` has `score` and perhaps `se`, by `lam`. A `scan` runs far beyond where it moves."""
+
+    curve: Any
+    score_name: str
+    lam: float
+    rule: str
+    marks: dict[str, float]
+    is_scan: bool
+    is_density: bool
+
+
+class Diagnostics(NamedTuple):
+    """`table` is `influence()`'s, with `fitted`. `ordered` residuals go with normal `quantiles`."""
+
+    table: Any
+    ordered: Floats
+    quantiles: Floats
+
+
+class Ellipses(NamedTuple):
+    """In the plane of two coefficients: `points` (k, 2), and the `shapes` (k, 2, 2) of radius 1."""
+
+    names: list[str]
+    points: Floats
+    shapes: Floats
+    lams: Sequence[float] = ()
+    ols: Floats = np.zeros(2)
+
+
+def figures_of(
+    fit: Any, attribute: str, figure: str, kinds: str = "a linear fit, from rs.ridge"
+) -> Any:
+    """The source of records, for a fit of a kind that has this `attribute`."""
+    if not (hasattr(type(fit), attribute) and hasattr(fit, "__figures__")):
+        raise RidgeError(f"{figure} needs {kinds}; got {type(fit).__name__}.")
+    return fit.__figures__()

@@ -1,0 +1,71 @@
+"""The report of collinearity diagnostics."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ridgestats.arrays import Floats, Ints
+from ridgestats.report.model import Grid
+from ridgestats.report.summary import Summary
+
+# Belsley's thresholds for a harmful near dependency.
+HIGH_INDEX, HIGH_SHARE = 30, 0.5
+MOST_SHOWN = 40
+
+
+@dataclass(frozen=True, eq=False)
+class CollinearityValues:
+    """Each of `relations` is a column, the earlier ones that sum to it, and their multipliers."""
+
+    names: list[str]
+    vif: Floats
+    indices: Floats
+    shares: Floats
+    relations: list[tuple[int, Ints, Floats]]
+
+    @property
+    def equations(self) -> list[str]:
+        return [_equation(self.names, *relation) for relation in self.relations]
+
+
+def collinearity_report(found: CollinearityValues, vif: Any, rows: int, told: list[str]) -> Summary:
+    """`vif` is a Series of the predictors' factors."""
+    indices, exact = found.indices, len(found.names) - len(found.indices)
+    largest = vif.sort_values(ascending=False, kind="stable")[:MOST_SHOWN]
+    grids = [Grid(["", "VIF"], [[name, f"{value:,.1f}"] for name, value in largest.items()])]
+    high = np.flatnonzero(indices > HIGH_INDEX)[::-1][:10]
+    if near := [[_sharing(found.names, found.shares[at]), f"{indices[at]:,.1f}"] for at in high]:
+        grids.append(Grid(["Near dependency (variance proportions)", "Condition index"], near))
+    notes = [
+        f"A VIF above 10, or a condition index above {HIGH_INDEX} with two or more variance "
+        f"proportions above {HIGH_SHARE}, is the usual sign of harmful collinearity.",
+        *(f"Exact dependency: {equation}" for equation in found.equations[:5]),
+    ]
+    if exact > 5:
+        notes.append(f"{exact - 5:,} more exact dependencies are not shown.")
+    if len(vif) > MOST_SHOWN:
+        notes.append(f"The {MOST_SHOWN} largest of {len(vif):,} VIFs are shown.")
+    left = [("No. Observations", f"{rows:,}"), ("Columns", f"{len(found.names):,}")]
+    condition = "inf" if exact else f"{indices[-1]:,.1f}"
+    right = [("Condition No.", condition), ("Rank", f"{len(indices):,}")]
+    return Summary("Collinearity Diagnostics", left, right, grids, notes + told)
+
+
+def _sharing(names: list[str], shares: Floats) -> str:
+    high = [at for at in np.argsort(-shares)[:5] if shares[at] > HIGH_SHARE]
+    return ", ".join(f"{names[at]} ({shares[at]:.2f})" for at in high) or "(no single column)"
+
+
+def _equation(names: list[str], column: int, others: Ints, multipliers: Floats) -> str:
+    parts = [
+        f"{'-' if value < 0 else '+'} {_times(abs(value))}{names[at]}"
+        for at, value in zip(others[:8], multipliers, strict=False)
+    ]
+    rest = f" + ... ({len(others):,} columns in all)" if len(others) > 8 else ""
+    return f"{names[column]} = {' '.join(parts).removeprefix('+ ') or 0}{rest}"
+
+
+def _times(multiplier: float) -> str:
+    text = f"{multiplier:.6g}"
+    return "" if text == "1" else f"{text} * "

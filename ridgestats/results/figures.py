@@ -1,0 +1,154 @@
+"""What each figure shows of a fit, as the plots' plain records."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy import special
+
+from ridgestats.arrays import Floats, Ints, Mask
+from ridgestats.core.inference.collinearity import inflation_factors
+from ridgestats.core.linear.geometry import bias_and_variance, constraint_geometry
+from ridgestats.errors import RidgeError, check_number, shown, suggestion
+from ridgestats.plots.records import Diagnostics, Ellipses, Lines, ScoreLine
+from ridgestats.plots.trace import MOST_NAMED
+from ridgestats.results.labels import influence_table
+from ridgestats.results.paths import Selection
+from ridgestats.state import FitState
+
+CROWDED = 50
+
+
+class Figures:
+    def __init__(self, fit: FitState) -> None:
+        self._fit, self.column_sd = fit, fit.design.stats.sd
+        self._predictors = slice(int(fit.design.penalty.intercept), None)
+
+    def trace(self, x: str) -> Lines:
+        fit, trace, names = self._fit, self._fit.trace, list(self._fit.names[self._predictors])
+        if not names:
+            raise RidgeError("The model has no predictor, so there is no trace to draw.")
+        along = trace.lams if x == "lam" else trace.stats[x]
+        drawn = _drawable(along) if x == "lam" else np.isfinite(along)
+        if len(names) > CROWDED and fit.choice.grid is None and fit.lam < np.inf:
+            # Near least squares, so many columns swing widely enough to flatten the chosen fit.
+            drawn &= trace.lams >= fit.lam / 30
+        values = (trace.params.T * self.column_sd)[drawn, self._predictors]
+        return self._lines(along[drawn], values, names)._replace(chosen=getattr(fit, x))
+
+    def trace_band(self, terms: str | Sequence[str], alpha: float) -> Lines:
+        at, lams = self._columns(terms), self._some_lams(40)
+        found, sd = [self._fit.with_lam(lam).estimates for lam in lams.tolist()], self.column_sd[at]
+        centres = np.array([each.values[at] * sd for each in found])
+        bands = np.array([each.interval(alpha)[at] * sd[:, None] for each in found])
+        return self._lines(lams, centres, list(self._fit.names[at]))._replace(bands=bands)
+
+    def vif(self) -> Lines:
+        lams = self._some_lams(60)
+        values = np.array([inflation_factors(self._fit.design, lam) for lam in lams])
+        varies = np.isfinite(values).all(axis=0)
+        varies[: self._predictors.start] = False
+        if not varies.any():
+            raise RidgeError("The model has no predictor that varies, so there is no VIF to draw.")
+        return self._lines(lams, values[:, varies], list(self._fit.names[varies]))
+
+    def bias_variance(self) -> Lines:
+        fit, spectrum = self._fit, self._fit.data.spectrum
+        has_noise = spectrum.residual_variance(fit.lam) > 0
+        if fit.lam == np.inf or not has_noise or not len(fit.design.penalty.penalised):
+            raise RidgeError(
+                "Bias and variance need a finite lam, a penalised term and a noise estimate. Use "
+                "with_lam()."
+            )
+        lams = self._some_lams(100)
+        bias, variance = bias_and_variance(spectrum, fit.lam, lams)
+        values = np.column_stack([variance, bias, bias + variance])
+        return self._lines(lams, values, ["Variance", "Squared bias", "Sum"])
+
+    def selection(self) -> ScoreLine:
+        choice, curve = self._fit.choice, Selection(self._fit.choice).curve
+        if curve.empty:
+            raise RidgeError(
+                f"This fit's lam ({choice.label}) was not found along one curve. Fit with a rule "
+                "such as lam='gcv' or lam='cv'."
+            )
+        curve = curve[_drawable(curve.index.to_numpy()) & np.isfinite(curve["score"])]
+        if curve.empty:
+            raise RidgeError("The score is not finite at any lam, as when the fit is exact.")
+        marks = {"Minimum": choice.lam_min, "One SE": choice.lam_one_se}
+        given = {name: lam for name, lam in marks.items() if lam is not None}
+        kind = choice.grid is None, choice.rule == "bayes"
+        return ScoreLine(curve, choice.score_name, choice.lam, choice.label, given, *kind)
+
+    def diagnostics(self) -> Diagnostics:
+        fit, (block, _) = self._fit, self._fit.held("influence()")
+        table = influence_table(fit).assign(fitted=fit.solution.linear_predictor(block))
+        ordered = np.sort(table["student_resid"][np.isfinite(table["student_resid"])])
+        if not len(ordered):
+            raise RidgeError(
+                "Too few residual degrees of freedom are left to studentise. Use a larger lam."
+            )
+        quantiles = special.ndtri((np.arange(len(ordered)) + 0.5) / len(ordered))
+        return Diagnostics(table, ordered, quantiles)
+
+    def constraint(self, fraction: float) -> Ellipses:
+        penalty = self._fit.design.penalty
+        ols, points, shapes = constraint_geometry(self._fit.data, fraction)
+        if np.any(penalty.factors[penalty.penalised] != 1):
+            raise RidgeError(
+                "The constraint picture does not support penalty factors. Refit without them."
+            )
+        return Ellipses(list(self._fit.names[penalty.penalised]), points, shapes, ols=ols)
+
+    def ellipses(
+        self, terms: Sequence[str], lams: Sequence[float] | None, alpha: float
+    ) -> Ellipses:
+        at, grid = self._columns(terms), self._fit.trace.lams
+        if len(at) != 2:
+            raise RidgeError(
+                f"An ellipse needs exactly two coefficients; these terms have {len(at)}."
+            )
+        if lams is None:
+            lams = [float(f"{grid[int(len(grid) * share)]:.1g}") for share in (0.1, 0.3, 0.45, 0.6)]
+        sd, centres, shapes = self.column_sd[at], [], []
+        for fit in (self._fit.with_lam(check_number("lam", float(lam))) for lam in lams):
+            if not np.isfinite(fit.estimates.se[at]).all():
+                raise RidgeError(
+                    f"These coefficients have no covariance at lam = {fit.lam:g}. Give other lams=."
+                )
+            centres.append(fit.solution.params[at] * sd)
+            shapes.append(fit.covariance.matrix(fit.design.map.units(at) * sd[:, None]))
+        reach = special.chdtri(2, alpha)
+        return Ellipses(
+            list(self._fit.names[at]), np.array(centres), reach * np.array(shapes), lams
+        )
+
+    def _lines(self, x: Floats, values: Floats, names: list[str]) -> Lines:
+        return Lines(x, values, names, self._fit.lam, self._fit.lam, self._fit.choice.label)
+
+    def _some_lams(self, count: int) -> Floats:
+        lams = self._fit.trace.lams[_drawable(self._fit.trace.lams)]
+        return lams if len(lams) <= count else np.geomspace(lams[0], lams[-1], count)
+
+    def _columns(self, terms: str | Sequence[str]) -> Ints:
+        """The predictors' columns that `terms` names, singly or by their term."""
+        blueprint, columns = self._fit.spec.blueprint, []
+        predictors = range(len(blueprint.names))[self._predictors]
+        for term in [terms] if isinstance(terms, str) else terms:
+            named = ((at, blueprint.terms[blueprint.term_of[at]]) for at in predictors)
+            found = [at for at, own in named if term in (blueprint.names[at], own)]
+            if not found:
+                advice = suggestion(term, blueprint.names[self._predictors])
+                raise RidgeError(f"The fit has no predictor {shown(term)}. {advice}")
+            columns += found
+        if not 0 < len(columns) <= MOST_NAMED:
+            raise RidgeError(
+                f"Choose from 1 to {MOST_NAMED} coefficients; these terms have {len(columns)}."
+            )
+        return np.array(columns)
+
+
+def _drawable(lams: Floats) -> Mask:
+    inside = (lams > 0) & (lams < np.inf)
+    if not inside.any():
+        raise RidgeError("The grid has no positive, finite lam for a log axis. Give it some.")
+    return inside

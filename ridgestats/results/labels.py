@@ -1,0 +1,44 @@
+"""Names on arrays, as copies that a user may edit."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import pandas as pd
+
+from ridgestats.arrays import Floats
+from ridgestats.core.inference.influence import INFLUENCE_COLUMNS, influence
+from ridgestats.errors import RidgeError, shown, spelling, suggestion
+from ridgestats.state import FitState
+
+
+@dataclass(frozen=True)
+class ModelNames:
+    """The names that statsmodels' table tools look for on `fit.model`."""
+
+    formula: str
+    endog_names: str
+    exog_names: list[str]
+
+
+def by_column(fit: FitState, values: Floats) -> pd.Series:
+    return pd.Series(values, fit.names.copy(), copy=True)
+
+
+def by_predictor(fit: FitState, values: Floats) -> pd.Series:
+    return by_column(fit, values).iloc[int(fit.design.penalty.intercept) :]
+
+
+def column_named(fit: FitState, name: object) -> int:
+    names = fit.spec.blueprint.names
+    if name in names:
+        return names.index(name)
+    for at, other in enumerate(names):
+        if spelling(other) == spelling(name):
+            return at
+    raise RidgeError(f"There is no coefficient {shown(name)}. {suggestion(name, names)}")
+
+
+def influence_table(fit: FitState) -> pd.DataFrame:
+    _, index = fit.held("influence()")
+    values = fit.data.rotated.collect(partial(influence, fit.data.spectrum, fit.lam))
+    return pd.DataFrame(values, index, INFLUENCE_COLUMNS)

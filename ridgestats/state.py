@@ -1,0 +1,189 @@
+"""A fit as the package holds it. The results classes put labels on this, and storage writes it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ridgestats.arrays import Floats, Mask
+from ridgestats.core.factorise.factorised import FactorisedData, FactorisedDesign
+from ridgestats.core.factorise.solution import Solution
+from ridgestats.core.factorise.spectrum import at_lam
+from ridgestats.core.inference.collinearity import condition_numbers, spans_constant
+from ridgestats.core.inference.covariance import Covariance
+from ridgestats.core.inference.covariance_types import CovarianceType, Meat
+from ridgestats.core.inference.estimates import Estimates
+from ridgestats.core.inference.sandwich import Sandwich
+from ridgestats.core.inference.terms import column_edf
+from ridgestats.core.rows.blocks import Block
+from ridgestats.core.tuning.choice import Choice
+from ridgestats.core.tuning.path import TraceValues
+from ridgestats.design.blueprint import Blueprint
+from ridgestats.design.data.table import Tally
+from ridgestats.errors import RidgeError
+
+
+@dataclass(frozen=True, eq=False)
+class PenaltyGroups:
+    """PerTerm's `lam` for each group, and each penalised column's place among them."""
+
+    lams: dict[str, float]
+    of_columns: Sequence[int]
+
+
+@dataclass(frozen=True, eq=False)
+class Spec:
+    """What was asked for and what the data were like: all that does not change with `lam`.
+
+    `kind` and `settings` make the path. `untestable` lists the terms whose errors mean nothing.
+    """
+
+    kind: str
+    settings: dict[str, Any]
+    blueprint: Blueprint
+    tally: Tally
+    weighted: bool
+    referenced: list[str]
+    cautions: tuple[str, ...]
+    covariance: CovarianceType | None = None
+    event: Any = None
+    groups: PenaltyGroups | None = None
+    untestable: Sequence[int] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class FitState:
+    """`index` labels the rows if they are in memory, and `owners` keep later edits from them.
+
+    A stored fit is given the cached properties and the `meats` that it could not compute.
+    """
+
+    spec: Spec
+    path: Any
+    choice: Choice
+    solution: Solution
+    index: pd.Index | None = None
+    owners: Sequence[Any] = ()
+    meats: dict[float, Meat] = field(default_factory=dict)
+
+    @property
+    def data(self) -> FactorisedData:
+        data: FactorisedData = self.path.data
+        return data
+
+    @property
+    def design(self) -> FactorisedDesign:
+        """The design that gives the errors and the degrees of freedom."""
+        return self.solution.working or self.data.design
+
+    @property
+    def lam(self) -> float:
+        return self.solution.lam
+
+    def offers(self, need: str) -> bool:
+        return need in self.path.OFFERS
+
+    def with_lam(self, lam: float) -> "FitState":
+        solution = self.path.solve(lam)
+        return replace(self, choice=Choice(lam, "fixed"), solution=solution, meats={})
+
+    def held(self, need: str) -> tuple[Block, pd.Index]:
+        block = self.data.require_rows(need).held
+        if block is None or self.index is None:
+            raise RidgeError(
+                f"{need} has a value for each row, and these data came in chunks. Get the values "
+                "chunk by chunk: fit.predict(chunk) for fitted values, the response less that for "
+                "residuals, and fit.influence(chunk) for a ridge fit's diagnostics."
+            )
+        return block, self.index.copy()
+
+    @cached_property
+    def names(self) -> pd.Index:
+        return pd.Index(self.spec.blueprint.names)
+
+    @property
+    def edf(self) -> float:
+        return self.solution.statistics.get("edf", at_lam(self.design.spectrum.edf, self.lam))
+
+    @property
+    def df_resid(self) -> float:
+        if "edf" in self.solution.statistics:
+            return self.design.spectrum.count - self.edf
+        return at_lam(self.design.spectrum.df_resid, self.lam)
+
+    @property
+    def norm(self) -> float:
+        return self.design.penalty.norm(self.solution.params, self.design.stats)
+
+    @property
+    def term_lams(self) -> Floats:
+        """The `lam` of each term; 0 for one that is unpenalised or has no column."""
+        lams = np.zeros(len(self.spec.blueprint.terms))
+        lams[self.spec.blueprint.term_of] = self.design.penalty.factors
+        return np.multiply(lams, self.lam, out=lams, where=(lams > 0) & (lams < np.inf))
+
+    @cached_property
+    def trace(self) -> TraceValues:
+        trace: TraceValues = self.path.trace(self.choice)
+        return trace
+
+    @cached_property
+    def inert(self) -> Mask:
+        """The columns that the unpenalised ones span, and so get 0."""
+        inert = np.zeros(len(self.names), dtype=bool)
+        inert[self.design.map.penalised] = self.design.map.inert
+        return inert
+
+    @cached_property
+    def centred(self) -> bool:
+        return spans_constant(self.design)
+
+    @cached_property
+    def conditioning(self) -> tuple[float, float]:
+        return condition_numbers(self.design, self.lam)
+
+    @cached_property
+    def column_edf(self) -> Floats:
+        return column_edf(self.design, self.lam)
+
+    @cached_property
+    def loo(self) -> float:
+        self.data.require_rows("loo")
+        return at_lam(partial(self.path.score, "loo"), self.lam)
+
+    @cached_property
+    def cheap_loo(self) -> float | None:
+        """`loo`, if it takes little time and no pass over chunks."""
+        return self.loo if self.data.rotates_cheaply else None
+
+    @cached_property
+    def covariance(self) -> Covariance:
+        assert self.spec.covariance is not None
+        fitted, meat = self.path.fitted(self.solution), partial(self.meat, self.lam)
+        return Covariance(self.design, self.lam, self.spec.covariance.estimate(fitted, meat))
+
+    @cached_property
+    def errors(self) -> tuple[Floats, float]:
+        """The standard errors, and their tests' degrees of freedom."""
+        return np.sqrt(self.covariance.coefficient_variances()), self.covariance.canonical.df
+
+    @property
+    def estimates(self) -> Estimates:
+        return Estimates(self.solution.params, *self.errors)
+
+    @property
+    def is_robust(self) -> bool:
+        return isinstance(self.spec.covariance, Sandwich)
+
+    def meat(self, lam: float) -> Meat:
+        """The robust covariance's, from the residuals at `lam`."""
+        kind = self.spec.covariance
+        assert isinstance(kind, Sandwich)
+        if lam not in self.meats:
+            _ = self.design.map  # A fit stored without it has no meats either, and says so.
+            self.data.require_rows(f"cov_type={kind.name!r} at another lam")
+            self.meats[lam] = kind.meat(self.path.scores(lam))
+        return self.meats[lam]

@@ -1,0 +1,109 @@
+"""Turn the contents of an old file into today's. Each step knows two formats and no class."""
+
+from typing import Any
+
+from ridgestats.storage.codec import Record
+
+_SOLVED_IN_1 = {"ridge": "", "lasso": "edf ssr", "glm": "deviance pearson_chi2 llf loo separated"}
+_KEPT_IN_1 = {
+    "ridge": "inert centred conditioning column_edf loo trace",
+    "lasso": "inert centred trace",
+    "glm": "inert column_edf trace",
+}
+
+
+def from_version_1(state: dict[str, Any]) -> dict[str, Any]:
+    """Version 1 held the response as the design's last column, and statistics in a `memo`."""
+    kind, fit = state["kind"], state["fit"].fields
+    memo, known = fit["memo"], fit["known"].fields
+    block, prior, canonical, refinable = state.get("rows", [None, None, None, False])
+    data = {
+        "design": _design(known if prior is None else prior.fields),
+        "responses": () if kind == "glm" else (_response(known),),
+        "rows": None if block is None else Record("rows", {"block": block}),
+        "canonical": canonical,
+        "refinable": refinable,
+    }
+    solution = fit["solution"].fields | {
+        "shift": known["shift"][:-1],
+        "constant": float(known["shift"][-1]),
+        "statistics": {key: memo[key] for key in _SOLVED_IN_1[kind].split()},
+        "working": None if prior is None else _design(known),
+    }
+    statistics = {key: memo[key] for key in _KEPT_IN_1[kind].split() if key in memo}
+    if "bse" in memo and "df" in memo:
+        statistics["errors"] = memo["bse"], memo["df"]
+    if "loo" in statistics and block is None:
+        statistics["cheap_loo"] = statistics["loo"]
+    meats = {
+        float(key[8:].removeprefix("np.float64(").rstrip(")")): _with(meat, spikes=None)
+        for key, meat in memo.items()
+        if key.startswith("meat at ")
+    }
+    contents = {
+        "spec": _spec(kind, fit["model"].fields),
+        "data": Record("data", data),
+        "choice": _with(fit["choice"], cautions=()),
+        "solution": Record("solution", solution),
+        "statistics": statistics,
+        "meats": meats,
+    }
+    return state | {"fit": contents}
+
+
+def _with(record: Record, **fields: Any) -> Record:
+    return Record(record.name, fields | record.fields)
+
+
+def _spec(kind: str, model: dict[str, Any]) -> Record:
+    blueprint = _with(model["blueprint"], headers={})
+    blueprint.fields["expressions"] = {
+        label: _with(expression, guarded=False, forms={})
+        for label, expression in blueprint.fields["expressions"].items()
+    }
+    groups = {"lams": model["penalties"], "of_columns": model["penalty_groups"]}
+    settings = {"ridge": [], "lasso": ["l1_share"], "glm": ["family"]}[kind]
+    fields = {
+        "kind": kind,
+        "settings": {key: model[key] for key in settings},
+        "blueprint": blueprint,
+        "covariance": None
+        if kind == "lasso"
+        else Record("covariance", {"name": model["cov_type"]}),
+        "groups": None if groups["lams"] is None else Record("penalty groups", groups),
+        "untestable": model["within_cluster"],
+    }
+    return Record("spec", model | fields)
+
+
+def _spectrum(known: dict[str, Any]) -> dict[str, Any]:
+    fields: dict[str, Any] = known["spectrum"].fields
+    return fields | {
+        "free_count": len(fields["free_scores"]),
+        "ols_rss": fields["floor"],
+        "copies": 0,
+    }
+
+
+def _design(known: dict[str, Any]) -> Record:
+    stats, directions = known["stats"].fields, known["directions"]
+    columns = {"mean": stats["mean"][:-1], "sd": stats["sd"][:-1]}
+    mapping = Record("map", directions.fields | {"shift": known["shift"][:-1]})
+    fields = {
+        "penalty": known["penalty"],
+        "stats": Record("column stats", stats | columns),
+        "spectrum": Record("spectrum", _spectrum(known)),
+        "map": None if directions.name == "withheld" else mapping,
+    }
+    return Record("design", fields)
+
+
+def _response(known: dict[str, Any]) -> Record:
+    stats = known["stats"].fields
+    last = {"shift": known["shift"], "mean": stats["mean"], "sd": stats["sd"]}
+    fields = {key: float(values[-1]) for key, values in last.items()}
+    return Record("response", {"spectrum": Record("projection", _spectrum(known)), **fields})
+
+
+# Entry v turns a state of version v into one of version v + 1.
+MIGRATIONS = {1: from_version_1}

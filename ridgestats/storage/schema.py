@@ -1,0 +1,129 @@
+"""What a file holds, under which keys. Nothing else knows them, and nothing else is written.
+
+Each entry lists a record's keys. "key=attribute" ties one to an attribute of another name, which is
+all that renaming a field takes. Any change to the keys needs a new version and a migration.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from ridgestats.core.factorise.coefficient_map import CoefficientMap
+from ridgestats.core.factorise.factorised import FactorisedData, FactorisedDesign, Response
+from ridgestats.core.factorise.penalty import Penalty
+from ridgestats.core.factorise.solution import Solution
+from ridgestats.core.factorise.spectrum import Projection, Spectrum
+from ridgestats.core.inference.covariance_types import CovarianceType, Meat
+from ridgestats.core.inference.table import COVARIANCE_TYPES
+from ridgestats.core.rows.blocks import Block, HeldRows
+from ridgestats.core.rows.moments import ColumnStats
+from ridgestats.core.tuning.choice import Choice
+from ridgestats.core.tuning.path import TraceValues
+from ridgestats.design.blueprint import Blueprint
+from ridgestats.design.coding import Product
+from ridgestats.design.data.table import Tally
+from ridgestats.design.evaluate.expression import Expression
+from ridgestats.state import PenaltyGroups, Spec
+from ridgestats.storage.codec import Record
+
+RECORDS: dict[str, tuple[type, str]] = {
+    "spec": (
+        Spec,
+        "kind settings blueprint tally weighted referenced cautions covariance event groups "
+        "untestable",
+    ),
+    "penalty groups": (PenaltyGroups, "lams of_columns"),
+    "tally": (Tally, "used dropped weightless missing"),
+    "blueprint": (
+        Blueprint,
+        "formula response response_levels intercept names terms term_of plain plain_at products "
+        "offsets expressions levels widths kinds averaged headers",
+    ),
+    "product": (Product, "start parts"),
+    "expression": (
+        Expression,
+        "label code variables constants functions transforms missing_aware row_wise probe guarded "
+        "forms",
+    ),
+    "data": (FactorisedData, "design responses rows=held_rows canonical refinable"),
+    "design": (FactorisedDesign, "penalty stats spectrum map=held_map"),
+    "penalty": (Penalty, "names factors pools intercept standardize rank"),
+    "column stats": (ColumnStats, "count weight log_weight mean sd"),
+    "spectrum": (Spectrum, "count free_count singular"),
+    "map": (CoefficientMap, "free penalised shift inverse_scale free_basis coupling right error"),
+    "response": (Response, "spectrum shift mean sd"),
+    "projection": (Projection, "count free_count singular free_scores scores ols_rss copies"),
+    "rows": (HeldRows, "block=held"),
+    "block": (Block, "pieces dense_at sparse sparse_at y weights offset groups start"),
+    "choice": (
+        Choice,
+        "lam label lams scores se score_name grid lam_min lam_one_se notes rule cautions",
+    ),
+    "solution": (Solution, "lam params shifted shift constant statistics working"),
+    "meat": (Meat, "matrix df spikes"),
+    "trace": (TraceValues, "lams params stats"),
+}
+# What each built-in transform has learnt. A caller's own keeps all its attributes.
+TRANSFORM_STATES = {
+    **dict.fromkeys(["center", "standardize", "scale", "_r_scale"], "count mean squares"),
+    **dict.fromkeys(["bs", "cr", "cc", "te"], "knots degree constraints"),
+    "ns": "knots",
+    "cut": "breaks",
+    "poly": "degree centres lengths",
+    "_aggregate": "value",
+}
+# The statistics of a `FitState` that a fit without its rows keeps, by kind.
+STATISTICS = {
+    "ridge": "inert centred conditioning errors column_edf loo cheap_loo",
+    "lasso": "inert centred",
+    "glm": "inert errors column_edf trace",
+}
+_NAMES = {kind: name for name, (kind, _) in RECORDS.items()}
+
+
+def attributes(keys: str) -> dict[str, str]:
+    """The attribute that each key stands for."""
+    return {key.partition("=")[0]: key.rpartition("=")[2] for key in keys.split()}
+
+
+def written(value: Any) -> Any:
+    """`value` as plain data."""
+    if isinstance(value, CovarianceType):
+        return Record("covariance", {"name": value.name})
+    if type(value) not in _NAMES:
+        return _each(written, value)
+    name = _NAMES[type(value)]
+    fields = {key: getattr(value, own) for key, own in attributes(RECORDS[name][1]).items()}
+    if name == "expression":
+        fields["transforms"] = _states(fields, to_file=True)
+    return Record(name, _each(written, fields))
+
+
+def read(value: Any) -> Any:
+    if not isinstance(value, Record):
+        return _each(read, value)
+    fields = _each(read, value.fields)
+    if value.name == "covariance":
+        return COVARIANCE_TYPES[fields["name"]]
+    if value.name == "expression":
+        fields["transforms"] = _states(fields, to_file=False)
+    kind, keys = RECORDS[value.name]
+    return kind(**{own: fields[key] for key, own in attributes(keys).items()})
+
+
+def _states(expression: dict[str, Any], to_file: bool) -> tuple[Any, ...]:
+    states = []
+    for name, state in expression["transforms"]:
+        if state and name in TRANSFORM_STATES and name not in expression["functions"]:
+            pairs = attributes(TRANSFORM_STATES[name]).items()
+            state = {k: state[a] for k, a in pairs} if to_file else {a: state[k] for k, a in pairs}
+        states.append((name, state))
+    return tuple(states)
+
+
+def _each(convert: Callable[[Any], Any], value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: convert(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        items = [item if type(item) is str else convert(item) for item in value]
+        return items if isinstance(value, list) else tuple(items)
+    return value
