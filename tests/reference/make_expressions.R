@@ -56,6 +56,8 @@ expressions <- c(
   'bs(x, 5, degree = 2)',
   'bs(x, knots = c(0, 0.5), Boundary.knots = c(-3, 3))',
   'bs(x, df = 5, intercept = TRUE)',
+  'bs(x)',
+  'bs(x, degree = 1, knots = 0)',
   'ns(x)',
   'ns(x, 4)',
   'ns(h, df = 3, intercept = TRUE)',

@@ -88,6 +88,8 @@ def kind(value: Any) -> str:
     if isinstance(value, bool | int | float):
         return "b" if isinstance(value, bool) else "i" if isinstance(value, int) else "f"
     letter = getattr(getattr(value, "dtype", None), "kind", "")
+    if not isinstance(letter, str):
+        return ""  # NumPy itself has a `dtype`, and so do its classes.
     return "i" if letter == "u" else letter
 
 
@@ -149,7 +151,7 @@ def _text_or_number(value: Any) -> str:
 def _called(function: Any, /, *arguments: Any, **options: Any) -> Any:
     name, owner = getattr(function, "__name__", ""), getattr(function, "__self__", None)
     operands = list(arguments)
-    if kind(owner):
+    if kind(owner) and (name in _GROWING or name in _CASTS):
         function, operands = getattr(type(owner), name), [owner, *arguments]
     elif function is not vars(np).get(name) and not isinstance(function, np.ufunc):
         return _widened(function(*arguments, **options))
@@ -193,7 +195,7 @@ def _as_float(value: Any) -> Any:
 
 def _widened(value: Any) -> Any:
     """Integers as int64, or as float64 where that cannot hold them."""
-    if kind(value) != "i" or not hasattr(value, "astype") or isinstance(value, type):
+    if kind(value) != "i" or not hasattr(value, "astype"):
         return value
     if value.dtype == np.dtype(np.int64):
         return value

@@ -64,7 +64,7 @@ class AsGiven(ast.NodeTransformer):
             return None
         across = reach.looks_across(node, self._expression.own_names)
         try:
-            part, columns, _ = self._on_complete_rows(node)
+            part, columns, complete = self._on_complete_rows(node)
             value = part.evaluate(columns, self._functions)
         except RidgeError:
             if across and isinstance(node, ast.Call):
@@ -74,6 +74,12 @@ class AsGiven(ast.NodeTransformer):
             return None
         if not across and row_test.is_row_wise(part, columns, self._functions):
             return node
+        if not across and row_test.ignores_order(part, columns, self._functions):
+            # It has no use for the gaps, and one of them would turn NumPy's summaries to NaN.
+            if part.has_live_summary:
+                return node
+            self._check_finite(_as_stored(value), complete, bool(part.optional))
+            return self._as_column(_spread(_as_stored(value), complete))
         return self._as_column(self._on_all_rows(node, across and isinstance(node, ast.Call)))
 
     def _on_complete_rows(self, node: ast.expr) -> tuple[Expression, dict[str, Any], Mask]:
@@ -98,20 +104,30 @@ class AsGiven(ast.NodeTransformer):
             raise RidgeError(f"{part.label} must give one value for each row, gaps included.")
         if knows_gaps or complete.all():
             return value
-        usable = complete | self._indifferent_to_gaps(part, columns)
+        usable = complete | self._indifferent_to_gaps(part, columns, complete)
         return _spread(subset(_as_stored(value), usable), usable)
 
-    def _indifferent_to_gaps(self, part: Expression, columns: dict[str, Any]) -> Mask:
+    def _indifferent_to_gaps(
+        self, part: Expression, columns: dict[str, Any], complete: Mask
+    ) -> Mask:
         """The rows whose value is the same however the gaps are filled.
 
-        A lag ignores a gap in its own row; `x > x.median()` would pass it off as False.
+        A lag ignores a gap in its own row; `x > x.shift()` would pass it off as False.
         """
-        given = row_test.outputs(part, columns, self._functions)
-        indifferent = np.full(len(self._keep), True)
+        given, found = row_test.outputs(part, columns, self._functions), []
         for share in (0, 0.5, 1):
             filled = {name: _filled(column, share) for name, column in columns.items()}
-            indifferent &= row_test.agreeing(row_test.outputs(part, filled, self._functions), given)
-        return indifferent
+            found.append(row_test.outputs(part, filled, self._functions))
+        if any(values is None for values in found):
+            return np.full(len(given), False)
+        steady = row_test.agreeing(found[1], found[0]) & row_test.agreeing(found[2], found[0])
+        unharmed = row_test.agreeing(given, found[0])
+        if np.any(steady & ~unharmed & ~gaps_of(given) & complete):
+            raise RidgeError(
+                f"{part.label} gives other rows wrong values when its input has a gap. Make it "
+                "skip NaN, or compute it as a column first."
+            )
+        return steady & unharmed
 
     def _extract_operands(self, node: ast.AST) -> None:
         """Make columns of the row-wise operands, so that a bad value cannot pass for a gap."""

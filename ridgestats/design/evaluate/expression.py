@@ -81,6 +81,8 @@ class Expression:
         names = [part for part in ast.walk(node) if isinstance(part, ast.Name)]
         for name in names:
             name.id = renamed.get(name.id, name.id)
+        for parameter in (part for part in ast.walk(node) if isinstance(part, ast.arg)):
+            parameter.arg = renamed.get(parameter.arg, parameter.arg)
         named = {name.id for name in names}
         named |= {name for at, (name, _) in enumerate(self.transforms) if f"_learnt{at}" in named}
         return replace(

@@ -33,6 +33,16 @@ def is_row_wise(
     return among is None or same(among[: len(whole)], whole)
 
 
+def ignores_order(expression: Expression, columns: Columns, functions: Functions) -> bool:
+    """Whether each row keeps its value when the rows are shuffled, as it does under a summary."""
+    whole = outputs(expression, columns, functions)
+    order = np.random.default_rng(0).permutation(len(whole))
+    shuffles = (order, np.arange(len(whole))[::-1])
+    return all(
+        same(outputs(expression, taken(columns, at), functions), whole[at]) for at in shuffles
+    )
+
+
 def _subsets(columns: Columns, count: int) -> Iterator[Ints]:
     """Shuffled halves: at random, and by the size of each input, with its extremes alone too."""
     rng = np.random.default_rng(0)
@@ -80,9 +90,11 @@ def outputs(expression: Expression, columns: Columns, functions: Functions) -> A
     try:
         result = expression.evaluate(columns, functions)
         values = np.atleast_1d(np.asarray(result.data if hasattr(result, "contrast") else result))
-        return values.astype(float if values.dtype.kind in "biuf" else str)
     except ValueError:
         return None
+    if values.dtype.kind == "O":
+        values = np.frompyfunc(str, 1, 1)(values)  # A cell may hold a list.
+    return values.astype(float if values.dtype.kind in "biuf" else str)
 
 
 def agreeing(found: Any, expected: Any) -> Mask:

@@ -65,6 +65,7 @@ class Binder(ast.NodeTransformer):
         self._used: dict[str, None] = {}
         self._transforms: list[str] = []
         self._in_setting = False
+        self._parameters: set[str] = set()
         for name in atom.variables:
             if name not in self._frame.positions:
                 self._claim_vector(name)
@@ -73,9 +74,7 @@ class Binder(ast.NodeTransformer):
             nodes = list(ast.walk(tree))
             self._local = {placeholder(at) for at in range(len(self._variables))}
             self._local |= {node.arg for node in nodes if isinstance(node, ast.arg)}
-            self._local |= {
-                n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)
-            }
+            self._local |= _stored_names(nodes)
             code = ast.unparse(self.visit(tree))
         except RecursionError:
             raise RidgeError(
@@ -103,6 +102,17 @@ class Binder(ast.NodeTransformer):
                 f"R and Python count rows from 1 and from 0, so [{position!r}] is ambiguous. Write "
                 "x.iloc[k], which counts from 0."
             )
+        return node
+
+    def visit(self, node: ast.AST) -> Any:
+        """Keeps track of the names that a lambda or a comprehension binds around `node`."""
+        binders = [node.args] if isinstance(node, ast.Lambda) else getattr(node, "generators", [])
+        if not binders:
+            return super().visit(node)
+        outer, parts = self._parameters, [part for each in binders for part in ast.walk(each)]
+        self._parameters = outer | {part.arg for part in parts if isinstance(part, ast.arg)}
+        self._parameters |= _stored_names(parts)
+        node, self._parameters = super().visit(node), outer
         return node
 
     def visit_keyword(self, node: ast.keyword) -> ast.AST:
@@ -136,6 +146,10 @@ class Binder(ast.NodeTransformer):
         if own is None and (named or name.startswith("np.")):
             node = as_in_r(node, self._constants)
         called = ast.unparse(node.func)
+        if any(getattr(part, "id", None) in self._parameters for part in ast.walk(node)):
+            if own is None and called in TRANSFORMS:
+                raise RidgeError(f"{name}() learns from all the rows, so it cannot be in a lambda.")
+            return node  # A summary of a lambda's own argument is not one of the training rows.
         if hasattr(own, "__patsy_stateful_transform__") or (own is None and called in TRANSFORMS):
             node.func = self._transform(called)
         elif own is None and name.rsplit(".", 1)[-1] in AGGREGATES:
@@ -201,3 +215,7 @@ class Binder(ast.NodeTransformer):
         if not self._is_vector(self._scope.get(name)):
             raise self._frame.missing_column(name)
         self.vectors[name] = self._scope[name]
+
+
+def _stored_names(nodes: list[ast.AST]) -> set[str]:
+    return {n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)}

@@ -52,6 +52,8 @@ class BSpline(_Spline):
     patsy_name = "bs"
 
     def memorize_chunk(self, *args: Any, **options: Any) -> None:
+        if len(args) == 1 and not options.keys() & {"df", "knots"}:
+            options["knots"] = []  # R's default.
         super().memorize_chunk(*args, **_patsy_options(options))
 
     def transform(self, x: Any, *args: Any, **options: Any) -> Any:
@@ -70,6 +72,8 @@ class BSpline(_Spline):
 def _patsy_options(options: dict[str, Any]) -> dict[str, Any]:
     """The options of R's bs under patsy's names."""
     renamed = dict(options)
+    if renamed.get("knots") is not None:
+        renamed["knots"] = np.atleast_1d(renamed["knots"])
     if "intercept" in renamed:
         renamed["include_intercept"] = renamed.pop("intercept")
     if "Boundary_knots" in renamed:

@@ -1,9 +1,12 @@
 """Expressions that look at other rows see the data as given, and are never replayed."""
 
+import math  # noqa: F401
+
 import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
+from scipy import stats
 
 import ridgestats as rs
 from tests.oracle import close, columns_of, sample, with_extras
@@ -204,3 +207,65 @@ def test_times_keep_their_unit_and_zone(term, tmp_path):
         close(each.predict({"t": times.dt.as_unit("ns").dt.tz_convert("UTC")}), fit.fittedvalues)
     with pytest.raises(rs.RidgeError, match="time zone Asia/Tokyo"):
         fit.predict({"t": times.dt.tz_localize(None)})
+
+
+def over_numpys_median(values):
+    return (values > np.median(values)) * 1.0
+
+
+@pytest.mark.parametrize(
+    ("term", "column"),
+    [
+        ("over_numpys_median(x0)", over_numpys_median),
+        ("stats.zscore(x0)", stats.zscore),
+        ("I(x0 / np.linalg.norm(x0))", lambda x: x / np.linalg.norm(x)),
+        ("I((x0 > np.average(x0)) * 1)", lambda x: x > x.mean()),
+    ],
+)
+def test_a_gap_does_not_spoil_a_function_of_the_whole_column(term, column):
+    present = GAPPY.dropna(subset="x0")
+    expected = np.asarray(column(present.x0))[present.y.notna()]
+    close(columns_of(rs.ridge(f"y ~ {term}", GAPPY, 1))[:, 1], expected)
+
+
+def test_quantiles_are_summaries_of_the_rows_kept():
+    x = GAPPY.dropna(subset=["x0", "y"]).x0
+    fit = rs.ridge("y ~ np.digitize(x0, np.quantile(x0, [0.3, 0.6]))", GAPPY, 1)
+    close(columns_of(fit)[:, 1], np.digitize(x, np.quantile(x, [0.3, 0.6])))
+
+
+def test_a_lag_that_a_gap_spoils_throughout_is_refused():
+    def spoilt(values):
+        return values.shift() > np.median(values)
+
+    with pytest.raises(rs.RidgeError, match="wrong values when its input has a gap"):
+        rs.ridge("y ~ spoilt(x0)", GAPPY, 1)
+
+
+@pytest.mark.parametrize("name", ["v", "x1"])
+def test_a_summary_in_a_lambda_is_of_its_argument(name):
+    data = with_extras(sample())
+    term = f"I(w * x1.groupby(g).transform(lambda {name}: {name} - {name}.mean()))"
+    expected = data.w * (data.x1 - data.groupby("g").x1.transform("mean"))
+    close(columns_of(rs.ridge(f"y ~ {term}", data, 1))[:, 1], expected)
+
+
+@pytest.mark.parametrize(
+    "term",
+    [
+        "s.str.split().str[0]",
+        "s.str.split().str.len()",
+        "np.asarray(x0)",
+        "bs(x1, knots=np.arange(0, 2))",
+        "c.isin(np.arange(3))",
+        "I(np.c_[x0, x1] @ np.array([1, 2]))",
+        "x0.map(lambda v: max(v, 0))",
+        "x0.map(lambda v: v - x0.mean())",
+        "I([math.tanh(v) for v in x0])",
+    ],
+)
+def test_ordinary_python_is_replayed(term):
+    data = GAPPY.assign(s=["a b", "c d e", None, "a c"] * 10)
+    fit = rs.ridge(f"y ~ {term}", data, 1)
+    for rows in (fit.resid.index[:1], fit.resid.index):
+        close(fit.predict(data.loc[rows]), fit.fittedvalues[rows])
