@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ridgestats.core.glm.families import FAMILIES
+from ridgestats.core.glm.table import FAMILIES
 from ridgestats.errors import check_choice
 from ridgestats.models.arguments import refuse_unsupported
 from ridgestats.models.design import DesignOptions

@@ -1,10 +1,12 @@
 import copy
+import dataclasses
 import io
 import json
 import os
 import pickle
 import subprocess
 import sys
+import time
 import zipfile
 from pathlib import Path
 
@@ -13,6 +15,8 @@ import pandas as pd
 import pytest
 
 import ridgestats as rs
+from ridgestats.design.evaluate.transforms import TRANSFORMS
+from ridgestats.storage import schema
 from tests.oracle import A, close, quiet, sample, with_extras
 from tests.stored import make_stored
 
@@ -303,3 +307,32 @@ def test_a_penalty_given_as_a_numpy_number(tmp_path):
     fit = rs.ridge("y ~ x0 + x1", DATA, rs.Equivalent("glmnet", np.float64(0.1)), cov_type="HC1")
     expected = fit.get_prediction(DATA).summary_frame()
     close(reloaded(fit, tmp_path).get_prediction(DATA).summary_frame(), expected)
+
+
+@pytest.mark.parametrize("kind", [*make_stored.KINDS, "clusters", "chunks", "robust"])
+def test_one_fit_gives_one_file_whatever_was_asked_of_it(kind, tmp_path, monkeypatch):
+    make = make_stored.MORE_KINDS.get(kind, lambda: make_stored.fit_of(kind))
+    with quiet():
+        fresh, used = make(), make()
+        make_stored.views(used)
+    fresh.save(tmp_path / "fresh")
+    monkeypatch.setattr(time, "time", lambda: 2e9)
+    used.save(tmp_path / "used")
+    rs.load(tmp_path / "used").save(tmp_path / "again")
+    assert len({(tmp_path / name).read_bytes() for name in ("fresh", "used", "again")}) == 1
+    assert pickle.dumps(fresh) == pickle.dumps(used)
+
+
+@pytest.mark.parametrize("shape", [(60, 3), (25, 60)])
+def test_a_loaded_robust_fit_has_its_effects(shape, tmp_path):
+    fit = rs.ridge("y ~ .", sample(*shape, seed=4), 30, cov_type="HC1")
+    close(reloaded(fit, tmp_path).effect("x0", 1).upper, fit.effect("x0", 1).upper)
+
+
+def test_the_schema_lists_every_field():
+    """A field that it lacks would be lost in silence."""
+    rebuilt = {"blueprint": {"functions"}, "data": {"fold_of", "folds"}}
+    for name, (kind, keys) in schema.RECORDS.items():
+        fields = {field.name for field in dataclasses.fields(kind)} - rebuilt.get(name, set())
+        assert fields == set(schema.attributes(keys).values())
+    assert schema.TRANSFORM_STATES.keys() == TRANSFORMS.keys()

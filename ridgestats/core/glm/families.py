@@ -80,31 +80,29 @@ def _check_counts(name: str, y: Floats, text_levels: list[Any] | None) -> None:
         )
 
 
-FAMILIES = {
-    "binomial": Family(
-        link="logit",
-        ratio="odds ratio",
-        mean=special.expit,
-        linear=special.logit,
-        variance=_binomial_variance,
-        resid=_binomial_resid,
-        deviance=_binomial_deviance,
-        saturated=np.zeros_like,
-        escape=lambda y: 2 * y - 1,
-        check=_check_binary,
-        takes_text=True,
-    ),
-    "poisson": Family(
-        link="log",
-        ratio="rate ratio",
-        mean=_rate,
-        linear=np.log,
-        variance=_rate,
-        resid=lambda y, eta: y - _rate(eta),
-        deviance=lambda y, eta: 2 * (special.xlogy(y, y) - y * eta - y + _rate(eta)),
-        saturated=lambda y: special.xlogy(y, y) - y - special.gammaln(y + 1),
-        escape=lambda y: -1.0 * (y == 0),
-        check=_check_counts,
-        may_be_overdispersed=True,
-    ),
-}
+BINOMIAL = Family(
+    link="logit",
+    ratio="odds ratio",
+    mean=special.expit,
+    linear=special.logit,
+    variance=_binomial_variance,
+    resid=_binomial_resid,
+    deviance=_binomial_deviance,
+    saturated=np.zeros_like,
+    escape=lambda y: 2 * y - 1,
+    check=_check_binary,
+    takes_text=True,
+)
+POISSON = Family(
+    link="log",
+    ratio="rate ratio",
+    mean=_rate,
+    linear=np.log,
+    variance=_rate,
+    resid=lambda y, eta: y - _rate(eta),
+    deviance=lambda y, eta: 2 * (special.xlogy(y, y) - y * eta - y + _rate(eta)),
+    saturated=lambda y: special.xlogy(y, y) - y - special.gammaln(y + 1),
+    escape=lambda y: -1.0 * (y == 0),
+    check=_check_counts,
+    may_be_overdispersed=True,
+)

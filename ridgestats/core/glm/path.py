@@ -15,9 +15,9 @@ from ridgestats.core.glm.criteria import (
     approximate_leave_one_out,
     statistics,
 )
-from ridgestats.core.glm.families import FAMILIES
 from ridgestats.core.glm.fits import WarmFits
 from ridgestats.core.glm.model import Glm
+from ridgestats.core.glm.table import FAMILIES
 from ridgestats.core.inference.covariance import Fitted
 from ridgestats.core.rows.blocks import Block, HeldRows
 from ridgestats.core.rows.splits import Splits

@@ -1,0 +1,28 @@
+"""One factorised design serves any number of responses."""
+
+import numpy as np
+import pytest
+
+from ridgestats.core.factorise.penalty import Penalty
+from ridgestats.core.factorise.routes import factorise
+from ridgestats.core.rows.blocks import Block, HeldRows
+from tests.oracle import Dense, close, design, sample
+
+
+@pytest.mark.parametrize("count", [0, 1, 3])
+@pytest.mark.parametrize("shape", [(40, 4), (10, 15)])
+def test_each_response_gets_its_own_fit(shape, count, each_route):
+    x, w = design(sample(*shape)), np.linspace(1, 2, shape[0])
+    y = np.column_stack([sample(*shape, seed).y for seed in (0, 1)] + [x[:, 1] + 5])[:, :count]
+    columns, penalty_factors = np.arange(x.shape[1]), np.append(0, np.ones(shape[1]))
+    block = Block((x,), columns, None, columns[:0], y, w)
+    penalty = Penalty(list(map(str, columns)), penalty_factors, columns, True, True, len(columns))
+    data, lams = factorise(HeldRows(block), penalty), np.array([3.0])
+
+    close(data.design.spectrum.edf(lams), Dense(x, w, 3, w).edf)
+    assert len(data.responses) == count
+    for response, values in zip(data.responses, y.T, strict=True):
+        expected, mapping = Dense(x, values, 3, w), data.design.map
+        shifted = mapping.ridge_path(response.spectrum, lams)[:, 0]
+        close(mapping.unshifted(shifted, response.shift), expected.params)
+        close(response.spectrum.rss(lams), expected.rss)

@@ -1,0 +1,47 @@
+"""The SVDs against 80 digits."""
+
+import mpmath
+import numpy as np
+import pytest
+
+from ridgestats.arrays import EPS
+from ridgestats.core.factorise.svd import kernel_svd, revealing_svd
+from tests.oracle import close
+
+RNG = np.random.default_rng(0)
+TALL, WIDE = RNG.normal(size=(12, 5)), RNG.normal(size=(5, 12))
+
+
+def noise_of(matrix):
+    return 30 * EPS * np.linalg.norm(matrix, axis=0)
+
+
+def check(svd, matrix, rank):
+    with mpmath.workdps(80):
+        expected = [
+            float(d) for d in mpmath.svd_r(mpmath.matrix(matrix.tolist()), compute_uv=False)
+        ]
+    close(svd.singular, sorted(expected)[::-1][:rank], 1e-12, floor=0)
+    for vectors in (svd.left, svd.right):
+        close(vectors.T @ vectors, np.eye(rank), floor=1e-13)
+    lengths = np.linalg.norm(matrix, axis=0)
+    close((svd.left * svd.singular) @ svd.right.T / lengths, matrix / lengths, floor=1e-12)
+
+
+@pytest.mark.parametrize("matrix", [TALL, WIDE], ids=["tall", "wide"])
+@pytest.mark.parametrize("decades", [0, 24])
+def test_small_singular_values_keep_their_digits_whatever_the_units(matrix, decades):
+    graded = matrix * np.logspace(0, -decades, matrix.shape[1])
+    check(revealing_svd(graded, noise_of(graded), 5), graded, 5)
+
+
+@pytest.mark.parametrize("unit", [1, 1e-15, 1e15])
+def test_round_off_is_not_taken_for_rank(unit):
+    matrix = np.column_stack([TALL[:, :3], (TALL[:, 0] + TALL[:, 1]) * unit, np.zeros(12)])
+    assert len(revealing_svd(matrix, noise_of(matrix), 5).singular) == 3
+
+
+def test_the_kernel_serves_only_where_it_is_accurate():
+    check(kernel_svd(WIDE, noise_of(WIDE), 5), WIDE, 5)
+    nearly_repeated = np.vstack([WIDE[:4], WIDE[0] + 1e-5 * WIDE[4]])
+    assert kernel_svd(nearly_repeated, noise_of(nearly_repeated), 5) is None

@@ -1,0 +1,190 @@
+"""Every feature and caution against every model: the answer, or a refusal by name."""
+
+import pickle
+import warnings
+from functools import partial
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import ridgestats as rs
+from ridgestats.core.inference.table import COVARIANCE_TYPES
+from ridgestats.core.tuning.rules import NAMED_RULES
+from ridgestats.models.arguments import COVARIANCE_OPTIONS, RULE_OPTIONS
+from tests.oracle import close, quiet, sample, with_extras
+
+MODELS = {
+    "ridge": rs.ridge,
+    "lasso": rs.lasso,
+    "binomial": partial(rs.ridge_glm, family="binomial"),
+    "poisson": partial(rs.ridge_glm, family="poisson"),
+}
+ALL, LINEAR, RIDGE = set(MODELS), {"ridge", "lasso"}, {"ridge"}
+WITH_ERRORS = ALL - {"lasso"}
+RAW = with_extras(sample(80, 3, seed=5))
+DATA = RAW.assign(y=(RAW.y > RAW.y.median()) * 1)
+FORMULA = "y ~ g + x0 + x1 + x2"
+
+
+@pytest.fixture(params=MODELS)
+def model(request):
+    if request.param == "lasso":
+        pytest.importorskip("sklearn")
+    return request.param
+
+
+def fit_of(model, formula=FORMULA, data=DATA, lam=2, **options):
+    with quiet():
+        return MODELS[model](formula, data, lam, **options)
+
+
+def check_refused(model, name, **options):
+    with pytest.raises(rs.RidgeError, match=rf"rs\.(ridge_glm|lasso) does not .*{name}"):
+        fit_of(model, **options)
+
+
+# The rule, the name that a refusal gives it, and the models that have it.
+RULES = [
+    *((name, name, RIDGE) for name in ["auto", "gcv", "bayes", "aicc", "bic", "hkb", "lw"]),
+    *((name, name, WITH_ERRORS) for name in ["loo", "aic", "reml"]),
+    ("cv", "cv", ALL),
+    ([0.1, 3, 50], "", ALL),
+    (rs.CV("c", one_se=True), "CV", ALL),
+    (rs.Constraint(0.01), "Constraint", LINEAR),
+    (rs.EffectiveDF(3), "EffectiveDF", RIDGE),
+    (rs.Fraction(0.5), "Fraction", RIDGE),
+    (rs.Equivalent("glmnet", 0.1), "Equivalent", RIDGE),
+    (rs.PerTerm(), "PerTerm", RIDGE),
+]
+COVARIANCES = [
+    *((name, name, WITH_ERRORS) for name in ["bayes", "sampling"]),
+    *((name, name, RIDGE) for name in ["integrated", "HC0", "HC1", "HC2", "HC3"]),
+    (rs.Cluster("c"), "Cluster", RIDGE),
+]
+
+
+def test_the_tables_here_are_complete():
+    assert {name for _, name, _ in RULES} >= {*NAMED_RULES, *(t.__name__ for t in RULE_OPTIONS)}
+    listed = {name.lower() for _, name, _ in COVARIANCES}
+    assert listed == {name.lower() for name in COVARIANCE_TYPES}
+    assert listed >= {option.__name__.lower() for option in COVARIANCE_OPTIONS}
+
+
+@pytest.mark.parametrize(("lam", "name", "models"), RULES, ids=[name for _, name, _ in RULES])
+def test_a_rule(model, lam, name, models):
+    if model not in models:
+        return check_refused(model, name, lam=lam)
+    fit = fit_of(model, lam=lam)
+    penalty = fit.penalties.clip(upper=1e30) if name == "PerTerm" else None
+    close(fit.params, fit_of(model, lam=fit.lam, penalty=penalty).params, 1e-7)
+    assert fit.selection.label in str(fit.summary())
+
+
+@pytest.mark.parametrize(
+    ("cov_type", "name", "models"), COVARIANCES, ids=[c[1] for c in COVARIANCES]
+)
+def test_a_covariance(model, cov_type, name, models):
+    if model not in models:
+        return check_refused(model, "cov_type" if model == "lasso" else name, cov_type=cov_type)
+    fit = fit_of(model, cov_type=cov_type)
+    close(fit.t_test("x0").sd, [fit.bse["x0"]])
+    assert COVARIANCE_TYPES[fit.cov_type].note in " ".join(fit.summary().notes)
+    assert COVARIANCE_TYPES[fit.cov_type].caveat in " ".join(rs.compare({"a": fit}).notes)
+
+
+GAPPY = pd.concat([DATA, DATA[:2].assign(x0=np.nan)], ignore_index=True)
+# Two ways to ask for one fit, and the models that have the first.
+FEATURES = {
+    "chunks": ({"data": lambda: [DATA[:30], DATA[30:]]}, {}, LINEAR),
+    "missing": ({"data": GAPPY}, {}, ALL),
+    "weight 0": ({"data": GAPPY.fillna(9), "weights": [1] * 80 + [0] * 2}, {}, ALL),
+    "weights": ({"weights": [2] * 80, "lam": 4}, {}, ALL),
+    "penalty": ({"penalty": {".": 2}, "lam": 1, "formula": "y ~ x0"}, {"formula": "y ~ x0"}, ALL),
+    "unpenalized": ({"unpenalized": ["g", "x0", "x1", "x2"]}, {"lam": 0}, ALL),
+    "standardize": (
+        {"formula": "y ~ scale(x0) + scale(x1)", "standardize": False},
+        {"formula": "y ~ x0 + x1"},
+        ALL,
+    ),
+    "coding": (
+        {
+            "coding": "full",
+            "data": DATA.replace({"g": {"a": "z"}}),
+            "penalty": {"g": 1e-3},
+            "lam": 0,
+        },
+        {"lam": 0},
+        ALL,
+    ),
+    "offset": ({"formula": f"{FORMULA} + offset(x0)", "lam": 0}, {"lam": 0}, ALL),
+    "lag": (
+        {"formula": "y ~ lag(x0)"},
+        {"formula": "y ~ x0", "data": DATA.assign(x0=DATA.x0.shift())},
+        ALL,
+    ),
+}
+
+
+@pytest.mark.parametrize("name", FEATURES)
+def test_a_feature(model, name):
+    options, plainly, models = FEATURES[name]
+    if model not in models:
+        return check_refused(model, name, **options)
+    fit, expected = fit_of(model, **options), fit_of(model, **plainly)
+    fitted = fit.predict(DATA) if name == "chunks" else fit.fittedvalues
+    close([fit.edf, *fitted], [expected.edf, *expected.fittedvalues], 1e-7)
+
+
+def test_storage_and_another_lam(model, tmp_path):
+    fit = fit_of(model)
+    fit.save(tmp_path / "fit")
+    for twin in (rs.load(tmp_path / "fit"), pickle.loads(pickle.dumps(fit))):
+        assert str(twin.summary()) == str(fit.summary())
+        close(twin.trace.params, fit.trace.params, 1e-7)
+        close(twin.predict(DATA), fit.fittedvalues)
+    close(fit.with_lam(5).params, fit_of(model, lam=5).params, 1e-7)
+
+
+WIDE = sample(12, 20).assign(y=np.arange(12) % 2)
+# What brings it on, its words, and whether it is warned as well as noted.
+CAUTIONS = [
+    ({"data": GAPPY}, "Dropped 2 rows", False),
+    ({"weights": np.arange(80)}, "1 row of weight 0", False),
+    ({"data": DATA.assign(x1=3)}, "Set to 0 because constant", False),
+    ({}, "depends on the reference level", False),
+    ({"data": DATA.replace({"g": {"a": "B"}})}, "differ only in case", True),
+    ({"lam": [1e3, 1e4]}, "at the edge of its range", True),
+    ({"data": DATA.assign(x1=DATA.x0), "lam": 0}, "not unique", True),
+    ({"formula": "y ~ .", "data": pd.concat([WIDE, WIDE[:1]]), "lam": [1, 9]}, "duplicated", True),
+    ({"formula": "y ~ 1", "lam": "cv"}, "nothing to penalise", False),
+]
+
+
+@pytest.mark.parametrize(("options", "words", "warned"), CAUTIONS, ids=[c[1] for c in CAUTIONS])
+def test_a_caution(model, options, words, warned):
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        summary = MODELS[model](**{"formula": FORMULA, "data": DATA, "lam": 2, **options}).summary()
+    assert words in " ".join([*summary.notes, *dict(summary.left).values()])
+    assert any(words in str(warning.message) for warning in caught) == warned
+
+
+FIGURES = [
+    ("plot_trace", [], ALL),
+    ("plot_selection", [], ALL),
+    ("plot_coefficients", [], ALL),
+    ("plot_trace_band", ["x0"], WITH_ERRORS),
+    ("plot_ellipses", [["x0", "x1"]], WITH_ERRORS),
+    ("plot_constraint", [], LINEAR),
+    *((name, [], RIDGE) for name in ["plot_vif", "plot_bias_variance", "plot_diagnostics"]),
+]
+
+
+@pytest.mark.parametrize(("name", "arguments", "models"), FIGURES, ids=[f[0] for f in FIGURES])
+def test_a_figure(model, name, arguments, models):
+    draw = partial(getattr(rs.plots, name), fit_of(model, "y ~ x0 + x1", lam=[1, 3, 9]), *arguments)
+    if model in models:
+        assert np.ravel(draw())[0].has_data()
+        return
+    with pytest.raises(rs.RidgeError, match=f"{name} needs"):
+        draw()
