@@ -77,10 +77,8 @@ def read_inputs(
         request = Request(plain, others, optional, columns.get("weights"), missing)
         table = request.read(frame)
         marked = [name for name in others if frame.is_marked_as_factor(name)]
-        functions = binder.functions
-        return Inputs(
-            formula, expressions, doubted, functions, operands, marked, columns, request
-        ), table
+        found = expressions, doubted, binder.functions, operands, marked, columns, request
+        return Inputs(formula, *found), table
 
     tally = Tally(0, 0, 0, {})
     for frame in itertools.chain([first], frames):

@@ -80,7 +80,7 @@ def learn(inputs: Inputs, source: Source, text_response: bool) -> Learnt:
         expressions,
         {label: Factor(found, levels[label].contrast) for label, found in ordered.items()},
         widths,
-        response_levels and [plain_level(level) for level in response_levels],
+        None if response_levels is None else list(map(plain_level, response_levels)),
         {
             role: {plain_level(level): at for at, level in enumerate(found.ordered())}
             for role, found in groups.items()

@@ -10,17 +10,10 @@ import numpy as np
 from ridgestats.core.inference.covariance_types import CovarianceType
 from ridgestats.core.inference.sandwich import Clustered
 from ridgestats.core.inference.table import COVARIANCE_TYPES
+from ridgestats.core.tuning import rules
 from ridgestats.core.tuning.choice import Choice
-from ridgestats.core.tuning.equivalents import package_name
 from ridgestats.core.tuning.path import Path
-from ridgestats.core.tuning.rules import (
-    NAMED_RULES,
-    Rule,
-    by_constraint,
-    by_edf,
-    by_equivalent,
-    by_fraction,
-)
+from ridgestats.core.tuning.rules import NAMED_RULES, Rule
 from ridgestats.errors import RidgeError, check_choice, check_number, listing, shown
 from ridgestats.models.folds import FoldTuner
 from ridgestats.models.options import (
@@ -44,14 +37,12 @@ def _aimed(name: str, choose: Callable[..., Choice], *targets: Any) -> Tuner:
 # Each class that `lam=` takes: what it needs of a path, and its tuner.
 RULE_OPTIONS: dict[type, tuple[str, Callable[[Any], Tuner]]] = {
     CV: ("folds", FoldTuner),
-    Constraint: ("size", lambda option: _aimed("constraint", by_constraint, option.t)),
-    EffectiveDF: ("spectrum", lambda option: _aimed("effectivedf", by_edf, option.d)),
-    Fraction: ("spectrum", lambda option: _aimed("fraction", by_fraction, option.r)),
+    Constraint: ("size", lambda option: _aimed("constraint", rules.by_constraint, option.t)),
+    EffectiveDF: ("spectrum", lambda option: _aimed("effectivedf", rules.by_edf, option.d)),
+    Fraction: ("spectrum", lambda option: _aimed("fraction", rules.by_fraction, option.r)),
     Equivalent: (
         "spectrum",
-        lambda option: _aimed(
-            "equivalent", by_equivalent, package_name(option.package), option.value
-        ),
+        lambda option: _aimed("equivalent", rules.by_equivalent, option.package, option.value),
     ),
     PerTerm: ("spectrum", PerTermTuner),
 }
@@ -77,9 +68,9 @@ def read_lam(lam: Any, function: str, path: type[Path]) -> Tuner:
         if path.GRID_RULE == "cv":
             return FoldTuner(CV(grid=grid))
         return Tuner(Rule("grid", None, partial(NAMED_RULES[path.GRID_RULE].choose, grid=grid)))
-    rules = ", ".join([*map(repr, names), *(f"rs.{kind.__name__}(...)" for kind in options)])
+    taken = ", ".join([*map(repr, names), *(f"rs.{kind.__name__}(...)" for kind in options)])
     raise RidgeError(
-        f"{function} does not take lam={shown(lam)}. Give a number, a sequence, or one of {rules}."
+        f"{function} does not take lam={shown(lam)}. Give a number, a sequence, or one of {taken}."
     )
 
 

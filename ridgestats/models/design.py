@@ -61,11 +61,8 @@ def build_design(
 ) -> Design:
     """`groups` maps a role, "folds" or "cluster", to a column name or a label per row."""
     source = source_of(data)
-    per_row = {
-        role: value
-        for role, value in {"weights": options.weights, **groups}.items()
-        if value is not None
-    }
+    given = {"weights": options.weights, **groups}
+    per_row = {role: value for role, value in given.items() if value is not None}
     inputs = read_inputs(formula, source, caller_scope(), per_row, options.missing, one_sided)
     penalty_factors = _penalty_factors(TermFinder(inputs), options)
     learnt = learn(inputs, source, text_response)
@@ -79,17 +76,11 @@ def build_design(
         bool(options.standardize),
         plan.rank,
     )
-    build = _BlockBuilder(
-        blueprint,
-        plan.size,
-        {role: (inputs.per_row[role], codes) for role, codes in learnt.groups.items()},
-    )
-    rows = (
-        _ChunkRows(source, build)
-        if isinstance(source, Chunks)
-        else HeldRows(build(source.first, 0))
-    )
-    return Design(source, inputs, learnt, plan, rows, penalty)
+    roles = {role: (inputs.per_row[role], codes) for role, codes in learnt.groups.items()}
+    build = _BlockBuilder(blueprint, plan.size, roles)
+    if isinstance(source, Chunks):
+        return Design(source, inputs, learnt, plan, _ChunkRows(source, build), penalty)
+    return Design(source, inputs, learnt, plan, HeldRows(build(source.first, 0)), penalty)
 
 
 def as_terms(argument: str, value: Any) -> list[Any]:

@@ -41,9 +41,8 @@ def render_html(summary: Report) -> str:
             table += f'<tfoot style="border-top:{_RULE}">{_html_rows(grid.footer)}</tfoot>'
         tables.append(table)
     style = f"border-collapse:collapse;width:100%;margin:0 0 .6em;border-block:{_RULE}"
-    parts = [f'<p style="text-align:center;margin:.4em"><b>{_html(summary.title)}</b></p>'] * bool(
-        summary.title
-    )
+    title = f'<p style="text-align:center;margin:.4em"><b>{_html(summary.title)}</b></p>'
+    parts = [title] if summary.title else []
     parts += [f'<table style="{style};table-layout:auto">{table}</table>' for table in tables]
     if summary.notes:
         # With no width of their own, the notes wrap to that of the tables.
@@ -130,11 +129,8 @@ def render_markdown(summary: Report) -> str:
 
 def _markdown(text: str) -> str:
     # Every dialect knows entities, but only some allow a backslash before these.
-    text = (
-        html.escape(re.sub(r"\s", " ", text), quote=False)
-        .replace("$", "&#36;")
-        .replace("~", "&#126;")
-    )
+    text = html.escape(re.sub(r"\s", " ", text), quote=False)
+    text = text.replace("$", "&#36;").replace("~", "&#126;")
     return re.sub(r"([\\`*_\[\]|])", r"\\\1", text)
 
 

@@ -16,15 +16,18 @@ Rows = list[list[str]]
 def render_text(summary: Report) -> str:
     facts = _flat(fact_rows(summary))
     grids = [_flat([grid.header, *grid.rows, *grid.footer]) for grid in summary.grids]
-    width = max([WIDTH * bool(facts), *(sum(_widths(rows)) for rows in [facts, *grids])])
+    width = max([WIDTH if facts else 0, *(sum(_widths(rows)) for rows in [facts, *grids])])
     lines = [summary.title.center(width).rstrip()] if summary.title else []
     if facts:
         lines += ["=" * width, *_lines(facts, width, "lrlr")]
     for grid, rows in zip(summary.grids, grids, strict=True):
         header, *body = _lines(rows, width, "l" + "r" * (len(grid.header) - 1))
         lines += ["=" * width, header, "-" * width, *body[: len(grid.rows)]]
-        lines += ["-" * width, *body[len(grid.rows) :]] if grid.footer else []
-    lines += ["=" * width, *["", "Notes:"] * bool(summary.notes)]
+        if grid.footer:
+            lines += ["-" * width, *body[len(grid.rows) :]]
+    lines.append("=" * width)
+    if summary.notes:
+        lines += ["", "Notes:"]
     for count, note in enumerate(summary.notes, 1):
         lines += textwrap.wrap(f"[{count}] {note}", max(width, WIDTH), subsequent_indent="    ")
     return "\n".join(lines)
@@ -40,10 +43,14 @@ def _shown_width(text: str) -> int:
     return len(text) if text.isascii() else int(wcswidth(text))
 
 
+def _gap(column: int) -> str:
+    return "   " if column else ""
+
+
 def _widths(rows: Rows) -> list[int]:
-    """Each column's width, with a gap before all but the first."""
+    """Each column's width, with its gap."""
     columns = zip(*rows, strict=True)
-    return [max(map(_shown_width, cells)) + 3 * (at > 0) for at, cells in enumerate(columns)]
+    return [max(map(_shown_width, cells)) + len(_gap(at)) for at, cells in enumerate(columns)]
 
 
 def _lines(rows: Rows, width: int, aligns: str) -> list[str]:
@@ -53,7 +60,7 @@ def _lines(rows: Rows, width: int, aligns: str) -> list[str]:
     for _ in range(width - sum(widths)):
         widths[min(values, key=lambda at: widths[at] + halves * widths[at - 1])] += 1
     # SimpleTable pads by characters, so it lays out stand-ins of each cell's width on screen.
-    rows = [[" " * 3 * (at > 0) + cell for at, cell in enumerate(row)] for row in rows]
+    rows = [[_gap(at) + cell for at, cell in enumerate(row)] for row in rows]
     stand_ins = [
         [cell if cell.isascii() else "\0" * _shown_width(cell) for cell in row] for row in rows
     ]

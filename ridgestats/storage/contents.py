@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from ridgestats.core.factorise.factorised import FactorisedData, NotStoredError
+from ridgestats.core.inference.covariance_types import Meat
 from ridgestats.core.inference.effect import plain_noise
 from ridgestats.core.paths import PATHS
 from ridgestats.errors import RidgeError
@@ -24,19 +25,22 @@ def contents_of(fit: FitState, with_rows: bool, with_map: bool) -> dict[str, Any
         for key, attribute in schema.attributes(keys).items():
             with contextlib.suppress(NotStoredError):
                 statistics[key] = getattr(fit, attribute)
-        for lam in _lams_of_meats(fit) if with_map and fit.is_robust else []:
-            with contextlib.suppress(NotStoredError):
-                meats[lam] = fit.meat(lam)
+        if with_map and fit.is_robust:
+            meats = _meats(fit)
     parts = {"spec": fit.spec, "data": data, "choice": fit.choice, "solution": solution}
     contents: dict[str, Any] = schema.written(parts | {"statistics": statistics, "meats": meats})
     return contents
 
 
-def _lams_of_meats(fit: FitState) -> list[float]:
-    """The fit's own, and that of the residuals that `effect` uses, if it has any."""
+def _meats(fit: FitState) -> dict[float, Meat]:
+    """At the fit's own `lam`, and at that of the residuals that `effect` uses, if it has them."""
+    meats = {}
+    with contextlib.suppress(NotStoredError):
+        meats[fit.lam] = fit.meat(fit.lam)
     with contextlib.suppress(RidgeError):
-        return [fit.lam, plain_noise(fit.data)[1]]
-    return [fit.lam]
+        lam = plain_noise(fit.data)[1]
+        meats[lam] = fit.meat(lam)
+    return meats
 
 
 def fit_of(contents: dict[str, Any], functions: Mapping[str, Any], index: Any = None) -> FitState:

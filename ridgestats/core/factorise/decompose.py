@@ -84,7 +84,8 @@ def from_root(root: Floats, roles: ColumnRoles, noise: Floats) -> Decomposition:
     for at, (resid, round_off) in enumerate(zip(targets.T, noise[len(roles.shift) :], strict=True)):
         if not spectrum.ols_df or np.linalg.norm(resid) <= round_off:
             resid[:] = 0
-            scores[:, at] *= np.linalg.norm(scores[:, at]) > round_off
+            if np.linalg.norm(scores[:, at]) <= round_off:
+                scores[:, at] = 0
         ols_rss = float(np.sum(resid**2))
         projections.append(spectrum.with_response(free_scores[:, at], scores[:, at], ols_rss))
     mapping = roles.map(free_basis, coupling, svd.right, max(svd.error, free_error))

@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -17,8 +17,7 @@ T = TypeVar("T")
 NEAR_ONE = 1e-4
 
 
-@dataclass(frozen=True, eq=False)
-class Rotated:
+class Rotated(NamedTuple):
     """Rows times sqrt(w): [Q, F] in `basis`, and least squares' residual and 1 - h."""
 
     block: Block
@@ -140,12 +139,7 @@ def left_out_residuals(rows: Rotated, spectrum: Projection, lams: Floats) -> Flo
     at_one = rows.one_minus_h == 0
     if at_one.any():
         # Both parts vanish with lam, so cancel it.
-        some = replace(
-            rows,
-            basis=rows.basis[at_one],
-            resid=rows.resid[at_one],
-            one_minus_h=rows.one_minus_h[at_one],
-        )
+        some = Rotated(rows.block, *(part[at_one] for part in rows[1:]))
         resid[at_one], one_minus_h[at_one] = _residuals(some, spectrum, spectrum.relative(lams))
         resid[rows.unpredictable], one_minus_h[rows.unpredictable] = 0, 1
     resid /= one_minus_h

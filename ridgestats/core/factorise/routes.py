@@ -41,7 +41,8 @@ def factorise(
     width = len(penalty.names)
     most_held = max(decompose.SMALL // width, width + 1)
     head = rows.head(max(most_held + 1, SCARCE_ROWS_PER_COLUMN * width))
-    route = _Route(rows, head, penalty, width + with_responses * head.targets.shape[1], like)
+    size = width + head.targets.shape[1] if with_responses else width
+    route = _Route(rows, head, penalty, size, like)
     try:
         return route.from_rows() if len(head) <= most_held else route.from_cross_products(fold_of)
     except DependentColumnsError as dependent:

@@ -47,7 +47,7 @@ def _shift_near_one(fit: GlmFit, near: Ints) -> Floats:
     rows = glm.coordinates.take(near).times(np.eye(len(fit.theta)))
     reaches = rows @ fit.whitener @ fit.whitener.T
     spread, pulled = np.empty((2, len(near)))
-    for some in np.array_split(np.arange(len(near)), -(-len(near) * len(weights) // MOST_CELLS)):
+    for some in np.array_split(np.arange(len(near)), len(near) * len(weights) // MOST_CELLS + 1):
         links = glm.coordinates.times(reaches[some].T)
         links[near[some], np.arange(len(some))] = 0
         spread[some], pulled[some] = weights @ links**2, scores @ links

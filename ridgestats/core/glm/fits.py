@@ -12,6 +12,7 @@ from ridgestats.core.tuning import search
 
 # Every point costs a fit, so these steps in log(lam) are coarser than a linear model's.
 STEP, COSTLY_STEP = 0.9, 2.0
+COSTLY_CELLS = 500_000
 
 
 class WarmFits:
@@ -81,7 +82,7 @@ class WarmFits:
     @property
     def refine(self) -> search.Refine:
         """Large fits are too dear for a fine scan, or for a set of nodes in each dip."""
-        return "steps" if len(self.glm.y) * len(self.glm.precision) > 500_000 else "nodes"
+        return "steps" if len(self.glm.y) * len(self.glm.precision) > COSTLY_CELLS else "nodes"
 
     def range(self, margin: float) -> tuple[float, float]:
         """As for a linear model, from the spectrum under the null model's working weights."""

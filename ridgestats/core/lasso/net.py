@@ -53,11 +53,8 @@ class ElasticNet:
     @cached_property
     def largest(self) -> float:
         """The `lam` from which all coefficients are 0, or near 0 if there is no L1 part."""
-        return (
-            2
-            * float(np.abs(self.scores @ self.columns).max(initial=0))
-            / max(self.share, LEAST_SHARE)
-        )
+        steepest = float(np.abs(self.scores @ self.columns).max(initial=0))
+        return 2 * steepest / max(self.share, LEAST_SHARE)
 
     def scan(self) -> Floats:
         """Four decades down, or three if q exceeds r, plus the span of the columns' scales."""

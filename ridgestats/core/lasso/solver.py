@@ -23,7 +23,7 @@ class Solver:
         """Scaled coefficients, (q, L)."""
         net = self.net
         path, start = np.zeros((len(net.right), len(lams))), np.zeros(len(net.right))
-        for at in np.argsort(-lams) if net.largest else []:
+        for at in np.argsort(-lams):
             lam = float(lams[at])
             if lam == np.inf or lam * net.share >= net.largest * max(net.share, LEAST_SHARE):
                 continue

@@ -44,11 +44,8 @@ class _Batch:
     @cached_property
     def scored(self) -> Floats:
         """1 for the rows that have a held-out prediction, (G, m)."""
-        return np.asarray(
-            (np.einsum("gij,gjk,gik->gi", self.turn, self.blind, self.turn) < BLIND_SHARE).astype(
-                float
-            )
-        )
+        blind = np.einsum("gij,gjk,gik->gi", self.turn, self.blind, self.turn)
+        return np.where(blind < BLIND_SHARE, 1.0, 0.0)
 
     def held_out(self, spectrum: Projection, lams: Floats) -> Iterator[Floats]:
         """Solve (I - H_gg) x = e_g; equations that vanish with `lam` have it cancelled."""

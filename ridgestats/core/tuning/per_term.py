@@ -114,7 +114,9 @@ def with_multipliers(data: FactorisedData, multipliers: Floats) -> FactorisedDat
     noise = min(design.map.error, MOST_NULL) * np.sqrt(row_squares(root.T))
     svd = revealing_svd(root, noise, spectrum.rank)
     scores = spectrum.scores @ svd.left
-    lost = (spectrum.scores - svd.left @ scores) * (len(scores) < spectrum.rank)
+    lost = spectrum.scores - svd.left @ scores
+    if len(scores) == spectrum.rank:
+        lost[:] = 0  # It is round-off.
     penalty_factors = design.penalty.factors.copy()
     penalty_factors[design.map.penalised] *= multipliers
     design = FactorisedDesign(

@@ -14,7 +14,7 @@ from ridgestats.core.tuning import search
 from ridgestats.core.tuning.choice import Choice, best_on_grid, require_residual
 from ridgestats.core.tuning.criteria import CRITERIA
 from ridgestats.core.tuning.cross_validation import KFold
-from ridgestats.core.tuning.equivalents import per_lam
+from ridgestats.core.tuning.equivalents import package_name, per_lam
 from ridgestats.core.tuning.path import Path, ScoreCurve
 from ridgestats.core.tuning.posterior import posterior_of
 from ridgestats.errors import RidgeError
@@ -126,7 +126,7 @@ def by_edf(edf: float, path: Path) -> Choice:
 
 
 def by_equivalent(package: str, value: float, path: Path) -> Choice:
-    has_offset = path.data.rows.head(1).offset is not None
+    package, has_offset = package_name(package), path.data.rows.head(1).offset is not None
     return Choice(float(value) / per_lam(path.data, package, has_offset), f"{package} {value:g}")
 
 

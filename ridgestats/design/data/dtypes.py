@@ -75,11 +75,8 @@ def kind_of(column: Any) -> str:
     if dtype.kind in "biuf":
         return "numbers"
     first = next(iter(column), None)
-    return (
-        "dates"
-        if dtype.kind in "mM" or hasattr(first, "toordinal") or hasattr(first, "to_timestamp")
-        else "text"
-    )
+    is_date = hasattr(first, "toordinal") or hasattr(first, "to_timestamp")
+    return "dates" if dtype.kind in "mM" or is_date else "text"
 
 
 def plain_level(level: Any) -> Any:

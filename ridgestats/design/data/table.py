@@ -108,8 +108,9 @@ class Request:
             columns = {name: subset(column, keep) for name, column in columns.items()}
             weights, owners = None if weights is None else weights[keep], []
         columns = {name: dtypes.settled(column) for name, column in columns.items()}
-        for name in self.kinds.keys() & columns.keys() if used else ():
-            _check_kind(name, columns[name], self.kinds[name])
+        for name, column in columns.items():
+            if used and name in self.kinds:
+                _check_kind(name, column, self.kinds[name])
         owners = [*owners, *columns.values()]
         tally = Tally(used, len(frame) - used - weightless, weightless, counts)
         return Table(

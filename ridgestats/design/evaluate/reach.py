@@ -79,8 +79,8 @@ def gap_tolerant(node: ast.AST) -> set[int]:
     calls = [part for part in ast.walk(node) if isinstance(part, ast.Call)]
     aware = [call for call in calls if _name(call.func) in MISSING_AWARE]
     tolerant = {at for call in aware for at in columns_in(call)}
-    for call in calls if aware else []:
-        if _name(call.func) in ("_r_ifelse", "where"):
+    for call in calls:
+        if aware and _name(call.func) in ("_r_ifelse", "where"):
             # A gap in a branch shows in the result; in a comparison it would pass for False.
             tests = [part for part in ast.walk(call) if isinstance(part, ast.Compare)]
             tolerant |= set(columns_in(call)) - {at for test in tests for at in columns_in(test)}

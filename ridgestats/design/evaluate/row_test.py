@@ -45,9 +45,11 @@ def ignores_order(expression: Expression, columns: Columns, functions: Functions
 
 def _subsets(columns: Columns, count: int) -> Iterator[Ints]:
     """Shuffled halves: at random, and by the size of each input, with its extremes alone too."""
+    if count < 2:
+        return
     rng = np.random.default_rng(0)
     orders = [rng.permutation(count), *(ranking(column) for column in columns.values())]
-    for order in orders if count > 1 else []:
+    for order in orders:
         yield from (rng.permutation(half) for half in np.array_split(order, 2))
         yield from (order[:2], order[-2:])
 
