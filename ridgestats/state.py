@@ -83,9 +83,6 @@ class FitState:
     def lam(self) -> float:
         return self.solution.lam
 
-    def offers(self, need: str) -> bool:
-        return need in self.path.OFFERS
-
     def with_lam(self, lam: float) -> "FitState":
         solution = self.path.solve(lam)
         return replace(self, choice=Choice(lam, "fixed"), solution=solution, meats={})
@@ -106,7 +103,7 @@ class FitState:
 
     @property
     def edf(self) -> float:
-        return self.solution.statistics.get("edf", at_lam(self.design.spectrum.edf, self.lam))
+        return float(self.path.edf(self.solution))
 
     @property
     def df_resid(self) -> float:

@@ -14,7 +14,7 @@ from ridgestats.core.tuning import rules
 from ridgestats.core.tuning.choice import Choice
 from ridgestats.core.tuning.path import Path
 from ridgestats.core.tuning.rules import NAMED_RULES, Rule
-from ridgestats.errors import RidgeError, check_choice, check_number, listing, shown
+from ridgestats.errors import RidgeError, check_choice, check_number, shown
 from ridgestats.models.folds import FoldTuner
 from ridgestats.models.options import (
     CV,
@@ -53,8 +53,8 @@ COVARIANCE_OPTIONS: dict[type, Callable[[Any], CovarianceType]] = {
 
 
 def read_lam(lam: Any, function: str, path: type[Path]) -> Tuner:
-    names = [name for name, rule in NAMED_RULES.items() if rule.needs in path.OFFERS]
-    options = {kind: make for kind, (needs, make) in RULE_OPTIONS.items() if needs in path.OFFERS}
+    names = [name for name, rule in NAMED_RULES.items() if path.offers(rule.needs)]
+    options = {kind: make for kind, (needs, make) in RULE_OPTIONS.items() if path.offers(needs)}
     if isinstance(lam, numbers.Number) or (isinstance(lam, np.ndarray) and not lam.ndim):
         value = check_number("lam", lam[()] if isinstance(lam, np.ndarray) else lam)
         return _aimed("fixed", lambda path: Choice(value, "fixed"))
@@ -77,15 +77,16 @@ def read_lam(lam: Any, function: str, path: type[Path]) -> Tuner:
 def read_cov_type(cov_type: Any, function: str, path: type[Path], tuner: Tuner) -> CovarianceType:
     # One that needs labels comes only through its class.
     named = {name: kind for name, kind in COVARIANCE_TYPES.items() if not kind.labels}
-    offered = [name for name, kind in named.items() if kind.needs in path.OFFERS]
+    offered = [name for name, kind in named.items() if path.offers(kind.needs)]
     makers = [make for option, make in COVARIANCE_OPTIONS.items() if isinstance(cov_type, option)]
     if not makers and not (isinstance(cov_type, str) and cov_type in named):
-        hint = " Or give rs.Cluster(groups)." if "scores" in path.OFFERS else ""
+        hint = " Or give rs.Cluster(groups)." if path.offers("scores") else ""
         check_choice("cov_type", cov_type, offered, hint)
     kind = makers[0](cov_type) if makers else named[cov_type]
-    if kind.needs not in path.OFFERS:
+    if not path.offers(kind.needs):
+        instead = " or ".join(map(repr, offered))
         given = f"rs.{type(cov_type).__name__}(...)" if makers else repr(cov_type)
-        raise RidgeError(f"{function} does not support cov_type={given}. Use {listing(offered)}.")
+        raise RidgeError(f"{function} does not support cov_type={given}. Use {instead}.")
     if kind.averages_lam and not tuner.gives_one_lam:
         raise RidgeError(
             f"cov_type={kind.name!r} does not support lam=rs.PerTerm(): it averages over one lam. "

@@ -6,7 +6,7 @@ from ridgestats.core.factorise.factorised import FactorisedData
 from ridgestats.core.tuning.choice import Choice
 from ridgestats.core.tuning.path import Path
 from ridgestats.core.tuning.per_term import group_penalties, with_multipliers
-from ridgestats.core.tuning.rules import Rule
+from ridgestats.core.tuning.rules import NAMED_RULES
 from ridgestats.design.term_finder import TermFinder
 from ridgestats.errors import RidgeError
 from ridgestats.models.design import Design, as_terms
@@ -21,14 +21,12 @@ class PerTermTuner(Tuner):
     gives_one_lam = False
 
     def __init__(self, option: PerTerm) -> None:
-        super().__init__(
-            Rule("perterm", "spectrum", lambda path: Choice(1.0, "REML per term"), True)
-        )
+        super().__init__(NAMED_RULES["reml"])
         self._option = option
 
     def tune(self, path: Path, design: Design) -> Tuned:
         data, groups = _with_own_lams(design, path.data, self._option)
-        return Tuned(type(path)(data), self.rule(path), groups)
+        return Tuned(type(path)(data), Choice(1.0, "REML per term", rule="perterm"), groups)
 
 
 def _with_own_lams(

@@ -37,9 +37,9 @@ def fit_model(
 ) -> FitState:
     path_type = PATHS[model.kind]
     tuner, covariance = read_lam(lam, model.function, path_type), None
-    if "errors" in path_type.OFFERS:
+    if path_type.offers("errors"):
         covariance = read_cov_type(cov_type, model.function, path_type, tuner)
-    if is_chunked(data) and "chunks" not in path_type.OFFERS:
+    if is_chunked(data) and not path_type.offers("chunks"):
         raise RidgeError(
             f"{model.function} does not support data in chunks or in Dask. Pass one frame."
         )

@@ -16,6 +16,8 @@ def lam_table(path: Any) -> pd.DataFrame:
         raise RidgeError("The model has nothing to penalise, so there is no lam to choose.")
     lams, notes = {}, {}
     for name, rule in NAMED_RULES.items():
+        if not path.offers(rule.needs):
+            continue
         try:
             choice = rule(path)
         except UndefinedRuleError as error:
@@ -34,6 +36,6 @@ def lam_table(path: Any) -> pd.DataFrame:
 def _note(name: str, choice: Choice) -> str:
     if name == "auto":
         return f"the default; here {choice.rule}"
-    if choice.cautions:
+    if name == "gcv" and choice.cautions:
         return "collapsed"
     return "at the edge of its range" if choice.at_edge else ""

@@ -24,7 +24,7 @@ def _lam_cautions(fit: FitState) -> list[str]:
     found, spectrum = [*fit.choice.cautions, *edge_cautions(fit.choice)], fit.design.spectrum
     rank = spectrum.free_count + spectrum.rank
     searched = fit.choice.lams is not None or fit.choice.rule == "perterm"
-    if searched and fit.offers("spectrum") and spectrum.rank and fit.df_resid < _NO_FREEDOM:
+    if searched and fit.path.offers("spectrum") and spectrum.rank and fit.df_resid < _NO_FREEDOM:
         found.append(
             "At the chosen penalty the fit passes through every row, so its statistics of fit mean "
             "little. Compare the rules with lam_table(), or choose with lam='bayes'."
@@ -86,11 +86,11 @@ def interval_notes(fit: FitState) -> list[str]:
         ]
     if fit.lam == np.inf or not fit.design.spectrum.rank:
         return []
-    return [kind.note + (SEE_EFFECT if fit.offers("spectrum") else "")]
+    return [kind.note + (SEE_EFFECT if fit.path.offers("spectrum") else "")]
 
 
 def _offer_integrated(fit: FitState) -> str:
-    one_lam = fit.offers("spectrum") and fit.spec.groups is None
+    one_lam = fit.path.offers("spectrum") and fit.spec.groups is None
     if one_lam and fit.data.spectrum.rank and fit.data.spectrum.distinct.null_df > 2:
         return " cov_type='integrated' gives errors that allow for not knowing lam."
     return ""

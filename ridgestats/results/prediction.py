@@ -1,5 +1,8 @@
 """Predictions with their uncertainty."""
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
@@ -10,6 +13,7 @@ from ridgestats.core.rows.blocks import Block
 from ridgestats.errors import RidgeError, check_alpha, warn
 from ridgestats.results.new_rows import NewRows
 from ridgestats.state import FitState
+from ridgestats.storage.formats import from_pickle_state, pickle_state
 
 
 def _linear_estimates(fit: FitState, rows: NewRows) -> Estimates:
@@ -31,7 +35,10 @@ class Prediction:
     """The result of `get_prediction` on a ridge fit."""
 
     def __init__(self, fit: FitState, rows: NewRows) -> None:
-        self._fit, self._rows, self._covariance = fit, rows, fit.covariance
+        self._fit, self._rows, self._canonical = fit, rows, fit.covariance.canonical
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _restored, (pickle_state(self._fit), self._rows)
 
     def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
         """As in statsmodels: `mean`, `mean_se`, and intervals for the mean and an observation."""
@@ -47,7 +54,7 @@ class Prediction:
                 "obs_ci takes each new row's weight as 1, but the fit's weights average "
                 f"{typical:.3g}. Pass weights= to get_prediction."
             )
-        fit, canonical = self._fit, self._covariance.canonical
+        fit, canonical = self._fit, self._canonical
         mean, noise, df = _linear_estimates(fit, rows), canonical.noise, canonical.df
         if noise is None:
             # The noise is estimated from all the residuals, however few the clusters are.
@@ -80,16 +87,21 @@ class Prediction:
         return pd.DataFrame(values, self._rows.index.copy(), ["lower", "upper"])
 
 
+def _restored(state: dict[str, Any], rows: NewRows) -> Prediction:
+    return Prediction(from_pickle_state(state), rows)
+
+
 class GLMPrediction:
     """The result of `get_prediction` on a GLM fit, on the scale that was asked for."""
 
     def __init__(self, fit: FitState, rows: NewRows, of_mean: bool) -> None:
         self._linear, self._index = _linear_estimates(fit, rows), rows.index
-        self._family = fit.path.family if of_mean else None
+        self._mean: Callable[[Floats], Floats] = fit.path.family.mean if of_mean else np.copy
+        self._slope: Callable[..., Floats] = fit.path.family.variance if of_mean else np.ones_like
 
     def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
         """`mean`, `mean_se`, and an interval that is formed on the link scale."""
         values, se, ends = self._linear.values, self._linear.se, self._linear.interval(alpha)
-        if family := self._family:
-            values, se, ends = family.mean(values), se * family.variance(values), family.mean(ends)
-        return _mean_frame(values, se, ends, self._index)
+        return _mean_frame(
+            self._mean(values), se * self._slope(values), self._mean(ends), self._index
+        )

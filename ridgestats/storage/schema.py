@@ -4,7 +4,7 @@ Each entry lists a record's keys. "key=attribute" ties one to an attribute of an
 all that renaming a field takes. Any change to the keys needs a new version and a migration.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 from ridgestats.core.factorise.coefficient_map import CoefficientMap
@@ -12,6 +12,7 @@ from ridgestats.core.factorise.factorised import FactorisedData, FactorisedDesig
 from ridgestats.core.factorise.penalty import Penalty
 from ridgestats.core.factorise.solution import Solution
 from ridgestats.core.factorise.spectrum import Projection, Spectrum
+from ridgestats.core.glm.table import FAMILIES
 from ridgestats.core.inference.covariance_types import CovarianceType, Meat
 from ridgestats.core.inference.table import COVARIANCE_TYPES
 from ridgestats.core.rows.blocks import Block, HeldRows
@@ -22,6 +23,7 @@ from ridgestats.design.blueprint import Blueprint
 from ridgestats.design.coding import Product
 from ridgestats.design.data.table import Tally
 from ridgestats.design.evaluate.expression import Expression
+from ridgestats.errors import RidgeError
 from ridgestats.state import PenaltyGroups, Spec
 from ridgestats.storage.codec import Record
 
@@ -103,11 +105,21 @@ def read(value: Any) -> Any:
         return _each(read, value)
     fields = _each(read, value.fields)
     if value.name == "covariance":
-        return COVARIANCE_TYPES[fields["name"]]
+        return COVARIANCE_TYPES[_known(fields["name"], COVARIANCE_TYPES)]
+    if value.name == "spec" and "family" in fields["settings"]:
+        _known(fields["settings"]["family"], FAMILIES)
     if value.name == "expression":
         fields["transforms"] = _states(fields, to_file=False)
     kind, keys = RECORDS[value.name]
     return kind(**{own: fields[key] for key, own in attributes(keys).items()})
+
+
+def _known(name: str, table: Collection[str]) -> str:
+    if name not in table:
+        raise RidgeError(
+            f"This fit uses {name!r}, which this ridgestats lacks. Upgrade ridgestats."
+        )
+    return name
 
 
 def _states(expression: dict[str, Any], to_file: bool) -> tuple[Any, ...]:

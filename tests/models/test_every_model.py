@@ -10,7 +10,8 @@ import pytest
 
 import ridgestats as rs
 from ridgestats.core.inference.table import COVARIANCE_TYPES
-from ridgestats.core.tuning.rules import NAMED_RULES
+from ridgestats.core.tuning.choice import Choice
+from ridgestats.core.tuning.rules import NAMED_RULES, Rule
 from ridgestats.models.arguments import COVARIANCE_OPTIONS, RULE_OPTIONS
 from tests.oracle import close, quiet, sample, with_extras
 
@@ -144,6 +145,27 @@ def test_storage_and_another_lam(model, tmp_path):
         close(twin.trace.params, fit.trace.params, 1e-7)
         close(twin.predict(DATA), fit.fittedvalues)
     close(fit.with_lam(5).params, fit_of(model, lam=5).params, 1e-7)
+
+
+def test_what_a_fit_returns_can_be_pickled(model):
+    fit = fit_of(model, **({"cov_type": "HC3"} if model == "ridge" else {}))
+    views = [(fit.trace, lambda trace: trace.params), (fit.selection, lambda found: found.curve)]
+    if model in WITH_ERRORS:
+        for returned in (fit.get_prediction(DATA), fit.t_test("x0")):
+            views.append((returned, lambda found: found.summary_frame()))
+    for returned, view in views:
+        close(view(pickle.loads(pickle.dumps(returned))), view(returned))
+
+
+def test_a_rule_that_needs_nothing_serves_every_model(model, monkeypatch):
+    def by_half(path):
+        lams = path.scan()[0]
+        lam = min(lams, key=lambda lam: abs(path.edf(path.solve(lam)) - 4))
+        return Choice(float(lam), "Half")
+
+    monkeypatch.setitem(NAMED_RULES, "half", Rule("half", None, by_half))
+    fit = fit_of(model, lam="half")
+    assert (fit.selection.rule, round(fit.edf)) == ("half", 4)
 
 
 WIDE = sample(12, 20).assign(y=np.arange(12) % 2)

@@ -336,3 +336,10 @@ def test_the_schema_lists_every_field():
         fields = {field.name for field in dataclasses.fields(kind)} - rebuilt.get(name, set())
         assert fields == set(schema.attributes(keys).values())
     assert schema.TRANSFORM_STATES.keys() == TRANSFORMS.keys()
+
+
+@pytest.mark.parametrize("name", ["poisson", "sampling"])
+def test_a_name_from_a_later_release_asks_for_an_upgrade(name, tmp_path):
+    rs.ridge_glm("y ~ x", A, 1, family="poisson", cov_type="sampling").save(tmp_path / "fit")
+    with pytest.raises(rs.RidgeError, match="'later'.*Upgrade"):
+        rs.load(rewritten(tmp_path / "fit", f'"{name}"', '"later"'))

@@ -16,8 +16,9 @@ WHOLE_COUNT = 1e-9
 
 @dataclass(frozen=True)
 class Family:
-    """Functions of the response y and the linear predictor eta.
+    """Functions of the response y and the linear predictor eta, which may be any real number.
 
+    `mean` and `variance` take eta; `linear` is the link; `resid` and `deviance` take y and eta.
     `escape` gives, for each y, the way that eta can run to infinity while the likelihood rises.
     `saturated` is each row's log-likelihood under a perfect fit. `ratio` names exp(coef).
     `check(name, y, levels)` refuses a response outside the family's range, and returns the level

@@ -17,13 +17,14 @@ from ridgestats.errors import RidgeError, listing
 
 @dataclass(frozen=True, eq=False)
 class RowScores:
-    """Row i's score is `basis[i] * resid[i]`. `held_out` gives resid / (1 - h); each is (m, 1).
+    """Row i's score is `basis[i] * resid[i]`. `held_out` gives resid / (1 - h), or its limit.
 
-    The `extreme` rows have a leverage near one.
+    Those two and `one_minus_h` are (m, 1). The `extreme` rows have a leverage near one.
     """
 
     basis: Floats
     resid: Floats
+    one_minus_h: Floats
     held_out: Callable[[], Floats]
     extreme: Mask
     groups: Mapping[str, Ints]

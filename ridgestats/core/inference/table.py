@@ -1,7 +1,5 @@
 """Every `cov_type`, by name."""
 
-import numpy as np
-
 from ridgestats.core.inference.covariance_types import Bayes, CovarianceType, Integrated, Sampling
 from ridgestats.core.inference.sandwich import Clustered, Heteroscedastic
 
@@ -11,7 +9,7 @@ _TYPES = [
     Sampling(),
     Heteroscedastic("HC0", lambda rows, inflation: rows.resid**2),
     Heteroscedastic("HC1", lambda rows, inflation: rows.resid**2 * inflation),
-    Heteroscedastic("HC2", lambda rows, inflation: np.abs(rows.resid * rows.held_out())),
+    Heteroscedastic("HC2", lambda rows, inflation: abs(rows.resid * rows.held_out())),
     Heteroscedastic("HC3", lambda rows, inflation: rows.held_out() ** 2),
     Clustered(),
 ]

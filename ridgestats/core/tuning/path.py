@@ -10,6 +10,7 @@ import numpy as np
 from ridgestats.arrays import Floats
 from ridgestats.core.factorise.factorised import FactorisedData
 from ridgestats.core.factorise.solution import Solution
+from ridgestats.core.factorise.spectrum import at_lam
 from ridgestats.core.tuning import search
 from ridgestats.core.tuning.choice import Choice
 
@@ -41,10 +42,15 @@ class TraceValues:
 
 
 class Path(abc.ABC):
-    """`OFFERS` names what a rule or a covariance may need, and so which methods a path has.
+    """Every path solves, traces and scans. `OFFERS` names what more a rule or covariance may need:
 
-    A criterion's name: `criterion`. "folds": `fold_errors`. "size": `lam_for_size`. "spectrum":
-    the fit is the ridge fit of `data.spectrum`. "errors": `fitted`. "scores": `scores`. "chunks".
+    "gcv", "loo", ...   `criterion(name)` gives a `ScoreCurve`
+    "folds"             `fold_errors(splits)` gives `FoldErrors`
+    "size"              `lam_for_size(bound)` gives a `lam`
+    "spectrum"          the fit is the ridge fit of `data.spectrum`
+    "errors"            `fitted(solution)` gives a covariance its `Fitted`
+    "scores"            `scores(lam)` gives a sandwich its `Scores`
+    "chunks"            the rows need not be in memory
     """
 
     OFFERS: ClassVar[frozenset[str]]
@@ -55,6 +61,10 @@ class Path(abc.ABC):
 
     def __init__(self, data: FactorisedData) -> None:
         self.data = data
+
+    @classmethod
+    def offers(cls, need: str | None) -> bool:
+        return need is None or need in cls.OFFERS
 
     @property
     def penalises(self) -> bool:
@@ -70,6 +80,10 @@ class Path(abc.ABC):
     @abc.abstractmethod
     def scan(self) -> tuple[Floats, search.Refine | None]:
         """Values from 0 to infinity for a search to try, and how to refine its best, if at all."""
+
+    def edf(self, solution: Solution) -> float:
+        spectrum = (solution.working or self.data.design).spectrum
+        return solution.statistics.get("edf", at_lam(spectrum.edf, solution.lam))
 
     def bounded(self, choice: Choice) -> Choice:
         """A search's choice, held to where the model has a fit."""

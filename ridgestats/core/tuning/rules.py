@@ -26,7 +26,7 @@ COLLAPSE_QUANTILE = 0.05
 
 @dataclass(frozen=True)
 class Rule:
-    """`needs` is one of `Path.OFFERS`. A rule that does not search is `aimed` at a given target."""
+    """`needs` is one of `Path.OFFERS`, or None. An `aimed` rule has a target, and no search."""
 
     name: str
     needs: str | None
