@@ -1,11 +1,13 @@
-"""One factorised design serves any number of responses."""
+"""The routes to a factorised design, which serves any number of responses."""
 
 import numpy as np
 import pytest
 
+import ridgestats as rs
 from ridgestats.core.factorise.penalty import Penalty
 from ridgestats.core.factorise.routes import factorise
 from ridgestats.core.rows.blocks import Block, HeldRows
+from ridgestats.core.rows.matrix import Matrix
 from tests.oracle import Dense, close, design, sample
 
 
@@ -26,3 +28,10 @@ def test_each_response_gets_its_own_fit(shape, count, each_route):
         shifted = mapping.ridge_path(response.spectrum, lams)[:, 0]
         close(mapping.unshifted(shifted, response.shift), expected.params)
         close(response.spectrum.rss(lams), expected.rss)
+
+
+def test_the_tall_route_takes_its_cross_products_in_slices(tall_route, monkeypatch):
+    lengths, gram = [], Matrix.gram
+    monkeypatch.setattr(Matrix, "gram", lambda self: lengths.append(len(self)) or gram(self))
+    rs.ridge("y ~ .", sample(40, 4), 1)
+    assert lengths == [16, 16, 8]
