@@ -33,6 +33,8 @@ def misleading_copies(block: Block, response: int, spectrum: Projection, columns
     count, ols_df = spectrum.count, spectrum.ols_df
     if not ols_df or count >= SCARCE_ROWS_PER_COLUMN * columns or not spectrum.scores.any():
         return 0
+    if 2 * (count - len(np.unique(block.targets[:, response]))) <= ols_df:
+        return 0  # Too few responses repeat, so the rows need not be compared.
     copies = sum(len(same) - 1 for same in equal_rows(block, response))
     scarce = count < 2 * columns or count - copies < columns
     return min(copies, ols_df) if scarce and 2 * copies > ols_df else 0

@@ -24,10 +24,8 @@ def approximate_leave_one_out(fit: GlmFit) -> tuple[float, int]:
     glm, eta = fit.glm, fit.eta
     reach = glm.weights * glm.coordinates.squared_lengths(fit.whitener)
     one_minus_h = 1 - reach * glm.family.variance(eta)
-    shift, near = (
-        divided(reach * glm.family.resid(glm.y, eta), one_minus_h),
-        np.flatnonzero(one_minus_h < LOST_LEVERAGE),
-    )
+    shift = divided(reach * glm.family.resid(glm.y, eta), one_minus_h)
+    near = np.flatnonzero(one_minus_h < LOST_LEVERAGE)
     if len(near):
         shift[near] = _shift_near_one(fit, near)
     scored = ~np.isnan(shift)

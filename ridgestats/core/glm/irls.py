@@ -159,11 +159,11 @@ def _whitener(glm: Glm, lam: float, eta: Floats, gram: Floats) -> Floats:
     unit = divided(1.0, np.sqrt(np.maximum(np.diag(hessian), 0)))
     inverse = _inverse_root(hessian * np.outer(unit, unit))
     if inverse is None:
-        root = np.vstack([glm.coordinates.root(glm.working_weights(eta)), np.diag(restraint**0.5)])
+        from_rows = glm.coordinates.root(glm.working_weights(eta), active)
+        root = np.vstack([from_rows, np.diag(restraint[active] ** 0.5)])
         # A direction that is all round-off must not be scaled up to look informed.
-        lengths = np.sqrt(row_squares(root[:, active].T))
-        unit = divided(1.0, np.maximum(lengths, np.linalg.norm(root[: -len(restraint), active])))
-        _, singular, right = np.linalg.svd(root[:, active] * unit, full_matrices=False)
+        unit = divided(1.0, np.maximum(np.sqrt(row_squares(root.T)), np.linalg.norm(from_rows)))
+        _, singular, right = np.linalg.svd(root * unit, full_matrices=False)
         kept = singular > glm.blur * singular.max(initial=0)
         inverse = right[kept].T / singular[kept]
     whitener = np.zeros((len(restraint), inverse.shape[1]))

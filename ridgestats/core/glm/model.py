@@ -37,12 +37,13 @@ class Coordinates:
             gram += self.matrix.take(at).scaled(roots[at]).gram()
         return gram if self.rotation is None else self.rotation.T @ gram @ self.rotation
 
-    def root(self, weights: Floats) -> Floats:
-        """R with R'R = `gram`, by QR, which keeps the weak directions that `gram` loses."""
-        size = self.matrix.width if self.rotation is None else self.rotation.shape[1]
+    def root(self, weights: Floats, columns: Mask) -> Floats:
+        """R with R'R = `gram` of these columns, by QR, which keeps directions that `gram` loses."""
+        picker = np.eye(len(columns))[:, columns]
+        size = picker.shape[1]
         root: Floats = np.empty((0, size))
         for at in self._slices(max(slice_rows(size), size)):
-            rows = self.take(at).times(np.eye(size)) * np.sqrt(weights[at, None])
+            rows = self.take(at).times(picker) * np.sqrt(weights[at, None])
             root = triangle_of(np.vstack([root, rows]))
         return root
 
@@ -117,7 +118,7 @@ class Glm:
 
     def informed(self, weights: Floats, lam: float) -> tuple[Floats, Floats]:
         """Bases of the active directions that rows of these weights inform, and of the others."""
-        root = self.coordinates.root(weights)[:, self.active(lam)]
+        root = self.coordinates.root(weights, self.active(lam))
         _, singular, right = np.linalg.svd(root)
         rank = int(np.count_nonzero(singular > self.blur * singular.max(initial=0)))
         return right[:rank].T, right[rank:].T

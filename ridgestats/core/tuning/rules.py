@@ -16,7 +16,7 @@ from ridgestats.core.tuning.criteria import CRITERIA
 from ridgestats.core.tuning.cross_validation import KFold
 from ridgestats.core.tuning.equivalents import package_name, per_lam
 from ridgestats.core.tuning.path import Path, ScoreCurve
-from ridgestats.core.tuning.posterior import posterior_of
+from ridgestats.core.tuning.posterior import Certain, Posterior, posterior_of
 from ridgestats.errors import RidgeError
 
 DEFAULT_FOLDS, DEFAULT_SEED = 10, 0
@@ -67,27 +67,35 @@ def by_default_folds(path: Path) -> Choice:
 
 def by_gcv(path: Path, grid: Floats | None = None) -> Choice:
     choice = by_criterion("gcv", path, grid)
-    if collapse := _collapse(path.data.spectrum, choice.lam):
-        advice = "Such a fit can predict far worse than its score suggests."
-        return replace(choice, cautions=(f"{collapse} {advice} Use lam='auto' or lam='bayes'.",))
-    return choice
+    if _collapsed_under(path.data.spectrum, choice.lam) is None:
+        return choice
+    caution = (
+        f"{_collapse_note(path.data.spectrum, choice.lam)} Such a fit can predict far worse than "
+        "its score suggests. Use lam='auto' or lam='bayes'."
+    )
+    return replace(choice, cautions=(caution,))
 
 
 def by_gcv_unless_collapsed(path: Path) -> Choice:
     choice = by_criterion("gcv", path)
-    if collapse := _collapse(path.data.spectrum, choice.lam):
-        note = f"{collapse} So lam is its posterior median, as with lam='bayes'."
-        return replace(by_posterior(path), notes=(note,))
-    return choice
+    posterior = _collapsed_under(path.data.spectrum, choice.lam)
+    if posterior is None:
+        return choice
+    collapse = _collapse_note(path.data.spectrum, choice.lam)
+    note = f"{collapse} So lam is its posterior median, as with lam='bayes'."
+    return replace(_median_of(posterior), notes=(note,))
 
 
-def _collapse(spectrum: Projection, lam: float) -> str | None:
-    """What to say if `lam` spends most degrees of freedom, and the posterior rules it out."""
+def _collapsed_under(spectrum: Projection, lam: float) -> Posterior | Certain | None:
+    """The posterior, if `lam` spends most degrees of freedom and the posterior rules it out."""
     distinct = spectrum.distinct
     if at_lam(distinct.df_resid, lam) >= distinct.null_df / 2:
         return None
-    if lam >= posterior_of(spectrum).quantile(COLLAPSE_QUANTILE):
-        return None
+    posterior = posterior_of(spectrum)
+    return posterior if lam < posterior.quantile(COLLAPSE_QUANTILE) else None
+
+
+def _collapse_note(spectrum: Projection, lam: float) -> str:
     return (
         f"GCV has collapsed, as it can when rows are scarce: its minimum, lam = {lam:.3g}, spends "
         f"{at_lam(spectrum.edf, lam):.1f} degrees of freedom on {spectrum.count:,} rows."
@@ -95,7 +103,10 @@ def _collapse(spectrum: Projection, lam: float) -> str | None:
 
 
 def by_posterior(path: Path) -> Choice:
-    posterior = posterior_of(path.data.spectrum)
+    return _median_of(posterior_of(path.data.spectrum))
+
+
+def _median_of(posterior: Posterior | Certain) -> Choice:
     lam, (lams, density) = posterior.quantile(0.5), posterior.curve()
     lams, name = np.concatenate([[0], lams, [np.inf]]), "Posterior density of log(lam)"
     return Choice(lam, "Bayes", lams, np.pad(density, 1), score_name=name, rule="bayes")
