@@ -66,19 +66,22 @@ def read_inputs(
             raise RidgeError(f"With data in chunks, {name} must be a column of the chunks.")
         first.attach(name, values)
 
+    functions = binder.functions
     groups = [name for role, name in columns.items() if role != "weights"]
 
     def read(frame: Frame, keep: Mask | None) -> tuple[Inputs, Table]:
         plain, operands = _split_operands(formula, frame)
         used = {label: bound[label] for label in operands if label in bound}
-        expressions, doubted = _as_given(used, frame, binder.functions, keep, source.chunked)
+        expressions, doubted = _as_given(used, frame, functions, keep, source.chunked)
         others, optional = variables_of(operands, expressions)
         others, optional = [*dict.fromkeys(others + groups)], optional.difference(groups)
         request = Request(plain, others, optional, columns.get("weights"), missing)
         table = request.read(frame)
         marked = [name for name in others if frame.is_marked_as_factor(name)]
-        found = expressions, doubted, binder.functions, operands, marked, columns, request
-        return Inputs(formula, *found), table
+        inputs = Inputs(
+            formula, expressions, doubted, functions, operands, marked, columns, request
+        )
+        return inputs, table
 
     tally = Tally(0, 0, 0, {})
     for frame in itertools.chain([first], frames):

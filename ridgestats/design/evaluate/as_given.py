@@ -78,8 +78,7 @@ class AsGiven(ast.NodeTransformer):
             # It has no use for the gaps, and one of them would turn NumPy's summaries to NaN.
             if part.has_live_summary:
                 return node
-            self._check_finite(_as_stored(value), complete, bool(part.optional))
-            return self._as_column(_spread(_as_stored(value), complete))
+            return self._as_finite_column(part, value, complete)
         return self._as_column(self._on_all_rows(node, across and isinstance(node, ast.Call)))
 
     def _on_complete_rows(self, node: ast.expr) -> tuple[Expression, dict[str, Any], Mask]:
@@ -144,17 +143,19 @@ class AsGiven(ast.NodeTransformer):
             part, columns, complete = self._on_complete_rows(node)
             value = part.evaluate(columns, self._functions)
             if _has_a_value_a_row(value, int(complete.sum())):
-                self._check_finite(_as_stored(value), complete, bool(part.optional))
-                return self._as_column(_spread(_as_stored(value), complete))
+                return self._as_finite_column(part, value, complete)
         self._extract_operands(node)
         return node
 
-    def _check_finite(self, value: Any, rows: Mask, keeps_gaps: bool) -> None:
+    def _as_finite_column(self, part: Expression, value: Any, rows: Mask) -> ast.Name:
+        """`value` is the part's on these rows, where only gaps that it deals with may stay."""
+        value = _as_stored(value)
         if value.dtype.kind == "f":
-            bad = np.asarray(np.isinf(value) if keeps_gaps else ~np.isfinite(value))
+            bad = np.asarray(np.isinf(value) if part.optional else ~np.isfinite(value))
             if bad.any():
                 at = self._index[rows][bad.reshape(len(bad), -1).any(axis=1)]
                 raise not_a_number_error(self._expression.label, at)
+        return self._as_column(_spread(value, rows))
 
     def _as_column(self, value: Any) -> ast.Name:
         variables, name = self._expression.variables, self._expression.label

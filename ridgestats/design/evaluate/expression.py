@@ -20,6 +20,7 @@ from ridgestats.design.syntax.placeholders import placeholder
 from ridgestats.errors import RidgeError
 
 Functions = Mapping[str, Any]
+Variables = Mapping[str, Any]
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,7 +94,7 @@ class Expression:
             functions=tuple(name for name in self.functions if name in named),
         )
 
-    def with_forms(self, columns: Mapping[str, Any]) -> "Expression":
+    def with_forms(self, columns: Variables) -> "Expression":
         order_matters = reach.reads_codes(self.tree) or not self.is_known_row_wise
         forms = {name: form_of(columns[name], order_matters) for name in self.variables}
         if self.without_contrast().code.removeprefix("C(") == f"{placeholder(0)})":
@@ -102,14 +103,14 @@ class Expression:
         return replace(self, forms={name: f for name, f in forms.items() if f is not None})
 
     def evaluate(
-        self, columns: Mapping[str, Any], functions: Functions, code: str = "", **names: Any
+        self, columns: Variables, functions: Functions, code: str = "", **names: Any
     ) -> Any:
         """The value of the expression, or of the part `code`, with any further `names`."""
         with self.blamed():
             program = compiled(code or self.code) if self.guarded else code or self.code
             return eval(program, self._namespace(columns, functions) | names)
 
-    def _namespace(self, columns: Mapping[str, Any], functions: Functions) -> dict[str, Any]:
+    def _namespace(self, columns: Variables, functions: Functions) -> dict[str, Any]:
         names = {"__builtins__": {"__import__": __import__}, **BUILT_IN, **GUARDS, **self.constants}
         names |= {name: functions[name] for name in self.functions}
         for at, name in enumerate(self.variables):

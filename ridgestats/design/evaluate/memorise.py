@@ -6,16 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from ridgestats.design.evaluate.expression import Expression, Functions
+from ridgestats.design.evaluate.expression import Expression, Functions, Variables
 from ridgestats.errors import RidgeError
-
-Columns = Mapping[str, Any]
 
 
 def memorised(
     expressions: Mapping[str, Expression],
     functions: Functions,
-    chunks: Callable[[], Iterable[Columns]],
+    chunks: Callable[[], Iterable[Variables]],
 ) -> dict[str, Expression]:
     """The expressions with their transforms learnt, in one pass for each depth of nesting."""
     learnt = dict(expressions)
@@ -42,7 +40,7 @@ class _Pupil:
         self._transform = expression.new_transform(expression.transforms[at][0], functions)
         self._settings: dict[Any, Any] | None = None
 
-    def read(self, columns: Columns) -> None:
+    def read(self, columns: Variables) -> None:
         rows = len(columns[self._expression.variables[0]])
 
         def memorise(*arguments: Any, **options: Any) -> None:

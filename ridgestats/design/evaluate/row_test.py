@@ -1,6 +1,6 @@
 """Test whether an expression treats each row by itself, by giving every row other company."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -8,16 +8,17 @@ import pandas as pd
 
 from ridgestats.arrays import Ints, Mask
 from ridgestats.design.data.table import subset
-from ridgestats.design.evaluate.expression import Expression, Functions
-
-Columns = Mapping[str, Any]
+from ridgestats.design.evaluate.expression import Expression, Functions, Variables
 
 # Two evaluations of one row may differ by round-off: in its own value, and in larger ones.
 OWN_ROUND_OFF, SHARED_ROUND_OFF = 1e-9, 1e-12
 
 
 def is_row_wise(
-    expression: Expression, columns: Columns, functions: Functions, strangers: Columns | None = None
+    expression: Expression,
+    columns: Variables,
+    functions: Functions,
+    strangers: Variables | None = None,
 ) -> bool:
     """Whether every row keeps its value in each of several subsets, and among `strangers`."""
     columns = {name: columns[name] for name in expression.variables}
@@ -33,7 +34,7 @@ def is_row_wise(
     return among is None or same(among[: len(whole)], whole)
 
 
-def ignores_order(expression: Expression, columns: Columns, functions: Functions) -> bool:
+def ignores_order(expression: Expression, columns: Variables, functions: Functions) -> bool:
     """Whether each row keeps its value when the rows are shuffled, as it does under a summary."""
     whole = outputs(expression, columns, functions)
     order = np.random.default_rng(0).permutation(len(whole))
@@ -43,7 +44,7 @@ def ignores_order(expression: Expression, columns: Columns, functions: Functions
     )
 
 
-def _subsets(columns: Columns, count: int) -> Iterator[Ints]:
+def _subsets(columns: Variables, count: int) -> Iterator[Ints]:
     """Shuffled halves: at random, and by the size of each input, with its extremes alone too."""
     if count < 2:
         return
@@ -67,11 +68,11 @@ def _codes(values: Any) -> Ints:
         return np.arange(len(values))  # Lists and the like have no order.
 
 
-def taken(columns: Columns, rows: Ints) -> dict[str, Any]:
+def taken(columns: Variables, rows: Ints) -> dict[str, Any]:
     return {name: subset(column, rows) for name, column in columns.items()}
 
 
-def _joined(columns: Columns, strangers: Columns) -> Columns | None:
+def _joined(columns: Variables, strangers: Variables) -> Variables | None:
     """None if joining them would change a column's type, and so perhaps its meaning."""
     joined = {}
     for name, column in columns.items():
@@ -87,7 +88,7 @@ def _joined(columns: Columns, strangers: Columns) -> Columns | None:
     return joined
 
 
-def outputs(expression: Expression, columns: Columns, functions: Functions) -> Any:
+def outputs(expression: Expression, columns: Variables, functions: Functions) -> Any:
     """The expression's value as numbers or text, or None if it fails on these rows."""
     try:
         result = expression.evaluate(columns, functions)
