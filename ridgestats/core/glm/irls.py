@@ -17,8 +17,10 @@ from ridgestats.errors import RidgeError
 MOST_STEPS = 200
 # Beyond this eta a row's mean is at its limit, so a change in eta counts relative to its size.
 FLAT = 40.0
-# The largest change in eta at which a fit has converged, and one that round-off alone can cause.
-TOLERANCE, ROUND_OFF_STEP = 1e-10, 1e-6
+# The largest change in eta at which a fit has converged.
+TOLERANCE = 1e-10
+# A full Newton step squares its error, so after one this small all that is left is round-off.
+ROUND_OFF_STEP = TOLERANCE**0.5
 # A step this small barely changes the working weights, so it cannot overshoot.
 SAFE_STEP = 0.1
 # A row moved much further against its outcome loses its weight, and with it the way back.
