@@ -12,13 +12,12 @@ import pandas as pd
 from ridgestats.design.data.frames import Frame, frame_of
 from ridgestats.design.data.table import Request, Table, Tally
 from ridgestats.errors import RidgeError
+from ridgestats.progress import PATIENCE, Progress, is_interactive
 
 T = TypeVar("T")
 
 # Summarises a table that has rows, given the position of its first row among all the used rows.
 Summarise = Callable[[Table, int], T]
-# Seconds of work before a progress bar appears.
-PATIENCE = 2.0
 
 _Print = tuple[Tally, int]
 
@@ -124,7 +123,7 @@ class Chunks(Source):
         tables = self._read(itertools.chain(self._peeked, map(_frame_of, rest)))
         self._forget()
         total = self.tally.used if self._complete else None
-        return _with_progress(tables, total) if _is_interactive() else tables
+        return _with_progress(tables, total)
 
     def _read(self, frames: Iterator[Frame]) -> Iterator[tuple[Table, int]]:
         count = start = 0
@@ -208,7 +207,7 @@ class DaskFrame(Chunks):
 
 def _compute(task: Any) -> Any:
     """Compute under Dask's own progress bar, for its local and its distributed schedulers."""
-    if not _is_interactive():
+    if not is_interactive():
         return task.compute()
     distributed = sys.modules.get("distributed")
     try:
@@ -231,21 +230,14 @@ def _compute(task: Any) -> Any:
 def _with_progress(
     tables: Iterator[tuple[Table, int]], total: int | None
 ) -> Iterator[tuple[Table, int]]:
-    from tqdm.auto import tqdm
-
-    options = {"unit": " rows", "unit_scale": True, "delay": PATIENCE, "leave": False}
-    with tqdm(desc="ridgestats", total=total, **options) as bar:
+    with Progress("rows", total) as progress:
         for table, start in tables:
             yield table, start
-            bar.update(len(table))
+            progress.advance(len(table))
 
 
 def _frame_of(chunk: Any) -> Frame:
     return Frame(chunk, "A chunk of data")
-
-
-def _is_interactive() -> bool:
-    return "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
 
 
 def is_chunked(data: Any) -> bool:

@@ -104,7 +104,8 @@ def test_the_number_of_passes(right, options, passes, tall_route, capsys):
 
 
 def test_progress_is_shown_when_interactive(tall_route, monkeypatch, capsys):
-    monkeypatch.setattr("ridgestats.design.data.sources._is_interactive", lambda: True)
+    monkeypatch.setattr("sys.stderr.isatty", lambda: True)
+    monkeypatch.setattr("ridgestats.progress.PATIENCE", 0)
     monkeypatch.setattr("ridgestats.design.data.sources.PATIENCE", 0)
     rs.ridge("y ~ .", chunks(sample(240)))
     assert "rows" in capsys.readouterr().err
