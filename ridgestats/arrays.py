@@ -1,5 +1,6 @@
 """Array types that every layer shares."""
 
+from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -35,3 +36,25 @@ def as_slice(positions: Ints) -> slice | Ints:
     if len(positions) and positions[-1] - positions[0] == len(positions) - 1:
         return slice(positions[0], positions[-1] + 1)
     return positions
+
+
+@dataclass(frozen=True, eq=False)
+class KeptColumn:
+    """Stands for `values[positions, None]`, and gathers only the rows that are asked for."""
+
+    values: Floats
+    positions: Ints
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.positions), 1
+
+    def __getitem__(self, rows: slice | Ints) -> "KeptColumn":
+        return KeptColumn(self.values, self.positions[rows])
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> Floats:
+        return np.asarray(self.values[self.positions][:, None], dtype)
+
+
+# Some of a design's dense columns, in any numeric type: often a view of the user's own data.
+Piece: TypeAlias = NDArray[Any] | KeptColumn

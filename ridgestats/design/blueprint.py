@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from ridgestats.arrays import Floats, Ints
+from ridgestats.arrays import Floats, Ints, Piece
 from ridgestats.design.coding import Product, dense_product, sparse_product
 from ridgestats.design.data import dtypes
 from ridgestats.design.data.frames import Frame
@@ -23,7 +23,7 @@ from ridgestats.errors import RidgeError, listing
 class Columns:
     """The design on one table's rows. `dense_at` and `sparse_at` place the columns in the whole."""
 
-    pieces: tuple[Floats, ...]
+    pieces: tuple[Piece, ...]
     dense_at: Ints
     sparse: sparse.csr_array | None
     sparse_at: Ints
@@ -171,13 +171,15 @@ class _AsLevels:
     levels: None = None
 
 
-def _in_order(pieces: list[Floats], at: Ints) -> list[Floats]:
+def _in_order(pieces: list[Any], at: Ints) -> list[Piece]:
     """The pieces, cut where need be, so that their columns run in the design's order."""
-    runs, first = [], 0
+    runs: list[tuple[int, Piece]] = []
+    first = 0
     for piece in pieces:
         own = at[first : first + piece.shape[1]]
         cuts = [0, *(np.flatnonzero(np.diff(own) != 1) + 1), len(own)]
-        runs += [(own[a], piece[:, a:b]) for a, b in itertools.pairwise(cuts)]
+        parts = [piece[:, a:b] for a, b in itertools.pairwise(cuts)] if len(cuts) > 2 else [piece]
+        runs += zip(own[cuts[:-1]], parts, strict=True)
         first += piece.shape[1]
     return [piece for _, piece in sorted(runs, key=lambda run: run[0])]
 

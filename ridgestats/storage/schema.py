@@ -7,6 +7,9 @@ all that renaming a field takes. Any change to the keys needs a new version and 
 from collections.abc import Callable, Collection
 from typing import Any
 
+import numpy as np
+
+from ridgestats.arrays import KeptColumn
 from ridgestats.core.factorise.coefficient_map import CoefficientMap
 from ridgestats.core.factorise.factorised import FactorisedData, FactorisedDesign, Response
 from ridgestats.core.factorise.penalty import Penalty
@@ -91,6 +94,8 @@ def written(value: Any) -> Any:
     """`value` as plain data."""
     if isinstance(value, CovarianceType):
         return Record("covariance", {"name": value.name})
+    if isinstance(value, KeptColumn):
+        return np.asarray(value)
     if type(value) not in _NAMES:
         return _each(written, value)
     name = _NAMES[type(value)]

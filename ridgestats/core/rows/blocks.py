@@ -1,6 +1,5 @@
 """Rows as the core sees them: a source of blocks, whether in memory, in chunks or on a cluster."""
 
-import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Protocol, Self, TypeVar
@@ -8,14 +7,17 @@ from typing import Protocol, Self, TypeVar
 import numpy as np
 from scipy.sparse import csr_array, vstack
 
-from ridgestats.arrays import Floats, Ints
+from ridgestats.arrays import Floats, Ints, Piece
 from ridgestats.core.rows.matrix import Matrix, scaled_rows
+from ridgestats.threads import map_reduce
 
 T = TypeVar("T")
 
 # Rows per slice of a pass: enough to amortise NumPy's call overhead, few enough to stay in cache.
 SLICE_ROWS = 8192
-CACHE_CELLS = 120_000
+CACHE_CELLS = 240_000
+# With more columns, BLAS makes good use of its own threads, and ours would each hold a large sum.
+THIN_DENSE, THIN_IN_ALL = 500, 2000
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,7 +28,7 @@ class Block:
     stacks a slice of them. `groups` holds integer codes by role: "folds" or "cluster".
     """
 
-    pieces: tuple[Floats, ...]
+    pieces: tuple[Piece, ...]
     dense_at: Ints
     sparse: csr_array | None
     sparse_at: Ints
@@ -80,30 +82,28 @@ class Block:
         means[self.dense_at] = np.concatenate([[], *(share @ piece for piece in self.pieces)])
         return np.append(means, share @ self.targets)
 
-    def shifted(self, shift: Floats, order: Ints | None = None) -> Matrix:
+    def shifted(self, shift: Floats) -> Matrix:
         """[X, Y] - shift, or X - shift if that has length p. Sparse columns are not shifted."""
         dense_at = np.append(self.dense_at, np.arange(self.width, len(shift)))
-        dense, dense_shift = np.empty((len(self), len(dense_at)), order="F"), shift[dense_at]
-        first = 0
-        for piece in (*self.pieces, self.targets) if len(shift) > self.width else self.pieces:
-            at = slice(first, first + piece.shape[1])
-            ordered = piece if order is None else piece.take(order, axis=0)
-            np.subtract(ordered, dense_shift[at], out=dense[:, at])
-            first = at.stop
-        sparse = self.sparse if self.sparse is None or order is None else self.sparse[order]
-        return Matrix(dense, dense_at, sparse, self.sparse_at)
+        dense = np.empty((len(self), len(dense_at)), order="F")
+        pieces = (*self.pieces, self.targets) if len(shift) > self.width else self.pieces
+        if pieces:
+            # Two calls, however many the pieces: threads queue for Python between calls.
+            np.concatenate(pieces, axis=1, out=dense)
+            dense -= shift[dense_at]
+        return Matrix(dense, dense_at, self.sparse, self.sparse_at)
 
     def design_slices(self, shift: Floats) -> Iterator[tuple["Block", Floats]]:
         """Slices of the rows, each with its X - shift as a dense array of bounded size."""
         for part in self.slices(slice_rows(self.width)):
             yield part, part.shifted(shift).toarray()
 
-    def weighted(self, shift: Floats, order: Ints | None = None) -> Matrix:
+    def weighted(self, shift: Floats) -> Matrix:
         """sqrt(w) * `shifted`: the rows of an unweighted problem with the same answer."""
-        matrix = self.shifted(shift, order)
+        matrix = self.shifted(shift)
         if self.weights is None:
             return matrix
-        roots = np.sqrt(self.weights if order is None else self.weights[order])
+        roots = np.sqrt(self.weights)
         np.multiply(matrix.dense, roots[:, None], out=matrix.dense)
         if matrix.sparse is None:
             return matrix
@@ -151,10 +151,13 @@ class HeldRows:
 
 
 def sweep(rows: Rows, summarise: Callable[[Block], T], merge: Callable[[T, T], T], size: int) -> T:
-    """One pass over `rows` in slices of at most `size` rows."""
-    return rows.reduce(
-        lambda block: functools.reduce(merge, map(summarise, block.slices(size))), merge
-    )
+    """One pass over `rows` in slices of at most `size` rows, which threads may share."""
+
+    def of_block(block: Block) -> T:
+        thin = len(block.dense_at) <= THIN_DENSE and block.width <= THIN_IN_ALL
+        return map_reduce(summarise, merge, block.slices(size), thin and len(block) > 3 * size)
+
+    return rows.reduce(of_block, merge)
 
 
 def slice_rows(width: int) -> int:

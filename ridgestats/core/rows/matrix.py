@@ -36,7 +36,10 @@ class Matrix:
 
     def take(self, rows: slice | Ints) -> Self:
         sparse = None if self.sparse is None else self.sparse[rows]
-        return replace(self, dense=self.dense[rows], sparse=sparse)
+        if isinstance(rows, slice) or not self.dense.flags.f_contiguous:
+            return replace(self, dense=self.dense[rows], sparse=sparse)
+        # Indexing would read across the columns, which is several times slower.
+        return replace(self, dense=self.dense.T.take(rows, axis=1).T, sparse=sparse)
 
     def scaled(self, row_factors: Floats) -> Self:
         sparse = None if self.sparse is None else scaled_rows(self.sparse, row_factors)

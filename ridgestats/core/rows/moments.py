@@ -107,8 +107,9 @@ def fold_moments(
 
     def summarise(block: Block) -> dict[int, Moments]:
         order, parts = _by_fold(None if fold_of is None else fold_of(block))
-        matrix = block.weighted(shift, order)
-        weights = block.row_weights if order is None else block.row_weights[order]
+        matrix, weights = block.weighted(shift), block.row_weights
+        if order is not None:
+            matrix, weights = matrix.take(order), weights[order]
         matrices = {fold: matrix.take(part) for fold, part in parts.items()}
         return {
             fold: Moments.of(part, weights[parts[fold]], part.gram(), intercept)

@@ -66,7 +66,8 @@ def _from_polars(name: str, column: Any) -> pd.Series:
         column = whole if whole.null_count() == column.null_count() else column.cast(pl.Float64)
     if column.dtype.is_integer() and column.null_count():
         return _with_gaps(column.fill_null(0).to_numpy(), column.is_null().to_numpy())
-    series = pd.Series(column.to_numpy(), copy=True)
+    # polars copies a buffer before it writes to one that is shared, so a view of numbers is safe.
+    series = pd.Series(column.to_numpy(), copy=not column.dtype.is_numeric())
     zone = getattr(dtype, "time_zone", None)
     # NumPy has no time zones, so it is given UTC.
     return series if zone is None else series.dt.tz_localize("UTC").dt.tz_convert(zone)

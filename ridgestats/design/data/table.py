@@ -1,5 +1,7 @@
 """The complete rows of the columns that a model names."""
 
+import itertools
+import operator
 import zlib
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -9,10 +11,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ridgestats.arrays import Floats, Ints, Mask
+from ridgestats.arrays import Floats, Ints, KeptColumn, Mask, Piece
 from ridgestats.design.data import dtypes
 from ridgestats.design.data.frames import Frame
 from ridgestats.errors import RidgeError, counted, listing, shown
+from ridgestats.threads import map_reduce
+
+# Shorter columns are read sooner than threads can start.
+THREADED_ROWS = 100_000
 
 
 @dataclass(frozen=True)
@@ -37,7 +43,7 @@ class Tally:
 class Table:
     """`plain` holds the plain numeric terms as views that `owners` protect from later edits."""
 
-    plain: list[Floats]
+    plain: list[Piece]
     columns: dict[str, Any]
     weights: Floats | None
     keep: Mask | None
@@ -53,7 +59,8 @@ class Table:
         total, weights = 0, [] if self.weights is None else [self.weights]
         for column in [*self.plain, *self.columns.values(), *weights]:
             values = np.asarray(column)
-            hashed = values.T if column.dtype.kind in "biuf" else pd.util.hash_array(values)
+            is_numeric = getattr(column, "dtype", values.dtype).kind in "biuf"
+            hashed = values.T if is_numeric else pd.util.hash_array(values)
             total = zlib.crc32(np.ascontiguousarray(hashed).data, total)
         return total
 
@@ -79,34 +86,33 @@ class Request:
         owners, plain = _read_plain(frame, self.plain)
         columns = {name: self._column(frame, name) for name in self.others}
         weights = None if self.weights is None else _read_weights(frame, self.weights)
-        live = np.True_ if weights is None else weights != 0
+        keep = np.full(len(frame), True) if weights is None else weights != 0
+        weightless = len(frame) - int(np.count_nonzero(keep))
 
         absent, infinite = _scan(plain, self.plain)
         for name, column in columns.items():
-            if name not in self.optional and (missing := gaps_of(column)).any():
-                absent[name] = missing
-        if weights is not None and np.isnan(weights).any():
-            absent[str(self.weights)] = np.isnan(weights)
-        counts = {name: int(np.count_nonzero(rows & live)) for name, rows in absent.items()}
-        counts = {name: count for name, count in counts.items() if count}
+            if name not in self.optional:
+                absent[name] = np.flatnonzero(gaps_of(column))
+        if weights is not None:
+            absent[str(self.weights)] = np.flatnonzero(np.isnan(weights))
+        counts = {name: int(keep[rows].sum()) for name, rows in absent.items() if keep[rows].any()}
         if counts and self.missing == "raise":
             raise RidgeError(
                 f"Values are missing in {describe_missing(counts)}. Fill them in, or use "
                 "missing='drop' to leave those rows out."
             )
-        keep = np.full(len(frame), True) & live
-        weightless = len(frame) - int(keep.sum())
         for rows in absent.values():
-            keep &= ~rows
+            keep[rows] = False
         for name, rows in infinite.items():
-            if np.any(rows & keep):
-                raise infinite_error(name, frame.index[rows & keep])
+            if keep[rows].any():
+                raise infinite_error(name, frame.index[rows[keep[rows]]])
 
-        used, index = int(keep.sum()), frame.index
+        used, index = int(np.count_nonzero(keep)), frame.index
         if used < len(frame):
-            plain, index = [piece[keep] for piece in plain], index[keep]
-            columns = {name: subset(column, keep) for name, column in columns.items()}
-            weights, owners = None if weights is None else weights[keep], []
+            kept = np.flatnonzero(keep)
+            plain, index = [_kept(piece, kept) for piece in plain], index[keep]
+            columns = {name: subset(column, kept) for name, column in columns.items()}
+            weights = None if weights is None else weights[kept]
         columns = {name: dtypes.settled(column) for name, column in columns.items()}
         for name, column in columns.items():
             if used and name in self.kinds:
@@ -153,33 +159,37 @@ def subset(column: Any, rows: Mask | Ints) -> Any:
     return column[rows]
 
 
-def _read_plain(frame: Frame, names: Sequence[str]) -> tuple[list[Any], list[Floats]]:
+def _kept(piece: Any, rows: Ints) -> Piece:
+    return KeptColumn(piece[:, 0], rows) if piece.shape[1] == 1 else piece[rows]
+
+
+def _read_plain(frame: Frame, names: Sequence[str]) -> tuple[list[Any], list[Any]]:
     """Two-dimensional pieces: one for each column, or one for all if the data are wide."""
     if len(names) > max(100, len(frame) // 20):
         numeric = frame.numeric(names)
         if all(numeric):
             batch = frame.batch(names)
-            return [batch], [batch.to_numpy(float)]
+            return [batch], [batch.to_numpy()]
         whole, mask = np.empty((len(frame), len(names)), order="F"), np.array(numeric)
         if mask.any():
             whole[:, mask] = frame.batch(np.array(names, dtype=object)[mask].tolist()).to_numpy(
                 float
             )
         for at in np.flatnonzero(~mask).tolist():
-            whole[:, at] = _floats(names[at], frame.column(names[at]))
+            whole[:, at] = _numbers(names[at], frame.column(names[at]))
         return [], [whole]
     owners = [frame.column(name) for name in names]
     return owners, [
-        _floats(name, owner)[:, None] for name, owner in zip(names, owners, strict=True)
+        _numbers(name, owner)[:, None] for name, owner in zip(names, owners, strict=True)
     ]
 
 
-def _floats(name: str, column: Any) -> Floats:
+def _numbers(name: str, column: Any) -> Floats:
     if column.ndim != 1:
         raise RidgeError(
             f"{name!r} was one column when the model was set up, but here has several."
         )
-    if column.dtype != np.float64:
+    if not isinstance(column.dtype, np.dtype) or column.dtype.kind not in "iuf":
         column = dtypes.normalised(column)
         if column.notna().any():
             _check_kind(name, column.dropna(), "numbers")
@@ -199,18 +209,32 @@ def _check_kind(name: str, column: Any, expected: str) -> None:
         )
 
 
-def _scan(pieces: list[Floats], names: Sequence[str]) -> tuple[dict[str, Mask], dict[str, Mask]]:
+def _scan(pieces: list[Any], names: Sequence[str]) -> tuple[dict[str, Ints], dict[str, Ints]]:
     """The rows that are NaN, and those that are infinite, in each column that has any."""
-    absent, infinite, first = {}, {}, 0
-    for piece in pieces:
+    starts = itertools.accumulate((piece.shape[1] for piece in pieces), initial=0)
+
+    def faults(part: tuple[Any, int]) -> list[tuple[str, Ints, Floats]]:
+        piece, first = part
+        return [(names[first + at], rows, piece[rows, at]) for at, rows in _not_finite(piece)]
+
+    large = len(pieces) > 1 and len(pieces[0]) > THREADED_ROWS
+    parts = zip(pieces, starts, strict=False)
+    found = map_reduce(faults, operator.add, parts, large) if pieces else []
+    absent = {name: rows[np.isnan(values)] for name, rows, values in found}
+    return absent, {name: rows[np.isinf(values)] for name, rows, values in found}
+
+
+def _not_finite(piece: Any) -> list[tuple[int, Ints]]:
+    """Each column that may have values that are not finite, with their rows."""
+    if piece.dtype.kind != "f":
+        return []
+    suspects = [0]
+    if piece.shape[1] > 1:
         with np.errstate(all="ignore"):
-            # One fast product shows that a column is clean.
-            totals = piece[:, 0] @ piece if piece.shape[1] == 1 else np.ones(len(piece)) @ piece
-        for at in np.flatnonzero(~np.isfinite(totals)).tolist():
-            name, column = names[first + at], piece[:, at]
-            absent[name], infinite[name] = np.isnan(column), np.isinf(column)
-        first += piece.shape[1]
-    return absent, infinite
+            # One fast product shows which columns are clean.
+            totals = np.ones(len(piece), piece.dtype) @ piece
+        suspects = np.flatnonzero(~np.isfinite(totals)).tolist()
+    return [(at, np.flatnonzero(~np.isfinite(piece[:, at]))) for at in suspects]
 
 
 def _read_weights(frame: Frame, name: str) -> Floats:
