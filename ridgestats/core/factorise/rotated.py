@@ -128,28 +128,37 @@ class RotatedRows:
         return below_one * squares / leverage, below_one * -products / leverage
 
 
-def residuals(rows: Rotated, spectrum: Projection, lams: Floats) -> tuple[Floats, Floats]:
-    """sqrt(w) e and 1 - h at each `lam`, both (m, L)."""
+def residuals(rows: Rotated, spectrum: Projection, lams: Floats) -> Floats:
+    """sqrt(w) e at each `lam`, (m, L)."""
     return _residuals(rows, spectrum, spectrum.shrunk(lams))
+
+
+def one_minus_leverages(rows: Rotated, spectrum: Projection, lams: Floats) -> Floats:
+    """1 - h at each `lam`, (m, L)."""
+    return _one_minus_h(rows, spectrum, spectrum.shrunk(lams))
 
 
 def left_out_residuals(rows: Rotated, spectrum: Projection, lams: Floats) -> Floats:
     """sqrt(w) e / (1 - h), (m, L); 0 for rows that have no held-out prediction."""
-    resid, one_minus_h = residuals(rows, spectrum, lams)
+    resid, one_minus_h = residuals(rows, spectrum, lams), one_minus_leverages(rows, spectrum, lams)
     at_one = rows.one_minus_h == 0
     if at_one.any():
         # Both parts vanish with lam, so cancel it.
         some = Rotated(rows.block, *(part[at_one] for part in rows[1:]))
-        resid[at_one], one_minus_h[at_one] = _residuals(some, spectrum, spectrum.relative(lams))
+        resid[at_one] = _residuals(some, spectrum, spectrum.relative(lams))
+        one_minus_h[at_one] = _one_minus_h(some, spectrum, spectrum.relative(lams))
         resid[rows.unpredictable], one_minus_h[rows.unpredictable] = 0, 1
     resid /= one_minus_h
     return resid
 
 
-def _residuals(rows: Rotated, spectrum: Projection, shrunk: Floats) -> tuple[Floats, Floats]:
-    penalised = rows.basis[:, spectrum.free_count :]
-    resid = tall_product(penalised, shrunk * spectrum.scores[:, None])
-    one_minus_h = tall_product(penalised**2, shrunk)
+def _residuals(rows: Rotated, spectrum: Projection, shrunk: Floats) -> Floats:
+    resid = tall_product(rows.basis[:, spectrum.free_count :], shrunk * spectrum.scores[:, None])
     resid += rows.resid[:, None]
+    return resid
+
+
+def _one_minus_h(rows: Rotated, spectrum: Projection, shrunk: Floats) -> Floats:
+    one_minus_h = tall_product(rows.basis[:, spectrum.free_count :] ** 2, shrunk)
     one_minus_h += rows.one_minus_h[:, None]
-    return resid, one_minus_h
+    return one_minus_h

@@ -4,7 +4,13 @@ import numpy as np
 
 from ridgestats.arrays import Floats
 from ridgestats.core.factorise.factorised import FactorisedData
-from ridgestats.core.factorise.rotated import NEAR_ONE, Rotated, left_out_residuals, residuals
+from ridgestats.core.factorise.rotated import (
+    NEAR_ONE,
+    Rotated,
+    left_out_residuals,
+    one_minus_leverages,
+    residuals,
+)
 from ridgestats.core.factorise.solution import Solution
 from ridgestats.core.factorise.spectrum import Projection
 from ridgestats.core.rows.blocks import Block, slice_rows
@@ -26,7 +32,7 @@ def raw_residuals(data: FactorisedData, block: Block, solution: Solution) -> Flo
         parts = block.slices(slice_rows(len(block.dense_at)))
         return np.concatenate([part.shifted(shift).times(signed) for part in parts])
     lams = np.array([solution.lam])
-    weighted = data.rotated.collect(lambda rows: residuals(rows, spectrum, lams)[0][:, 0])
+    weighted = data.rotated.collect(lambda rows: residuals(rows, spectrum, lams)[:, 0])
     return weighted / np.sqrt(block.row_weights)
 
 
@@ -39,7 +45,7 @@ def influence(spectrum: Projection, lam: float, rows: Rotated) -> Floats:
     lams = np.array([lam])
     free, penalised = rows.basis[:, : spectrum.free_count], rows.basis[:, spectrum.free_count :]
     kept, shrunk = spectrum.kept(lams)[:, 0], spectrum.shrunk(lams)[:, 0]
-    one_minus_h = residuals(rows, spectrum, lams)[1][:, 0]
+    one_minus_h = one_minus_leverages(rows, spectrum, lams)[:, 0]
     held_out = left_out_residuals(rows, spectrum, lams)[:, 0]
     held_out[rows.unpredictable] = np.nan
     on_free = np.sum(free**2, axis=1)

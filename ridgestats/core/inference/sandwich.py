@@ -19,12 +19,11 @@ from ridgestats.errors import RidgeError, listing
 class RowScores:
     """Row i's score is `basis[i] * resid[i]`. `held_out` gives resid / (1 - h), or its limit.
 
-    Those two and `one_minus_h` are (m, 1). The `extreme` rows have a leverage near one.
+    Those two are (m, 1). The `extreme` rows have a leverage near one.
     """
 
     basis: Floats
     resid: Floats
-    one_minus_h: Floats
     held_out: Callable[[], Floats]
     extreme: Mask
     groups: Mapping[str, Ints]

@@ -99,10 +99,10 @@ class RidgePath(Path):
         spectrum, rotated, lams = self.data.spectrum, self.data.rotated, np.array([lam])
 
         def of(rows: Rotated) -> RowScores:
-            resid, one_minus_h = residuals(rows, spectrum, lams)
+            resid = residuals(rows, spectrum, lams)
             held_out = partial(left_out_residuals, rows, spectrum, lams)
             extreme = (rows.one_minus_h > 0) & (rows.one_minus_h < NEAR_ONE)
-            return RowScores(rows.basis, resid, one_minus_h, held_out, extreme, rows.block.groups)
+            return RowScores(rows.basis, resid, held_out, extreme, rows.block.groups)
 
         def reduce(summarise: Callable[[RowScores], Any], merge: Callable[[Any, Any], Any]) -> Any:
             return rotated.reduce(lambda rows: summarise(of(rows)), merge)
