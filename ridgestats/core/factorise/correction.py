@@ -8,8 +8,11 @@ QR of the whole design and costs in proportion to the number of weak directions.
 import numpy as np
 
 from ridgestats.arrays import Floats, divided
-from ridgestats.core.factorise.svd import TRUSTED_CONDITION, triangle_of
+from ridgestats.core.factorise.svd import TRUSTED_CONDITION, quick_triangle_of, triangle_of
 from ridgestats.core.rows.blocks import Block, Rows, slice_rows, sweep
+
+# Cross-products of columns with up to this condition number lose nothing that matters to a QR.
+NEARLY_ORTHOGONAL = 100
 
 
 def corrected_root(gram: Floats, rows: Rows, shift: Floats, rank: int) -> tuple[Floats, float]:
@@ -31,7 +34,7 @@ def corrected_root(gram: Floats, rows: Rows, shift: Floats, rank: int) -> tuple[
     def summarise(block: Block) -> tuple[Floats, Floats]:
         matrix = block.weighted(shift)
         probed = matrix.times(probes)
-        return matrix.transposed_times(probed), triangle_of(probed)
+        return matrix.transposed_times(probed), quick_triangle_of(probed, NEARLY_ORTHOGONAL)
 
     def merge(left: tuple[Floats, Floats], right: tuple[Floats, Floats]) -> tuple[Floats, Floats]:
         return left[0] + right[0], triangle_of(np.vstack([left[1], right[1]]))

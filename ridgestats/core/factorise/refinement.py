@@ -9,6 +9,7 @@ from ridgestats.core.factorise import doubled
 from ridgestats.core.factorise.doubled import Pair
 from ridgestats.core.factorise.factorised import FactorisedData, FactorisedDesign
 from ridgestats.core.factorise.solution import Solution
+from ridgestats.core.factorise.svd import TRUSTED_CONDITION
 from ridgestats.core.rows.blocks import Block, sweep
 
 MOST_REFINEMENTS = 5
@@ -19,6 +20,8 @@ def refined(data: FactorisedData, start: Solution) -> Solution:
     design, lam = data.design, start.lam
     if not data.refinable or lam == np.inf or not data.spectrum.scores.any():
         return start
+    if data.canonical is None and _is_tamed(design, lam):
+        return start  # Refining tall data costs many passes' worth of time.
     coefficients = (start.shifted, np.zeros_like(start.shifted))
     previous = np.inf
     for _ in range(MOST_REFINEMENTS):
@@ -29,6 +32,17 @@ def refined(data: FactorisedData, start: Solution) -> Solution:
         if np.all(np.abs(step) * design.map.error <= EPS**1.5 * np.abs(coefficients[0])):
             break
     return replace(start, params=_unshifted(data, coefficients), shifted=coefficients[0])
+
+
+def _is_tamed(design: FactorisedDesign, lam: float) -> bool:
+    """Whether the penalty leaves a problem as well conditioned as those that are never refined."""
+    mapping, squares = design.map, design.spectrum.singular**2
+    before_cancelling = squares[0] + np.sum((mapping.coupling * mapping.inverse_scale) ** 2)
+    if lam == 0 or before_cancelling > (squares[-1] + lam) * TRUSTED_CONDITION:
+        return False
+    stats, free = design.stats, mapping.free
+    lengths = np.hypot(stats.mean - mapping.shift, stats.sd)[free] * np.sqrt(stats.weight)
+    return bool(np.sum((lengths[:, None] * mapping.free_basis) ** 2) <= TRUSTED_CONDITION)
 
 
 def _gradient(data: FactorisedData, coefficients: Pair) -> Floats:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import linalg
 
-from ridgestats.arrays import EPS, Floats, row_squares, tall_product
+from ridgestats.arrays import EPS, Floats, divided, row_squares, tall_product
 from ridgestats.errors import RidgeError
 
 # Cross-products square the condition number; up to this one they leave about nine digits.
@@ -27,6 +27,17 @@ class Svd:
 def triangle_of(matrix: Floats) -> Floats:
     """R of a QR decomposition: at most as many rows as columns, with the same cross-products."""
     return np.asarray(np.linalg.qr(matrix, mode="r"))
+
+
+def quick_triangle_of(matrix: Floats, most_condition: float) -> Floats:
+    """As `triangle_of`, from the cross-products if their condition number allows."""
+    gram = matrix.T @ matrix
+    unit = divided(1.0, np.sqrt(np.diag(gram)))
+    scaled = gram * np.outer(unit, unit)
+    triangle, failed = linalg.lapack.dpotrf(scaled)
+    if failed or linalg.lapack.dpocon(triangle, linalg.norm(scaled, 1))[0] * most_condition < 1:
+        return triangle_of(matrix)
+    return np.asarray(triangle / unit)
 
 
 def kernel_svd(matrix: Floats, noise: Floats, rank: int) -> Svd | None:

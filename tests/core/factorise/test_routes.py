@@ -8,7 +8,7 @@ from ridgestats.core.factorise.penalty import Penalty
 from ridgestats.core.factorise.routes import factorise
 from ridgestats.core.rows.blocks import Block, HeldRows
 from ridgestats.core.rows.matrix import Matrix
-from tests.oracle import Dense, close, design, sample
+from tests.oracle import Dense, close, design, exact, sample
 
 
 @pytest.mark.parametrize("count", [0, 1, 3])
@@ -35,3 +35,13 @@ def test_the_tall_route_takes_its_cross_products_in_slices(tall_route, monkeypat
     monkeypatch.setattr(Matrix, "gram", lambda self: lengths.append(len(self)) or gram(self))
     rs.ridge("y ~ .", sample(40, 4), 1)
     assert lengths == [16, 16, 8]
+
+
+def test_tall_data_are_refined_only_at_a_lam_that_needs_it(tall_route):
+    data, passes = sample(200, 4), []
+    data["x3"] = data.x0 + 1e-7 * data.x3
+    fit = rs.ridge("y ~ .", lambda: passes.append(1) or [data[:90], data[90:]], 1)
+    assert len(passes) == 2
+    close(fit.params, exact(data, 1)[0], 1e-12)
+    close(fit.with_lam(1e-12).params, exact(data, 1e-12)[0], 1e-12)
+    assert len(passes) > 2
