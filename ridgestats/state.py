@@ -171,6 +171,11 @@ class FitState:
     def estimates(self) -> Estimates:
         return Estimates(self.solution.params, *self.errors)
 
+    def combinations(self, rows: Floats) -> Estimates:
+        """Of `rows` @ params, (k, p)."""
+        errors = np.sqrt(self.covariance.contrast_variances(rows))
+        return Estimates(rows @ self.solution.params, errors, self.covariance.canonical.df)
+
     @property
     def is_robust(self) -> bool:
         return isinstance(self.spec.covariance, Sandwich)

@@ -80,7 +80,8 @@ def plan_design(
     size.check(rows, rows)
 
     starts, term_of = np.cumsum(widths) - widths, np.repeat(np.arange(len(widths)), widths)
-    names, products = _columns(coder, coded, starts, [term_names[at] for at in term_of.tolist()])
+    names = np.array(term_names, dtype=object)[term_of].tolist()
+    names, products = _columns(coder, coded, starts, names)
     places = dict(zip(term_names, range(len(term_names)), strict=True))
     by_term = np.ones(len(term_names))
     by_term[[places[name] for name in penalty]] = list(penalty.values())

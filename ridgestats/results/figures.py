@@ -37,14 +37,15 @@ class Figures:
 
     def trace_band(self, terms: str | Sequence[str], alpha: float) -> Lines:
         at, lams = self._columns(terms), self._some_lams(40)
-        found, sd = [self._fit.with_lam(lam).estimates for lam in lams.tolist()], self.column_sd[at]
-        centres = np.array([each.values[at] * sd for each in found])
-        bands = np.array([each.interval(alpha)[at] * sd[:, None] for each in found])
+        picks, sd = (at[:, None] == np.arange(len(self.column_sd))) * 1.0, self.column_sd[at]
+        found = [self._fit.with_lam(lam).combinations(picks) for lam in lams.tolist()]
+        centres = np.array([each.values * sd for each in found])
+        bands = np.array([each.interval(alpha) * sd[:, None] for each in found])
         return self._lines(lams, centres, list(self._fit.names[at]))._replace(bands=bands)
 
     def vif(self) -> Lines:
-        lams = self._some_lams(60)
-        values = np.array([inflation_factors(self._fit.design, lam) for lam in lams])
+        lams, design = self._some_lams(60), self._fit.design.formed()
+        values = np.array([inflation_factors(design, lam) for lam in lams])
         varies = np.isfinite(values).all(axis=0)
         varies[: self._predictors.start] = False
         if not varies.any():

@@ -1,11 +1,11 @@
 """Standard errors, tests and intervals, for the models that have a covariance."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from ridgestats.core.inference.estimates import Estimates
 from ridgestats.core.inference.terms import joint_pvalues, term_tests
 from ridgestats.design.contrasts import read_hypotheses
 from ridgestats.errors import RidgeError
@@ -69,9 +69,7 @@ class InferenceResults(Results):
             As in statsmodels: `"x1 = x2, x3 = 1"`, or a row of multipliers for each hypothesis.
         """
         matrix, values = read_hypotheses(r_matrix, self._fit.spec.blueprint.names)
-        variances = self._fit.covariance.contrast_variances(matrix)
-        effects = matrix @ self._fit.solution.params
-        return Contrasts(Estimates(effects, np.sqrt(variances), self._fit.estimates.df, values))
+        return Contrasts(replace(self._fit.combinations(matrix), null=values))
 
     def tidy(self, alpha: float = 0.05) -> pd.DataFrame:
         """A row for each coefficient, with broom's column names."""

@@ -20,7 +20,8 @@ def contents_of(fit: FitState, with_rows: bool, with_map: bool) -> dict[str, Any
     data, solution, statistics, meats = fit.data, fit.solution, {}, {}
     if not with_rows:
         design = fit.design if with_map else replace(fit.design, held_map=None)
-        data, solution = FactorisedData(design, data.responses), replace(solution, working=None)
+        responses = tuple(replace(response, resid=None) for response in data.responses)
+        data, solution = FactorisedData(design, responses), replace(solution, working=None)
         keys = schema.STATISTICS[fit.spec.kind] + ("" if with_map else " trace")
         for key, attribute in schema.attributes(keys).items():
             with contextlib.suppress(NotStoredError):

@@ -17,6 +17,8 @@ def from_version_1(state: dict[str, Any]) -> dict[str, Any]:
     kind, fit = state["kind"], state["fit"].fields
     memo, known = fit["memo"], fit["known"].fields
     block, prior, canonical, refinable = state.get("rows", [None, None, None, False])
+    if kind == "glm" and canonical is not None:
+        canonical = canonical[:, :-1]  # The residuals of a response that was never used.
     data = {
         "design": _design(known if prior is None else prior.fields),
         "responses": () if kind == "glm" else (_response(known),),
@@ -105,5 +107,15 @@ def _response(known: dict[str, Any]) -> Record:
     return Record("response", {"spectrum": Record("projection", _spectrum(known)), **fields})
 
 
+def from_version_2(state: dict[str, Any]) -> dict[str, Any]:
+    """Version 2 held the residuals as the last column of the canonical rows."""
+    data = state["fit"]["data"].fields
+    for response in data["responses"]:
+        response.fields["resid"] = None
+        if (canonical := data["canonical"]) is not None:
+            data["canonical"], response.fields["resid"] = canonical[:, :-1], canonical[:, -1]
+    return state
+
+
 # Entry v turns a state of version v into one of version v + 1.
-MIGRATIONS = {1: from_version_1}
+MIGRATIONS = {1: from_version_1, 2: from_version_2}

@@ -13,6 +13,7 @@ from ridgestats.arrays import KeptColumn
 from ridgestats.core.factorise.coefficient_map import CoefficientMap
 from ridgestats.core.factorise.factorised import FactorisedData, FactorisedDesign, Response
 from ridgestats.core.factorise.penalty import Penalty
+from ridgestats.core.factorise.right_vectors import RightVectors
 from ridgestats.core.factorise.solution import Solution
 from ridgestats.core.factorise.spectrum import Projection, Spectrum
 from ridgestats.core.glm.table import FAMILIES
@@ -54,8 +55,11 @@ RECORDS: dict[str, tuple[type, str]] = {
     "penalty": (Penalty, "names factors pools intercept standardize rank"),
     "column stats": (ColumnStats, "count weight log_weight mean sd"),
     "spectrum": (Spectrum, "count free_count singular"),
-    "map": (CoefficientMap, "free penalised shift inverse_scale free_basis coupling right error"),
-    "response": (Response, "spectrum shift mean sd"),
+    "map": (
+        CoefficientMap,
+        "free penalised shift inverse_scale free_basis coupling right=held_right error",
+    ),
+    "response": (Response, "spectrum shift mean sd resid"),
     "projection": (Projection, "count free_count singular free_scores scores ols_rss copies"),
     "rows": (HeldRows, "block=held"),
     "block": (Block, "pieces dense_at sparse sparse_at y weights offset groups start"),
@@ -94,7 +98,7 @@ def written(value: Any) -> Any:
     """`value` as plain data."""
     if isinstance(value, CovarianceType):
         return Record("covariance", {"name": value.name})
-    if isinstance(value, KeptColumn):
+    if isinstance(value, KeptColumn | RightVectors):
         return np.asarray(value)
     if type(value) not in _NAMES:
         return _each(written, value)

@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from ridgestats.arrays import Floats, Ints, Mask, as_slice, divided, row_squares, tall_product
+from ridgestats.core.factorise.right_vectors import RightVectors
 from ridgestats.core.factorise.spectrum import Projection
 
 # Round-off is given this much room over its estimate, but never so much that it hides real data.
@@ -27,8 +28,12 @@ class CoefficientMap:
     inverse_scale: Floats
     free_basis: Floats
     coupling: Floats
-    right: Floats
+    held_right: Floats | RightVectors
     error: float
+
+    @property
+    def right(self) -> Floats:
+        return np.asarray(self.held_right)
 
     @property
     def width(self) -> int:
@@ -52,24 +57,42 @@ class CoefficientMap:
     @cached_property
     def inert(self) -> Mask:
         """The penalised columns, (q,), that the free ones span: their coefficient is always 0."""
+        if isinstance(self.held_right, RightVectors):
+            return np.asarray(self.held_right.columns.scale == 0)
         return np.asarray(row_squares(self.right) == 0)
 
     def coefficients(self, free_scores: Floats, scaled: Floats) -> Floats:
         """Of the shifted columns, (p, L), from the fit along Q, (M, L), and scaled ones, (q, L)."""
-        penalised = self.inverse_scale[:, None] * scaled
         coefficients = np.empty_like(scaled, shape=(self.width, scaled.shape[1]))
-        coefficients[as_slice(self.penalised)] = penalised
-        coefficients[self.free] = self.free_basis @ (free_scores - self.coupling @ penalised)
+        coefficients[as_slice(self.penalised)] = scaled
+        coefficients[as_slice(self.penalised)] *= self.inverse_scale[:, None]
+        through_free = self.coupling @ coefficients[as_slice(self.penalised)]
+        coefficients[self.free] = self.free_basis @ (free_scores - through_free)
         return coefficients
 
     def ridge_path(self, spectrum: Projection, lams: Floats) -> Floats:
         """Ridge coefficients of the shifted columns, (p, L)."""
-        scaled = tall_product(self.right, spectrum.gains(lams))
+        right, gains = self.held_right, spectrum.gains(lams)
+        scaled = (
+            right.times(gains) if isinstance(right, RightVectors) else tall_product(right, gains)
+        )
         return self.coefficients(spectrum.free_scores[:, None], scaled)
+
+    def seen(self, scaled: Floats) -> Floats:
+        """`scaled` @ V, (k, r): what the data show of weights on the scaled coefficients."""
+        if isinstance(self.held_right, RightVectors):
+            return self.held_right.transposed_times(scaled.T).T
+        return scaled @ self.right
+
+    def seen_squares(self, factors: Floats) -> Floats:
+        """The squared length of each row of V * `factors`, (q,)."""
+        if isinstance(self.held_right, RightVectors):
+            return self.held_right.row_squares(factors)
+        return np.asarray(np.einsum("ij,ij,j->i", self.right, self.right, factors**2))
 
     def unshifted(self, coefficients: Floats, constant: float) -> Floats:
         """The data's own coefficients, (p, ...), given the `constant` taken from the response."""
-        restored = coefficients.copy()
+        restored = coefficients.copy(order="K")
         restored[0] += constant - self.shift @ coefficients
         return restored
 
@@ -103,4 +126,4 @@ class CoefficientMap:
 
     def rescaled(self, multipliers: Floats, right: Floats) -> "CoefficientMap":
         """With the scaled columns multiplied, which gives them the new V `right`."""
-        return replace(self, inverse_scale=self.inverse_scale * multipliers, right=right)
+        return replace(self, inverse_scale=self.inverse_scale * multipliers, held_right=right)

@@ -1,14 +1,16 @@
 """From [X, Y], or from its cross-products, to a spectrum."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import linalg
 
-from ridgestats.arrays import EPS, Floats, Ints, as_slice, divided, row_squares
+from ridgestats.arrays import EPS, Floats, Ints, as_slice, divided, row_squares, tall_product
 from ridgestats.core.factorise.coefficient_map import CoefficientMap
+from ridgestats.core.factorise.kernel import kernel_svd
 from ridgestats.core.factorise.spectrum import Projection, Spectrum
-from ridgestats.core.factorise.svd import TRUSTED_CONDITION, kernel_svd, revealing_svd
+from ridgestats.core.factorise.svd import TRUSTED_CONDITION, Svd, revealing_svd
+from ridgestats.core.rows.matrix import Matrix
 
 # Up to this many cells, the most accurate method is also quick.
 SMALL = 200_000
@@ -40,12 +42,27 @@ class ColumnRoles:
 
 @dataclass(frozen=True, eq=False)
 class Decomposition:
-    """`canonical` is [Q, F, E] for the rows that were decomposed, if rows were."""
+    """`canonical` is [Q, F], and `resid` is E, for the rows that were decomposed, if rows were."""
 
     spectrum: Spectrum
     map: CoefficientMap
     projections: list[Projection]
     canonical: Floats | None = None
+    resid: Floats | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class FreePart:
+    """Q, the matrix that takes the free columns to it, their `noise`, and Q's relative error."""
+
+    basis: Floats
+    to_basis: Floats
+    noise: Floats
+    error: float
+
+    def noise_after(self, coupling: Floats, noise: Floats) -> Floats:
+        """What is left of a column also carries the noise of the free ones taken from it."""
+        return np.maximum(noise, self.noise @ np.abs(self.to_basis @ coupling))
 
 
 class DependentColumnsError(Exception):
@@ -61,35 +78,44 @@ def from_root(root: Floats, roles: ColumnRoles, noise: Floats) -> Decomposition:
 
     `noise`, (p + k,), is the length below which a change in each column is round-off.
     """
-    basis, free_basis, free_error = _orthonormalise(root, roles.free, noise)
-    targets = root[:, len(roles.shift) :]
+    free = free_part(root[:, roles.free], roles, noise)
     penalised = root[:, as_slice(roles.penalised)]
-    free_scores = _project_out(basis, targets)[0]
-    coupling, squares = _project_out(basis, penalised)
-    # What is left of a column also carries the noise of the free columns that were taken from it.
-    inherited = noise[roles.free] @ np.abs(free_basis @ coupling)
-    column_noise = np.maximum(noise[roles.penalised], inherited)
-    live = squares > column_noise**2
-    penalised *= roles.inverse_scale * live
-    scaled_noise = column_noise * roles.inverse_scale
+    coupling, squares = project_out(free.basis, penalised)
+    column_noise = free.noise_after(coupling, noise[roles.penalised])
+    scale = roles.inverse_scale * (squares > column_noise**2)
+    penalised *= scale
     rank = min(roles.penalised_rank, len(root) - len(roles.free))
+    svd = best_svd(penalised, column_noise * scale, rank)
+    return with_targets(root[:, len(roles.shift) :], roles, noise, free, coupling, svd)
 
-    wide = len(root) <= penalised.shape[1] and penalised.size > SMALL
-    svd = (kernel_svd(penalised, scaled_noise, rank) if wide else None) or revealing_svd(
-        penalised, scaled_noise, rank
-    )
-    _project_out(basis, svd.left)
-    scores = _project_out(svd.left, targets)[0]
+
+def best_svd(matrix: Floats, noise: Floats, rank: int) -> Svd:
+    """From the kernel if the matrix is large and wide, and that is accurate."""
+    if len(matrix) <= matrix.shape[1] and matrix.size > SMALL:
+        wide = Matrix.of(matrix)
+        if svd := kernel_svd(wide, wide.kernel(), noise, rank):
+            return replace(svd, right=tall_product(matrix.T, svd.right))
+    return revealing_svd(matrix, noise, rank)
+
+
+def with_targets(
+    targets: Floats, roles: ColumnRoles, noise: Floats, free: FreePart, coupling: Floats, svd: Svd
+) -> Decomposition:
+    """Finish a decomposition of the columns with the responses' coordinates."""
+    resids, left = np.array(targets, order="F"), np.array(svd.left)
+    free_scores = project_out(free.basis, resids)[0]
+    project_out(free.basis, left)
+    scores = project_out(left, resids)[0]
     spectrum, projections = Spectrum(roles.count, len(roles.free), svd.singular), []
-    for at, (resid, round_off) in enumerate(zip(targets.T, noise[len(roles.shift) :], strict=True)):
+    for at, (resid, round_off) in enumerate(zip(resids.T, noise[len(roles.shift) :], strict=True)):
         if not spectrum.ols_df or np.linalg.norm(resid) <= round_off:
             resid[:] = 0
             if np.linalg.norm(scores[:, at]) <= round_off:
                 scores[:, at] = 0
-        ols_rss = float(np.sum(resid**2))
-        projections.append(spectrum.with_response(free_scores[:, at], scores[:, at], ols_rss))
-    mapping = roles.map(free_basis, coupling, svd.right, max(svd.error, free_error))
-    return Decomposition(spectrum, mapping, projections, np.hstack([basis, svd.left, targets]))
+        own = free_scores[:, at].copy(), scores[:, at].copy()
+        projections.append(spectrum.with_response(*own, float(np.sum(resid**2))))
+    mapping = roles.map(free.to_basis, coupling, svd.right, max(svd.error, free.error))
+    return Decomposition(spectrum, mapping, projections, np.hstack([free.basis, left]), resids)
 
 
 def from_gram(gram: Floats, roles: ColumnRoles, squares: Floats) -> Decomposition | None:
@@ -142,23 +168,23 @@ def keeps_ols_rss(found: Decomposition, squares: Floats) -> bool:
     return True
 
 
-def _orthonormalise(root: Floats, free: Ints, noise: Floats) -> tuple[Floats, Floats, float]:
-    """Q, the matrix that takes the free columns to it, and its relative error."""
+def free_part(columns: Floats, roles: ColumnRoles, noise: Floats) -> FreePart:
+    free = roles.free
     if not len(free):
-        return np.empty((len(root), 0)), np.empty((0, 0)), EPS
+        return FreePart(columns, np.empty((0, 0)), noise[free], EPS)
     unit = divided(1.0, noise[free])
-    basis, triangle, order = linalg.qr(root[:, free] * unit, mode="economic", pivoting=True)
+    basis, triangle, order = linalg.qr(columns * unit, mode="economic", pivoting=True)
     rank = int(np.count_nonzero(np.abs(np.diag(triangle)) > 1))
     if rank < len(free):
         links = np.abs(np.linalg.solve(triangle[:rank, :rank], triangle[:rank, rank:]))
         involved = np.any(links > NAMED_LINK * links.max(axis=0, initial=0), axis=1)
         raise DependentColumnsError(np.sort(free[np.append(order[:rank][involved], order[rank:])]))
-    free_basis = np.empty((rank, rank))
-    free_basis[order] = linalg.solve_triangular(triangle, np.eye(rank))
-    return basis, unit[:, None] * free_basis, float(1 / abs(triangle[-1, -1]))
+    to_basis = np.empty((rank, rank))
+    to_basis[order] = linalg.solve_triangular(triangle, np.eye(rank))
+    return FreePart(basis, unit[:, None] * to_basis, noise[free], float(1 / abs(triangle[-1, -1])))
 
 
-def _project_out(basis: Floats, columns: Floats) -> tuple[Floats, Floats]:
+def project_out(basis: Floats, columns: Floats) -> tuple[Floats, Floats]:
     """Remove the orthonormal `basis` from `columns` in place.
 
     Returns what was removed, and the squared length that each column has left.

@@ -1,8 +1,9 @@
 """A factorised design, the responses that it serves, and their rows."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from ridgestats.core.factorise.null_space import NullSpace
 from ridgestats.core.factorise.penalty import Penalty
 from ridgestats.core.factorise.rotated import RotatedRows, Rotator
 from ridgestats.core.factorise.spectrum import Projection, Spectrum
-from ridgestats.core.rows.blocks import Block, HeldRows, Rows
+from ridgestats.core.rows.blocks import Block, HeldRows, Rows, with_responses
 from ridgestats.core.rows.moments import ColumnStats, FoldOf, Moments
 from ridgestats.errors import RidgeError
 
@@ -47,6 +48,10 @@ class FactorisedDesign:
     def null_space(self) -> NullSpace:
         return NullSpace(self.spectrum, self.map)
 
+    def formed(self) -> "FactorisedDesign":
+        """With V as an array, which is quicker if it is to serve many values of `lam`."""
+        return replace(self, held_map=replace(self.map, held_right=self.map.right))
+
     def canonical_coefficients(self, theta: Floats) -> Floats:
         """Coefficients of the shifted columns, (p, L), that fit [Q, F] @ theta, (M + r, L)."""
         free, singular = self.spectrum.free_count, self.spectrum.singular
@@ -56,12 +61,16 @@ class FactorisedDesign:
 
 @dataclass(frozen=True, eq=False)
 class Response:
-    """One response less its offset. The core fits it less `shift`, as it does the columns."""
+    """One response less its offset. The core fits it less `shift`, as it does the columns.
+
+    `resid` is its column of E, if the rows were decomposed.
+    """
 
     spectrum: Projection
     shift: float
     mean: float
     sd: float
+    resid: Floats | None = None
 
     def mean_square(self, centred: bool) -> float:
         return self.sd**2 + (0 if centred else self.mean**2)
@@ -71,7 +80,7 @@ class Response:
 class FactorisedData:
     """A design with any number of responses, its rows if they are at hand, and what its route kept.
 
-    `canonical` is [Q, F, E] of the rows. `folds` holds the sums of each fold of `fold_of`.
+    `canonical` is [Q, F] of the rows. `folds` holds the sums of each fold of `fold_of`.
     """
 
     design: FactorisedDesign
@@ -86,6 +95,14 @@ class FactorisedData:
     def response(self) -> Response:
         (only,) = self.responses
         return only
+
+    def of_responses(self, some: slice) -> "FactorisedData":
+        """The same design, with only some of the responses."""
+        if len(self.responses[some]) == len(self.responses):
+            return self
+        rows = None if self.held_rows is None else with_responses(self.held_rows, some)
+        responses = self.responses[some]
+        return FactorisedData(self.design, responses, rows, self.canonical, self.refinable)
 
     @property
     def spectrum(self) -> Projection:
@@ -123,16 +140,26 @@ class FactorisedData:
     def rotator(self) -> Rotator:
         """Turns any of the rows, and needs none of the others."""
         shift, rotation = self.shift, self.rotation
-        return self._rotator(lambda part: part.weighted(shift).times(rotation))
+        size = rotation.shape[1] - len(self.responses)
+
+        def canonical(part: Block) -> tuple[Floats, Floats]:
+            basis, resid = np.hsplit(part.weighted(shift).times(rotation), [size])
+            return basis, resid
+
+        return self._rotator(canonical)
 
     @cached_property
     def rotated(self) -> RotatedRows:
-        canonical = self.canonical
-        if canonical is None and not self._is_small:
+        if self.canonical is None and not self._is_small:
             return RotatedRows(self.rows, self.rotator, kept=False)
         block = self.rows.head(self.design.spectrum.count)
-        whole = self.rotator.canonical(block) if canonical is None else canonical
-        return RotatedRows(HeldRows(block), self._rotator(lambda part: whole[part.span]), kept=True)
+        if self.canonical is None:
+            basis, resid = self.rotator.canonical(block)
+        else:
+            own: list[Any] = [response.resid for response in self.responses]
+            basis, resid = self.canonical, np.reshape(own, (len(own), len(block))).T
+        rotator = self._rotator(lambda part: (basis[part.span], resid[part.span]))
+        return RotatedRows(HeldRows(block), rotator, kept=True)
 
     @property
     def rotates_cheaply(self) -> bool:
@@ -144,6 +171,6 @@ class FactorisedData:
     def _is_small(self) -> bool:
         return self.design.spectrum.count * len(self.shift) <= MOST_KEPT_CELLS
 
-    def _rotator(self, canonical: Callable[[Block], Floats]) -> Rotator:
-        has_residual = bool(self.responses) and self.spectrum.ols_rss > 0
+    def _rotator(self, canonical: Callable[[Block], tuple[Floats, Floats]]) -> Rotator:
+        has_residual = np.array([each.spectrum.ols_rss > 0 for each in self.responses], dtype=bool)
         return Rotator(canonical, self.design.spectrum, self.design.map.negligible, has_residual)

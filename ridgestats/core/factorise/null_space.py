@@ -15,10 +15,14 @@ ROWS_AT_ONCE = 256
 
 class NullSpace:
     def __init__(self, spectrum: Spectrum, mapping: CoefficientMap) -> None:
-        self._singular, self._right = spectrum.singular, mapping.right
+        self._singular, self._mapping = spectrum.singular, mapping
         self._negligible = mapping.negligible
         self._live = mapping.live
         self._empty = spectrum.rank == self._live.sum()
+
+    @property
+    def _right(self) -> Floats:
+        return self._mapping.right
 
     def parts(self, scaled: Floats) -> Floats:
         """The part of each row, (k, q), in the null space; 0 where that is round-off."""
@@ -49,7 +53,8 @@ class NullSpace:
         """`squares` of each scaled coefficient, (q,), without a q-by-q identity."""
         if self._empty:
             return np.zeros(len(self._live))
-        outside = np.where(self._live, 1 - row_squares(self._right), 0)
+        seen = self._mapping.seen_squares(np.ones(len(self._singular)))
+        outside = np.where(self._live, 1 - seen, 0)
         close = np.flatnonzero(self._live & (outside < CANCELLING))
         for first in range(0, len(close), ROWS_AT_ONCE):
             some = close[first : first + ROWS_AT_ONCE]
@@ -60,7 +65,7 @@ class NullSpace:
     @cached_property
     def _lengths(self) -> Floats:
         """Of the scaled columns; one that has none is taken as typical."""
-        lengths = np.sqrt(np.einsum("ij,ij,j->i", self._right, self._right, self._singular**2))
+        lengths = np.sqrt(self._mapping.seen_squares(self._singular))
         return np.where(
             lengths > 0, lengths, np.median(lengths[lengths > 0]) if lengths.any() else 1
         )

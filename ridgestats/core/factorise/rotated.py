@@ -18,7 +18,7 @@ NEAR_ONE = 1e-4
 
 
 class Rotated(NamedTuple):
-    """Rows times sqrt(w): [Q, F] in `basis`, and least squares' residual and 1 - h."""
+    """Rows times sqrt(w): [Q, F] in `basis`, and least squares' residuals, (m, k), and 1 - h."""
 
     block: Block
     basis: Floats
@@ -38,12 +38,12 @@ class _Repairs:
 
 @dataclass(frozen=True, eq=False)
 class Rotator:
-    """`canonical` gives a block's [Q, F, E]. Without a residual, E is round-off or absent."""
+    """`canonical` gives a block's [Q, F] and E. A response without a residual has round-off."""
 
-    canonical: Callable[[Block], Floats]
+    canonical: Callable[[Block], tuple[Floats, Floats]]
     spectrum: Spectrum
     negligible: float
-    has_residual: bool
+    has_residual: Mask
     repairs: _Repairs | None = None
 
     def __call__(self, block: Block) -> Rotated:
@@ -57,14 +57,14 @@ class Rotator:
         return self.settled(block, basis, resid, one_minus_h)
 
     def parts(self, block: Block) -> tuple[Floats, Floats]:
-        rows, size = self.canonical(block), self.spectrum.free_count + self.spectrum.rank
-        return rows[:, :size], rows[:, size].copy() if self.has_residual else np.zeros(len(block))
+        basis, resid = self.canonical(block)
+        return basis, resid * self.has_residual
 
     def settled(self, block: Block, basis: Floats, resid: Floats, one_minus_h: Floats) -> Rotated:
         """A row of leverage one has no residual; if the free columns fit it, no prediction."""
         unpredictable = one_minus_h == 0
         penalised = basis[unpredictable, self.spectrum.free_count :]
-        resid = np.where(unpredictable, 0, resid)
+        resid = np.where(unpredictable[:, None], 0, resid)
         unpredictable[unpredictable] = row_squares(penalised) <= self.negligible
         return Rotated(block, basis, resid, one_minus_h, unpredictable)
 
@@ -124,8 +124,8 @@ class RotatedRows:
             return row_squares(hat), hat @ resid
 
         squares, products = sweep(self.rows, summarise, added, slice_rows(max(basis.shape)))
-        leverage, below_one = row_squares(basis), squares > rotate.negligible
-        return below_one * squares / leverage, below_one * -products / leverage
+        share = (squares > rotate.negligible) / row_squares(basis)
+        return share * squares, -share[:, None] * products
 
 
 def residuals(rows: Rotated, spectrum: Projection, lams: Floats) -> Floats:
@@ -154,7 +154,7 @@ def left_out_residuals(rows: Rotated, spectrum: Projection, lams: Floats) -> Flo
 
 def _residuals(rows: Rotated, spectrum: Projection, shrunk: Floats) -> Floats:
     resid = tall_product(rows.basis[:, spectrum.free_count :], shrunk * spectrum.scores[:, None])
-    resid += rows.resid[:, None]
+    resid += rows.resid
     return resid
 
 

@@ -9,11 +9,12 @@ import numpy as np
 from ridgestats.arrays import EPS, Floats
 from ridgestats.core.factorise import decompose
 from ridgestats.core.factorise.coefficient_map import CoefficientMap
-from ridgestats.core.factorise.copies import SCARCE_ROWS_PER_COLUMN, misleading_copies
+from ridgestats.core.factorise.copies import SCARCE_ROWS_PER_COLUMN, equal_rows, misleading_copies
 from ridgestats.core.factorise.correction import corrected_root
 from ridgestats.core.factorise.decompose import ColumnRoles, Decomposition, DependentColumnsError
 from ridgestats.core.factorise.factorised import FactorisedData, FactorisedDesign, Response
 from ridgestats.core.factorise.penalty import Penalty
+from ridgestats.core.factorise.wide import from_kernel
 from ridgestats.core.rows.blocks import SLICE_ROWS, Block, HeldRows, Rows
 from ridgestats.core.rows.moments import ColumnStats, FoldOf, fold_moments, held_stats
 from ridgestats.errors import RidgeError, listing
@@ -66,13 +67,14 @@ class _Route:
 
     def from_rows(self) -> FactorisedData:
         block, shift = self.head, self._shift(self.head)
-        root = block.weighted(shift).toarray()
-        stats = held_stats(block, root, shift)
-        if not self.penalty.intercept:
-            shift = np.zeros_like(shift)
-            root = block.weighted(shift).toarray()
-        found = decompose.from_root(root, self._roles(stats, shift), _noise(stats, shift))
-        refinable = root.size <= 2 * decompose.SMALL
+        stats = held_stats(block, shift)
+        shift = shift if self.penalty.intercept else np.zeros_like(shift)
+        roles, noise, found = self._roles(stats, shift), _noise(stats, shift), None
+        rows, columns = len(block), len(roles.penalised)
+        if rows <= columns and rows * columns > decompose.SMALL:
+            found = from_kernel(block, roles, shift, noise)
+        found = found or decompose.from_root(block.weighted(shift).toarray(), roles, noise)
+        refinable = self._refined_cells(rows) <= 2 * decompose.SMALL
         parts = self._parts(found, stats, shift)
         return FactorisedData(*parts, HeldRows(block), found.canonical, refinable)
 
@@ -91,9 +93,13 @@ class _Route:
             folds = {fold: moments.unshifted(shift) for fold, moments in folds.items()}
             total, shift = total.unshifted(shift), np.zeros_like(shift)
         found, corrected = self._decompose_gram(total.products, stats, shift)
-        refinable = corrected and stats.count * self.head.width <= MOST_REFINED_CELLS
+        refinable = corrected and self._refined_cells(stats.count) <= MOST_REFINED_CELLS
         parts = self._parts(found, stats, shift)
         return FactorisedData(*parts, rows, None, refinable, fold_of, folds if fold_of else None)
+
+    def _refined_cells(self, rows: int) -> int:
+        """Each response is refined by itself."""
+        return rows * (self.head.width + 1) * (self.size - self.head.width)
 
     def _decompose_gram(
         self, gram: Floats, stats: ColumnStats, shift: Floats
@@ -106,7 +112,8 @@ class _Route:
                 return found, False
         rank = roles.rank + self.size - self.head.width
         root, round_off = corrected_root(gram, self.rows, shift, rank)
-        return decompose.from_root(root, roles, noise + round_off * np.sqrt(squares)), round_off > 0
+        found = decompose.from_root(root, roles, noise + round_off * np.sqrt(squares))
+        return replace(found, canonical=None, resid=None), round_off > 0  # Those are of the root.
 
     def _shift(self, block: Block) -> Floats:
         """Near each column's mean; exactly its value if it is constant, which leaves zeros."""
@@ -125,11 +132,13 @@ class _Route:
     def _parts(
         self, found: Decomposition, stats: ColumnStats, shift: Floats
     ) -> tuple[FactorisedDesign, tuple[Response, ...]]:
-        width, responses = self.head.width, []
+        width, targets, responses = self.head.width, self.head.targets, []
+        equal = functools.cache(functools.partial(equal_rows, self.head))
         for at, spectrum in enumerate(found.projections):
-            copies = misleading_copies(self.head, at, spectrum, self.penalty.rank)
-            moments = (float(values[width + at]) for values in (shift, stats.mean, stats.sd))
-            responses.append(Response(replace(spectrum, copies=copies), *moments))
+            copies = misleading_copies(equal, targets[:, at], spectrum, self.penalty.rank)
+            origin, mean, sd = (float(of[width + at]) for of in (shift, stats.mean, stats.sd))
+            resid = None if found.resid is None else found.resid[:, at]
+            responses.append(Response(replace(spectrum, copies=copies), origin, mean, sd, resid))
         design = FactorisedDesign(self.penalty, stats.of(slice(width)), found.spectrum, found.map)
         return design, tuple(responses)
 

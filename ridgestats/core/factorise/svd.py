@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import linalg
 
-from ridgestats.arrays import EPS, Floats, divided, row_squares, tall_product
+from ridgestats.arrays import EPS, Floats, divided, row_squares
 from ridgestats.errors import RidgeError
 
 # Cross-products square the condition number; up to this one they leave about nine digits.
@@ -38,17 +38,6 @@ def quick_triangle_of(matrix: Floats, most_condition: float) -> Floats:
     if failed or linalg.lapack.dpocon(triangle, linalg.norm(scaled, 1))[0] * most_condition < 1:
         return triangle_of(matrix)
     return np.asarray(triangle / unit)
-
-
-def kernel_svd(matrix: Floats, noise: Floats, rank: int) -> Svd | None:
-    """From the (k, k) kernel of a wide matrix, or None if that would cost accuracy."""
-    values, vectors = np.linalg.eigh(matrix @ matrix.T)
-    values, left = values[::-1][:rank], vectors[:, ::-1][:, :rank]
-    if not rank or values[-1] <= max(values[0] / TRUSTED_CONDITION, noise @ noise):
-        return None
-    singular = np.sqrt(values)
-    right = tall_product(matrix.T, left / singular)
-    return Svd(left, singular, right, 10 * EPS * float(values[0] / values[-1]))
 
 
 def revealing_svd(matrix: Floats, noise: Floats, rank: int) -> Svd:

@@ -6,6 +6,8 @@ import numpy as np
 
 from ridgestats.arrays import Floats, Ints, row_squares
 from ridgestats.core.factorise.factorised import FactorisedDesign
+from ridgestats.core.factorise.null_space import CANCELLING
+from ridgestats.core.factorise.right_vectors import RightVectors
 from ridgestats.core.factorise.spectrum import Projection
 from ridgestats.core.rows.blocks import Block
 
@@ -53,7 +55,7 @@ class Covariance:
     def variances(self, functionals: Floats) -> Floats:
         """The variance of each row of `functionals` @ b, for rows in shifted coordinates."""
         on_free, scaled = self.design.map.split(functionals)
-        seen = scaled @ self.design.map.right
+        seen = self.design.map.seen(scaled)
         return self._total(np.hstack([on_free, seen]), self.design.null_space.squares(scaled, seen))
 
     def row_variances(self, block: Block) -> Floats:
@@ -72,10 +74,28 @@ class Covariance:
         free = len(mapping.free)
         variances = np.empty(mapping.width)
         variances[mapping.free] = self.variances(mapping.units(mapping.free))
-        scaled = self._total(mapping.right, self.design.null_space.column_squares, free)
+        scaled = self._without_right_vectors()
+        if scaled is None:
+            scaled = self._total(mapping.right, self.design.null_space.column_squares, free)
         variances[mapping.penalised] = mapping.unscaled_variances(scaled)
         variances[self.fixed_at_zero()] = np.nan
         return variances
+
+    def _without_right_vectors(self) -> Floats | None:
+        """The scaled coefficients' variances, if V is not formed and one sum of squares will do."""
+        mapping, canonical = self.design.map, self.canonical
+        diagonal = canonical.seen.ndim == 1 and canonical.spikes is None
+        if not isinstance(mapping.held_right, RightVectors) or not diagonal:
+            return None
+        seen, prior = canonical.seen[len(mapping.free) :], canonical.uninformed
+        if self._is_at(0) or np.isnan(prior + seen.sum()):
+            estimable = self.design.null_space.column_squares[~mapping.inert] == 0
+            return None if estimable.any() else np.full(len(mapping.penalised), np.nan)
+        if not prior:
+            return mapping.seen_squares(np.sqrt(seen))
+        variances = prior - mapping.seen_squares(np.sqrt(np.abs(prior - seen)))
+        accurate = np.all(seen <= prior) and np.all(variances > CANCELLING * prior)
+        return variances if accurate else None
 
     def matrix(self, functionals: Floats) -> Floats:
         """The covariance of `functionals` @ b, (k, k)."""

@@ -71,7 +71,7 @@ def influence_of(data: FactorisedData, lam: float, block: Block) -> Floats:
     near = [rows.one_minus_h < min(blurred / PRECISION, NEAR_ONE) for rows in parts]
     basis = np.vstack([rows.basis[some] for rows, some in zip(parts, near, strict=True)])
     if len(basis):
-        exact = iter(np.column_stack(data.rotated.exact(basis)))
+        exact = zip(*data.rotated.exact(basis), strict=True)
         for rows, some in zip(parts, near, strict=True):
             for at in np.flatnonzero(some):
                 rows.one_minus_h[at], rows.resid[at] = next(exact)

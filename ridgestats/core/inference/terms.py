@@ -20,7 +20,7 @@ def column_edf(design: FactorisedDesign, lam: float) -> Floats:
     mapping = design.map
     edf = np.ones(mapping.width)
     kept = design.spectrum.kept(np.array([lam]))[:, 0]
-    edf[mapping.penalised] = np.einsum("ij,j,ij->i", mapping.right, kept, mapping.right)
+    edf[mapping.penalised] = mapping.seen_squares(np.sqrt(kept))
     return edf
 
 

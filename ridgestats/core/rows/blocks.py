@@ -7,7 +7,7 @@ from typing import Protocol, Self, TypeVar
 import numpy as np
 from scipy.sparse import csr_array, vstack
 
-from ridgestats.arrays import Floats, Ints, Piece
+from ridgestats.arrays import Floats, Ints, Piece, as_slice
 from ridgestats.core.rows.matrix import Matrix, scaled_rows
 from ridgestats.threads import map_reduce
 
@@ -71,6 +71,29 @@ class Block:
             start=start,
         )
 
+    def of_columns(self, at: Ints) -> Self:
+        """Only the columns at these positions, which must rise."""
+        dense, sparse = (
+            np.flatnonzero(np.isin(own, at)) for own in (self.dense_at, self.sparse_at)
+        )
+        ends = np.cumsum([0, *(piece.shape[1] for piece in self.pieces)])
+        cuts, pieces = np.searchsorted(dense, ends), []
+        for place in np.flatnonzero(np.diff(cuts)).tolist():
+            piece, own = self.pieces[place], dense[cuts[place] : cuts[place + 1]] - ends[place]
+            whole = len(own) == piece.shape[1]
+            pieces.append(piece if whole else np.asarray(piece)[:, as_slice(own)])
+        return replace(
+            self,
+            pieces=tuple(pieces),
+            dense_at=np.searchsorted(at, self.dense_at[dense]),
+            sparse=None if self.sparse is None else self.sparse[:, sparse],
+            sparse_at=np.searchsorted(at, self.sparse_at[sparse]),
+        )
+
+    def with_responses(self, some: slice) -> Self:
+        y = self.y[:, some]
+        return replace(self, y=y[:, 0] if y.shape[1] == 1 else y)
+
     def slices(self, size: int) -> Iterator[Self]:
         for first in range(0, len(self), size):
             yield self.take(slice(first, first + size), self.start + first)
@@ -79,7 +102,9 @@ class Block:
         """Weighted means of [X, Y], (p + k,), with 0 for the sparse columns."""
         share = self.row_weights / self.row_weights.sum()
         means = np.zeros(self.width)
-        means[self.dense_at] = np.concatenate([[], *(share @ piece for piece in self.pieces)])
+        # einsum converts a narrow type as it goes, where a product would copy it whole.
+        dense = (np.einsum("i,ij->j", share, piece) for piece in self.pieces)
+        means[self.dense_at] = np.concatenate([[], *dense])
         return np.append(means, share @ self.targets)
 
     def shifted(self, shift: Floats) -> Matrix:
@@ -87,7 +112,9 @@ class Block:
         dense_at = np.append(self.dense_at, np.arange(self.width, len(shift)))
         dense = np.empty((len(self), len(dense_at)), order="F")
         pieces = (*self.pieces, self.targets) if len(shift) > self.width else self.pieces
-        if pieces:
+        if len(pieces) == 1:
+            np.subtract(pieces[0], shift[dense_at], out=dense)
+        elif pieces:
             # Two calls, however many the pieces: threads queue for Python between calls.
             np.concatenate(pieces, axis=1, out=dense)
             dense -= shift[dense_at]
@@ -108,6 +135,11 @@ class Block:
         if matrix.sparse is None:
             return matrix
         return replace(matrix, sparse=scaled_rows(matrix.sparse, roots))
+
+    def weighted_targets(self, shift: Floats) -> Floats:
+        """The last columns of `weighted`: none if `shift` has length p."""
+        own = shift[self.width :]
+        return np.asarray((self.targets[:, : len(own)] - own) * np.sqrt(self.row_weights)[:, None])
 
 
 def joined(blocks: Sequence[Block]) -> Block:
@@ -148,6 +180,25 @@ class HeldRows:
 
     def reduce(self, summarise: Callable[[Block], T], merge: Callable[[T, T], T]) -> T:
         return summarise(self.held)
+
+
+@dataclass(frozen=True, eq=False)
+class _SomeResponses:
+    rows: Rows
+    some: slice
+    held = None
+
+    def head(self, count: int) -> Block:
+        return self.rows.head(count).with_responses(self.some)
+
+    def reduce(self, summarise: Callable[[Block], T], merge: Callable[[T, T], T]) -> T:
+        some = self.some  # A name of its own, so that a scheduler does not ship the source.
+        return self.rows.reduce(lambda block: summarise(block.with_responses(some)), merge)
+
+
+def with_responses(rows: Rows, some: slice) -> Rows:
+    held = rows.held
+    return _SomeResponses(rows, some) if held is None else HeldRows(held.with_responses(some))
 
 
 def sweep(rows: Rows, summarise: Callable[[Block], T], merge: Callable[[T, T], T], size: int) -> T:

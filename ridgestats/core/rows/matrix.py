@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 from scipy.sparse import csr_array
 
-from ridgestats.arrays import Floats, Ints, tall_product
+from ridgestats.arrays import Floats, Ints, row_squares, tall_product
 
 
 def scaled_rows(sparse: csr_array, factors: Floats) -> csr_array:
@@ -54,10 +54,11 @@ class Matrix:
 
     def transposed_times(self, right: Floats) -> Floats:
         """X.T @ right."""
+        if self.sparse is None:
+            return self.dense.T @ right
         product = np.empty((self.width, *right.shape[1:]))
         product[self.dense_at] = self.dense.T @ right
-        if self.sparse is not None:
-            product[self.sparse_at] = self.sparse.T @ right
+        product[self.sparse_at] = self.sparse.T @ right
         return product
 
     def gram(self) -> Floats:
@@ -69,6 +70,29 @@ class Matrix:
         gram = np.block([[dense, mixed.T], [mixed, (self.sparse.T @ self.sparse).toarray()]])
         order = np.argsort(np.concatenate([self.dense_at, self.sparse_at]))
         return gram[np.ix_(order, order)]
+
+    def kernel(self) -> Floats:
+        """X @ X.T."""
+        kernel: Floats = self.dense @ self.dense.T
+        if self.sparse is not None and self.sparse.nnz:
+            kernel += (self.sparse @ self.sparse.T).toarray()
+        return kernel
+
+    def column_squares(self) -> Floats:
+        squares = np.empty(self.width)
+        squares[self.dense_at] = row_squares(self.dense.T)
+        if self.sparse is not None:
+            squares[self.sparse_at] = self.sparse.power(2).sum(axis=0)
+        return squares
+
+    def scale_columns(self, factors: Floats) -> Self:
+        """The dense columns are overwritten."""
+        np.multiply(self.dense, factors[self.dense_at], out=self.dense)
+        if self.sparse is None:
+            return self
+        sparse = self.sparse.copy()
+        sparse.data *= factors[self.sparse_at][sparse.indices]
+        return replace(self, sparse=sparse)
 
     def toarray(self) -> Floats:
         if self.sparse is None:

@@ -1,14 +1,16 @@
 """Mergeable sums over rows, and the column statistics that follow from them."""
 
+import itertools
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
-from ridgestats.arrays import EPS, Floats, Ints, divided, row_squares
+from ridgestats.arrays import EPS, Floats, Ints, divided
 from ridgestats.core.rows.blocks import Block, Rows, gram_rows, sweep
 from ridgestats.core.rows.matrix import Matrix
+from ridgestats.core.rows.slabs import Slabs
 from ridgestats.errors import RidgeError
 
 FoldOf = Callable[[Block], Ints]
@@ -46,9 +48,7 @@ class Moments:
     products: Floats
 
     @classmethod
-    def of(cls, weighted: Matrix, weights: Floats, products: Floats, intercept: bool) -> Self:
-        reuse = intercept and products.ndim == 2
-        sums = products[0] if reuse else weighted.transposed_times(np.sqrt(weights))
+    def of(cls, weights: Floats, sums: Floats, products: Floats) -> Self:
         return cls(len(weights), float(weights.sum()), float(np.log(weights).sum()), sums, products)
 
     def __add__(self, other: "Moments") -> "Moments":
@@ -95,9 +95,14 @@ class Moments:
         return replace(self, sums=self.sums + self.weight * shift, products=products)
 
 
-def held_stats(block: Block, weighted: Floats, shift: Floats) -> ColumnStats:
-    squares = row_squares(weighted.T)
-    return Moments.of(Matrix.of(weighted), block.row_weights, squares, False).stats(shift)
+def held_stats(block: Block, shift: Floats) -> ColumnStats:
+    """Of [X, Y], or of X if `shift` has length p, without their cross-products."""
+    weights, (sums, squares) = block.row_weights, np.empty((2, len(shift)))
+
+    targets = np.arange(block.width, len(shift)), Matrix.of(block.weighted_targets(shift))
+    for at, slab in itertools.chain(Slabs(block, np.arange(block.width), shift), [targets]):
+        sums[at], squares[at] = slab.transposed_times(np.sqrt(weights)), slab.column_squares()
+    return Moments.of(weights, sums, squares).stats(shift)
 
 
 def fold_moments(
@@ -110,11 +115,13 @@ def fold_moments(
         matrix, weights = block.weighted(shift), block.row_weights
         if order is not None:
             matrix, weights = matrix.take(order), weights[order]
-        matrices = {fold: matrix.take(part) for fold, part in parts.items()}
-        return {
-            fold: Moments.of(part, weights[parts[fold]], part.gram(), intercept)
-            for fold, part in matrices.items()
-        }
+        found = {}
+        for fold, at in parts.items():
+            part = matrix.take(at)
+            gram = part.gram()
+            sums = gram[0] if intercept else part.transposed_times(np.sqrt(weights[at]))
+            found[fold] = Moments.of(weights[at], sums, gram)
+        return found
 
     def merge(left: dict[int, Moments], right: dict[int, Moments]) -> dict[int, Moments]:
         return left | right | {fold: left[fold] + right[fold] for fold in left.keys() & right}

@@ -127,10 +127,9 @@ def with_multipliers(data: FactorisedData, multipliers: Floats) -> FactorisedDat
     )
     ols_rss = spectrum.ols_rss + float(lost @ lost)
     spectrum = replace(spectrum, singular=svd.singular, scores=scores, ols_rss=ols_rss)
-    canonical = data.canonical
-    if canonical is not None:
-        penalised, resid = canonical[:, free:-1], canonical[:, -1]
-        parts = [canonical[:, :free], penalised @ svd.left, resid + penalised @ lost]
-        canonical = np.column_stack(parts)
-    response = replace(data.response, spectrum=spectrum)
+    canonical, resid = data.canonical, data.response.resid
+    if canonical is not None and resid is not None:
+        resid = resid + canonical[:, free:] @ lost
+        canonical = np.column_stack([canonical[:, :free], canonical[:, free:] @ svd.left])
+    response = replace(data.response, spectrum=spectrum, resid=resid)
     return FactorisedData(design, (response,), data.rows, canonical, data.refinable)

@@ -172,9 +172,9 @@ class Frame:
         if not self.is_pandas or self.extra.keys() & names:
             return [False] * len(names)
         dtypes = self._dtypes[self._locate(names)].tolist()
-        if dtypes.count(np.dtype(float)) == len(dtypes):
-            return [True] * len(dtypes)
-        return [isinstance(dtype, np.dtype) and dtype.kind in "iuf" for dtype in dtypes]
+        if dtypes and all(dtype is dtypes[0] for dtype in dtypes):
+            return [_is_plain_number(dtypes[0])] * len(dtypes)
+        return list(map(_is_plain_number, dtypes))
 
     def batch(self, names: Sequence[str]) -> pd.DataFrame:
         """Many `numeric` columns at once."""
@@ -231,6 +231,10 @@ class Frame:
         if containing:
             return f"A name with spaces or symbols needs backticks, as in {containing[0]}."
         return f"Its columns are {listing(names, 12)}."
+
+
+def _is_plain_number(dtype: Any) -> bool:
+    return isinstance(dtype, np.dtype) and dtype.kind in "iuf"
 
 
 def _conversion(data: Any) -> str:

@@ -1,11 +1,15 @@
 """The SVDs against 80 digits."""
 
+from dataclasses import replace
+
 import mpmath
 import numpy as np
 import pytest
 
 from ridgestats.arrays import EPS
-from ridgestats.core.factorise.svd import kernel_svd, revealing_svd
+from ridgestats.core.factorise.kernel import kernel_svd
+from ridgestats.core.factorise.svd import revealing_svd
+from ridgestats.core.rows.matrix import Matrix
 from tests.oracle import close
 
 RNG = np.random.default_rng(0)
@@ -41,7 +45,17 @@ def test_round_off_is_not_taken_for_rank(unit):
     assert len(revealing_svd(matrix, noise_of(matrix), 5).singular) == 3
 
 
+def from_kernel(matrix):
+    svd = kernel_svd(Matrix.of(matrix), matrix @ matrix.T, noise_of(matrix), len(matrix))
+    return svd and replace(svd, right=matrix.T @ svd.right)
+
+
 def test_the_kernel_serves_only_where_it_is_accurate():
-    check(kernel_svd(WIDE, noise_of(WIDE), 5), WIDE, 5)
-    nearly_repeated = np.vstack([WIDE[:4], WIDE[0] + 1e-5 * WIDE[4]])
-    assert kernel_svd(nearly_repeated, noise_of(nearly_repeated), 5) is None
+    check(from_kernel(WIDE), WIDE, 5)
+    nearly_repeated = np.vstack([WIDE[:4], WIDE[0] + 1e-7 * WIDE[4]])
+    assert from_kernel(nearly_repeated) is None
+
+
+def test_a_row_that_others_make_is_a_null_direction_of_the_kernel():
+    related = np.vstack([WIDE, WIDE[0], (WIDE[1] + WIDE[2]) / 2])
+    check(from_kernel(related), related, 5)
