@@ -27,6 +27,7 @@ from ridgestats.results.compare import compare
 from ridgestats.results.glm import GLMResults
 from ridgestats.results.lasso import LassoResults
 from ridgestats.results.load import load
+from ridgestats.results.multi import MultiResults
 from ridgestats.results.ridge import RidgeResults
 
 __version__ = "0.1.0"
@@ -39,6 +40,7 @@ __all__ = [
     "Fraction",
     "GLMResults",
     "LassoResults",
+    "MultiResults",
     "PerTerm",
     "RidgeError",
     "RidgeResults",

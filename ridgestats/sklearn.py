@@ -5,9 +5,10 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from scipy.sparse import issparse
 
 from ridgestats.arrays import Floats
-from ridgestats.design.data.frames import Frame
+from ridgestats.design.data.frames import Frame, SparseFrame
 from ridgestats.design.evaluate.scope import scoped
 from ridgestats.design.syntax.formula import split_sides
 from ridgestats.errors import RidgeError, require_scikit_learn
@@ -21,6 +22,8 @@ from sklearn.utils import validation  # noqa: E402
 
 __all__ = ["RidgeRegressor"]
 
+_NUMERIC = {"dtype": float, "accept_sparse": "csr"}
+
 
 class RidgeRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
     """Ridge regression for pipelines and model selection.
@@ -28,7 +31,8 @@ class RidgeRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
     Parameters
     ----------
     formula : str, optional
-        Without one, `X` is numeric and every column is used; array columns are named x0, x1, ...
+        Without one, `X` is numeric, dense or sparse, and every column is used; array columns are
+        named x0, x1, ...
         With one, `X` is a frame. If it is a right-hand side alone, such as `"a + log(b)"`, the
         response is `y`. If it names a response, that is `y` too, or else a column of `X`.
     lam, standardize, unpenalized, penalty, coding, cov_type
@@ -43,8 +47,9 @@ class RidgeRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
 
     Attributes
     ----------
-    results_ : RidgeResults
+    results_ : RidgeResults, or MultiResults if `y` has several columns
     coef_, intercept_, lam_
+        For several responses, each has a row or an entry for each.
 
     Examples
     --------
@@ -86,8 +91,9 @@ class RidgeRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
                 f"The first argument is the formula; write lam={self.formula!r} for a penalty."
             )
         if self.formula is None:
-            X, y = validation.validate_data(self, X, y, y_numeric=True, dtype=float)
-            data = Frame(self._frame(X))
+            checks = {"y_numeric": True, "multi_output": True, **_NUMERIC}
+            X, values = validation.validate_data(self, X, y, **checks)
+            data, y = self._frame(X), y if hasattr(y, "columns") else values
         else:
             data = self._with_formula(X)
             named = X if isinstance(X, pd.DataFrame) else pd.DataFrame(columns=data.names)
@@ -106,24 +112,32 @@ class RidgeRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
                 cov_type=self.cov_type,
                 missing="raise",
             )
-        params = self.results_.params
-        self.intercept_ = float(params.get("Intercept", 0.0))
-        self.coef_ = params.drop("Intercept", errors="ignore").to_numpy(copy=True)
-        self.lam_ = self.results_.lam
+        params, lam = self.results_.params, self.results_.lam
+        intercept = params.reindex(["Intercept"], fill_value=0.0).to_numpy(copy=True)[0]
+        self.coef_ = params.drop("Intercept", errors="ignore").to_numpy(copy=True).T
+        self.intercept_ = intercept if params.ndim == 2 else float(intercept)
+        self.lam_ = np.array(lam) if params.ndim == 2 else lam
         return self
 
     def predict(self, X: Any) -> Floats:
         """Predict each row."""
         validation.check_is_fitted(self)
         if self.formula is None:
-            X = self._frame(validation.validate_data(self, X, reset=False, dtype=float))
+            X = self._frame(validation.validate_data(self, X, reset=False, **_NUMERIC))
         else:
             X = self._with_formula(X)
         return np.array(self.results_.predict(X, self.unseen))
 
-    def _frame(self, array: Floats) -> pd.DataFrame:
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse, tags.target_tags.multi_output = self.formula is None, True
+        return tags
+
+    def _frame(self, array: Any) -> Frame:
         names = getattr(self, "feature_names_in_", [f"x{at}" for at in range(array.shape[1])])
-        return pd.DataFrame(array, columns=names, copy=True)
+        if issparse(array):
+            return SparseFrame(array, list(names))
+        return Frame(pd.DataFrame(array, columns=names, copy=True))
 
     def _with_formula(self, X: Any) -> Frame:
         if not hasattr(X, "columns"):
@@ -148,6 +162,9 @@ class RidgeRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
                 "the scale of y. Give the right-hand side alone, and transform y yourself."
             )
         name = response or str(getattr(y, "name", None) or "y")
+        shape = getattr(y, "shape", None) or np.asarray(y).shape
+        if len(shape) == 2 and shape[1] > 1:
+            return f"`{_attach_responses(data, name, y)}` ~ {right}"
         values = validation.column_or_1d(y, warn=True)
         validation.check_consistent_length(data.index, values)
 
@@ -163,3 +180,14 @@ class RidgeRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         if name not in data.positions:
             data.attach(name, values)
         return f"`{name}` ~ {right}"
+
+
+def _attach_responses(data: Frame, name: str, y: Any) -> str:
+    """Add a two-dimensional `y` by position, under a name that no column has."""
+    while name in data.positions:
+        name += "_"
+    validation.check_consistent_length(data.index, y)
+    if isinstance(y, pd.DataFrame):
+        y = y.set_axis(data.index)
+    data.attach(name, y if hasattr(y, "columns") or issparse(y) else np.asarray(y))
+    return name

@@ -53,6 +53,11 @@ class Spec:
     groups: PenaltyGroups | None = None
     untestable: Sequence[int] = ()
 
+    def each(self) -> list["Spec"]:
+        """That of each response."""
+        places = range(len(self.blueprint.responses))
+        return [replace(self, blueprint=replace(self.blueprint, own=at)) for at in places] or [self]
+
 
 @dataclass(frozen=True, eq=False)
 class FitState:
@@ -189,3 +194,20 @@ class FitState:
             self.data.require_rows(f"cov_type={kind.name!r} at another lam")
             self.meats[lam] = kind.meat(self.path.scores(lam))
         return self.meats[lam]
+
+
+@dataclass(frozen=True, eq=False)
+class MultiState:
+    """The fits of several responses, and what they share."""
+
+    spec: Spec
+    data: FactorisedData
+    fits: list[FitState]
+
+    @property
+    def design(self) -> FactorisedDesign:
+        return self.data.design
+
+    @property
+    def index(self) -> pd.Index | None:
+        return self.fits[0].index

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from scipy import sparse
 
 import ridgestats as rs
 from tests.oracle import close, design, sample, with_extras
@@ -58,3 +59,18 @@ def test_a_parallel_grid_search():
         DATA.drop(columns="y"), DATA.y
     )
     assert search.best_params_ == {"lam": 1.0, "formula": grid["formula"][1]}
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array, sparse.csc_matrix])
+def test_several_responses_and_sparse_columns(form):
+    x, y = np.maximum(design(DATA, False), 0), DATA[["y", "w"]][::-1]
+    model = RidgeRegressor(lam="bayes", standardize=False, penalty={"x1": 1}).fit(form(x), y)
+    peer = linear_model.Ridge(model.lam_).fit(x, y)
+    close(model.coef_, peer.coef_)
+    close(model.intercept_, peer.intercept_)
+    close(model.predict(form(x)), peer.predict(x))
+    assert list(model.results_) == ["y", "w"]
+    close(
+        RidgeRegressor("x0 + g", 1).fit(DATA, y.to_numpy()).coef_[0],
+        RidgeRegressor("x0 + g", 1).fit(DATA, y.y.to_numpy()).coef_,
+    )

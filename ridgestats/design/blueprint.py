@@ -36,7 +36,8 @@ class Blueprint:
 
     The `plain` columns of the data are design columns as they stand, at `plain_at`. All others come
     from `products`. `averaged` lists the factors for which an unseen level has a pooled prediction.
-    `headers` names the columns within each matrix that was given as a table.
+    `headers` names the columns within each matrix that was given as a table. If the response has
+    several columns, they are named in `responses`, and the fit of one has its place in `own`.
     """
 
     formula: str
@@ -57,6 +58,12 @@ class Blueprint:
     averaged: list[str]
     functions: Functions = field(default_factory=dict)
     headers: dict[str, list[str]] = field(default_factory=dict)
+    responses: list[str] = field(default_factory=list)
+    own: int | None = None
+
+    @property
+    def response_name(self) -> str:
+        return str(self.response) if self.own is None else self.responses[self.own]
 
     @cached_property
     def _positions(self) -> dict[str, dict[Any, int]]:
@@ -80,45 +87,56 @@ class Blueprint:
         return table
 
     def build(self, table: Table, unseen: str = "raise") -> Columns:
-        rows = len(table)
-        pieces, dense_at = [*table.plain], [self.plain_at]
+        parts: list[tuple[Any, Ints]] = []
         if self.intercept:
-            pieces, dense_at = [np.broadcast_to(1.0, (rows, 1)), *pieces], [np.arange(1), *dense_at]
-        sparse_parts, sparse_at = [], [np.arange(0)]
+            parts.append((np.broadcast_to(1.0, (len(table), 1)), np.arange(1)))
+        ends = np.cumsum([piece.shape[1] for piece in table.plain], dtype=int)
+        parts += zip(table.plain, np.split(self.plain_at, ends), strict=False)
         for product in self.products:
-            if product.is_sparse:
-                parts = [self._sparse(table, *part, unseen) for part in product.parts]
-                sparse_parts.append(sparse_product(parts))
-                sparse_at.append(product.start + np.arange(sparse_parts[-1].shape[1]))
-            else:
-                pieces.append(
-                    dense_product([self._numbers(table, label) for label, _ in product.parts])
-                )
-                dense_at.append(product.start + np.arange(pieces[-1].shape[1]))
-        at = np.concatenate(dense_at)
-        if not sparse_parts and np.any(np.diff(at) < 0):
-            pieces, at = _in_order(pieces, at), np.sort(at)
-        offsets = [self._numbers(table, label)[:, 0] for label in self.offsets]
-        return Columns(
-            tuple(pieces),
-            at,
-            sparse.csr_array(sparse.hstack(sparse_parts, format="csr")) if sparse_parts else None,
-            np.concatenate(sparse_at),
-            np.sum(offsets, axis=0) if offsets else None,
-        )
+            columns = self._product(table, product, unseen)
+            parts.append((columns, product.start + np.arange(columns.shape[1])))
+        pieces, dense_at = _stacked([part for part in parts if not sparse.issparse(part[0])])
+        thin, sparse_at = _stacked([part for part in parts if sparse.issparse(part[0])])
+        if not thin and np.any(np.diff(dense_at) < 0):
+            pieces, dense_at = _in_order(pieces, dense_at), np.sort(dense_at)
+        if len(thin) > 1:
+            thin = [sparse.csr_array(sparse.hstack(thin, format="csr"))]
+        offsets = [self._floats(table, label)[:, 0] for label in self.offsets]
+        offset = np.sum(offsets, axis=0) if offsets else None
+        return Columns(tuple(pieces), dense_at, thin[0] if thin else None, sparse_at, offset)
 
     def response_of(self, table: Table) -> Floats:
+        """(m,), or (m, k) for several responses."""
         if self.response is None:
             return np.zeros(len(table))
         if self.response_levels is None:
-            return self._numbers(table, self.response)[:, 0]
+            values = self._floats(table, self.response)
+            several = self.own is None and values.shape[1] > 1
+            return values if several else values[:, self.own or 0]
         positions = {level: at for at, level in enumerate(self.response_levels)}
         return self._codes(table, self.response, positions, "raise").astype(float)
 
-    def _value(self, table: Table, label: str) -> Floats | Coded:
+    def _product(self, table: Table, product: Product, unseen: str) -> Any:
+        """Sparse if any of its parts is."""
+        parts = [
+            self._numbers(table, label)
+            if contrast is None
+            else self._coded(table, label, contrast, unseen)
+            for label, contrast in product.parts
+        ]
+        if any(map(sparse.issparse, parts)):
+            return sparse_product([sparse.csr_array(part, dtype=float) for part in parts])
+        return dense_product(parts)
+
+    def _value(self, table: Table, label: str) -> Any:
         return value_of(label, self.expressions.get(label), table, self.functions)
 
-    def _numbers(self, table: Table, label: str) -> Floats:
+    def _floats(self, table: Table, label: str) -> Floats:
+        value = self._numbers(table, label)
+        return np.asarray(value.toarray() if sparse.issparse(value) else value, dtype=float)
+
+    def _numbers(self, table: Table, label: str) -> Any:
+        """A matrix of any numeric type, which may be sparse."""
         value = self._value(table, label)
         if isinstance(value, Coded):
             levels = list(value.levels.seen)
@@ -152,11 +170,9 @@ class Blueprint:
             )
         return codes
 
-    def _sparse(
-        self, table: Table, label: str, contrast: sparse.csr_array | None, unseen: str
+    def _coded(
+        self, table: Table, label: str, contrast: sparse.csr_array, unseen: str
     ) -> sparse.csr_array:
-        if contrast is None:
-            return sparse.csr_array(self._numbers(table, label))
         codes = self._codes(table, label, self._positions[label], unseen)
         if np.any(codes < 0):
             average = sparse.csr_array(contrast.mean(axis=0).reshape(1, -1))
@@ -169,6 +185,10 @@ class _AsLevels:
     data: Floats
     contrast: None = None
     levels: None = None
+
+
+def _stacked(parts: list[tuple[Any, Ints]]) -> tuple[list[Any], Ints]:
+    return [piece for piece, _ in parts], np.concatenate([np.arange(0), *(at for _, at in parts)])
 
 
 def _in_order(pieces: list[Any], at: Ints) -> list[Piece]:

@@ -36,10 +36,6 @@ class Product:
     start: int
     parts: tuple[tuple[str, sparse.csr_array | None], ...]
 
-    @property
-    def is_sparse(self) -> bool:
-        return any(contrast is not None for _, contrast in self.parts)
-
 
 # Whether each factor of a subterm is coded with a column for every level.
 Subterm = dict[str, bool]
@@ -100,9 +96,9 @@ class Coder:
             for label in term
         )
 
-    def nonzeros(self, term: Term, subterm: Subterm) -> int:
-        """At most how many values a row holds in these columns."""
-        widest = {
+    def nonzeros(self, term: Term, subterm: Subterm, filled: Mapping[str, int]) -> int:
+        """At most how many values a row holds in these columns, given those of sparse operands."""
+        widest = dict(filled) | {
             label: np.diff(self._coded(label, full)[0].indptr).max()
             for label, full in subterm.items()
         }
@@ -166,9 +162,11 @@ def _contrast(label: str, factor: Factor, full: bool) -> tuple[sparse.csr_array,
 
 
 def dense_product(parts: list[Floats]) -> Floats:
-    return functools.reduce(
-        lambda fast, slow: (slow[:, :, None] * fast[:, None, :]).reshape(len(fast), -1), parts
-    )
+    def crossed(fast: Floats, slow: Floats) -> Floats:
+        products = np.multiply(slow[:, :, None], fast[:, None, :], dtype=float)
+        return np.reshape(products, (len(fast), -1))
+
+    return functools.reduce(crossed, parts)
 
 
 def sparse_product(parts: list[sparse.csr_array]) -> sparse.csr_array:

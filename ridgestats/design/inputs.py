@@ -143,8 +143,8 @@ def _split_operands(formula: Formula, frame: Frame) -> tuple[list[str], list[str
     bare = [term[0] for term in formula.terms if len(term) == 1 and term[0] not in formula.atoms]
     plain = [
         name
-        for name, numeric in zip(bare, frame.numeric(bare), strict=True)
-        if numeric or dtypes.is_numeric(dtypes.normalised(frame.column(name)))
+        for name, numeric, sparse in zip(bare, frame.numeric(bare), frame.sparse(bare), strict=True)
+        if numeric or sparse or dtypes.is_numeric(dtypes.normalised(frame.column(name)))
     ]
     taken = set(plain)
     mixed = formula.terms if len(plain) < len(formula.terms) else []

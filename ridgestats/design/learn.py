@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from ridgestats.design.coding import Factor
 from ridgestats.design.data import dtypes
@@ -24,11 +25,15 @@ MOST_STRANGERS = 8
 
 @dataclass(frozen=True, eq=False)
 class Learnt:
-    """Each operand is in `factors` or, with its number of columns, in `widths`."""
+    """Each operand is in `factors` or, with its number of columns, in `widths`.
+
+    `filled` gives the values that a row holds, on average, in each operand that is sparse.
+    """
 
     expressions: dict[str, Expression]
     factors: dict[str, Factor]
     widths: dict[str, int]
+    filled: dict[str, int]
     response_levels: list[Any] | None
     groups: dict[str, dict[Any, int]]
     cautions: list[str]
@@ -47,11 +52,9 @@ def learn(inputs: Inputs, source: Source, text_response: bool) -> Learnt:
         for label in inputs.operands
     }
     widths = {label: 1 if isinstance(v, Coded) else v.shape[1] for label, v in values.items()}
-    for label in [*offsets, *([response] if response else [])]:
+    for label in offsets:
         if widths[label] > 1:
-            raise RidgeError(
-                f"{label} must be one column; it has {widths[label]}. Fit one at a time."
-            )
+            raise RidgeError(f"{label} must be one column; it has {widths[label]}.")
     coded = [
         label
         for label, value in values.items()
@@ -80,6 +83,7 @@ def learn(inputs: Inputs, source: Source, text_response: bool) -> Learnt:
         expressions,
         {label: Factor(found, levels[label].contrast) for label, found in ordered.items()},
         widths,
+        {label: v.nnz // v.shape[0] + 1 for label, v in values.items() if isinstance(v, csr_array)},
         None if response_levels is None else list(map(plain_level, response_levels)),
         {
             role: {plain_level(level): at for at, level in enumerate(found.ordered())}

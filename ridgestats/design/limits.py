@@ -5,10 +5,11 @@ from ridgestats.errors import RidgeError, shown
 FORMULA_CHARACTERS = 500_000
 NESTING = 50
 TERMS = 200_000
+SEARCHED_NAMES = 10_000_000
 FACTORS_PER_TERM = 6
 BASIS_COLUMNS = 1_000
 CONTRAST_LEVELS = 2_000
-COLUMNS = 200_000
+COLUMNS = 1_000_000
 # Decomposing takes the cube of the design's shorter side.
 SHORTER_SIDE = 15_000
 CELLS = 500_000_000

@@ -76,7 +76,7 @@ def plan_design(
     term_names, coded = _code_terms(inputs, learnt, coder, penalty, full)
     widths = np.ones(len(term_names), dtype=int)
     widths[[each.at for each in coded]] = [each.width for each in coded]
-    size = _size(coder, coded, widths, term_names)
+    size = _size(coder, coded, widths, term_names, learnt.filled)
     size.check(rows, rows)
 
     starts, term_of = np.cumsum(widths) - widths, np.repeat(np.arange(len(widths)), widths)
@@ -92,6 +92,7 @@ def plan_design(
         formula=formula.text,
         response=formula.response,
         response_levels=learnt.response_levels,
+        responses=_response_names(inputs, learnt),
         intercept=formula.intercept,
         names=names,
         terms=term_names,
@@ -118,6 +119,20 @@ def plan_design(
         rank -= max(sum(each.redundant for each in coded), 0)
     referenced = _referenced(coded, by_term, {label: learnt.factors[label] for label in by_default})
     return DesignPlan(blueprint, by_term[term_of], pools, rank, referenced, size)
+
+
+def _response_names(inputs: Inputs, learnt: Learnt) -> list[str]:
+    """Those of a response that is `cbind` or a matrix; none for a plain one."""
+    label, names = inputs.formula.response, inputs.formula.bound
+    width = learnt.widths.get(label or "", 1)
+    if width == 1 and not names:
+        return []
+    if len(names) != width:
+        numbered = [f"{label}[{at}]" for at in range(width)]
+        names = list(inputs.request.headers.get(str(label), numbered))
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise RidgeError(f"Two responses would be named {listing(repeated)}. Give each once.")
+    return names
 
 
 def _code_terms(
@@ -181,11 +196,15 @@ def _operands(terms: Iterable[Term]) -> set[str]:
     return {label for term in terms for label in term}
 
 
-def _size(coder: Coder, coded: list[_Coded], widths: Ints, term_names: list[str]) -> Size:
+def _size(
+    coder: Coder, coded: list[_Coded], widths: Ints, term_names: list[str], filled: dict[str, int]
+) -> Size:
     columns = int(widths.sum())
     if not columns:
         raise RidgeError("The model has no columns: neither an intercept nor a predictor. Add one.")
     culprit = term_names[int(widths.argmax())] if widths.max() > 1 else "the formula"
     limits.check(columns, limits.COLUMNS, "columns in all", culprit, _REMEDY)
-    derived = sum(coder.nonzeros(each.term, part) for each in coded for part in each.subterms)
+    derived = sum(
+        coder.nonzeros(each.term, part, filled) for each in coded for part in each.subterms
+    )
     return Size(columns, derived, culprit)

@@ -1,5 +1,7 @@
 """Find the terms that an option such as `penalty=` names."""
 
+from functools import cached_property
+
 from ridgestats.design.inputs import Inputs
 from ridgestats.design.plan import INTERCEPT
 from ridgestats.design.syntax.formula import parse, term_key
@@ -10,25 +12,44 @@ class TermFinder:
     """Finds the terms that an option names, however it spaces them or orders an interaction."""
 
     def __init__(self, inputs: Inputs) -> None:
-        self._inputs = inputs
+        self._formula, self._request = inputs.formula, inputs.request
+
+    @cached_property
+    def _names(self) -> dict[object, str]:
+        return {term_key(term): ":".join(term) for term in self._formula.terms}
+
+    @cached_property
+    def _written(self) -> set[str]:
+        return {INTERCEPT, *self._names.values()}
+
+    @cached_property
+    def _atoms(self) -> dict[tuple[str, tuple[str, ...]], str]:
+        return {(atom.code, atom.variables): label for label, atom in self._formula.atoms.items()}
+
+    @cached_property
+    def _columns(self) -> dict[str, None]:
+        read = (name for _, variables in self._atoms for name in variables)
+        return dict.fromkeys([*self._request.plain, *self._request.others, *read])
+
+    @cached_property
+    def _operands(self) -> dict[str, None]:
+        return dict.fromkeys(label for term in self._formula.terms for label in term)
 
     def find(self, argument: str, text: object) -> list[str]:
-        formula = self._inputs.formula
-        names = {term_key(term): ":".join(term) for term in formula.terms}
-        if isinstance(text, str) and (text in names.values() or text == INTERCEPT):
+        if isinstance(text, str) and text in self._written:
             return [text]
-        atoms = {(atom.code, atom.variables): label for label, atom in formula.atoms.items()}
-        read = (name for atom in formula.atoms.values() for name in atom.variables)
-        columns = dict.fromkeys([*self._inputs.request.plain, *self._inputs.request.others, *read])
+        response = [self._formula.response or ""]
         try:
-            named = parse(f"~ {text}", columns, [formula.response or ""], one_sided=True)
-            same = {label: atoms[a.code, a.variables] for label, a in named.atoms.items()}
-            found = [names[term_key(tuple(same.get(x, x) for x in term))] for term in named.terms]
+            named = parse(f"~ {text}", self._columns, response, True, self._operands)
+            same = {label: self._atoms[a.code, a.variables] for label, a in named.atoms.items()}
+            keys = [term_key(tuple(same.get(x, x) for x in term)) for term in named.terms]
+            # A selector may also pick a variable that is only in interactions.
+            found = [self._names[key] for key in keys if key in self._names or not named.selects]
         except (RidgeError, KeyError):
             found = []
         if not found:
             raise RidgeError(
                 f"{argument} names {shown(text)}, which is not a term of the formula. "
-                f"{suggestion(text, list(names.values()))}"
+                f"{suggestion(text, list(self._names.values()))}"
             )
         return found

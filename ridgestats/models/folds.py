@@ -1,6 +1,7 @@
 """Turn an `rs.CV` into splits of the rows that a fit uses."""
 
 import numbers
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -17,6 +18,7 @@ from ridgestats.errors import RidgeError, warn
 from ridgestats.models.design import Design
 from ridgestats.models.options import CV, read_grid
 from ridgestats.models.tuner import Tuned, Tuner
+from ridgestats.progress import tracked
 
 # Up to these sizes, the factorising pass keeps each fold's sums apart and so serves both.
 MOST_FUSED_FOLDS, MOST_FUSED_COLUMNS = 20, 3000
@@ -45,6 +47,13 @@ class FoldTuner(Tuner):
     def tune(self, path: Path, design: Design) -> Tuned:
         plan = self._plan or _plan_folds(design, self._option)
         return Tuned(path, replace(self.rule, choose=partial(by_folds, plan))(path))
+
+    def tune_each(self, whole: Any, design: Design) -> Iterator[Tuned]:
+        plan = self._plan or _plan_folds(design, self._option)
+        shared = whole.each_fold_errors(plan.splits) if whole.penalises else iter(())
+        for path in tracked(whole.each_response(), "responses"):
+            choose = partial(by_folds, plan, errors=next(shared, None))
+            yield Tuned(path, replace(self.rule, choose=choose)(path))
 
 
 def _plan_folds(design: Design, rule: CV) -> KFold:

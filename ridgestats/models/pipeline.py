@@ -9,13 +9,15 @@ import numpy as np
 from ridgestats.arrays import Floats
 from ridgestats.core.factorise.routes import factorise
 from ridgestats.core.paths import PATHS
+from ridgestats.core.tuning.path import Path
 from ridgestats.design.data.sources import is_chunked
 from ridgestats.errors import RidgeError, warn
 from ridgestats.models.arguments import read_cov_type, read_lam
 from ridgestats.models.cautions import data_cautions
 from ridgestats.models.design import DesignOptions, build_design
+from ridgestats.models.tuner import Tuner
 from ridgestats.results.notes import announced
-from ridgestats.state import FitState, Spec
+from ridgestats.state import FitState, MultiState, Spec
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,7 +36,8 @@ class Model:
 
 def fit_model(
     model: Model, formula: str, data: Any, lam: Any, cov_type: Any, options: DesignOptions
-) -> FitState:
+) -> Any:
+    """A `FitState`, or a `MultiState` for several responses."""
     path_type = PATHS[model.kind]
     tuner, covariance = read_lam(lam, model.function, path_type), None
     if path_type.offers("errors"):
@@ -47,6 +50,8 @@ def fit_model(
     labels = {**tuner.labels, **(covariance.labels if covariance else {})}
     design = build_design(formula, data, options, labels, model.takes_text)
     blueprint, event = design.plan.blueprint, None
+    if blueprint.responses:
+        _check_several_responses(model.function, path_type, tuner, str(blueprint.response))
     if model.check_response:
         y = design.rows.head(1).y
         event = model.check_response(str(blueprint.response), y, blueprint.response_levels)
@@ -55,10 +60,12 @@ def fit_model(
 
     fold_of = tuner.fold_of(design) if path_type.SQUARED_ERROR else None
     factorised = factorise(design.rows, design.penalty, fold_of, path_type.SQUARED_ERROR)
-    tuned = tuner.tune(path_type(factorised, **model.settings), design)
-    solution = tuned.path.solve(tuned.choice.lam)
+    path, several = path_type(factorised, **model.settings), bool(blueprint.responses)
+    each = list(tuner.tune_each(path, design)) if several else [tuner.tune(path, design)]
+    solved = [(tuned.path, tuned.choice, tuned.path.solve(tuned.choice.lam)) for tuned in each]
 
-    cautions = (*design.learnt.cautions, *data_cautions(design, tuned.path.data, tuned.choice))
+    tuned_data = factorised if several else each[0].path.data
+    cautions = (*design.learnt.cautions, *data_cautions(design, tuned_data, each[0].choice))
     untestable: list[int] = []
     if covariance:
         columns, told = covariance.untestable(factorised.rows, blueprint.names)
@@ -73,11 +80,20 @@ def fit_model(
         cautions,
         covariance,
         event,
-        tuned.groups,
+        each[0].groups,
         untestable,
     )
     for caution in cautions:
         warn(caution)
     first = design.source.first
     held = () if design.source.chunked else (first.index.copy(), first.owners)
-    return announced(FitState(spec, tuned.path, tuned.choice, solution, *held))
+    fits = [FitState(own, *parts, *held) for own, parts in zip(spec.each(), solved, strict=True)]
+    return announced(MultiState(spec, factorised, fits)) if several else announced(fits[0])
+
+
+def _check_several_responses(function: str, path: type[Path], tuner: Tuner, label: str) -> None:
+    if not path.offers("responses") or not tuner.gives_one_lam:
+        refuser = "lam=rs.PerTerm()" if path.offers("responses") else function
+        raise RidgeError(
+            f"{refuser} does not support several responses, as in {label}. Fit one at a time."
+        )

@@ -7,6 +7,7 @@ from ridgestats.models.arguments import refuse_unsupported
 from ridgestats.models.design import DesignOptions
 from ridgestats.models.options import Cluster, Lam
 from ridgestats.models.pipeline import Model, fit_model
+from ridgestats.results.load import results_of
 from ridgestats.results.ridge import RidgeResults
 
 
@@ -23,7 +24,7 @@ def ridge(
     cov_type: str | Cluster = "bayes",
     missing: str = "drop",
     **unsupported: Any,
-) -> RidgeResults:
+) -> RidgeResults | Any:
     """Fit a ridge regression: minimise `sum w (y - Xb)^2 + lam * sum f (s b)^2`.
 
     Parameters
@@ -54,6 +55,7 @@ def ridge(
     Returns
     -------
     RidgeResults
+        Or `MultiResults`, if the response is `cbind(a, b)` or a matrix.
 
     Examples
     --------
@@ -64,4 +66,4 @@ def ridge(
     refuse_unsupported("rs.ridge", unsupported)
     options = DesignOptions(weights, standardize, unpenalized, penalty, coding, missing)
     model = Model("rs.ridge", "ridge")
-    return RidgeResults(fit_model(model, formula, data, lam, cov_type, options))
+    return results_of(fit_model(model, formula, data, lam, cov_type, options))

@@ -1,5 +1,6 @@
 """A rule for `lam`, with what it needs of the design before and after the factorisation."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,6 +9,7 @@ from ridgestats.core.tuning.choice import Choice
 from ridgestats.core.tuning.path import Path
 from ridgestats.core.tuning.rules import Rule
 from ridgestats.models.design import Design
+from ridgestats.progress import tracked
 from ridgestats.state import PenaltyGroups
 
 
@@ -33,3 +35,7 @@ class Tuner:
 
     def tune(self, path: Path, design: Design) -> Tuned:
         return Tuned(path, self.rule(path))
+
+    def tune_each(self, whole: Any, design: Design) -> Iterator[Tuned]:
+        """For a path with several responses."""
+        return (self.tune(path, design) for path in tracked(whole.each_response(), "responses"))

@@ -1,6 +1,6 @@
 """The plain records that the figures draw. A fit gives them through `__figures__()`."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -58,6 +58,8 @@ def figures_of(
     fit: Any, attribute: str, figure: str, kinds: str = "a linear fit, from rs.ridge"
 ) -> Any:
     """The source of records, for a fit of a kind that has this `attribute`."""
+    if isinstance(fit, Mapping) and hasattr(fit, "params"):
+        raise RidgeError(f"{figure} draws one response. Pick it, as in fit[{next(iter(fit))!r}].")
     if not (hasattr(type(fit), attribute) and hasattr(fit, "__figures__")):
         raise RidgeError(f"{figure} needs {kinds}; got {type(fit).__name__}.")
     return fit.__figures__()

@@ -72,6 +72,7 @@ def lasso_grid(names: Iterable[str], params: Floats, sds: Floats, zero: Mask) ->
 _COUNT, _FIVE_FIGURES = "{:,}".format, partial(significant, digits=5)
 _FACTS: dict[str, tuple[str, Callable[[Any], str]]] = {
     "response": ("Dep. Variable", str),
+    "responses": ("Responses", _COUNT),
     "lam": ("lam", significant),
     "rule": ("Chosen by", str),
     "edf": ("Effective Df", partial(fixed, decimals=2)),
@@ -105,3 +106,15 @@ _FACTS: dict[str, tuple[str, Callable[[Any], str]]] = {
 def facts(values: Mapping[str, Any]) -> list[Fact]:
     """The lines of a summary's header."""
     return [(_FACTS[key][0], _FACTS[key][1](value)) for key, value in values.items()]
+
+
+def facts_grid(names: Sequence[str], values: Sequence[Mapping[str, Any]]) -> Grid:
+    """The same facts of several fits, a row for each."""
+    pairs = zip(names, map(facts, values), strict=True)
+    rows = [[name, *(text for _, text in own)] for name, own in pairs]
+    return Grid(["", *(label for label, _ in facts(values[0]))], rows)
+
+
+def values_grid(frame: Any) -> Grid:
+    rows = [[name, *map(number, values)] for name, *values in frame.itertuples()]
+    return Grid(["", *frame.columns], rows)

@@ -1,32 +1,26 @@
 """What ridge, lasso and GLM results share."""
 
-import abc
-import os
-import sys
 from typing import TYPE_CHECKING, Any, Self
 
 import pandas as pd
 
 from ridgestats.arrays import Floats
-from ridgestats.core.inference.collinearity import isolates_a_row
-from ridgestats.errors import check_flag, check_number
-from ridgestats.report.summary import Summary
+from ridgestats.errors import check_number
 from ridgestats.results.labels import ModelNames, by_column, by_predictor
 from ridgestats.results.new_rows import NewRows
 from ridgestats.results.notes import announced
 from ridgestats.results.paths import Selection, Trace
+from ridgestats.results.stored import Stored
 from ridgestats.state import FitState
-from ridgestats.storage.formats import pickle_state, write_file
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
-class Results(abc.ABC):
+class Results(Stored):
     """The part of the results that every model has. A fit never changes."""
 
-    def __init__(self, fit: FitState) -> None:
-        self._fit = fit
+    _fit: FitState
 
     @property
     def params(self) -> pd.Series:
@@ -67,7 +61,7 @@ class Results(abc.ABC):
     def model(self) -> ModelNames:
         """`formula`, `endog_names` and `exog_names`, as in statsmodels."""
         blueprint = self._fit.spec.blueprint
-        return ModelNames(blueprint.formula, str(blueprint.response), list(blueprint.names))
+        return ModelNames(blueprint.formula, blueprint.response_name, list(blueprint.names))
 
     @property
     def selection(self) -> Selection:
@@ -103,10 +97,6 @@ class Results(abc.ABC):
         """A new fit at another `lam`, from the same factorisation."""
         return type(self)(announced(self._fit.with_lam(check_number("lam", lam))))
 
-    @abc.abstractmethod
-    def summary(self, *, max_rows: int | None = 100) -> Summary:
-        """The fit as a table."""
-
     def plot_trace(self, x: str = "lam", ax: "Axes | None" = None) -> "Axes":
         """Standardised coefficients against "lam", "edf" or "norm"."""
         from ridgestats.plots import plot_trace
@@ -119,26 +109,6 @@ class Results(abc.ABC):
 
         return plot_selection(self, ax)
 
-    def save(self, path: str | os.PathLike[str], *, covariance: bool | None = None) -> None:
-        """Write the fit, without its rows, to one file that `rs.load` reads.
-
-        Parameters
-        ----------
-        path : path
-        covariance : bool, optional
-            Whether to keep the cross-products, which `with_lam`, `cov_params`, `t_test` and
-            intervals for new rows need. By default they are kept unless they would give a row
-            away, as they do the only row of a level.
-        """
-        data = self._fit.data
-        if covariance is None:
-            covariance = data.held_rows is None or not isolates_a_row(data)
-        check_flag("covariance", covariance)
-        write_file(self._fit, path, covariance and data.design.held_map is not None)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return vars(sys.modules["ridgestats"])["_restore"], (pickle_state(self._fit),)
-
     def __figures__(self) -> Any:
         """The protocol by which `ridgestats.plots` asks for what it draws."""
         from ridgestats.results.figures import Figures
@@ -149,12 +119,6 @@ class Results(abc.ABC):
         formula = self._fit.spec.blueprint.formula
         formula = formula if len(formula) <= 60 else formula[:57] + "..."
         return f"<{type(self).__name__} {formula!r}: lam = {self.lam:.4g}, edf = {self.edf:.4g}>"
-
-    def _repr_html_(self) -> str:
-        return self.summary().as_html()
-
-    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
-        printer.text(self.summary().as_text())
 
     def _mean(self, linear: Floats) -> Floats:
         return linear

@@ -8,8 +8,9 @@ from ridgestats.errors import RidgeError, shown
 from ridgestats.results.base import Results
 from ridgestats.results.glm import GLMResults
 from ridgestats.results.lasso import LassoResults
+from ridgestats.results.multi import MultiResults
 from ridgestats.results.ridge import RidgeResults
-from ridgestats.state import FitState
+from ridgestats.state import FitState, MultiState
 from ridgestats.storage.formats import from_pickle_state, read_file
 
 _CLASSES: dict[str, type[Results]] = {
@@ -30,7 +31,7 @@ def load(path: str | os.PathLike[str], functions: Mapping[str, Any] | None = Non
 
     Returns
     -------
-    RidgeResults, LassoResults or GLMResults
+    RidgeResults, MultiResults, LassoResults or GLMResults
 
     Examples
     --------
@@ -42,12 +43,12 @@ def load(path: str | os.PathLike[str], functions: Mapping[str, Any] | None = Non
         raise RidgeError(
             f"functions must map names to functions, as {{'f': f}} does; got {shown(functions)}."
         )
-    return _results_of(read_file(path, functions or {}))
+    return results_of(read_file(path, functions or {}))
 
 
-def restore(state: dict[str, Any]) -> Results:
-    return _results_of(from_pickle_state(state))
+def restore(state: dict[str, Any]) -> Any:
+    return results_of(from_pickle_state(state))
 
 
-def _results_of(fit: FitState) -> Results:
-    return _CLASSES[fit.spec.kind](fit)
+def results_of(fit: FitState | MultiState) -> Any:
+    return MultiResults(fit) if isinstance(fit, MultiState) else _CLASSES[fit.spec.kind](fit)

@@ -1,23 +1,45 @@
 """What a reader of this particular fit must be told."""
 
+from collections.abc import Callable
+from typing import TypeVar
+
 import numpy as np
 
 from ridgestats.core.inference.covariance_types import SEE_EFFECT
 from ridgestats.core.tuning.choice import edge_cautions
 from ridgestats.design.data.table import Tally, describe_missing
 from ridgestats.errors import counted, listing, warn
-from ridgestats.state import FitState
+from ridgestats.state import FitState, MultiState
 
 # With fewer residual degrees of freedom than this, a fit passes through its rows.
 _NO_FREEDOM = 0.01
 _EXACT = "The fit is exact to round-off, so its standard errors are 0 and it has no tests."
 _COUNT_COPIES_ONCE = ("reml", "bayes", "perterm")
+MOST_POOLED = 4
+
+State = TypeVar("State", FitState, MultiState)
 
 
-def announced(fit: FitState) -> FitState:
-    for caution in _lam_cautions(fit):
+def announced(fit: State) -> State:
+    for caution in (
+        pooled(fit, _lam_cautions) if isinstance(fit, MultiState) else _lam_cautions(fit)
+    ):
         warn(caution)
     return fit
+
+
+def pooled(several: MultiState, notes_of: Callable[[FitState], list[str]]) -> list[str]:
+    """Each note once, with the responses that it is for unless that is all of them."""
+    owners: dict[str, list[str]] = {}
+    for fit in several.fits:
+        for note in notes_of(fit):
+            owners.setdefault(note, []).append(fit.spec.blueprint.response_name)
+    shared = [note for note, names in owners.items() if len(names) == len(several.fits)]
+    own = [(names, note) for note, names in owners.items() if note not in shared]
+    notes = [*shared, *(f"For {listing(names, 3)}: {note}" for names, note in own[:MOST_POOLED])]
+    if rest := dict.fromkeys(name for names, _ in own[MOST_POOLED:] for name in names):
+        notes.append(f"There are more such notes in the summaries of {listing(rest, 3)}.")
+    return notes
 
 
 def _lam_cautions(fit: FitState) -> list[str]:

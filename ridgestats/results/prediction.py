@@ -1,7 +1,7 @@
 """Predictions with their uncertainty."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -88,7 +88,7 @@ class Prediction:
 
 
 def _restored(state: dict[str, Any], rows: NewRows) -> Prediction:
-    return Prediction(from_pickle_state(state), rows)
+    return Prediction(cast(FitState, from_pickle_state(state)), rows)
 
 
 class GLMPrediction:

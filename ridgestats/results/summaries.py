@@ -5,18 +5,26 @@ from typing import Any
 
 import numpy as np
 
-from ridgestats.arrays import Ints
+from ridgestats.arrays import Floats, Ints
 from ridgestats.errors import RidgeError, shown
 from ridgestats.report.model import Grid
 from ridgestats.report.summary import Summary
-from ridgestats.report.tables import coefficient_grid, facts, lasso_grid, penalty_grid
+from ridgestats.report.tables import (
+    coefficient_grid,
+    facts,
+    facts_grid,
+    lasso_grid,
+    penalty_grid,
+    values_grid,
+)
 from ridgestats.results import notes
-from ridgestats.state import FitState
+from ridgestats.state import FitState, MultiState
 
 # Pearson's statistic over its df, beyond which a family's errors are clearly too small.
 OVERDISPERSED = 1.5
 # GCV stands in for the leave-one-out error; beyond this ratio between them it is a poor guide.
 DISAGREEING = 1.25
+MOST_SIDE_BY_SIDE = 6
 
 
 def ridge_summary(fit: FitState, results: Any, alpha: float, max_rows: int | None) -> Summary:
@@ -34,6 +42,28 @@ def ridge_summary(fit: FitState, results: Any, alpha: float, max_rows: int | Non
     told = notes.scale_note(fit) + notes.interval_notes(fit) + notes.design_notes(fit) + cut
     left = facts(_common(fit) | _read(results, "cov_type"))
     return Summary("Ridge Regression Results", left, facts(right), grids, told)
+
+
+def multi_summary(several: MultiState, results: Any, max_rows: int | None) -> Summary:
+    first, names = several.fits[0], list(results)
+    sizes = np.abs(results.params.to_numpy()) / [each.sd or 1 for each in several.data.responses]
+    rows, cut = _rows_shown(first, max_rows, sizes.max(axis=1))
+    listed = names[:max_rows]
+    grids = [
+        facts_grid(listed, [_in_brief(first, results[name]) for name in listed]),
+        values_grid(results.params.iloc[rows, :MOST_SIDE_BY_SIDE]),
+    ]
+    told = notes.pooled(several, lambda fit: notes.scale_note(fit) + notes.design_notes(fit)) + cut
+    if len(names) > min(len(listed), MOST_SIDE_BY_SIDE):
+        told.append("Only the first responses are shown. fit.glance() and fit.params give all.")
+    told.append(f"fit[{names[0]!r}].summary() gives one response's errors and tests.")
+    left, right = facts({"responses": len(names)}), facts(_counts(first))
+    return Summary("Ridge Regression Results", left, right, grids, told)
+
+
+def _in_brief(like: FitState, results: Any) -> dict[str, Any]:
+    chosen = {"lam": results.lam, "rule": results.selection.label, "edf": results.edf}
+    return chosen | _rsquared(like, results) | {"gcv": results.gcv, "sigma": np.sqrt(results.scale)}
 
 
 def glm_summary(fit: FitState, results: Any, alpha: float, max_rows: int | None) -> Summary:
@@ -100,16 +130,13 @@ def _rsquared(fit: FitState, results: Any) -> dict[str, Any]:
 
 
 def _common(fit: FitState) -> dict[str, Any]:
-    tally = fit.spec.tally
-    return {
-        "response": fit.spec.blueprint.response,
-        "lam": fit.lam,
-        "rule": fit.choice.label,
-        "edf": fit.edf,
-        "df_resid": fit.df_resid,
-        "nobs_weighted" if fit.spec.weighted else "nobs": fit.design.spectrum.count,
-        "dropped": tally.dropped + tally.weightless,
-    }
+    chosen = {"lam": fit.lam, "rule": fit.choice.label, "edf": fit.edf, "df_resid": fit.df_resid}
+    return {"response": fit.spec.blueprint.response_name} | chosen | _counts(fit)
+
+
+def _counts(fit: FitState) -> dict[str, Any]:
+    tally, rows = fit.spec.tally, "nobs_weighted" if fit.spec.weighted else "nobs"
+    return {rows: fit.design.spectrum.count, "dropped": tally.dropped + tally.weightless}
 
 
 def _coefficients(fit: FitState, rows: Ints, alpha: float) -> Grid:
@@ -117,14 +144,16 @@ def _coefficients(fit: FitState, rows: Ints, alpha: float) -> Grid:
     return coefficient_grid(list(fit.names[rows]), found.table(alpha)[rows], found.letter, alpha)
 
 
-def _rows_shown(fit: FitState, most: int | None) -> tuple[Ints, list[str]]:
+def _rows_shown(
+    fit: FitState, most: int | None, sizes: Floats | None = None
+) -> tuple[Ints, list[str]]:
     """The positions of the coefficients to show, and a note if that is not all."""
     total = len(fit.names)
     if most is not None and not (isinstance(most, numbers.Integral) and most > 0):
         raise RidgeError(f"max_rows must be a positive whole number, or None; got {shown(most)}.")
     if most is None or total <= most:
         return np.arange(total), []
-    sizes = np.abs(fit.solution.params * fit.design.stats.sd)
+    sizes = np.abs(fit.solution.params if sizes is None else sizes) * fit.design.stats.sd
     sizes[: int(fit.design.penalty.intercept)] = np.inf
     # A model this large is read for its leading coefficients, so show fewer than the limit.
     count = most if total < 5 * most else min(most, 25 + most // 20)

@@ -10,27 +10,37 @@ from ridgestats.core.inference.covariance_types import Meat
 from ridgestats.core.inference.effect import plain_noise
 from ridgestats.core.paths import PATHS
 from ridgestats.errors import RidgeError
-from ridgestats.state import FitState
+from ridgestats.state import FitState, MultiState, Spec
 from ridgestats.storage import schema
 from ridgestats.storage.shapes import check_shapes
 
 
-def contents_of(fit: FitState, with_rows: bool, with_map: bool) -> dict[str, Any]:
-    """Plain data. What the stored fit will be unable to compute is computed now."""
-    data, solution, statistics, meats = fit.data, fit.solution, {}, {}
+def contents_of(fit: FitState | MultiState, with_rows: bool, with_map: bool) -> dict[str, Any]:
+    """Plain data. The fits of several responses share one spec and one design."""
+    data = fit.data
     if not with_rows:
         design = fit.design if with_map else replace(fit.design, held_map=None)
-        responses = tuple(replace(response, resid=None) for response in data.responses)
-        data, solution = FactorisedData(design, responses), replace(solution, working=None)
+        data = FactorisedData(design, tuple(replace(y, resid=None) for y in data.responses))
+    if isinstance(fit, MultiState):
+        own: dict[str, Any] = {"each": [_own(each, with_rows, with_map) for each in fit.fits]}
+    else:
+        own = _own(fit, with_rows, with_map)
+    contents: dict[str, Any] = schema.written({"spec": fit.spec, "data": data} | own)
+    return contents
+
+
+def _own(fit: FitState, with_rows: bool, with_map: bool) -> dict[str, Any]:
+    """One response's part. What the stored fit will be unable to compute is computed now."""
+    solution, statistics, meats = fit.solution, {}, {}
+    if not with_rows:
+        solution = replace(solution, working=None)
         keys = schema.STATISTICS[fit.spec.kind] + ("" if with_map else " trace")
         for key, attribute in schema.attributes(keys).items():
             with contextlib.suppress(NotStoredError):
                 statistics[key] = getattr(fit, attribute)
         if with_map and fit.is_robust:
             meats = _meats(fit)
-    parts = {"spec": fit.spec, "data": data, "choice": fit.choice, "solution": solution}
-    contents: dict[str, Any] = schema.written(parts | {"statistics": statistics, "meats": meats})
-    return contents
+    return {"choice": fit.choice, "solution": solution, "statistics": statistics, "meats": meats}
 
 
 def _meats(fit: FitState) -> dict[float, Meat]:
@@ -44,11 +54,20 @@ def _meats(fit: FitState) -> dict[float, Meat]:
     return meats
 
 
-def fit_of(contents: dict[str, Any], functions: Mapping[str, Any], index: Any = None) -> FitState:
+def fit_of(
+    contents: dict[str, Any], functions: Mapping[str, Any], index: Any = None
+) -> FitState | MultiState:
     parts = schema.read(contents)
     spec = parts["spec"]
     spec = replace(spec, blueprint=replace(spec.blueprint, functions=dict(functions)))
-    path = PATHS[spec.kind](parts["data"], **spec.settings)
+    path: Any = PATHS[spec.kind](parts["data"], **spec.settings)
+    if "each" not in parts:
+        return _one_fit(spec, path, parts, index)
+    each = zip(spec.each(), path.each_response(), parts["each"], strict=True)
+    return MultiState(spec, path.data, [_one_fit(*own, index=index) for own in each])
+
+
+def _one_fit(spec: Spec, path: Any, parts: dict[str, Any], index: Any) -> FitState:
     fit = FitState(spec, path, parts["choice"], parts["solution"], index, meats=parts["meats"])
     attributes = schema.attributes(f"{schema.STATISTICS[spec.kind]} trace")
     vars(fit).update({attributes[key]: value for key, value in parts["statistics"].items()})

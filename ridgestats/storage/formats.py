@@ -15,7 +15,7 @@ import pandas as pd
 
 from ridgestats.design.evaluate.replay import check_functions
 from ridgestats.errors import RidgeError
-from ridgestats.state import FitState
+from ridgestats.state import FitState, MultiState
 from ridgestats.storage.codec import decode, encode
 from ridgestats.storage.contents import contents_of, fit_of
 from ridgestats.storage.migrations import MIGRATIONS
@@ -28,7 +28,7 @@ _DAMAGE = (
 )
 
 
-def write_file(fit: FitState, path: str | os.PathLike[str], with_map: bool) -> None:
+def write_file(fit: FitState | MultiState, path: str | os.PathLike[str], with_map: bool) -> None:
     remedy = "A file cannot hold it: wrap it in a function and pass that to rs.load, or use pickle."
     _check_expressions(fit, remedy)
     state, arrays = _state(fit, False, with_map)
@@ -39,7 +39,7 @@ def write_file(fit: FitState, path: str | os.PathLike[str], with_map: bool) -> N
             archive.writestr(zipfile.ZipInfo(f"{at}.npy"), _packed(array))
 
 
-def read_file(path: str | os.PathLike[str], functions: Mapping[str, Any]) -> FitState:
+def read_file(path: str | os.PathLike[str], functions: Mapping[str, Any]) -> FitState | MultiState:
     with open(path, "rb") as file:
         try:
             with zipfile.ZipFile(file) as archive:
@@ -58,7 +58,7 @@ def read_file(path: str | os.PathLike[str], functions: Mapping[str, Any]) -> Fit
     return fit
 
 
-def pickle_state(fit: FitState) -> dict[str, Any]:
+def pickle_state(fit: FitState | MultiState) -> dict[str, Any]:
     """Plain data, but for the user's functions, which pickle stores by reference."""
     state, arrays = _state(fit, fit.index is not None, fit.design.held_map is not None)
     functions = fit.spec.blueprint.functions
@@ -72,7 +72,7 @@ def pickle_state(fit: FitState) -> dict[str, Any]:
     return state | {"arrays": [_packed(array) for array in arrays]}
 
 
-def from_pickle_state(state: dict[str, Any]) -> FitState:
+def from_pickle_state(state: dict[str, Any]) -> FitState | MultiState:
     contents, index = _contents(state, state["arrays"]), None
     modules = {name: importlib.import_module(module) for name, module in state["modules"].items()}
     if "index" in state:
@@ -84,7 +84,9 @@ def from_pickle_state(state: dict[str, Any]) -> FitState:
     return fit_of(contents, state["functions"] | modules, index)
 
 
-def _state(fit: FitState, with_rows: bool, with_map: bool) -> tuple[dict[str, Any], list[Any]]:
+def _state(
+    fit: FitState | MultiState, with_rows: bool, with_map: bool
+) -> tuple[dict[str, Any], list[Any]]:
     arrays: list[Any] = []
     tree = encode(contents_of(fit, with_rows, with_map), arrays)
     return {"format": FORMAT, "version": VERSION, "fit": tree}, arrays
@@ -115,7 +117,7 @@ def _unpacked(content: bytes) -> Any:
     return np.load(io.BytesIO(content), allow_pickle=False)
 
 
-def _check_expressions(fit: FitState, remedy: str) -> None:
+def _check_expressions(fit: FitState | MultiState, remedy: str) -> None:
     for expression in fit.spec.blueprint.expressions.values():
         if part := expression.unstorable_part():
             raise RidgeError(

@@ -42,7 +42,7 @@ RECORDS: dict[str, tuple[type, str]] = {
     "blueprint": (
         Blueprint,
         "formula response response_levels intercept names terms term_of plain plain_at products "
-        "offsets expressions levels widths kinds averaged headers",
+        "offsets expressions levels widths kinds averaged headers responses own",
     ),
     "product": (Product, "start parts"),
     "expression": (

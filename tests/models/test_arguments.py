@@ -137,7 +137,7 @@ def public_api():
         fit.t_test("x"),
     ]
     returned += [fit.get_prediction(), counts.get_prediction(), rs.collinearity("y ~ x", A)]
-    for value in [rs.RidgeResults, rs.LassoResults, rs.GLMResults, *returned]:
+    for value in [rs.RidgeResults, rs.LassoResults, rs.GLMResults, rs.MultiResults, *returned]:
         kind = value if isinstance(value, type) else type(value)
         for name in dir(value):
             if not name.startswith("_"):

@@ -8,7 +8,7 @@ import numpy as np
 
 from ridgestats.arrays import Floats, as_slice, row_squares
 from ridgestats.core.factorise.svd import triangle_of
-from ridgestats.core.rows.slabs import Slabs
+from ridgestats.core.rows.slabs import SLAB_CELLS, Slabs
 
 # A product with a triangle skips its zeros in this many steps, and so nearly half of the work.
 PANELS = 6
@@ -55,8 +55,8 @@ class RightVectors:
         """The squared length of each row of V * `factors`."""
         columns, squares = self.columns, np.zeros(len(self.columns.scale))
         triangle = triangle_of(columns.projected(self.weights * factors).T)
-        step = len(triangle) // PANELS + 1
         for at, slab in columns.slabs:
+            step = min(len(triangle) // PANELS, 2 * SLAB_CELLS // len(at)) + 1
             for first in range(0, len(triangle), step):
                 panel = triangle[first : first + step, first:]
                 squares[at] += row_squares(slab.take(slice(first, None)).transposed_times(panel.T))

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ridgestats.arrays import EPS, Floats
-from ridgestats.core.factorise import decompose
+from ridgestats.core.factorise import decompose, factorised
 from ridgestats.core.factorise.coefficient_map import CoefficientMap
 from ridgestats.core.factorise.copies import SCARCE_ROWS_PER_COLUMN, equal_rows, misleading_copies
 from ridgestats.core.factorise.correction import corrected_root
@@ -40,9 +40,11 @@ def factorise(
     scales and not those that the rows would give.
     """
     width = len(penalty.names)
-    most_held = max(decompose.SMALL // width, width + 1)
+    count = rows.head(1).targets.shape[1] if with_responses else 0
+    # Several responses share the canonical rows that this route keeps.
+    cells = decompose.SMALL if count < 2 else factorised.MOST_KEPT_CELLS
+    most_held, size = max(cells // width, width + max(count, 1)), width + count
     head = rows.head(max(most_held + 1, SCARCE_ROWS_PER_COLUMN * width))
-    size = width + head.targets.shape[1] if with_responses else width
     route = _Route(rows, head, penalty, size, like)
     try:
         return route.from_rows() if len(head) <= most_held else route.from_cross_products(fold_of)

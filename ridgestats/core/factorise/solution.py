@@ -1,6 +1,7 @@
 """A model's coefficients at one `lam`."""
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
@@ -33,6 +34,15 @@ class Solution:
 
     def linear_predictor(self, block: Block) -> Floats:
         """X b + offset."""
-        parts = block.slices(slice_rows(len(block.dense_at)))
-        fitted = np.concatenate([[], *(p.shifted(self.shift).times(self.shifted) for p in parts)])
-        return np.asarray(fitted + self.constant + (0 if block.offset is None else block.offset))
+        return linear_predictors([self], block)[:, 0]
+
+
+def linear_predictors(solutions: Sequence[Solution], block: Block) -> Floats:
+    """X b + offset, (m, k), for solutions that share their shift."""
+    shift, shifted = solutions[0].shift, np.array([each.shifted for each in solutions]).T
+    dense = len(block.dense_at) + int(np.count_nonzero(shift[block.sparse_at]))
+    fitted = np.empty((len(block), len(solutions)))
+    for part in replace(block, start=0).slices(slice_rows(dense)):
+        fitted[part.span] = part.shifted(shift).times(shifted)
+    fitted += [each.constant for each in solutions]
+    return fitted if block.offset is None else fitted + block.offset[:, None]

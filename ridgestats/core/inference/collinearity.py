@@ -80,7 +80,7 @@ def _first_independent(right: Floats) -> Mask:
 def repeated_rows(data: FactorisedData) -> tuple[list[Ints], list[Ints]]:
     """Sets of rows with equal predictors, when the design is wide enough to memorise them.
 
-    First come the sets whose responses are equal too, and then the others.
+    First come the sets in which a response is equal too, and then the others.
     """
     spectrum, block = data.design.spectrum, data.rows.held
     rank, width = spectrum.free_count + spectrum.rank, data.design.map.width
@@ -89,7 +89,7 @@ def repeated_rows(data: FactorisedData) -> tuple[list[Ints], list[Ints]]:
     copies: list[Ints] = []
     replicates: list[Ints] = []
     for same in equal_rows(block):
-        (replicates if np.ptp(block.targets[same]) else copies).append(same)
+        (replicates if np.ptp(block.targets[same], axis=0).all() else copies).append(same)
     distinct = spectrum.count - sum(len(same) - 1 for same in copies)
     return (copies, replicates) if width >= spectrum.count or distinct <= rank else ([], [])
 
@@ -102,7 +102,7 @@ def was_centred(data: FactorisedData) -> bool:
     if 2 * spectrum.rank < spectrum.count or spectrum.count < 3:
         return False
     columns_are_centred = np.all(np.abs(stats.mean) <= CENTRED * stats.sd)
-    return bool(columns_are_centred and abs(data.response.mean) < CENTRED * data.response.sd)
+    return bool(columns_are_centred and any(abs(y.mean) < CENTRED * y.sd for y in data.responses))
 
 
 def isolates_a_row(data: FactorisedData) -> bool:

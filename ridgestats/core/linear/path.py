@@ -1,6 +1,6 @@
 """Linear ridge along `lam`: every answer is a diagonal operation on the spectrum."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
@@ -24,7 +24,9 @@ from ridgestats.core.tuning.refits import fold_errors
 
 
 class RidgePath(Path):
-    OFFERS = frozenset([*CRITERIA, *"loo folds size spectrum errors scores chunks".split()])
+    OFFERS = frozenset(
+        [*CRITERIA, *"loo folds size spectrum errors scores chunks responses".split()]
+    )
     GRID_RULE = "gcv"
 
     def solve(self, lam: float) -> Solution:
@@ -85,6 +87,13 @@ class RidgePath(Path):
         return ScoreCurve("LOO", name, score, scan, refine, cheap, notes=notes)
 
     def fold_errors(self, splits: Splits) -> FoldErrors:
+        return next(self.each_fold_errors(splits))
+
+    def each_response(self) -> list["RidgePath"]:
+        count = len(self.data.responses)
+        return [RidgePath(self.data.of_responses(slice(at, at + 1))) for at in range(count)]
+
+    def each_fold_errors(self, splits: Splits) -> Iterator[FoldErrors]:
         return fold_errors(self.data, splits)
 
     def lam_for_size(self, bound: float) -> float:

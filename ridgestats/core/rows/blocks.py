@@ -7,7 +7,7 @@ from typing import Protocol, Self, TypeVar
 import numpy as np
 from scipy.sparse import csr_array, vstack
 
-from ridgestats.arrays import Floats, Ints, Piece, as_slice
+from ridgestats.arrays import Floats, Ints, Mask, Piece, as_slice
 from ridgestats.core.rows.matrix import Matrix, scaled_rows
 from ridgestats.threads import map_reduce
 
@@ -16,6 +16,8 @@ T = TypeVar("T")
 # Rows per slice of a pass: enough to amortise NumPy's call overhead, few enough to stay in cache.
 SLICE_ROWS = 8192
 CACHE_CELLS = 240_000
+# A sparse column whose squared mean is this share of its mean square is full, and far from 0.
+OFFSET_SHARE = 0.999
 # With more columns, BLAS makes good use of its own threads, and ours would each hold a large sum.
 THIN_DENSE, THIN_IN_ALL = 500, 2000
 
@@ -99,16 +101,33 @@ class Block:
             yield self.take(slice(first, first + size), self.start + first)
 
     def means(self) -> Floats:
-        """Weighted means of [X, Y], (p + k,), with 0 for the sparse columns."""
+        """Weighted means of [X, Y], (p + k,), with 0 for the sparse columns that need no shift."""
         share = self.row_weights / self.row_weights.sum()
         means = np.zeros(self.width)
         # einsum converts a narrow type as it goes, where a product would copy it whole.
         dense = (np.einsum("i,ij->j", share, piece) for piece in self.pieces)
         means[self.dense_at] = np.concatenate([[], *dense])
+        if self.sparse is not None:
+            mean, square = share @ self.sparse, share @ self.sparse.power(2)
+            means[self.sparse_at] = np.where(mean**2 > OFFSET_SHARE * square, mean, 0)
         return np.append(means, share @ self.targets)
 
+    def densified(self, some: Mask) -> Self:
+        """With these of the sparse columns made dense."""
+        if self.sparse is None:
+            return self
+        return replace(
+            self,
+            pieces=(*self.pieces, self.sparse[:, np.flatnonzero(some)].toarray()),
+            dense_at=np.append(self.dense_at, self.sparse_at[some]),
+            sparse=self.sparse[:, np.flatnonzero(~some)],
+            sparse_at=self.sparse_at[~some],
+        )
+
     def shifted(self, shift: Floats) -> Matrix:
-        """[X, Y] - shift, or X - shift if that has length p. Sparse columns are not shifted."""
+        """[X, Y] - shift, or X - shift if that has length p. A shift makes a column dense."""
+        if self.sparse is not None and shift[self.sparse_at].any():
+            return self.densified(shift[self.sparse_at] != 0).shifted(shift)
         dense_at = np.append(self.dense_at, np.arange(self.width, len(shift)))
         dense = np.empty((len(self), len(dense_at)), order="F")
         pieces = (*self.pieces, self.targets) if len(shift) > self.width else self.pieces
@@ -146,6 +165,8 @@ def joined(blocks: Sequence[Block]) -> Block:
     first = blocks[0]
     if len(blocks) == 1:
         return first
+    if not all(np.array_equal(block.sparse_at, first.sparse_at) for block in blocks):
+        return joined([_all_dense(block) for block in blocks])
     return replace(
         first,
         pieces=(np.vstack([np.hstack([np.empty((len(b), 0)), *b.pieces]) for b in blocks]),),
@@ -155,6 +176,12 @@ def joined(blocks: Sequence[Block]) -> Block:
         offset=None if first.offset is None else np.concatenate([b.offset for b in blocks]),
         groups={role: np.concatenate([b.groups[role] for b in blocks]) for role in first.groups},
     )
+
+
+def _all_dense(block: Block) -> Block:
+    columns = np.arange(block.width)
+    pieces = (block.shifted(np.zeros(block.width)).toarray(),)
+    return replace(block, pieces=pieces, dense_at=columns, sparse=None, sparse_at=columns[:0])
 
 
 class Rows(Protocol):

@@ -1,5 +1,6 @@
 """The K-fold choice of `lam`, for any model that can give each fold's loss."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -18,8 +19,9 @@ class FoldErrors(Protocol):
     def counts(self) -> Floats:
         """The number of rows scored in each fold, (K,)."""
 
-    def errors(self, lams: Floats) -> Floats:
-        """Each fold's total loss, (K, L)."""
+    @property
+    def errors(self) -> Callable[[Floats], Floats]:
+        """From `lams` to each fold's total loss, (K, L)."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -51,6 +51,7 @@ class Path(abc.ABC):
     "errors"            `fitted(solution)` gives a covariance its `Fitted`
     "scores"            `scores(lam)` gives a sandwich its `Scores`
     "chunks"            the rows need not be in memory
+    "responses"         `each_response()` gives their paths; `each_fold_errors(splits)` shares work
     """
 
     OFFERS: ClassVar[frozenset[str]]

@@ -4,13 +4,15 @@ There the full data's Gram matrix is the identity, so a fold's can be subtracted
 harm, however ill-conditioned the design is.
 """
 
+import math
 import operator
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
-from ridgestats.arrays import Floats, row_squares
+from ridgestats.arrays import Floats, Ints, row_squares
 from ridgestats.core.factorise.decompose import ColumnRoles, Decomposition, from_gram, from_root
 from ridgestats.core.factorise.factorised import FactorisedData
 from ridgestats.core.factorise.rotated import Rotated
@@ -18,8 +20,10 @@ from ridgestats.core.factorise.svd import TRUSTED_CONDITION, triangle_of
 from ridgestats.core.rows.blocks import added
 from ridgestats.core.rows.moments import fold_moments
 from ridgestats.core.rows.splits import UNSEEN_SHARE, Partition, Splits
+from ridgestats.core.tuning.cross_validation import FoldErrors
 from ridgestats.core.tuning.leave_out import GroupDeletion
 from ridgestats.errors import RidgeError
+from ridgestats.progress import tracked
 
 # Refitting keeps two matrices of side M + r for each fold.
 MOST_FOLD_CELLS = 200_000_000
@@ -42,52 +46,86 @@ class _Fold:
 
 
 class Refits:
-    """Fold errors from a decomposition of each training set. `gains` solves one for g, (r, L)."""
+    """Fold errors from a decomposition of each training set, which serves every response.
+
+    `gains` solves one for g, (r, L).
+    """
 
     def __init__(self, data: FactorisedData, splits: Splits, gains: Gains = ridge_gains) -> None:
-        spectrum = data.spectrum
-        size = spectrum.free_count + spectrum.rank + 1
-        if splits.count * size**2 > MOST_FOLD_CELLS:
+        size = _size(data)
+        if not _can_refit(data, splits):
             raise RidgeError(
-                f"{splits.count:,} folds of a design with {size - 1:,} columns would need several "
+                f"{splits.count:,} folds of a design with {size:,} columns would need several "
                 "gigabytes. Use fewer folds, as rs.CV(folds=10, groups=...) does."
             )
         self._gains = gains
-        self._least_squares = np.concatenate([spectrum.free_scores, spectrum.scores])
+        spectra = [response.spectrum for response in data.responses]
+        self._least_squares = np.array([np.append(s.free_scores, s.scores) for s in spectra]).T
         self._tests, self.counts = _test_grams(data, splits)
         self._folds = _train_all(data, splits, self._tests, self._least_squares)
         if any(fold.lacking.size for fold in self._folds):
             lacking = [fold.lacking for fold in self._folds]
             self._tests, self.counts = _rotated_grams(data, splits, lacking)
 
-    def errors(self, lams: Floats) -> Floats:
+    def errors(self, lams: Floats, response: int = 0) -> Floats:
         """Each fold's sum of squared held-out residuals, (K, L)."""
-        errors = []
-        for fold, test in zip(self._folds, self._tests, strict=True):
-            found, free = fold.training, fold.informed.shape[1]
-            fitted = found.map.coefficients(
-                found.projections[0].free_scores[:, None], self._gains(found, lams)
-            )
+        errors, size = [], len(self._least_squares)
+        for fold, test in zip(tracked(self._folds, "folds"), self._tests, strict=True):
+            own, free = fold.training.projections[response], fold.informed.shape[1]
+            gains = self._gains(replace(fold.training, projections=[own]), lams)
+            fitted = fold.training.map.coefficients(own.free_scores[:, None], gains)
             change = np.vstack([fold.informed @ fitted[:free], fitted[free:]])
-            signed = np.vstack([self._least_squares[:, None] - change, np.ones(len(lams))])
-            errors.append(np.einsum("il,il->l", signed, test @ signed))
+            missed, resid = self._least_squares[:, [response]] - change, test[size + response]
+            squares = np.einsum("il,il->l", missed, test[:size, :size] @ missed)
+            errors.append(squares + 2 * resid[:size] @ missed + resid[size + response])
         return np.maximum(errors, 0)
 
 
-def fold_errors(data: FactorisedData, splits: Splits) -> GroupDeletion | Refits:
-    """The cheaper of the two ways to the same errors."""
-    spectrum, block = data.spectrum, data.rows.held
+def _size(data: FactorisedData) -> int:
+    return data.design.spectrum.free_count + data.design.spectrum.rank
+
+
+def _can_refit(data: FactorisedData, splits: Splits) -> bool:
+    return splits.count * (_size(data) + len(data.responses)) ** 2 <= MOST_FOLD_CELLS
+
+
+def fold_errors(data: FactorisedData, splits: Splits) -> Iterator[FoldErrors]:
+    """Each response's, by the cheaper of the two ways to the same errors."""
+    count, size = len(data.responses), _size(data)
+    # A batch's sums hold the products of its responses with each other, which are of no use.
+    room = math.isqrt(MOST_FOLD_CELLS // splits.count) - size
+    batch = max(min(count, max(size, 100), room), 1)
+    block = data.rows.held
     if isinstance(splits, Partition) and block is not None:
-        folds, size = splits.fold_of(block), spectrum.free_count + spectrum.rank
-        largest = int(np.bincount(folds).max())
-        few_rows = largest <= (max(size, 16) if splits.count > 20 else max(size // 3, 4))
-        if few_rows and spectrum.count * size <= MOST_GATHERED_CELLS:
-            return GroupDeletion(data, folds)
-    return Refits(data, splits)
+        folds = splits.fold_of(block)
+        cheaper = room < 1 or _deleting_is_cheaper(np.bincount(folds), size, batch)
+        if cheaper and len(block) * (size + np.bincount(folds).max()) <= MOST_GATHERED_CELLS:
+            for at in range(count):
+                yield GroupDeletion(data.of_responses(slice(at, at + 1)), folds)
+            return
+    for first in range(0, count, batch):
+        some = data.of_responses(slice(first, first + batch))
+        refits = Refits(some, splits)
+        for at in range(len(some.responses)):
+            yield _OfResponse(refits.counts, partial(refits.errors, response=at))
+
+
+@dataclass(frozen=True, eq=False)
+class _OfResponse:
+    counts: Floats
+    errors: Callable[[Floats], Floats]
+
+
+def _deleting_is_cheaper(sizes: Ints, columns: int, responses: int) -> bool:
+    """By rough counts of operations for a search, in which a call of NumPy's counts too."""
+    rows, lams = sizes.astype(float), 150
+    deleting = lams * np.sum(rows * (2 * rows * columns + 3 * rows**2 + 200 * (rows + columns)))
+    refitting = 30 * columns**3 / responses + lams * 4 * columns**2 + 2e7
+    return bool(deleting < len(sizes) * refitting)
 
 
 def _test_grams(data: FactorisedData, splits: Splits) -> tuple[Floats, Floats]:
-    """Each test set's Gram matrix of [Q, F, e], (K, size, size), and its number of rows."""
+    """Each test set's Gram matrix of [Q, F, E], (K, size, size), and its number of rows."""
     if data.canonical is not None or not isinstance(splits, Partition) or not _rotates(data):
         return _rotated_grams(data, splits)
     folds = data.folds
@@ -101,10 +139,11 @@ def _test_grams(data: FactorisedData, splits: Splits) -> tuple[Floats, Floats]:
 def _rotates(data: FactorisedData) -> bool:
     """Whether cross-products of the columns stay accurate when turned to canonical coordinates."""
     stats = data.design.stats
-    mean, sd = np.append(stats.mean, data.response.mean), np.append(stats.sd, data.response.sd)
+    mean = np.append(stats.mean, [response.mean for response in data.responses])
+    sd = np.append(stats.sd, [response.sd for response in data.responses])
     squares = stats.weight * ((mean - data.shift) ** 2 + sd**2)
     terms = squares @ data.rotation**2
-    results = np.append(np.ones(len(terms) - 1), data.spectrum.ols_rss)
+    results = np.append(np.ones(_size(data)), [each.spectrum.ols_rss for each in data.responses])
     return bool(np.all(terms < TRUSTED_CONDITION * results))
 
 
@@ -112,10 +151,10 @@ def _rotated_grams(
     data: FactorisedData, splits: Splits, lacking: list[Floats] | None = None, side: int = 1
 ) -> tuple[Floats, Floats]:
     """Grams of the test rows (or, with `side` 0, the training rows), less those along `lacking`."""
-    free = data.spectrum.free_count
+    free = data.design.spectrum.free_count
 
     def summarise(rows: Rotated) -> tuple[Floats, ...]:
-        size = rows.basis.shape[1] + 1
+        size = rows.basis.shape[1] + rows.resid.shape[1]
         grams, counts = np.zeros((splits.count, size, size)), np.zeros(splits.count)
         for fold, some in enumerate(_rows_by_fold(rows, splits, side)):
             if lacking is not None:
@@ -136,7 +175,7 @@ def _training_grams(data: FactorisedData, splits: Splits, tests: Floats) -> Iter
 
 
 def _rows_by_fold(rows: Rotated, splits: Splits, side: int) -> Iterator[Floats]:
-    """[Q, F, e] of each fold's training rows (`side` 0) or test rows (1), among these."""
+    """[Q, F, E] of each fold's training rows (`side` 0) or test rows (1), among these."""
     matrix = np.column_stack([rows.basis, rows.resid])
     for pair in splits.pairs(rows.block):
         at = pair[side] - (0 if isinstance(splits, Partition) else rows.block.start)
@@ -148,22 +187,23 @@ def _train_all(
 ) -> list[_Fold]:
     """Decompose each training set from its Gram matrix, or failing that from a root of it."""
     folds, roots, weak = {}, {}, {}
-    for at, gram in enumerate(_training_grams(data, splits, tests)):
+    grams = _training_grams(data, splits, tests)
+    for at, gram in zip(tracked(range(splits.count), "folds"), grams, strict=True):
         if fold := _from_gram(data, gram, least_squares):
             folds[at] = fold
         else:
-            roots[at], weak[at] = _root_of(gram, data.design.map.null_share)
+            roots[at], weak[at] = _root_of(gram, _size(data), data.design.map.null_share)
     roots |= _exact_roots(data, splits, weak)
     folds |= {at: _from_root(data, root, least_squares) for at, root in roots.items()}
     return [folds[at] for at in range(splits.count)]
 
 
-def _root_of(gram: Floats, null_share: float) -> tuple[Floats, Floats]:
+def _root_of(gram: Floats, size: int, null_share: float) -> tuple[Floats, Floats]:
     """A root of the Gram matrix, and the directions that it holds too weakly to be trusted."""
-    values, vectors = np.linalg.eigh(gram[:-1, :-1])
+    values, vectors = np.linalg.eigh(gram[:size, :size])
     strong = values > null_share
     lengths, kept = np.sqrt(values[strong]), vectors[:, strong]
-    root = np.column_stack([lengths[:, None] * kept.T, gram[-1, :-1] @ kept / lengths])
+    root = np.hstack([lengths[:, None] * kept.T, (gram[size:, :size] @ kept / lengths).T])
     return root, vectors[:, values * TRUSTED_CONDITION < 1]
 
 
@@ -171,12 +211,14 @@ def _exact_roots(
     data: FactorisedData, splits: Splits, weak: dict[int, Floats]
 ) -> dict[int, Floats]:
     """Roots by QR where a fold's weak directions are not null, as if it holds out an outlier."""
-    if not data.spectrum.ols_df or not any(directions.size for directions in weak.values()):
+    if not data.design.spectrum.ols_df or not any(directions.size for directions in weak.values()):
         return {}
 
     def squares(rows: Rotated) -> Floats:
-        sets = enumerate(_rows_by_fold(rows, splits, 0))
-        return np.array([np.sum((some[:, :-1] @ weak[at]) ** 2) for at, some in sets if at in weak])
+        sets, size = enumerate(_rows_by_fold(rows, splits, 0)), rows.basis.shape[1]
+        return np.array(
+            [np.sum((some[:, :size] @ weak[at]) ** 2) for at, some in sets if at in weak]
+        )
 
     totals: Floats = data.rotated.reduce(squares, operator.add)
     found = zip(weak, totals, strict=True)
@@ -193,7 +235,7 @@ def _exact_roots(
 
 
 def _from_gram(data: FactorisedData, gram: Floats, least_squares: Floats) -> _Fold | None:
-    informed = np.eye(data.spectrum.free_count)
+    informed = np.eye(data.design.spectrum.free_count)
     turned = _to_training(_to_training(gram, informed, least_squares).T, informed, least_squares)
     found = from_gram(turned, _roles(data, informed), np.ones(len(gram)))
     return None if found is None else _Fold(found, informed, informed[:, :0])
@@ -201,24 +243,24 @@ def _from_gram(data: FactorisedData, gram: Floats, least_squares: Floats) -> _Fo
 
 def _from_root(data: FactorisedData, root: Floats, least_squares: Floats) -> _Fold:
     tolerance = data.design.map.null_share
-    _, singular, right = np.linalg.svd(root[:, : data.spectrum.free_count])
+    _, singular, right = np.linalg.svd(root[:, : data.design.spectrum.free_count])
     rank = int(np.count_nonzero(singular > np.sqrt(data.design.map.negligible)))
     informed, lacking = right[:rank].T, right[rank:].T
     rows = _to_training(root, informed, least_squares)
-    noise = np.append(np.full(rows.shape[1] - 1, tolerance), 0)
+    noise = np.full(rows.shape[1], tolerance)
+    noise[-len(data.responses) :] = 0
     return _Fold(from_root(rows, _roles(data, informed), noise), informed, lacking)
 
 
 def _to_training(rows: Floats, informed: Floats, least_squares: Floats) -> Floats:
-    """Columns [Q, F, e] to [Q @ informed, F, y]."""
-    response = rows[:, :-1] @ least_squares + rows[:, -1]
-    return np.column_stack(
-        [rows[:, : len(informed)] @ informed, rows[:, len(informed) : -1], response]
-    )
+    """Columns [Q, F, E] to [Q @ informed, F, Y]."""
+    free, size = len(informed), len(least_squares)
+    responses = rows[:, :size] @ least_squares + rows[:, size:]
+    return np.hstack([rows[:, :free] @ informed, rows[:, free:size], responses])
 
 
 def _roles(data: FactorisedData, informed: Floats) -> ColumnRoles:
-    spectrum, free = data.spectrum, informed.shape[1]
+    spectrum, free = data.design.spectrum, informed.shape[1]
     size = free + spectrum.rank
     columns = np.arange(free), np.arange(free, size), np.zeros(size)
     return ColumnRoles(*columns, spectrum.singular, size, spectrum.count)

@@ -13,7 +13,7 @@ from ridgestats.core.rows.splits import random_partition
 from ridgestats.core.tuning import search
 from ridgestats.core.tuning.choice import Choice, best_on_grid, require_residual
 from ridgestats.core.tuning.criteria import CRITERIA
-from ridgestats.core.tuning.cross_validation import KFold
+from ridgestats.core.tuning.cross_validation import FoldErrors, KFold
 from ridgestats.core.tuning.equivalents import package_name, per_lam
 from ridgestats.core.tuning.path import Path, ScoreCurve
 from ridgestats.core.tuning.posterior import Certain, Posterior, posterior_of
@@ -48,16 +48,22 @@ def by_criterion(name: str, path: Any, grid: Floats | None = None) -> Choice:
     else:
         best = search.minimise(curve.change or curve.score, curve.scan, curve.refine)
         lam, lams, scores, label = best.lam, best.lams, best.scores, curve.label
-        if curve.cheap:
+        if curve.change:
             lams = np.union1d(lams, [lam])
             scores = curve.score(lams)
+        elif curve.cheap and lam not in lams:
+            at = np.searchsorted(lams, lam)
+            lams, scores = (
+                np.insert(lams, at, lam),
+                np.insert(scores, at, curve.score(np.array([lam]))),
+            )
     return Choice(lam, label, lams, scores, None, curve.score_name, grid, notes=curve.notes())
 
 
-def by_folds(plan: KFold, path: Any) -> Choice:
+def by_folds(plan: KFold, path: Any, errors: FoldErrors | None = None) -> Choice:
     loss = "mean squared error" if path.SQUARED_ERROR else "mean deviance"
     lams, refine = path.scan()
-    return plan.choose(path.fold_errors(plan.splits), lams, loss, refine)
+    return plan.choose(errors or path.fold_errors(plan.splits), lams, loss, refine)
 
 
 def by_default_folds(path: Path) -> Choice:

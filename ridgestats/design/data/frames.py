@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.sparse import csr_array, issparse
 
 from ridgestats.design.data.dtypes import normalised, settled
 from ridgestats.design.data.foreign import as_series, is_foreign
@@ -72,13 +73,15 @@ class Frame:
         for name, value in data.items():
             if hasattr(value, "columns"):
                 self._add_table(str(name), Frame(value, repr(name)))
+            elif issparse(value):
+                self.extra[str(name)] = _own_sparse(str(name), value)
             elif getattr(value, "ndim", 1) == 2:
                 self.extra[str(name)] = np.array(value)
         columns = {name: value for name, value in data.items() if str(name) not in self.extra}
         sized = [
             v for v in columns.values() if pd.api.types.is_list_like(v) and hasattr(v, "__len__")
         ]
-        lengths = set(map(len, [*sized, *self.extra.values()]))
+        lengths = {*map(len, sized), *(matrix.shape[0] for matrix in self.extra.values())}
         if len(lengths) > 1:
             raise RidgeError(f"The arrays in {self.argument} differ in length: {listing(lengths)}.")
         indexes = [value.index for value in columns.values() if isinstance(value, pd.Series)]
@@ -103,6 +106,8 @@ class Frame:
             self.headers[name] = table.names
 
     def as_matrix(self) -> Any:
+        if self._names and not self._repeated and all(self.sparse(self._names)):
+            return self.sparse_batch(self._names)
         if self._repeated or all(self.numeric(self._names)):
             return np.array(self._table)
         return np.column_stack([settled(normalised(self.column(name))) for name in self._names])
@@ -130,21 +135,17 @@ class Frame:
 
     def attach(self, name: str, values: Any) -> None:
         """Add an input that was given as one value per row."""
-        values = as_series(name, values).array if is_foreign(values) else values
-        if isinstance(values, pd.Series) and self.is_pandas and len(values) == len(self):
-            if not values.index.equals(self.index):
-                raise RidgeError(
-                    f"{name} is a Series whose index differs from the data's. Reindex it to match "
-                    "by label, or pass .to_numpy() to match by position."
-                )
-        elif not pd.api.types.is_list_like(values) or isinstance(values, Mapping | set):
+        labelled = isinstance(values, pd.Series | pd.DataFrame) and len(values) == len(self)
+        if labelled and self.is_pandas and not values.index.equals(self.index):
             raise RidgeError(
-                f"{name} must be a column name or one value per row; got {shown(values)}."
+                f"{name} is a {type(values).__name__} whose index differs from the data's. Reindex "
+                "it to match by label, or pass .to_numpy() to match by position."
             )
-        pandas_like = isinstance(values, pd.Series | pd.Index | pd.api.extensions.ExtensionArray)
-        listed = pandas_like or isinstance(values, list | tuple)
-        copied = values if listed else np.array(values)
-        copied = pd.Series(copied, copy=True) if listed or copied.ndim == 1 else copied
+        if hasattr(values, "columns"):
+            self._add_table(name, Frame(values, repr(name)))
+            copied = self.extra[name]
+        else:
+            copied = _own_values(name, values)
         if np.shape(copied)[:1] != (len(self),):
             raise RidgeError(
                 f"{name} has {np.size(copied):,} values, but there are {len(self):,} rows."
@@ -180,6 +181,22 @@ class Frame:
         """Many `numeric` columns at once."""
         batch = self._table.iloc[:, self._locate(names)]
         return batch if COPY_ON_WRITE else batch.copy()
+
+    def sparse(self, names: Sequence[str]) -> list[bool]:
+        """Which columns hold numbers sparsely, with 0 left out."""
+        if not self.is_pandas or not self._sparse_names:
+            return [False] * len(names)
+        return [name in self._sparse_names and name not in self.extra for name in names]
+
+    def sparse_batch(self, names: Sequence[str]) -> csr_array:
+        """Many `sparse` columns at once."""
+        return _own_sparse(names[0], self._table.iloc[:, self._locate(names)].sparse.to_coo())
+
+    @cached_property
+    def _sparse_names(self) -> set[str]:
+        pairs = zip(self._names, self._dtypes.tolist(), strict=True)
+        thin = [(name, dtype) for name, dtype in pairs if type(dtype) is pd.SparseDtype]
+        return {name for name, dtype in thin if dtype.kind in "iuf" and dtype.fill_value == 0}
 
     @cached_property
     def _dtypes(self) -> Any:
@@ -233,6 +250,52 @@ class Frame:
         return f"Its columns are {listing(names, 12)}."
 
 
+class SparseFrame(Frame):
+    """A SciPy sparse matrix as a table, with a name for each column."""
+
+    def __init__(self, matrix: Any, names: list[str]) -> None:
+        super().__init__(pd.DataFrame(index=range(matrix.shape[0])))
+        self._matrix, self._names = _own_sparse("X", matrix), names
+        self.positions = {name: at for at, name in enumerate(names)}
+
+    def column(self, name: str) -> Any:
+        if name in self.extra:
+            return super().column(name)
+        return pd.Series(self.sparse_batch([name]).toarray()[:, 0])
+
+    def numeric(self, names: Sequence[str]) -> list[bool]:
+        return [False] * len(names)
+
+    def sparse(self, names: Sequence[str]) -> list[bool]:
+        return [name not in self.extra for name in names]
+
+    def sparse_batch(self, names: Sequence[str]) -> csr_array:
+        return self._matrix[:, self._locate(names)]
+
+
+def _own_values(name: str, values: Any) -> Any:
+    """A copy, as a Series or a matrix."""
+    if issparse(values):
+        return _own_sparse(name, values)
+    values = as_series(name, values).array if is_foreign(values) else values
+    if not pd.api.types.is_list_like(values) or isinstance(values, Mapping | set):
+        raise RidgeError(f"{name} must be a column name or one value per row; got {shown(values)}.")
+    if isinstance(values, pd.Series | pd.Index | pd.api.extensions.ExtensionArray | list | tuple):
+        return pd.Series(values, copy=True)
+    copied = np.array(values)
+    return pd.Series(copied, copy=False) if copied.ndim == 1 else copied
+
+
+def _own_sparse(name: str, matrix: Any) -> csr_array:
+    """A copy in one form, in which equal rows are stored alike."""
+    if matrix.dtype.kind not in "biuf":
+        raise RidgeError(f"{name!r} must hold real numbers; it holds {matrix.dtype} values.")
+    own = csr_array(matrix.reshape(-1, 1) if matrix.ndim == 1 else matrix, dtype=float, copy=True)
+    own.sum_duplicates()
+    own.eliminate_zeros()
+    return own
+
+
 def _is_plain_number(dtype: Any) -> bool:
     return isinstance(dtype, np.dtype) and dtype.kind in "iuf"
 
@@ -242,6 +305,8 @@ def _conversion(data: Any) -> str:
         return "The formula comes first; read a file with pandas.read_csv."
     if isinstance(data, Iterator):
         return "Pass an iterator of chunks as a function that returns it."
+    if getattr(data, "ndim", 0) == 2:
+        return "The columns need names. Or make the matrix one term, as in {'X': matrix, 'y': y}."
     return "Collect it first." if hasattr(data, "collect") else "The columns need names."
 
 

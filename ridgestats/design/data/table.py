@@ -4,12 +4,13 @@ import itertools
 import operator
 import zlib
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.sparse import issparse
 
 from ridgestats.arrays import Floats, Ints, KeptColumn, Mask, Piece
 from ridgestats.design.data import dtypes
@@ -57,7 +58,9 @@ class Table:
 
     def checksum(self) -> int:
         total, weights = 0, [] if self.weights is None else [self.weights]
-        for column in [*self.plain, *self.columns.values(), *weights]:
+        for column in itertools.chain(
+            *map(_arrays, [*self.plain, *self.columns.values(), *weights])
+        ):
             values = np.asarray(column)
             is_numeric = getattr(column, "dtype", values.dtype).kind in "biuf"
             hashed = values.T if is_numeric else pd.util.hash_array(values)
@@ -129,6 +132,10 @@ class Request:
         return dtypes.normalised(frame.column(name))
 
 
+def _arrays(column: Any) -> list[Any]:
+    return [column.data, column.indices, column.indptr] if issparse(column) else [column]
+
+
 def describe_missing(counts: Mapping[str, int]) -> str:
     worst = sorted(counts, key=lambda name: -counts[name])
     named = ", ".join(f"{name.rstrip()} ({counts[name]:,})" for name in worst[:6])
@@ -149,6 +156,8 @@ def not_a_number_error(label: str, rows: pd.Index) -> RidgeError:
 
 def gaps_of(column: Any) -> Mask:
     """The rows in which a Series or a matrix lacks a value."""
+    if issparse(column):
+        return np.asarray(np.isnan(abs(column).sum(axis=1)))
     missing = np.asarray(pd.isna(column))
     return missing if missing.ndim == 1 else np.asarray(missing.any(axis=1))
 
@@ -160,11 +169,29 @@ def subset(column: Any, rows: Mask | Ints) -> Any:
 
 
 def _kept(piece: Any, rows: Ints) -> Piece:
-    return KeptColumn(piece[:, 0], rows) if piece.shape[1] == 1 else piece[rows]
+    return (
+        KeptColumn(piece[:, 0], rows)
+        if piece.shape[1] == 1 and not issparse(piece)
+        else piece[rows]
+    )
 
 
 def _read_plain(frame: Frame, names: Sequence[str]) -> tuple[list[Any], list[Any]]:
-    """Two-dimensional pieces: one for each column, or one for all if the data are wide."""
+    """What keeps later edits away, and the columns in two-dimensional pieces."""
+    owners: list[Any] = []
+    pieces: list[Any] = []
+    first = 0
+    for is_sparse, run in itertools.groupby(frame.sparse(names)):
+        some = names[first : first + len(list(run))]
+        held, read = ([], [frame.sparse_batch(some)]) if is_sparse else _read_dense(frame, some)
+        owners += held
+        pieces += read
+        first += len(some)
+    return owners, pieces
+
+
+def _read_dense(frame: Frame, names: Sequence[str]) -> tuple[list[Any], list[Any]]:
+    """One piece for each column, or one for all if the data are wide."""
     if len(names) > max(100, len(frame) // 20):
         numeric = frame.numeric(names)
         if all(numeric):
@@ -215,26 +242,29 @@ def _scan(pieces: list[Any], names: Sequence[str]) -> tuple[dict[str, Ints], dic
 
     def faults(part: tuple[Any, int]) -> list[tuple[str, Ints, Floats]]:
         piece, first = part
-        return [(names[first + at], rows, piece[rows, at]) for at, rows in _not_finite(piece)]
+        return [(names[first + at], rows, values) for at, rows, values in _not_finite(piece)]
 
-    large = len(pieces) > 1 and len(pieces[0]) > THREADED_ROWS
+    large = len(pieces) > 1 and pieces[0].shape[0] > THREADED_ROWS
     parts = zip(pieces, starts, strict=False)
     found = map_reduce(faults, operator.add, parts, large) if pieces else []
     absent = {name: rows[np.isnan(values)] for name, rows, values in found}
     return absent, {name: rows[np.isinf(values)] for name, rows, values in found}
 
 
-def _not_finite(piece: Any) -> list[tuple[int, Ints]]:
-    """Each column that may have values that are not finite, with their rows."""
+def _not_finite(piece: Any) -> Iterator[tuple[int, Ints, Floats]]:
+    """Each column that may have values that are not finite, with their rows and those values."""
     if piece.dtype.kind != "f":
-        return []
+        return
     suspects = [0]
     if piece.shape[1] > 1:
         with np.errstate(all="ignore"):
             # One fast product shows which columns are clean.
-            totals = np.ones(len(piece), piece.dtype) @ piece
+            totals = np.ones(piece.shape[0], piece.dtype) @ piece
         suspects = np.flatnonzero(~np.isfinite(totals)).tolist()
-    return [(at, np.flatnonzero(~np.isfinite(piece[:, at]))) for at in suspects]
+    for at in suspects:
+        column = piece[:, [at]].toarray()[:, 0] if issparse(piece) else piece[:, at]
+        rows = np.flatnonzero(~np.isfinite(column))
+        yield at, rows, column[rows]
 
 
 def _read_weights(frame: Frame, name: str) -> Floats:

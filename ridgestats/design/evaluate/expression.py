@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.sparse import issparse
 
 from ridgestats.design.data.dtypes import FLOAT
 from ridgestats.design.evaluate import reach
@@ -106,6 +107,8 @@ class Expression:
         self, columns: Variables, functions: Functions, code: str = "", **names: Any
     ) -> Any:
         """The value of the expression, or of the part `code`, with any further `names`."""
+        if (code or self.code) == placeholder(0) and columns[self.variables[0]].ndim == 2:
+            return columns[self.variables[0]]  # A matrix as it stands needs no copy.
         with self.blamed():
             program = compiled(code or self.code) if self.guarded else code or self.code
             return eval(program, self._namespace(columns, functions) | names)
@@ -115,6 +118,11 @@ class Expression:
         names |= {name: functions[name] for name in self.functions}
         for at, name in enumerate(self.variables):
             column = columns[name]
+            if issparse(column):
+                raise RidgeError(
+                    f"{name!r} is sparse, so it can only be a term, or part of an interaction. "
+                    "Transform it before the fit, or make it dense with .toarray()."
+                )
             if name in self.forms:
                 column = conformed(name, column, self.forms[name], reach.reads_codes(self.tree))
             # A bare C(x) keeps whole numbers exact; any arithmetic is done in float64.

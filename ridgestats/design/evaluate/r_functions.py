@@ -69,6 +69,14 @@ def c(*values: Any) -> Any:
     return flat
 
 
+def cbind(*columns: Any) -> Any:
+    for column in columns:
+        if kind(column) not in ("b", "i", "f") or not np.ndim(column):
+            example = listing(pd.unique(np.ravel(column)).tolist(), 3)
+            raise RidgeError(f"cbind takes columns of numbers, but one holds {example}.")
+    return np.column_stack([np.asarray(column, dtype=float) for column in columns])
+
+
 # A summary always skips gaps, so na.rm changes nothing.
 def mean(x: Any, *, na_rm: bool = True) -> Any:
     return _flat(x).mean()

@@ -22,6 +22,7 @@ from ridgestats.design.evaluate.transforms import TRANSFORMS
 from ridgestats.design.evaluate.vocabulary import AGGREGATES, BUILT_IN
 from ridgestats.design.syntax.atoms import Atom
 from ridgestats.design.syntax.placeholders import is_column, placeholder
+from ridgestats.design.syntax.selectors import SELECTORS
 from ridgestats.errors import RidgeError, user_frame
 
 # A list given for one of these is a setting, even if it happens to have one entry per row.
@@ -60,7 +61,7 @@ class Binder(ast.NodeTransformer):
         self.vectors: dict[str, Any] = {}
 
     def bind(self, atom: Atom) -> Expression:
-        self._variables = list(atom.variables)
+        self._variables, self._code = list(atom.variables), atom.code
         self._constants: dict[str, Any] = {}
         self._used: dict[str, None] = {}
         self._transforms: list[str] = []
@@ -169,8 +170,11 @@ class Binder(ast.NodeTransformer):
         value = self._scope[name]
         if value is np:
             return ast.Name("np")
-        if isinstance(value, pd.DataFrame):
-            raise RidgeError(f"{name!r} is a data frame. In a formula, name its columns alone.")
+        if isinstance(value, pd.DataFrame) and not (name == self._code and self._is_vector(value)):
+            raise RidgeError(
+                f"{name!r} is a data frame. It can be a term if it has the data's rows; otherwise "
+                "name its columns alone."
+            )
         if self._is_vector(value) and not self._in_setting:
             self._claim_vector(name)
             if name not in self._variables:
@@ -194,6 +198,11 @@ class Binder(ast.NodeTransformer):
             return ast.Name(name)
         if callable(vars(builtins).get(name)):
             return self._own(name, vars(builtins)[name])
+        if name in SELECTORS:
+            raise RidgeError(
+                f"{name}() takes one text in quotes, as in {name}('x_'), and stands for terms. It "
+                "cannot be inside another function, except cbind() as the response."
+            )
         raise RidgeError(
             f"The formula calls {name}(), which is neither built in nor defined where the model is "
             "fitted. The built-in ones include log, poly, C, and the splines bs and cr."
@@ -208,8 +217,10 @@ class Binder(ast.NodeTransformer):
         return ast.Name(f"_learnt{len(self._transforms) - 1}")
 
     def _is_vector(self, value: Any) -> bool:
-        sized = isinstance(value, list | tuple | range) or getattr(value, "shape", ()) != ()
-        return sized and not isinstance(value, ModuleType | type) and len(value) == len(self._frame)
+        if isinstance(value, list | tuple | range):
+            return len(value) == len(self._frame)
+        shape = () if isinstance(value, ModuleType | type) else getattr(value, "shape", ())
+        return isinstance(shape, tuple) and shape[:1] == (len(self._frame),)
 
     def _claim_vector(self, name: str) -> None:
         if not self._is_vector(self._scope.get(name)):

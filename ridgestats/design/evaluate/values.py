@@ -1,11 +1,12 @@
 """The value of one operand on a table's rows: a matrix of numbers, or codes of levels."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
 from patsy.util import SortAnythingKey
+from scipy import sparse
 
 from ridgestats.arrays import Floats, Ints
 from ridgestats.design.data import dtypes
@@ -101,6 +102,10 @@ def _keeps_whole_numbers(expression: Expression, table: Table) -> bool:
 
 
 def interpret(label: str, result: Any, index: pd.Index, whole: bool = False) -> Floats | Coded:
+    if sparse.issparse(result):
+        if np.isinf(result.data).any():
+            raise not_a_number_error(label, index[np.isinf(abs(result).sum(axis=1))])
+        return cast(Floats, result)
     boxed = all(hasattr(result, part) for part in ("data", "contrast", "levels"))
     data = result.data if boxed else result
     try:
@@ -128,8 +133,9 @@ def interpret(label: str, result: Any, index: pd.Index, whole: bool = False) -> 
 def _numbers(label: str, matrix: Any, index: pd.Index) -> Floats:
     if matrix.dtype.kind not in "biuf":
         raise RidgeError(f"{label} must hold real numbers; it holds {matrix.dtype} values.")
-    numbers = np.asarray(matrix, dtype=float)
-    if not np.isfinite(numbers).all():
+    # A matrix keeps its type: genotypes in int8 would take eight times the memory as floats.
+    numbers = np.asarray(matrix, dtype=float if matrix.shape[1] == 1 else None)
+    if numbers.dtype.kind == "f" and not np.isfinite(numbers).all():
         raise not_a_number_error(label, index[~np.isfinite(numbers).all(axis=1)])
     return numbers
 
@@ -145,7 +151,7 @@ def _coded(label: str, column: pd.Series, index: pd.Index, box: Any) -> Coded:
         raise infinite_error(
             label, index[codes < 0], "Give every row a level, or remove those rows."
         )
-    seen = dict.fromkeys(uniques.tolist())
+    seen, codes = dict.fromkeys(uniques.tolist()), codes.astype(np.min_scalar_type(len(uniques)))
     declared = tuple(column.cat.categories.tolist()) if column.dtype == "category" else None
     if column.dtype.kind == "b":
         seen, declared = seen | {False: None, True: None}, (False, True)

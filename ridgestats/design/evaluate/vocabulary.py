@@ -41,6 +41,7 @@ BUILT_IN: dict[str, Any] = {
     "TRUE": True,
     "FALSE": False,
     "Inf": np.inf,
+    "cbind": r_functions.cbind,
     "lag": r_functions.lag,
     "relevel": r_functions.relevel,
     **{f"_r_{name}": function for name, function in r_functions.R_FUNCTIONS.items()},

@@ -12,8 +12,16 @@ from dataclasses import dataclass, field
 from ridgestats.design import limits
 from ridgestats.design.syntax import slips
 from ridgestats.design.syntax.atoms import Atom, read_atom
-from ridgestats.design.syntax.tokens import CLOSING, OPENING, Token, syntax_error, tokenize
-from ridgestats.errors import RidgeError, shown, warn
+from ridgestats.design.syntax.selectors import is_selector, selected
+from ridgestats.design.syntax.tokens import (
+    CLOSING,
+    OPENING,
+    Token,
+    split_arguments,
+    syntax_error,
+    tokenize,
+)
+from ridgestats.errors import RidgeError, listing, shown, warn
 
 Term = tuple[str, ...]
 
@@ -23,7 +31,10 @@ _OPERATORS = frozenset(["~", "+", "-", "*", "/", ":", ")", *_POWERS])
 
 @dataclass(frozen=True)
 class Formula:
-    """A label in `terms`, `offsets` or `response` is a key of `atoms`, or else a column's name."""
+    """A label in `terms`, `offsets` or `response` is a key of `atoms`, or else a column's name.
+
+    `bound` names the arguments of a `cbind` response. `selects` is whether a selector was used.
+    """
 
     text: str
     response: str | None
@@ -31,6 +42,8 @@ class Formula:
     terms: list[Term]
     offsets: list[str]
     atoms: dict[str, Atom]
+    bound: list[str]
+    selects: bool
 
 
 def term_key(term: Term) -> object:
@@ -51,23 +64,38 @@ class _Sum:
 
 
 def parse(
-    text: object, columns: Collection[str], reserved: Collection[str] = (), one_sided: bool = False
+    text: object,
+    columns: Collection[str],
+    reserved: Collection[str] = (),
+    one_sided: bool = False,
+    selectable: Collection[str] | None = None,
 ) -> Formula:
-    """`.` stands for the `columns` that are neither in the response nor `reserved`."""
+    """`.` stands for the `columns` that are neither in the response nor `reserved`.
+
+    Selectors pick among the same, or among the `selectable` labels.
+    """
     if not isinstance(text, str):
         raise RidgeError(f"formula must be a string such as 'y ~ x1 + x2'; got {shown(text)}.")
-    return _Parser(text, columns, reserved).formula(one_sided)
+    return _Parser(text, columns, reserved, selectable).formula(one_sided)
 
 
 class _Parser:
-    def __init__(self, text: str, columns: Collection[str], reserved: Collection[str]) -> None:
+    def __init__(
+        self,
+        text: str,
+        columns: Collection[str],
+        reserved: Collection[str],
+        selectable: Collection[str] | None,
+    ) -> None:
         self._text, self._columns, self._reserved = text, columns, set(reserved)
+        self._selectable = selectable
         self._tokens = [*tokenize(text), Token("end", "", len(text))]
-        self._at, self._made = 0, 0
+        self._at, self._made, self._searched = 0, 0, 0
         self._atoms: dict[str, Atom] = {}
         self._labels: dict[tuple[str, tuple[str, ...]], str] = {}
         self._bare: set[str] = set()
-        self._dotted = False
+        self._bound: list[str] = []
+        self._dotted = self._selects = False
 
     def formula(self, one_sided: bool) -> Formula:
         if not any(token.text == "~" for token in self._tokens):
@@ -83,6 +111,8 @@ class _Parser:
         if response is not None and response in right.terms:
             del right.terms[response]
             warn(f"The response {response!r} is also on the right of '~'; it is dropped there.")
+        if both := [name for name in self._bound if name in right.terms]:
+            raise RidgeError(f"{listing(both)} cannot be both a response and a predictor.")
         if self._dotted:
             slips.warn_of_row_numbers(right.terms)
         if not one_sided or response:
@@ -90,22 +120,58 @@ class _Parser:
         terms, offsets = self._split_offsets(list(right.terms.values()))
         for label in self._bare & self._atoms.keys():
             raise RidgeError(f"{label!r} is both a column and an expression. Rename the column.")
+        intercept = right.intercept is not False
         return Formula(
-            self._text, response, right.intercept is not False, terms, offsets, self._atoms
+            self._text, response, intercept, terms, offsets, self._atoms, self._bound, self._selects
         )
 
     def _response(self) -> str:
         first = self._next
         if first.text in ("~", "."):
             raise self._error("Name the response before '~'.")
-        left = self._primary()
+        is_cbind = [token.text for token in self._tokens[:2]] == ["cbind", "("]
+        left = _Sum().add([(self._cbind(),)]) if is_cbind else self._primary()
         if self._next.text != "~" or [len(term) for term in left.terms.values()] != [1]:
             last = next(token for token in self._tokens if token.text == "~")
-            message = "The response must be one column or expression. Put arithmetic inside I(...)."
+            message = (
+                "The response must be one column or expression. For several responses write "
+                "cbind(a, b), and put arithmetic inside I(...)."
+            )
             raise syntax_error(message, self._text, first, last)
         ((label,),) = left.terms.values()
         self._reserved.update(self._atoms[label].variables if label in self._atoms else [label])
         return label
+
+    def _cbind(self) -> str:
+        """The label of the response, whose arguments' names are noted."""
+        tokens, expanded = self._operand(), []
+        arguments = split_arguments(tokens)
+        if arguments is None:
+            return self._label(read_atom(tokens, self._text, self._columns))
+        for argument in arguments:
+            if is_selector(argument):
+                names = self._selected(argument)
+                parts = [[Token("quoted", f"`{name}`", 0)] for name in names]
+            elif len(argument) > 2 and argument[1].text == "=":
+                names, parts = [argument[0].text.strip("`'\"")], [argument[2:]]
+            else:
+                atom = read_atom(argument, self._text, self._columns)
+                names, parts = [atom if isinstance(atom, str) else atom.label], [argument]
+            self._bound += names
+            expanded += [token for part in parts for token in [*part, Token("symbol", ",", 0)]]
+        call = [*tokens[:2], *expanded[:-1], tokens[-1]]
+        return self._label(read_atom(call, self._text, self._columns))
+
+    def _selected(self, tokens: list[Token]) -> list[str]:
+        self._selects = True
+        names = self._unreserved() if self._selectable is None else self._selectable
+        return selected(tokens, self._text, names)
+
+    def _unreserved(self) -> list[str]:
+        self._searched += len(self._columns)
+        remedy = "Use `.` and selectors fewer times, or pass fewer columns."
+        limits.check(self._searched, limits.SEARCHED_NAMES, "names to search", self._text, remedy)
+        return [name for name in self._columns if name not in self._reserved]
 
     def _split_offsets(self, terms: list[Term]) -> tuple[list[Term], list[str]]:
         marked = {label for label, atom in self._atoms.items() if atom.code.startswith("offset(")}
@@ -228,11 +294,10 @@ class _Parser:
         text = tokens[0].text if len(tokens) == 1 else None
         if text in ("0", "1"):
             return _Sum(intercept=text == "1")
-        if text == ".":
-            self._spend(len(self._columns), start)
-            names = [name for name in self._columns if name not in self._reserved]
+        if text == "." or is_selector(tokens):
+            names = self._unreserved() if text else self._selected(tokens)
             self._bare.update(names)
-            self._dotted = True
+            self._dotted |= text == "."
             return _Sum(dict(zip(names, zip(names), strict=True)))
         if text and tokens[0].kind == "number" and text not in self._columns:
             raise self._error("Only 0 and 1 stand alone. Put arithmetic inside I(...).", start)

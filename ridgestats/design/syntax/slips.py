@@ -35,7 +35,7 @@ def warn_of_ranges(terms: list[tuple[str, ...]], columns: Collection[str]) -> No
             if between and all(_stem(n) == _stem(pair[0]) and not uses[n] for n in between):
                 warn(
                     f"In a formula `:` is a product, not a range: {':'.join(pair)} is one column. "
-                    "For all the columns between, select them in the data and write `.`."
+                    "For a set of columns, write starts_with('...') or matches('...')."
                 )
 
 

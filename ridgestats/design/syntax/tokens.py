@@ -54,6 +54,21 @@ def tokenize(formula: str) -> list[Token]:
     return tokens
 
 
+def split_arguments(call: list[Token]) -> list[list[Token]] | None:
+    """The tokens of each argument; None if one is empty, or if more follows the call."""
+    arguments: list[list[Token]] = [[]]
+    depth = 0
+    for token in call[2:-1]:
+        depth += (token.text in OPENING) - (token.text in CLOSING)
+        if depth < 0:
+            return None
+        if token.text == "," and not depth:
+            arguments.append([])
+        else:
+            arguments[-1].append(token)
+    return arguments if all(arguments) else None
+
+
 def syntax_error(message: str, formula: str, first: Token, last: Token | None = None) -> RidgeError:
     """An error that underlines the tokens in their part of the formula."""
     start, end = first.start, min((last or first).end, first.start + 60)

@@ -177,7 +177,7 @@ def test_options_find_terms_however_they_are_spelt():
         ("y ~ log(g)", "hold numbers"),
         ("y ~ poly(c, 9)", "distinct values"),
         ("y ~ C(g, Treatment('q'))", "'q' not found"),
-        ("poly(y, 2) ~ x0", "one column"),
+        ("y ~ x0 + offset(poly(x1, 2))", "one column"),
     ],
 )
 def test_a_bad_formula_names_the_cause(formula, message):

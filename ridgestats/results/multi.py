@@ -1,0 +1,133 @@
+"""The results of `ridge()` for several responses."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ridgestats.arrays import Floats
+from ridgestats.core.factorise.solution import linear_predictors
+from ridgestats.errors import RidgeError, check_number, counted, shown, suggestion
+from ridgestats.report.summary import Summary
+from ridgestats.results import summaries
+from ridgestats.results.new_rows import NewRows
+from ridgestats.results.notes import announced
+from ridgestats.results.ridge import RidgeResults
+from ridgestats.results.stored import Stored
+from ridgestats.state import MultiState
+
+
+class UnknownResponseError(RidgeError, KeyError):
+    """A `KeyError` too, as a mapping must raise."""
+
+    def __str__(self) -> str:
+        return str(self.args[0])
+
+
+class MultiResults(Stored, Mapping[str, RidgeResults]):
+    """Ridge fits of several responses on the same rows, each with its own `lam`.
+
+    It maps each response's name to its `RidgeResults`, which has all that is not here.
+
+    Examples
+    --------
+    >>> fit = rs.ridge("cbind(TOTEMP, UNEMP) ~ GNP + POP + YEAR", longley, lam=0)
+    >>> list(fit), fit.params.shape, fit["UNEMP"].edf
+    (['TOTEMP', 'UNEMP'], (4, 2), 4.0)
+    """
+
+    _fit: MultiState
+    # A fit is only ever equal to itself.
+    __eq__ = object.__eq__
+    __hash__ = object.__hash__
+
+    def __init__(self, fit: MultiState) -> None:
+        super().__init__(fit)
+        self._each = {own.spec.blueprint.response_name: RidgeResults(own) for own in fit.fits}
+
+    def __getitem__(self, name: str) -> RidgeResults:
+        if name not in self._each:
+            advice = suggestion(name, self._each)
+            raise UnknownResponseError(f"There is no response {shown(name)}. {advice}")
+        return self._each[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._each)
+
+    def __len__(self) -> int:
+        return len(self._each)
+
+    @property
+    def lam(self) -> pd.Series:
+        """Each response's penalty."""
+        return self._by_response("lam")
+
+    @property
+    def edf(self) -> pd.Series:
+        """Each response's effective degrees of freedom."""
+        return self._by_response("edf")
+
+    @property
+    def nobs(self) -> int:
+        """The number of rows used: those that have every predictor and every response."""
+        return self._fit.design.spectrum.count
+
+    @property
+    def params(self) -> pd.DataFrame:
+        """The coefficients, with a column for each response."""
+        return self._by_column([fit.solution.params for fit in self._fit.fits])
+
+    @property
+    def bse(self) -> pd.DataFrame:
+        """The standard errors, with a column for each response."""
+        return self._by_column([fit.estimates.se for fit in self._fit.fits])
+
+    @property
+    def fittedvalues(self) -> pd.DataFrame:
+        """The fitted mean of each row used."""
+        self._fit.fits[0].held("fittedvalues")
+        return self.predict()
+
+    @property
+    def resid(self) -> pd.DataFrame:
+        """The responses less `fittedvalues`."""
+        columns = {name: fit.resid.to_numpy() for name, fit in self.items()}
+        return pd.DataFrame(columns, self._fit.fits[0].held("resid")[1])
+
+    def predict(self, new: Any = None, unseen: str = "raise") -> pd.DataFrame:
+        """A column for each response. See `RidgeResults.predict`."""
+        rows = NewRows.of(self._fit.fits[0], new, unseen=unseen)
+        solutions = [fit.solution for fit in self._fit.fits]
+        values = rows.spread(lambda block: linear_predictors(solutions, block), len(self))
+        return pd.DataFrame(values, rows.index, list(self))
+
+    def with_lam(self, lam: float) -> "MultiResults":
+        """New fits, all at this `lam`, from the same factorisation."""
+        fits = [fit.with_lam(check_number("lam", lam)) for fit in self._fit.fits]
+        return MultiResults(announced(replace(self._fit, fits=fits)))
+
+    def tidy(self, alpha: float = 0.05) -> pd.DataFrame:
+        """A row for each `response` and coefficient, with broom's column names."""
+        tables = {name: fit.tidy(alpha) for name, fit in self.items()}
+        return pd.concat(tables, names=["response"]).reset_index("response").reset_index(drop=True)
+
+    def glance(self) -> pd.DataFrame:
+        """The statistics of each response's fit, as a row."""
+        rows = pd.concat([fit.glance() for fit in self.values()])
+        return rows.set_axis(pd.Index(list(self), name="response"))
+
+    def summary(self, *, max_rows: int | None = 100) -> Summary:
+        """The fits side by side. Beyond `max_rows` responses or coefficients, some are shown."""
+        return summaries.multi_summary(self._fit, self, max_rows)
+
+    def __repr__(self) -> str:
+        formula = shown(self._fit.spec.blueprint.formula)
+        return f"<MultiResults {formula}: {counted(len(self), 'response')}>"
+
+    def _by_response(self, name: str) -> pd.Series:
+        return pd.Series({key: getattr(fit, name) for key, fit in self.items()}, name=name)
+
+    def _by_column(self, columns: list[Floats]) -> pd.DataFrame:
+        return pd.DataFrame(np.array(columns).T, self._fit.fits[0].names.copy(), list(self))

@@ -1,0 +1,61 @@
+"""What every fit does, whether it has one response or several: show itself, and be stored."""
+
+import abc
+import os
+import sys
+from typing import Any
+
+from ridgestats.core.factorise.factorised import FactorisedDesign
+from ridgestats.core.inference.collinearity import isolates_a_row
+from ridgestats.errors import check_flag, warn
+from ridgestats.report.summary import Summary
+from ridgestats.storage.formats import pickle_state, write_file
+
+LARGE_MEGABYTES = 100
+
+
+class Stored(abc.ABC):
+    def __init__(self, fit: Any) -> None:
+        self._fit = fit
+
+    @abc.abstractmethod
+    def summary(self, *, max_rows: int | None = 100) -> Summary:
+        """The fit as a table."""
+
+    def save(self, path: str | os.PathLike[str], *, covariance: bool | None = None) -> None:
+        """Write the fit, without its rows, to one file that `rs.load` reads.
+
+        Parameters
+        ----------
+        path : path
+        covariance : bool, optional
+            Whether to keep the cross-products, which `with_lam`, `cov_params`, `t_test` and
+            intervals for new rows need. By default they are kept unless they would give a row
+            away, as they do the only row of a level.
+        """
+        data = self._fit.data
+        if covariance is None:
+            covariance = data.held_rows is None or not isolates_a_row(data)
+            if covariance and data.design.held_map is not None:
+                _warn_of_size(data.design)
+        check_flag("covariance", covariance)
+        write_file(self._fit, path, covariance and data.design.held_map is not None)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return vars(sys.modules["ridgestats"])["_restore"], (pickle_state(self._fit),)
+
+    def _repr_html_(self) -> str:
+        return self.summary().as_html()
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        printer.text(self.summary().as_text())
+
+
+def _warn_of_size(design: FactorisedDesign) -> None:
+    megabytes = 8 * len(design.map.penalised) * design.spectrum.rank / 1e6
+    if megabytes > LARGE_MEGABYTES:
+        warn(
+            f"The cross-products take {megabytes:,.0f} MB of this file. save(covariance=False) "
+            "leaves them out, and keeps the summary, trace and predictions; covariance=True keeps "
+            "them without this warning."
+        )

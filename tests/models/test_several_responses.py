@@ -1,0 +1,140 @@
+"""Each of several responses gets the fit that it would get alone on the same rows."""
+
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import ridgestats as rs
+from ridgestats.core.tuning import refits
+from tests.oracle import Dense, close, design, quiet, sample, with_extras
+
+RIGHT = "starts_with('x') + g + offset(z)"
+RULES = ["auto", "gcv", "loo", "reml", "cv", rs.CV(4, groups="c"), rs.CV("c"), [1, 30], 2.5]
+
+
+def three(n=60, p=5):
+    data = with_extras(sample(n, p))
+    rng = np.random.default_rng(5)
+    noise = rng.normal(size=(3, n))
+    data = data.assign(a=1e6 + data.x0 + 0.3 * noise[0], b=np.exp(noise[1] + data.x1 / 3))
+    return data.assign(z=noise[2] / 9)
+
+
+def alone(label, data, *arguments, **options):
+    return rs.ridge(f"{label} ~ {RIGHT}", data, *arguments, **options)
+
+
+@pytest.mark.parametrize("shape", [(60, 5), (24, 40)], ids=str)
+@pytest.mark.parametrize("lam", RULES, ids=str)
+def test_each_is_the_fit_of_that_response_alone(lam, shape, each_route):
+    data = three(*shape)
+    data.loc[3, "a"] = np.nan
+    options = {"weights": "w", "unpenalized": "g", "cov_type": "HC2"}
+    with quiet():
+        fit = rs.ridge(f"cbind(y, a, log(b)) ~ {RIGHT}", data, lam, **options)
+        expected = {label: alone(label, data.dropna(), lam, **options) for label in fit}
+    assert list(fit) == ["y", "a", "log(b)"] and fit.nobs == len(data) - 1
+    for name, own in expected.items():
+        close([fit.lam[name], fit.edf[name], fit[name].loo], [own.lam, own.edf, own.loo], 1e-6)
+        close(fit.params[name], own.params, 1e-6)
+        close(fit.bse[name], own.bse, 1e-6)
+        close(fit.resid[name], own.resid, 1e-6, 1e-6)
+        close(fit.predict(data)[name], own.predict(data), 1e-6)
+        assert (fit[name].model.endog_names, fit[name].selection.rule) == (name, own.selection.rule)
+
+
+def test_folds_against_refits_in_batches_with_a_level_that_a_fold_lacks(each_route, monkeypatch):
+    data, built, build = three(200, 3), [], refits.Refits.__init__
+    monkeypatch.setattr(refits, "MOST_FOLD_CELLS", 7 * 7**2)
+    monkeypatch.setattr(refits.Refits, "__init__", lambda *args: built.append(1) or build(*args))
+    data["x3"] = 1.0 * (data.c == 2)
+    fit = rs.ridge("cbind(y, a, b) ~ starts_with('x')", data, rs.CV("c", grid=[7]))
+    assert len(built) == 2
+    for name in fit:
+        close(fit[name].selection.curve.score, [Dense(design(data), data[name], 7).cv(data.c)])
+
+
+def test_ways_to_give_them():
+    data = three().filter(["x0", "x1", "a", "b"])
+    expected, responses = rs.ridge("cbind(a, b) ~ .", data, 3).params, data[["a", "b"]]
+    assert list(expected.index) == ["Intercept", "x0", "x1"]
+    for left, given, names in [
+        ("cbind(matches('^[ab]$'))", data, ["a", "b"]),
+        ("cbind(first = a, `b`)", data, ["first", "b"]),
+        ("responses", data, ["a", "b"]),
+        ("Y", {"Y": responses, **data[["x0", "x1"]]}, ["a", "b"]),
+        ("Y", {"Y": responses.to_numpy(), **data[["x0", "x1"]]}, ["Y[0]", "Y[1]"]),
+        ("cbind(a, b)", lambda: [data[:20], data[20:]], ["a", "b"]),
+    ]:
+        found = rs.ridge(f"{left} ~ x0 + x1", given, 3).params
+        close(found, expected)
+        assert list(found) == names
+    one = rs.ridge("cbind(a) ~ x0 + x1", data, 3)
+    close(one.resid["a"], rs.ridge("a ~ x0 + x1", data, 3).resid, floor=1e-9)
+
+
+@pytest.mark.parametrize("lam", ["loo", rs.CV(groups="c")], ids=str)
+def test_in_chunks(lam, tall_route):
+    data = three(120)
+    fit = rs.ridge(f"cbind(y, a) ~ {RIGHT}", lambda: [data[:50], data[50:]], lam, cov_type="HC1")
+    expected = alone("a", data, lam, cov_type="HC1")
+    close(fit.bse["a"], expected.bse, 1e-6)
+    close(fit["a"].influence(data[:9]), expected.influence()[:9], 1e-5)
+
+
+@pytest.mark.parametrize("covariance", [True, False])
+def test_storage(covariance, tmp_path):
+    data = three()
+    fit = rs.ridge(f"cbind(y, a) ~ {RIGHT}", data, "reml", cov_type="HC1")
+    fit.save(tmp_path / "both", covariance=covariance)
+    fit["a"].save(tmp_path / "one", covariance=covariance)
+    loaded, pickled = rs.load(tmp_path / "both"), pickle.loads(pickle.dumps(fit))
+    for other in (loaded, pickled):
+        assert str(other.summary()) == str(fit.summary())
+        pd.testing.assert_frame_equal(other.tidy(), fit.tidy())
+        pd.testing.assert_frame_equal(other.predict(data), fit.predict(data))
+    for one in (rs.load(tmp_path / "one"), loaded["a"], pickle.loads(pickle.dumps(fit["a"]))):
+        assert str(one.summary()) == str(fit["a"].summary())
+    close(pickled.with_lam(9).resid["a"], alone("a", data, 9).resid, floor=1e-8)
+
+
+def test_warnings_name_their_responses_and_do_not_flood():
+    rng = np.random.default_rng(0)
+    x = np.repeat([-1.0, 1], 10)
+    flat = rng.normal(size=(10, 30))
+    y = np.column_stack([x + rng.normal(size=20) / 9, np.vstack([flat, flat])])
+    with pytest.warns(
+        rs.RidgeWarning, match=r"For 'Y\[1\]'.* 27 more: GCV chose lam = inf"
+    ) as seen:
+        fit = rs.ridge("Y ~ x", {"x": x, "Y": y})
+    assert len(seen) == 1 and "27 more" in str(fit.summary()) and len(fit.glance()) == 31
+
+
+@pytest.mark.parametrize(
+    ("fit", "message"),
+    [
+        (lambda d: rs.ridge("a + b ~ x0", d), r"cbind\(a, b\)"),
+        (lambda d: rs.ridge("cbind(a, b) + y ~ x0", d), "one column"),
+        (lambda d: rs.ridge("cbind(a, a) ~ x0", d), "named 'a'"),
+        (lambda d: rs.ridge("cbind(a, g) ~ x0", d), "columns of numbers"),
+        (lambda d: rs.ridge("cbind(a, nope) ~ x0", d), "no column 'nope'"),
+        (lambda d: rs.ridge("cbind(a, b) ~ x0 + b", d), "both a response and a predictor"),
+        (lambda d: rs.ridge("cbind(a, b) ~ x0", d, rs.PerTerm()), r"PerTerm\(\) does not support"),
+        (lambda d: rs.ridge_glm("cbind(c, k=c) ~ x0", d, family="poisson"), "several responses"),
+        (lambda d: rs.ridge("cbind(a, b) ~ x0", d, 1)["A"], "Did you mean 'a'"),
+        (lambda d: rs.plots.plot_trace(rs.ridge("cbind(a, b) ~ x0", d, 1)), r"fit\['a'\]"),
+    ],
+)
+def test_refusals(fit, message):
+    with pytest.raises(rs.RidgeError, match=message):
+        fit(three())
+
+
+def test_the_three_responses_of_meats(dataset):
+    meats = dataset("modeldata", "meats")
+    with quiet():
+        fit = rs.ridge("cbind(water, fat, protein) ~ starts_with('x_')", meats, "cv")
+        close(fit.params["fat"], rs.ridge("fat ~ starts_with('x_')", meats, "cv").params, 1e-5)
+    assert fit.params.shape == (101, 3) and fit.lam.nunique() == 3
