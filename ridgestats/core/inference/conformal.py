@@ -1,12 +1,13 @@
 """Jackknife+ prediction intervals (Barber, Candes, Ramdas and Tibshirani), without refitting."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
-from ridgestats.arrays import Floats, Mask
+from ridgestats.arrays import Floats, Mask, row_squares
 from ridgestats.core.factorise.factorised import FactorisedData
 from ridgestats.core.factorise.rotated import Rotated, left_out_residuals
 from ridgestats.core.factorise.spectrum import Projection
@@ -35,15 +36,25 @@ def jackknife_plus(data: FactorisedData, lam: float, new: Block, alpha: float) -
     design, ends = data.design, []
     clustered = "cluster" in data.rows.head(1).groups
     deletions = _by_cluster(data, lam) if clustered else partial(_by_row, data.spectrum, lam)
-    tail = max(_rank(alpha, design.spectrum.count), 1)
-    for batch in new.slices(max(MOST_TAIL_CELLS // tail, 1)):
-        for part, rows in batch.design_slices(design.map.shift):
-            on_free, scaled = design.map.split(rows)
-            reach = np.hstack([on_free, scaled @ design.map.right]) * design.spectrum.bread(lam)
-            tails, count = _tails(data, deletions, reach, part.weights, tail)
-            rank = _rank(alpha, count)
-            ends.append(np.sort(tails)[..., -rank] if rank else np.full((2, len(part)), np.inf))
+    errors = _Errors(deletions, by_own_weight=new.weights is None)
+    farthest = max(float(row_squares(reach).max()) for reach in _reaches(data, lam, new)) ** 0.5
+    band = _band(data, errors, farthest, alpha)
+    if band is None:
+        return np.full((len(new), 2), np.inf)
+    width = max(band.rank, len(design.spectrum.singular), 1)
+    for batch in new.slices(max(MOST_TAIL_CELLS // width, 1)):
+        reach = np.vstack(list(_reaches(data, lam, batch)))
+        ends.append(_ends(data, errors, band, reach) / np.sqrt(batch.row_weights))
     return np.hstack(ends).T
+
+
+def _reaches(data: FactorisedData, lam: float, new: Block) -> Iterator[Floats]:
+    """How sqrt(w) times each prediction responds to the canonical response, in slices of rows."""
+    design = data.design
+    for part, rows in new.design_slices(design.map.shift):
+        on_free, scaled = design.map.split(rows)
+        reach = np.hstack([on_free, design.map.seen(scaled)]) * design.spectrum.bread(lam)
+        yield reach * np.sqrt(part.row_weights)[:, None]
 
 
 def _rank(alpha: float, count: int) -> int:
@@ -75,24 +86,78 @@ def _by_cluster(data: FactorisedData, lam: float) -> Deletions:
     )
 
 
-def _tails(
-    data: FactorisedData, deletions: Deletions, reach: Floats, weights: Floats | None, tail: int
-) -> tuple[Floats, int]:
-    """The `tail` farthest reaches below and above each prediction, and the number of rows used."""
+@dataclass(frozen=True)
+class _Errors:
+    """The usable rows' held-out errors, and what their deletions take from the response."""
 
-    def largest(values: Floats) -> Floats:
-        if values.shape[-1] <= tail:
-            return values
-        return np.partition(values, -tail, axis=-1)[..., -tail:].copy()
+    deletions: Deletions
+    by_own_weight: bool
 
-    def summarise(rows: Rotated) -> tuple[Floats, int]:
-        held_out, taken, usable = deletions(rows)
-        moved = -reach @ taken[usable].T
-        precision = rows.block.row_weights[usable] if weights is None else weights[:, None]
-        error = np.abs(held_out[usable]) / np.sqrt(precision)
-        return largest(np.stack([error - moved, error + moved])), int(usable.sum())
+    def __call__(self, rows: Rotated) -> tuple[Floats, Floats]:
+        held_out, taken, usable = self.deletions(rows)
+        errors = np.abs(held_out) / (np.sqrt(rows.block.row_weights) if self.by_own_weight else 1)
+        return errors[usable], taken[usable]
 
-    def merge(left: tuple[Floats, int], right: tuple[Floats, int]) -> tuple[Floats, int]:
-        return largest(np.concatenate([left[0], right[0]], axis=-1)), left[1] + right[1]
 
-    return data.rotated.reduce(summarise, merge, len(reach))
+@dataclass(frozen=True)
+class _Band:
+    """Every end lies from `low` to `high`, and is the `rank`-th largest of the rows that can too.
+
+    No new row's reach is longer than `farthest`. With many rows, few of them can lie in the band.
+    """
+
+    farthest: float
+    low: float
+    high: float
+    rank: int
+
+
+def _limits(errors: Floats, taken: Floats, farthest: float) -> Floats:
+    """The least and the most that each row can give, (2, m)."""
+    room = farthest * np.sqrt(row_squares(taken))
+    return np.stack([errors - room, errors + room])
+
+
+def _band(data: FactorisedData, errors: _Errors, farthest: float, alpha: float) -> _Band | None:
+    """None if there are too few rows for an interval."""
+    most = max(_rank(alpha, data.design.spectrum.count), 1)
+
+    def summarise(rows: Rotated) -> tuple[list[Floats], int]:
+        limits = _limits(*errors(rows), farthest)
+        return [limits], limits.shape[1]
+
+    tails, count = data.rotated.reduce(
+        summarise, lambda left, right: (_pooled(most, left[0], right[0]), left[1] + right[1])
+    )
+    if not (rank := _rank(alpha, count)):
+        return None
+    least, greatest = _largest(rank, tails)
+    high = float(greatest.min())
+    return _Band(farthest, float(least.min()), high, rank - int(np.count_nonzero(least > high)))
+
+
+def _ends(data: FactorisedData, errors: _Errors, band: _Band, reach: Floats) -> Floats:
+    """How far each interval reaches below and above its prediction, (2, k)."""
+    merge, step = partial(_pooled, band.rank), max(MOST_TAIL_CELLS // len(reach), 1)
+
+    def summarise(rows: Rotated) -> list[Floats]:
+        error, taken = errors(rows)
+        least, greatest = _limits(error, taken, band.farthest)
+        near, tails = np.flatnonzero((least <= band.high) & (greatest >= band.low)), list[Floats]()
+        for some in np.split(near, range(step, len(near), step)):
+            moved = reach @ taken[some].T
+            tails = merge(tails, [np.stack([error[some] + moved, error[some] - moved])])
+        return tails
+
+    return np.asarray(_largest(band.rank, data.rotated.reduce(summarise, merge)).min(axis=-1))
+
+
+def _largest(count: int, parts: list[Floats]) -> Floats:
+    values = np.concatenate(parts, axis=-1)
+    return np.partition(values, -count, axis=-1)[..., -count:].copy()
+
+
+def _pooled(count: int, left: list[Floats], right: list[Floats]) -> list[Floats]:
+    # Cutting back only when the backlog has doubled keeps the time linear.
+    parts = left + right
+    return [_largest(count, parts)] if sum(part.shape[-1] for part in parts) > 2 * count else parts
