@@ -13,6 +13,7 @@ from ridgestats.core.glm.model import Glm
 from ridgestats.core.rows.blocks import Block
 from ridgestats.core.rows.splits import UNSEEN_SHARE, Splits
 from ridgestats.errors import RidgeError
+from ridgestats.progress import tracked
 
 # Below this, 1 - h by subtraction and the row's own residual have lost too many digits.
 LOST_LEVERAGE = 1e-6
@@ -118,7 +119,7 @@ class GlmFolds:
 
     def errors(self, lams: Floats) -> Floats:
         errors = []
-        for train, test in self._pairs:
+        for train, test in tracked(self._pairs, "folds"):
             try:
                 fits = WarmFits(self._glm.take(train))
             except SeparationError as error:

@@ -9,6 +9,7 @@ from ridgestats.arrays import Floats
 from ridgestats.core.glm.irls import GlmFit, NoFitError, SeparationError, fit_glm
 from ridgestats.core.glm.model import Glm
 from ridgestats.core.tuning import search
+from ridgestats.progress import tracked
 
 # Every point costs a fit, so these steps in log(lam) are coarser than a linear model's.
 STEP, COSTLY_STEP = 0.9, 2.0
@@ -74,7 +75,7 @@ class WarmFits:
     def along(self, lams: Floats, measure: Callable[[GlmFit], float]) -> Floats:
         """`measure` of each fit, from the largest `lam` down; infinite where there is no fit."""
         values = np.full(len(lams), np.inf)
-        for at in np.argsort(-lams):
+        for at in tracked(np.argsort(-lams), "fits"):
             if fit := self.try_fit(float(lams[at])):
                 values[at] = measure(fit)
         return values

@@ -9,6 +9,7 @@ from ridgestats.arrays import Floats, divided
 from ridgestats.core.lasso.net import LEAST_SHARE, TOLERANCE, ElasticNet
 from ridgestats.errors import warn
 from ridgestats.muting import muted
+from ridgestats.progress import tracked
 
 MOST_POLISHES = 200
 # A few hundred roundings, relative to the largest number involved.
@@ -23,7 +24,7 @@ class Solver:
         """Scaled coefficients, (q, L)."""
         net = self.net
         path, start = np.zeros((len(net.right), len(lams))), np.zeros(len(net.right))
-        for at in np.argsort(-lams):
+        for at in tracked(np.argsort(-lams), "fits"):
             lam = float(lams[at])
             if lam == np.inf or lam * net.share >= net.largest * max(net.share, LEAST_SHARE):
                 continue

@@ -11,6 +11,7 @@ from ridgestats.core.factorise.factorised import FactorisedData
 from ridgestats.core.factorise.rotated import NEAR_ONE, Rotated, left_out_residuals
 from ridgestats.core.factorise.spectrum import Projection
 from ridgestats.core.rows.blocks import added
+from ridgestats.progress import tracked
 
 # A projector's diagonal is round-off below this, and at least one over the group's size above.
 BLIND_SHARE = 1e-9
@@ -51,9 +52,8 @@ class _Batch:
         """Solve (I - H_gg) x = e_g; equations that vanish with `lam` have it cancelled."""
         fixed = self.blind + self.one_minus_h[:, :, None] * np.eye(self.one_minus_h.shape[1])
         vanishing = (self.one_minus_h == 0)[:, :, None]
-        for shrunk, relative in zip(
-            spectrum.shrunk(lams).T, spectrum.relative(lams).T, strict=True
-        ):
+        pairs = list(zip(spectrum.shrunk(lams).T, spectrum.relative(lams).T, strict=True))
+        for shrunk, relative in tracked(pairs, "penalties"):
             pulled = self.penalised * np.where(vanishing, relative, shrunk)
             system = fixed + pulled @ self.penalised.transpose(0, 2, 1)
             resid = self.resid + pulled @ spectrum.scores

@@ -13,10 +13,13 @@ from scipy import linalg
 
 from ridgestats.arrays import Floats, Ints, divided, row_squares
 from ridgestats.core.factorise.coefficient_map import MOST_NULL
+from ridgestats.core.factorise.decompose import best_svd
 from ridgestats.core.factorise.factorised import FactorisedData, FactorisedDesign
-from ridgestats.core.factorise.svd import revealing_svd, triangle_of
+from ridgestats.core.factorise.spectrum import Projection
+from ridgestats.core.factorise.svd import TRUSTED_CONDITION, quick_triangle_of, triangle_of
 from ridgestats.core.tuning.criteria import reml_lam
 from ridgestats.errors import RidgeError
+from ridgestats.progress import Progress
 
 # A group with less edf than this has an infinite optimum, to the precision of the search.
 DROPPED_EDF = 1e-5
@@ -36,7 +39,8 @@ class _Point:
 
 
 class _Reml:
-    def __init__(self, data: FactorisedData, groups: Ints) -> None:
+    def __init__(self, data: FactorisedData, groups: Ints, progress: Progress) -> None:
+        self._progress = progress
         self._spectrum = spectrum = data.spectrum.distinct
         root = data.design.map.right * spectrum.singular
         parts = [root[groups == group] for group in range(groups.max() + 1)]
@@ -49,13 +53,14 @@ class _Reml:
     def at(self, logs: Floats) -> _Point:
         if self._last is None or self._last[0] != logs.tobytes():
             self._last = logs.tobytes(), self._evaluate(np.exp(logs))
+            self._progress.advance()
         return self._last[1]
 
     def _evaluate(self, theta: Floats) -> _Point:
         spectrum, members = self._spectrum, self._members
         df = spectrum.null_df
         scaled = self._root * np.sqrt(theta @ members)[:, None]
-        triangle = triangle_of(np.vstack([scaled, np.eye(spectrum.rank)]))
+        triangle = quick_triangle_of(np.vstack([scaled, np.eye(spectrum.rank)]), TRUSTED_CONDITION)
         solved = linalg.solve_triangular(
             triangle, np.column_stack([scaled.T, spectrum.scores]), trans="T"
         )
@@ -74,8 +79,6 @@ class _Reml:
 
 def group_penalties(data: FactorisedData, groups: Ints) -> tuple[Floats, bool]:
     """Each group's `lam`, and whether the search converged. `groups` labels the q columns."""
-    from scipy.optimize import minimize
-
     spectrum, count = data.spectrum, int(groups.max()) + 1
     if not spectrum.scores.any():
         return np.full(count, np.inf), True
@@ -84,7 +87,13 @@ def group_penalties(data: FactorisedData, groups: Ints) -> tuple[Floats, bool]:
             "PerTerm is undefined: least squares fits these data exactly with rows to spare, so "
             "REML falls without limit. Give lam as a number."
         )
-    reml = _Reml(data, groups)
+    with Progress("REML steps") as progress:
+        return _search(_Reml(data, groups, progress), spectrum, count)
+
+
+def _search(reml: _Reml, spectrum: Projection, count: int) -> tuple[Floats, bool]:
+    from scipy.optimize import minimize
+
     common = reml_lam(spectrum)
     common = common if 0 < common < np.inf else float(np.median(spectrum.singular**2))
     logs = np.full(count, -np.log(common))
@@ -112,7 +121,7 @@ def with_multipliers(data: FactorisedData, multipliers: Floats) -> FactorisedDat
     shrink = 1 / np.sqrt(multipliers)
     root = (design.map.right * spectrum.singular).T * shrink
     noise = min(design.map.error, MOST_NULL) * np.sqrt(row_squares(root.T))
-    svd = revealing_svd(root, noise, spectrum.rank)
+    svd = best_svd(root, noise, spectrum.rank)
     scores = spectrum.scores @ svd.left
     lost = spectrum.scores - svd.left @ scores
     if len(scores) == spectrum.rank:
