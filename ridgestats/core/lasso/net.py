@@ -7,13 +7,14 @@ In the ridge's scaled coefficients beta = sqrt(f) s b, the objective is
 The solver sees u = sqrt(f) beta, which has a plain L1 penalty, and the `columns` that go with it.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from ridgestats.arrays import Floats, row_squares
+from ridgestats.arrays import Floats, Mask, row_squares
 from ridgestats.core.factorise.decompose import Decomposition
+from ridgestats.core.factorise.svd import triangle_of
 
 # Allowed breach of the optimality conditions, relative to the L1 penalty.
 TOLERANCE = 1e-6
@@ -37,6 +38,9 @@ class ElasticNet:
         return ElasticNet(
             spectrum.singular, right, spectrum.scores, self.penalty_factors, self.share
         )
+
+    def of_columns(self, some: Mask) -> "ElasticNet":
+        return replace(self, right=self.right[some], penalty_factors=self.penalty_factors[some])
 
     @cached_property
     def root(self) -> Floats:
@@ -76,6 +80,8 @@ class ElasticNet:
         if not scaled.any():
             return 0.0
         kept = self.root[:, scaled != 0]
+        if kept.shape[1] > len(kept):
+            kept = triangle_of(kept.T).T  # The trace depends on their kernel alone.
         stacked = np.vstack([kept, np.sqrt(lam * (1 - self.share)) * np.eye(kept.shape[1])])
         left, singular, _ = np.linalg.svd(stacked / np.linalg.norm(stacked, axis=0), False)
         rank = int(np.count_nonzero(singular > DEPENDENT))

@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from ridgestats.arrays import Floats, divided
+from ridgestats.core.factorise.svd import TRUSTED_CONDITION
 from ridgestats.core.lasso.net import LEAST_SHARE, TOLERANCE, ElasticNet
 from ridgestats.errors import warn
 from ridgestats.muting import muted
@@ -77,17 +78,32 @@ class Solver:
             before = int(place)
             after = min(before + 1, len(knots) - 1)
             start = path[:, before] + (place - before) * (path[:, after] - path[:, before])
-        for sweeps in (0 if net.share == 1 else 30, 1000, 100_000):
-            start = _descend(net, lam, start, sweeps) if sweeps else start
-            polished = _polish(net, lam, start)
-            if net.breaches(lam, polished).max() <= TOLERANCE:
-                return polished
+        return _on_working_set(net, lam, start)
+
+
+def _on_working_set(net: ElasticNet, lam: float, start: Floats) -> Floats:
+    """Solve for the columns that are in or would enter, until no other would."""
+    found, breaches = start.copy(), net.breaches(lam, start)
+    working = np.zeros(len(start), dtype=bool)
+    while (wanted := ((found != 0) | (breaches > TOLERANCE / 100)) & ~working).any():
+        working |= wanted
+        found[working] = _converged(net.of_columns(working), lam, found[working])
+        breaches = net.breaches(lam, found)
+    if breaches.max() > TOLERANCE:
         warn(
             f"The lasso did not converge at lam = {lam:.4g}: its optimality conditions are off by "
-            f"{net.breaches(lam, start).max():.1g} of the penalty. Use a larger lam, or "
-            "l1_share below 1."
+            f"{breaches.max():.1g} of the penalty. Use a larger lam, or l1_share below 1."
         )
-        return start
+    return found
+
+
+def _converged(net: ElasticNet, lam: float, start: Floats) -> Floats:
+    for sweeps in (0 if net.share == 1 else 30, 1000, 100_000):
+        start = _descend(net, lam, start, sweeps) if sweeps else start
+        polished = _polish(net, lam, start)
+        if net.breaches(lam, polished).max() <= TOLERANCE:
+            return polished
+    return start
 
 
 def _descend(net: ElasticNet, lam: float, start: Floats, sweeps: int) -> Floats:
@@ -131,11 +147,20 @@ def _polish(net: ElasticNet, lam: float, guess: Floats) -> Floats:
             signs[breaches.argmax()] = np.sign(pull[breaches.argmax()])
         active = np.flatnonzero(signs)
         design, square = net.columns[:, active], lam * (1 - net.share) / net.penalty_factors[active]
-        gram = design.T @ design
         # The slight ridge sends a step along dependent columns on until one of them drops out.
-        gram += np.diag(square + ROUND_OFF * np.diag(gram))
-        step = np.linalg.solve(gram, (pull - lam * net.share * signs)[active] / 2)
+        square += ROUND_OFF * net.lengths[active] ** 2
+        step = _ridge_solve(design, square, (pull - lam * net.share * signs)[active] / 2)
         lengths = np.where(step * signs[active] < 0, divided(-guess[active], step), np.inf)
         guess[active] += min(lengths.min(), 1) * step
         guess[active[lengths <= min(lengths.min(), 1)]] = 0
     return np.asarray(guess)
+
+
+def _ridge_solve(design: Floats, diagonal: Floats, right: Floats) -> Floats:
+    """(X'X + D)^-1 `right`; by Woodbury's identity if X is wide and D is not slight beside it."""
+    scaled = design / np.sqrt(diagonal)
+    if design.shape[1] <= len(design) or np.sum(scaled**2) > TRUSTED_CONDITION:
+        return np.linalg.solve(design.T @ design + np.diag(diagonal), right)
+    right = right / np.sqrt(diagonal)
+    absorbed = np.linalg.solve(scaled @ scaled.T + np.eye(len(design)), scaled @ right)
+    return np.asarray((right - absorbed @ scaled) / np.sqrt(diagonal))
