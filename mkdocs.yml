@@ -9,6 +9,7 @@ nav:
       - Report uncertainty: uncertainty.md
       - Make tables and figures: reporting.md
       - Give each term its own lam: per-term.md
+      - Fit several responses: responses.md
       - Fit yes/no and count outcomes: glm.md
       - Fit a lasso: lasso.md
       - Fit data beyond memory: large-data.md
