@@ -16,13 +16,16 @@ from ridgestats.core.inference.collinearity import condition_numbers, spans_cons
 from ridgestats.core.inference.covariance import Covariance
 from ridgestats.core.inference.covariance_types import CovarianceType, Meat
 from ridgestats.core.inference.estimates import Estimates
+from ridgestats.core.inference.residuals import mean_antilog
 from ridgestats.core.inference.sandwich import Sandwich
 from ridgestats.core.inference.terms import column_edf
 from ridgestats.core.rows.blocks import Block
 from ridgestats.core.tuning.choice import Choice
 from ridgestats.core.tuning.path import TraceValues
 from ridgestats.design.blueprint import Blueprint
+from ridgestats.design.data.sources import Source
 from ridgestats.design.data.table import Tally
+from ridgestats.design.logarithm import logarithm_of
 from ridgestats.errors import RidgeError
 
 
@@ -52,6 +55,7 @@ class Spec:
     event: Any = None
     groups: PenaltyGroups | None = None
     untestable: Sequence[int] = ()
+    weights_column: str | None = None
 
     def each(self) -> list["Spec"]:
         """That of each response."""
@@ -61,7 +65,7 @@ class Spec:
 
 @dataclass(frozen=True, eq=False)
 class FitState:
-    """`index` labels the rows if they are in memory, and `owners` keep later edits from them.
+    """`index` labels the rows if they are in memory, and `source` has their variables.
 
     A stored fit is given the cached properties and the `meats` that it could not compute.
     """
@@ -71,7 +75,7 @@ class FitState:
     choice: Choice
     solution: Solution
     index: pd.Index | None = None
-    owners: Sequence[Any] = ()
+    source: Source | None = None
     meats: dict[float, Meat] = field(default_factory=dict)
 
     @property
@@ -160,6 +164,14 @@ class FitState:
     def cheap_loo(self) -> float | None:
         """`loo`, if it takes little time and no pass over chunks."""
         return self.loo if self.data.rotates_cheaply else None
+
+    @cached_property
+    def smearing(self) -> float | None:
+        """The mean of the residuals' antilogs, if the response is a log."""
+        log = logarithm_of(self.spec.blueprint)
+        if log is None:
+            return None
+        return mean_antilog(self.data.require_rows("smear=True"), self.solution, log.per_unit)
 
     @cached_property
     def covariance(self) -> Covariance:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from ridgestats.arrays import Floats, Ints, Piece
+from ridgestats.arrays import Floats, Ints, Mask, Piece
 from ridgestats.design.coding import Product, dense_product, sparse_product
 from ridgestats.design.data import dtypes
 from ridgestats.design.data.frames import Frame
@@ -74,17 +74,34 @@ class Blueprint:
 
     def read_new(self, frame: Frame, weights: str | None = None, response: bool = False) -> Table:
         """The rows of new data that have every input."""
-        labels = [label for product in self.products for label, _ in product.parts] + self.offsets
-        labels += [self.response] if response and self.response else []
-        expressions = [self.expressions[label] for label in labels if label in self.expressions]
-        check_replayable(expressions)
-        check_functions(expressions, self.functions)
-        others, optional = variables_of(labels, self.expressions)
-        table = Request(
-            self.plain, others, optional, weights, "drop", self.kinds, self.headers
-        ).read(frame)
-        check_new_rows(expressions, table, self.functions)
+        table = self.request(weights, response).read(frame)
+        check_new_rows(self._replayed(response), table, self.functions)
         return table
+
+    def request(self, weights: str | None = None, response: bool = False) -> Request:
+        """What to read of new data, if the formula means the same there."""
+        check_replayable(self._replayed(response))
+        check_functions(self._replayed(response), self.functions)
+        others, optional = variables_of(self._operands(response), self.expressions)
+        return Request(self.plain, others, optional, weights, "drop", self.kinds, self.headers)
+
+    def _operands(self, response: bool) -> list[str]:
+        labels = [label for product in self.products for label, _ in product.parts] + self.offsets
+        return labels + ([self.response] if response and self.response else [])
+
+    def _replayed(self, response: bool) -> list[Expression]:
+        labels = dict.fromkeys(self._operands(response))
+        return [self.expressions[label] for label in labels if label in self.expressions]
+
+    @cached_property
+    def column_terms(self) -> list[str]:
+        return [self.terms[at] for at in self.term_of.tolist()]
+
+    @cached_property
+    def of_factor(self) -> Mask:
+        """Whether each column's term has a factor."""
+        starts = [p.start for p in self.products if any(c is not None for _, c in p.parts)]
+        return np.isin(self.term_of, self.term_of[starts])
 
     def build(self, table: Table, unseen: str = "raise") -> Columns:
         parts: list[tuple[Any, Ints]] = []
@@ -93,7 +110,7 @@ class Blueprint:
         ends = np.cumsum([piece.shape[1] for piece in table.plain], dtype=int)
         parts += zip(table.plain, np.split(self.plain_at, ends), strict=False)
         for product in self.products:
-            columns = self._product(table, product, unseen)
+            columns = self.product(table, product, unseen)
             parts.append((columns, product.start + np.arange(columns.shape[1])))
         pieces, dense_at = _stacked([part for part in parts if not sparse.issparse(part[0])])
         thin, sparse_at = _stacked([part for part in parts if sparse.issparse(part[0])])
@@ -101,7 +118,7 @@ class Blueprint:
             pieces, dense_at = _in_order(pieces, dense_at), np.sort(dense_at)
         if len(thin) > 1:
             thin = [sparse.csr_array(sparse.hstack(thin, format="csr"))]
-        offsets = [self._floats(table, label)[:, 0] for label in self.offsets]
+        offsets = [self.floats(table, label)[:, 0] for label in self.offsets]
         offset = np.sum(offsets, axis=0) if offsets else None
         return Columns(tuple(pieces), dense_at, thin[0] if thin else None, sparse_at, offset)
 
@@ -110,13 +127,13 @@ class Blueprint:
         if self.response is None:
             return np.zeros(len(table))
         if self.response_levels is None:
-            values = self._floats(table, self.response)
+            values = self.floats(table, self.response)
             several = self.own is None and values.shape[1] > 1
             return values if several else values[:, self.own or 0]
         positions = {level: at for at, level in enumerate(self.response_levels)}
         return self._codes(table, self.response, positions, "raise").astype(float)
 
-    def _product(self, table: Table, product: Product, unseen: str) -> Any:
+    def product(self, table: Table, product: Product, unseen: str = "raise") -> Any:
         """Sparse if any of its parts is."""
         parts = [
             self._numbers(table, label)
@@ -128,16 +145,16 @@ class Blueprint:
             return sparse_product([sparse.csr_array(part, dtype=float) for part in parts])
         return dense_product(parts)
 
-    def _value(self, table: Table, label: str) -> Any:
+    def value(self, table: Table, label: str) -> Any:
         return value_of(label, self.expressions.get(label), table, self.functions)
 
-    def _floats(self, table: Table, label: str) -> Floats:
+    def floats(self, table: Table, label: str) -> Floats:
         value = self._numbers(table, label)
         return np.asarray(value.toarray() if sparse.issparse(value) else value, dtype=float)
 
     def _numbers(self, table: Table, label: str) -> Any:
         """A matrix of any numeric type, which may be sparse."""
-        value = self._value(table, label)
+        value = self.value(table, label)
         if isinstance(value, Coded):
             levels = list(value.levels.seen)
             if not all(isinstance(level, int | float) for level in levels):
@@ -151,7 +168,7 @@ class Blueprint:
         return value
 
     def _codes(self, table: Table, label: str, positions: dict[Any, int], unseen: str) -> Ints:
-        value = self._value(table, label)
+        value = self.value(table, label)
         if not isinstance(value, Coded):
             value = interpret(label, _AsLevels(value[:, 0]), table.index, whole=True)
         assert isinstance(value, Coded)

@@ -14,7 +14,7 @@ from ridgestats.core.rows.splits import Listed, Partition, Splits, listed_splits
 from ridgestats.core.tuning.cross_validation import KFold
 from ridgestats.core.tuning.path import Path
 from ridgestats.core.tuning.rules import DEFAULT_FOLDS, NAMED_RULES, by_folds
-from ridgestats.errors import RidgeError, warn
+from ridgestats.errors import RidgeError, counted, warn
 from ridgestats.models.design import Design
 from ridgestats.models.options import CV, read_grid
 from ridgestats.models.tuner import Tuned, Tuner
@@ -73,7 +73,10 @@ def _plan_folds(design: Design, rule: CV) -> KFold:
             f"There are only {splits.count} groups, so there are {splits.count} folds, not "
             f"{rule.folds}."
         )
-    return KFold(splits, held_out, grid, bool(rule.one_se))
+    label = None
+    if isinstance(splits, Listed):
+        label = f"{type(rule.folds).__name__}, {counted(splits.count, 'split')}"
+    return KFold(splits, held_out, grid, bool(rule.one_se), label)
 
 
 def _is_a_number(rule: CV) -> bool:

@@ -34,7 +34,7 @@ def _with_own_lams(
 ) -> tuple[FactorisedData, PenaltyGroups]:
     """The data with each group's `lam` in its penalty factors, and the record of those."""
     blueprint = design.plan.blueprint
-    terms = [blueprint.terms[at] for at in blueprint.term_of[design.penalty.penalised]]
+    terms = [blueprint.column_terms[at] for at in design.penalty.penalised]
     group_of = _named_groups(design, rule, set(terms))
     labels = [group_of.get(term, term) for term in terms]
     places = {label: at for at, label in enumerate(dict.fromkeys(labels))}

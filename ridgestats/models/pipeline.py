@@ -82,11 +82,11 @@ def fit_model(
         event,
         each[0].groups,
         untestable,
+        options.weights if isinstance(options.weights, str) else None,
     )
     for caution in cautions:
         warn(caution)
-    first = design.source.first
-    held = () if design.source.chunked else (first.index.copy(), first.owners)
+    held = None if design.source.chunked else design.source.first.index.copy(), design.source
     fits = [FitState(own, *parts, *held) for own, parts in zip(spec.each(), solved, strict=True)]
     return announced(MultiState(spec, factorised, fits)) if several else announced(fits[0])
 

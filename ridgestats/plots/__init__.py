@@ -1,8 +1,10 @@
 """Every figure, as a function. Each takes `ax=`, returns its Axes and sets no global style."""
 
-from ridgestats.plots.coefficients import plot_coefficients
+from ridgestats.plots.coefficients import plot_coefficients, plot_ratios
 from ridgestats.plots.diagnostics import plot_diagnostics
 from ridgestats.plots.geometry import plot_constraint, plot_ellipses
+from ridgestats.plots.partial import plot_partial
+from ridgestats.plots.profile import plot_profile
 from ridgestats.plots.selection import plot_bias_variance, plot_selection
 from ridgestats.plots.trace import plot_trace, plot_trace_band, plot_vif
 
@@ -12,6 +14,9 @@ __all__ = [
     "plot_constraint",
     "plot_diagnostics",
     "plot_ellipses",
+    "plot_partial",
+    "plot_profile",
+    "plot_ratios",
     "plot_selection",
     "plot_trace",
     "plot_trace_band",

@@ -1,17 +1,22 @@
-"""Coefficients with their intervals, for one fit or several."""
+"""Coefficients and ratios with their intervals, for one fit or several."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from matplotlib import ticker
 from matplotlib.axes import Axes
 
-from ridgestats.errors import RidgeError, check_alpha
+from ridgestats.errors import RidgeError, check_alpha, check_flag
 from ridgestats.plots.style import COLOURS, DARK, MARKERS, legend, literal, new_axes, shortened
-from ridgestats.report.comparison import chosen_rows, first_spellings
+from ridgestats.report import shortening
+from ridgestats.report.coefficients import Rows, chosen_rows, coefficient_table, spelt_alike
+from ridgestats.report.tables import significant
 
 MOST_ROWS = 25
+# Each line's label, with its one coefficient or all of a large factor's.
+_Lines = list[tuple[str, list[str]]]
 
 
 def plot_coefficients(
@@ -28,7 +33,8 @@ def plot_coefficients(
     fits : fit, or mapping of name to fit
         Ridge, lasso, GLM or statsmodels results.
     rows : list of coefficients, or mapping of coefficient to label, optional
-        By default the 25 largest, without the intercept.
+        By default all but the intercept. Beyond 25, a large factor has one line, with a tick for
+        each level; if there are still too many, the largest are shown.
     alpha : float
     standardized : bool
         Whether to multiply each coefficient by its column's SD.
@@ -41,54 +47,123 @@ def plot_coefficients(
     >>> [label.get_text() for label in ax.get_yticklabels()]
     ['GNP', 'POP']
     """
-    named = fits if isinstance(fits, Mapping) else {"": fits}
-    tables = [_table(fit, check_alpha(alpha), standardized) for fit in named.values()]
-    spellings = first_spellings(tables)
-    tables = [table.rename(index=spellings) for table in tables]
-    sizes = pd.concat([table["estimate"].abs() for table in tables], axis=1).max(axis=1)
-    predictors = sizes.drop("Intercept", errors="ignore")
-    largest = predictors.index[predictors.index.isin(predictors.nlargest(MOST_ROWS).index)]
-    labels = chosen_rows(list(largest) if rows is None else rows, list(sizes.index))
-    if not labels:
+    tables = _tables(fits, alpha, standardized, "plot_coefficients")
+    lines, omitted = _lines(tables, rows)
+    ax = _draw(ax, fits, tables, lines, 0)
+    name = "Standardised coefficient" if standardized else "Coefficient"
+    ax.set_xlabel(_title(name, tables, alpha) + omitted)
+    return ax
+
+
+def plot_ratios(
+    fits: Any,
+    rows: Sequence[str] | Mapping[str, str] | None = None,
+    alpha: float = 0.05,
+    standardized: bool = False,
+    ax: Axes | None = None,
+) -> Axes:
+    """A forest plot of `exp(coef)` on a log axis, with the figures beside it.
+
+    The arguments are those of `plot_coefficients`. It is for GLMs, and models of a log.
+
+    Examples
+    --------
+    >>> fit = rs.ridge_glm("n ~ x", {"x": [0, 0, 1, 1], "n": [1, 3, 5, 7]}, 0, family="poisson")
+    >>> rs.plots.plot_ratios(fit).get_xlabel()
+    'Rate ratio, 95% interval'
+    """
+    tables, ends = _tables(fits, alpha, standardized, "plot_ratios"), ["estimate", "lower", "upper"]
+    lines, omitted = _lines(tables, rows)
+    with np.errstate(over="ignore"):
+        tables = [table.assign(**np.exp(table[ends])) for table in tables]
+    ax = _draw(ax, fits, tables, lines, 1)
+    ax.set_xscale("log")
+    decades = np.ptp(np.log10(ax.get_xlim()))
+    if decades < 4:
+        steps = (1, 2, 5) if decades > 1.3 else (1, 1.5, 2, 3, 5, 7)
+        marks = ticker.LogLocator(subs=steps) if decades > 0.5 else ticker.MaxNLocator(6)
+        ax.xaxis.set(major_locator=marks, major_formatter="{x:g}")
+    ax.xaxis.set_minor_locator(ticker.NullLocator())
+    for at, table in enumerate(tables):
+        for place, (_, names) in zip(_places(lines, at, len(tables)), lines, strict=True):
+            if len(names) == 1 and names[0] in table.index:
+                ratio, low, high = (significant(value, 3) for value in table.loc[names[0], ends])
+                text = ratio if low == "nan" else f"{ratio} ({low} to {high})"
+                size = "small" if len(tables) == 1 else "x-small"
+                beside: Any = {"transform": ax.get_yaxis_transform(), "va": "center", "size": size}
+                ax.text(1.02, place, text, **beside)
+    every = fits.values() if isinstance(fits, Mapping) else [fits]
+    kinds = {fit.__report__().ratio for fit in every if hasattr(fit, "__report__")}
+    name = ((kinds.pop() if len(kinds) == 1 else None) or "ratio").capitalize()
+    ax.set_xlabel(_title(name + " for one SD" * standardized, tables, alpha) + omitted)
+    return ax
+
+
+def _tables(fits: Any, alpha: float, standardized: bool, figure: str) -> list[pd.DataFrame]:
+    check_flag("standardized", standardized)
+    every = list(fits.values()) if isinstance(fits, Mapping) else [fits]
+    for fit in every or [None]:
+        if not isinstance(getattr(fit, "params", None), pd.Series):
+            raise RidgeError(
+                f"{figure} needs fits with named coefficients; got {type(fit).__name__}."
+            )
+    return spelt_alike(coefficient_table(fit, check_alpha(alpha), standardized) for fit in every)
+
+
+def _lines(tables: list[pd.DataFrame], rows: Rows | None) -> tuple[_Lines, str]:
+    """The lines to draw, and words for the axis if some coefficients are left out."""
+    by_name = pd.concat([t.assign(size=t["estimate"].abs()) for t in tables]).groupby(
+        level=0, sort=False
+    )
+    every = by_name.agg({"term": "first", "of_factor": "first", "size": "max"})
+    lines, omitted = list[tuple[str, list[str]]](), ""
+    if rows is not None:
+        lines = [(label, [name]) for name, label in chosen_rows(rows, list(every.index)).items()]
+    else:
+        every = every.drop("Intercept", errors="ignore")
+        columns = list(every["term"]), every["of_factor"].to_numpy(bool), every["size"].to_numpy()
+        shown, names = shortening.shortened(*columns, MOST_ROWS), every.index
+        for line in shown.lines():
+            if isinstance(line, str):
+                lines.append((shown.label(line), list(names[shown.folded[line]])))
+            else:
+                lines.append((names[line], [names[line]]))
+        omitted = f" ({len(shown.kept)} largest of {len(names):,})" if shown.omitted else ""
+    if not lines:
         raise RidgeError("There is no coefficient to draw but the intercept.")
-    ax = new_axes(ax, (6.6, 1.3 + len(labels) * (0.16 + 0.08 * len(tables))))
-    ax.axvline(0, color=DARK, linewidth=0.6)
-    handles = []
+    return lines, omitted
+
+
+def _places(lines: _Lines, at: int, count: int) -> Any:
+    return np.arange(len(lines)) + 0.7 * ((at + 0.5) / count - 0.5)
+
+
+def _draw(
+    ax: Axes | None, fits: Any, tables: list[pd.DataFrame], lines: _Lines, null: float
+) -> Axes:
+    ax, handles = new_axes(ax, (6.6, 1.3 + len(lines) * (0.12 + 0.12 * len(tables)))), []
+    ax.axvline(null, color=DARK, linewidth=0.6)
+    single = np.array([len(names) == 1 for _, names in lines])
     for at, whole in enumerate(tables):
-        table, colour = whole.reindex(list(labels)), COLOURS[at % len(COLOURS)]
-        places = np.arange(len(labels)) + 0.7 * ((at + 0.5) / len(tables) - 0.5)
+        colour, every = COLOURS[at % len(COLOURS)], _places(lines, at, len(tables))
+        table, places = whole.reindex([names[0] for _, names in lines])[single], every[single]
         ax.hlines(places, table["lower"], table["upper"], color=colour, linewidth=1.3)
         marker: dict[str, Any] = {"marker": MARKERS[at % len(MARKERS)], "markersize": 4.5}
         marker |= {"color": colour, "linestyle": ""}
-        zero = table["estimate"] == 0
+        zero = table["estimate"] == null
         handles += ax.plot(table["estimate"][~zero], places[~zero], **marker)
         ax.plot(table["estimate"][zero], places[zero], markerfacecolor="white", **marker)
-    texts = [shortened(label) for label in labels.values()]
+        for line in np.flatnonzero(~single):
+            levels = whole["estimate"].reindex(lines[line][1])
+            ax.plot(levels, np.full(len(levels), every[line]), "|", color=colour, alpha=0.3, ms=6)
+    texts = [shortened(label) for label, _ in lines]
     ax.set_yticks(range(len(texts)), texts, **literal(texts))
     ax.set_ylim(len(texts) - 0.4, -0.6)
-    title = "Standardised coefficient" if standardized else "Coefficient"
-    if any(table["lower"].notna().any() for table in tables):
-        title += f", {100 * (1 - alpha):g}% interval"
-    if rows is None and len(predictors) > len(labels):
-        title += f" ({len(labels)} largest of {len(predictors):,})"
-    ax.set_xlabel(title)
     if isinstance(fits, Mapping):
         legend(ax, handles, [str(name) for name in fits], 4)
     return ax
 
 
-def _table(fit: Any, alpha: float, standardized: bool) -> pd.DataFrame:
-    if not isinstance(getattr(fit, "params", None), pd.Series):
-        raise RidgeError(
-            f"plot_coefficients needs fits with named coefficients; got {type(fit).__name__}."
-        )
-    ends = np.asarray(fit.conf_int(alpha)).T if hasattr(fit, "conf_int") else (np.nan, np.nan)
-    table = pd.DataFrame({"estimate": fit.params, "lower": ends[0], "upper": ends[1]})
-    if not standardized:
-        return table
-    if hasattr(fit, "__figures__"):
-        return table.mul(fit.__figures__().column_sd, axis=0)
-    from statsmodels.stats.weightstats import DescrStatsW
-
-    weights = fit.model.weights if type(fit.model).__name__ == "WLS" else None
-    return table.mul(DescrStatsW(fit.model.exog, weights).std, axis=0)
+def _title(name: str, tables: list[pd.DataFrame], alpha: float) -> str:
+    has_intervals = any(table["lower"].notna().any() for table in tables)
+    return f"{name}, {100 * (1 - alpha):g}% interval" if has_intervals else name

@@ -99,7 +99,7 @@ def plot_ellipses(
         ring = ax.plot(*_ellipse(centre, shape, 1), linewidth=1.5, **line)
         dot = ax.plot(*centre, MARKERS[at % len(MARKERS)], color=line["color"], markersize=5)
         handles.append((*ring, *dot))
-    style.legend(ax, handles, [f"lam = {lam:g}" for lam in found.lams], 4)
+    style.legend(ax, handles, [f"λ = {lam:g}" for lam in found.lams], 4)
     return ax
 
 

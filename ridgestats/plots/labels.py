@@ -8,14 +8,19 @@ from matplotlib.font_manager import FontProperties
 from scipy.optimize import isotonic_regression
 
 from ridgestats.arrays import Floats
-from ridgestats.plots.style import DARK, literal, shortened
+from ridgestats.plots.style import DARK, literal
 from ridgestats.report.tables import significant
 
-LEADER_POINTS = 14
+LEADER_POINTS = 12
 
 
-def room_for_labels(ax: Axes) -> int:
-    return max(int(1 / _line_height(ax)), 1)
+def room_for_labels(ax: Axes, labels: Sequence[str]) -> int:
+    """How many of them fit, from the first on."""
+    return max(int(np.count_nonzero(np.cumsum(_heights(ax, labels)) <= 1)), 1)
+
+
+def _heights(ax: Axes, labels: Sequence[str]) -> Floats:
+    return np.multiply(_line_height(ax), [1 + 0.85 * label.count("\n") for label in labels])
 
 
 def _line_height(ax: Axes) -> float:
@@ -25,16 +30,16 @@ def _line_height(ax: Axes) -> float:
 
 
 def label_lines(
-    ax: Axes, x: Floats, ends: Floats, names: Sequence[str], colours: Sequence[str], left: bool
+    ax: Axes, x: Floats, ends: Floats, labels: Sequence[str], colours: Sequence[str], left: bool
 ) -> None:
     """Name lines that span `x` at one end, where they reach `ends`, in a margin made for that."""
-    if not len(names):
+    if not len(labels):
         return
     ax.set_ylim(ax.get_ylim())
     heights = (ax.transScale + ax.transLimits).transform(
         np.column_stack([np.full(len(ends), x.max()), ends])
     )[:, 1]
-    edge, labels = float(x.min() if left else x.max()), [shortened(name) for name in names]
+    edge, places = float(x.min() if left else x.max()), _spread(heights, _heights(ax, labels))
     texts = [
         ax.annotate(
             label,
@@ -48,11 +53,11 @@ def label_lines(
             annotation_clip=False,
             **literal(labels),
         )
-        for label, end, place in zip(labels, ends, _spread(heights, _line_height(ax)), strict=True)
+        for label, end, place in zip(labels, ends, places, strict=True)
     ]
     leader = LEADER_POINTS * ax.figure.dpi / 72 / ax.bbox.width
     widest = max(text.get_window_extent().width for text in texts) / ax.bbox.width
-    margin = min(1.1 * widest + leader + 0.02, 0.55)
+    margin = min(1.02 * widest + leader + 0.015, 0.55)
     _make_margin(ax, x, margin, left)
     for text, end, colour in zip(texts, ends, colours, strict=True):
         text.set_x(margin - leader if left else 1 - margin + leader)
@@ -68,10 +73,11 @@ def label_lines(
         )
 
 
-def _spread(heights: Floats, gap: float) -> Floats:
-    """The places nearest to `heights` that are `gap` apart and within the axes."""
-    order, steps = np.argsort(heights), gap * np.arange(len(heights))
-    bases = np.clip(isotonic_regression(heights[order] - steps).x, gap / 2, 1 - gap / 2 - steps[-1])
+def _spread(heights: Floats, sizes: Floats) -> Floats:
+    """The places nearest to `heights` at which labels of these `sizes` are apart, in the axes."""
+    order = np.argsort(heights)
+    steps = np.cumsum(sizes[order]) - sizes[order] / 2
+    bases = np.clip(isotonic_regression(heights[order] - steps).x, 0, 1 - sizes.sum())
     places = np.empty(len(heights))
     places[order] = bases + steps
     return places
@@ -92,14 +98,16 @@ def _make_margin(ax: Axes, x: Floats, margin: float, left: bool) -> None:
     ax.set_xlim(*(np.exp(limits) if logarithmic else limits))
 
 
-def mark_choice(ax: Axes, position: float, x: Floats, lam: float, rule: str) -> None:
+def mark_choice(
+    ax: Axes, position: float, x: Floats, lam: float, rule: str, name: str = "λ"
+) -> None:
     """A line at `position`, or at the end of `x` if it lies beyond, named above the axes."""
     at = float(np.clip(position, x.min(), x.max()))
     ax.axvline(at, color=DARK, linewidth=0.9, linestyle=(0, (2, 2)))
     share = (ax.transScale + ax.transLimits).transform((at, ax.get_ylim()[1]))[0]
     align = "left" if share < 0.25 else "right" if share > 0.75 else "center"
     ax.annotate(
-        f"lam = {significant(lam, 3)} ({rule})",
+        f"{name} = {significant(lam, 3)} ({rule})",
         (at, 1),
         (0, 3),
         xycoords=("data", "axes fraction"),

@@ -37,11 +37,19 @@ class ScoreLine(NamedTuple):
 
 
 class Diagnostics(NamedTuple):
-    """`table` is `influence()`'s, with `fitted`. `ordered` residuals go with normal `quantiles`."""
+    """`table` is `influence()`'s, with `fitted` and `quantile`. `smooths` go by its columns."""
 
     table: Any
-    ordered: Floats
-    quantiles: Floats
+    smooths: dict[str, Floats]
+
+
+class Partial(NamedTuple):
+    """`table` is `means()`'s. Its `labels` columns tell the curves apart."""
+
+    table: Any
+    labels: list[str]
+    response: str
+    is_factor: bool
 
 
 class Ellipses(NamedTuple):

@@ -31,7 +31,7 @@ def plot_selection(fit: Any, ax: Axes | None = None) -> Axes:
     # A score that spans orders of magnitude would flatten the dip on a linear axis.
     steep = not found.is_density and scores.min() > 0 and scores.max() > 15 * scores.min()
     scale, marker = "log" if steep else "linear", "o" if len(lams) < 15 else ""
-    ax.set(xscale="log", yscale=scale, xlabel="Penalty, lam", ylabel=found.score_name)
+    ax.set(xscale="log", yscale=scale, xlabel="Penalty, λ", ylabel=found.score_name)
     ax.plot(lams, scores, color=COLOURS[0], linewidth=1.8, marker=marker, markersize=4)
     if not steep:
         # An offset or a power would be printed above the axes, where the legend is.
@@ -47,7 +47,7 @@ def plot_selection(fit: Any, ax: Axes | None = None) -> Axes:
         place = float(np.clip(lam, lams[0], lams[-1]))
         handles.append(ax.axvline(place, color=DARK, linestyle=dashes, linewidth=1.2))
         chosen = " (chosen)" if lam == found.lam else ""
-        labels.append(f"{name}: lam = {significant(lam, 3)}{chosen}")
+        labels.append(f"{name}: λ = {significant(lam, 3)}{chosen}")
     legend(ax, handles, labels)
     return ax
 
@@ -78,7 +78,7 @@ def plot_bias_variance(fit: Any, ax: Axes | None = None) -> Axes:
     lines, ax = figures_of(fit, "gcv", "plot_bias_variance").bias_variance(), new_axes(ax)
     lams, (variance, bias, total) = lines.x, lines.values.T
     height = "Squared error of the scaled coefficients"
-    ax.set(xscale="log", yscale="log", xlabel="Penalty, lam", ylabel=height)
+    ax.set(xscale="log", yscale="log", xlabel="Penalty, λ", ylabel=height)
     place = float(np.clip(lines.chosen, lams[0], lams[-1]))
     handles = [
         *ax.plot(lams, variance, linewidth=1.6, **line_style(1)),

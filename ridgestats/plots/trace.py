@@ -1,28 +1,52 @@
 """Figures with a line for each coefficient."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 
 from ridgestats.arrays import Floats
-from ridgestats.errors import check_choice
+from ridgestats.errors import RidgeError, check_choice, check_flag
 from ridgestats.plots.labels import label_lines, mark_choice, room_for_labels
-from ridgestats.plots.records import figures_of
+from ridgestats.plots.names import line_labels, relabelled
+from ridgestats.plots.records import Lines, figures_of
 from ridgestats.plots.style import DARK, GREY, line_style, new_axes
+from ridgestats.report.coefficients import chosen_rows
 
 MOST_NAMED = 10
 _X_LABELS = {
-    "lam": "Penalty, lam",
+    "lam": "Penalty, λ",
+    "k": "Hoerl and Kennard's k",
     "edf": "Effective degrees of freedom",
     "norm": "Norm of the scaled coefficients",
 }
 
 
-def plot_trace(fit: Any, x: str = "lam", ax: Axes | None = None) -> Axes:
-    """Standardised coefficients against "lam", "edf" or "norm". The ten largest are named.
+def plot_trace(
+    fit: Any,
+    x: str = "lam",
+    ax: Axes | None = None,
+    *,
+    terms: str | Sequence[str] | None = None,
+    labels: Mapping[str, str] | None = None,
+    betas: bool = False,
+) -> Axes:
+    """The ridge trace: standardised coefficients as the penalty grows.
+
+    Parameters
+    ----------
+    fit : fit
+    x : {"lam", "k", "edf", "norm"}
+        "k" is what Hoerl and Kennard add to the diagonal of the correlation matrix.
+    ax : Axes, optional
+    terms : coefficient or term, or a list of them, optional
+        Those to name; the rest are grey. By default, the ten largest.
+    labels : mapping of coefficient or term to text, optional
+    betas : bool
+        Standardise the response too.
 
     Examples
     --------
@@ -31,12 +55,16 @@ def plot_trace(fit: Any, x: str = "lam", ax: Axes | None = None) -> Axes:
     """
     figures = figures_of(fit, "trace", "plot_trace", "a fit from ridgestats")
     check_choice("x", x, _X_LABELS)
-    lines, ax = figures.trace(x), new_axes(ax)
-    scale = "log" if x == "lam" else "linear"
-    ax.set(xscale=scale, xlabel=_X_LABELS[x], ylabel="Standardised coefficient")
+    check_flag("betas", betas)
+    lines, is_penalty = figures.trace(x, betas), x in ("lam", "k")
+    given = relabelled(labels, lines.names)
+    chosen = None if terms is None else list(chosen_rows(terms, lines.names))
+    ax, height = new_axes(ax), "Beta coefficient" if betas else "Standardised coefficient"
+    ax.set(xscale="log" if is_penalty else "linear", xlabel=_X_LABELS[x], ylabel=height)
     _zero_line(ax, lines.x)
-    _draw_lines(ax, lines.x, lines.values, lines.names, left=x == "lam")
-    mark_choice(ax, lines.chosen, lines.x, lines.lam, lines.rule)
+    _draw_lines(ax, lines, is_penalty, chosen, given)
+    value, symbol = (lines.chosen, "k") if x == "k" else (lines.lam, "λ")
+    mark_choice(ax, lines.chosen, lines.x, value, lines.rule, symbol)
     return ax
 
 
@@ -65,7 +93,7 @@ def plot_trace_band(
         ax.plot(lams, bands[:, at], linewidth=0.5, **style)
         ax.plot(lams, centres[:, at], linewidth=2, **style)
     colours = [line_style(at)["color"] for at in range(len(names))]
-    label_lines(ax, lams, centres[0], names, colours, left=True)
+    label_lines(ax, lams, centres[0], line_labels(names, {}), colours, left=True)
     mark_choice(ax, lines.chosen, lams, lines.lam, lines.rule)
     return ax
 
@@ -82,7 +110,7 @@ def plot_vif(fit: Any, ax: Axes | None = None) -> Axes:
     ax.set(xscale="log", yscale="log", xlabel=_X_LABELS["lam"], ylabel="Variance inflation factor")
     ax.hlines([1, 10], lines.x[0], lines.x[-1], color=DARK, linewidth=0.6)
     ax.set_ylim(min(0.05, lines.values[0].min() / 3), max(20, 2 * lines.values.max()))
-    _draw_lines(ax, lines.x, lines.values, lines.names, left=True)
+    _draw_lines(ax, lines, True, None, {})
     mark_choice(ax, lines.chosen, lines.x, lines.lam, lines.rule)
     return ax
 
@@ -92,10 +120,21 @@ def _zero_line(ax: Axes, x: Floats) -> None:
     ax.plot([x.min(), x.max()], [0, 0], color=DARK, linewidth=0.6)
 
 
-def _draw_lines(ax: Axes, x: Floats, lines: Floats, names: list[str], left: bool) -> None:
-    """`lines` has a row for each `x`, the least penalised first."""
-    order = np.argsort(-np.abs(lines).max(axis=0), kind="stable")
-    count = min(MOST_NAMED, room_for_labels(ax))
+def _draw_lines(
+    ax: Axes, found: Lines, left: bool, chosen: list[str] | None, given: Mapping[str, str]
+) -> None:
+    """The `chosen` lines are named, or else the largest, and first of all those `given` a label."""
+    x, lines, names = found.x, found.values, np.array(found.names, dtype=object)
+    wanted = pd.Index(names).isin(list(given) if chosen is None else chosen)
+    order = np.lexsort([-np.abs(lines).max(axis=0), ~wanted])
+    most = max(MOST_NAMED, wanted.sum()) if chosen is None else len(chosen)
+    labels = line_labels(names[order[:most]].tolist(), given)
+    count = room_for_labels(ax, labels)
+    if count < wanted.sum():
+        raise RidgeError(
+            f"There is room to name {count} lines, and not {wanted.sum():,}. Choose fewer, or give "
+            "a taller ax=."
+        )
     named, rest = order[:count], order[count:]
     if len(rest):
         segments = [np.column_stack([x, line]) for line in lines.T[rest]]
@@ -115,4 +154,4 @@ def _draw_lines(ax: Axes, x: Floats, lines: Floats, names: list[str], left: bool
         marker = "o" if len(x) < 8 else ""
         ax.plot(x, lines[:, column], marker=marker, markersize=3, linewidth=1.6, **line_style(at))
     colours = [line_style(at)["color"] for at in range(len(named))]
-    label_lines(ax, x, lines[0, named], [names[column] for column in named], colours, left)
+    label_lines(ax, x, lines[0, named], labels[:count], colours, left)

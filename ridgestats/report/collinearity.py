@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ridgestats.arrays import Floats, Ints
-from ridgestats.report.model import Grid
+from ridgestats.report.model import Grid, Worded
 from ridgestats.report.summary import Summary
 
 # Belsley's thresholds for a harmful near dependency.
@@ -40,7 +40,7 @@ def collinearity_report(found: CollinearityValues, vif: Any, rows: int, told: li
     notes = [
         f"A VIF above 10, or a condition index above {HIGH_INDEX} with two or more variance "
         f"proportions above {HIGH_SHARE}, is the usual sign of harmful collinearity.",
-        *(f"Exact dependency: {equation}" for equation in found.equations[:5]),
+        *(Worded(f"Exact dependency: {equation}") for equation in found.equations[:5]),
     ]
     if exact > 5:
         notes.append(f"{exact - 5:,} more exact dependencies are not shown.")

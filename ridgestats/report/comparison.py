@@ -1,17 +1,21 @@
 """Several fits side by side."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ridgestats.errors import RidgeError, listing, shown, spelling, suggestion
-from ridgestats.report.model import Grid
+import pandas as pd
+
+from ridgestats.errors import listing, spelling
+from ridgestats.report.coefficients import Rows, chosen_rows, spelt_alike
+from ridgestats.report.model import LAM, Grid, Worded
 from ridgestats.report.summary import Summary
 from ridgestats.report.tables import fixed, significant
+from ridgestats.report.typeset import headed, typeset_note
 
 COMPARED: dict[str, tuple[str, Callable[[float], str]]] = {
-    "lam": ("lam", significant),
+    "lam": (LAM, significant),
     "edf": ("Effective df", lambda value: fixed(value, 2)),
     "rsquared": ("R-squared", lambda value: fixed(value, 3)),
     "deviance": ("Deviance", significant),
@@ -19,73 +23,85 @@ COMPARED: dict[str, tuple[str, Callable[[float], str]]] = {
     "aic": ("AIC", lambda value: fixed(value, 1)),
     "nobs": ("Observations", lambda value: f"{value:,.0f}"),
 }
+STARS = (0.05, 0.01, 0.001)
 
 
 @dataclass(frozen=True, eq=False)
 class FitColumn:
-    """`params` and `errors` are by name. `caveat` qualifies the errors, or is "none"."""
+    """`table` is a `coefficient_table`. `error_caveat` qualifies its errors, or is "none"."""
 
-    params: Any
-    errors: Any
+    table: pd.DataFrame
     statistics: dict[str, float | None]
-    caveat: str | None
     response: str
+    errors: str
+    error_caveat: str | None
+    caveats: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Style:
+    """Intervals of this `level` replace the errors, if it is given. `scale` is a note on units."""
+
+    digits: int
+    stars: bool
+    level: float | None
+    scale: str
 
 
 def comparison(
-    fits: Mapping[str, FitColumn], rows: Sequence[str] | Mapping[str, str] | None, digits: int
+    fits: Mapping[str, FitColumn], rows: Rows | None, indicators: Rows, style: Style
 ) -> Summary:
-    first = first_spellings(fit.params for fit in fits.values())
-    params = [{first[name]: b for name, b in fit.params.items()} for fit in fits.values()]
-    errors = [{first[name]: se for name, se in fit.errors.items()} for fit in fits.values()]
-    body, footer = [], []
-    for name, label in chosen_rows(rows, list(dict.fromkeys(first.values()))).items():
-        body.append([label, *(significant(p[name], digits) if name in p else "" for p in params)])
-        spreads = [found.get(name, math.nan) for found in errors]
-        below = ["" if math.isnan(se) else f"({significant(se, digits)})" for se in spreads]
-        if any(below):
-            body.append(["", *below])
+    tables = spelt_alike(fit.table for fit in fits.values())
+    names = list(dict.fromkeys(name for table in tables for name in table.index))
+    by_name = [table.to_dict("index") for table in tables]
+    body, footer, indicated = [], [], set[str]()
+    for term in [indicators] if isinstance(indicators, str) else indicators:
+        own = chosen_rows([term], names)
+        label = str(indicators[term] if isinstance(indicators, Mapping) else term)
+        footer.append([label, *("Yes" if own.keys() & fit else "No" for fit in by_name)])
+        indicated.update(own)
+    for name, label in chosen_rows(rows, names).items():
+        if rows is not None or name not in indicated:
+            cells = [_cells(fit[name], style) if name in fit else ("", "") for fit in by_name]
+            body.append([str(label), *(above for above, _ in cells)])
+            if any(below for _, below in cells):
+                body.append(["", *(below for _, below in cells)])
+    footer.append(["Response", *(str(fit.response) for fit in fits.values())])
+    footer.append(["Errors", *(fit.errors for fit in fits.values())])
     for name, (label, show) in COMPARED.items():
         values = [fit.statistics[name] for fit in fits.values()]
         if any(value is not None for value in values):
             footer.append([label, *("" if value is None else show(value) for value in values)])
-    return Summary("", grids=[Grid(["", *fits], body, footer)], notes=_notes(fits))
+    grid = Grid(["", *fits], body, footer, "l" + "c" * len(fits))
+    return Summary("", grids=[grid], notes=_notes(fits, style))
 
 
-def first_spellings(labelled: Iterable[Any]) -> dict[str, str]:
-    """One name for each coefficient, so that `log(x)` here meets statsmodels' `np.log(x)`."""
-    names, first = [name for each in labelled for name in each.index], dict[str, str]()
-    return {name: first.setdefault(spelling(name), name) for name in names}
+def _cells(row: Mapping[str, Any], style: Style) -> tuple[str, str]:
+    """The estimate, and what goes below it."""
+    stars = "*" * sum(row["p"] < level for level in STARS) if style.stars else ""
+    estimate, se, lower, upper = (
+        significant(row[name], style.digits) for name in ("estimate", "se", "lower", "upper")
+    )
+    below = f"({se})" if style.level is None else f"[{lower}, {upper}]"
+    return estimate + stars, "" if math.isnan(row["se"]) else below
 
 
-def chosen_rows(rows: Sequence[str] | Mapping[str, str] | None, names: list[str]) -> dict[str, str]:
-    """The label of each coefficient that `rows` picks from `names`, singly or by its factor."""
-    if rows is None:
-        return {name: name for name in names}
-    keys, labels = [spelling(name) for name in names], dict[str, str]()
-    for row in [rows] if isinstance(rows, str) else rows:
-        key, label = spelling(row), str(rows[row] if isinstance(rows, Mapping) else row)
-        found = {
-            name: label + name[len(name) - len(own) + len(key) :]
-            for name, own in zip(names, keys, strict=True)
-            if own == key or (own.startswith(key + "[") and "]:" not in own[len(key) :])
-        }
-        if not found:
-            raise RidgeError(f"No fit has a coefficient {shown(row)}. {suggestion(row, names)}")
-        labels |= found
-    return labels
-
-
-def _notes(fits: Mapping[str, FitColumn]) -> list[str]:
-    caveats: dict[str, list[str]] = {}
-    for name, fit in fits.items():
-        if fit.caveat:
-            caveats.setdefault(fit.caveat, []).append(name)
-    notes = []
-    if len(caveats.get("none", ())) < len(fits):
-        kinds = "".join(f" {', '.join(names)}: {caveat}." for caveat, names in caveats.items())
-        notes.append(f"Standard errors are in parentheses.{kinds}")
-    responses = dict.fromkeys(fit.response for fit in fits.values())
+def _notes(fits: Mapping[str, FitColumn], style: Style) -> list[str]:
+    notes = [style.scale] if style.scale else []
+    kinds = _owners({name: [fit.error_caveat or ""] for name, fit in fits.items()})
+    if kinds.get("none") != ", ".join(fits):
+        opening = "Standard errors are in parentheses."
+        if style.level is not None:
+            opening = f"{100 * style.level:g}% intervals are in brackets."
+        told = [(names, f"{caveat}.") for caveat, names in kinds.items() if caveat]
+        plain = "".join(f" {names}: {caveat}" for names, caveat in told)
+        typeset = "".join(f" {names}: {typeset_note(caveat)}" for names, caveat in told)
+        notes.append(Worded(opening + plain, opening + typeset))
+    if style.stars:
+        notes.append(", ".join(f"{'*' * at} p < {p}" for at, p in enumerate(STARS, 1)) + ".")
+    caveats = _owners({name: fit.caveats for name, fit in fits.items()})
+    notes += [headed(names, caveat) for caveat, names in caveats.items()]
+    responses = dict.fromkeys(str(fit.response) for fit in fits.values())
     if len({spelling(name) for name in responses}) > 1:
         notes.append(
             f"The responses differ ({listing(responses)}), so the statistics are not comparable."
@@ -93,3 +109,12 @@ def _notes(fits: Mapping[str, FitColumn]) -> list[str]:
     elif len({fit.statistics["nobs"] for fit in fits.values()}) > 1:
         notes.append("The fits use different rows, so the statistics are not comparable.")
     return notes
+
+
+def _owners(notes: Mapping[str, Sequence[str]]) -> dict[str, str]:
+    """Each note once, with the headings of the fits that have it."""
+    owners: dict[str, list[str]] = {}
+    for name, own in notes.items():
+        for note in own:
+            owners.setdefault(note, []).append(name)
+    return {note: ", ".join(names) for note, names in owners.items()}

@@ -1,44 +1,27 @@
-"""A summary as HTML, LaTeX or Markdown. Every cell passes through its format's escape."""
+"""A report as HTML or Markdown. Every cell passes through its format's escape."""
 
 import html
 import re
 from collections.abc import Sequence
 
-from ridgestats.report.model import Report, fact_rows
+from ridgestats.report.model import Grid, Report, fact_rows
+from ridgestats.report.typeset import Number, paddings
 
-_NUMBER = re.compile(r"(\(?)(-?)(\d[\d.]*|inf)(?:e\+?(-?)0*(\d+))?(\)?)")
-_LATEX = str.maketrans(
-    {
-        **{mark: "\\" + mark for mark in "&%$#_{}"},
-        "\\": r"\textbackslash{}",
-        "~": r"\textasciitilde{}",
-        "^": r"\textasciicircum{}",
-        "<": r"\textless{}",
-        ">": r"\textgreater{}",
-        "|": r"\textbar{}",
-        "`": r"\textasciigrave{}",
-        "'": r"\textquotesingle{}",
-        '"': r"\texttt{\char34}",
-        # After a row's \\, these would be read as its options.
-        "[": "{[}",
-        "*": "{*}",
-        "\n": " ",
-        "\r": " ",
-    }
-)
 _RULE = "1px solid currentColor"
 
 
-def render_html(summary: Report) -> str:
+def render_html(summary: Report, label: str | None = None) -> str:
     tables = []
     if facts := fact_rows(summary):
-        tables.append(f"<tbody>{_html_rows(facts, labels=(0, 2))}</tbody>")
+        codes = [list(map(_html, row)) for row in facts]
+        tables.append(f"<tbody>{_html_rows(codes, 'lrlr')}</tbody>")
     for grid in summary.grids:
-        header = _html_rows([grid.header], tag="th")
+        header, cells = _html_rows([list(map(_html, grid.header))], grid.sides, "th"), _cells(grid)
         table = f'<thead style="border-bottom:{_RULE}">{header}</thead>'
-        table += f"<tbody>{_html_rows(grid.rows)}</tbody>"
+        table += f"<tbody>{_html_rows(cells[: len(grid.rows)], grid.sides)}</tbody>"
         if grid.footer:
-            table += f'<tfoot style="border-top:{_RULE}">{_html_rows(grid.footer)}</tfoot>'
+            footer = _html_rows(cells[len(grid.rows) :], grid.sides)
+            table += f'<tfoot style="border-top:{_RULE}">{footer}</tfoot>'
         tables.append(table)
     style = f"border-collapse:collapse;width:100%;margin:0 0 .6em;border-block:{_RULE}"
     title = f'<p style="text-align:center;margin:.4em"><b>{_html(summary.title)}</b></p>'
@@ -52,7 +35,9 @@ def render_html(summary: Report) -> str:
         )
         parts.append(f'<ol style="{style}">{items}</ol>')
     # The classes keep a notebook from reading a label's $ as mathematics.
-    opening = '<div class="ridgestats tex2jax_ignore mathjax_ignore" style="display:table">'
+    key = "" if label is None else f' id="{html.escape(str(label))}"'
+    style = "display:table;font-variant-numeric:tabular-nums"
+    opening = f'<div{key} class="ridgestats tex2jax_ignore mathjax_ignore" style="{style}">'
     return "\n".join([opening, *parts, "</div>"])
 
 
@@ -60,57 +45,34 @@ def _html(text: str) -> str:
     return html.escape(text).replace("$", "<span>$</span>")
 
 
-def _html_rows(
-    rows: Sequence[Sequence[str]], labels: tuple[int, ...] = (0,), tag: str = "td"
-) -> str:
-    def cell(at: int, text: str) -> str:
-        align = "left" if at in labels else "right"
+def _cells(grid: Grid) -> list[Sequence[str]]:
+    """The rows and the footer as HTML, with the points of each column of numbers in line."""
+    columns = []
+    for side, texts in zip(grid.sides, zip(*grid.rows, *grid.footer, strict=True), strict=False):
+        lacks = [None] * len(texts) if side == "l" else paddings(texts)
+        marks = max((len(own.closing + own.stars) for own in lacks if own), default=0)
+        pairs = zip(texts, lacks, strict=True)
+        columns.append([_padded(text, own, marks) if own else _html(text) for text, own in pairs])
+    return list(zip(*columns, strict=True))
+
+
+def _padded(text: str, lacking: Number, marks: int) -> str:
+    """Spaces as wide as a figure and as a point make up the decimals; marks hang in a box."""
+    figures = text.rstrip(")*")
+    spaces = lacking.fraction.replace("0", "\u2007").replace(".", "\u2008")
+    if not marks:
+        return _html(figures) + spaces
+    style = f"display:inline-block;text-align:left;width:{marks * 0.5:g}em"
+    return f'{_html(figures)}<span style="{style}">{text[len(figures) :]}</span>{spaces}'
+
+
+def _html_rows(rows: Sequence[Sequence[str]], sides: str, tag: str = "td") -> str:
+    def cell(side: str, code: str) -> str:
+        align = "left" if side == "l" else "right"
         style = f"text-align:{align};padding:.15em .7em;white-space:nowrap"
-        return f'<{tag} style="{style}">{_html(text)}</{tag}>'
+        return f'<{tag} style="{style}">{code}</{tag}>'
 
-    return "".join(f"<tr>{''.join(map(cell, range(len(row)), row))}</tr>\n" for row in rows)
-
-
-def render_latex(summary: Report) -> str:
-    parts = [rf"\textbf{{{_latex(summary.title)}}}"] if summary.title else []
-    if facts := fact_rows(summary):
-        parts.append(_tabular("lrlr", [_latex_rows(facts)]))
-    for grid in summary.grids:
-        header = " & ".join(map(_latex, grid.header)) + r" \\"
-        sections = [header, _latex_rows(grid.rows), _latex_rows(grid.footer)]
-        parts.append(_tabular("l" + "r" * (len(grid.header) - 1), sections))
-    if summary.notes:
-        notes = "\n".join(_latex(note) + r"\par" for note in summary.notes)
-        parts.append(
-            f"\\begin{{minipage}}{{0.8\\linewidth}}\\footnotesize\n{notes}\n\\end{{minipage}}"
-        )
-    return "\\begin{center}\n" + "\\par\\smallskip\n".join(parts) + "\n\\end{center}\n"
-
-
-def _latex(text: str) -> str:
-    return text.translate(_LATEX).replace("--", "-{}-").replace("--", "-{}-")
-
-
-def _latex_value(text: str) -> str:
-    """Numbers get a true minus sign and a power of ten."""
-    match = _NUMBER.fullmatch(text)
-    if not match:
-        return _latex(text)
-    opening, sign, digits, power_sign, power, closing = match.groups()
-    digits = r"\infty" if digits == "inf" else digits
-    scale = rf" \times 10^{{{power_sign}{power}}}" if power else ""
-    return f"{opening}${sign}{digits}{scale}${closing}"
-
-
-def _latex_rows(rows: Sequence[Sequence[str]]) -> str:
-    return "\n".join(
-        " & ".join([_latex(row[0]), *map(_latex_value, row[1:])]) + r" \\" for row in rows
-    )
-
-
-def _tabular(aligns: str, sections: list[str]) -> str:
-    body = "\n\\midrule\n".join(section for section in sections if section)
-    return f"\\begin{{tabular}}{{{aligns}}}\n\\toprule\n{body}\n\\bottomrule\n\\end{{tabular}}"
+    return "".join(f"<tr>{''.join(map(cell, sides, row))}</tr>\n" for row in rows)
 
 
 def render_markdown(summary: Report) -> str:
@@ -118,7 +80,7 @@ def render_markdown(summary: Report) -> str:
     if facts := fact_rows(summary):
         parts.append(_pipe_table([""] * 4, [":--", "--:"] * 2, facts))
     for grid in summary.grids:
-        aligns = [":--"] + ["--:"] * (len(grid.header) - 1)
+        aligns = [":--" if side == "l" else "--:" for side in grid.sides]
         parts.append(_pipe_table(grid.header, aligns, [*grid.rows, *grid.footer]))
     if summary.notes:
         parts.append(

@@ -1,13 +1,49 @@
 """A report with its four formats."""
 
 import abc
+from dataclasses import replace
 
+import pandas as pd
+
+from ridgestats.errors import RidgeError, counted, shown
 from ridgestats.report import markup
+from ridgestats.report.latex import render_latex
 from ridgestats.report.model import Report
+from ridgestats.report.typeset import typeset
 
 
-class Summary(Report):
-    """A report that renders as text, HTML, LaTeX or Markdown, with every label escaped.
+class Formats:
+    """Four formats, with every label escaped. All but plain text are worded for a paper."""
+
+    def _report(self) -> Report:
+        raise NotImplementedError
+
+    def as_text(self, *, caption: str | None = None) -> str:
+        """Plain text for a fixed-width font. In every format, a `caption` replaces the title."""
+        from ridgestats.report.text import render_text
+
+        return render_text(self._titled(caption))
+
+    def as_html(self, *, caption: str | None = None, label: str | None = None) -> str:
+        """An HTML fragment, whose id is `label`."""
+        return markup.render_html(typeset(self._titled(caption)), label)
+
+    def as_latex(self, *, caption: str | None = None, label: str | None = None) -> str:
+        """LaTeX, which needs the booktabs package. With a `caption` it is a numbered table."""
+        return render_latex(typeset(self._titled(caption)), caption, label)
+
+    def as_markdown(self, *, caption: str | None = None) -> str:
+        """Markdown pipe tables."""
+        return markup.render_markdown(typeset(self._titled(caption)))
+
+    def _titled(self, caption: str | None) -> Report:
+        if not isinstance(caption, str | None):
+            raise RidgeError(f"caption must be text; got {shown(caption)}.")
+        return self._report() if caption is None else replace(self._report(), title=caption)
+
+
+class Summary(Report, Formats):
+    """A report that renders as text, HTML, LaTeX or Markdown.
 
     Examples
     --------
@@ -16,39 +52,37 @@ class Summary(Report):
     'Ridge Regression Results'
     """
 
-    def as_text(self) -> str:
-        """Plain text for a fixed-width font."""
-        from ridgestats.report.text import render_text
+    def to_frame(self, table: int = 0) -> pd.DataFrame:
+        """The cells as text, under their labels. `table` picks one of a report that has several."""
+        if table not in range(len(self.grids)):
+            count = counted(len(self.grids), "table")
+            raise RidgeError(f"table={shown(table)} is not known: there is {count}, from 0 on.")
+        grid = typeset(self).grids[table]
+        rows = [*grid.rows, *grid.footer]
+        return pd.DataFrame([row[1:] for row in rows], [row[0] for row in rows], grid.header[1:])
 
-        return render_text(self)
-
-    def as_html(self) -> str:
-        """An HTML fragment."""
-        return markup.render_html(self)
-
-    def as_latex(self) -> str:
-        """LaTeX tabulars, which need the booktabs package."""
-        return markup.render_latex(self)
-
-    def as_markdown(self) -> str:
-        """Markdown pipe tables."""
-        return markup.render_markdown(self)
+    def _report(self) -> Report:
+        return self
 
     def __repr__(self) -> str:
         return self.as_text()
 
     def _repr_html_(self) -> str:
-        return self.as_html()
+        """A notebook's reader has use for the advice."""
+        return markup.render_html(self)
 
 
-class Printable(abc.ABC):
+class Printable(Formats, abc.ABC):
     """Shows its summary when printed, and in a notebook."""
 
     @abc.abstractmethod
     def summary(self) -> Summary: ...
 
+    def _report(self) -> Report:
+        return self.summary()
+
     def __repr__(self) -> str:
-        return self.summary().as_text()
+        return self.as_text()
 
     def _repr_html_(self) -> str:
-        return self.summary().as_html()
+        return markup.render_html(self.summary())

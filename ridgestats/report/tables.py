@@ -6,12 +6,17 @@ from functools import partial
 from typing import Any
 
 from ridgestats.arrays import Floats, Mask
-from ridgestats.report.model import Fact, Grid
+from ridgestats.report.model import LAM, Fact, Grid, Worded
+from ridgestats.report.shortening import Shortened
+
+_MISSING = Worded("nan", "–")
 
 
 def significant(value: float, digits: int = 4) -> str:
     """At least `digits` significant figures, with an exponent only where that is shorter."""
-    if value == 0 or not math.isfinite(value):
+    if math.isnan(value):
+        return _MISSING
+    if value == 0 or math.isinf(value):
         return f"{value + 0.0:g}"
     magnitude = math.floor(math.log10(abs(float(f"{value:.{digits - 1}e}"))))
     if -4 <= magnitude < 7:
@@ -27,11 +32,13 @@ def number(value: float) -> str:
 
 
 def fixed(value: float, decimals: int) -> str:
-    return f"{value:z.{decimals}f}" if not abs(value) >= 1e9 else f"{value:.3g}"
+    if math.isnan(value):
+        return _MISSING
+    return f"{value:z.{decimals}f}" if abs(value) < 1e9 else f"{value:.3g}"
 
 
 def probability(value: float) -> str:
-    return fixed(value, 3)
+    return Worded(fixed(value, 3), "<0.001") if value < 0.001 else fixed(value, 3)
 
 
 def interval_headers(alpha: float) -> list[str]:
@@ -58,7 +65,7 @@ def effect_grid(
 def penalty_grid(lams: Mapping[str, float], edf: Iterable[float]) -> Grid:
     pairs = zip(lams.items(), edf, strict=True)
     rows = [[name, significant(lam), fixed(df, 2)] for (name, lam), df in pairs]
-    return Grid(["Penalty on", "lam", "edf"], rows)
+    return Grid(["Penalty on", LAM, "edf"], rows)
 
 
 def lasso_grid(names: Iterable[str], params: Floats, sds: Floats, zero: Mask) -> Grid:
@@ -73,12 +80,12 @@ _COUNT, _FIVE_FIGURES = "{:,}".format, partial(significant, digits=5)
 _FACTS: dict[str, tuple[str, Callable[[Any], str]]] = {
     "response": ("Dep. Variable", str),
     "responses": ("Responses", _COUNT),
-    "lam": ("lam", significant),
+    "lam": (LAM, significant),
     "rule": ("Chosen by", str),
     "edf": ("Effective Df", partial(fixed, decimals=2)),
     "df_resid": ("Df Residuals", partial(fixed, decimals=2)),
     "nobs": ("No. Observations", _COUNT),
-    "nobs_weighted": ("No. Observations (weighted)", _COUNT),
+    "weight": ("Sum of weights", "{:,.6g}".format),
     "dropped": ("Rows dropped", _COUNT),
     "cov_type": ("Covariance Type", str),
     "rsquared": ("R-squared", partial(fixed, decimals=3)),
@@ -94,7 +101,7 @@ _FACTS: dict[str, tuple[str, Callable[[Any], str]]] = {
     "family": ("Model Family", str.capitalize),
     "link": ("Link Function", str),
     "deviance": ("Deviance", _FIVE_FIGURES),
-    "pearson_chi2": ("Pearson chi2", _FIVE_FIGURES),
+    "pearson_chi2": (Worded("Pearson chi2", "Pearson χ²"), _FIVE_FIGURES),
     "loo_deviance": ("LOO mean deviance", significant),
     "ssr": ("Residual SS", _FIVE_FIGURES),
     "l1_share": ("L1 share", "{:g}".format),
@@ -118,3 +125,13 @@ def facts_grid(names: Sequence[str], values: Sequence[Mapping[str, Any]]) -> Gri
 def values_grid(frame: Any) -> Grid:
     rows = [[name, *map(number, values)] for name, *values in frame.itertuples()]
     return Grid(["", *frame.columns], rows)
+
+
+def with_folded(grid: Grid, shown: Shortened) -> Grid:
+    """A grid of the coefficients that are kept, with a line for each folded factor."""
+    rows, blanks = iter(grid.rows), [""] * (len(grid.header) - 1)
+    lines = shown.lines()
+    return Grid(
+        grid.header,
+        [[shown.label(line), *blanks] if isinstance(line, str) else next(rows) for line in lines],
+    )

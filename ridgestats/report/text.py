@@ -21,7 +21,7 @@ def render_text(summary: Report) -> str:
     if facts:
         lines += ["=" * width, *_lines(facts, width, "lrlr")]
     for grid, rows in zip(summary.grids, grids, strict=True):
-        header, *body = _lines(rows, width, "l" + "r" * (len(grid.header) - 1))
+        header, *body = _lines(rows, width, grid.sides.replace("c", "r"))
         lines += ["=" * width, header, "-" * width, *body[: len(grid.rows)]]
         if grid.footer:
             lines += ["-" * width, *body[len(grid.rows) :]]
@@ -57,7 +57,7 @@ def _lines(rows: Rows, width: int, aligns: str) -> list[str]:
     widths = _widths(rows)
     # Spare room goes to the narrowest columns of values, or to the narrower half of the header.
     values, halves = [at for at, align in enumerate(aligns) if align == "r"], aligns == "lrlr"
-    for _ in range(width - sum(widths)):
+    for _ in range(width - sum(widths) if values else 0):
         widths[min(values, key=lambda at: widths[at] + halves * widths[at - 1])] += 1
     # SimpleTable pads by characters, so it lays out stand-ins of each cell's width on screen.
     rows = [[_gap(at) + cell for at, cell in enumerate(row)] for row in rows]

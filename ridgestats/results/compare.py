@@ -5,12 +5,21 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from ridgestats.core.inference.table import COVARIANCE_TYPES
-from ridgestats.errors import RidgeError, shown
-from ridgestats.report.comparison import COMPARED, FitColumn, comparison
+from ridgestats.errors import RidgeError, check_alpha, check_flag, shown
+from ridgestats.report.coefficients import coefficient_table
+from ridgestats.report.comparison import COMPARED, FitColumn, Style, comparison
 from ridgestats.report.summary import Summary
-from ridgestats.results.inference import InferenceResults
+
+DEFAULT_ALPHA = 0.05
+# By whether the coefficients are standardised, and whether exponentiated.
+_SCALES = {
+    (True, False): "Coefficients are for one SD of each column.",
+    (False, True): "Coefficients are exponentiated.",
+    (True, True): "Coefficients are for one SD of each column, and exponentiated.",
+}
+_ERROR_NAMES = {"nonrobust": "classical", "bayes": "Bayesian"}
 
 
 def compare(
@@ -18,17 +27,34 @@ def compare(
     *,
     rows: Sequence[str] | Mapping[str, str] | None = None,
     digits: int = 3,
+    indicators: Sequence[str] | Mapping[str, str] = (),
+    stars: bool = False,
+    intervals: bool | None = None,
+    alpha: float = DEFAULT_ALPHA,
+    standardized: bool = False,
+    exponentiate: bool = False,
 ) -> Summary:
-    """Set fits side by side, with standard errors in brackets.
+    """Set fits side by side, with standard errors or intervals.
 
     Parameters
     ----------
     fits : mapping of heading to fit
         Ridge, lasso, GLM or statsmodels results.
-    rows : list of coefficients, or mapping of coefficient to label, optional
+    rows : list of coefficients or terms, or mapping of those to labels, optional
         Which to show, in what order, and under what names. By default, all.
     digits : int
         Significant figures.
+    indicators : list of terms, or mapping of term to label
+        Each gets one row of Yes and No in place of its coefficients.
+    stars : bool
+        Mark p-values below 0.05, 0.01 and 0.001.
+    intervals : bool, optional
+        Show intervals of level `1 - alpha` and not errors. By default, only for ratios.
+    alpha : float
+    standardized : bool
+        Multiply each coefficient by its column's SD, and leave out the intercept.
+    exponentiate : bool
+        Show `exp(coef)`, such as odds ratios. Their errors are by the delta method.
 
     Returns
     -------
@@ -41,7 +67,7 @@ def compare(
     '|  | OLS | Ridge |'
     """
     labelled = isinstance(fits, Mapping) and all(
-        hasattr(getattr(f, "params", 0), "items") for f in fits.values()
+        isinstance(getattr(fit, "params", None), pd.Series) for fit in fits.values()
     )
     if not labelled or not fits:
         raise RidgeError(
@@ -50,18 +76,43 @@ def compare(
         )
     if not isinstance(digits, numbers.Integral) or not 1 <= digits <= 17:
         raise RidgeError(f"digits must be a whole number from 1 to 17; got {shown(digits)}.")
-    return comparison({str(heading): _column(fit) for heading, fit in fits.items()}, rows, digits)
+    intervals = exponentiate if intervals is None else intervals
+    flags = {"stars": stars, "standardized": standardized, "exponentiate": exponentiate}
+    for name, flag in (flags | {"intervals": intervals}).items():
+        check_flag(name, flag)
+    if check_alpha(alpha) != DEFAULT_ALPHA and not intervals:
+        raise RidgeError("alpha= is the level of intervals. Give intervals=True too.")
+    columns = {
+        str(heading): _column(fit, _on_scale(fit, alpha, standardized, exponentiate))
+        for heading, fit in fits.items()
+    }
+    scale = _SCALES.get((standardized, exponentiate), "")
+    style = Style(digits, stars, 1 - alpha if intervals else None, scale)
+    return comparison(columns, rows, indicators, style)
 
 
-def _column(fit: Any) -> FitColumn:
+def _on_scale(fit: Any, alpha: float, standardized: bool, exponentiate: bool) -> pd.DataFrame:
+    table = coefficient_table(fit, alpha, standardized)
+    if standardized:
+        table = table.drop(["Intercept", "const"], errors="ignore")
+    if exponentiate:
+        with np.errstate(over="ignore"):
+            table = table.assign(**np.exp(table[["estimate", "lower", "upper"]]))
+        table["se"] *= table["estimate"]
+    return table
+
+
+def _column(fit: Any, table: pd.DataFrame) -> FitColumn:
     """A fit of ours or of statsmodels', by the names that they share."""
     statistics = {name: getattr(fit, name, None) for name in COMPARED}
     if statistics["edf"] is None and hasattr(fit, "df_resid"):
         statistics["edf"] = fit.nobs - fit.df_resid
-    errors, caveat = getattr(fit, "bse", None), None
-    if errors is None or errors.isna().all():
-        caveat = "none"
-    elif isinstance(fit, InferenceResults) and 0 < fit.lam < np.inf:
-        caveat = COVARIANCE_TYPES[fit.cov_type].caveat
+    own = fit.__report__() if hasattr(fit, "__report__") else None
+    errors, caveat = getattr(fit, "cov_type", ""), own and own.error_caveat
+    if errors in ("bayes", "sampling") and not caveat:
+        errors = "nonrobust"  # Without a penalty they are least squares'.
+    if table["se"].isna().all():
+        errors = caveat = "none"
     response = getattr(getattr(fit, "model", None), "endog_names", "")
-    return FitColumn(fit.params, {} if errors is None else errors, statistics, caveat, response)
+    errors = _ERROR_NAMES.get(errors, errors)
+    return FitColumn(table, statistics, response, errors, caveat, own.caveats if own else ())

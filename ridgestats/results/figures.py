@@ -1,21 +1,29 @@
 """What each figure shows of a fit, as the plots' plain records."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy import special
 
 from ridgestats.arrays import Floats, Ints, Mask
 from ridgestats.core.inference.collinearity import inflation_factors
 from ridgestats.core.linear.geometry import bias_and_variance, constraint_geometry
+from ridgestats.core.tuning.equivalents import per_lam
+from ridgestats.design.variables import Variables
 from ridgestats.errors import RidgeError, check_number, shown, suggestion
-from ridgestats.plots.records import Diagnostics, Ellipses, Lines, ScoreLine
+from ridgestats.plots.records import Diagnostics, Ellipses, Lines, Partial, ScoreLine
 from ridgestats.plots.trace import MOST_NAMED
+from ridgestats.results.estimate_frames import TIDY
 from ridgestats.results.labels import influence_table
+from ridgestats.results.margins import means
 from ridgestats.results.paths import Selection
 from ridgestats.state import FitState
 
-CROWDED = 50
+CROWDED, LEAST_SMOOTHED = 50, 8
+# A line looks flat while it moves by less than this share of the largest coefficient.
+FLAT = 0.02
 
 
 class Figures:
@@ -23,17 +31,45 @@ class Figures:
         self._fit, self.column_sd = fit, fit.design.stats.sd
         self._predictors = slice(int(fit.design.penalty.intercept), None)
 
-    def trace(self, x: str) -> Lines:
+    def trace(self, x: str, betas: bool) -> Lines:
         fit, trace, names = self._fit, self._fit.trace, list(self._fit.names[self._predictors])
         if not names:
             raise RidgeError("The model has no predictor, so there is no trace to draw.")
-        along = trace.lams if x == "lam" else trace.stats[x]
-        drawn = _drawable(along) if x == "lam" else np.isfinite(along)
+        if x in ("lam", "k"):
+            unit = self._k_per_lam() if x == "k" else 1.0
+            along, chosen, drawn = trace.lams * unit, fit.lam * unit, _drawable(trace.lams)
+        else:
+            along, chosen, drawn = trace.stats[x], getattr(fit, x), np.isfinite(trace.stats[x])
+        values = (trace.params.T * self.column_sd)[:, self._predictors]
         if len(names) > CROWDED and fit.choice.grid is None and fit.lam < np.inf:
             # Near least squares, so many columns swing widely enough to flatten the chosen fit.
             drawn &= trace.lams >= fit.lam / 30
-        values = (trace.params.T * self.column_sd)[drawn, self._predictors]
-        return self._lines(along[drawn], values, names)._replace(chosen=getattr(fit, x))
+        if x in ("lam", "k") and fit.choice.grid is None:
+            drawn[drawn] = _moving(trace.lams[drawn], values[drawn], fit.lam)
+        values = values[drawn] / (self._response_sd() if betas else 1)
+        return self._lines(along[drawn], values, names)._replace(chosen=chosen)
+
+    def _k_per_lam(self) -> float:
+        if not self._fit.path.offers("spectrum"):
+            raise RidgeError("x='k' needs a linear fit, from rs.ridge. Use x='lam'.")
+        return per_lam(self._fit.data, "hoerl-kennard", has_offset=False)
+
+    def _response_sd(self) -> float:
+        if not self._fit.path.SQUARED_ERROR or not self._fit.data.response.sd:
+            raise RidgeError("betas=True needs a ridge or lasso fit of a response that varies.")
+        return self._fit.data.response.sd
+
+    def partial(self, variable: str, by: Any, at: Any, data: Any, alpha: float) -> Partial:
+        fit = self._fit
+        table = means(fit, variable, by, at, data, False, None, alpha)
+        labels = [name for name in table.columns[1:] if name not in TIDY]
+        response = fit.spec.blueprint.response_name
+        if fit.spec.event is not None:
+            response = (
+                f"P({response} = {fit.spec.event})" if fit.spec.event != 1 else f"P({response})"
+            )
+        is_factor = Variables(fit.spec.blueprint).levels(variable) is not None
+        return Partial(pd.DataFrame(table), labels, response, is_factor)
 
     def trace_band(self, terms: str | Sequence[str], alpha: float) -> Lines:
         at, lams = self._columns(terms), self._some_lams(40)
@@ -83,13 +119,14 @@ class Figures:
     def diagnostics(self) -> Diagnostics:
         fit, (block, _) = self._fit, self._fit.held("influence()")
         table = influence_table(fit).assign(fitted=fit.solution.linear_predictor(block))
-        ordered = np.sort(table["student_resid"][np.isfinite(table["student_resid"])])
-        if not len(ordered):
+        resid = table["student_resid"].where(np.isfinite(table["student_resid"]))
+        if not resid.count():
             raise RidgeError(
                 "Too few residual degrees of freedom are left to studentise. Use a larger lam."
             )
-        quantiles = special.ndtri((np.arange(len(ordered)) + 0.5) / len(ordered))
-        return Diagnostics(table, ordered, quantiles)
+        quantiles = special.ndtri((resid.rank(method="first") - 0.5) / resid.count())
+        table = table.assign(student_resid=resid, quantile=quantiles)
+        return Diagnostics(table, {x: _smooth(table[x], resid) for x in ("fitted", "leverage")})
 
     def constraint(self, fraction: float) -> Ellipses:
         penalty = self._fit.design.penalty
@@ -153,3 +190,27 @@ def _drawable(lams: Floats) -> Mask:
     if not inside.any():
         raise RidgeError("The grid has no positive, finite lam for a log axis. Give it some.")
     return inside
+
+
+def _moving(lams: Floats, values: Floats, chosen: float) -> Mask:
+    """Leave out the ends at which every line is flat, but keep room about the chosen `lam`."""
+    visible = FLAT * np.abs(values).max()
+    left, right = (np.abs(values - end).max(axis=1) > visible for end in values[[0, -1]])
+    if not left.any() or not right.any():
+        return np.full(len(lams), True)
+    low, high = lams[left][0] / 3, lams[right][-1] * 1.5
+    if 0 < chosen < np.inf:
+        low, high = min(low, chosen / 3), max(high, chosen * 3)
+    return np.asarray((low <= lams) & (lams <= high))
+
+
+def _smooth(x: pd.Series, y: pd.Series) -> Floats:
+    """Points on Cleveland's lowess, (k, 2), as R's diagnostic plots have it."""
+    from statsmodels.nonparametric.smoothers_lowess import lowess
+
+    if y.count() < LEAST_SMOOTHED or x.round(12).nunique() < LEAST_SMOOTHED:
+        return np.empty((0, 2))
+    # Without its reweighting, which would hide the skew and the outliers that are being looked for.
+    with np.errstate(invalid="ignore"):
+        points = lowess(y.to_numpy(), x.to_numpy(), it=0, delta=0.01 * np.ptp(x))
+    return np.asarray(points[:: len(points) // 500 + 1])

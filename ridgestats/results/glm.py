@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ridgestats.arrays import Floats
 from ridgestats.errors import check_choice
+from ridgestats.report.frame import interval_headings, reported
 from ridgestats.report.summary import Summary
-from ridgestats.results import summaries
+from ridgestats.results import notes, summaries
 from ridgestats.results.inference import InferenceResults
 from ridgestats.results.new_rows import NewRows
 from ridgestats.results.prediction import GLMPrediction
@@ -78,7 +78,10 @@ class GLMResults(InferenceResults):
         found = self._fit.estimates
         with np.errstate(over="ignore"):
             values = np.exp(np.column_stack([found.values, found.interval(alpha)]))
-        return pd.DataFrame(values, self._fit.names.copy(), ["ratio", "lower", "upper"])
+        frame = pd.DataFrame(values, self._fit.names.copy(), ["ratio", "lower", "upper"])
+        name = self._fit.path.family.ratio
+        headings = interval_headings("lower upper", alpha) | {"ratio": name.capitalize()}
+        return reported(frame, f"{name.title()}s", notes.caveats(self._fit), headings)
 
     def predict(self, new: Any = None, unseen: str = "raise", *, which: str = "mean") -> pd.Series:
         """Predict each row's "mean", or its "linear" predictor. See `RidgeResults.predict`."""
@@ -99,6 +102,3 @@ class GLMResults(InferenceResults):
     def summary(self, alpha: float = 0.05, *, max_rows: int | None = 100) -> Summary:
         """The fit as a table. Beyond `max_rows` coefficients, only the largest are shown."""
         return summaries.glm_summary(self._fit, self, alpha, max_rows)
-
-    def _mean(self, linear: Floats) -> Floats:
-        return np.asarray(self._fit.path.family.mean(linear))

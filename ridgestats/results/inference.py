@@ -9,8 +9,11 @@ import pandas as pd
 from ridgestats.core.inference.terms import joint_pvalues, term_tests
 from ridgestats.design.contrasts import read_hypotheses
 from ridgestats.errors import RidgeError
+from ridgestats.report.frame import reported
+from ridgestats.results import notes
 from ridgestats.results.base import Results
 from ridgestats.results.contrasts import Contrasts
+from ridgestats.results.estimate_frames import tidy_frame
 from ridgestats.results.labels import by_column, column_named
 
 # A covariance matrix of this many coefficients takes 3 GB.
@@ -73,16 +76,14 @@ class InferenceResults(Results):
 
     def tidy(self, alpha: float = 0.05) -> pd.DataFrame:
         """A row for each coefficient, with broom's column names."""
-        found = self._fit.estimates
-        low, high = found.interval(alpha).T
-        columns = {"estimate": found.values, "std_error": found.se, "statistic": found.statistics}
-        columns |= {"p_value": found.pvalues, "conf_low": low, "conf_high": high}
-        return pd.DataFrame({"term": self._fit.names.copy(), **columns}, copy=True)
+        fit, labels = self._fit, pd.DataFrame({"term": self._fit.names.copy()})
+        return tidy_frame(labels, fit.estimates, alpha, "Coefficients", notes.caveats(fit))
 
     def terms(self) -> pd.DataFrame:
         """A row for each term: its `columns`, `lam`, `edf`, and a Wald test that it is 0.
 
-        `statistic` is F on `df` degrees of freedom, or chi-squared in a GLM.
+        `statistic` is F on `df` degrees of freedom, or chi-squared where tests use z. The note
+        below the frame says which.
         """
         fit, blueprint = self._fit, self._fit.spec.blueprint
         sizes = np.bincount(blueprint.term_of, minlength=len(blueprint.terms))
@@ -93,4 +94,9 @@ class InferenceResults(Results):
         edf = np.bincount(blueprint.term_of, fit.column_edf, len(sizes))
         table = {"columns": sizes, "lam": fit.term_lams, "edf": edf, "df": counts}
         table |= {"statistic": statistics, "p_value": pvalues}
-        return pd.DataFrame(table, pd.Index(blueprint.terms, name="term"))
+        frame = pd.DataFrame(table, pd.Index(blueprint.terms, name="term"))
+        symbol, kind = "F", f"F, on df and {found.df:.4g}"
+        if found.df == np.inf:
+            symbol, kind = "χ²", "chi-squared, on df"
+        told = [f"The statistic is Wald's {kind} degrees of freedom.", *notes.caveats(fit)]
+        return reported(frame, "Tests of Terms", told, {"statistic": symbol})

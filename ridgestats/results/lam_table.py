@@ -8,6 +8,8 @@ import pandas as pd
 from ridgestats.core.tuning.choice import Choice, UndefinedRuleError
 from ridgestats.core.tuning.rules import NAMED_RULES
 from ridgestats.errors import RidgeError
+from ridgestats.report.frame import reported
+from ridgestats.report.model import Worded
 
 
 def lam_table(path: Any) -> pd.DataFrame:
@@ -30,7 +32,7 @@ def lam_table(path: Any) -> pd.DataFrame:
     columns = {"lam": found, "edf": path.data.spectrum.edf(found)}
     columns |= {name: path.score(name, found) for name in ("gcv", "loo")}
     table = pd.DataFrame(columns, list(lams)).reindex(pd.Index(list(notes), name="rule"))
-    return table.assign(note=list(notes.values()))
+    return reported(table.assign(note=list(notes.values())), Worded("Rules for lam", "Rules for λ"))
 
 
 def _note(name: str, choice: Choice) -> str:

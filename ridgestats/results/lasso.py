@@ -2,8 +2,9 @@
 
 import pandas as pd
 
+from ridgestats.report.frame import reported
 from ridgestats.report.summary import Summary
-from ridgestats.results import summaries
+from ridgestats.results import notes, summaries
 from ridgestats.results.linear import LinearResults
 
 
@@ -36,7 +37,8 @@ class LassoResults(LinearResults):
 
     def tidy(self) -> pd.DataFrame:
         """A row for each coefficient: `term` and `estimate`."""
-        return self.params.rename_axis("term").reset_index(name="estimate")
+        frame = self.params.rename_axis("term").reset_index(name="estimate")
+        return reported(frame, "Coefficients", notes.caveats(self._fit))
 
     def glance(self) -> pd.DataFrame:
         """The fit's statistics as one row."""

@@ -1,11 +1,14 @@
 """Statistics of the residuals that ridge and lasso results share."""
 
 import abc
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from ridgestats.arrays import divided
+from ridgestats.design.logarithm import logarithm_of
+from ridgestats.errors import RidgeError, check_flag, warn
 from ridgestats.results.base import Results
 
 
@@ -29,3 +32,34 @@ class LinearResults(Results):
         fit = self._fit
         total = fit.data.response.mean_square(fit.centred) * fit.design.stats.weight
         return 1 - float(divided(self.ssr, total, np.nan))
+
+    def predict(self, new: Any = None, unseen: str = "raise", *, smear: bool = False) -> pd.Series:
+        """Predict each row of `new`, with NaN where an input is missing.
+
+        Parameters
+        ----------
+        new : table, optional
+            By default, the rows of the fit.
+        unseen : {"raise", "average"}
+            "average" gives a level that the fit never saw the pooled prediction. It needs
+            `coding="full"`.
+        smear : bool
+            For a model of `log(y)`, give the mean of y: the prediction's antilog, times the mean
+            of the residuals' antilogs. It assumes that the noise is alike in every row.
+        """
+        check_flag("smear", smear)
+        fit, predictions = self._fit, super().predict(new, unseen)
+        if not smear:
+            return predictions
+        log = logarithm_of(fit.spec.blueprint)
+        if log is None:
+            raise RidgeError(
+                "smear=True needs one response that is a log, as in 'log(y) ~ x'; this fit's is "
+                f"{fit.spec.blueprint.response}."
+            )
+        if fit.df_resid < self.nobs / 2:
+            warn(
+                f"The fit spends {self.edf:.3g} degrees of freedom on {self.nobs:,} rows, so its "
+                "residuals understate the noise, and smeared means are too low."
+            )
+        return np.exp(log.per_unit * predictions) * fit.smearing - log.added

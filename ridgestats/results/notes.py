@@ -5,10 +5,14 @@ from typing import TypeVar
 
 import numpy as np
 
+from ridgestats.arrays import Mask
 from ridgestats.core.inference.covariance_types import SEE_EFFECT
 from ridgestats.core.tuning.choice import edge_cautions
+from ridgestats.design.blueprint import Blueprint
 from ridgestats.design.data.table import Tally, describe_missing
 from ridgestats.errors import counted, listing, warn
+from ridgestats.report.model import Worded
+from ridgestats.report.typeset import headed
 from ridgestats.state import FitState, MultiState
 
 # With fewer residual degrees of freedom than this, a fit passes through its rows.
@@ -16,6 +20,8 @@ _NO_FREEDOM = 0.01
 _EXACT = "The fit is exact to round-off, so its standard errors are 0 and it has no tests."
 _COUNT_COPIES_ONCE = ("reml", "bayes", "perterm")
 MOST_POOLED = 4
+# Pearson's statistic over its df, beyond which a family's errors are clearly too small.
+OVERDISPERSED = 1.5
 
 State = TypeVar("State", FitState, MultiState)
 
@@ -36,7 +42,10 @@ def pooled(several: MultiState, notes_of: Callable[[FitState], list[str]]) -> li
             owners.setdefault(note, []).append(fit.spec.blueprint.response_name)
     shared = [note for note, names in owners.items() if len(names) == len(several.fits)]
     own = [(names, note) for note, names in owners.items() if note not in shared]
-    notes = [*shared, *(f"For {listing(names, 3)}: {note}" for names, note in own[:MOST_POOLED])]
+    notes = [
+        *shared,
+        *(headed(f"For {listing(names, 3)}", note) for names, note in own[:MOST_POOLED]),
+    ]
     if rest := dict.fromkeys(name for names, _ in own[MOST_POOLED:] for name in names):
         notes.append(f"There are more such notes in the summaries of {listing(rest, 3)}.")
     return notes
@@ -66,11 +75,13 @@ def _averages_lam(fit: FitState) -> bool:
 
 
 def rows_notes(tally: Tally) -> list[str]:
-    notes = []
+    notes: list[str] = []
     if tally.dropped:
         notes.append(
-            f"Dropped {counted(tally.dropped, 'row')} for missing values in "
-            f"{describe_missing(tally.missing)}."
+            Worded(
+                f"Dropped {counted(tally.dropped, 'row')} for missing values in "
+                f"{describe_missing(tally.missing)}."
+            )
         )
     if tally.weightless:
         notes.append(f"Left out {counted(tally.weightless, 'row')} of weight 0.")
@@ -82,18 +93,19 @@ def scale_note(fit: FitState) -> list[str]:
     if not 0 < fit.lam < np.inf or not len(penalty.penalised):
         return []
     if not penalty.standardize:
-        return ["lam acts on the coefficients in the data's own units (standardize=False)."]
+        fact = "acts on the coefficients in the data's own units"
+        return [Worded(f"lam {fact} (standardize=False).", f"λ {fact}.")]
     spread = "SD" if penalty.intercept else "root mean square"
     return [
         f"lam acts on columns scaled to unit {spread}; coefficients are in the data's own units."
     ]
 
 
-def interval_notes(fit: FitState) -> list[str]:
+def interval_notes(fit: FitState, offer_effect: bool = True) -> list[str]:
     kind, fitted = fit.spec.covariance, fit.path.fitted(fit.solution)
     assert kind is not None
     if (own := kind.own_notes(fitted)) is not None:
-        return own
+        return own if offer_effect else [note.removesuffix(SEE_EFFECT) for note in own]
     if fitted.df < 1:
         return [
             "There are no errors or tests: under one residual degree of freedom is left to "
@@ -108,7 +120,7 @@ def interval_notes(fit: FitState) -> list[str]:
         ]
     if fit.lam == np.inf or not fit.design.spectrum.rank:
         return []
-    return [kind.note + (SEE_EFFECT if fit.path.offers("spectrum") else "")]
+    return [kind.note + (SEE_EFFECT if offer_effect and fit.path.offers("spectrum") else "")]
 
 
 def _offer_integrated(fit: FitState) -> str:
@@ -118,9 +130,31 @@ def _offer_integrated(fit: FitState) -> str:
     return ""
 
 
+def caveats(fit: FitState) -> list[str]:
+    """What must follow the fit's numbers wherever they go."""
+    return [*_model_cautions(fit), *_lam_cautions(fit), *fit.spec.cautions]
+
+
+def _model_cautions(fit: FitState) -> list[str]:
+    found, statistics = [], fit.solution.statistics
+    if statistics.get("separated"):
+        found.append(
+            "The predictors give perfect separation of the outcome for some rows. The penalty "
+            "alone keeps the coefficients finite, so their size depends on lam."
+        )
+    dispersion = statistics.get("pearson_chi2", 0) / max(fit.df_resid, 1)
+    if dispersion > OVERDISPERSED and fit.path.family.may_be_overdispersed:
+        found.append(
+            f"The counts are overdispersed (Pearson chi2 / df = {dispersion:.3g}), so the standard "
+            "errors are too small, and AIC and REML choose too small a lam."
+        )
+    return found
+
+
 def design_notes(fit: FitState) -> list[str]:
     spec, blueprint = fit.spec, fit.spec.blueprint
-    notes = [*_lam_cautions(fit), *fit.choice.notes, *spec.cautions, *rows_notes(spec.tally)]
+    notes = [*_model_cautions(fit), *_lam_cautions(fit), *fit.choice.notes, *spec.cautions]
+    notes += rows_notes(spec.tally)
     copies = sum(response.spectrum.copies for response in fit.data.responses)
     if copies and (fit.choice.rule in _COUNT_COPIES_ONCE or _averages_lam(fit)):
         notes.append(
@@ -144,4 +178,36 @@ def design_notes(fit: FitState) -> list[str]:
             f"The fit depends on the reference level of {listing(spec.referenced)}, towards which "
             "the other levels shrink. coding='full' treats all levels alike."
         )
+    if 0 < fit.lam < np.inf and (far := _far_from_origin(fit)):
+        fact = (
+            f"The fit depends on the origin of {listing(far)}, since the penalty acts on its "
+            "interactions where it is 0, away from the data."
+        )
+        notes.append(Worded(f"{fact} Write center({far[0]}) to measure it from its mean.", fact))
     return notes
+
+
+def _far_from_origin(fit: FitState) -> list[str]:
+    """Numbers in a penalised interaction whose mean is over an SD from 0, indicators aside."""
+    blueprint, stats = fit.spec.blueprint, fit.design.stats
+    crossed = _crossed_numbers(blueprint, fit.design.penalty.factors > 0)
+    places = {name: at for at, name in enumerate(blueprint.names) if name in crossed}
+    sizes = {name: (stats.mean[at], stats.sd[at]) for name, at in places.items()}
+    return [
+        name
+        for name, (mean, sd) in sizes.items()
+        if abs(mean) > sd > 0 and not np.isclose(sd**2, mean * (1 - mean))
+    ]
+
+
+def _crossed_numbers(blueprint: Blueprint, penalised: Mask) -> set[str]:
+    starts = {tuple(label for label, _ in each.parts): each.start for each in blueprint.products}
+    starts |= {(name,): at for name, at in zip(blueprint.plain, blueprint.plain_at, strict=True)}
+    crossed = set()
+    for labels, start in starts.items():
+        for label in labels if len(labels) > 1 else ():
+            # Moving its origin mixes the interaction with the term of its other parts.
+            margin = starts.get(tuple(other for other in labels if other != label), start)
+            if label not in blueprint.levels and (penalised[start] or penalised[margin]):
+                crossed.add(label)
+    return crossed

@@ -1,6 +1,5 @@
 """Predictions with their uncertainty."""
 
-from collections.abc import Callable
 from typing import Any, cast
 
 import numpy as np
@@ -9,6 +8,7 @@ import pandas as pd
 from ridgestats.arrays import Floats
 from ridgestats.core.inference.conformal import jackknife_plus
 from ridgestats.core.inference.estimates import Estimates
+from ridgestats.core.link import IDENTITY
 from ridgestats.core.rows.blocks import Block
 from ridgestats.errors import RidgeError, check_alpha, warn
 from ridgestats.results.new_rows import NewRows
@@ -96,12 +96,10 @@ class GLMPrediction:
 
     def __init__(self, fit: FitState, rows: NewRows, of_mean: bool) -> None:
         self._linear, self._index = _linear_estimates(fit, rows), rows.index
-        self._mean: Callable[[Floats], Floats] = fit.path.family.mean if of_mean else np.copy
-        self._slope: Callable[..., Floats] = fit.path.family.variance if of_mean else np.ones_like
+        self._link = fit.path.link if of_mean else IDENTITY
 
     def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
         """`mean`, `mean_se`, and an interval that is formed on the link scale."""
         values, se, ends = self._linear.values, self._linear.se, self._linear.interval(alpha)
-        return _mean_frame(
-            self._mean(values), se * self._slope(values), self._mean(ends), self._index
-        )
+        link = self._link
+        return _mean_frame(link.mean(values), se * link.slope(values), link.mean(ends), self._index)

@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from ridgestats.arrays import Floats, Ints
+from ridgestats.arrays import Floats
 from ridgestats.errors import RidgeError, shown
-from ridgestats.report.model import Grid
+from ridgestats.report.model import Grid, Worded
+from ridgestats.report.shortening import Shortened, shortened
 from ridgestats.report.summary import Summary
 from ridgestats.report.tables import (
     coefficient_grid,
@@ -16,12 +17,11 @@ from ridgestats.report.tables import (
     lasso_grid,
     penalty_grid,
     values_grid,
+    with_folded,
 )
 from ridgestats.results import notes
 from ridgestats.state import FitState, MultiState
 
-# Pearson's statistic over its df, beyond which a family's errors are clearly too small.
-OVERDISPERSED = 1.5
 # GCV stands in for the leave-one-out error; beyond this ratio between them it is a poor guide.
 DISAGREEING = 1.25
 MOST_SIDE_BY_SIDE = 6
@@ -51,7 +51,7 @@ def multi_summary(several: MultiState, results: Any, max_rows: int | None) -> Su
     listed = names[:max_rows]
     grids = [
         facts_grid(listed, [_in_brief(first, results[name]) for name in listed]),
-        values_grid(results.params.iloc[rows, :MOST_SIDE_BY_SIDE]),
+        with_folded(values_grid(results.params.iloc[rows.kept, :MOST_SIDE_BY_SIDE]), rows),
     ]
     told = notes.pooled(several, lambda fit: notes.scale_note(fit) + notes.design_notes(fit)) + cut
     if len(names) > min(len(listed), MOST_SIDE_BY_SIDE):
@@ -68,25 +68,15 @@ def _in_brief(like: FitState, results: Any) -> dict[str, Any]:
 
 def glm_summary(fit: FitState, results: Any, alpha: float, max_rows: int | None) -> Summary:
     family, response = fit.path.family, fit.spec.blueprint.response
-    right = {"family": results.family, "link": family.link}
+    right = {"family": results.family, "link": family.link.name}
     right |= _read(results, "deviance pearson_chi2") | {"loo_deviance": results.loo}
     right |= _read(results, "llf aic cov_type")
     modelled = f"the mean of {response}"
     if fit.spec.event is not None:
         modelled = f"P({response} = {fit.spec.event})"
-    told = [f"The model is for {modelled}. exp(coef) is the {family.ratio}: see fit.ratios()."]
+    fact = f"The model is for {modelled}. exp(coef) is the {family.ratio}"
+    told: list[str] = [Worded(f"{fact}: see fit.ratios().", f"{fact}.")]
     told += notes.scale_note(fit) + notes.interval_notes(fit)
-    if fit.solution.statistics["separated"]:
-        told.append(
-            "The predictors give perfect separation of the outcome for some rows. The penalty "
-            "alone keeps the coefficients finite, so their size depends on lam."
-        )
-    dispersion = results.pearson_chi2 / max(fit.df_resid, 1)
-    if family.may_be_overdispersed and dispersion > OVERDISPERSED:
-        told.append(
-            f"The counts are overdispersed (Pearson chi2 / df = {dispersion:.3g}), so the standard "
-            "errors are too small, and AIC and REML choose too small a lam."
-        )
     rows, cut = _rows_shown(fit, max_rows)
     title, grids = "Ridge Generalized Linear Model Results", [_coefficients(fit, rows, alpha)]
     told += notes.design_notes(fit) + cut
@@ -99,7 +89,10 @@ def lasso_summary(fit: FitState, results: Any, max_rows: int | None) -> Summary:
     zero = penalised & (params == 0)
     right = _rsquared(fit, results) | _read(results, "ssr l1_share")
     right |= {"penalised": int(penalised.sum()), "zero": int(zero.sum())}
-    grid = lasso_grid(fit.names[rows], params[rows], fit.design.stats.sd[rows], zero[rows])
+    at = rows.kept
+    grid = with_folded(
+        lasso_grid(fit.names[at], params[at], fit.design.stats.sd[at], zero[at]), rows
+    )
     told = [
         *notes.scale_note(fit),
         "There are no standard errors or p-values: the data chose the columns, which invalidates "
@@ -135,30 +128,37 @@ def _common(fit: FitState) -> dict[str, Any]:
 
 
 def _counts(fit: FitState) -> dict[str, Any]:
-    tally, rows = fit.spec.tally, "nobs_weighted" if fit.spec.weighted else "nobs"
-    return {rows: fit.design.spectrum.count, "dropped": tally.dropped + tally.weightless}
+    tally, weights = (
+        fit.spec.tally,
+        {"weight": fit.design.stats.weight} if fit.spec.weighted else {},
+    )
+    return {
+        "nobs": fit.design.spectrum.count,
+        **weights,
+        "dropped": tally.dropped + tally.weightless,
+    }
 
 
-def _coefficients(fit: FitState, rows: Ints, alpha: float) -> Grid:
-    found = fit.estimates
-    return coefficient_grid(list(fit.names[rows]), found.table(alpha)[rows], found.letter, alpha)
+def _coefficients(fit: FitState, rows: Shortened, alpha: float) -> Grid:
+    found, kept = fit.estimates, rows.kept
+    grid = coefficient_grid(list(fit.names[kept]), found.table(alpha)[kept], found.letter, alpha)
+    return with_folded(grid, rows)
 
 
 def _rows_shown(
     fit: FitState, most: int | None, sizes: Floats | None = None
-) -> tuple[Ints, list[str]]:
-    """The positions of the coefficients to show, and a note if that is not all."""
-    total = len(fit.names)
+) -> tuple[Shortened, list[str]]:
+    """The coefficients to show, and a note if that is not all."""
+    total, blueprint = len(fit.names), fit.spec.blueprint
     if most is not None and not (isinstance(most, numbers.Integral) and most > 0):
         raise RidgeError(f"max_rows must be a positive whole number, or None; got {shown(most)}.")
     if most is None or total <= most:
-        return np.arange(total), []
+        return Shortened(np.arange(total), {}, total), []
     sizes = np.abs(fit.solution.params if sizes is None else sizes) * fit.design.stats.sd
-    sizes[: int(fit.design.penalty.intercept)] = np.inf
-    # A model this large is read for its leading coefficients, so show fewer than the limit.
-    count = most if total < 5 * most else min(most, 25 + most // 20)
-    note = (
-        f"Shown: {count:,} of {total:,} coefficients, the largest when standardised. "
-        "fit.tidy() and summary(max_rows=None) give all."
-    )
-    return np.sort(np.argsort(-sizes, kind="stable")[:count]), [note]
+    sizes[fit.design.penalty.free] = np.inf
+    rows = shortened(blueprint.column_terms, blueprint.of_factor, sizes, most)
+    told = "A large factor has one line. " if rows.folded else ""
+    if rows.omitted:
+        count = len(rows.kept)
+        told += f"Shown: {count:,} of {total:,} coefficients, the largest when standardised. "
+    return rows, [f"{told}fit.tidy() and summary(max_rows=None) give all."]

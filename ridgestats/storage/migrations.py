@@ -110,6 +110,7 @@ def _response(known: dict[str, Any]) -> Record:
 def from_version_2(state: dict[str, Any]) -> dict[str, Any]:
     """Version 2 had one response, whose residuals were the canonical rows' last column."""
     state["fit"]["spec"].fields["blueprint"].fields |= {"responses": [], "own": None}
+    state["fit"]["spec"].fields["weights_column"] = None
     data = state["fit"]["data"].fields
     for response in data["responses"]:
         response.fields["resid"] = None

@@ -35,7 +35,7 @@ RECORDS: dict[str, tuple[type, str]] = {
     "spec": (
         Spec,
         "kind settings blueprint tally weighted referenced cautions covariance event groups "
-        "untestable",
+        "untestable weights_column",
     ),
     "penalty groups": (PenaltyGroups, "lams of_columns"),
     "tally": (Tally, "used dropped weightless missing"),
@@ -82,8 +82,8 @@ TRANSFORM_STATES = {
 }
 # The statistics of a `FitState` that a fit without its rows keeps, by kind.
 STATISTICS = {
-    "ridge": "inert centred conditioning errors column_edf loo cheap_loo",
-    "lasso": "inert centred",
+    "ridge": "inert centred conditioning errors column_edf loo cheap_loo smearing",
+    "lasso": "inert centred smearing",
     "glm": "inert errors column_edf trace",
 }
 _NAMES = {kind: name for name, (kind, _) in RECORDS.items()}

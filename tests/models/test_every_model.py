@@ -98,6 +98,7 @@ GAPPY = pd.concat([DATA, DATA[:2].assign(x0=np.nan)], ignore_index=True)
 # Two ways to ask for one fit, and the models that have the first.
 FEATURES = {
     "chunks": ({"data": lambda: [DATA[:30], DATA[30:]]}, {}, LINEAR),
+    "sparse": ({"data": DATA.astype({"x0": pd.SparseDtype(float, 0)})}, {}, ALL),
     "missing": ({"data": GAPPY}, {}, ALL),
     "weight 0": ({"data": GAPPY.fillna(9), "weights": [1] * 80 + [0] * 2}, {}, ALL),
     "weights": ({"weights": [2] * 80, "lam": 4}, {}, ALL),
@@ -135,6 +136,12 @@ def test_a_feature(model, name):
     fit, expected = fit_of(model, **options), fit_of(model, **plainly)
     fitted = fit.predict(DATA) if name == "chunks" else fit.fittedvalues
     close([fit.edf, *fitted], [expected.edf, *expected.fittedvalues], 1e-7)
+
+
+def test_several_responses(model):
+    if model not in RIDGE:
+        return check_refused(model, "several responses", formula="cbind(y, c) ~ x0")
+    close(fit_of(model, "cbind(y, c) ~ x0").params["y"], fit_of(model, "y ~ x0").params)
 
 
 def test_storage_and_another_lam(model, tmp_path):
@@ -195,6 +202,9 @@ FIGURES = [
     ("plot_trace", [], ALL),
     ("plot_selection", [], ALL),
     ("plot_coefficients", [], ALL),
+    ("plot_partial", ["x0"], ALL),
+    ("plot_profile", [], ALL),
+    ("plot_ratios", [], ALL),
     ("plot_trace_band", ["x0"], WITH_ERRORS),
     ("plot_ellipses", [["x0", "x1"]], WITH_ERRORS),
     ("plot_constraint", [], LINEAR),

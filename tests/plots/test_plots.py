@@ -7,7 +7,7 @@ from matplotlib import pyplot as plt
 
 import ridgestats as rs
 from ridgestats import plots
-from tests.oracle import Dense, close, design, quiet, sample
+from tests.oracle import Dense, close, design, quiet, sample, with_extras
 
 NAMES = ["$\\bad{$", "_hidden"]
 DATA = sample(40, 2).set_axis([*NAMES, "y"], axis=1)
@@ -19,6 +19,9 @@ FIGURES = {
     "bias": (plots.plot_bias_variance, 1),
     "ellipses": (lambda fit, ax: plots.plot_ellipses(fit, NAMES, ax=ax), 1),
     "coefficients": (lambda fit, ax: plots.plot_coefficients(dict.fromkeys(NAMES, fit), ax=ax), 1),
+    "partial": (lambda fit, ax: plots.plot_partial(fit, *NAMES, ax=ax), 1),
+    "profile": (plots.plot_profile, 1),
+    "ratios": (plots.plot_ratios, 1),
     "constraint": (plots.plot_constraint, 2),
     "diagnostics": (plots.plot_diagnostics, 4),
 }
@@ -122,3 +125,77 @@ def test_bias_and_variance_follow_their_definitions():
 def test_what_cannot_be_drawn_says_why(draw, message):
     with pytest.raises(rs.RidgeError, match=message):
         draw(rs.ridge("y ~ .", sample(), 1))
+
+
+def named_lines(ax):
+    return [text.get_text() for text in ax.texts if text.get_text() and "=" not in text.get_text()]
+
+
+def test_the_trace_names_what_it_is_asked_to():
+    fit = rs.ridge("y ~ .", sample(50, 15), 5)
+    assert named_lines(fit.plot_trace(terms=["x3"], labels={"x3": "Age"})) == [
+        "14 more in grey",
+        "Age",
+    ]
+    smallest = fit.trace.standardized_params.abs().max().idxmin()
+    assert "Least" in named_lines(fit.plot_trace(labels={smallest: "Least"}))
+
+
+def test_hoerl_and_kennards_trace():
+    data = sample(40, 1)
+    ax = rs.ridge("y ~ .", data, 5).plot_trace("k", betas=True)
+    k, betas = ax.lines[1].get_data()
+    close(betas, data.x0.corr(data.y) / (1 + k))
+    assert ax.lines[2].get_xdata()[0] == 5 / 40
+
+
+def test_the_trace_spends_its_width_on_lines_that_move(dataset):
+    formula = "wage ~ cr(age, df=5, constraints='center') * jobclass + C(education, Treatment(1))"
+    ax = rs.ridge(formula, dataset("ISLR", "Wage"), 50).plot_trace()
+    ax.figure.canvas.draw()
+    start = ax.transData.transform((ax.lines[1].get_xdata()[0], 0))[0]
+    assert (start - ax.bbox.x0) / ax.bbox.width < 0.27
+    assert len(set(named_lines(ax))) == len(named_lines(ax))
+    ax = rs.ridge("fat ~ starts_with('x_')", dataset("modeldata", "meats"), "loo").plot_trace()
+    heights = np.abs([line.get_ydata() for line in ax.lines[1:-1]]).max(axis=0)
+    assert np.mean(heights < 0.02 * heights.max()) < 0.2
+
+
+def test_a_partial_effect_is_the_means():
+    fit = rs.ridge("y ~ g * x0", with_extras(sample()), 2)
+    curves = fit.plot_partial("x0", by="g").lines
+    close(
+        np.vstack([line.get_xydata() for line in curves]),
+        fit.means("x0", by="g")[["x0", "estimate"]],
+    )
+    close(fit.plot_partial("g").lines[0].get_ydata(), fit.means("g").estimate)
+
+
+def test_a_profile_reads_positions_from_names():
+    data = sample(20, 3).set_axis(["nm_900", "nm_850.5", "nm_800", "y"], axis=1)
+    fit = rs.ridge("y ~ .", data, 1)
+    close(plots.plot_profile(fit).lines[-1].get_data(), [[800, 850.5, 900], fit.params[:0:-1]])
+    with pytest.raises(rs.RidgeError, match="3 coefficients"):
+        plots.plot_profile(fit, positions=[1, 2])
+
+
+def test_a_forest_plot_shows_the_ratios():
+    fit = rs.ridge_glm("I(y > 3) ~ .", sample(80, 2), 1, family="binomial")
+    ax, ratios = plots.plot_ratios(fit), fit.ratios()[1:]
+    close(ax.lines[1].get_xdata(), ratios["ratio"])
+    close(
+        [segment[:, 0] for segment in ax.collections[0].get_segments()], ratios[["lower", "upper"]]
+    )
+    assert (ax.get_xscale(), ax.get_xlabel()) == ("log", "Odds ratio, 95% interval")
+
+
+def test_diagnostics_mark_the_same_rows_and_show_a_curve():
+    data = sample(200, 1, noise=0.01)
+    fit = rs.ridge("I(y + x0^2) ~ x0", data, 1)
+    worst, panels = fit.influence().nlargest(3, "cooks_d"), plots.plot_diagnostics(fit).ravel()
+    for panel, column in zip(panels, [*["student_resid"] * 3, "cooks_d"], strict=True):
+        close([line.get_ydata()[0] for line in panel.lines[-3:]], worst[column])
+        names = [text.get_text() for text in panel.get_legend().get_texts()]
+        assert names == [f"Row {at}" for at in worst.index]
+    curve = panels[0].lines[1].get_ydata()
+    assert min(curve[0], curve[-1]) > 1 > 0 > curve.min()

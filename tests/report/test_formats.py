@@ -103,11 +103,11 @@ def test_latex_keeps_labels_as_text():
         assert escaped in text
 
 
-def compiled(body, folder):
-    preamble = r"\documentclass{article}\usepackage{booktabs}\usepackage{lmodern}"
+def compiled(body, folder, points=10):
+    preamble = rf"\documentclass[{points}pt]{{article}}\usepackage{{booktabs,lmodern}}"
     (folder / "a.tex").write_text(rf"{preamble}\begin{{document}}{body}\end{{document}}")
     command = ["pdflatex", "-interaction=nonstopmode", "-halt-on-error", "a.tex"]
-    return subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
+    return subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace")
 
 
 def test_latex_compiles(tmp_path):

@@ -343,3 +343,11 @@ def test_a_name_from_a_later_release_asks_for_an_upgrade(name, tmp_path):
     rs.ridge_glm("y ~ x", A, 1, family="poisson", cov_type="sampling").save(tmp_path / "fit")
     with pytest.raises(rs.RidgeError, match="'later'.*Upgrade"):
         rs.load(rewritten(tmp_path / "fit", f'"{name}"', '"later"'))
+
+
+def test_a_large_file_is_announced(tmp_path, monkeypatch):
+    monkeypatch.setattr("ridgestats.results.stored.LARGE_MEGABYTES", 0.1)
+    fit = rs.ridge("y ~ .", sample(20, 1000), 1)
+    with pytest.warns(rs.RidgeWarning, match="covariance=False"):
+        fit.save(tmp_path / "fit")
+    fit.save(tmp_path / "small", covariance=False)

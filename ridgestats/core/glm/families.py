@@ -8,6 +8,7 @@ import numpy as np
 from scipy import special
 
 from ridgestats.arrays import Floats
+from ridgestats.core.link import LOG, LOGIT, Link
 from ridgestats.errors import RidgeError, listing
 
 # A count that arithmetic made may be this far from whole, relative to its size.
@@ -18,17 +19,15 @@ WHOLE_COUNT = 1e-9
 class Family:
     """Functions of the response y and the linear predictor eta, which may be any real number.
 
-    `mean` and `variance` take eta; `linear` is the link; `resid` and `deviance` take y and eta.
+    `variance` takes eta; `resid` and `deviance` take y and eta.
     `escape` gives, for each y, the way that eta can run to infinity while the likelihood rises.
     `saturated` is each row's log-likelihood under a perfect fit. `ratio` names exp(coef).
     `check(name, y, levels)` refuses a response outside the family's range, and returns the level
     that is modelled, if any; only a family that `takes_text` is given `levels`.
     """
 
-    link: str
+    link: Link
     ratio: str
-    mean: Callable[[Floats], Floats]
-    linear: Callable[[Floats], Floats]
     variance: Callable[[Floats], Floats]
     resid: Callable[[Floats, Floats], Floats]
     deviance: Callable[[Floats, Floats], Floats]
@@ -42,11 +41,6 @@ class Family:
         return np.sign(self.resid(y, eta)) * np.sqrt(weights * np.maximum(self.deviance(y, eta), 0))
 
 
-def _binomial_variance(eta: Floats) -> Floats:
-    odds = np.exp(-np.abs(eta))
-    return np.asarray(odds / (1 + odds) ** 2)
-
-
 def _binomial_resid(y: Floats, eta: Floats) -> Floats:
     sign = 2 * y - 1
     return np.asarray(sign / (1 + np.exp(np.minimum(sign * eta, 700))))
@@ -55,10 +49,6 @@ def _binomial_resid(y: Floats, eta: Floats) -> Floats:
 def _binomial_deviance(y: Floats, eta: Floats) -> Floats:
     against = (1 - 2 * y) * eta
     return np.asarray(2 * (np.maximum(against, 0) + np.log1p(np.exp(-np.abs(against)))))
-
-
-def _rate(eta: Floats) -> Floats:
-    return np.exp(np.minimum(eta, 600))
 
 
 def _check_binary(name: str, y: Floats, text_levels: list[Any] | None) -> Any:
@@ -82,11 +72,9 @@ def _check_counts(name: str, y: Floats, text_levels: list[Any] | None) -> None:
 
 
 BINOMIAL = Family(
-    link="logit",
+    link=LOGIT,
     ratio="odds ratio",
-    mean=special.expit,
-    linear=special.logit,
-    variance=_binomial_variance,
+    variance=LOGIT.slope,
     resid=_binomial_resid,
     deviance=_binomial_deviance,
     saturated=np.zeros_like,
@@ -95,13 +83,11 @@ BINOMIAL = Family(
     takes_text=True,
 )
 POISSON = Family(
-    link="log",
+    link=LOG,
     ratio="rate ratio",
-    mean=_rate,
-    linear=np.log,
-    variance=_rate,
-    resid=lambda y, eta: y - _rate(eta),
-    deviance=lambda y, eta: 2 * (special.xlogy(y, y) - y * eta - y + _rate(eta)),
+    variance=LOG.slope,
+    resid=lambda y, eta: y - LOG.mean(eta),
+    deviance=lambda y, eta: 2 * (special.xlogy(y, y) - y * eta - y + LOG.mean(eta)),
     saturated=lambda y: special.xlogy(y, y) - y - special.gammaln(y + 1),
     escape=lambda y: -1.0 * (y == 0),
     check=_check_counts,

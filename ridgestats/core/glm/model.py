@@ -126,7 +126,7 @@ class Glm:
     def start(self) -> Floats:
         """The least-squares fit of the free columns to a safely finite link of the response."""
         mean = float(self.weights @ self.y / self.weights.sum())
-        eta = self.family.linear((self.y + mean + 0.05) / 2.1) - self.offset
+        eta = self.family.link.linear((self.y + mean + 0.05) / 2.1) - self.offset
         return np.asarray(
             self.coordinates.transposed_times(self.weights * eta) * (self.precision == 0)
         )

@@ -38,6 +38,7 @@ class GlmPath(Path):
     def __init__(self, data: FactorisedData, family: str) -> None:
         super().__init__(data)
         self.family = FAMILIES[family]
+        self.link = self.family.link
 
     @property
     def _block(self) -> Block:

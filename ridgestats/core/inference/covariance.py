@@ -1,6 +1,6 @@
 """Covariances of the coefficients, kept in canonical coordinates so that none is p by p."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -10,6 +10,8 @@ from ridgestats.core.factorise.null_space import CANCELLING
 from ridgestats.core.factorise.right_vectors import RightVectors
 from ridgestats.core.factorise.spectrum import Projection
 from ridgestats.core.rows.blocks import Block
+
+ROUGH_ROWS = 1e-8
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +53,11 @@ class Covariance:
     design: FactorisedDesign
     lam: float
     canonical: CanonicalCovariance
+
+    def for_rough_rows(self) -> "Covariance":
+        """For numerical slopes, whose own error must not look like an uninformed direction."""
+        mapping = replace(self.design.map, error=max(self.design.map.error, ROUGH_ROWS))
+        return replace(self, design=replace(self.design, held_map=mapping))
 
     def variances(self, functionals: Floats) -> Floats:
         """The variance of each row of `functionals` @ b, for rows in shifted coordinates."""

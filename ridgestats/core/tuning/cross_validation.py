@@ -32,6 +32,7 @@ class KFold:
     held_out: int
     grid: Floats | None = None
     one_se: bool = False
+    label: str | None = None
 
     def choose(
         self, folds: FoldErrors, scan: Floats, loss: str, refine: search.Refine | None
@@ -55,7 +56,7 @@ class KFold:
             lam_one_se = _crossing(folds, level, lams[last], lams[last + 1])
         return Choice(
             lam_one_se if self.one_se else lam_min,
-            f"{self.splits.count}-fold CV" + (", one SE" if self.one_se else ""),
+            (self.label or f"{self.splits.count}-fold CV") + (", one SE" if self.one_se else ""),
             lams,
             scores,
             se,

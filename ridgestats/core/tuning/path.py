@@ -11,6 +11,7 @@ from ridgestats.arrays import Floats
 from ridgestats.core.factorise.factorised import FactorisedData
 from ridgestats.core.factorise.solution import Solution
 from ridgestats.core.factorise.spectrum import at_lam
+from ridgestats.core.link import IDENTITY
 from ridgestats.core.tuning import search
 from ridgestats.core.tuning.choice import Choice
 
@@ -59,6 +60,7 @@ class Path(abc.ABC):
     GRID_RULE: ClassVar[str]
     # Whether the response is factorised with the design, as it is for squared error.
     SQUARED_ERROR: ClassVar[bool] = True
+    link = IDENTITY
 
     def __init__(self, data: FactorisedData) -> None:
         self.data = data

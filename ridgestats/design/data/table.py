@@ -56,6 +56,18 @@ class Table:
     def __len__(self) -> int:
         return self.tally.used
 
+    def take(self, rows: slice | Ints) -> "Table":
+        index = self.index[rows]
+        return Table(
+            [piece[rows] for piece in self.plain],
+            {name: subset(column, rows) for name, column in self.columns.items()},
+            None if self.weights is None else self.weights[rows],
+            None,
+            index,
+            Tally(len(index), 0, 0, {}),
+            self.owners,
+        )
+
     def checksum(self) -> int:
         total, weights = 0, [] if self.weights is None else [self.weights]
         for column in itertools.chain(
@@ -162,7 +174,7 @@ def gaps_of(column: Any) -> Mask:
     return missing if missing.ndim == 1 else np.asarray(missing.any(axis=1))
 
 
-def subset(column: Any, rows: Mask | Ints) -> Any:
+def subset(column: Any, rows: Mask | Ints | slice) -> Any:
     if isinstance(column, pd.Series):
         return column.iloc[rows].reset_index(drop=True)
     return column[rows]

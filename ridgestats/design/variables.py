@@ -1,0 +1,141 @@
+"""The user's own variables, and what setting or nudging one does to the design's columns."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.sparse import issparse
+
+from ridgestats.arrays import Floats
+from ridgestats.design.blueprint import Blueprint
+from ridgestats.design.data.table import Table
+from ridgestats.design.derivative import derivative
+from ridgestats.design.evaluate.values import Coded
+
+# Runs of columns, each with its first position; and the offset.
+Change = tuple[list[tuple[int, Any]], Floats | float]
+_AS_IT_STANDS = re.compile(r"(?:(?:C|factor|relevel)\()+_column0[,)].*")
+
+
+class Variables:
+    """`uses` gives the operands that read each variable, and `predictors` omits offsets' own."""
+
+    def __init__(self, blueprint: Blueprint) -> None:
+        self._blueprint = blueprint
+        self._plain = {name: at for at, name in enumerate(blueprint.plain)}
+        self.uses: dict[str, list[str]] = {}
+        starts = [(at, name) for name, at in zip(blueprint.plain, blueprint.plain_at, strict=True)]
+        starts += [(each.start, label) for each in blueprint.products for label, _ in each.parts]
+        self._note([label for _, label in sorted(starts, key=lambda pair: pair[0])])
+        self.predictors = list(self.uses)
+        self._note(blueprint.offsets)
+
+    def _note(self, labels: list[str]) -> None:
+        for label in dict.fromkeys(labels):
+            for name in self._read_by(label):
+                self.uses.setdefault(name, []).append(label)
+
+    def _read_by(self, label: str) -> tuple[str, ...]:
+        expression = self._blueprint.expressions.get(label)
+        return (label,) if expression is None else expression.variables
+
+    def levels(self, name: str) -> list[Any] | None:
+        """If the variable is a factor as it stands."""
+        for label in self.uses.get(name, ()):
+            expression = self._blueprint.expressions.get(label)
+            direct = expression is None or _AS_IT_STANDS.fullmatch(expression.code)
+            if direct and label in self._blueprint.levels and self._read_by(label)[0] == name:
+                return self._blueprint.levels[label]
+        return None
+
+    def smooth_uses(self, name: str) -> list[str]:
+        return [label for label in self.uses[name] if label not in self._blueprint.levels]
+
+    def column(self, table: Table, name: str) -> Any:
+        """A Series, or a matrix."""
+        if name in table.columns:
+            return table.columns[name]
+        at = self._plain[name]
+        pieces: list[Any] = table.plain
+        for piece in pieces:
+            if at < piece.shape[1]:
+                values = piece[:, [at]].toarray() if issparse(piece) else np.asarray(piece)[:, at]
+                return pd.Series(np.ravel(values))
+            at -= piece.shape[1]
+        raise KeyError(name)
+
+    def with_values(self, table: Table, values: Mapping[str, Any]) -> Table:
+        """Each variable set to one value, or to a Series. `plain` is left as it was."""
+        columns = {name: _as_column(value, len(table)) for name, value in values.items()}
+        changed = {label for name in values for label in self.uses[name]}
+        kept = {label: value for label, value in table.values.items() if label not in changed}
+        table = replace(table, columns=table.columns | columns, values=kept)
+        # What is the same in every row is computed on one.
+        constants = {name for name, value in values.items() if not isinstance(value, pd.Series)}
+        for label in changed:
+            if constants.issuperset(self._read_by(label)):
+                one = self._blueprint.value(table.take(slice(1)), label)
+                table.values[label] = _repeated(one, len(table))
+        return table
+
+    def change(self, table: Table, other: Table, names: list[str]) -> Change:
+        """From `table` to `other`, which differs in these variables."""
+        blueprint, labels = self._blueprint, {label for name in names for label in self.uses[name]}
+        runs = [
+            (self._position(name), self._floats(other, name) - self._floats(table, name))
+            for name in names
+            if name in self._plain
+        ]
+        for product in blueprint.products:
+            if labels.intersection(label for label, _ in product.parts):
+                new, old = (blueprint.product(own, product).astype(float) for own in (other, table))
+                runs.append((product.start, new - old))
+        offsets = (
+            blueprint.floats(other, label)[:, 0] - blueprint.floats(table, label)[:, 0]
+            for label in labels.intersection(blueprint.offsets)
+        )
+        return runs, sum(offsets, 0.0)
+
+    def slope(self, table: Table, name: str, span: tuple[float, float]) -> Change:
+        """The derivative in one variable, whose values lie within `span`. Factors are held."""
+        blueprint, offset = self._blueprint, np.zeros(len(table))
+        runs = [(self._position(name), np.ones((len(table), 1)))] if name in self._plain else []
+        for label in self.smooth_uses(name):
+            rate = self._rate(table, name, label, span)
+            offset += rate[:, 0] if label in blueprint.offsets else 0
+            # A product is linear in each of its parts.
+            nudged = replace(table, values=table.values | {label: rate})
+            for product in blueprint.products:
+                if any(label == own for own, _ in product.parts):
+                    runs.append((product.start, blueprint.product(nudged, product)))
+        return runs, offset
+
+    def _rate(self, table: Table, name: str, label: str, span: tuple[float, float]) -> Floats:
+        if label not in self._blueprint.expressions:
+            return np.ones((len(table), 1))
+
+        def operand(values: Floats) -> Floats:
+            return self._blueprint.floats(self.with_values(table, {name: pd.Series(values)}), label)
+
+        return derivative(operand, self._floats(table, name)[:, 0], span, label)
+
+    def _position(self, name: str) -> int:
+        return int(self._blueprint.plain_at[self._plain[name]])
+
+    def _floats(self, table: Table, name: str) -> Floats:
+        return np.asarray(self.column(table, name), dtype=float)[:, None]
+
+
+def _as_column(value: Any, rows: int) -> pd.Series:
+    if isinstance(value, pd.Series):
+        return value
+    return pd.Series([value]).repeat(rows).reset_index(drop=True)
+
+
+def _repeated(value: Any, rows: int) -> Any:
+    if isinstance(value, Coded):
+        return replace(value, codes=np.repeat(value.codes, rows))
+    return np.broadcast_to(value, (rows, value.shape[1]))

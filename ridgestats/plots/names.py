@@ -1,0 +1,53 @@
+"""Coefficients' names, made short enough to stand beside a line."""
+
+import re
+import textwrap
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+from ridgestats.errors import RidgeError, shown
+from ridgestats.report.coefficients import chosen_rows
+
+LINE_LENGTH, MOST_LINES = 16, 3
+# A call's arguments after its first variable, which may hold brackets of their own.
+_SETTINGS = re.compile(
+    r"\b(bs|ns|cr|cc|s|poly|C|factor|relevel|cut)\(([^(),]+),(?:[^()]|\([^()]*\))*\)"
+)
+_FACTOR = re.compile(r"\b(?:C|factor|relevel)\(([^(),]+)\)")
+
+
+def line_labels(names: Sequence[str], given: Mapping[str, str]) -> list[str]:
+    """The user's own, or the names without the settings of their calls; on a few short lines."""
+    short = [_abridged(name) if len(name) > LINE_LENGTH else name for name in names]
+    counts = Counter(short)
+    short = [own if counts[own] == 1 else name for own, name in zip(short, names, strict=True)]
+    return [_wrapped(given.get(name, own)) for name, own in zip(names, short, strict=True)]
+
+
+def relabelled(labels: Mapping[str, str] | None, names: list[str]) -> dict[str, str]:
+    """The label of each coefficient that `labels` names, singly or by its term."""
+    if not isinstance(labels, Mapping | None):
+        raise RidgeError(f"labels must map coefficients or terms to text; got {shown(labels)}.")
+    return chosen_rows(labels, names) if labels else {}
+
+
+def _abridged(name: str) -> str:
+    return _FACTOR.sub(r"\1", _SETTINGS.sub(r"\1(\2)", name)).replace("[T.", "[")
+
+
+def _wrapped(label: str) -> str:
+    label = " ".join(label.split())
+    if len(label) <= LINE_LENGTH:
+        return label
+    # At each interaction, then at a level, and otherwise between words.
+    lines: list[str] = []
+    for part in re.split(r"(?<=:)(?! )", label):
+        pieces = re.split(r"(?=\[)", part, maxsplit=1) if len(part) > LINE_LENGTH else [part]
+        lines += pieces if len(pieces) > 1 else textwrap.wrap(part, LINE_LENGTH)
+    lines = [*lines[: MOST_LINES - 1], " ".join(lines[MOST_LINES - 1 :])]
+    return "\n".join(_elided(line) for line in lines if line)
+
+
+def _elided(line: str) -> str:
+    half = LINE_LENGTH // 2
+    return line if len(line) <= LINE_LENGTH else f"{line[: half - 1]}…{line[-half:]}"

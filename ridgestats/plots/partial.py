@@ -1,0 +1,84 @@
+"""What a fit predicts along one variable."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from ridgestats.errors import RidgeError
+from ridgestats.plots.records import figures_of
+from ridgestats.plots.style import (
+    COLOURS,
+    MARKERS,
+    legend,
+    line_style,
+    literal,
+    new_axes,
+    shortened,
+)
+
+MOST_CURVES = len(COLOURS)
+MOST_NAMED_LEVELS = 40
+
+
+def plot_partial(
+    fit: Any,
+    variable: str,
+    by: str | Sequence[str] | None = None,
+    *,
+    at: Mapping[str, Any] | None = None,
+    data: Any = None,
+    alpha: float = 0.05,
+    ax: Axes | None = None,
+) -> Axes:
+    """`fit.means(variable, ...)`, drawn: a curve with its band, or points with their intervals.
+
+    Examples
+    --------
+    >>> fit = rs.ridge("TOTEMP ~ cr(GNP, df=4) + POP", longley, 1)
+    >>> rs.plots.plot_partial(fit, "GNP").get_xlabel()
+    'GNP'
+    """
+    figures = figures_of(fit, "means", "plot_partial", "a fit from ridgestats")
+    table, labels, response, is_factor = figures.partial(variable, by, at, data, alpha)
+    along, labels = table.columns[0], [name for name in labels if table[name].nunique() > 1]
+    curves = list(table.groupby(labels, sort=False)) if labels else [((), table)]
+    if len(curves) > MOST_CURVES:
+        raise RidgeError(
+            f"That would be {len(curves):,} curves; the limit is {MOST_CURVES}. Choose some values "
+            "in at=."
+        )
+    ax, handles, levels = new_axes(ax), [], list(dict.fromkeys(table[along]))
+    as_points = is_factor or table[along].dtype.kind not in "iufM" or len(levels) <= 2
+    for place, (_, own) in enumerate(curves):
+        ends = own.reindex(columns=["conf_low", "conf_high"]).to_numpy().T
+        if as_points:
+            x = np.arange(len(own)) + 0.5 * ((place + 0.5) / len(curves) - 0.5)
+            ax.vlines(x, *ends, color=COLOURS[place], linewidth=1.3)
+            handles += ax.plot(x, own["estimate"], MARKERS[place], color=COLOURS[place], ms=5)
+        else:
+            ax.fill_between(own[along], *ends, color=COLOURS[place], alpha=0.16, linewidth=0)
+            handles += ax.plot(own[along], own["estimate"], linewidth=1.8, **line_style(place))
+    if as_points:
+        _name_levels(ax, levels)
+    interval = f", {100 * (1 - alpha):g}% interval" if "conf_low" in table else ""
+    ax.set_xlabel(variable, **literal([variable]))
+    ax.set_ylabel(f"Adjusted {shortened(response)}{interval}", **literal([response]))
+    if labels:
+        names = [", ".join(map(_setting, labels, values)) for values, _ in curves]
+        legend(ax, handles, names, max(80 // (max(map(len, names)) + 6), 1))
+    return ax
+
+
+def _setting(name: str, value: Any) -> str:
+    return shortened(f"{name} = {value:.4g}" if isinstance(value, float) else f"{name} = {value}")
+
+
+def _name_levels(ax: Axes, levels: list[Any]) -> None:
+    places = range(0, len(levels), len(levels) // MOST_NAMED_LEVELS + 1)
+    texts = [shortened(levels[at]) for at in places]
+    crowded = len(texts) * max(map(len, texts)) > 75
+    slant: Any = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if crowded else {}
+    ax.set_xticks(places, texts, **slant, **literal(texts))
+    ax.set_xlim(-0.5, len(levels) - 0.5)

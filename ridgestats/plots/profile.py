@@ -1,0 +1,80 @@
+"""Coefficients along the order of their columns."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from ridgestats.arrays import Floats
+from ridgestats.errors import RidgeError, check_alpha, check_flag
+from ridgestats.plots.records import figures_of
+from ridgestats.plots.style import COLOURS, DARK, new_axes
+from ridgestats.report.coefficients import chosen_rows, coefficient_table
+
+# Beyond this many columns, such as markers, a line through them would be a blot.
+MOST_JOINED = 3000
+
+
+def plot_profile(
+    fit: Any,
+    terms: str | Sequence[str] | None = None,
+    positions: Sequence[float] | None = None,
+    alpha: float = 0.05,
+    standardized: bool = False,
+    ax: Axes | None = None,
+) -> Axes:
+    """Coefficients against their columns' positions, for spectra, lags and markers.
+
+    Parameters
+    ----------
+    fit : fit
+    terms : coefficient or term, or a list of them, optional
+        By default, every coefficient but the intercept's and the factors'.
+    positions : sequence of numbers, optional
+        Such as wavelengths. By default, the last number in each name, if those run in order.
+    alpha : float
+    standardized : bool
+    ax : Axes, optional
+
+    Examples
+    --------
+    >>> fit = rs.ridge("TOTEMP ~ GNP + POP + YEAR", longley, 1)
+    >>> rs.plots.plot_profile(fit).lines[-1].get_xdata().tolist()
+    [1.0, 2.0, 3.0]
+    """
+    figures_of(fit, "trace", "plot_profile", "a fit from ridgestats")
+    check_flag("standardized", standardized)
+    table = coefficient_table(fit, check_alpha(alpha), standardized)
+    if terms is None:
+        table = table[~table["of_factor"]].drop("Intercept", errors="ignore")
+    else:
+        table = table.loc[list(chosen_rows(terms, list(table.index)))]
+    x = _numbered(list(table.index)) if positions is None else np.asarray(positions)
+    if x.shape != (len(table),) or x.dtype.kind not in "iuf" or not len(table):
+        raise RidgeError(
+            f"plot_profile has {len(table):,} coefficients to draw, and needs one number for each "
+            "in positions=. Choose them with terms=."
+        )
+    ax, order, height = new_axes(ax), np.argsort(x, kind="stable"), "Coefficient"
+    x, table = x[order], table.iloc[order]
+    ax.axhline(0, color=DARK, linewidth=0.6)
+    if len(x) > MOST_JOINED:
+        ax.plot(x, table["estimate"], ".", color=COLOURS[0], ms=2, alpha=0.6, rasterized=True)
+    else:
+        if table["lower"].notna().any():
+            band = table["lower"], table["upper"]
+            ax.fill_between(x, *band, color=COLOURS[0], alpha=0.16, linewidth=0)
+            height += f", {100 * (1 - alpha):g}% band"
+        marker = "o" if len(x) < 40 else ""
+        ax.plot(x, table["estimate"], color=COLOURS[0], linewidth=1.4, marker=marker, ms=3.5)
+    ax.set(xlabel="Position", ylabel=f"Standardised {height.lower()}" if standardized else height)
+    return ax
+
+
+def _numbered(names: list[str]) -> Floats:
+    found = [re.findall(r"\d+(?:\.\d+)?", name) for name in names]
+    numbers = np.array([float(own[-1]) if own else np.nan for own in found])
+    steps = np.diff(numbers)
+    return numbers if np.all(steps > 0) or np.all(steps < 0) else np.arange(1.0, len(names) + 1)

@@ -1,0 +1,95 @@
+"""The coefficients of our fits and of statsmodels', under one spelling, and the choice of rows."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ridgestats.arrays import Floats, Mask
+from ridgestats.errors import RidgeError, shown, spelling, suggestion
+
+Rows = Sequence[str] | Mapping[str, str]
+_WITHIN = re.compile(r"\[.*?\](?=:|$)")
+
+
+@dataclass(frozen=True, eq=False)
+class Described:
+    """What a table needs of a fit beyond statsmodels' names. Ours give it through `__report__()`.
+
+    Each coefficient has its term, its column's SD, and whether that term has a factor.
+    `error_caveat` qualifies the errors, and `caveats` the whole fit. `ratio` names exp(coef).
+    """
+
+    terms: Sequence[str]
+    sd: Floats
+    of_factor: Mask
+    error_caveat: str | None = None
+    caveats: Sequence[str] = ()
+    ratio: str | None = None
+
+
+def coefficient_table(fit: Any, alpha: float, standardized: bool) -> pd.DataFrame:
+    """`estimate`, `se`, `lower`, `upper`, `p`, `term` and `of_factor`, by name."""
+    ends = np.asarray(fit.conf_int(alpha)).T if hasattr(fit, "conf_int") else (np.nan, np.nan)
+    sizes = {"estimate": fit.params, "se": getattr(fit, "bse", np.nan)}
+    table = pd.DataFrame(sizes | {"lower": ends[0], "upper": ends[1]})
+    if hasattr(fit, "__report__"):
+        own = fit.__report__()
+        terms, of_factor, sd = own.terms, own.of_factor, own.sd
+    else:
+        names = list(map(str, table.index))
+        terms, of_factor = [_WITHIN.sub("", name) for name in names], ["[T." in n for n in names]
+        sd = _column_sd(fit.model) if standardized else 1
+    table = table.mul(sd, axis=0) if standardized else table
+    return table.assign(p=getattr(fit, "pvalues", np.nan), term=terms, of_factor=of_factor)
+
+
+def _column_sd(model: Any) -> Any:
+    from statsmodels.stats.weightstats import DescrStatsW
+
+    return DescrStatsW(model.exog, model.weights if type(model).__name__ == "WLS" else None).std
+
+
+def spelt_alike(tables: Iterable[pd.DataFrame]) -> list[pd.DataFrame]:
+    """With one name for each coefficient, so that `log(x)` here meets statsmodels' `np.log(x)`."""
+    first: dict[str, str] = {}
+    return [
+        table.set_axis([first.setdefault(spelling(name), name) for name in table.index])
+        for table in tables
+    ]
+
+
+def chosen_rows(rows: Rows | None, names: list[str]) -> dict[str, str]:
+    """The label of each coefficient that `rows` picks from `names`, singly or by its term."""
+    if rows is None:
+        return {name: name for name in names}
+    found: dict[str, dict[str, str]] = {}
+    for name in names:
+        for key, rest in _keys(name):
+            found.setdefault(key, {}).setdefault(name, rest)
+    labels: dict[str, str] = {}
+    for row in [rows] if isinstance(rows, str) else rows:
+        if spelling(row) not in found:
+            raise RidgeError(f"No fit has a coefficient {shown(row)}. {suggestion(row, names)}")
+        for name, rest in found[spelling(row)].items():
+            labels[name] = (
+                f"{rows[row]}{rest}" if isinstance(rows, Mapping) else _own(row, name, rest)
+            )
+    return labels
+
+
+def _own(row: str, name: str, rest: str) -> str:
+    return name if "]:" in name or ":" in row else row + rest
+
+
+def _keys(name: str) -> Iterable[tuple[str, str]]:
+    """Each spelling that picks the coefficient, with what is left of its name."""
+    own = spelling(name)
+    yield own, ""
+    for bracket in re.finditer(r"\[", own):
+        if "]:" not in (rest := own[bracket.start() :]):
+            yield own[: bracket.start()], rest
+    yield spelling(_WITHIN.sub("", str(name))), "".join(_WITHIN.findall(own))

@@ -1,0 +1,103 @@
+"""A data frame that is also a report."""
+
+import html
+import numbers
+import textwrap
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any, ClassVar
+
+import pandas as pd
+
+from ridgestats.report.model import Grid, Report, Worded
+from ridgestats.report.summary import Formats
+from ridgestats.report.tables import fixed, number, probability, significant
+from ridgestats.report.typeset import typeset_note
+
+# Each column that we name: its heading in a paper, and the format of its numbers.
+_COLUMNS: dict[str, tuple[str, Callable[[float], str]]] = {
+    "estimate": ("Estimate", number),
+    "std_error": ("Std. error", number),
+    "statistic": ("Statistic", partial(fixed, decimals=3)),
+    "p_value": ("p", probability),
+    "conf_low": ("Lower", number),
+    "conf_high": ("Upper", number),
+    "ratio": ("Ratio", partial(significant, digits=3)),
+    "lower": ("Lower", partial(significant, digits=3)),
+    "upper": ("Upper", partial(significant, digits=3)),
+    "lam": ("λ", significant),
+    "edf": ("edf", partial(fixed, decimals=2)),
+    "gcv": ("GCV", significant),
+    "loo": ("LOO", significant),
+    **{name: (name.capitalize(), "{:g}".format) for name in "term contrast columns".split()},
+    **{name: (name.capitalize(), str) for name in "rule note response".split()},
+}
+
+
+class ReportFrame(pd.DataFrame, Formats):  # type: ignore[misc]
+    """A pandas DataFrame that also has the four formats, and prints its notes below it.
+
+    Examples
+    --------
+    >>> rs.ridge("TOTEMP ~ GNP + POP", longley, lam=1).margins().as_markdown().split("\\n")[2]
+    '| Term | Contrast | Estimate | Std. error | t | p | 2.5% | 97.5% |'
+    """
+
+    _metadata: ClassVar = ["_title", "_notes", "_headings"]
+    _title = ""
+    _notes: Sequence[str] = ()
+    _headings: Mapping[str, str] = {}
+
+    @property
+    def _constructor(self) -> type["ReportFrame"]:
+        return ReportFrame
+
+    def _report(self) -> Report:
+        numbered = self.index.names == [None] and self.index.dtype.kind == "i"
+        flat = pd.DataFrame(self)
+        flat = flat if numbered else flat.reset_index(allow_duplicates=True)
+        header, columns, sides = [], [], ""
+        for at, (name, values) in enumerate(flat.items()):
+            heading, show = _COLUMNS.get(name, (str(name), "{:g}".format))
+            is_unnamed_index = not at and not numbered and self.index.names == [None]
+            worded = Worded(str(name), self._headings.get(name, heading))
+            header.append("" if is_unnamed_index else worded)
+            cells = [_cell(value, show) for value in values.tolist()]
+            columns.append([Worded(c, typeset_note(c)) for c in cells] if name == "note" else cells)
+            sides += "r" if values.dtype.kind in "iuf" else "l"
+        grid = Grid(header, list(zip(*columns, strict=True)), aligns=sides)
+        return Report(self._title, grids=[grid], notes=self._notes)
+
+    def __repr__(self) -> str:
+        # By default pandas would drop the middle columns, which hold the estimates.
+        table = self.to_string(max_rows=pd.get_option("display.max_rows"), max_cols=20)
+        lines = (line for note in self._notes for line in textwrap.wrap(note, 78))
+        return "\n".join([table, *lines])
+
+    def _repr_html_(self) -> str | None:
+        table = super()._repr_html_()
+        notes = "".join(f"<br><small>{html.escape(note)}</small>" for note in self._notes)
+        return table and f'{table}<div class="tex2jax_ignore mathjax_ignore">{notes[4:]}</div>'
+
+
+def reported(
+    frame: pd.DataFrame,
+    title: str,
+    notes: Sequence[str] = (),
+    headings: Mapping[str, str] | None = None,
+) -> pd.DataFrame:
+    """`headings` are those of some columns in a paper."""
+    made: Any = ReportFrame(frame)
+    vars(made).update(_title=title, _notes=tuple(notes), _headings=dict(headings or {}))
+    return made
+
+
+def interval_headings(names: str, alpha: float) -> dict[str, str]:
+    ends = (f"{100 * share:g}%" for share in (alpha / 2, 1 - alpha / 2))
+    return dict(zip(names.split(), ends, strict=True))
+
+
+def _cell(value: Any, show: Callable[[float], str]) -> str:
+    if isinstance(value, numbers.Real) and not isinstance(value, numbers.Integral):
+        return show(float(value))
+    return value if isinstance(value, str) else str(value)

@@ -1,0 +1,193 @@
+"""The rows that margins and means average over, and the values that their variables take."""
+
+import math
+import numbers
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
+
+import numpy as np
+import pandas as pd
+
+from ridgestats.core.factorise.factorised import NotStoredError
+from ridgestats.design.data import dtypes
+from ridgestats.design.data.sources import Source, source_of
+from ridgestats.design.data.table import Table, describe_missing
+from ridgestats.design.variables import Variables
+from ridgestats.errors import RidgeError, counted, listing, shown, suggestion, warn
+from ridgestats.state import FitState
+
+T = TypeVar("T")
+# A number with no more distinct values than this is set to each of them, and not to a grid.
+FEW_VALUES, GRID_POINTS = 10, 50
+MOST_VALUES = 10_000
+
+
+@dataclass(frozen=True, eq=False)
+class Seen:
+    """A variable's `values`, or None if they are too many; and a number's range and moments."""
+
+    values: dict[Any, None] | None
+    low: float = np.inf
+    high: float = -np.inf
+    count: int = 0
+    mean: float = 0.0
+    squares: float = 0.0
+
+    @classmethod
+    def of(cls, column: pd.Series) -> "Seen":
+        column = column.dropna()
+        distinct = column.drop_duplicates()
+        values = dict.fromkeys(distinct.tolist()) if len(distinct) <= MOST_VALUES else None
+        if not dtypes.is_numeric(column) or not len(column):
+            return cls(values)
+        x = column.to_numpy(float)
+        return cls(values, x.min(), x.max(), len(x), x.mean(), len(x) * x.var())
+
+    def __add__(self, other: "Seen") -> "Seen":
+        both = None if self.values is None or other.values is None else self.values | other.values
+        count, apart = self.count + other.count, other.mean - self.mean
+        share = other.count / max(count, 1)
+        return Seen(
+            both if both is not None and len(both) <= MOST_VALUES else None,
+            min(self.low, other.low),
+            max(self.high, other.high),
+            count,
+            self.mean + share * apart,
+            self.squares + other.squares + self.count * share * apart**2,
+        )
+
+
+class AveragedRows:
+    """`data`, or the fit's own rows. `by` names the columns that must be read besides."""
+
+    def __init__(self, fit: FitState, data: Any, by: Sequence[str]) -> None:
+        self.variables = Variables(fit.spec.blueprint)
+        self._is_given = data is not None
+        self._source = _given(fit, data, by) if self._is_given else _own(fit, by)
+        self.first = self._source.first
+        self._seen: dict[str, Seen] = {}
+
+    def reduce(self, summarise: Callable[[Table], T], merge: Callable[[T, T], T]) -> T:
+        return self._source.reduce(lambda table, start: summarise(table), merge)
+
+    def warn_of_dropped(self) -> None:
+        tally = self._source.tally
+        if self._is_given and tally.dropped:
+            rows, where = counted(tally.dropped, "row"), describe_missing(tally.missing)
+            warn(f"The average leaves out {rows} of data= for missing values in {where}.")
+
+    def survey(self, names: Sequence[str]) -> None:
+        """One pass, for the values of these variables."""
+        variables, names = self.variables, list(dict.fromkeys(names))
+
+        def summarise(table: Table) -> list[Seen]:
+            return [Seen.of(variables.column(table, name)) for name in names]
+
+        if names:
+            found = self.reduce(summarise, lambda a, b: [x + y for x, y in zip(a, b, strict=True)])
+            self._seen |= dict(zip(names, found, strict=True))
+
+    def check(self, argument: str, name: object) -> str:
+        if not isinstance(name, str) or name not in self.variables.uses:
+            advice = suggestion(name, self.variables.uses)
+            raise RidgeError(
+                f"{argument} names {shown(name)}, which is not a variable of the model. {advice}"
+            )
+        if self.is_matrix(name):
+            raise RidgeError(
+                f"{argument} names {name!r}, which is a matrix. Its coefficients are its effects: "
+                "see plot_profile."
+            )
+        return name
+
+    def is_matrix(self, name: str) -> bool:
+        return name in self.first.columns and self.first.columns[name].ndim > 1
+
+    def is_number(self, name: str) -> bool:
+        column = self.first.columns.get(name)
+        return self.variables.levels(name) is None and (column is None or dtypes.is_numeric(column))
+
+    def span(self, name: str, held: Sequence[float] = ()) -> tuple[float, float]:
+        seen = self._seen.get(name, Seen(None))
+        return min([seen.low, *held]), max([seen.high, *held])
+
+    def distinct(self, name: str) -> list[Any]:
+        """The values that the rows hold, in the model's order or else the data's."""
+        values = self._seen[name].values
+        if values is None:
+            raise RidgeError(f"{name!r} has over {MOST_VALUES:,} values. Give some in at=.")
+        column, order = self.variables.column(self.first, name), self.variables.levels(name)
+        if order is None and column.dtype == "category":
+            order = [dtypes.plain_level(level) for level in column.cat.categories.tolist()]
+        places = {level: at for at, level in enumerate(order or ())}
+        return sorted(values, key=lambda v: (places.get(dtypes.plain_level(v), len(places)), v))
+
+    def levels(self, name: str) -> list[Any]:
+        """A factor's levels in the fit, whether these rows have them or not."""
+        known, found = self.variables.levels(name), self.distinct(name)
+        originals = {dtypes.plain_level(value): value for value in found}
+        return found if known is None else [originals.get(level, level) for level in known]
+
+    def grid(self, name: str, coarse: bool = False) -> list[Any]:
+        """Levels, or numbers across the range. A `coarse` grid is the mean, and an SD each side."""
+        if not self.is_number(name):
+            return self.levels(name)
+        seen = self._seen[name]
+        if seen.values is not None and len(seen.values) <= FEW_VALUES:
+            return self.distinct(name)
+        if not coarse:
+            return list(np.linspace(seen.low, seen.high, GRID_POINTS).tolist())
+        points = seen.mean + np.sqrt(seen.squares / seen.count) * np.array([-1, 0, 1])
+        return list(np.clip(points, seen.low, seen.high).tolist())
+
+    def held(self, at: Mapping[str, Any]) -> dict[str, list[Any]]:
+        """The values of `at=`, as lists."""
+        lists = {k: list(v) if pd.api.types.is_list_like(v) else [v] for k, v in at.items()}
+        for name, values in lists.items():
+            if self.is_number(name):
+                odd = [v for v in values if not isinstance(v, numbers.Real) or not math.isfinite(v)]
+                wanted = "finite numbers"
+            else:
+                levels = self.levels(name)
+                is_time = dtypes.kind_of(self.first.columns[name]) == "dates"
+                lists[name] = values = list(map(pd.Timestamp, values)) if is_time else values
+                odd = [value for value in values if value not in levels and not is_time]
+                wanted = f"some of its levels, {listing(levels)}"
+            if odd or not values:
+                raise RidgeError(f"at= must hold {name!r} at {wanted}; got {shown(at[name])}.")
+        return lists
+
+
+def _own(fit: FitState, by: Sequence[str]) -> Source:
+    fit.spec.blueprint.request()  # It refuses a term that looks at other rows.
+    if fit.source is None:
+        raise NotStoredError(
+            "A stored fit does not hold the variables of its rows. Give the rows to average over "
+            "as data=."
+        )
+    known = [*fit.spec.blueprint.plain, *fit.source.first.columns]
+    for name in by:
+        if name not in known:
+            raise RidgeError(
+                f"by names {shown(name)}, which the fit did not read. {suggestion(name, known)} "
+                "For another column, give data= too."
+            )
+    return fit.source
+
+
+def _given(fit: FitState, data: Any, by: Sequence[str]) -> Source:
+    source, blueprint, weights = source_of(data), fit.spec.blueprint, fit.spec.weights_column
+    for frame in source.frames():
+        if fit.spec.weighted and weights not in frame.positions:
+            where = "were not a column" if weights is None else f"({weights!r}) are not in data="
+            warn(f"The fit's weights {where}, so the rows of data= count equally.")
+            weights = None
+        blueprint.read_new(frame)  # It checks that the formula means the same on these rows.
+        request = blueprint.request(weights)
+        others = list(dict.fromkeys([*request.others, *by]))
+        request = replace(request, others=others, optional=request.optional.difference(by))
+        if len(table := request.read(frame)):
+            source.settle(request, table)
+            return source
+    raise RidgeError("data= has no row with all of the model's variables.")

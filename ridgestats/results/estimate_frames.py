@@ -1,0 +1,71 @@
+"""Estimates as frames with broom's column names."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ridgestats.arrays import Floats
+from ridgestats.core.inference.estimates import Estimates
+from ridgestats.errors import RidgeError, check_alpha, check_choice
+from ridgestats.report.frame import interval_headings, reported
+from ridgestats.results import notes
+from ridgestats.state import FitState
+
+TIDY = ["estimate", "std_error", "statistic", "p_value", "conf_low", "conf_high"]
+_AS_IN_R = {"BH": "fdr_bh", "fdr": "fdr_bh", "BY": "fdr_by", "hochberg": "simes-hochberg"}
+_ADJUSTMENTS = (
+    "holm bonferroni sidak holm-sidak simes-hochberg hommel fdr_bh fdr_by fdr_tsbh fdr_tsbky"
+)
+
+
+def tidy_frame(
+    labels: pd.DataFrame, found: Estimates, alpha: float, title: str, told: Sequence[str]
+) -> pd.DataFrame:
+    labels = labels.rename(columns={name: f"{name}_" for name in TIDY})
+    frame = labels.assign(**dict(zip(TIDY, found.table(alpha).T, strict=True)))
+    headings = interval_headings("conf_low conf_high", alpha) | {"statistic": found.letter}
+    return reported(frame, title, told, headings)
+
+
+def averages_frame(
+    fit: FitState,
+    title: str,
+    labels: pd.DataFrame,
+    found: Floats,
+    alpha: float,
+    more: Sequence[str] = (),
+) -> pd.DataFrame:
+    """`found` has each estimate and then its gradient. A lasso has the estimates alone."""
+    check_alpha(alpha)
+    if fit.spec.covariance is None:
+        return reported(labels.assign(estimate=found[:, 0]), title, notes.caveats(fit))
+    covariance = fit.covariance.for_rough_rows()
+    errors = np.sqrt(covariance.contrast_variances(found[:, 1:]))
+    estimates = Estimates(found[:, 0], errors, covariance.canonical.df)
+    told = [*more, *notes.interval_notes(fit, offer_effect=False), *notes.caveats(fit)]
+    if fit.lam == 0 and np.isnan(errors).any():
+        told.append("An estimate that has no error is not determined by the data.")
+    return tidy_frame(labels, estimates, alpha, title, told)
+
+
+def adjusted(
+    fit: FitState, title: str, labels: pd.DataFrame, found: Floats, alpha: float, adjust: Any
+) -> pd.DataFrame:
+    """As `averages_frame`, with the p-values adjusted within each run of the first label."""
+    from statsmodels.stats.multitest import multipletests, multitest_methods_names
+
+    check_choice("adjust", adjust, [*_ADJUSTMENTS.split(), *_AS_IN_R])
+    if fit.spec.covariance is None:
+        raise RidgeError("rs.lasso does not support adjust=: it has no p-values.")
+    method = _AS_IN_R.get(adjust, adjust)
+    known = {"holm": "h", "bonferroni": "b", "sidak": "s", "holm-sidak": "hs", "hommel": "ho"}
+    name = multitest_methods_names[(known | {"simes-hochberg": "sh"}).get(method, method)]
+    families = labels.groupby([np.zeros(len(labels)), *labels.columns[1:]], sort=False).ngroup()
+    within = ", within each group" if families.any() else ""
+    note = f"P-values are adjusted ({name}{within}); the intervals are not."
+    frame = averages_frame(fit, title, labels, found, alpha, [note])
+    for _, own in frame["p_value"].dropna().groupby(families):
+        frame.loc[own.index, "p_value"] = multipletests(own, alpha, method)[1]
+    return frame

@@ -1,0 +1,231 @@
+"""Average slopes and average predictions, in the user's own variables."""
+
+import functools
+import itertools
+import operator
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from ridgestats.arrays import Floats, Ints, divided
+from ridgestats.core.inference.averages import Averager
+from ridgestats.core.rows.blocks import Block
+from ridgestats.design.data.table import Table
+from ridgestats.errors import RidgeError, check_flag, listing, shown, warn
+from ridgestats.progress import tracked
+from ridgestats.results.averaged_rows import AveragedRows
+from ridgestats.results.estimate_frames import adjusted, averages_frame
+from ridgestats.state import FitState
+
+# Each estimate has a gradient with an entry for each coefficient.
+MOST_GRADIENT_CELLS, MOST_ESTIMATES = 30_000_000, 100_000
+SLICE_CELLS = 2_000_000
+
+
+class _Ask(NamedTuple):
+    """The mean with some variables `held`; or its slope in a `variable` that has this `span`."""
+
+    held: dict[str, Any]
+    variable: str | None = None
+    span: tuple[float, float] = (0.0, 0.0)
+
+
+@dataclass(frozen=True, eq=False)
+class _Line:
+    """A row of the answer, but for its group: ask `first`, less ask `second` if there is one."""
+
+    names: dict[str, Any]
+    held: dict[str, Any]
+    first: int
+    second: int | None = None
+
+
+def margins(
+    fit: FitState, variables: Any, by: Any, at: Any, data: Any, alpha: float
+) -> pd.DataFrame:
+    by, at = _names("by", by), _mapping(at)
+    rows = AveragedRows(fit, data, by)
+    names = _with_effects(rows, variables)
+    uses, fixed = rows.variables.uses, [rows.check("at", name) for name in at]
+    # A column that is a term as it stands has a slope of 1, whatever its values.
+    rows.survey([*by, *fixed, *(n for n in names if not rows.is_number(n) or uses[n] != [n])])
+    held, asks, lines = rows.held(at), list[_Ask](), list[_Line]()
+    for name in names:
+        if rows.is_number(name):
+            for values in _combinations(held):
+                lines.append(_Line({"term": name, "contrast": "slope"}, values, len(asks)))
+                asks.append(_Ask(values, name, rows.span(name, held.get(name, ()))))
+            continue
+        if name in held and variables is None:
+            continue  # It is being held, and not compared.
+        levels = held.get(name) or rows.levels(name)
+        for values in _combinations({key: own for key, own in held.items() if key != name}):
+            for place, level in enumerate(levels[1:], len(asks) + 1):
+                labels = {"term": name, "contrast": _contrast(level, levels[0])}
+                lines.append(_Line(labels, values, place, len(asks)))
+            asks += [_Ask(values | {name: level}) for level in levels]
+    labels, found = _answers(fit, rows, asks, lines, by)
+    return averages_frame(fit, "Average Marginal Effects", labels, found, alpha)
+
+
+def means(
+    fit: FitState,
+    variable: Any,
+    by: Any,
+    at: Any,
+    data: Any,
+    pairs: bool,
+    adjust: Any,
+    alpha: float,
+) -> pd.DataFrame:
+    check_flag("pairs", pairs)
+    by, at = _names("by", by), _mapping(at)
+    rows = AveragedRows(fit, data, by)
+    variable = rows.check("variable", variable)
+    if variable in by:
+        raise RidgeError(f"{variable!r} is both the variable and in by=. Name it once.")
+    splits = [name for name in by if name not in rows.variables.uses]
+    crossed = [rows.check("by", name) for name in by if name not in splits]
+    rows.survey([variable, *by, *(rows.check("at", name) for name in at)])
+    held = rows.held(at)
+    levels = held.pop(variable, None) or rows.grid(variable)
+    held = {name: held.get(name) or rows.grid(name, coarse=True) for name in crossed} | held
+    places, asks, lines = range(len(levels)), list[_Ask](), list[_Line]()
+    _check_size(fit, len(levels) * (len(levels) - 1) // 2 if pairs else 0)
+    for values in _combinations(held):
+        first = len(asks)
+        asks += [_Ask(values | {variable: level}) for level in levels]
+        if not pairs:
+            lines += [_Line({variable: levels[at]}, values, first + at) for at in places]
+            continue
+        for a, b in itertools.combinations(places, 2):
+            labels = {"contrast": _contrast(levels[b], levels[a])}
+            lines.append(_Line(labels, values, first + b, first + a))
+    labels, found = _answers(fit, rows, asks, lines, splits)
+    title = "Differences of Adjusted Means" if pairs else "Adjusted Means"
+    if adjust is None:
+        return averages_frame(fit, title, labels, found, alpha)
+    return adjusted(fit, title, labels, found, alpha, adjust)
+
+
+def _names(argument: str, given: Any) -> list[str]:
+    names = [] if given is None else [given] if isinstance(given, str) else given
+    if not np.iterable(names) or not all(isinstance(name, str) for name in names):
+        raise RidgeError(
+            f"{argument} must be a column's name, or a list of them; got {shown(given)}."
+        )
+    return list(dict.fromkeys(names))
+
+
+def _mapping(at: Any) -> Mapping[str, Any]:
+    if not isinstance(at, Mapping | None):
+        raise RidgeError(
+            f"at must map variables to values, as {{'age': 40}} does; got {shown(at)}."
+        )
+    return at or {}
+
+
+def _with_effects(rows: AveragedRows, variables: Any) -> list[str]:
+    """Those that were named, or all that have a slope or levels."""
+
+    def has_none(name: str) -> bool:
+        if rows.is_matrix(name):
+            return True
+        if rows.is_number(name):
+            return not rows.variables.smooth_uses(name)
+        return rows.variables.levels(name) is None and rows.first.columns[name].dtype.kind in "mM"
+
+    named = [rows.check("variables", name) for name in _names("variables", variables)]
+    lacking = [name for name in named or rows.variables.predictors if has_none(name)]
+    reason = (
+        f"There is no slope in {listing(lacking)}: each is a matrix or a time, or enters only by "
+        "steps. Compare predictions with means(variable, at=...)."
+    )
+    if lacking and (named or lacking == rows.variables.predictors):
+        raise RidgeError(reason)
+    if lacking:
+        warn(reason)
+    return named or [name for name in rows.variables.predictors if name not in lacking]
+
+
+def _combinations(values: Mapping[str, Sequence[Any]]) -> list[dict[str, Any]]:
+    return [dict(zip(values, each, strict=True)) for each in itertools.product(*values.values())]
+
+
+def _contrast(level: Any, other: Any) -> str:
+    return " - ".join(f"{v:.6g}" if isinstance(v, float) else str(v) for v in (level, other))
+
+
+def _check_size(fit: FitState, count: int) -> None:
+    most = min(MOST_GRADIENT_CELLS // len(fit.names), MOST_ESTIMATES)
+    if count > most:
+        raise RidgeError(
+            f"That would be {count:,} estimates; for a model of this size the limit is {most:,}. "
+            "Name fewer variables, groups or values."
+        )
+
+
+def _answers(
+    fit: FitState, rows: AveragedRows, asks: list[_Ask], lines: list[_Line], by: list[str]
+) -> tuple[pd.DataFrame, Floats]:
+    """What names each estimate, and (k, 1 + p): the estimate and its gradient."""
+    if not lines:
+        raise RidgeError("There is nothing to compare: that needs a number, or two levels.")
+    levels = {name: rows.distinct(name) for name in by}
+    _check_size(fit, max(len(asks), len(lines)) * int(np.prod([*map(len, levels.values())])))
+    groups, sums = _combinations(levels), _sums(fit, rows, asks, levels)
+    rows.warn_of_dropped()
+    averages, present = divided(sums[..., 1:], sums[..., :1]), np.flatnonzero(sums[0, :, 0])
+    labels, found = [], []
+    for _, run in itertools.groupby(lines, lambda line: (line.names.get("term"), line.held)):
+        for group, line in itertools.product(present, list(run)):
+            others = line.held | groups[group]
+            labels.append(line.names | {_apart(k, line.names): v for k, v in others.items()})
+            less = 0 if line.second is None else averages[line.second, group]
+            found.append(averages[line.first, group] - less)
+    return pd.DataFrame(labels), np.array(found)
+
+
+def _apart(name: str, taken: Mapping[str, Any]) -> str:
+    return f"{name}_" if name in taken else name
+
+
+def _sums(
+    fit: FitState, rows: AveragedRows, asks: list[_Ask], levels: dict[str, list[Any]]
+) -> Floats:
+    """One pass: (asks, groups, 2 + p), as `Averager` gives them."""
+    # Names of their own, so that a scheduler ships no more than it needs.
+    blueprint, solution, link = fit.spec.blueprint, fit.solution, fit.path.link
+    variables, count = rows.variables, len(_combinations(levels))
+    size = max(SLICE_CELLS // max(int(np.sum(~blueprint.of_factor)), 20), 64)
+
+    def groups_of(table: Table) -> Ints:
+        codes = np.zeros(len(table), dtype=int)
+        for name, own in levels.items():
+            places = pd.Index(own, dtype=object).get_indexer(variables.column(table, name))
+            if np.any(places < 0):
+                raise RidgeError(f"by names {name!r}, which has missing values. Fill them in.")
+            codes = codes * len(own) + places
+        return codes
+
+    def of_slice(table: Table) -> Floats:
+        block = Block(**vars(blueprint.build(table)), y=np.zeros(len(table)), weights=table.weights)
+        averager, sums = Averager(solution, link, block, groups_of(table), count), []
+        for ask in tracked(asks, "averages"):
+            other = variables.with_values(table, ask.held)
+            change = variables.change(table, other, list(ask.held))
+            if ask.variable is None:
+                sums.append(averager.mean(change))
+            else:
+                sums.append(averager.slope(change, variables.slope(other, ask.variable, ask.span)))
+        return np.array(sums)
+
+    def of_table(table: Table) -> Floats:
+        starts = tracked(range(0, len(table), size), "slices")
+        parts = (of_slice(table.take(slice(first, first + size))) for first in starts)
+        return functools.reduce(operator.add, parts)
+
+    return rows.reduce(of_table, operator.add)
