@@ -7,6 +7,7 @@ nav:
       - Pass data and predict: data.md
       - Choose lam: choosing.md
       - Report uncertainty: uncertainty.md
+      - Read margins and means: margins.md
       - Make tables and figures: reporting.md
       - Give each term its own lam: per-term.md
       - Fit several responses: responses.md
