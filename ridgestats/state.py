@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.sparse import csr_array
 
 from ridgestats.arrays import Floats, Mask
 from ridgestats.core.factorise.factorised import FactorisedData, FactorisedDesign
@@ -26,6 +27,7 @@ from ridgestats.design.blueprint import Blueprint
 from ridgestats.design.data.sources import Source
 from ridgestats.design.data.table import Tally
 from ridgestats.design.logarithm import logarithm_of
+from ridgestats.design.redundancy import idle_directions
 from ridgestats.errors import RidgeError
 
 
@@ -177,7 +179,13 @@ class FitState:
     def covariance(self) -> Covariance:
         assert self.spec.covariance is not None
         fitted, meat = self.path.fitted(self.solution), partial(self.meat, self.lam)
-        return Covariance(self.design, self.lam, self.spec.covariance.estimate(fitted, meat))
+        canonical = self.spec.covariance.estimate(fitted, meat)
+        return Covariance(self.design, self.lam, canonical, self.idle)
+
+    @cached_property
+    def idle(self) -> csr_array:
+        """The directions, (p, k), that full coding leaves unidentified."""
+        return idle_directions(self.spec.blueprint)
 
     @cached_property
     def errors(self) -> tuple[Floats, float]:

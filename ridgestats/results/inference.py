@@ -6,15 +6,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ridgestats.core.inference.terms import joint_pvalues, term_tests
 from ridgestats.design.contrasts import read_hypotheses
-from ridgestats.errors import RidgeError
-from ridgestats.report.frame import reported
+from ridgestats.errors import RidgeError, check_flag
 from ridgestats.results import notes
 from ridgestats.results.base import Results
 from ridgestats.results.contrasts import Contrasts
 from ridgestats.results.estimate_frames import tidy_frame
+from ridgestats.results.joint_test import JointTest, joint_test
 from ridgestats.results.labels import by_column, column_named
+from ridgestats.results.term_tests import terms_frame
 
 # A covariance matrix of this many coefficients takes 3 GB.
 MOST_COVARIANCE_COLUMNS = 20_000
@@ -74,6 +74,21 @@ class InferenceResults(Results):
         matrix, values = read_hypotheses(r_matrix, self._fit.spec.blueprint.names)
         return Contrasts(replace(self._fit.combinations(matrix), null=values))
 
+    def f_test(self, r_matrix: Any) -> JointTest:
+        """Test linear hypotheses together, by F. They are written as for `t_test`.
+
+        Examples
+        --------
+        >>> rs.ridge("TOTEMP ~ GNP + POP + ARMED", longley, 1).f_test("GNP = 0, POP = 0").df_num
+        2
+        """
+        return joint_test(self._fit, r_matrix, use_f=True)
+
+    def wald_test(self, r_matrix: Any, *, use_f: bool | None = None) -> JointTest:
+        """As `f_test`, but by chi-squared where single tests use z, or if `use_f` is False."""
+        check_flag("use_f", use_f or False)
+        return joint_test(self._fit, r_matrix, use_f)
+
     def tidy(self, alpha: float = 0.05) -> pd.DataFrame:
         """A row for each coefficient, with broom's column names."""
         fit, labels = self._fit, pd.DataFrame({"term": self._fit.names.copy()})
@@ -85,18 +100,8 @@ class InferenceResults(Results):
         `statistic` is F on `df` degrees of freedom, or chi-squared where tests use z. The note
         below the frame says which.
         """
-        fit, blueprint = self._fit, self._fit.spec.blueprint
-        sizes = np.bincount(blueprint.term_of, minlength=len(blueprint.terms))
-        found = fit.estimates
-        ratios, counts = term_tests(lambda: fit.covariance, found.values, found.statistics, sizes)
-        ratios[list(fit.spec.untestable)] = np.nan
-        statistics, pvalues = joint_pvalues(ratios, counts, found.df)
-        edf = np.bincount(blueprint.term_of, fit.column_edf, len(sizes))
-        table = {"columns": sizes, "lam": fit.term_lams, "edf": edf, "df": counts}
-        table |= {"statistic": statistics, "p_value": pvalues}
-        frame = pd.DataFrame(table, pd.Index(blueprint.terms, name="term"))
-        symbol, kind = "F", f"F, on df and {found.df:.4g}"
-        if found.df == np.inf:
-            symbol, kind = "χ²", "chi-squared, on df"
-        told = [f"The statistic is Wald's {kind} degrees of freedom.", *notes.caveats(fit)]
-        return reported(frame, "Tests of Terms", told, {"statistic": symbol})
+        return terms_frame(self._fit, adjusted=False)
+
+    def anova(self) -> pd.DataFrame:
+        """As `terms`, with Type II tests: each term's takes the interactions that hold it as 0."""
+        return terms_frame(self._fit, adjusted=True)

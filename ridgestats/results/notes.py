@@ -60,7 +60,7 @@ def _lam_cautions(fit: FitState) -> list[str]:
             "At the chosen penalty the fit passes through every row, so its statistics of fit mean "
             "little. Compare the rules with lam_table(), or choose with lam='bayes'."
         )
-    if fit.lam == 0 and rank < np.count_nonzero(~fit.inert):
+    if fit.lam == 0 and rank + fit.idle.shape[1] < np.count_nonzero(~fit.inert):
         errors = " Coefficients that are not estimable have no errors or tests."
         found.append(
             f"The unpenalised fit is not unique ({len(fit.names):,} columns of rank {rank:,}); "
@@ -177,6 +177,10 @@ def design_notes(fit: FitState) -> list[str]:
         notes.append(
             f"The fit depends on the reference level of {listing(spec.referenced)}, towards which "
             "the other levels shrink. coding='full' treats all levels alike."
+        )
+    if fit.idle.shape[1] and spec.covariance:
+        notes.append(
+            "A fully coded factor's coefficients are departures from the mean of its levels."
         )
     if 0 < fit.lam < np.inf and (far := _far_from_origin(fit)):
         fact = (

@@ -11,7 +11,7 @@ from ridgestats.core.factorise.spectrum import at_lam
 from ridgestats.core.inference.collinearity import inflation_factors
 from ridgestats.core.inference.influence import INFLUENCE_COLUMNS, influence_of, raw_residuals
 from ridgestats.core.tuning.equivalents import package_name, per_lam
-from ridgestats.errors import RidgeError
+from ridgestats.errors import RidgeError, user_frame
 from ridgestats.report.summary import Summary
 from ridgestats.results import summaries
 from ridgestats.results.effect import Effect, make_effect
@@ -37,6 +37,13 @@ class RidgeResults(LinearResults, InferenceResults):
     @property
     def ssr(self) -> float:
         """The weighted residual sum of squares."""
+        # anova_lm reads only numbers that others need too, so it is known by its module.
+        caller, _ = user_frame()
+        if self.lam and caller and caller.f_globals.get("__name__") == "statsmodels.stats.anova":
+            raise RidgeError(
+                "anova_lm compares least-squares fits; under a penalty its F is wrong. Use "
+                "fit.f_test('a = 0, b = 0') on the larger model, or fit.anova()."
+            )
         return at_lam(self._fit.data.spectrum.rss, self.lam)
 
     @property

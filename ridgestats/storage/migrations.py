@@ -112,6 +112,10 @@ def from_version_2(state: dict[str, Any]) -> dict[str, Any]:
     state["fit"]["spec"].fields["blueprint"].fields |= {"responses": [], "own": None}
     state["fit"]["spec"].fields["weights_column"] = None
     data = state["fit"]["data"].fields
+    design = data["design"].fields
+    pools = design["penalty"].fields["pools"]
+    if design["map"] is not None and len(set(pools.tolist())) < len(pools):
+        state["fit"]["statistics"].pop("errors", None)  # Those of a full coding were wrong.
     for response in data["responses"]:
         response.fields["resid"] = None
         if (canonical := data["canonical"]) is not None:

@@ -135,6 +135,7 @@ def public_api():
         fit.summary(),
         fit.effect("x", 1),
         fit.t_test("x"),
+        fit.f_test("x"),
     ]
     returned += [fit.get_prediction(), counts.get_prediction(), rs.collinearity("y ~ x", A)]
     for value in [rs.RidgeResults, rs.LassoResults, rs.GLMResults, rs.MultiResults, *returned]:

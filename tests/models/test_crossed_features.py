@@ -146,7 +146,11 @@ def test_crossed_features(
     if inner and expected.df >= 1:
         covariance = expected.covariance(kind, data.c)
         estimated = fit.params.to_numpy() != 0
-        close(fit.bse[estimated], np.sqrt(np.diag(covariance))[estimated], rtol)
+        departures = np.eye(len(covariance))
+        if levels == 4:
+            departures[:5, 1:5] += np.array([1, -1, -1, -1, -1])[:, None] / 4
+        errors = np.sqrt(np.diag(departures @ covariance @ departures.T))
+        close(fit.bse[estimated], errors[estimated], rtol)
         new = data[:3].assign(x1=0.5)
         rows = dense.x[:3].copy()
         rows[:, levels + 2] = 0.5

@@ -98,7 +98,11 @@ def test_a_released_fit_gives_all_that_it_gave_then(name, tmp_path):
     if "lasso" in name:
         pytest.importorskip("sklearn")
     fit, expected = make_stored.opened(STORED / name), dict(RELEASED[name])
-    table = expected.pop("table")
+    table, cells = expected.pop("table"), slice(None)
+    if name.startswith(("perterm-v1", "perterm-v2")):
+        # Full coding's errors were corrected; the test above holds them to a fresh fit's.
+        del expected["errors"], expected["terms"]
+        cells = slice(2)
     if name.endswith(".ridge"):
         fit.save(tmp_path / "again.ridge", covariance="withheld" not in name)
     else:
@@ -106,7 +110,7 @@ def test_a_released_fit_gives_all_that_it_gave_then(name, tmp_path):
     for each in (fit, make_stored.opened(next(tmp_path.iterdir()))):
         with quiet():
             found = make_stored.views(each)
-        assert found["table"] == table
+        assert [row[cells] for row in found["table"]] == [row[cells] for row in table]
         for view, values in expected.items():
             close(found[view], values, 1e-7)
 

@@ -3,8 +3,10 @@
 from functools import cached_property
 
 import numpy as np
+from scipy import linalg
+from scipy.sparse import csr_array
 
-from ridgestats.arrays import Floats, row_squares
+from ridgestats.arrays import Floats, divided, row_squares
 from ridgestats.core.factorise.coefficient_map import CoefficientMap
 from ridgestats.core.factorise.spectrum import Spectrum
 
@@ -14,11 +16,22 @@ ROWS_AT_ONCE = 256
 
 
 class NullSpace:
-    def __init__(self, spectrum: Spectrum, mapping: CoefficientMap) -> None:
+    """The `idle` directions, (p, k), are left out: they are the coding's, and mean nothing."""
+
+    def __init__(
+        self, spectrum: Spectrum, mapping: CoefficientMap, idle: csr_array | None = None
+    ) -> None:
         self._singular, self._mapping = spectrum.singular, mapping
         self._negligible = mapping.negligible
         self._live = mapping.live
-        self._empty = spectrum.rank == self._live.sum()
+        self.idle = csr_array((mapping.width, 0)) if idle is None else _open(idle, mapping)
+        self._empty = spectrum.rank + self.idle.shape[1] == self._live.sum()
+
+    @cached_property
+    def idle_basis(self) -> Floats:
+        """Orthonormal, in the scaled coefficients."""
+        directions = self.idle[self._mapping.penalised].toarray()
+        return np.linalg.qr(divided(directions, self._mapping.inverse_scale[:, None]))[0]
 
     @property
     def _right(self) -> Floats:
@@ -29,6 +42,7 @@ class NullSpace:
         if self._empty:
             return np.zeros_like(scaled)
         outside = scaled - scaled @ self._right @ self._right.T
+        outside -= outside @ self.idle_basis @ self.idle_basis.T
         outside -= outside @ self._right @ self._right.T
         # Beside a column in huge units a real part is minute, so measure the angle between the row
         # and its part as it would be with columns of equal length.
@@ -42,7 +56,7 @@ class NullSpace:
         if self._empty:
             return np.zeros(len(scaled))
         total = row_squares(scaled)
-        outside = total - row_squares(seen)
+        outside = total - row_squares(seen) - row_squares(scaled @ self.idle_basis)
         close = outside <= CANCELLING * total
         if close.any():
             outside[close] = row_squares(self.parts(scaled[close]))
@@ -54,7 +68,7 @@ class NullSpace:
         if self._empty:
             return np.zeros(len(self._live))
         seen = self._mapping.seen_squares(np.ones(len(self._singular)))
-        outside = np.where(self._live, 1 - seen, 0)
+        outside = np.where(self._live, 1 - seen - row_squares(self.idle_basis), 0)
         close = np.flatnonzero(self._live & (outside < CANCELLING))
         for first in range(0, len(close), ROWS_AT_ONCE):
             some = close[first : first + ROWS_AT_ONCE]
@@ -69,3 +83,9 @@ class NullSpace:
         return np.where(
             lengths > 0, lengths, np.median(lengths[lengths > 0]) if lengths.any() else 1
         )
+
+
+def _open(idle: csr_array, mapping: CoefficientMap) -> csr_array:
+    """The combinations that move no coefficient that is fixed at 0."""
+    fixed = idle[mapping.penalised[~mapping.live]]
+    return csr_array(idle @ linalg.null_space(fixed.toarray())) if fixed.nnz else idle

@@ -1,12 +1,14 @@
 """Covariances of the coefficients, kept in canonical coordinates so that none is p by p."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from ridgestats.arrays import Floats, Ints, row_squares
 from ridgestats.core.factorise.factorised import FactorisedDesign
-from ridgestats.core.factorise.null_space import CANCELLING
+from ridgestats.core.factorise.null_space import CANCELLING, NullSpace
 from ridgestats.core.factorise.right_vectors import RightVectors
 from ridgestats.core.factorise.spectrum import Projection
 from ridgestats.core.rows.blocks import Block
@@ -50,9 +52,18 @@ class Fitted:
 
 @dataclass(frozen=True, eq=False)
 class Covariance:
+    """The `idle` directions of a full coding have no variance: no estimate moves along them."""
+
     design: FactorisedDesign
     lam: float
     canonical: CanonicalCovariance
+    idle: csr_array | None = None
+
+    @cached_property
+    def null_space(self) -> NullSpace:
+        if self.idle is None or not self.idle.shape[1]:
+            return self.design.null_space
+        return NullSpace(self.design.spectrum, self.design.map, self.idle)
 
     def for_rough_rows(self) -> "Covariance":
         """For numerical slopes, whose own error must not look like an uninformed direction."""
@@ -63,7 +74,7 @@ class Covariance:
         """The variance of each row of `functionals` @ b, for rows in shifted coordinates."""
         on_free, scaled = self.design.map.split(functionals)
         seen = self.design.map.seen(scaled)
-        return self._total(np.hstack([on_free, seen]), self.design.null_space.squares(scaled, seen))
+        return self._total(np.hstack([on_free, seen]), self.null_space.squares(scaled, seen))
 
     def row_variances(self, block: Block) -> Floats:
         """The variance of each row's fitted mean."""
@@ -83,7 +94,7 @@ class Covariance:
         variances[mapping.free] = self.variances(mapping.units(mapping.free))
         scaled = self._without_right_vectors()
         if scaled is None:
-            scaled = self._total(mapping.right, self.design.null_space.column_squares, free)
+            scaled = self._total(mapping.right, self.null_space.column_squares, free)
         variances[mapping.penalised] = mapping.unscaled_variances(scaled)
         variances[self.fixed_at_zero()] = np.nan
         return variances
@@ -96,11 +107,12 @@ class Covariance:
             return None
         seen, prior = canonical.seen[len(mapping.free) :], canonical.uninformed
         if self._is_at(0) or np.isnan(prior + seen.sum()):
-            estimable = self.design.null_space.column_squares[~mapping.inert] == 0
+            estimable = self.null_space.column_squares[~mapping.inert] == 0
             return None if estimable.any() else np.full(len(mapping.penalised), np.nan)
         if not prior:
             return mapping.seen_squares(np.sqrt(seen))
         variances = prior - mapping.seen_squares(np.sqrt(np.abs(prior - seen)))
+        variances -= prior * row_squares(self.null_space.idle_basis)
         accurate = np.all(seen <= prior) and np.all(variances > CANCELLING * prior)
         return variances if accurate else None
 
@@ -116,7 +128,7 @@ class Covariance:
         if canonical.spikes is not None:
             along = rows @ canonical.spikes.T
             matrix += along @ along.T
-        outside = self.design.null_space.parts(scaled)
+        outside = self.null_space.parts(scaled)
         uninformed = outside.any(axis=1)
         if self._is_at(0):
             matrix[uninformed], matrix[:, uninformed] = np.nan, np.nan

@@ -1,11 +1,10 @@
-"""Effective degrees of freedom and a joint test for each term."""
-
-from collections.abc import Callable
+"""Effective degrees of freedom, and joint tests of hypotheses and of terms."""
 
 import numpy as np
-from scipy import special
+from scipy import linalg, special
 
 from ridgestats.arrays import Floats, Ints
+from ridgestats.core.factorise.coefficient_map import CoefficientMap
 from ridgestats.core.factorise.factorised import FactorisedDesign
 from ridgestats.core.inference.covariance import Covariance
 
@@ -42,31 +41,65 @@ def joint_pvalues(ratios: Floats, counts: Ints, df: float) -> tuple[Floats, Floa
     return ratios, special.fdtrc(counts, df, ratios)
 
 
-def _joint_test(covariance: Covariance, params: Floats, columns: Ints) -> tuple[float, int]:
-    """F for "these coefficients are all 0", and its numerator df.
+def term_test(
+    covariance: Covariance, params: Floats, columns: Ints, above: Ints, adjusted: bool
+) -> tuple[float, int]:
+    """F for "this term is 0", and its numerator df. `above` has its interactions' columns.
 
-    Only the combinations that the data inform are tested: k - 1 for a fully coded factor of k
-    levels, and at most r however many columns a term has.
+    An `adjusted` test is of Type II: it takes those interactions to be 0.
     """
-    mapping = covariance.design.map
-    if columns[0] in mapping.free:
-        functionals = mapping.units(columns)
-    else:
-        at = np.searchsorted(mapping.penalised, columns)
-        live = ~mapping.inert[at]
-        left, singular, _ = np.linalg.svd(mapping.right[at[live]], full_matrices=False)
-        functionals = mapping.joined(left[:, singular > INFORMED].T, at[live])
-    return wald(functionals @ params, covariance.matrix(functionals)), len(functionals)
+    own, given = _hypotheses(covariance, columns, above)
+    if not adjusted or not len(given):
+        return wald(own @ params, covariance.matrix(own)), len(own)
+    both = np.vstack([own, given])
+    matrix, count = covariance.matrix(both), len(own)
+    if np.isnan(wald(given @ params, matrix[count:, count:])):
+        return np.nan, count
+    unit = np.diag(matrix)[count:, None] ** -0.5
+    links = unit * np.linalg.solve(
+        unit * matrix[count:, count:] * unit.T, unit * matrix[count:, :count]
+    )
+    rest = own - links.T @ given
+    return wald(rest @ params, covariance.matrix(rest)), count
 
 
-def term_tests(
-    covariance: Callable[[], Covariance], params: Floats, statistics: Floats, sizes: Ints
-) -> tuple[Floats, Ints]:
-    """F and its numerator df for each term, of `sizes` consecutive columns, given each one's t."""
-    ratios, counts = np.full(len(sizes), np.nan), sizes.copy()
-    starts = np.cumsum(sizes) - sizes
-    ratios[sizes == 1] = statistics[starts[sizes == 1]] ** 2
-    for at in np.flatnonzero(sizes > 1):
-        columns = starts[at] + np.arange(sizes[at])
-        ratios[at], counts[at] = _joint_test(covariance(), params, columns)
-    return ratios, counts
+def _hypotheses(covariance: Covariance, columns: Ints, above: Ints) -> tuple[Floats, Floats]:
+    """The combinations that the data inform, of a term and of its interactions.
+
+    Under full coding an interaction holds part of its margins. Then its own combinations are those
+    that no idle direction moves, and a margin's are the others that none moves: its means.
+    """
+    mapping, idle = covariance.design.map, covariance.null_space.idle
+    inert = mapping.penalised[mapping.inert]
+    columns, above = np.setdiff1d(columns, inert), np.setdiff1d(above, inert)
+    both = np.append(columns, above)
+    if not idle[both].nnz:
+        return _of_columns(mapping, columns), _of_columns(mapping, above)
+    moved = idle[both].toarray()
+    given = np.pad(_unmoved(moved[len(columns) :]), [(len(columns), 0), (0, 0)])
+    own = _unmoved(np.hstack([moved, given])) if len(columns) else given[:, :0]
+    return _informed(mapping, both, own), _informed(mapping, both, given)
+
+
+def _unmoved(directions: Floats) -> Floats:
+    return np.asarray(linalg.null_space(directions.T, INFORMED)) if len(directions) else np.eye(0)
+
+
+def _of_columns(mapping: CoefficientMap, columns: Ints) -> Floats:
+    """At most r combinations of the penalised ones, however many they are."""
+    free = np.isin(columns, mapping.free)
+    at = np.searchsorted(mapping.penalised, columns[~free])
+    left, singular, _ = np.linalg.svd(mapping.right[at], full_matrices=False)
+    penalised = mapping.joined(left[:, singular > INFORMED].T, at)
+    return np.vstack([mapping.units(columns[free]), penalised])
+
+
+def _informed(mapping: CoefficientMap, columns: Ints, basis: Floats) -> Floats:
+    functionals = np.zeros((basis.shape[1], mapping.width))
+    functionals[:, columns] = basis.T
+    if not len(functionals):
+        return functionals
+    weights, triangle = np.linalg.qr(np.hstack(mapping.split(functionals)).T)
+    on_free, scaled = np.hsplit(weights.T, [len(mapping.free)])
+    left, singular, _ = np.linalg.svd(np.hstack([on_free, scaled @ mapping.right]), False)
+    return np.asarray(np.linalg.solve(triangle, left[:, singular > INFORMED]).T @ functionals)

@@ -1,0 +1,75 @@
+"""The result of `f_test` and `wald_test`."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ridgestats.core.inference.terms import joint_pvalues, wald
+from ridgestats.design.contrasts import read_hypotheses
+from ridgestats.errors import RidgeError
+from ridgestats.report.model import Grid, Worded
+from ridgestats.report.summary import Printable, Summary
+from ridgestats.report.tables import fixed, probability
+from ridgestats.results import notes
+from ridgestats.state import FitState
+
+
+@dataclass(frozen=True, repr=False)
+class JointTest(Printable):
+    """A test of several linear hypotheses at once, with statsmodels' names.
+
+    Attributes
+    ----------
+    statistic, pvalue : float
+    distribution : {"F", "chi2"}
+    df_num, df_denom : float
+        The number of hypotheses, and the errors' degrees of freedom: infinite for chi-squared.
+    notes : tuple of str
+    """
+
+    statistic: float
+    pvalue: float
+    distribution: str
+    df_num: int
+    df_denom: float
+    notes: tuple[str, ...]
+
+    @property
+    def fvalue(self) -> float:
+        """The statistic as F."""
+        return self.statistic / (1 if self.distribution == "F" else self.df_num)
+
+    def summary(self) -> Summary:
+        """The test as a table."""
+        cells = {self.distribution: fixed(self.statistic, 3), "df": str(self.df_num)}
+        if self.distribution == "F":
+            cells["residual df"] = f"{self.df_denom:.6g}"
+        header = [Worded(name, name.replace("chi2", "χ²")) for name in [*cells, "p-value"]]
+        grid = Grid(["", *header], [["Wald", *cells.values(), probability(self.pvalue)]])
+        return Summary("Joint Test", grids=[grid], notes=self.notes)
+
+
+def joint_test(fit: FitState, hypotheses: Any, use_f: bool | None) -> JointTest:
+    matrix, values = read_hypotheses(hypotheses, fit.spec.blueprint.names)
+    lengths = np.linalg.norm(matrix, axis=1, keepdims=True)
+    if not lengths.all() or np.linalg.matrix_rank(matrix / lengths) < len(matrix):
+        raise RidgeError(
+            "Some of these hypotheses follow from the others, or contradict them. Remove those."
+        )
+    found = fit.combinations(matrix)
+    ratio = wald(found.values - values, fit.covariance.matrix(fit.design.map.shifted(matrix)))
+    if np.isnan(ratio) or np.isnan(found.se).any():
+        raise RidgeError(
+            "These hypotheses cannot be tested together: their covariance is singular or "
+            "undefined. That happens with more of them than clusters, with all the levels of a "
+            "fully coded factor, and where a coefficient has no error. Test fewer, or use "
+            "fit.terms()."
+        )
+    df = found.df
+    if use_f is not None:
+        df = np.inf if not use_f else df if df < np.inf else fit.df_resid
+    statistic, pvalue = joint_pvalues(np.array(ratio), np.array(len(matrix)), df)
+    told = (*notes.interval_notes(fit, offer_effect=False), *notes.caveats(fit))
+    kind = "chi2" if df == np.inf else "F"
+    return JointTest(float(statistic), float(pvalue), kind, len(matrix), df, told)
