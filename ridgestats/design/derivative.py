@@ -38,8 +38,8 @@ def derivative(
     steep = ~flat & (doubt > ACCEPTED * (np.abs(best).max(axis=1) + typical))
     if steep.any():
         raise RidgeError(
-            f"{label} jumps, or has no finite slope, at {x[steep][0]:g}. Compare predictions at "
-            "two values with means(variable, at=..., pairs=True)."
+            f"{label} jumps, or has no finite slope, at {x[steep][0]:g}. Name the other variables, "
+            "or compare predictions at two values with means(variable, at=..., pairs=True)."
         )
     return best
 

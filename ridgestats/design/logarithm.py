@@ -4,6 +4,9 @@ import ast
 import math
 from typing import NamedTuple
 
+import numpy as np
+import pandas as pd
+
 from ridgestats.design.blueprint import Blueprint
 
 _BASES = {"log": math.e, "log1p": math.e, "log2": 2.0, "log10": 10.0}
@@ -29,15 +32,18 @@ def logarithm_of(blueprint: Blueprint) -> Logarithm | None:
     if name not in _BASES or name in expression.functions:
         return None
 
-    def constant(node: ast.expr) -> float | None:
-        value = expression.constants.get(getattr(node, "id", ""), getattr(node, "value", None))
-        return float(value) if isinstance(value, int | float) else None
-
     inner, *others = [*call.args, *(keyword.value for keyword in call.keywords)]
+
+    def constant(node: ast.expr) -> float | None:
+        columns = dict.fromkeys(expression.variables, pd.Series([1.0, 2.0]))
+        value = expression.evaluate(columns, blueprint.functions, ast.unparse(node))
+        return None if np.ndim(value) else float(value)
+
+    def added(node: ast.expr) -> float:
+        if not (isinstance(node, ast.BinOp) and isinstance(node.op, ast.Add | ast.Sub)):
+            return constant(node) or 0.0
+        return added(node.left) + added(node.right) * (1 if isinstance(node.op, ast.Add) else -1)
+
     base = constant(others[0]) if others else _BASES[name]
-    added = float(name == "log1p")
-    if isinstance(inner, ast.BinOp) and isinstance(inner.op, ast.Add):
-        added += constant(inner.left) or constant(inner.right) or 0
-    elif isinstance(inner, ast.BinOp) and isinstance(inner.op, ast.Sub):
-        added -= constant(inner.right) or 0
-    return None if base is None else Logarithm(math.log(base), added)
+    shift = added(inner) if isinstance(inner, ast.BinOp) else 0.0
+    return None if base is None else Logarithm(math.log(base), shift + (name == "log1p"))

@@ -20,7 +20,7 @@ def room_for_labels(ax: Axes, labels: Sequence[str]) -> int:
 
 
 def _heights(ax: Axes, labels: Sequence[str]) -> Floats:
-    return np.multiply(_line_height(ax), [1 + 0.85 * label.count("\n") for label in labels])
+    return np.multiply(_line_height(ax), [1 + 1.05 * label.count("\n") for label in labels])
 
 
 def _line_height(ax: Axes) -> float:

@@ -1,7 +1,6 @@
 """Coefficients' names, made short enough to stand beside a line."""
 
 import re
-import textwrap
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
@@ -43,9 +42,18 @@ def _wrapped(label: str) -> str:
     lines: list[str] = []
     for part in re.split(r"(?<=:)(?! )", label):
         pieces = re.split(r"(?=\[)", part, maxsplit=1) if len(part) > LINE_LENGTH else [part]
-        lines += pieces if len(pieces) > 1 else textwrap.wrap(part, LINE_LENGTH)
+        lines += pieces if len(pieces) > 1 else _between_words(part)
     lines = [*lines[: MOST_LINES - 1], " ".join(lines[MOST_LINES - 1 :])]
     return "\n".join(_elided(line) for line in lines if line)
+
+
+def _between_words(text: str) -> list[str]:
+    lines = [""]
+    for word in re.findall(r"[^ _.]*[ _.]*", text):
+        if lines[-1] and len(lines[-1] + word.rstrip()) > LINE_LENGTH:
+            lines.append("")
+        lines[-1] += word
+    return [line.strip() for line in lines]
 
 
 def _elided(line: str) -> str:

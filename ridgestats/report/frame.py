@@ -64,7 +64,8 @@ class ReportFrame(pd.DataFrame, Formats):  # type: ignore[misc]
             header.append("" if is_unnamed_index else worded)
             cells = [_cell(value, show) for value in values.tolist()]
             columns.append([Worded(c, typeset_note(c)) for c in cells] if name == "note" else cells)
-            sides += "r" if values.dtype.kind in "iuf" else "l"
+            names_rows = "estimate" in flat.columns[at + 1 :]
+            sides += "r" if values.dtype.kind in "iuf" and not names_rows else "l"
         grid = Grid(header, list(zip(*columns, strict=True)), aligns=sides)
         return Report(self._title, grids=[grid], notes=self._notes)
 

@@ -8,6 +8,7 @@ import pandas as pd
 
 from ridgestats.arrays import Floats
 from ridgestats.design import limits
+from ridgestats.design.logarithm import logarithm_of
 from ridgestats.errors import check_number
 from ridgestats.report.coefficients import Described
 from ridgestats.results.labels import ModelNames, by_column, by_predictor
@@ -199,7 +200,8 @@ class Results(Stored):
         caveat = kind.caveat if kind and 0 < fit.lam < np.inf else None
         family = getattr(fit.path, "family", None)
         columns = blueprint.column_terms, fit.design.stats.sd, blueprint.of_factor
-        return Described(*columns, caveat, caveats(fit), family and family.ratio)
+        ratio = family.ratio if family else "ratio" if logarithm_of(blueprint) else None
+        return Described(*columns, caveat, caveats(fit), ratio)
 
     def __repr__(self) -> str:
         formula = self._fit.spec.blueprint.formula

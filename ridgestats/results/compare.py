@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ridgestats.errors import RidgeError, check_alpha, check_flag, shown
+from ridgestats.errors import RidgeError, check_alpha, check_flag, shown, warn
 from ridgestats.report.coefficients import coefficient_table
 from ridgestats.report.comparison import COMPARED, FitColumn, Style, comparison
 from ridgestats.report.summary import Summary
@@ -96,6 +96,8 @@ def _on_scale(fit: Any, alpha: float, standardized: bool, exponentiate: bool) ->
     if standardized:
         table = table.drop(["Intercept", "const"], errors="ignore")
     if exponentiate:
+        if hasattr(fit, "__report__") and fit.__report__().ratio is None:
+            warn(f"exp(coef) is no ratio in a linear model of {fit.model.endog_names}.")
         with np.errstate(over="ignore"):
             table = table.assign(**np.exp(table[["estimate", "lower", "upper"]]))
         table["se"] *= table["estimate"]

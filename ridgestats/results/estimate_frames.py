@@ -47,6 +47,11 @@ def averages_frame(
     told = [*more, *notes.interval_notes(fit, offer_effect=False), *notes.caveats(fit)]
     if fit.lam == 0 and np.isnan(errors).any():
         told.append("An estimate that has no error is not determined by the data.")
+    elif covariance.needs_constant_column(fit.design.map.shifted(found[:, 1:])).any():
+        told.append(
+            "Some estimates need a combination of values that the data lack, such as an empty "
+            "cell. Its coefficient is taken as 0, and the errors do not allow for that."
+        )
     return tidy_frame(labels, estimates, alpha, title, told)
 
 
@@ -54,6 +59,8 @@ def adjusted(
     fit: FitState, title: str, labels: pd.DataFrame, found: Floats, alpha: float, adjust: Any
 ) -> pd.DataFrame:
     """As `averages_frame`, with the p-values adjusted within each run of the first label."""
+    if adjust is None:
+        return averages_frame(fit, title, labels, found, alpha)
     from statsmodels.stats.multitest import multipletests, multitest_methods_names
 
     check_choice("adjust", adjust, [*_ADJUSTMENTS.split(), *_AS_IN_R])

@@ -81,7 +81,8 @@ class GLMResults(InferenceResults):
         frame = pd.DataFrame(values, self._fit.names.copy(), ["ratio", "lower", "upper"])
         name = self._fit.path.family.ratio
         headings = interval_headings("lower upper", alpha) | {"ratio": name.capitalize()}
-        return reported(frame, f"{name.title()}s", notes.caveats(self._fit), headings)
+        told = notes.interval_notes(self._fit) + notes.caveats(self._fit)
+        return reported(frame, f"{name.title()}s", told, headings)
 
     def predict(self, new: Any = None, unseen: str = "raise", *, which: str = "mean") -> pd.Series:
         """Predict each row's "mean", or its "linear" predictor. See `RidgeResults.predict`."""

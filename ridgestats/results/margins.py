@@ -23,6 +23,7 @@ from ridgestats.state import FitState
 # Each estimate has a gradient with an entry for each coefficient.
 MOST_GRADIENT_CELLS, MOST_ESTIMATES = 30_000_000, 100_000
 SLICE_CELLS = 2_000_000
+_USE_MEANS = "Compare predictions with means(variable, at=...)."
 
 
 class _Ask(NamedTuple):
@@ -68,6 +69,8 @@ def margins(
                 lines.append(_Line(labels, values, place, len(asks)))
             asks += [_Ask(values | {name: level}) for level in levels]
     labels, found = _answers(fit, rows, asks, lines, by)
+    if not at and (flat := labels["term"][~found.any(axis=1)].unique().tolist()):
+        warn(f"{listing(flat)} enters only by steps, so its slope of 0 says nothing. {_USE_MEANS}")
     return averages_frame(fit, "Average Marginal Effects", labels, found, alpha)
 
 
@@ -106,9 +109,11 @@ def means(
             lines.append(_Line(labels, values, first + b, first + a))
     labels, found = _answers(fit, rows, asks, lines, splits)
     title = "Differences of Adjusted Means" if pairs else "Adjusted Means"
-    if adjust is None:
-        return averages_frame(fit, title, labels, found, alpha)
-    return adjusted(fit, title, labels, found, alpha, adjust)
+    frame = adjusted(fit, title, labels, found, alpha, adjust)
+    if not pairs and "conf_low" in frame:
+        ends, possible = ["conf_low", "conf_high"], fit.path.link.mean(np.array([-np.inf, np.inf]))
+        frame[ends] = np.clip(frame[ends].to_numpy(), *np.sort(possible))
+    return frame
 
 
 def _names(argument: str, given: Any) -> list[str]:
@@ -142,7 +147,7 @@ def _with_effects(rows: AveragedRows, variables: Any) -> list[str]:
     lacking = [name for name in named or rows.variables.predictors if has_none(name)]
     reason = (
         f"There is no slope in {listing(lacking)}: each is a matrix or a time, or enters only by "
-        "steps. Compare predictions with means(variable, at=...)."
+        f"steps. {_USE_MEANS}"
     )
     if lacking and (named or lacking == rows.variables.predictors):
         raise RidgeError(reason)

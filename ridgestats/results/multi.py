@@ -53,6 +53,12 @@ class MultiResults(Stored, Mapping[str, RidgeResults]):
             raise UnknownResponseError(f"There is no response {shown(name)}. {advice}")
         return self._each[name]
 
+    def __getattr__(self, name: str) -> Any:
+        advice = ""
+        if not name.startswith("_") and hasattr(RidgeResults, name):
+            advice = f" Pick one response, as in fit[{next(iter(self))!r}].{name}."
+        raise AttributeError(f"A fit of several responses has no {name!r}.{advice}")
+
     def __iter__(self) -> Iterator[str]:
         return iter(self._each)
 

@@ -244,6 +244,7 @@ def test_the_design_is_patsys():
         ("log(w, 3)", lambda v: 3**v),
         ("log1p(w)", np.expm1),
         ("log(w + 2.5)", lambda v: np.exp(v) - 2.5),
+        ("log(1/6 + w - min(w))", lambda v: np.exp(v) - 1 / 6 + DATA.w.min()),
     ],
 )
 def test_smearing_averages_over_the_residuals(left, inverse, tmp_path):
@@ -260,3 +261,19 @@ def test_smearing_needs_a_log_and_residuals_that_show_the_noise():
         rs.ridge("sqrt(w) ~ x0", DATA, 1).predict(smear=True)
     with pytest.warns(rs.RidgeWarning, match="understate"):
         rs.ridge("log(y + 9) ~ .", sample(12, 30), 0.1).predict(smear=True)
+
+
+def test_an_empty_cell_is_not_passed_off_as_known(mtcars):
+    """No car has eight cylinders and four gears."""
+    fit = rs.ridge("mpg ~ C(cyl) * C(gear)", mtcars, 0)
+    assert fit.means("cyl")["std_error"].isna().tolist() == [False, False, True]
+    cells = fit.get_prediction({"cyl": [8, 8], "gear": [4, 5]}).summary_frame()
+    assert cells["mean_se"].isna().tolist() == [True, False]
+    assert "empty cell" in fit.with_lam(1).means("cyl").as_markdown()
+
+
+def test_a_step_has_a_warning_and_a_probability_stays_in_range(mtcars):
+    with pytest.warns(rs.RidgeWarning, match="only by steps"):
+        rs.ridge("mpg ~ floor(wt) + hp", mtcars, 1).margins()
+    found = rs.ridge_glm("am ~ wt", mtcars, 0.1, family="binomial").means("wt")
+    assert (found.conf_low.min(), found.conf_high.max()) == (0, 1)

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 from scipy.sparse import csr_array
 
-from ridgestats.arrays import Floats, Ints, row_squares
+from ridgestats.arrays import Floats, Ints, Mask, row_squares
 from ridgestats.core.factorise.factorised import FactorisedDesign
 from ridgestats.core.factorise.null_space import CANCELLING, NullSpace
 from ridgestats.core.factorise.right_vectors import RightVectors
@@ -74,7 +74,19 @@ class Covariance:
         """The variance of each row of `functionals` @ b, for rows in shifted coordinates."""
         on_free, scaled = self.design.map.split(functionals)
         seen = self.design.map.seen(scaled)
-        return self._total(np.hstack([on_free, seen]), self.null_space.squares(scaled, seen))
+        variances = self._total(np.hstack([on_free, seen]), self.null_space.squares(scaled, seen))
+        if self._is_at(0):
+            variances[self.needs_constant_column(functionals)] = np.nan
+        return variances
+
+    def needs_constant_column(self, functionals: Floats) -> Mask:
+        """Which rows depend on a column that has no scale, such as an empty cell's."""
+        mapping = self.design.map
+        at = mapping.penalised[
+            ~mapping.live & (self.design.penalty.factors[mapping.penalised] < np.inf)
+        ]
+        room = ROUGH_ROWS * np.abs(mapping.shift[at])
+        return np.asarray(np.any(np.abs(functionals[:, at]) > room, axis=1))
 
     def row_variances(self, block: Block) -> Floats:
         """The variance of each row's fitted mean."""
