@@ -14,8 +14,10 @@ from ridgestats.models.glm import ridge_glm
 from ridgestats.models.lasso import lasso
 from ridgestats.models.options import (
     CV,
+    HAC,
     Cluster,
     Constraint,
+    Counts,
     EffectiveDF,
     Equivalent,
     Fraction,
@@ -33,8 +35,10 @@ from ridgestats.results.ridge import RidgeResults
 __version__ = "0.1.0"
 __all__ = [
     "CV",
+    "HAC",
     "Cluster",
     "Constraint",
+    "Counts",
     "EffectiveDF",
     "Equivalent",
     "Fraction",

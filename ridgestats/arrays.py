@@ -11,6 +11,8 @@ Ints: TypeAlias = NDArray[np.integer[Any]]
 Mask: TypeAlias = NDArray[np.bool_]
 
 EPS = float(np.finfo(float).eps)
+# A count that arithmetic made may be this far from whole, relative to its size.
+WHOLE_COUNT = 1e-9
 
 
 def divided(top: Floats | float, bottom: Floats | float, fill: float = 0.0) -> Floats:

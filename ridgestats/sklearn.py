@@ -12,7 +12,7 @@ from ridgestats.design.data.frames import Frame, SparseFrame
 from ridgestats.design.evaluate.scope import scoped
 from ridgestats.design.syntax.formula import split_sides
 from ridgestats.errors import RidgeError, require_scikit_learn
-from ridgestats.models.options import Cluster, Lam
+from ridgestats.models.options import HAC, Cluster, Counts, Lam
 from ridgestats.models.ridge import ridge
 
 require_scikit_learn("ridgestats.sklearn")
@@ -38,8 +38,7 @@ class RidgeRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
     lam, standardize, unpenalized, penalty, coding, cov_type
         As for `ridge`.
     weights : str, optional
-        The column of `X` that holds precision weights. `fit` takes no `sample_weight`, which would
-        promise that a weight of 2 is a repeated row: for choosing `lam`, it is not.
+        The column of `X` that holds precision weights. For counts, see `fit`.
     unseen : {"raise", "average"}
         As for `predict`.
     functions : mapping of name to object, optional
@@ -69,7 +68,7 @@ class RidgeRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         unpenalized: str | Sequence[str] = (),
         penalty: Mapping[str, float] | None = None,
         coding: str = "reference",
-        cov_type: str | Cluster = "bayes",
+        cov_type: str | Cluster | HAC = "bayes",
         unseen: str = "raise",
         functions: Mapping[str, Any] | None = None,
     ) -> None:
@@ -84,8 +83,12 @@ class RidgeRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         self.unseen = unseen
         self.functions = functions
 
-    def fit(self, X: Any, y: Any = None) -> Self:
-        """Fit. A missing value is an error."""
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Fit. A missing value is an error.
+
+        Whole `sample_weight`s are `Counts`, so that a weight of 2 is a repeated row. Any others
+        are precision weights.
+        """
         if not isinstance(self.formula, str | None):
             raise RidgeError(
                 f"The first argument is the formula; write lam={self.formula!r} for a penalty."
@@ -104,7 +107,7 @@ class RidgeRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
                 formula,
                 data,
                 self.lam,
-                weights=self.weights,
+                weights=self._weights(sample_weight),
                 standardize=self.standardize,
                 unpenalized=self.unpenalized,
                 penalty=self.penalty,
@@ -132,6 +135,16 @@ class RidgeRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse, tags.target_tags.multi_output = self.formula is None, True
         return tags
+
+    def _weights(self, sample_weight: Any) -> Any:
+        if sample_weight is None:
+            return self.weights
+        if self.weights is not None:
+            raise RidgeError("Give weights= or sample_weight=, and not both.")
+        weights = validation.check_array(sample_weight, ensure_2d=False, dtype=float)
+        if not weights.any():
+            raise RidgeError("Every sample weight is zero. Give some rows a positive weight.")
+        return weights if np.any(weights % 1) else Counts(weights)
 
     def _frame(self, array: Any) -> Frame:
         names = getattr(self, "feature_names_in_", [f"x{at}" for at in range(array.shape[1])])

@@ -17,10 +17,10 @@ from ridgestats.core.inference.collinearity import condition_numbers, spans_cons
 from ridgestats.core.inference.covariance import Covariance
 from ridgestats.core.inference.covariance_types import CovarianceType, Meat
 from ridgestats.core.inference.estimates import Estimates
-from ridgestats.core.inference.residuals import mean_antilog
+from ridgestats.core.inference.residuals import durbin_watson, mean_antilog
 from ridgestats.core.inference.sandwich import Sandwich
 from ridgestats.core.inference.terms import column_edf
-from ridgestats.core.rows.blocks import Block
+from ridgestats.core.rows.blocks import Block, HeldRows, Rows
 from ridgestats.core.tuning.choice import Choice
 from ridgestats.core.tuning.path import TraceValues
 from ridgestats.design.blueprint import Blueprint
@@ -69,6 +69,7 @@ class Spec:
 class FitState:
     """`index` labels the rows if they are in memory, and `source` has their variables.
 
+    `validator` refits the model to some of them. Neither is stored.
     A stored fit is given the cached properties and the `meats` that it could not compute.
     """
 
@@ -78,6 +79,7 @@ class FitState:
     solution: Solution
     index: pd.Index | None = None
     source: Source | None = None
+    validator: Any = None
     meats: dict[float, Meat] = field(default_factory=dict)
 
     @property
@@ -111,6 +113,11 @@ class FitState:
     @cached_property
     def names(self) -> pd.Index:
         return pd.Index(self.spec.blueprint.names)
+
+    @property
+    def counted(self) -> bool:
+        """Whether some row stands for several."""
+        return self.design.stats.count > self.design.stats.rows
 
     @property
     def edf(self) -> float:
@@ -166,6 +173,22 @@ class FitState:
     def cheap_loo(self) -> float | None:
         """`loo`, if it takes little time and no pass over chunks."""
         return self.loo if self.data.rotates_cheaply else None
+
+    @cached_property
+    def durbin_watson(self) -> float:
+        return self._durbin_watson(self.data.require_rows("durbin_watson"))
+
+    @cached_property
+    def cheap_durbin_watson(self) -> tuple[float, int] | None:
+        """With no pass over chunks: that of the first rows, and their number."""
+        if self.data.held_rows is None:
+            return None
+        head = self.data.rows.head(1)
+        return self._durbin_watson(HeldRows(head)), len(head)
+
+    def _durbin_watson(self, rows: Rows) -> float:
+        is_exact = at_lam(self.data.spectrum.rss, self.lam) == 0
+        return np.nan if is_exact else durbin_watson(rows, self.solution)
 
     @cached_property
     def smearing(self) -> float | None:

@@ -16,7 +16,7 @@ DATA = with_extras(sample(60))
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("lam", ["gcv", 1.0])
+@pytest.mark.parametrize("lam", ["auto", "gcv", 1.0])
 def test_check_estimator(lam):
     results = check_estimator(RidgeRegressor(lam=lam), on_fail=None)
     assert len(results) > 40
@@ -74,3 +74,11 @@ def test_several_responses_and_sparse_columns(form):
         RidgeRegressor("x0 + g", 1).fit(DATA, y.to_numpy()).coef_[0],
         RidgeRegressor("x0 + g", 1).fit(DATA, y.y.to_numpy()).coef_,
     )
+
+
+def test_whole_sample_weights_are_counts_and_others_precisions():
+    x = design(DATA, False)
+    assert RidgeRegressor(lam=1).fit(x, DATA.y, DATA.c).results_.nobs == DATA.c.sum()
+    model = RidgeRegressor(lam=5, standardize=False).fit(x, DATA.y, DATA.w)
+    close(model.coef_, linear_model.Ridge(5).fit(x, DATA.y, DATA.w).coef_)
+    assert model.results_.nobs == 60

@@ -37,6 +37,16 @@ class Inputs:
     per_row: dict[str, str]
     request: Request
 
+    @property
+    def weights_column(self) -> str | None:
+        name = self.per_row.get("weights")
+        return None if name == _argument("weights") else name
+
+
+def _argument(role: str) -> str:
+    """The name of a column that was given as a value for each row."""
+    return f"the {role} argument"
+
 
 def read_inputs(
     text: object,
@@ -45,6 +55,7 @@ def read_inputs(
     per_row: Mapping[str, Any],
     missing: str,
     one_sided: bool = False,
+    counted: bool = False,
 ) -> Inputs:
     """`per_row` maps "weights" and the roles of groups to a column name or a value per row."""
     frames = source.frames()
@@ -57,7 +68,7 @@ def read_inputs(
     bound = {label: binder.bind(atom) for label, atom in formula.atoms.items()}
 
     columns = {
-        role: value if isinstance(value, str) else f"the {role} argument"
+        role: value if isinstance(value, str) else _argument(role)
         for role, value in per_row.items()
     }
     vectors = binder.vectors | {columns[r]: v for r, v in per_row.items() if not isinstance(v, str)}
@@ -75,7 +86,7 @@ def read_inputs(
         expressions, doubted = _as_given(used, frame, functions, keep, source.chunked)
         others, optional = variables_of(operands, expressions)
         others, optional = [*dict.fromkeys(others + groups)], optional.difference(groups)
-        request = Request(plain, others, optional, columns.get("weights"), missing)
+        request = Request(plain, others, optional, columns.get("weights"), missing, counted=counted)
         table = request.read(frame)
         marked = [name for name in others if frame.is_marked_as_factor(name)]
         inputs = Inputs(

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array
 
+from ridgestats.design import limits
 from ridgestats.design.coding import Factor
 from ridgestats.design.data import dtypes
 from ridgestats.design.data.dtypes import plain_level
@@ -43,7 +44,7 @@ def learn(inputs: Inputs, source: Source, text_response: bool) -> Learnt:
     """No pass for a numeric formula, one for levels, and one for each depth of transforms."""
     functions = inputs.functions
     expressions = memorised(
-        inputs.expressions, functions, lambda: (table.columns for table, _ in source.tables())
+        inputs.expressions, functions, lambda: (_each_copy(inputs, t) for t, _ in source.tables())
     )
     expressions = _examined(inputs, source, expressions)
     response, offsets = inputs.formula.response, inputs.formula.offsets
@@ -71,7 +72,7 @@ def learn(inputs: Inputs, source: Source, text_response: bool) -> Learnt:
     for label, found in ordered.items():
         deliberate = levels[label].deliberate or label in inputs.marked
         if not deliberate:
-            dtypes.check_is_factor(label, found, source.tally.used)
+            dtypes.check_is_factor(label, found, 0 if inputs.request.counted else source.tally.used)
         cautions += dtypes.level_cautions(label, found, deliberate)
         del widths[label]
 
@@ -90,6 +91,19 @@ def learn(inputs: Inputs, source: Source, text_response: bool) -> Learnt:
             for role, found in groups.items()
         },
         cautions,
+    )
+
+
+def _each_copy(inputs: Inputs, table: Table) -> dict[str, Any]:
+    """The columns for transforms to learn from. Those alone are repeated, if rows have counts."""
+    if not inputs.request.counted or table.weights is None:
+        return table.columns
+    learning = [each for each in inputs.expressions.values() if each.transforms]
+    remedy = "Compute it as a column."
+    limits.check(table.weights.sum(), limits.COPIES, "copies of rows", learning[0].label, remedy)
+    copies = np.repeat(np.arange(len(table)), table.weights.astype(int))
+    return taken(
+        {name: table.columns[name] for each in learning for name in each.variables}, copies
     )
 
 

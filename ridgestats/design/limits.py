@@ -13,6 +13,8 @@ COLUMNS = 1_000_000
 # Decomposing takes the cube of the design's shorter side.
 SHORTER_SIDE = 15_000
 CELLS = 500_000_000
+# A transform learns from each copy of a row that has a count.
+COPIES = 100_000_000
 
 
 def check(size: float, limit: int, what: str, culprit: str, remedy: str) -> None:

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from ridgestats.core.inference.clusters import Clustered, Jackknife, TwoWay
 from ridgestats.core.inference.covariance_types import CovarianceType
-from ridgestats.core.inference.sandwich import Clustered
+from ridgestats.core.inference.serial import NeweyWest
 from ridgestats.core.inference.table import COVARIANCE_TYPES
 from ridgestats.core.tuning import rules
 from ridgestats.core.tuning.choice import Choice
@@ -18,6 +19,7 @@ from ridgestats.errors import RidgeError, check_choice, check_number, shown
 from ridgestats.models.folds import FoldTuner
 from ridgestats.models.options import (
     CV,
+    HAC,
     Cluster,
     Constraint,
     EffectiveDF,
@@ -34,6 +36,24 @@ def _aimed(name: str, choose: Callable[..., Choice], *targets: Any) -> Tuner:
     return Tuner(Rule(name, None, partial(choose, *targets), aimed=True))
 
 
+def _clustered(option: Cluster) -> CovarianceType:
+    groups: Any = option.groups
+    ways = [groups]
+    if isinstance(groups, list | tuple) and len(groups) <= 2 and groups:
+        ways = list(groups) if all(isinstance(g, str) or np.ndim(g) for g in groups) else ways
+    elif len(getattr(groups, "shape", ())) == 2 and groups.shape[1] <= 2:
+        ways = (
+            [groups[name] for name in groups.columns]
+            if hasattr(groups, "columns")
+            else list(groups.T)
+        )
+    if len(ways) == 1:
+        return Jackknife(*ways) if option.kind == "CR3" else Clustered(*ways)
+    if option.kind == "CR3":
+        raise RidgeError("rs.Cluster does not support kind='CR3' with two ways. Use one, or 'CR1'.")
+    return TwoWay(*ways)
+
+
 # Each class that `lam=` takes: what it needs of a path, and its tuner.
 RULE_OPTIONS: dict[type, tuple[str, Callable[[Any], Tuner]]] = {
     CV: ("folds", FoldTuner),
@@ -48,7 +68,8 @@ RULE_OPTIONS: dict[type, tuple[str, Callable[[Any], Tuner]]] = {
 }
 # Each class that `cov_type=` takes.
 COVARIANCE_OPTIONS: dict[type, Callable[[Any], CovarianceType]] = {
-    Cluster: lambda option: Clustered(option.groups)
+    Cluster: _clustered,
+    HAC: lambda option: NeweyWest(int(option.lags)),
 }
 
 
@@ -75,12 +96,16 @@ def read_lam(lam: Any, function: str, path: type[Path]) -> Tuner:
 
 
 def read_cov_type(cov_type: Any, function: str, path: type[Path], tuner: Tuner) -> CovarianceType:
-    # One that needs labels comes only through its class.
-    named = {name: kind for name, kind in COVARIANCE_TYPES.items() if not kind.labels}
+    # One that needs labels or settings comes only through its class.
+    named = {
+        name: kind
+        for name, kind in COVARIANCE_TYPES.items()
+        if not kind.labels and not kind.settings
+    }
     offered = [name for name, kind in named.items() if path.offers(kind.needs)]
     makers = [make for option, make in COVARIANCE_OPTIONS.items() if isinstance(cov_type, option)]
     if not makers and not (isinstance(cov_type, str) and cov_type in named):
-        hint = " Or give rs.Cluster(groups)." if path.offers("scores") else ""
+        hint = " Or give rs.Cluster(groups) or rs.HAC(lags)." if path.offers("scores") else ""
         check_choice("cov_type", cov_type, offered, hint)
     kind = makers[0](cov_type) if makers else named[cov_type]
     if not path.offers(kind.needs):
@@ -102,7 +127,7 @@ _INSTEAD = {
     "subset": "Select the rows first, as in data[data['x'] > 0].",
     "offset": "Write it in the formula, as in 'y ~ x + offset(z)'.",
     "fit_intercept": "To leave out the intercept, end the formula with '- 1'.",
-    "sample_weight": "Precision weights are weights=.",
+    "sample_weight": "Precision weights are weights=, and counts weights=rs.Counts(...).",
     "l1_ratio": "See rs.lasso's l1_share=, which is scaled differently.",
 }
 

@@ -18,6 +18,7 @@ from ridgestats.design.learn import Learnt, learn
 from ridgestats.design.plan import INTERCEPT, DesignPlan, Size, plan_design
 from ridgestats.design.term_finder import TermFinder
 from ridgestats.errors import RidgeError, check_choice, check_flag, check_number, shown
+from ridgestats.models.options import Counts
 
 T = TypeVar("T")
 
@@ -59,11 +60,19 @@ def build_design(
     text_response: bool = False,
     one_sided: bool = False,
 ) -> Design:
-    """`groups` maps a role, "folds" or "cluster", to a column name or a label per row."""
+    """`groups` maps a role, such as "folds" or "cluster", to a column name or a label per row."""
     source = source_of(data)
-    given = {"weights": options.weights, **groups}
+    counted = isinstance(options.weights, Counts)
+    given = {"weights": options.weights.counts if counted else options.weights, **groups}
     per_row = {role: value for role, value in given.items() if value is not None}
-    inputs = read_inputs(formula, source, caller_scope(), per_row, options.missing, one_sided)
+    scope = caller_scope()
+    inputs = read_inputs(formula, source, scope, per_row, options.missing, one_sided, counted)
+    return learn_design(source, inputs, options, text_response)
+
+
+def learn_design(
+    source: Source, inputs: Inputs, options: DesignOptions, text_response: bool
+) -> Design:
     penalty_factors = _penalty_factors(TermFinder(inputs), options)
     learnt = learn(inputs, source, text_response)
     plan = plan_design(inputs, learnt, penalty_factors, options.coding == "full", len(source.first))
@@ -77,7 +86,7 @@ def build_design(
         plan.rank,
     )
     roles = {role: (inputs.per_row[role], codes) for role, codes in learnt.groups.items()}
-    build = _BlockBuilder(blueprint, plan.size, roles)
+    build = _BlockBuilder(blueprint, plan.size, roles, inputs.request.counted)
     if isinstance(source, Chunks):
         return Design(source, inputs, learnt, plan, _ChunkRows(source, build), penalty)
     return Design(source, inputs, learnt, plan, HeldRows(build(source.first, 0)), penalty)
@@ -113,6 +122,7 @@ class _BlockBuilder:
     blueprint: Blueprint
     size: Size
     groups: Mapping[str, tuple[str, dict[Any, int]]]
+    counted: bool
 
     def __call__(self, table: Table, start: int) -> Block:
         self.size.check(start + len(table), len(table))
@@ -125,6 +135,7 @@ class _BlockBuilder:
                 for role, (name, codes) in self.groups.items()
             },
             start=start,
+            counts=table.weights if self.counted else None,
         )
 
 

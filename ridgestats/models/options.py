@@ -1,7 +1,7 @@
 """The objects that `lam=` and `cov_type=` take."""
 
 import numbers
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -10,7 +10,7 @@ import numpy as np
 from ridgestats.arrays import Floats
 from ridgestats.core.tuning.equivalents import package_name
 from ridgestats.core.tuning.rules import DEFAULT_FOLDS, DEFAULT_SEED
-from ridgestats.errors import RidgeError, check_flag, check_number, shown
+from ridgestats.errors import RidgeError, check_choice, check_flag, check_number, shown
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,9 +19,9 @@ class CV:
 
     Parameters
     ----------
-    folds : int, column name, array or scikit-learn splitter
-        A number of folds (at most one for each row or group), a fold label for each row, or a
-        splitter, whose own training rows are used.
+    folds : int, column name, array, scikit-learn splitter or list of pairs
+        A number of folds (at most one for each row or group); a fold label for each row; a
+        splitter, whose own training rows are used; or (training, test) positions in the data.
     groups : column name or array, optional
         Rows of one group stay in one fold. A splitter receives them as its `groups`.
     seed : int
@@ -30,6 +30,10 @@ class CV:
         Take the largest `lam` whose error is within one standard error of the least.
     grid : sequence of float, optional
         Search these values only.
+    repeats : int
+        Deal a number of folds this often, with seeds from `seed` on, and average the curves.
+    stratify : bool
+        Spread each class of the response, or each part of its range, evenly over the folds.
 
     Examples
     --------
@@ -42,8 +46,17 @@ class CV:
     seed: int = DEFAULT_SEED
     one_se: bool = False
     grid: Sequence[float] | Floats | None = None
+    repeats: int = 1
+    stratify: bool = False
 
     def __post_init__(self) -> None:
+        if isinstance(self.folds, Iterator):
+            object.__setattr__(self, "folds", list(self.folds))
+        if not _is_whole(self.repeats, 1):
+            raise RidgeError(
+                f"repeats must be a whole number of 1 or more; got {shown(self.repeats)}."
+            )
+        check_flag("stratify", self.stratify)
         if isinstance(self.folds, numbers.Number | None) and not _is_whole(self.folds, 2):
             raise RidgeError(f"folds must be a whole number of 2 or more; got {shown(self.folds)}.")
         if not _is_whole(self.seed, 0):
@@ -161,6 +174,9 @@ class Cluster:
     Parameters
     ----------
     groups : column name or one label per row
+        Two of them, as in `["firm", "year"]`, give two-way clusters.
+    kind : {"CR1", "CR3"}
+        "CR3" leaves out each cluster in turn. Prefer it with few clusters for each coefficient.
 
     Examples
     --------
@@ -170,6 +186,53 @@ class Cluster:
     """
 
     groups: Any
+    kind: str = "CR1"
+
+    def __post_init__(self) -> None:
+        check_choice("kind", self.kind, ("CR1", "CR3"))
+
+
+@dataclass(frozen=True)
+class HAC:
+    """Newey and West's covariance, for `cov_type`. The rows must be in time order.
+
+    Parameters
+    ----------
+    lags : int
+        Noise may be correlated between rows up to this far apart.
+
+    Examples
+    --------
+    >>> rs.ridge("TOTEMP ~ GNP", longley, 1, cov_type=rs.HAC(2)).cov_type
+    'HAC'
+    """
+
+    lags: int
+
+    def __post_init__(self) -> None:
+        if not _is_whole(self.lags, 0):
+            raise RidgeError(f"lags must be a whole number of 0 or more; got {shown(self.lags)}.")
+
+
+@dataclass(frozen=True, eq=False)
+class Counts:
+    """Frequency weights, for `weights=`: the fit is that of the data with each row repeated.
+
+    Parameters
+    ----------
+    counts : column name or one whole number per row
+
+    Examples
+    --------
+    >>> rs.ridge("y ~ x", {"x": [0, 1, 1], "y": [1, 2, 4]}, 1, weights=rs.Counts([5, 2, 3])).nobs
+    10
+    """
+
+    counts: Any
+
+    def __post_init__(self) -> None:
+        if self.counts is None:
+            raise RidgeError("Counts needs a column name, or a count for each row; got None.")
 
 
 Lam: TypeAlias = (

@@ -2,20 +2,23 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from ridgestats.arrays import Floats
 from ridgestats.core.factorise.routes import factorise
+from ridgestats.core.inference.covariance_types import CovarianceType
 from ridgestats.core.paths import PATHS
 from ridgestats.core.tuning.path import Path
 from ridgestats.design.data.sources import is_chunked
 from ridgestats.errors import RidgeError, warn
 from ridgestats.models.arguments import read_cov_type, read_lam
 from ridgestats.models.cautions import data_cautions
-from ridgestats.models.design import DesignOptions, build_design
+from ridgestats.models.design import Design, DesignOptions, build_design
 from ridgestats.models.tuner import Tuner
+from ridgestats.models.validator import Validator
 from ridgestats.results.notes import announced
 from ridgestats.state import FitState, MultiState, Spec
 
@@ -49,17 +52,32 @@ def fit_model(
 
     labels = {**tuner.labels, **(covariance.labels if covariance else {})}
     design = build_design(formula, data, options, labels, model.takes_text)
-    blueprint, event = design.plan.blueprint, None
+    validator = Validator(design, options, model.takes_text, lam, partial(_refit, model))
+    return _fit_design(model, design, tuner, covariance, validator)
+
+
+def _refit(model: Model, design: Design, lam: Any) -> Any:
+    return _fit_design(model, design, read_lam(lam, model.function, PATHS[model.kind]))
+
+
+def _fit_design(
+    model: Model,
+    design: Design,
+    tuner: Tuner,
+    covariance: CovarianceType | None = None,
+    validator: Validator | None = None,
+) -> Any:
+    path_type, blueprint, event = PATHS[model.kind], design.plan.blueprint, None
     if blueprint.responses:
         _check_several_responses(model.function, path_type, tuner, str(blueprint.response))
     if model.check_response:
         y = design.rows.head(1).y
         event = model.check_response(str(blueprint.response), y, blueprint.response_levels)
-    if covariance:
-        covariance.check_groups({role: len(codes) for role, codes in design.learnt.groups.items()})
-
     fold_of = tuner.fold_of(design) if path_type.SQUARED_ERROR else None
     factorised = factorise(design.rows, design.penalty, fold_of, path_type.SQUARED_ERROR)
+    if covariance:
+        groups = {role: len(codes) for role, codes in design.learnt.groups.items()}
+        covariance.check_sizes(factorised.design.stats.count, groups)
     path, several = path_type(factorised, **model.settings), bool(blueprint.responses)
     each = list(tuner.tune_each(path, design)) if several else [tuner.tune(path, design)]
     solved = [(tuned.path, tuned.choice, tuned.path.solve(tuned.choice.lam)) for tuned in each]
@@ -82,11 +100,12 @@ def fit_model(
         event,
         each[0].groups,
         untestable,
-        options.weights if isinstance(options.weights, str) else None,
+        design.inputs.weights_column,
     )
     for caution in cautions:
         warn(caution)
-    held = None if design.source.chunked else design.source.first.index.copy(), design.source
+    index = None if design.source.chunked else design.source.first.index.copy()
+    held = index, design.source, validator
     fits = [FitState(own, *parts, *held) for own, parts in zip(spec.each(), solved, strict=True)]
     return announced(MultiState(spec, factorised, fits)) if several else announced(fits[0])
 

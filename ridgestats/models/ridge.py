@@ -5,7 +5,7 @@ from typing import Any
 
 from ridgestats.models.arguments import refuse_unsupported
 from ridgestats.models.design import DesignOptions
-from ridgestats.models.options import Cluster, Lam
+from ridgestats.models.options import HAC, Cluster, Lam
 from ridgestats.models.pipeline import Model, fit_model
 from ridgestats.results.load import results_of
 from ridgestats.results.ridge import RidgeResults
@@ -21,7 +21,7 @@ def ridge(
     unpenalized: str | Sequence[str] = (),
     penalty: Mapping[str, float] | None = None,
     coding: str = "reference",
-    cov_type: str | Cluster = "bayes",
+    cov_type: str | Cluster | HAC = "bayes",
     missing: str = "drop",
     **unsupported: Any,
 ) -> RidgeResults | Any:
@@ -38,8 +38,9 @@ def ridge(
         A penalty from 0 to `inf`; a grid to search by GCV; one of "auto", "gcv", "bayes", "loo",
         "cv", "reml", "aic", "aicc", "bic", "hkb", "lw"; or `CV`, `Constraint`, `EffectiveDF`,
         `Fraction`, `Equivalent` or `PerTerm`. "auto" is "gcv", or "bayes" if GCV has collapsed.
-    weights : column name or array, optional
-        Precision weights `w`, not normalised. A row of weight 0 is deleted.
+    weights : column name, array or Counts, optional
+        Precision weights `w`, not normalised; or `Counts` of repeated rows.
+        A row of weight 0 is deleted.
     standardize : bool
         Whether `s` is each column's SD or 1. Coefficients are in the data's units either way.
     unpenalized : term or list of terms
@@ -48,7 +49,7 @@ def ridge(
         Penalty factors `f` other than 1.
     coding : {"reference", "full"}
         "full" gives every level of a penalised factor a column, so that no level is special.
-    cov_type : {"bayes", "integrated", "sampling", "HC0", "HC1", "HC2", "HC3"} or Cluster
+    cov_type : {"bayes", "integrated", "sampling", "HC0", "HC1", "HC2", "HC3"}, Cluster or HAC
         "integrated" allows for not knowing `lam` or the noise level, and suits scarce rows.
     missing : {"drop", "raise"}
 

@@ -85,6 +85,8 @@ _FACTS: dict[str, tuple[str, Callable[[Any], str]]] = {
     "edf": ("Effective Df", partial(fixed, decimals=2)),
     "df_resid": ("Df Residuals", partial(fixed, decimals=2)),
     "nobs": ("No. Observations", _COUNT),
+    "rows": ("Rows with counts", _COUNT),
+    "durbin_watson": ("Durbin-Watson", partial(fixed, decimals=3)),
     "weight": ("Sum of weights", "{:,.6g}".format),
     "dropped": ("Rows dropped", _COUNT),
     "cov_type": ("Covariance Type", str),

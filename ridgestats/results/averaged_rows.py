@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 import pandas as pd
 
+from ridgestats.arrays import Floats
 from ridgestats.core.factorise.factorised import NotStoredError
 from ridgestats.design.data import dtypes
 from ridgestats.design.data.sources import Source, source_of
@@ -30,31 +31,33 @@ class Seen:
     values: dict[Any, None] | None
     low: float = np.inf
     high: float = -np.inf
-    count: int = 0
+    weight: float = 0.0
     mean: float = 0.0
     squares: float = 0.0
 
     @classmethod
-    def of(cls, column: pd.Series) -> "Seen":
+    def of(cls, column: pd.Series, weights: Floats | None) -> "Seen":
+        weights = (np.ones(len(column)) if weights is None else weights)[column.notna()]
         column = column.dropna()
         distinct = column.drop_duplicates()
         values = dict.fromkeys(distinct.tolist()) if len(distinct) <= MOST_VALUES else None
         if not dtypes.is_numeric(column) or not len(column):
             return cls(values)
         x = column.to_numpy(float)
-        return cls(values, x.min(), x.max(), len(x), x.mean(), len(x) * x.var())
+        mean = float(np.average(x, weights=weights))
+        return cls(values, x.min(), x.max(), weights.sum(), mean, float(weights @ (x - mean) ** 2))
 
     def __add__(self, other: "Seen") -> "Seen":
         both = None if self.values is None or other.values is None else self.values | other.values
-        count, apart = self.count + other.count, other.mean - self.mean
-        share = other.count / max(count, 1)
+        weight, apart = self.weight + other.weight, other.mean - self.mean
+        share = other.weight / (weight or 1)
         return Seen(
             both if both is not None and len(both) <= MOST_VALUES else None,
             min(self.low, other.low),
             max(self.high, other.high),
-            count,
+            weight,
             self.mean + share * apart,
-            self.squares + other.squares + self.count * share * apart**2,
+            self.squares + other.squares + self.weight * share * apart**2,
         )
 
 
@@ -82,7 +85,7 @@ class AveragedRows:
         variables, names = self.variables, list(dict.fromkeys(names))
 
         def summarise(table: Table) -> list[Seen]:
-            return [Seen.of(variables.column(table, name)) for name in names]
+            return [Seen.of(variables.column(table, name), table.weights) for name in names]
 
         if names:
             found = self.reduce(summarise, lambda a, b: [x + y for x, y in zip(a, b, strict=True)])
@@ -138,7 +141,7 @@ class AveragedRows:
             return self.distinct(name)
         if not coarse:
             return list(np.linspace(seen.low, seen.high, GRID_POINTS).tolist())
-        points = seen.mean + np.sqrt(seen.squares / seen.count) * np.array([-1, 0, 1])
+        points = seen.mean + np.sqrt(seen.squares / seen.weight) * np.array([-1, 0, 1])
         return list(np.clip(points, seen.low, seen.high).tolist())
 
     def held(self, at: Mapping[str, Any]) -> dict[str, list[Any]]:
@@ -166,14 +169,14 @@ def _own(fit: FitState, by: Sequence[str]) -> Source:
             "A stored fit does not hold the variables of its rows. Give the rows to average over "
             "as data=."
         )
-    known = [*fit.spec.blueprint.plain, *fit.source.first.columns]
-    for name in by:
-        if name not in known:
-            raise RidgeError(
-                f"by names {shown(name)}, which the fit did not read. {suggestion(name, known)} "
-                "For another column, give data= too."
-            )
-    return fit.source
+    known = {*fit.spec.blueprint.plain, *fit.source.first.columns}
+    if not (others := [name for name in by if name not in known]):
+        return fit.source
+    if fit.source.chunked:
+        raise RidgeError(f"by names {listing(others)}, which the fit did not read. Give data= too.")
+    table = fit.source.first
+    columns = table.columns | {name: fit.source.labels("by", name) for name in others}
+    return Source.of_table(replace(table, columns=columns))
 
 
 def _given(fit: FitState, data: Any, by: Sequence[str]) -> Source:

@@ -17,6 +17,7 @@ from ridgestats.results.new_rows import NewRows
 from ridgestats.results.notes import announced, caveats
 from ridgestats.results.paths import Selection, Trace
 from ridgestats.results.stored import Stored
+from ridgestats.results.validation import Validation, held_out_of
 from ridgestats.state import FitState
 
 if TYPE_CHECKING:
@@ -167,6 +168,27 @@ class Results(Stored):
         [2.0, 7.0]
         """
         return means(self._fit, variable, by, at, data, pairs, adjust, alpha)
+
+    def validate(
+        self,
+        folds: Any = 10,
+        groups: Any = None,
+        repeats: int = 1,
+        seed: int = 0,
+        *,
+        stratify: bool = False,
+    ) -> Validation:
+        """Honest held-out predictions: each split learns its columns, scales and `lam` afresh.
+
+        The arguments are those of `rs.CV`.
+
+        Examples
+        --------
+        >>> list(rs.ridge("TOTEMP ~ GNP + POP", longley).validate(4).scores.index)
+        ['rmse', 'mae', 'rsquared']
+        """
+        options = {"groups": groups, "repeats": repeats, "seed": seed, "stratify": stratify}
+        return Validation(self._fit, held_out_of(self._fit, folds=folds, **options))
 
     def plot_partial(
         self, variable: str, by: str | Sequence[str] | None = None, **options: Any

@@ -80,7 +80,8 @@ def make_effect(
     target = effect.target_of(fit.data, column)
     if sigma is None:
         noise, lam, source = effect.plain_noise(fit.data)
-        noise = effect.robust_noise(noise, source, fit.meat(lam)) if fit.is_robust else noise
+        if fit.is_robust:
+            noise = effect.robust_noise(noise, source, fit.meat(lam).without_negatives())
     elif fit.is_robust:
         raise RidgeError(
             "sigma= asserts even, independent noise, so it cannot go with a robust cov_type."

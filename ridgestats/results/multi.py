@@ -16,6 +16,7 @@ from ridgestats.results.new_rows import NewRows
 from ridgestats.results.notes import announced
 from ridgestats.results.ridge import RidgeResults
 from ridgestats.results.stored import Stored
+from ridgestats.results.validation import Validation, held_out_of
 from ridgestats.state import MultiState
 
 
@@ -113,6 +114,14 @@ class MultiResults(Stored, Mapping[str, RidgeResults]):
         """New fits, all at this `lam`, from the same factorisation."""
         fits = [fit.with_lam(check_number("lam", lam)) for fit in self._fit.fits]
         return MultiResults(announced(replace(self._fit, fits=fits)))
+
+    def validate(
+        self, folds: Any = 10, groups: Any = None, repeats: int = 1, seed: int = 0
+    ) -> dict[str, Validation]:
+        """Each response's validation, from one refit for each split."""
+        fits = self._fit.fits
+        found = held_out_of(fits[0], folds=folds, groups=groups, repeats=repeats, seed=seed)
+        return {name: Validation(fit, found) for name, fit in zip(self, fits, strict=True)}
 
     def tidy(self, alpha: float = 0.05) -> pd.DataFrame:
         """A row for each `response` and coefficient, with broom's column names."""

@@ -22,6 +22,8 @@ _COUNT_COPIES_ONCE = ("reml", "bayes", "perterm")
 MOST_POOLED = 4
 # Pearson's statistic over its df, beyond which a family's errors are clearly too small.
 OVERDISPERSED = 1.5
+# Neighbouring residuals are noted if their correlation is beyond both this and this many errors.
+SERIAL_CORRELATION, SERIAL_Z = 0.4, 3.5
 
 State = TypeVar("State", FitState, MultiState)
 
@@ -111,6 +113,15 @@ def interval_notes(fit: FitState, offer_effect: bool = True) -> list[str]:
             "There are no errors or tests: under one residual degree of freedom is left to "
             f"estimate the noise.{_offer_integrated(fit)}"
         ]
+    if (
+        kind.name == "two-way cluster"
+        and fit.lam < np.inf
+        and np.isnan(fit.estimates.se[~fit.inert]).any()
+    ):
+        return [
+            "Two-way clusters give some coefficients a negative variance, and so no error, as they "
+            "can when one way has few clusters. Cluster by that way alone."
+        ]
     if fit.lam == 0:
         return [_EXACT] if fitted.scale == 0 else []
     if fit.lam == np.inf and np.isnan(fit.estimates.se).any():
@@ -132,7 +143,22 @@ def _offer_integrated(fit: FitState) -> str:
 
 def caveats(fit: FitState) -> list[str]:
     """What must follow the fit's numbers wherever they go."""
-    return [*_model_cautions(fit), *_lam_cautions(fit), *fit.spec.cautions]
+    return [*serial_note(fit), *_model_cautions(fit), *_lam_cautions(fit), *fit.spec.cautions]
+
+
+def serial_note(fit: FitState) -> list[str]:
+    kind = fit.spec.covariance
+    if not (kind and kind.assumes_independence and fit.path.offers("spectrum")) or fit.counted:
+        return []
+    statistic, rows = fit.cheap_durbin_watson or (np.nan, 1)
+    if not abs(1 - statistic / 2) > max(SERIAL_CORRELATION, SERIAL_Z / np.sqrt(rows)):
+        return []
+    where = f" in the first {rows:,} rows" if rows < fit.design.stats.rows else ""
+    return [
+        f"Neighbouring residuals are correlated (Durbin-Watson {statistic:.3f}{where}), but the "
+        "errors take the rows as independent, so they can be far off if the order is one of time "
+        "or of groups. Use cov_type=rs.HAC(lags) or rs.Cluster(groups)."
+    ]
 
 
 def _model_cautions(fit: FitState) -> list[str]:

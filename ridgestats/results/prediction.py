@@ -59,7 +59,7 @@ class Prediction:
         if noise is None:
             # The noise is estimated from all the residuals, however few the clusters are.
             noise, df = fit.data.spectrum.residual_variance(fit.lam), fit.df_resid
-        variances = mean.se**2 + noise / rows.spread(lambda block: block.row_weights)
+        variances = mean.se**2 + noise / rows.spread(lambda block: block.one_copy().row_weights)
         lower, upper = Estimates(mean.values, np.sqrt(variances), df).interval(alpha).T
         frame = _mean_frame(mean.values, mean.se, mean.interval(alpha), rows.index)
         return frame.assign(obs_ci_lower=lower, obs_ci_upper=upper)

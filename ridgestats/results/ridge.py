@@ -1,5 +1,6 @@
 """The results of `ridge()`."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -90,6 +91,11 @@ class RidgeResults(LinearResults, InferenceResults):
         return self._fit.loo
 
     @property
+    def durbin_watson(self) -> float:
+        """Of the weighted residuals in the data's order: near 2 if neighbours are unrelated."""
+        return self._fit.durbin_watson
+
+    @property
     def vif(self) -> pd.Series:
         """Marquardt's variance inflation factors, which are the usual ones at `lam=0`."""
         return by_predictor(self._fit, inflation_factors(self._fit.design, self.lam))
@@ -159,7 +165,10 @@ class RidgeResults(LinearResults, InferenceResults):
             raise RidgeError(
                 "Give influence() the chunk's weights= if, and only if, the fit has weights."
             )
+        weights = getattr(weights, "counts", weights) if fit.counted else weights
         rows = NewRows.read(fit.spec.blueprint, chunk, weights=weights, response=True)
+        if fit.counted and rows.block is not None:
+            rows = replace(rows, block=replace(rows.block, counts=rows.block.weights))
         values = rows.spread(partial(influence_of, fit.data, self.lam), len(INFLUENCE_COLUMNS))
         return pd.DataFrame(values, rows.index, INFLUENCE_COLUMNS)
 

@@ -34,12 +34,15 @@ def ridge_summary(fit: FitState, results: Any, alpha: float, max_rows: int | Non
         right["loo"] = loo
     right |= {"sigma": np.sqrt(results.scale), **_read(results, "llf aic")}
     right |= dict(zip(["condition_before", "condition_after"], fit.conditioning, strict=True))
+    if (serial := fit.cheap_durbin_watson) and serial[1] == fit.design.stats.rows:
+        right["durbin_watson"] = serial[0]
     rows, cut = _rows_shown(fit, max_rows)
     grids = [_coefficients(fit, rows, alpha)]
     if fit.spec.groups:
         edf = np.bincount(fit.spec.groups.of_columns, fit.column_edf[fit.design.penalty.penalised])
         grids.append(penalty_grid(penalty_lams(fit), edf))
-    told = notes.scale_note(fit) + notes.interval_notes(fit) + notes.design_notes(fit) + cut
+    told = notes.scale_note(fit) + notes.interval_notes(fit) + notes.serial_note(fit)
+    told += notes.design_notes(fit) + cut
     left = facts(_common(fit) | _read(results, "cov_type"))
     return Summary("Ridge Regression Results", left, facts(right), grids, told)
 
@@ -128,15 +131,11 @@ def _common(fit: FitState) -> dict[str, Any]:
 
 
 def _counts(fit: FitState) -> dict[str, Any]:
-    tally, weights = (
-        fit.spec.tally,
-        {"weight": fit.design.stats.weight} if fit.spec.weighted else {},
-    )
-    return {
-        "nobs": fit.design.spectrum.count,
-        **weights,
-        "dropped": tally.dropped + tally.weightless,
-    }
+    tally, stats = fit.spec.tally, fit.data.design.stats
+    found: dict[str, Any] = {"nobs": stats.count}
+    if fit.spec.weighted:
+        found |= {"rows": stats.rows} if fit.counted else {"weight": stats.weight}
+    return found | {"dropped": tally.dropped + tally.weightless}
 
 
 def _coefficients(fit: FitState, rows: Shortened, alpha: float) -> Grid:

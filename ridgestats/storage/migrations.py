@@ -1,5 +1,6 @@
 """Turn the contents of an old file into today's. Each step knows two formats and no class."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from ridgestats.storage.codec import Record
@@ -9,6 +10,13 @@ _KEPT_IN_1 = {
     "ridge": "inert centred conditioning column_edf loo trace",
     "lasso": "inert centred trace",
     "glm": "inert column_edf trace",
+}
+_ADDED_IN_3: dict[str, dict[str, Any]] = {
+    "spec": {"weights_column": None},
+    "blueprint": {"responses": [], "own": None},
+    "covariance": {"settings": {}},
+    "block": {"counts": None},
+    "response": {"resid": None},
 }
 
 
@@ -108,19 +116,29 @@ def _response(known: dict[str, Any]) -> Record:
 
 
 def from_version_2(state: dict[str, Any]) -> dict[str, Any]:
-    """Version 2 had one response, whose residuals were the canonical rows' last column."""
-    state["fit"]["spec"].fields["blueprint"].fields |= {"responses": [], "own": None}
-    state["fit"]["spec"].fields["weights_column"] = None
+    """Version 2 had no counts, and one response, whose residuals ended the canonical rows."""
+    for record in _records(state["fit"]):
+        record.fields = _ADDED_IN_3.get(record.name, {}) | record.fields
+        if record.name == "column stats":
+            record.fields["rows"] = record.fields["count"]
     data = state["fit"]["data"].fields
     design = data["design"].fields
     pools = design["penalty"].fields["pools"]
     if design["map"] is not None and len(set(pools.tolist())) < len(pools):
         state["fit"]["statistics"].pop("errors", None)  # Those of a full coding were wrong.
     for response in data["responses"]:
-        response.fields["resid"] = None
         if (canonical := data["canonical"]) is not None:
             data["canonical"], response.fields["resid"] = canonical[:, :-1], canonical[:, -1]
     return state
+
+
+def _records(value: Any) -> Iterator[Record]:
+    if isinstance(value, Record):
+        yield value
+        value = value.fields
+    if isinstance(value, dict | list | tuple):
+        for part in value.values() if isinstance(value, dict) else value:
+            yield from _records(part)
 
 
 # Entry v turns a state of version v into one of version v + 1.

@@ -53,7 +53,7 @@ RECORDS: dict[str, tuple[type, str]] = {
     "data": (FactorisedData, "design responses rows=held_rows canonical refinable"),
     "design": (FactorisedDesign, "penalty stats spectrum map=held_map"),
     "penalty": (Penalty, "names factors pools intercept standardize rank"),
-    "column stats": (ColumnStats, "count weight log_weight mean sd"),
+    "column stats": (ColumnStats, "rows count weight log_weight mean sd"),
     "spectrum": (Spectrum, "count free_count singular"),
     "map": (
         CoefficientMap,
@@ -62,7 +62,7 @@ RECORDS: dict[str, tuple[type, str]] = {
     "response": (Response, "spectrum shift mean sd resid"),
     "projection": (Projection, "count free_count singular free_scores scores ols_rss copies"),
     "rows": (HeldRows, "block=held"),
-    "block": (Block, "pieces dense_at sparse sparse_at y weights offset groups start"),
+    "block": (Block, "pieces dense_at sparse sparse_at y weights offset groups start counts"),
     "choice": (
         Choice,
         "lam label lams scores se score_name grid lam_min lam_one_se notes rule cautions",
@@ -82,7 +82,8 @@ TRANSFORM_STATES = {
 }
 # The statistics of a `FitState` that a fit without its rows keeps, by kind.
 STATISTICS = {
-    "ridge": "inert centred conditioning errors column_edf loo cheap_loo smearing",
+    "ridge": "inert centred conditioning errors column_edf loo cheap_loo smearing durbin_watson "
+    "cheap_durbin_watson",
     "lasso": "inert centred smearing",
     "glm": "inert errors column_edf trace",
 }
@@ -97,7 +98,7 @@ def attributes(keys: str) -> dict[str, str]:
 def written(value: Any) -> Any:
     """`value` as plain data."""
     if isinstance(value, CovarianceType):
-        return Record("covariance", {"name": value.name})
+        return Record("covariance", {"name": value.name, "settings": dict(value.settings)})
     if isinstance(value, KeptColumn | RightVectors):
         return np.asarray(value)
     if type(value) not in _NAMES:
@@ -114,7 +115,8 @@ def read(value: Any) -> Any:
         return _each(read, value)
     fields = _each(read, value.fields)
     if value.name == "covariance":
-        return COVARIANCE_TYPES[_known(fields["name"], COVARIANCE_TYPES)]
+        covariance = COVARIANCE_TYPES[_known(fields["name"], COVARIANCE_TYPES)]
+        return type(covariance)(**fields["settings"]) if fields["settings"] else covariance
     if value.name == "spec" and "family" in fields["settings"]:
         _known(fields["settings"]["family"], FAMILIES)
     if value.name == "expression":

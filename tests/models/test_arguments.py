@@ -136,6 +136,7 @@ def public_api():
         fit.effect("x", 1),
         fit.t_test("x"),
         fit.f_test("x"),
+        fit.validate(4),
     ]
     returned += [fit.get_prediction(), counts.get_prediction(), rs.collinearity("y ~ x", A)]
     for value in [rs.RidgeResults, rs.LassoResults, rs.GLMResults, rs.MultiResults, *returned]:

@@ -62,6 +62,9 @@ COVARIANCES = [
     *((name, name, WITH_ERRORS) for name in ["bayes", "sampling"]),
     *((name, name, RIDGE) for name in ["integrated", "HC0", "HC1", "HC2", "HC3"]),
     (rs.Cluster("c"), "Cluster", RIDGE),
+    (rs.Cluster("c", "CR3"), "CR3", RIDGE),
+    (rs.Cluster(["c", "w"]), "two-way cluster", RIDGE),
+    (rs.HAC(0), "HAC", RIDGE),
 ]
 
 
@@ -87,6 +90,7 @@ def test_a_rule(model, lam, name, models):
 )
 def test_a_covariance(model, cov_type, name, models):
     if model not in models:
+        name = name if isinstance(cov_type, str) else type(cov_type).__name__
         return check_refused(model, "cov_type" if model == "lasso" else name, cov_type=cov_type)
     fit = fit_of(model, cov_type=cov_type)
     close(fit.t_test("x0").sd, [fit.bse["x0"]])
@@ -101,6 +105,7 @@ FEATURES = {
     "sparse": ({"data": DATA.astype({"x0": pd.SparseDtype(float, 0)})}, {}, ALL),
     "missing": ({"data": GAPPY}, {}, ALL),
     "weight 0": ({"data": GAPPY.fillna(9), "weights": [1] * 80 + [0] * 2}, {}, ALL),
+    "counts": ({"weights": rs.Counts([2] * 80), "lam": 4}, {}, ALL),
     "weights": ({"weights": [2] * 80, "lam": 4}, {}, ALL),
     "penalty": ({"penalty": {".": 2}, "lam": 1, "formula": "y ~ x0"}, {"formula": "y ~ x0"}, ALL),
     "unpenalized": ({"unpenalized": ["g", "x0", "x1", "x2"]}, {"lam": 0}, ALL),

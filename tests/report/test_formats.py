@@ -46,8 +46,8 @@ def test_the_text_summary():
         "lam: 4.000 Adj. R-squared: 0.625",
         "Chosen by: fixed GCV: 5.000",
     ]
-    assert lines[11] == "coef std err t P>|t| [0.025 0.975]"
-    assert lines[15] == "z 0.5000 0.5590 0.894 0.465 -1.9053 2.9053"
+    assert lines[12] == "coef std err t P>|t| [0.025 0.975]"
+    assert lines[16] == "z 0.5000 0.5590 0.894 0.465 -1.9053 2.9053"
     assert "fit.effect" in " ".join(lines)
 
 

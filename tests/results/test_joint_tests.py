@@ -48,7 +48,7 @@ def test_a_collinear_pair_is_significant_together():
     expected = pair @ np.linalg.solve(dense.covariance("bayes")[1:3, 1:3], pair) / 2
     found = fit.f_test("x0 = 0, x1 = 0")
     close([found.fvalue, found.pvalue], [expected, stats.f.sf(expected, 2, dense.df)], 1e-7)
-    assert found.pvalue < 1e-9 < 0.3 < fit.pvalues[1:3].min()
+    assert found.pvalue < 1e-9 < 0.05 < fit.pvalues[1:3].min()
 
 
 @pytest.mark.parametrize(

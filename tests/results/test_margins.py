@@ -168,7 +168,7 @@ def test_given_rows_say_what_is_lost_and_keep_the_fits_levels():
         assert fit.means("g", data={"g": ["b"], "x0": [1]}).g.tolist() == list("abcd")
     with pytest.warns(rs.RidgeWarning, match="leaves out 2 rows"):
         fit.margins(data=DATA.assign(x0=DATA.x0.shift(2)))
-    found, rows = fit.means("g", by="c", data=DATA), DATA[DATA.c == 1].assign(g="a")
+    found, rows = fit.means("g", by="c"), DATA[DATA.c == 1].assign(g="a")
     close(found.estimate[4], np.average(fit.predict(rows), weights=rows.w))
 
 
@@ -204,7 +204,7 @@ def test_the_lasso_has_estimates_alone():
     ("right", "ask", "message"),
     [
         ("x0", lambda fit: fit.margins("x00"), "not a variable.*'x0'"),
-        ("x0", lambda fit: fit.margins(by="g"), "give data="),
+        ("x0", lambda fit: fit.margins(by="gg"), "no column 'gg'"),
         ("x0", lambda fit: fit.margins(at={"x0": "low"}), "finite numbers"),
         ("g", lambda fit: fit.means("g", at={"g": "e"}), "its levels"),
         ("g", lambda fit: fit.means("g", adjust="tukey"), "'holm'"),
@@ -244,7 +244,7 @@ def test_the_design_is_patsys():
         ("log(w, 3)", lambda v: 3**v),
         ("log1p(w)", np.expm1),
         ("log(w + 2.5)", lambda v: np.exp(v) - 2.5),
-        ("log(1/6 + w - min(w))", lambda v: np.exp(v) - 1 / 6 + DATA.w.min()),
+        ("log(1/6 + w + 2 * 5)", lambda v: np.exp(v) - 1 / 6 - 10),
     ],
 )
 def test_smearing_averages_over_the_residuals(left, inverse, tmp_path):

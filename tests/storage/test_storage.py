@@ -72,7 +72,10 @@ def test_version_1_still_opens(kind, suffix):
     path = STORED / f"{kind}-v1.{suffix}"
     fit = rs.load(path) if suffix == "ridge" else pickle.loads(path.read_bytes())
     assert type(fit) is type(expected)
-    assert str(fit.summary()) == str(expected.summary())
+    # A file of version 1 has neither the rows nor their Durbin-Watson statistic.
+    whole = expected.summary()
+    right = [fact for fact in whole.right if suffix == "pickle" or fact[0] != "Durbin-Watson"]
+    assert str(fit.summary()) == str(dataclasses.replace(whole, right=right))
     close(fit.predict(data), expected.predict(data), 1e-7)
     close(fit.glance(), expected.glance(), 1e-7)
     close(fit.trace.params, expected.trace.params, 1e-6)

@@ -48,6 +48,6 @@ def misleading_copies(
         return 0
     if 2 * (count - len(np.unique(y))) <= ols_df:
         return 0  # Too few responses repeat, so the rows need not be compared.
-    copies = sum(len(same) - len(np.unique(y[same])) for same in equal())
+    copies = count - len(y) + sum(len(same) - len(np.unique(y[same])) for same in equal())
     scarce = count < 2 * columns or count - copies < columns
     return min(copies, ols_df) if scarce and 2 * copies > ols_df else 0

@@ -152,7 +152,7 @@ class FactorisedData:
     def rotated(self) -> RotatedRows:
         if self.canonical is None and not self._is_small:
             return RotatedRows(self.rows, self.rotator, kept=False)
-        block = self.rows.head(self.design.spectrum.count)
+        block = self.rows.head(self.design.stats.rows)
         if self.canonical is None:
             basis, resid = self.rotator.canonical(block)
         else:
@@ -169,7 +169,7 @@ class FactorisedData:
 
     @property
     def _is_small(self) -> bool:
-        return self.design.spectrum.count * len(self.shift) <= MOST_KEPT_CELLS
+        return self.design.stats.rows * len(self.shift) <= MOST_KEPT_CELLS
 
     def _rotator(self, canonical: Callable[[Block], tuple[Floats, Floats]]) -> Rotator:
         has_residual = np.array([each.spectrum.ols_rss > 0 for each in self.responses], dtype=bool)

@@ -26,6 +26,16 @@ class Rotated(NamedTuple):
     one_minus_h: Floats
     unpredictable: Mask
 
+    def one_copy(self) -> "Rotated":
+        """Of rows that have counts. One copy has that share of their leverage."""
+        counts = self.block.counts
+        if counts is None:
+            return self
+        roots, one_minus_h = np.sqrt(counts)[:, None], (counts - 1 + self.one_minus_h) / counts
+        alone = self.unpredictable & (counts == 1)
+        block = self.block.one_copy()
+        return Rotated(block, self.basis / roots, self.resid / roots, one_minus_h, alone)
+
 
 @dataclass(frozen=True, eq=False)
 class _Repairs:

@@ -95,7 +95,7 @@ class _Route:
             folds = {fold: moments.unshifted(shift) for fold, moments in folds.items()}
             total, shift = total.unshifted(shift), np.zeros_like(shift)
         found, corrected = self._decompose_gram(total.products, stats, shift)
-        refinable = corrected and self._refined_cells(stats.count) <= MOST_REFINED_CELLS
+        refinable = corrected and self._refined_cells(stats.rows) <= MOST_REFINED_CELLS
         parts = self._parts(found, stats, shift)
         return FactorisedData(*parts, rows, None, refinable, fold_of, folds if fold_of else None)
 
@@ -128,8 +128,8 @@ class _Route:
     def _roles(self, stats: ColumnStats, shift: Floats) -> ColumnRoles:
         penalty, columns = self.penalty, slice(self.head.width)
         scale = self.like.inverse_scale if self.like else penalty.inverse_scale(stats.of(columns))
-        free, penalised = penalty.free, penalty.penalised
-        return ColumnRoles(free, penalised, shift[columns], scale, penalty.rank, stats.count)
+        free, penalised, rank = penalty.free, penalty.penalised, min(penalty.rank, stats.rows)
+        return ColumnRoles(free, penalised, shift[columns], scale, rank, stats.count)
 
     def _parts(
         self, found: Decomposition, stats: ColumnStats, shift: Floats
@@ -148,6 +148,6 @@ class _Route:
 def _noise(stats: ColumnStats, shift: Floats) -> Floats:
     """The length of each column's round-off: in the data as stored, and in our arithmetic."""
     shifted = np.hypot(stats.mean - shift, stats.sd)
-    growth = 8 * np.sqrt(min(stats.count, SLICE_ROWS) + len(shift))
+    growth = 8 * np.sqrt(min(stats.rows, SLICE_ROWS) + len(shift))
     noise: Floats = EPS * np.sqrt(stats.weight) * (2 * stats.rms + growth * shifted)
     return noise

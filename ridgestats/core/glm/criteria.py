@@ -12,7 +12,7 @@ from ridgestats.core.glm.irls import GlmFit, SeparationError
 from ridgestats.core.glm.model import Glm
 from ridgestats.core.rows.blocks import Block
 from ridgestats.core.rows.splits import UNSEEN_SHARE, Splits
-from ridgestats.errors import RidgeError
+from ridgestats.errors import RidgeError, counted
 from ridgestats.progress import tracked
 
 # Below this, 1 - h by subtraction and the row's own residual have lost too many digits.
@@ -23,7 +23,7 @@ MOST_CELLS = 4_000_000
 def approximate_leave_one_out(fit: GlmFit) -> tuple[float, int]:
     """Mean deviance after one Newton step towards each row's deletion, and the rows skipped."""
     glm, eta = fit.glm, fit.eta
-    reach = glm.weights * glm.coordinates.squared_lengths(fit.whitener)
+    reach = glm.weights / glm.counts * glm.coordinates.squared_lengths(fit.whitener)
     one_minus_h = 1 - reach * glm.family.variance(eta)
     shift = divided(reach * glm.family.resid(glm.y, eta), one_minus_h)
     near = np.flatnonzero(one_minus_h < LOST_LEVERAGE)
@@ -32,7 +32,8 @@ def approximate_leave_one_out(fit: GlmFit) -> tuple[float, int]:
     scored = ~np.isnan(shift)
     moved = eta - shift
     losses = (glm.weights * glm.family.deviance(glm.y, moved))[scored]
-    return float(losses.mean()) if len(losses) else np.nan, int(np.count_nonzero(~scored))
+    mean = divided(losses.sum(), glm.counts[scored].sum(), np.nan)
+    return float(mean), int(np.count_nonzero(~scored))
 
 
 def _shift_near_one(fit: GlmFit, near: Ints) -> Floats:
@@ -115,19 +116,32 @@ class GlmFolds:
             rows = glm.coordinates.take(test).times(free)
             lacking = row_squares(rows @ null) > UNSEEN_SHARE * row_squares(rows)
             self._pairs.append((train, test[~lacking]))
-        self.counts = np.array([len(test) for _, test in self._pairs], dtype=float)
+        self.counts = np.array([glm.counts[test].sum() for _, test in self._pairs])
 
     def errors(self, lams: Floats) -> Floats:
         errors = []
         for train, test in tracked(self._pairs, "folds"):
+            training = self._glm.take(train)
+            _check_varies(training, self._glm)
             try:
-                fits = WarmFits(self._glm.take(train))
+                fits = WarmFits(training)
             except SeparationError as error:
                 raise RidgeError(
                     f"In the training rows of a fold: {error} Or use lam='loo'."
                 ) from None
             errors.append(fits.along(lams, partial(_deviance_on, self._glm.take(test))))
         return np.array(errors)
+
+
+def _check_varies(training: Glm, whole: Glm) -> None:
+    first = training.y[0]
+    if np.all(training.y == first) and whole.family.escape(training.y[:1]).any():
+        rare = counted(int(np.count_nonzero(whole.y != first)), "row")
+        raise RidgeError(
+            f"Only {rare} of {len(whole.y):,} differ in outcome from the rest, and one fold holds "
+            "them all, so its training rows have a single outcome. Use lam=rs.CV(stratify=True), "
+            "or lam='loo'."
+        )
 
 
 def _deviance_on(rows: Glm, fit: GlmFit) -> float:

@@ -7,12 +7,9 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from ridgestats.arrays import Floats
+from ridgestats.arrays import WHOLE_COUNT, Floats
 from ridgestats.core.link import LOG, LOGIT, Link
 from ridgestats.errors import RidgeError, listing
-
-# A count that arithmetic made may be this far from whole, relative to its size.
-WHOLE_COUNT = 1e-9
 
 
 @dataclass(frozen=True)
@@ -57,7 +54,7 @@ def _check_binary(name: str, y: Floats, text_levels: list[Any] | None) -> Any:
         raise RidgeError(
             f"A binomial response must be bool, 0/1 or text with two levels, both present; {name} "
             f"holds {listing(levels, 3)}. Recode it, as I(y == 'yes') does. For proportions, give "
-            "successes and failures a row each, with their counts as weights."
+            "successes and failures a row each, and weights=rs.Counts(...)."
         )
     return levels[1] if text_levels else 1
 

@@ -67,6 +67,7 @@ class Glm:
     coordinates: Coordinates
     y: Floats
     weights: Floats
+    counts: Floats
     offset: Floats
     precision: Floats
     family: Family
@@ -85,7 +86,8 @@ class Glm:
         offset = np.zeros(len(block)) if block.offset is None else block.offset
         precision = np.append(np.zeros(spectrum.free_count), spectrum.singular**-2.0)
         blur = data.design.map.null_share
-        return cls(coordinates, block.y, block.row_weights, offset, precision, family, blur)
+        by_row = block.y, block.row_weights, block.row_counts, offset
+        return cls(coordinates, *by_row, precision, family, blur)
 
     def take(self, rows: Ints) -> "Glm":
         return replace(
@@ -93,6 +95,7 @@ class Glm:
             coordinates=self.coordinates.take(rows),
             y=self.y[rows],
             weights=self.weights[rows],
+            counts=self.counts[rows],
             offset=self.offset[rows],
         )
 

@@ -90,8 +90,8 @@ def repeated_rows(data: FactorisedData) -> tuple[list[Ints], list[Ints]]:
     replicates: list[Ints] = []
     for same in equal_rows(block):
         (replicates if np.ptp(block.targets[same], axis=0).all() else copies).append(same)
-    distinct = spectrum.count - sum(len(same) - 1 for same in copies)
-    return (copies, replicates) if width >= spectrum.count or distinct <= rank else ([], [])
+    distinct = len(block) - sum(len(same) - 1 for same in copies)
+    return (copies, replicates) if width >= len(block) or distinct <= rank else ([], [])
 
 
 def was_centred(data: FactorisedData) -> bool:

@@ -33,7 +33,8 @@ def jackknife_plus(data: FactorisedData, lam: float, new: Block, alpha: float) -
     of the moved prediction minus and plus that row's held-out error, which is rescaled from its
     weight to the new row's if the new rows have weights. Clustered rows are deleted together.
     """
-    design, ends = data.design, []
+    design, ends, new = data.design, [], new.one_copy()
+    _check_offered(data)
     clustered = "cluster" in data.rows.head(1).groups
     deletions = _by_cluster(data, lam) if clustered else partial(_by_row, data.spectrum, lam)
     errors = _Errors(deletions, by_own_weight=new.weights is None)
@@ -46,6 +47,17 @@ def jackknife_plus(data: FactorisedData, lam: float, new: Block, alpha: float) -
         reach = np.vstack(list(_reaches(data, lam, batch)))
         ends.append(_ends(data, errors, band, reach) / np.sqrt(batch.row_weights))
     return np.hstack(ends).T
+
+
+def _check_offered(data: FactorisedData) -> None:
+    stats, spectrum = data.design.stats, data.design.spectrum
+    if "second cluster" in data.rows.head(1).groups:
+        raise RidgeError("conformal() does not support two-way clusters. Fit with one of them.")
+    if (stats.count - stats.rows) * (spectrum.rank + 2) > MOST_CLUSTER_CELLS:
+        raise RidgeError(
+            f"conformal() ranks every copy of a row, and {stats.count:,} are too many. Use "
+            "summary_frame()."
+        )
 
 
 def _reaches(data: FactorisedData, lam: float, new: Block) -> Iterator[Floats]:
@@ -62,6 +74,7 @@ def _rank(alpha: float, count: int) -> int:
 
 
 def _by_row(spectrum: Projection, lam: float, rows: Rotated) -> tuple[Floats, Floats, Mask]:
+    rows = rows.one_copy()
     held_out = left_out_residuals(rows, spectrum, np.array([lam]))
     return held_out[:, 0], rows.basis * held_out, ~rows.unpredictable
 
@@ -76,9 +89,10 @@ def _by_cluster(data: FactorisedData, lam: float) -> Deletions:
             "rows."
         )
     clusters = block.groups["cluster"]
-    held_out, scored = GroupDeletion(data, clusters).residuals(lam)
+    held_out, scored = GroupDeletion.of(data, clusters).residuals(lam)
     taken = np.zeros((len(sizes), width))
     np.add.at(taken, clusters, data.rotated.collect(lambda rows: rows.basis) * held_out[:, None])
+    held_out /= np.sqrt(block.row_counts)
     return lambda rows: (
         held_out[rows.block.span],
         taken[clusters[rows.block.span]],
@@ -95,8 +109,9 @@ class _Errors:
 
     def __call__(self, rows: Rotated) -> tuple[Floats, Floats]:
         held_out, taken, usable = self.deletions(rows)
-        errors = np.abs(held_out) / (np.sqrt(rows.block.row_weights) if self.by_own_weight else 1)
-        return errors[usable], taken[usable]
+        weights = rows.block.one_copy().row_weights if self.by_own_weight else 1
+        copies = (usable * rows.block.row_counts).astype(int)
+        return np.repeat(np.abs(held_out) / np.sqrt(weights), copies), np.repeat(taken, copies, 0)
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,8 @@ from ridgestats.core.factorise.spectrum import Projection
 from ridgestats.core.rows.blocks import Block
 
 ROUGH_ROWS = 1e-8
+# A variance further below 0 than this share of its terms is not round-off.
+NEGATIVE = 1e-9
 
 
 @dataclass(frozen=True, eq=False)
@@ -162,7 +164,9 @@ class Covariance:
         if seen.ndim == 1:
             variances = np.einsum("ij,ij,j->i", rows, rows, seen[first:])
         else:
-            variances = np.maximum(np.einsum("ij,ij->i", rows @ seen[first:, first:], rows), 0)
+            variances = np.einsum("ij,ij->i", rows @ seen[first:, first:], rows)
+            sizes = np.einsum("ij,ij,j->i", rows, rows, np.abs(np.diag(seen)[first:]))
+            variances = np.where(variances < -NEGATIVE * sizes, np.nan, np.maximum(variances, 0))
         if spikes is not None:
             variances += row_squares(rows @ spikes[:, first:].T)
         if self._is_at(0):

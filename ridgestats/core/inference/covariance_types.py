@@ -2,7 +2,7 @@
 
 import abc
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from types import MappingProxyType
 from typing import Any
 
@@ -10,7 +10,7 @@ import numpy as np
 
 from ridgestats.arrays import Floats, Ints, divided, row_squares
 from ridgestats.core.factorise.svd import triangle_of
-from ridgestats.core.inference.covariance import CanonicalCovariance, Fitted
+from ridgestats.core.inference.covariance import NEGATIVE, CanonicalCovariance, Fitted
 from ridgestats.core.rows.blocks import Rows
 from ridgestats.core.tuning.posterior import nodes_of
 
@@ -33,6 +33,13 @@ class Meat:
     df: float
     spikes: Floats | None = None
 
+    def without_negatives(self) -> "Meat":
+        """Two-way clusters subtract one meat from others, and can leave negative variances."""
+        values, vectors = np.linalg.eigh(self.matrix)
+        if values.min(initial=0) >= -NEGATIVE * values.max(initial=0):
+            return self
+        return replace(self, matrix=(vectors * np.maximum(values, 0)) @ vectors.T)
+
     def variances(self, weights: Floats) -> Floats:
         """Of each column of `weights` times the response's canonical coordinates."""
         variances = np.einsum("il,il->l", weights, self.matrix @ weights)
@@ -45,7 +52,7 @@ class CovarianceType(abc.ABC):
     """`note` goes under a summary, and `caveat` under a comparison.
 
     `needs` is one of `Path.OFFERS`. `labels` maps each role, by which `Block.groups` will hold the
-    codes, to a column name or a label for each row.
+    codes, to a column name or a label for each row. `settings` are stored, and make it again.
     """
 
     name: str
@@ -53,14 +60,16 @@ class CovarianceType(abc.ABC):
     caveat: str
     needs = "errors"
     labels: Mapping[str, Any] = MappingProxyType({})
+    settings: Mapping[str, Any] = MappingProxyType({})
     averages_lam = False
+    assumes_independence = True
 
     @abc.abstractmethod
     def estimate(self, fitted: Fitted, meat: Callable[[], Meat]) -> CanonicalCovariance:
         """Only a `Sandwich` may ask for the `meat`."""
 
-    def check_groups(self, counts: Mapping[str, int]) -> None:
-        """Refuse too few groups, given the number in each role."""
+    def check_sizes(self, rows: int, groups: Mapping[str, int]) -> None:
+        """Refuse too few rows, or too few groups in some role."""
         return None
 
     def untestable(self, rows: Rows, names: list[str]) -> tuple[Ints, tuple[str, ...]]:

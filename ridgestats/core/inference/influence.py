@@ -42,7 +42,7 @@ def influence(spectrum: Projection, lam: float, rows: Rotated) -> Floats:
     With t = e / (1 - h), deleting row i moves the fitted values by H[:, i] t, which gives Cook's
     distance, and the RSS and edf of the refit that studentises the residual.
     """
-    lams = np.array([lam])
+    rows, lams = rows.one_copy(), np.array([lam])
     free, penalised = rows.basis[:, : spectrum.free_count], rows.basis[:, spectrum.free_count :]
     kept, shrunk = spectrum.kept(lams)[:, 0], spectrum.shrunk(lams)[:, 0]
     one_minus_h = one_minus_leverages(rows, spectrum, lams)[:, 0]

@@ -25,7 +25,7 @@ def column_edf(design: FactorisedDesign, lam: float) -> Floats:
 
 def wald(estimates: Floats, covariance: Floats) -> float:
     """The Wald statistic over the number of estimates; NaN if their covariance is singular."""
-    errors = np.sqrt(np.diag(covariance))
+    errors = np.sqrt(np.maximum(np.diag(covariance), 0))
     if not len(estimates) or not np.all(errors > 0):
         return np.nan
     values, vectors = np.linalg.eigh(covariance / np.outer(errors, errors))

@@ -13,6 +13,7 @@ from ridgestats.core.factorise.solution import Solution
 from ridgestats.core.factorise.spectrum import at_lam
 from ridgestats.core.inference.covariance import Fitted
 from ridgestats.core.inference.sandwich import RowScores, Scores
+from ridgestats.core.linear.deletions import cluster_deletions
 from ridgestats.core.rows.splits import Splits
 from ridgestats.core.tuning import criteria, search
 from ridgestats.core.tuning.choice import Choice, UndefinedRuleError, require_residual, skipped_note
@@ -108,12 +109,14 @@ class RidgePath(Path):
         spectrum, rotated, lams = self.data.spectrum, self.data.rotated, np.array([lam])
 
         def of(rows: Rotated) -> RowScores:
+            counts, rows = rows.block.row_counts, rows.one_copy()
             resid = residuals(rows, spectrum, lams)
             held_out = partial(left_out_residuals, rows, spectrum, lams)
             extreme = (rows.one_minus_h > 0) & (rows.one_minus_h < NEAR_ONE)
-            return RowScores(rows.basis, resid, held_out, extreme, rows.block.groups)
+            return RowScores(rows.basis, resid, held_out, extreme, rows.block.groups, counts)
 
         def reduce(summarise: Callable[[RowScores], Any], merge: Callable[[Any, Any], Any]) -> Any:
             return rotated.reduce(lambda rows: summarise(of(rows)), merge)
 
-        return Scores(spectrum.count, at_lam(spectrum.df_resid, lam), reduce)
+        deletions = partial(cluster_deletions, self.data, lam)
+        return Scores(spectrum.count, at_lam(spectrum.df_resid, lam), reduce, deletions)

@@ -27,7 +27,8 @@ class Block:
     """Consecutive rows of positive weight, the first of which is row `start` of the source.
 
     The dense columns stay in `pieces`, two-dimensional views of the user's own data, until a pass
-    stacks a slice of them. `groups` holds integer codes by role: "folds" or "cluster".
+    stacks a slice of them. `groups` holds integer codes by role, such as "folds". A row stands for
+    `counts` copies of itself, if those are given, and its weight is that of them all.
     """
 
     pieces: tuple[Piece, ...]
@@ -39,6 +40,7 @@ class Block:
     offset: Floats | None = None
     groups: Mapping[str, Ints] = field(default_factory=dict)
     start: int = 0
+    counts: Floats | None = None
 
     def __len__(self) -> int:
         return len(self.y)
@@ -61,6 +63,16 @@ class Block:
     def row_weights(self) -> Floats:
         return np.ones(len(self)) if self.weights is None else self.weights
 
+    @property
+    def row_counts(self) -> Floats:
+        return np.ones(len(self)) if self.counts is None else self.counts
+
+    def one_copy(self) -> Self:
+        """Each row once, with the weight of one copy."""
+        if self.counts is None:
+            return self
+        return replace(self, weights=self.row_weights / self.counts, counts=None)
+
     def take(self, rows: slice | Ints, start: int = 0) -> Self:
         return replace(
             self,
@@ -71,6 +83,7 @@ class Block:
             offset=None if self.offset is None else self.offset[rows],
             groups={role: codes[rows] for role, codes in self.groups.items()},
             start=start,
+            counts=None if self.counts is None else self.counts[rows],
         )
 
     def of_columns(self, at: Ints) -> Self:
@@ -175,6 +188,7 @@ def joined(blocks: Sequence[Block]) -> Block:
         weights=None if first.weights is None else np.concatenate([b.row_weights for b in blocks]),
         offset=None if first.offset is None else np.concatenate([b.offset for b in blocks]),
         groups={role: np.concatenate([b.groups[role] for b in blocks]) for role in first.groups},
+        counts=None if first.counts is None else np.concatenate([b.row_counts for b in blocks]),
     )
 
 

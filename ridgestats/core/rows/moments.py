@@ -21,8 +21,12 @@ CANCELLED = 1e-12
 
 @dataclass(frozen=True, eq=False)
 class ColumnStats:
-    """Weighted statistics of some columns, with divisor `weight`, the sum of weights."""
+    """Weighted statistics of some columns, with divisor `weight`, the sum of weights.
 
+    `count` is n, the number of observations, which is `rows` unless the rows have counts.
+    """
+
+    rows: int
     count: int
     weight: float
     log_weight: float
@@ -41,6 +45,7 @@ class ColumnStats:
 class Moments:
     """Weighted sums of [X, Y] - shift. `products` is its Gram matrix, or just the diagonal."""
 
+    rows: int
     count: int
     weight: float
     log_weight: float
@@ -48,11 +53,16 @@ class Moments:
     products: Floats
 
     @classmethod
-    def of(cls, weights: Floats, sums: Floats, products: Floats) -> Self:
-        return cls(len(weights), float(weights.sum()), float(np.log(weights).sum()), sums, products)
+    def of(cls, weights: Floats, counts: Floats | None, sums: Floats, products: Floats) -> Self:
+        if counts is None:
+            count, logs = len(weights), np.log(weights).sum()
+        else:
+            count, logs = int(counts.sum()), counts @ np.log(weights / counts)
+        return cls(len(weights), count, float(weights.sum()), float(logs), sums, products)
 
     def __add__(self, other: "Moments") -> "Moments":
         return Moments(
+            self.rows + other.rows,
             self.count + other.count,
             self.weight + other.weight,
             self.log_weight + other.log_weight,
@@ -71,7 +81,7 @@ class Moments:
         # Neither the cancellation above nor the last bits of the data count as variation.
         varies = variance > CANCELLED * square + (2 * EPS * mean) ** 2
         sd = np.sqrt(np.where(varies, variance, 0))
-        return ColumnStats(self.count, self.weight, self.log_weight, mean, sd)
+        return ColumnStats(self.rows, self.count, self.weight, self.log_weight, mean, sd)
 
     def _check_range(self, shift: Floats) -> None:
         sizes = (
@@ -102,7 +112,7 @@ def held_stats(block: Block, shift: Floats) -> ColumnStats:
     targets = np.arange(block.width, len(shift)), Matrix.of(block.weighted_targets(shift))
     for at, slab in itertools.chain(Slabs(block, np.arange(block.width), shift), [targets]):
         sums[at], squares[at] = slab.transposed_times(np.sqrt(weights)), slab.column_squares()
-    return Moments.of(weights, sums, squares).stats(shift)
+    return Moments.of(weights, block.counts, sums, squares).stats(shift)
 
 
 def fold_moments(
@@ -112,15 +122,18 @@ def fold_moments(
 
     def summarise(block: Block) -> dict[int, Moments]:
         order, parts = _by_fold(None if fold_of is None else fold_of(block))
-        matrix, weights = block.weighted(shift), block.row_weights
+        matrix, weights, counts = block.weighted(shift), block.row_weights, block.counts
         if order is not None:
             matrix, weights = matrix.take(order), weights[order]
+            counts = None if counts is None else counts[order]
         found = {}
         for fold, at in parts.items():
             part = matrix.take(at)
             gram = part.gram()
             sums = gram[0] if intercept else part.transposed_times(np.sqrt(weights[at]))
-            found[fold] = Moments.of(weights[at], sums, gram)
+            found[fold] = Moments.of(
+                weights[at], None if counts is None else counts[at], sums, gram
+            )
         return found
 
     def merge(left: dict[int, Moments], right: dict[int, Moments]) -> dict[int, Moments]:

@@ -5,12 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ridgestats.arrays import Ints
+from ridgestats.arrays import Floats, Ints
 from ridgestats.core.rows.blocks import Block
 
 # A test row cannot be predicted if more than this share of its free columns' squared length lies
 # in directions that the training rows lack. Round-off leaves far less, and a new level far more.
 UNSEEN_SHARE = 1e-12
+MOST_STRATA = 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,11 +48,23 @@ class Listed:
 Splits = Partition | Listed
 
 
-def random_partition(units: int, folds: int, seed: int, by_group: bool = False) -> Partition:
-    """Deal `units`, rows or groups, into folds whose sizes differ by at most one."""
-    folds = min(folds, units)
+def random_partition(
+    units: int, folds: int, seed: int, by_group: bool = False, outcomes: Floats | None = None
+) -> Partition:
+    """Deal `units`, rows or groups, into folds whose sizes differ by at most one.
+
+    Given their `outcomes`, each class, or each tenth of their range by rank, is dealt in turn.
+    """
+    folds, rng = min(folds, units), np.random.default_rng(seed)
     table = np.resize(np.arange(folds, dtype=np.min_scalar_type(folds)), units)
-    np.random.default_rng(seed).shuffle(table)
+    if outcomes is None:
+        rng.shuffle(table)
+        return Partition(folds, table, by_group)
+    values, strata = np.unique(outcomes, return_inverse=True)
+    if len(values) > MOST_STRATA:
+        below = np.searchsorted(np.sort(outcomes), outcomes)
+        strata = below * min(MOST_STRATA, units // folds) // units
+    table[np.lexsort([rng.random(units), strata])] = table.copy()
     return Partition(folds, table, by_group)
 
 

@@ -1,6 +1,6 @@
 """The K-fold choice of `lam`, for any model that can give each fold's loss."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -26,16 +26,20 @@ class FoldErrors(Protocol):
 
 @dataclass(frozen=True, eq=False)
 class KFold:
-    """`held_out` counts the test rows of all splits; `grid` is the user's list of candidates."""
+    """`repeats` are ways to split the rows, and `held_out` counts the test rows of one.
 
-    splits: Splits
+    `grid` is the user's list of candidates.
+    """
+
+    repeats: Sequence[Splits]
     held_out: int
     grid: Floats | None = None
     one_se: bool = False
     label: str | None = None
+    notes: tuple[str, ...] = ()
 
     def choose(
-        self, folds: FoldErrors, scan: Floats, loss: str, refine: search.Refine | None
+        self, folds: Sequence[FoldErrors], scan: Floats, loss: str, refine: search.Refine | None
     ) -> Choice:
         """The best of the user's grid, or of `scan`, refined unless `refine` is None."""
         lams = scan if self.grid is None else self.grid
@@ -56,7 +60,8 @@ class KFold:
             lam_one_se = _crossing(folds, level, lams[last], lams[last + 1])
         return Choice(
             lam_one_se if self.one_se else lam_min,
-            (self.label or f"{self.splits.count}-fold CV") + (", one SE" if self.one_se else ""),
+            (self.label or f"{self.repeats[0].count}-fold CV")
+            + (", one SE" if self.one_se else ""),
             lams,
             scores,
             se,
@@ -64,11 +69,16 @@ class KFold:
             grid=self.grid,
             lam_min=lam_min,
             lam_one_se=lam_one_se,
-            notes=skipped_note(self.held_out - int(folds.counts.sum())),
+            notes=self.notes + skipped_note(self.held_out - int(folds[0].counts.sum())),
         )
 
 
-def _mean_and_se(folds: FoldErrors, lams: Floats) -> tuple[Floats, Floats]:
+def _mean_and_se(repeats: Sequence[FoldErrors], lams: Floats) -> Floats:
+    """Averaged over the repeats. They share their rows, so more of them make no smaller error."""
+    return np.asarray(np.mean([_of_one_repeat(folds, lams) for folds in repeats], axis=0))
+
+
+def _of_one_repeat(folds: FoldErrors, lams: Floats) -> tuple[Floats, Floats]:
     """The mean loss per held-out row, and its standard error from the spread of the folds."""
     scored = folds.counts > 0
     if not scored.any():
@@ -83,7 +93,7 @@ def _mean_and_se(folds: FoldErrors, lams: Floats) -> tuple[Floats, Floats]:
     return mean, np.sqrt(spread / max(len(counts) - 1, 1))
 
 
-def _crossing(folds: FoldErrors, level: float, low: float, high: float) -> float:
+def _crossing(folds: Sequence[FoldErrors], level: float, low: float, high: float) -> float:
     if low == 0 or high == np.inf:
         return float(low)
     # Within one step of the scan, a polynomial stands in for the costly curve.

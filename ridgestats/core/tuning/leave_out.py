@@ -15,6 +15,7 @@ from ridgestats.progress import tracked
 
 # A projector's diagonal is round-off below this, and at least one over the group's size above.
 BLIND_SHARE = 1e-9
+MOST_LINKS = 10_000_000
 
 
 def leave_one_out(data: FactorisedData, lams: Floats) -> tuple[Floats, int]:
@@ -22,8 +23,11 @@ def leave_one_out(data: FactorisedData, lams: Floats) -> tuple[Floats, int]:
     spectrum = data.spectrum
 
     def summarise(rows: Rotated) -> tuple[Floats, ...]:
-        squares = row_squares(left_out_residuals(rows, spectrum, lams).T)
-        return squares, np.array(np.count_nonzero(rows.unpredictable), dtype=float)
+        one = rows.one_copy()
+        resid = left_out_residuals(one, spectrum, lams)
+        if rows.block.counts is not None:
+            resid *= np.sqrt(rows.block.counts)[:, None]
+        return row_squares(resid.T), np.array(np.count_nonzero(one.unpredictable), dtype=float)
 
     squares, skipped = data.rotated.reduce(summarise, added, len(lams))
     scored = spectrum.count - int(skipped)
@@ -61,14 +65,22 @@ class _Batch:
 
 
 class GroupDeletion:
-    """Fold errors by the deletion formula, which suits many folds of few rows each."""
+    """Fold errors by the deletion formula, which suits many folds of few rows each.
 
-    def __init__(self, data: FactorisedData, folds: Ints) -> None:
-        self._spectrum = data.spectrum
-        rows = data.rotated.collect(lambda part: np.column_stack([part.basis, part.resid]))
-        sizes = np.bincount(folds)
-        order, starts = np.argsort(folds, kind="stable"), np.cumsum(sizes) - sizes
-        self._mapping = data.design.map
+    `rows` is [Q, F, E] of the data, or has the same cross-products within each fold. A row of fold
+    -1 is never held out. `counts` are those of the rows.
+    """
+
+    def __init__(
+        self, data: FactorisedData, folds: Ints, rows: Floats, counts: Floats | None = None
+    ) -> None:
+        self._spectrum, self._mapping, self._row_count = data.spectrum, data.design.map, len(rows)
+        sizes = np.bincount(folds[folds >= 0])
+        order, starts = (
+            np.argsort(folds, kind="stable")[np.sum(folds < 0) :],
+            np.cumsum(sizes) - sizes,
+        )
+        counts = np.ones(len(rows)) if counts is None else counts
         self._batches = []
         self.counts: Floats = np.zeros(len(sizes))
         for size in np.unique(sizes[sizes > 0]):
@@ -76,7 +88,13 @@ class GroupDeletion:
             positions = order[starts[same, None] + np.arange(size)]
             batch = self._batch(same, positions, rows)
             self._batches.append(batch)
-            self.counts[same] = batch.scored.sum(axis=1)
+            self.counts[same] = np.sum(batch.scored * counts[positions], axis=1)
+
+    @classmethod
+    def of(cls, data: FactorisedData, folds: Ints) -> "GroupDeletion":
+        """For rows in memory."""
+        rows = data.rotated.collect(lambda part: np.column_stack([part.basis, part.resid]))
+        return cls(data, folds, rows, data.rows.head(1).counts)
 
     def _batch(self, folds: Ints, positions: Ints, rows: Floats) -> _Batch:
         members, tolerance = rows[positions], self._mapping.null_share
@@ -89,13 +107,16 @@ class GroupDeletion:
         if not self._spectrum.ols_df:
             one_minus_h[:] = 0
         else:
-            for group, at in np.argwhere(one_minus_h < NEAR_ONE):
+            near = np.argwhere(one_minus_h < NEAR_ONE)
+            for some in np.array_split(near, len(near) * len(rows) // MOST_LINKS + 1):
                 # From H's entries outside the group, as in `RotatedRows.exact`.
-                others = rows[:, :-1] @ turned[group, at, :-1]
-                others[positions[group]] = 0
-                share = (others @ others > self._mapping.negligible) / (1 - one_minus_h[group, at])
-                one_minus_h[group, at] = share * (others @ others)
-                turned[group, at, -1] = -share * (others @ rows[:, -1])
+                groups, at = some.T
+                others = turned[groups, at, :-1] @ rows[:, :-1].T
+                np.put_along_axis(others, positions[groups], 0, axis=1)
+                squares = row_squares(others)
+                share = (squares > self._mapping.negligible) / (1 - one_minus_h[groups, at])
+                one_minus_h[groups, at] = share * squares
+                turned[groups, at, -1] = -share * (others @ rows[:, -1])
         free = self._spectrum.free_count
         # Directions that the free columns fit exactly; adding their projector makes them solvable.
         left, free_turn = np.linalg.eigh(complement(turned[:, :, :free]))
@@ -114,7 +135,7 @@ class GroupDeletion:
 
     def residuals(self, lam: float) -> tuple[Floats, Mask]:
         """sqrt(w) times each row's held-out residual, and whether it has one."""
-        held_out, scored = np.empty((2, self._spectrum.count))
+        held_out, scored = np.zeros((2, self._row_count))
         for batch in self._batches:
             held_out[batch.positions] = next(batch.held_out(self._spectrum, np.array([lam])))
             scored[batch.positions] = batch.scored

@@ -101,7 +101,7 @@ def fold_errors(data: FactorisedData, splits: Splits) -> Iterator[FoldErrors]:
         cheaper = room < 1 or _deleting_is_cheaper(np.bincount(folds), size, batch)
         if cheaper and len(block) * (size + np.bincount(folds).max()) <= MOST_GATHERED_CELLS:
             for at in range(count):
-                yield GroupDeletion(data.of_responses(slice(at, at + 1)), folds)
+                yield GroupDeletion.of(data.of_responses(slice(at, at + 1)), folds)
             return
     for first in range(0, count, batch):
         some = data.of_responses(slice(first, first + batch))
@@ -156,11 +156,13 @@ def _rotated_grams(
     def summarise(rows: Rotated) -> tuple[Floats, ...]:
         size = rows.basis.shape[1] + rows.resid.shape[1]
         grams, counts = np.zeros((splits.count, size, size)), np.zeros(splits.count)
-        for fold, some in enumerate(_rows_by_fold(rows, splits, side)):
+        matrix = np.column_stack([rows.basis, rows.resid])
+        for fold, at in enumerate(_places_by_fold(rows, splits, side)):
             if lacking is not None:
-                along = row_squares(some[:, :free] @ lacking[fold])
-                some = some[along <= UNSEEN_SHARE * row_squares(some[:, :free])]
-            grams[fold], counts[fold] = some.T @ some, len(some)
+                along = row_squares(matrix[at, :free] @ lacking[fold])
+                at = at[along <= UNSEEN_SHARE * row_squares(matrix[at, :free])]
+            some = matrix[at]
+            grams[fold], counts[fold] = some.T @ some, rows.block.row_counts[at].sum()
         return grams, counts
 
     grams, counts = data.rotated.reduce(summarise, added)
@@ -174,12 +176,16 @@ def _training_grams(data: FactorisedData, splits: Splits, tests: Floats) -> Iter
     return iter(_rotated_grams(data, splits, side=0)[0])
 
 
-def _rows_by_fold(rows: Rotated, splits: Splits, side: int) -> Iterator[Floats]:
-    """[Q, F, E] of each fold's training rows (`side` 0) or test rows (1), among these."""
-    matrix = np.column_stack([rows.basis, rows.resid])
+def _places_by_fold(rows: Rotated, splits: Splits, side: int) -> Iterator[Ints]:
+    """The positions of each fold's training rows (`side` 0) or test rows (1), among these."""
     for pair in splits.pairs(rows.block):
         at = pair[side] - (0 if isinstance(splits, Partition) else rows.block.start)
-        yield matrix[at[(at >= 0) & (at < len(matrix))]]
+        yield at[(at >= 0) & (at < len(rows.block))]
+
+
+def _training_rows(rows: Rotated, splits: Splits) -> Iterator[Floats]:
+    matrix = np.column_stack([rows.basis, rows.resid])
+    return (matrix[at] for at in _places_by_fold(rows, splits, 0))
 
 
 def _train_all(
@@ -215,7 +221,7 @@ def _exact_roots(
         return {}
 
     def squares(rows: Rotated) -> Floats:
-        sets, size = enumerate(_rows_by_fold(rows, splits, 0)), rows.basis.shape[1]
+        sets, size = enumerate(_training_rows(rows, splits)), rows.basis.shape[1]
         return np.array(
             [np.sum((some[:, :size] @ weak[at]) ** 2) for at, some in sets if at in weak]
         )
@@ -225,7 +231,7 @@ def _exact_roots(
     real = [at for at, square in found if square > data.design.map.negligible]
 
     def roots(rows: Rotated) -> list[Floats]:
-        sets = enumerate(_rows_by_fold(rows, splits, 0))
+        sets = enumerate(_training_rows(rows, splits))
         return [triangle_of(some) for at, some in sets if at in real]
 
     def merge(left: list[Floats], right: list[Floats]) -> list[Floats]:

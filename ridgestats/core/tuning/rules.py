@@ -1,6 +1,6 @@
 """The rules for `lam`. Each chooses on any path that offers what it needs."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -60,15 +60,16 @@ def by_criterion(name: str, path: Any, grid: Floats | None = None) -> Choice:
     return Choice(lam, label, lams, scores, None, curve.score_name, grid, notes=curve.notes())
 
 
-def by_folds(plan: KFold, path: Any, errors: FoldErrors | None = None) -> Choice:
+def by_folds(plan: KFold, path: Any, errors: Sequence[FoldErrors] = ()) -> Choice:
     loss = "mean squared error" if path.SQUARED_ERROR else "mean deviance"
     lams, refine = path.scan()
-    return plan.choose(errors or path.fold_errors(plan.splits), lams, loss, refine)
+    return plan.choose(errors or list(map(path.fold_errors, plan.repeats)), lams, loss, refine)
 
 
 def by_default_folds(path: Path) -> Choice:
-    count = path.data.design.spectrum.count
-    return by_folds(KFold(random_partition(count, DEFAULT_FOLDS, DEFAULT_SEED), count), path)
+    stats = path.data.design.stats
+    splits = random_partition(stats.rows, DEFAULT_FOLDS, DEFAULT_SEED)
+    return by_folds(KFold([splits], stats.count), path)
 
 
 def by_gcv(path: Path, grid: Floats | None = None) -> Choice:

@@ -1,5 +1,6 @@
 """One view of the kinds of table that users pass, which touches only the columns asked for."""
 
+import copy
 import os
 import re
 import sys
@@ -38,6 +39,14 @@ class Frame:
 
     def __len__(self) -> int:
         return len(self.index)
+
+    def shallow_copy(self) -> "Frame":
+        """One that keeps its columns when others are added to, or taken from, the data."""
+        twin = copy.copy(self)
+        own = {name: dict(vars(self)[name]) for name in ("extra", "headers", "positions")}
+        table = self._table.copy(deep=False) if self.is_pandas else self._table.clone()
+        vars(twin).update(own, _table=table)
+        return twin
 
     def _adopt(self, data: Any) -> Any:
         if isinstance(data, pd.DataFrame):

@@ -9,8 +9,9 @@ from typing import Any, TypeVar
 
 import pandas as pd
 
+from ridgestats.design.data.dtypes import normalised, settled
 from ridgestats.design.data.frames import Frame, frame_of
-from ridgestats.design.data.table import Request, Table, Tally
+from ridgestats.design.data.table import Request, Table, Tally, subset
 from ridgestats.errors import RidgeError
 from ridgestats.progress import PATIENCE, Progress, is_interactive
 
@@ -28,17 +29,34 @@ class Source:
     chunked = False
 
     def __init__(self, data: Any) -> None:
-        self._frame: Frame | None = frame_of(data)
+        self._frame = frame_of(data)
         self._table: Table | None = None
+
+    @classmethod
+    def of_table(cls, table: Table) -> "Source":
+        """Rows that have been read already."""
+        source = cls({})
+        source._table = table
+        return source
+
+    def labels(self, argument: str, given: Any) -> pd.Series:
+        """For the rows used: a column that need not have been read, or a value for each row."""
+        frame, keep = self._frame.shallow_copy(), self.first.keep
+        if not isinstance(given, str):
+            frame.attach(argument, given)
+        column = normalised(frame.column(given if isinstance(given, str) else argument))
+        column = settled(column if keep is None else subset(column, keep))
+        if column.ndim != 1 or column.isna().any():
+            raise RidgeError(f"{argument} must give one label for each row, with none missing.")
+        return column
 
     def frames(self) -> Iterator[Frame]:
         """The frames from which to learn the columns' types."""
-        assert self._frame is not None
         yield self._frame
 
     def settle(self, request: Request, first: Table) -> None:
         """Fix what is read, given the first table that has rows."""
-        self._frame, self._table = None, first
+        self._frame, self._table = self._frame.shallow_copy(), first
 
     @property
     def first(self) -> Table:

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import issparse
 
-from ridgestats.arrays import Floats, Ints, KeptColumn, Mask, Piece
+from ridgestats.arrays import WHOLE_COUNT, Floats, Ints, KeptColumn, Mask, Piece
 from ridgestats.design.data import dtypes
 from ridgestats.design.data.frames import Frame
 from ridgestats.errors import RidgeError, counted, listing, shown
@@ -86,7 +86,7 @@ class Request:
 
     `plain` columns go to the core as they are. The others are read as Series; rows may lack those
     in `optional`. `kinds` is what each held when the model was learnt, and `headers` were the names
-    within each matrix.
+    within each matrix. The weights of `counted` rows must be whole.
     """
 
     plain: Sequence[str]
@@ -96,11 +96,12 @@ class Request:
     missing: str = "drop"
     kinds: Mapping[str, str] = field(default_factory=dict)
     headers: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    counted: bool = False
 
     def read(self, frame: Frame) -> Table:
         owners, plain = _read_plain(frame, self.plain)
         columns = {name: self._column(frame, name) for name in self.others}
-        weights = None if self.weights is None else _read_weights(frame, self.weights)
+        weights = None if self.weights is None else _read_weights(frame, self.weights, self.counted)
         keep = np.full(len(frame), True) if weights is None else weights != 0
         weightless = len(frame) - int(np.count_nonzero(keep))
 
@@ -279,17 +280,21 @@ def _not_finite(piece: Any) -> Iterator[tuple[int, Ints, Floats]]:
         yield at, rows, column[rows]
 
 
-def _read_weights(frame: Frame, name: str) -> Floats:
-    column = dtypes.normalised(frame.column(name))
+def _read_weights(frame: Frame, name: str, counted: bool) -> Floats:
+    column, argument = dtypes.normalised(frame.column(name)), "Counts" if counted else "weights"
     if column.ndim != 1 or column.dtype.kind not in "biuf":
         raise RidgeError(
-            f"weights must be one number per row; got {listing(np.ravel(column)[:3].tolist())}."
+            f"{argument} must be one number per row; got {listing(np.ravel(column)[:3].tolist())}."
         )
     weights = np.array(column.to_numpy(float, na_value=np.nan))
     bad = (weights < 0) | np.isinf(weights)
+    kind, advice = "finite", "A weight of 0 leaves a row out."
+    if counted:
+        bad |= np.abs(weights - np.round(np.nan_to_num(weights))) > WHOLE_COUNT * weights
+        kind, advice = "whole numbers", "For precision or survey weights, give weights= plainly."
     if bad.any():
         raise RidgeError(
-            f"weights must be finite and not negative; got {weights[bad][0]:g} in row "
-            f"{shown(frame.index[bad].tolist()[0])}. A weight of 0 leaves a row out."
+            f"{argument} must be {kind} and not negative; got {weights[bad][0]:g} in row "
+            f"{shown(frame.index[bad].tolist()[0])}. {advice}"
         )
-    return weights
+    return np.round(weights) if counted else weights

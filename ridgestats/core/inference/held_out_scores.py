@@ -1,0 +1,72 @@
+"""How good held-out predictions are."""
+
+import numpy as np
+from scipy import special
+
+from ridgestats.arrays import Floats, divided
+from ridgestats.core.link import LOGIT
+
+
+def numeric_scores(y: Floats, predicted: Floats, weights: Floats) -> dict[str, float]:
+    shares, errors = weights / weights.sum(), y - predicted
+    squared, total = shares @ errors**2, shares @ (y - shares @ y) ** 2
+    return {
+        "rmse": float(np.sqrt(squared)),
+        "mae": float(shares @ np.abs(errors)),
+        "rsquared": 1 - float(divided(squared, total, np.nan)),
+    }
+
+
+def binary_scores(y: Floats, log_odds: Floats, weights: Floats) -> dict[str, float]:
+    shares = weights / weights.sum()
+    return {
+        "log_loss": float(shares @ np.logaddexp(0, (1 - 2 * y) * log_odds)),
+        "brier": float(shares @ (y - special.expit(log_odds)) ** 2),
+        "auc": _area_under_curve(y, log_odds, weights),
+        "calibration_slope": _calibration_slope(y, log_odds, weights),
+    }
+
+
+def _area_under_curve(y: Floats, scores: Floats, weights: Floats) -> float:
+    """The chance that an event outranks a non-event, with ties as halves."""
+    ranks = np.unique(scores, return_inverse=True)[1]
+    events, others = np.bincount(ranks, weights * y), np.bincount(ranks, weights * (1 - y))
+    wins = events @ (np.cumsum(others) - others / 2)
+    return float(divided(wins, events.sum() * others.sum(), np.nan))
+
+
+def _calibration_slope(y: Floats, log_odds: Floats, weights: Floats) -> float:
+    """Of a logistic regression on the predictions: below 1 if they are too sure."""
+    from scipy.optimize import minimize
+
+    events, others = log_odds[y == 1], log_odds[y == 0]
+    if not len(events) or not len(others) or not np.ptp(log_odds):
+        return np.nan
+    if events.min() >= others.max() or events.max() <= others.min():
+        return float(np.sign(events.mean() - others.mean()) * np.inf)
+    columns = np.column_stack([np.ones(len(y)), (log_odds - log_odds.mean()) / log_odds.std()])
+    shares = weights / weights.sum()
+
+    def loss(line: Floats) -> tuple[float, Floats]:
+        eta = columns @ line
+        return shares @ np.logaddexp(0, (1 - 2 * y) * eta), shares * (LOGIT.mean(eta) - y) @ columns
+
+    def hessian(line: Floats) -> Floats:
+        return np.asarray(columns.T * (shares * LOGIT.slope(columns @ line)) @ columns)
+
+    found = minimize(loss, np.zeros(2), jac=True, hess=hessian, method="trust-exact", tol=1e-12)
+    return float(found.x[1] / log_odds.std())
+
+
+def calibration_bins(y: Floats, predicted: Floats, weights: Floats, count: int) -> Floats:
+    """Bins of equal weight, (k, 4): the mean prediction, the rate, and Wilson's 95% interval."""
+    order = np.argsort(predicted, kind="stable")
+    y, predicted, weights = y[order], predicted[order], weights[order]
+    below = np.cumsum(weights) - weights
+    bins = (below[np.searchsorted(predicted, predicted)] * count / weights.sum()).astype(int)
+    bins = np.unique(bins, return_inverse=True)[1]
+    sizes = np.bincount(bins, weights)
+    mean, rate = (np.bincount(bins, weights * values) / sizes for values in (predicted, y))
+    square = special.ndtri(0.975) ** 2 / sizes
+    reach = np.sqrt(square * rate * (1 - rate) + square**2 / 4) * np.array([[-1], [1]])
+    return np.vstack([mean, rate, (rate + square / 2 + reach) / (1 + square)]).T

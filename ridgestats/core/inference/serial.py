@@ -1,0 +1,66 @@
+"""Newey and West's covariance, for rows in time order."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from ridgestats.arrays import Floats
+from ridgestats.core.inference.covariance_types import BIASED, Meat
+from ridgestats.core.inference.sandwich import RowScores, Sandwich, Scores
+from ridgestats.errors import RidgeError
+
+
+class _Stretch(NamedTuple):
+    """The meat of some rows by themselves, and the scores at their ends that reach other rows."""
+
+    matrix: Floats
+    head: Floats
+    tail: Floats
+
+
+class NeweyWest(Sandwich):
+    name, caveat = "HAC", "HAC, ignoring bias"
+    assumes_independence = False
+
+    def __init__(self, lags: int = 0) -> None:
+        self.lags, self.settings = lags, {"lags": lags}
+        self.note = f"Intervals are robust to autocorrelation (Newey-West, lags: {lags}). {BIASED}"
+
+    def check_sizes(self, rows: int, groups: Mapping[str, int]) -> None:
+        if self.lags >= rows:
+            raise RidgeError(
+                f"rs.HAC({self.lags}) reaches beyond the {rows:,} rows. Use far fewer lags, such "
+                f"as {max(round(0.75 * rows ** (1 / 3)), 1)}."
+            )
+
+    def meat(self, scores: Scores) -> Meat:
+        lags = self.lags
+
+        def summarise(rows: RowScores) -> _Stretch:
+            own = rows.basis * rows.resid
+            # Each copy of a row beyond a window's length adds one window that holds it alone.
+            copies = np.minimum(rows.counts, lags + 1)
+            more = rows.counts > copies
+            inner = own[more] * np.sqrt((rows.counts - copies)[more, None] * (lags + 1))
+            own = np.repeat(own, copies.astype(int), axis=0)
+            return _Stretch(_bartlett(own, lags) + inner.T @ inner, own[:lags], _last(own, lags))
+
+        def merge(left: _Stretch, right: _Stretch) -> _Stretch:
+            across = _bartlett(np.vstack([left.tail, right.head]), lags)
+            across -= _bartlett(left.tail, lags) + _bartlett(right.head, lags)
+            head, tail = np.vstack([left.head, right.head]), np.vstack([left.tail, right.tail])
+            return _Stretch(left.matrix + right.matrix + across, head[:lags], _last(tail, lags))
+
+        return Meat(scores.reduce(summarise, merge).matrix, scores.df_resid)
+
+
+def _last(rows: Floats, count: int) -> Floats:
+    return rows[max(len(rows) - count, 0) :]
+
+
+def _bartlett(scores: Floats, lags: int) -> Floats:
+    """Two rows k apart share lags + 1 - k windows, so the windows' sums give Bartlett's weights."""
+    totals = np.cumsum(np.pad(scores, [(lags + 1, lags), (0, 0)]), axis=0)
+    windows = totals[lags + 1 :] - totals[: -lags - 1]
+    return np.asarray(windows.T @ windows / (lags + 1))

@@ -1,0 +1,144 @@
+"""Turn an `rs.CV` into splits of the rows that a fit uses."""
+
+import numbers
+import operator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ridgestats.arrays import Floats, Ints, Mask
+from ridgestats.core.rows.blocks import Rows
+from ridgestats.core.rows.splits import Partition, Splits, listed_splits, random_partition
+from ridgestats.core.tuning.rules import DEFAULT_FOLDS
+from ridgestats.errors import RidgeError, counted, warn
+from ridgestats.models.options import CV
+
+
+@dataclass(frozen=True, eq=False)
+class SplitRows:
+    """The `count` rows used, which `keep` marks in the data; `groups` counts their groups."""
+
+    rows: Rows
+    count: int
+    keep: Mask | None
+    groups: int
+
+
+def is_a_number(option: CV) -> bool:
+    return isinstance(option.folds, numbers.Integral)
+
+
+def is_a_list(option: CV) -> bool:
+    folds = option.folds
+    return isinstance(folds, list | tuple) and all(
+        isinstance(pair, list | tuple) and len(pair) == 2 and np.ndim(pair[0]) for pair in folds
+    )
+
+
+def _is_splitter(option: CV) -> bool:
+    return hasattr(option.folds, "get_n_splits") or (
+        callable(getattr(option.folds, "split", None)) and not isinstance(option.folds, str)
+    )
+
+
+def fold_labels(option: CV) -> Any:
+    """The column name or the labels that the splits need, if any."""
+    if not is_a_number(option):
+        for name in ("seed", "stratify", "repeats"):
+            if getattr(option, name) != getattr(CV, name):
+                raise RidgeError(
+                    f"CV's {name}= applies only to a number of folds. Set it in the splitter."
+                )
+    if is_a_number(option) or _is_splitter(option):
+        return option.groups
+    if option.groups is not None:
+        raise RidgeError("CV was given both the folds themselves and groups=. Give only one.")
+    return None if is_a_list(option) else option.folds
+
+
+def splits_of(option: CV, used: SplitRows) -> list[Splits]:
+    """Those of each repeat."""
+    repeats = _dealt(option, used) if is_a_number(option) else [_given(option, used)]
+    if repeats[0].count < 2 and (isinstance(repeats[0], Partition) or option.one_se):
+        raise RidgeError(
+            "Cross-validation needs at least two folds; these rows or groups make one."
+        )
+    return repeats
+
+
+def _dealt(option: CV, used: SplitRows) -> list[Splits]:
+    folds, groups = int(option.folds), used.groups
+    # The default number of folds is no request, so fewer groups need no warning.
+    if 1 < groups < folds and folds != DEFAULT_FOLDS:
+        warn(f"There are only {groups} groups, so there are {groups} folds, not {folds}.")
+    outcomes = _outcomes(used) if option.stratify else None
+    return [
+        random_partition(groups or used.count, folds, seed, groups > 0, outcomes)
+        for seed in range(option.seed, option.seed + option.repeats)
+    ]
+
+
+def _outcomes(used: SplitRows) -> Floats:
+    """Each row's response, or each group's mean."""
+    parts = used.rows.reduce(lambda block: [(block.y, block.groups.get("folds"))], operator.add)
+    y = np.concatenate([own for own, _ in parts])
+    if y.ndim > 1:
+        raise RidgeError("stratify=True does not support several responses. Give fold labels.")
+    if not used.groups:
+        return y
+    groups = np.concatenate([own for _, own in parts])
+    return np.asarray(np.bincount(groups, y) / np.bincount(groups))
+
+
+def _given(option: CV, used: SplitRows) -> Splits:
+    # Listing the splits of leave-one-group-out would take rows times groups of memory.
+    by_label = not _is_splitter(option) or type(option.folds).__name__ == "LeaveOneGroupOut"
+    if by_label and used.groups:
+        return Partition(used.groups, np.arange(used.groups), by_group=True)
+    block, count, keep = used.rows.held, used.count, used.keep
+    if block is None:
+        raise RidgeError(
+            "A scikit-learn splitter or a list of splits needs the rows in memory. With data in "
+            "chunks, give folds= a number or a column of fold labels."
+        )
+    try:
+        splits = option.folds
+        if not is_a_list(option):
+            splits = splits.split(np.empty((count, 1)), block.y, block.groups.get("folds"))
+        pairs = [(_positions(train), _positions(test)) for train, test in splits]
+    except (TypeError, ValueError) as error:
+        advice = "" if is_a_list(option) else " It gets groups from rs.CV(groups=...)."
+        raise RidgeError(f"The splitter failed: {error}{advice}") from None
+    if not pairs or not all(len(train) and len(test) for train, test in pairs):
+        raise RidgeError("The splitter must give splits that each have training and test rows.")
+    if is_a_list(option) and any(np.isin(test, train).any() for train, test in pairs):
+        raise RidgeError("A split has rows in both its training and its test set. Keep them apart.")
+    last = max(int(rows.max()) for pair in pairs for rows in pair)
+    if keep is not None and last < len(keep) and (last >= count or is_a_list(option)):
+        # They are positions in the whole frame, as a list's and PredefinedSplit's are.
+        place = np.cumsum(keep) - 1
+        pairs = [(place[a[keep[a]]], place[b[keep[b]]]) for a, b in pairs]
+        pairs = [(train, test) for train, test in pairs if len(train) and len(test)]
+        if not pairs:
+            raise RidgeError("No split has both training and test rows among the rows used.")
+    elif last >= count:
+        raise RidgeError(f"The splitter names row {last:,}, but the data have {count:,} rows.")
+    return listed_splits(pairs, count)
+
+
+def _positions(rows: Any) -> Ints:
+    given = np.asarray(rows)
+    if given.dtype.kind == "b":
+        return np.flatnonzero(given)
+    if given.size and (given.dtype.kind not in "iu" or given.min() < 0):
+        raise ValueError("it must give row positions or masks.")
+    return given
+
+
+def label_of(option: CV, splits: Splits) -> str:
+    if not isinstance(splits, Partition):
+        kind = "Given" if is_a_list(option) else type(option.folds).__name__
+        return f"{kind}, {counted(splits.count, 'split')}"
+    repeats = f", {option.repeats} repeats" if option.repeats > 1 else ""
+    return f"{splits.count}-fold CV{repeats}"

@@ -1,0 +1,96 @@
+"""Refit a model from the start on each training set, and predict the rows that it left out."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ridgestats.arrays import Floats, Ints
+from ridgestats.core.factorise.solution import linear_predictors
+from ridgestats.core.rows.blocks import Block, HeldRows
+from ridgestats.design.data.sources import Source
+from ridgestats.errors import RidgeError, RidgeWarning
+from ridgestats.models.design import Design, DesignOptions, learn_design
+from ridgestats.models.options import CV, PerTerm
+from ridgestats.models.splits import SplitRows, fold_labels, label_of, splits_of
+from ridgestats.muting import muted
+from ridgestats.progress import Progress
+from ridgestats.results.validation import HeldOut
+
+
+@dataclass(frozen=True, eq=False)
+class Validator:
+    """`fit(design, lam)` gives a `FitState` or a `MultiState`."""
+
+    design: Design
+    options: DesignOptions
+    text_response: bool
+    lam: Any
+    fit: Callable[[Design, Any], Any]
+
+    def held_out(self, fixed: float | None, **folds: Any) -> HeldOut:
+        """`folds` are an `rs.CV`'s arguments. A `fixed` lam replaces the one that is chosen."""
+        option, source, block = CV(**folds), self.design.source, self.design.rows.head(1)
+        self._check_terms()
+        labels, groups = fold_labels(option), 0
+        if labels is not None:
+            argument = "folds" if option.groups is None else "groups"
+            codes, names = pd.factorize(source.labels(argument, labels), sort=True)
+            block, groups = replace(block, groups={"folds": codes}), len(names)
+        repeats = splits_of(
+            option, SplitRows(HeldRows(block), len(block), source.first.keep, groups)
+        )
+        pairs = (pair for splits in repeats for pair in splits.pairs(block))
+        with Progress("folds", sum(splits.count for splits in repeats)) as progress:
+            tests, predictors = zip(*self._each(pairs, fixed, progress), strict=True)
+        label = label_of(option, repeats[0])
+        dealt = labels is None and isinstance(option.folds, int)
+        return HeldOut(np.concatenate(tests), np.concatenate(predictors), label, dealt)
+
+    def _check_terms(self) -> None:
+        """A lag has become a column, and is split with the others. No other such term can be."""
+        for label, expression in self.design.learnt.expressions.items():
+            if not expression.row_wise and self.design.inputs.expressions[label].row_wise:
+                raise RidgeError(
+                    f"{label} depends on the other rows, so validate() cannot split them. Compute "
+                    "it as a column first."
+                )
+
+    def _each(
+        self, pairs: Iterator[tuple[Ints, Ints]], fixed: float | None, progress: Progress
+    ) -> Iterator[tuple[Ints, Floats]]:
+        y = self.design.rows.head(1).y
+        for count, (train, test) in enumerate(pairs, 1):
+            try:
+                with muted(RidgeWarning):
+                    predictors = self._predicted(np.sort(train), test, fixed)
+            except RidgeError as error:
+                cause = str(error)
+                if not np.ptp(y[train]):
+                    cause = "Its training rows all have one outcome. Use stratify=True."
+                elif "never saw" in cause:
+                    cause = (
+                        f"{cause.partition('; it knows')[0]}. Fit with that factor penalised and "
+                        "coding='full', pool its rare levels, or choose folds that share them."
+                    )
+                raise RidgeError(f"In split {count} of validate(): {cause}") from None
+            yield test, predictors
+            progress.advance()
+
+    def _predicted(self, train: Ints, test: Ints, fixed: float | None) -> Floats:
+        table = self.design.source.first
+        # A list of splits that chooses lam has positions in the whole frame.
+        used = np.full(len(table), True) if table.keep is None else table.keep
+        keep = np.isin(np.arange(len(used)), np.flatnonzero(used)[train])
+        source = Source.of_table(replace(table.take(train), keep=keep))
+        design = learn_design(source, self.design.inputs, self.options, self.text_response)
+        multiplies = isinstance(self.lam, PerTerm)
+        found = self.fit(design, self.lam if fixed is None or multiplies else fixed)
+        fits = getattr(found, "fits", [found])
+        if fixed is not None and multiplies:
+            fits = [fit.with_lam(fixed) for fit in fits]
+        columns = design.plan.blueprint.build(table.take(test), "average")
+        block = Block(**vars(columns), y=np.zeros(len(test)))
+        return linear_predictors([fit.solution for fit in fits], block)
