@@ -7,6 +7,8 @@ nav:
       - Pass data and predict: data.md
       - Choose lam: choosing.md
       - Report uncertainty: uncertainty.md
+      - Fit panels, time series and counted rows: dependent-rows.md
+      - Validate a model: validation.md
       - Read margins and means: margins.md
       - Make tables and figures: reporting.md
       - Give each term its own lam: per-term.md

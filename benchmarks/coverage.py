@@ -1,6 +1,7 @@
 """How often each kind of 95% interval holds the truth, with lam chosen by the default rule.
 
-Usage: python benchmarks/coverage.py [replications]. Prints the table in docs/uncertainty.md.
+Usage: python benchmarks/coverage.py [replications [noise ...]].
+Prints the table in docs/uncertainty.md, or its settings with those kinds of noise.
 """
 
 import os
@@ -14,6 +15,7 @@ from itertools import repeat
 
 import numpy as np
 import pandas as pd
+from scipy.signal import lfilter
 
 import ridgestats as rs
 
@@ -33,13 +35,23 @@ SETTINGS = [
     (60, 100, "dense", 0.5, "clustered"),
     (22, 20, "dense", 0.8, "even"),
     (30, 300, "dense", 0.9, "even"),
+    (300, 10, "dense", 0.5, "autocorrelated"),
 ]
 CLUSTER_ROWS, NEW_ROWS, WATCHED = 4, 40, 4
+SERIAL_CORRELATION, LAGS = 0.6, 10
+
+
+def in_time(draws):
+    """Each row follows the last, with variance 1 throughout."""
+    fresh = np.sqrt(1 - SERIAL_CORRELATION**2)
+    return lfilter([1], [1, -SERIAL_CORRELATION], np.concatenate([draws[:1], fresh * draws[1:]]), 0)
 
 
 def draw_columns(rng, n, p, noise):
-    """Neighbouring columns correlate at 0.8; with clustered noise, so do a cluster's rows."""
+    """Neighbouring columns correlate at 0.8; rows are related as their noise is."""
     x = rng.normal(size=(n, p))
+    if noise == "autocorrelated":
+        x = in_time(x)
     if noise == "clustered":
         x = (x + np.repeat(rng.normal(size=(n // CLUSTER_ROWS, p)), CLUSTER_ROWS, axis=0)) / 2**0.5
     return x @ np.linalg.cholesky(0.8 ** np.abs(np.subtract.outer(*2 * [np.arange(p)]))).T
@@ -47,6 +59,8 @@ def draw_columns(rng, n, p, noise):
 
 def draw_noise(rng, x, noise):
     errors = rng.normal(size=len(x))
+    if noise == "autocorrelated":
+        return in_time(errors)
     if noise == "clustered":
         return (errors + np.repeat(rng.normal(size=len(x) // CLUSTER_ROWS), CLUSTER_ROWS)) / 2**0.5
     return errors * np.sqrt(0.2 + 0.8 * x[:, 0] ** 2) if noise == "uneven" else errors
@@ -61,14 +75,15 @@ def replicate(rng, x, truth, noise, watched):
         "even": "sampling",
         "uneven": "HC3",
         "clustered": rs.Cluster(np.arange(n) // CLUSTER_ROWS),
+        "autocorrelated": rs.HAC(LAGS),
     }
     fit = rs.ridge("y ~ .", data)
     other = rs.ridge("y ~ .", data, fit.lam, cov_type=robust[noise])
     integrated = rs.ridge("y ~ .", data, fit.lam, cov_type="integrated")
     scaled = truth * x.std(axis=0)
 
-    def effect(j):
-        found = other.effect(names[j], np.linalg.norm(np.delete(scaled, j)))
+    def effect(j, fitted=other):
+        found = fitted.effect(names[j], np.linalg.norm(np.delete(scaled, j)))
         return found.lower, found.upper
 
     def observation(fitted):
@@ -79,6 +94,10 @@ def replicate(rng, x, truth, noise, watched):
     new = pd.DataFrame(new, columns=names)
     effects = np.array([effect(j) for j in watched])
     by_posterior = "posterior" in "".join(other.effect(names[0], 0).notes)
+    by_jackknife = {}
+    if noise == "clustered":
+        cr3 = rs.ridge("y ~ .", data, fit.lam, cov_type=rs.Cluster(robust[noise].groups, "CR3"))
+        by_jackknife["effect, CR3"] = np.array([effect(j, cr3) for j in watched]), truth[watched]
     found = {
         "OLS": (other.with_lam(0).conf_int()[1:], truth),
         "bayes": (fit.conf_int()[1:], truth),
@@ -86,6 +105,7 @@ def replicate(rng, x, truth, noise, watched):
         "frequentist": (other.conf_int()[1:], truth),
         "effect": (effects, truth[watched]),
         "effect, posterior sigma": (effects if by_posterior else np.nan * effects, truth[watched]),
+        **by_jackknife,
         "new row, model": (observation(fit), outcomes),
         "new row, integrated": (observation(integrated), outcomes),
         "new row, conformal": (other.get_prediction(new).conformal(), outcomes),
@@ -133,6 +153,7 @@ if __name__ == "__main__":
     replications = int(sys.argv[1]) if len(sys.argv) > 1 else 1000
     print("| Setting | Interval | Mean % | Worst % | Median width | Refused % |")
     print("|---|---|--:|--:|--:|--:|")
+    chosen = {at: each for at, each in enumerate(SETTINGS) if each[-1] in (sys.argv[2:] or each)}
     with ProcessPoolExecutor() as pool:
-        for table in pool.map(study, range(len(SETTINGS)), SETTINGS, repeat(replications)):
+        for table in pool.map(study, chosen, chosen.values(), repeat(replications)):
             print(table, flush=True)
