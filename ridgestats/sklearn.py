@@ -11,8 +11,9 @@ from ridgestats.arrays import Floats
 from ridgestats.design.data.frames import Frame, SparseFrame
 from ridgestats.design.evaluate.scope import scoped
 from ridgestats.design.syntax.formula import split_sides
-from ridgestats.errors import RidgeError, require_scikit_learn
+from ridgestats.errors import RidgeError, check_flag, require_scikit_learn
 from ridgestats.models.options import HAC, Cluster, Counts, Lam
+from ridgestats.models.penalties import as_terms
 from ridgestats.models.ridge import ridge
 
 require_scikit_learn("ridgestats.sklearn")
@@ -43,6 +44,8 @@ class RidgeRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         As for `predict`.
     functions : mapping of name to object, optional
         Your own functions and values that the formula names.
+    positive : bool
+        Keep every coefficient but the intercept at 0 or more, by `bounds=`.
 
     Attributes
     ----------
@@ -66,11 +69,12 @@ class RidgeRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         weights: str | None = None,
         standardize: bool = True,
         unpenalized: str | Sequence[str] = (),
-        penalty: Mapping[str, float] | None = None,
+        penalty: Mapping[str, Any] | None = None,
         coding: str = "reference",
         cov_type: str | Cluster | HAC = "bayes",
         unseen: str = "raise",
         functions: Mapping[str, Any] | None = None,
+        positive: bool = False,
     ) -> None:
         self.formula = formula
         self.lam = lam
@@ -82,6 +86,7 @@ class RidgeRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         self.cov_type = cov_type
         self.unseen = unseen
         self.functions = functions
+        self.positive = positive
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fit. A missing value is an error.
@@ -114,6 +119,7 @@ class RidgeRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
                 coding=self.coding,
                 cov_type=self.cov_type,
                 missing="raise",
+                bounds=self._bounds(),
             )
         params, lam = self.results_.params, self.results_.lam
         intercept = params.reindex(["Intercept"], fill_value=0.0).to_numpy(copy=True)[0]
@@ -133,8 +139,16 @@ class RidgeRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.sparse, tags.target_tags.multi_output = self.formula is None, True
+        tags.input_tags.sparse, tags.target_tags.multi_output = (
+            self.formula is None,
+            not self.positive,
+        )
         return tags
+
+    def _bounds(self) -> dict[str, Any] | None:
+        check_flag("positive", self.positive)
+        named = [*as_terms("unpenalized", self.unpenalized), *(self.penalty or ())]
+        return dict.fromkeys([".", *named], (0, None)) if self.positive else None
 
     def _weights(self, sample_weight: Any) -> Any:
         if sample_weight is None:

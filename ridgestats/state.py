@@ -10,9 +10,10 @@ import pandas as pd
 from scipy.sparse import csr_array
 
 from ridgestats.arrays import Floats, Mask
+from ridgestats.core.factorise.basis import Basis
 from ridgestats.core.factorise.factorised import FactorisedData, FactorisedDesign
 from ridgestats.core.factorise.solution import Solution
-from ridgestats.core.factorise.spectrum import at_lam
+from ridgestats.core.factorise.spectrum import Projection, at_lam
 from ridgestats.core.inference.collinearity import condition_numbers, spans_constant
 from ridgestats.core.inference.covariance import Covariance
 from ridgestats.core.inference.covariance_types import CovarianceType, Meat
@@ -133,24 +134,79 @@ class FitState:
     def norm(self) -> float:
         return self.design.penalty.norm(self.solution.params, self.design.stats)
 
+    @cached_property
+    def params(self) -> Floats:
+        params, bounds = self.basis.params(self.solution.params), self.design.penalty.bounds
+        if bounds is None:
+            return params
+        sides = self.solution.statistics["sides"]
+        return np.select([sides < 0, sides > 0], list(bounds), np.clip(params, *bounds))
+
+    @property
+    def basis(self) -> Basis:
+        return self.design.penalty.basis
+
+    @property
+    def at_bound(self) -> Mask:
+        return np.asarray(self.solution.statistics.get("sides", np.zeros(len(self.names))) != 0)
+
+    @property
+    def column_sd(self) -> Floats:
+        return self.design.data_stats.sd
+
+    @property
+    def response_moments(self) -> tuple[float, float]:
+        """The mean and SD of a linear fit's response, less any offset of the formula's."""
+        stats, at = self.basis.stats, len(self.names) + (self.spec.blueprint.own or 0)
+        own = self.data.response
+        return (own.mean, own.sd) if stats is None else (stats.mean[at], stats.sd[at])
+
+    @property
+    def spectrum(self) -> Projection:
+        """What gives a linear fit's RSS, and the statistics that follow from it."""
+        spectrum: Projection = self.path.spectrum_at(self.solution)
+        return spectrum
+
+    def refuse_bounds(self, feature: str) -> None:
+        if self.design.penalty.bounds is not None:
+            raise RidgeError(
+                f"A fit with bounds= does not support {feature}, which needs a fit that is linear "
+                "in the response. Fit without bounds, or see validate() for held-out error."
+            )
+
     @property
     def term_lams(self) -> Floats:
-        """The `lam` of each term; 0 for one that is unpenalised or has no column."""
-        lams = np.zeros(len(self.spec.blueprint.terms))
-        lams[self.spec.blueprint.term_of] = self.design.penalty.factors
-        return np.multiply(lams, self.lam, out=lams, where=(lams > 0) & (lams < np.inf))
+        """The `lam` of each term, times its factor if it has just one; 0 if it is unpenalised."""
+        penalty, term_of = self.design.penalty, self.spec.blueprint.term_of
+        factors = pd.Series(penalty.factors[penalty.penalised]).groupby(term_of[penalty.penalised])
+        own = factors.max().where(factors.max() == factors.min(), 1.0)
+        lams = own.reindex(range(len(self.spec.blueprint.terms)), fill_value=0.0).to_numpy(
+            copy=True
+        )
+        by_column = np.ones(len(term_of))
+        if groups := self.spec.groups:
+            by_column[penalty.penalised] = np.array([*groups.lams.values()])[groups.of_columns]
+            uneven = np.isin(term_of, own.index[factors.max() != factors.min()]) & (
+                penalty.factors > 0
+            )
+            lams[term_of[uneven]] = by_column[uneven]
+        for at, _ in self.basis.turns:
+            lams[term_of[at]] = by_column[at][penalty.factors[at].argmax()]
+        lams[(lams > 0) & (lams < np.inf)] *= self.lam
+        return np.asarray(lams)
 
     @cached_property
     def trace(self) -> TraceValues:
         trace: TraceValues = self.path.trace(self.choice)
-        return trace
+        params, bounds = self.basis.params(trace.params), self.design.penalty.bounds
+        return replace(trace, params=params if bounds is None else np.clip(params.T, *bounds).T)
 
     @cached_property
     def inert(self) -> Mask:
         """The columns that the unpenalised ones span, and so get 0."""
         inert = np.zeros(len(self.names), dtype=bool)
         inert[self.design.map.penalised] = self.design.map.inert
-        return inert
+        return inert & ~self.basis.turned(len(inert))
 
     @cached_property
     def centred(self) -> bool:
@@ -162,17 +218,20 @@ class FitState:
 
     @cached_property
     def column_edf(self) -> Floats:
+        if self.design.penalty.bounds is not None:
+            return np.asarray(self.path.column_edf(self.solution))
         return column_edf(self.design, self.lam)
 
     @cached_property
     def loo(self) -> float:
+        self.refuse_bounds("loo")
         self.data.require_rows("loo")
         return at_lam(partial(self.path.score, "loo"), self.lam)
 
     @cached_property
     def cheap_loo(self) -> float | None:
         """`loo`, if it takes little time and no pass over chunks."""
-        return self.loo if self.data.rotates_cheaply else None
+        return self.loo if self.path.offers("loo") and self.data.rotates_cheaply else None
 
     @cached_property
     def durbin_watson(self) -> float:
@@ -187,7 +246,7 @@ class FitState:
         return self._durbin_watson(HeldRows(head)), len(head)
 
     def _durbin_watson(self, rows: Rows) -> float:
-        is_exact = at_lam(self.data.spectrum.rss, self.lam) == 0
+        is_exact = at_lam(self.spectrum.rss, self.lam) == 0
         return np.nan if is_exact else durbin_watson(rows, self.solution)
 
     @cached_property
@@ -202,6 +261,11 @@ class FitState:
     def covariance(self) -> Covariance:
         assert self.spec.covariance is not None
         fitted, meat = self.path.fitted(self.solution), partial(self.meat, self.lam)
+        if self.design.penalty.bounds is not None:
+            given: Covariance = self.path.covariance(
+                self.spec.covariance, self.solution, meat, self.idle
+            )
+            return given
         canonical = self.spec.covariance.estimate(fitted, meat)
         return Covariance(self.design, self.lam, canonical, self.idle)
 
@@ -217,12 +281,12 @@ class FitState:
 
     @property
     def estimates(self) -> Estimates:
-        return Estimates(self.solution.params, *self.errors)
+        return Estimates(self.params, *self.errors)
 
     def combinations(self, rows: Floats) -> Estimates:
         """Of `rows` @ params, (k, p)."""
         errors = np.sqrt(self.covariance.contrast_variances(rows))
-        return Estimates(rows @ self.solution.params, errors, self.covariance.canonical.df)
+        return Estimates(rows @ self.params, errors, self.covariance.canonical.df)
 
     @property
     def is_robust(self) -> bool:

@@ -1,8 +1,14 @@
 """Each kind of model's path. A fit's `settings` are its further arguments."""
 
+from ridgestats.core.bounded.path import BoundedPath
 from ridgestats.core.glm.path import GlmPath
 from ridgestats.core.lasso.path import LassoPath
 from ridgestats.core.linear.path import RidgePath
 from ridgestats.core.tuning.path import Path
 
-PATHS: dict[str, type[Path]] = {"ridge": RidgePath, "lasso": LassoPath, "glm": GlmPath}
+PATHS: dict[str, type[Path]] = {
+    "ridge": RidgePath,
+    "bounded": BoundedPath,
+    "lasso": LassoPath,
+    "glm": GlmPath,
+}

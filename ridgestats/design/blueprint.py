@@ -98,6 +98,16 @@ class Blueprint:
         return [self.terms[at] for at in self.term_of.tolist()]
 
     @cached_property
+    def smooths(self) -> set[str]:
+        return {label for label, expression in self.expressions.items() if expression.is_smooth}
+
+    @cached_property
+    def of_smooth(self) -> Mask:
+        """Whether each column's term has an `s()`."""
+        starts = [p.start for p in self.products if any(x in self.smooths for x, _ in p.parts)]
+        return np.isin(self.term_of, self.term_of[starts])
+
+    @cached_property
     def of_factor(self) -> Mask:
         """Whether each column's term has a factor."""
         starts = [p.start for p in self.products if any(c is not None for _, c in p.parts)]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ridgestats.arrays import Floats, Ints
+from ridgestats.arrays import Floats, Ints, Mask
 from ridgestats.design import limits
 from ridgestats.design.blueprint import Blueprint
 from ridgestats.design.coding import Coder, Factor, Product, Subterm, ordered_terms
@@ -112,13 +112,34 @@ def plan_design(
         },
     )
     pooled = np.isin(term_of, [each.at for each in coded if each.is_full])
-    pools = np.where(pooled, starts[term_of], np.arange(len(names)))
+    factors = by_term[term_of] * ~_straight_lines(blueprint, coded)
+    pools = np.where(pooled | blueprint.of_smooth, starts[term_of], np.arange(len(names)))
     rank = len(names)
     # Under a written contrast, full coding may span more than patsy's does.
     if len(by_default) == len(learnt.factors):
         rank -= max(sum(each.redundant for each in coded), 0)
     referenced = _referenced(coded, by_term, {label: learnt.factors[label] for label in by_default})
-    return DesignPlan(blueprint, by_term[term_of], pools, rank, referenced, size)
+    return DesignPlan(blueprint, factors, pools, rank, referenced, size)
+
+
+def _straight_lines(blueprint: Blueprint, coded: list[_Coded]) -> Mask:
+    """The columns of smooths that have no bend. Full coding's stay penalised, as they overlap."""
+    straight = np.full(len(blueprint.names), False)
+    alone = {each.term[0] for each in coded if len(each.term) == 1}
+    overlapping = {
+        each.at for each in coded if each.is_full and alone & blueprint.smooths & {*each.term}
+    }
+    for product in blueprint.products:
+        if (
+            blueprint.of_smooth[product.start]
+            and blueprint.term_of[product.start] not in overlapping
+        ):
+            own = np.array([True])
+            for label, coding in product.parts:
+                places = np.arange(blueprint.widths[label] if coding is None else coding.shape[1])
+                own = np.outer((places == 0) | (label not in blueprint.smooths), own).ravel()
+            straight[product.start : product.start + len(own)] = own
+    return straight
 
 
 def _response_names(inputs: Inputs, learnt: Learnt) -> list[str]:

@@ -79,6 +79,7 @@ def read_lam(lam: Any, function: str, path: type[Path]) -> Tuner:
     if isinstance(lam, numbers.Number) or (isinstance(lam, np.ndarray) and not lam.ndim):
         value = check_number("lam", lam[()] if isinstance(lam, np.ndarray) else lam)
         return _aimed("fixed", lambda path: Choice(value, "fixed"))
+    lam = path.DEFAULT_RULE if isinstance(lam, str) and lam.lower() == "auto" else lam
     if isinstance(lam, str) and lam.lower() in names:
         return FoldTuner(CV()) if lam.lower() == "cv" else Tuner(NAMED_RULES[lam.lower()])
     for kind, make in options.items():
@@ -111,6 +112,7 @@ def read_cov_type(cov_type: Any, function: str, path: type[Path], tuner: Tuner) 
     if not path.offers(kind.needs):
         instead = " or ".join(map(repr, offered))
         given = f"rs.{type(cov_type).__name__}(...)" if makers else repr(cov_type)
+        given = given.replace("...", "..., kind='CR3'") if kind.name == "CR3" else given
         raise RidgeError(f"{function} does not support cov_type={given}. Use {instead}.")
     if kind.averages_lam and not tuner.gives_one_lam:
         raise RidgeError(
@@ -128,6 +130,8 @@ _INSTEAD = {
     "offset": "Write it in the formula, as in 'y ~ x + offset(z)'.",
     "fit_intercept": "To leave out the intercept, end the formula with '- 1'.",
     "sample_weight": "Precision weights are weights=, and counts weights=rs.Counts(...).",
+    "positive": "Write bounds={'.': (0, None)}, in rs.ridge.",
+    **dict.fromkeys(["bounds", "prior"], "See rs.ridge, which has it."),
     "l1_ratio": "See rs.lasso's l1_share=, which is scaled differently.",
 }
 

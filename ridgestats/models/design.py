@@ -1,13 +1,13 @@
 """From the user's formula, data and options to rows and a penalty for the core."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
-import numpy as np
-
+from ridgestats.core.factorise.basis import Basis
 from ridgestats.core.factorise.penalty import Penalty
 from ridgestats.core.rows.blocks import Block, HeldRows, Rows, joined
+from ridgestats.core.rows.moments import column_stats
 from ridgestats.design.blueprint import Blueprint
 from ridgestats.design.data.sources import Chunks, Source, source_of
 from ridgestats.design.data.table import Table
@@ -15,12 +15,19 @@ from ridgestats.design.evaluate.scope import caller_scope
 from ridgestats.design.evaluate.values import group_codes
 from ridgestats.design.inputs import Inputs, read_inputs
 from ridgestats.design.learn import Learnt, learn
-from ridgestats.design.plan import INTERCEPT, DesignPlan, Size, plan_design
+from ridgestats.design.plan import DesignPlan, Size, plan_design
 from ridgestats.design.term_finder import TermFinder
-from ridgestats.errors import RidgeError, check_choice, check_flag, check_number, shown
+from ridgestats.errors import RidgeError, check_choice, check_flag, shown
+from ridgestats.models.columns import ColumnFinder
 from ridgestats.models.options import Counts
+from ridgestats.models.penalties import Shaped, read_penalty, with_bounds, with_prior, with_shapes
 
 T = TypeVar("T")
+_MAPPINGS = {
+    "penalty": "factors, as {'x': 2}",
+    "prior": "coefficients, as {'x': 0.5}",
+    "bounds": "pairs, as {'x': (0, None)}",
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,18 +35,20 @@ class DesignOptions:
     weights: Any = None
     standardize: bool = True
     unpenalized: Any = ()
-    penalty: Mapping[str, float] | None = None
+    penalty: Mapping[str, Any] | None = None
     coding: str = "reference"
     missing: str = "drop"
+    prior: Mapping[str, Any] | None = None
+    bounds: Mapping[str, Any] | None = None
 
     def __post_init__(self) -> None:
         check_flag("standardize", self.standardize)
         check_choice("coding", self.coding, ("reference", "full"))
         check_choice("missing", self.missing, ("drop", "raise"))
-        if self.penalty is not None and not hasattr(self.penalty, "items"):
-            raise RidgeError(
-                f"penalty must map terms to factors, as {{'x': 2}} does; got {shown(self.penalty)}."
-            )
+        for name, example in _MAPPINGS.items():
+            given = getattr(self, name)
+            if given is not None and not hasattr(given, "items"):
+                raise RidgeError(f"{name} must map terms to {example} does; got {shown(given)}.")
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +59,7 @@ class Design:
     plan: DesignPlan
     rows: Rows
     penalty: Penalty
+    shaped: list[Shaped]
 
 
 def build_design(
@@ -73,7 +83,8 @@ def build_design(
 def learn_design(
     source: Source, inputs: Inputs, options: DesignOptions, text_response: bool
 ) -> Design:
-    penalty_factors = _penalty_factors(TermFinder(inputs), options)
+    terms = TermFinder(inputs)
+    penalty_factors, shaped = read_penalty(terms, options.unpenalized, options.penalty)
     learnt = learn(inputs, source, text_response)
     plan = plan_design(inputs, learnt, penalty_factors, options.coding == "full", len(source.first))
     blueprint = plan.blueprint
@@ -85,34 +96,28 @@ def learn_design(
         bool(options.standardize),
         plan.rank,
     )
+    columns = ColumnFinder(terms, blueprint)
+    penalty = with_shapes(penalty, shaped, columns)
+    penalty = penalty if options.prior is None else with_prior(penalty, options.prior, columns)
+    penalty = penalty if options.bounds is None else with_bounds(penalty, options.bounds, columns)
     roles = {role: (inputs.per_row[role], codes) for role, codes in learnt.groups.items()}
-    build = _BlockBuilder(blueprint, plan.size, roles, inputs.request.counted)
-    if isinstance(source, Chunks):
-        return Design(source, inputs, learnt, plan, _ChunkRows(source, build), penalty)
-    return Design(source, inputs, learnt, plan, HeldRows(build(source.first, 0)), penalty)
+    size = replace(
+        plan.size, derived=plan.size.derived + sum(len(at) for at, _ in penalty.basis.turns)
+    )
 
+    def rows_in(basis: Basis) -> Rows:
+        build = _BlockBuilder(blueprint, size, roles, inputs.request.counted, basis)
+        return (
+            _ChunkRows(source, build)
+            if isinstance(source, Chunks)
+            else HeldRows(build(source.first, 0))
+        )
 
-def as_terms(argument: str, value: Any) -> list[Any]:
-    if isinstance(value, str):
-        return [value]
-    if not np.iterable(value):
-        raise RidgeError(f"{argument} must be a term or a list of terms; got {shown(value)}.")
-    return list(value)
-
-
-def _penalty_factors(finder: TermFinder, options: DesignOptions) -> dict[str, float]:
-    free = () if options.unpenalized is None else options.unpenalized
-    given = [("unpenalized", text, 0.0) for text in as_terms("unpenalized", free)]
-    for text, value in () if options.penalty is None else options.penalty.items():
-        given.append(("penalty", text, check_number(f"penalty[{text!r}]", value, 1e100)))
-    penalty_factors: dict[str, float] = {}
-    for argument, text, factor in given:
-        for term in finder.find(argument, text):
-            if penalty_factors.setdefault(term, factor) != factor:
-                raise RidgeError(f"{term!r} is given two penalty factors. Name it once.")
-    if penalty_factors.pop(INTERCEPT, 0):
-        raise RidgeError("The intercept is never penalised. Remove it from penalty=.")
-    return penalty_factors
+    if not penalty.basis.is_plain:
+        penalty = replace(
+            penalty, basis=replace(penalty.basis, stats=column_stats(rows_in(Basis())))
+        )
+    return Design(source, inputs, learnt, plan, rows_in(penalty.basis), penalty, shaped)
 
 
 @dataclass(frozen=True, eq=False)
@@ -123,10 +128,11 @@ class _BlockBuilder:
     size: Size
     groups: Mapping[str, tuple[str, dict[Any, int]]]
     counted: bool
+    basis: Basis
 
     def __call__(self, table: Table, start: int) -> Block:
         self.size.check(start + len(table), len(table))
-        return Block(
+        block = Block(
             **vars(self.blueprint.build(table)),
             y=self.blueprint.response_of(table),
             weights=table.weights,
@@ -137,6 +143,7 @@ class _BlockBuilder:
             start=start,
             counts=table.weights if self.counted else None,
         )
+        return self.basis.block(block)
 
 
 class _ChunkRows:

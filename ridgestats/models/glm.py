@@ -21,17 +21,18 @@ def ridge_glm(
     weights: Any = None,
     standardize: bool = True,
     unpenalized: str | Sequence[str] = (),
-    penalty: Mapping[str, float] | None = None,
+    penalty: Mapping[str, Any] | None = None,
     coding: str = "reference",
     cov_type: str = "bayes",
     missing: str = "drop",
+    prior: Mapping[str, Any] | None = None,
     **unsupported: Any,
 ) -> GLMResults:
     """Fit a logistic or Poisson ridge model: minimise `deviance + lam * sum f (s b)^2`.
 
     Parameters
     ----------
-    formula, weights, standardize, unpenalized, penalty, coding, missing
+    formula, weights, standardize, unpenalized, penalty, coding, missing, prior
         As for `ridge`. Give an exposure as `offset(log(exposure))` in the formula.
     data : table
         It must be in memory.
@@ -57,5 +58,5 @@ def ridge_glm(
     check_choice("family", given, FAMILIES, " Give its name as a string.")
     check, takes_text = FAMILIES[family].check, FAMILIES[family].takes_text
     model = Model("rs.ridge_glm", "glm", {"family": family}, check, takes_text)
-    options = DesignOptions(weights, standardize, unpenalized, penalty, coding, missing)
+    options = DesignOptions(weights, standardize, unpenalized, penalty, coding, missing, prior)
     return GLMResults(fit_model(model, formula, data, lam, cov_type, options))

@@ -20,7 +20,7 @@ def lasso(
     weights: Any = None,
     standardize: bool = True,
     unpenalized: str | Sequence[str] = (),
-    penalty: Mapping[str, float] | None = None,
+    penalty: Mapping[str, Any] | None = None,
     coding: str = "reference",
     missing: str = "drop",
     **unsupported: Any,

@@ -235,6 +235,30 @@ class Counts:
             raise RidgeError("Counts needs a column name, or a count for each row; got None.")
 
 
+@dataclass(frozen=True)
+class Difference:
+    """For `penalty=`: penalise the differences between successive columns, or a factor's levels.
+
+    Parameters
+    ----------
+    order : int
+        1 draws the coefficients towards a constant, and 2 towards a straight line.
+
+    Examples
+    --------
+    >>> data = {"g": list("abc"), "y": [0, 5, 4]}
+    >>> fit = rs.ridge("y ~ g", data, float("inf"), penalty={"g": rs.Difference(2)})
+    >>> fit.fittedvalues.round(6).tolist()
+    [1.0, 3.0, 5.0]
+    """
+
+    order: int = 1
+
+    def __post_init__(self) -> None:
+        if not _is_whole(self.order, 1) or self.order > 4:
+            raise RidgeError(f"order must be a whole number from 1 to 4; got {shown(self.order)}.")
+
+
 Lam: TypeAlias = (
     float
     | str

@@ -9,8 +9,9 @@ from ridgestats.core.tuning.per_term import group_penalties, with_multipliers
 from ridgestats.core.tuning.rules import NAMED_RULES
 from ridgestats.design.term_finder import TermFinder
 from ridgestats.errors import RidgeError
-from ridgestats.models.design import Design, as_terms
+from ridgestats.models.design import Design
 from ridgestats.models.options import PerTerm
+from ridgestats.models.penalties import as_terms
 from ridgestats.models.tuner import Tuned, Tuner
 from ridgestats.state import PenaltyGroups
 
@@ -35,7 +36,7 @@ def _with_own_lams(
     """The data with each group's `lam` in its penalty factors, and the record of those."""
     blueprint = design.plan.blueprint
     terms = [blueprint.column_terms[at] for at in design.penalty.penalised]
-    group_of = _named_groups(design, rule, set(terms))
+    group_of = _named_groups(design, rule)
     labels = [group_of.get(term, term) for term in terms]
     places = {label: at for at, label in enumerate(dict.fromkeys(labels))}
     if not 0 < len(places) <= MOST_GROUPS:
@@ -55,7 +56,11 @@ def _with_own_lams(
     return with_multipliers(data, lams[groups]), PenaltyGroups(by_name, groups.tolist())
 
 
-def _named_groups(design: Design, rule: PerTerm, penalised: set[str]) -> dict[str, str]:
+def _named_groups(design: Design, rule: PerTerm) -> dict[str, str]:
+    penalty, column_terms = design.penalty, np.array(design.plan.blueprint.column_terms)
+    penalised = set(
+        column_terms[(penalty.factors > 0) | penalty.basis.turned(len(column_terms))].tolist()
+    )
     finder, group_of = TermFinder(design.inputs), dict[str, str]()
     for name, texts in (rule.groups or {}).items():
         argument = f"PerTerm's group {name!r}"
@@ -67,6 +72,13 @@ def _named_groups(design: Design, rule: PerTerm, penalised: set[str]) -> dict[st
                 raise RidgeError(f"{argument} holds {term!r}, which has no penalised column.")
             if group_of.setdefault(term, str(name)) != str(name):
                 raise RidgeError(f"{term!r} is in two of PerTerm's groups. Name it once.")
+    for entry in design.shaped:
+        if not entry.is_vector and len(entry.terms) > 1:
+            names = {group_of.setdefault(term, entry.key) for term in entry.terms}
+            if len(names) > 1:
+                raise RidgeError(
+                    f"The terms of penalty[{entry.key!r}] must be in one of PerTerm's groups."
+                )
     for name in penalised.intersection(group_of.values()).difference(group_of):
         raise RidgeError(f"PerTerm's group {name!r} has the name of a term outside it. Rename it.")
     return group_of

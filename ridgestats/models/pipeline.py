@@ -17,6 +17,7 @@ from ridgestats.errors import RidgeError, warn
 from ridgestats.models.arguments import read_cov_type, read_lam
 from ridgestats.models.cautions import data_cautions
 from ridgestats.models.design import Design, DesignOptions, build_design
+from ridgestats.models.options import Difference
 from ridgestats.models.tuner import Tuner
 from ridgestats.models.validator import Validator
 from ridgestats.results.notes import announced
@@ -70,6 +71,10 @@ def _fit_design(
     path_type, blueprint, event = PATHS[model.kind], design.plan.blueprint, None
     if blueprint.responses:
         _check_several_responses(model.function, path_type, tuner, str(blueprint.response))
+    if design.penalty.basis.turns and not path_type.offers("structure"):
+        raise RidgeError(
+            f"{model.function} does not support a matrix or rs.Difference in penalty=."
+        )
     if model.check_response:
         y = design.rows.head(1).y
         event = model.check_response(str(blueprint.response), y, blueprint.response_levels)
@@ -94,7 +99,7 @@ def _fit_design(
         blueprint,
         design.source.tally,
         "weights" in design.inputs.per_row,
-        design.plan.referenced,
+        _referenced(design),
         cautions,
         covariance,
         event,
@@ -116,3 +121,9 @@ def _check_several_responses(function: str, path: type[Path], tuner: Tuner, labe
         raise RidgeError(
             f"{refuser} does not support several responses, as in {label}. Fit one at a time."
         )
+
+
+def _referenced(design: Design) -> list[str]:
+    """Differences between levels have no reference."""
+    apart = [entry.terms for entry in design.shaped if isinstance(entry.value, Difference)]
+    return [label for label in design.plan.referenced if [label] not in apart]

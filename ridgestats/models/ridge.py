@@ -19,10 +19,12 @@ def ridge(
     weights: Any = None,
     standardize: bool = True,
     unpenalized: str | Sequence[str] = (),
-    penalty: Mapping[str, float] | None = None,
+    penalty: Mapping[str, Any] | None = None,
     coding: str = "reference",
     cov_type: str | Cluster | HAC = "bayes",
     missing: str = "drop",
+    prior: Mapping[str, Any] | None = None,
+    bounds: Mapping[str, Any] | None = None,
     **unsupported: Any,
 ) -> RidgeResults | Any:
     """Fit a ridge regression: minimise `sum w (y - Xb)^2 + lam * sum f (s b)^2`.
@@ -45,13 +47,18 @@ def ridge(
         Whether `s` is each column's SD or 1. Coefficients are in the data's units either way.
     unpenalized : term or list of terms
         Terms with `f = 0`. The intercept is never penalised.
-    penalty : mapping of term to float, optional
-        Penalty factors `f` other than 1.
+    penalty : mapping of term to number, vector, matrix or Difference, optional
+        Penalty factors `f` other than 1, or a structure in their place.
     coding : {"reference", "full"}
         "full" gives every level of a penalised factor a column, so that no level is special.
     cov_type : {"bayes", "integrated", "sampling", "HC0", "HC1", "HC2", "HC3"}, Cluster or HAC
         "integrated" allows for not knowing `lam` or the noise level, and suits scarce rows.
     missing : {"drop", "raise"}
+    prior : mapping of coefficient or term to number or vector, optional
+        What the coefficients shrink towards, in the data's units. It is 0 for the others.
+    bounds : mapping of coefficient or term to (lower, upper), optional
+        None is no bound, and "." is every penalised coefficient. Then `lam` is a number, a
+        sequence or K-fold, and "auto" is "cv".
 
     Returns
     -------
@@ -65,6 +72,10 @@ def ridge(
     ({'Intercept': 100.0, 'x': 1.0}, 1.5)
     """
     refuse_unsupported("rs.ridge", unsupported)
-    options = DesignOptions(weights, standardize, unpenalized, penalty, coding, missing)
-    model = Model("rs.ridge", "ridge")
+    options = DesignOptions(
+        weights, standardize, unpenalized, penalty, coding, missing, prior, bounds
+    )
+    model = (
+        Model("rs.ridge", "ridge") if bounds is None else Model("rs.ridge with bounds=", "bounded")
+    )
     return results_of(fit_model(model, formula, data, lam, cov_type, options))

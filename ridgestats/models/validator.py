@@ -92,5 +92,5 @@ class Validator:
         if fixed is not None and multiplies:
             fits = [fit.with_lam(fixed) for fit in fits]
         columns = design.plan.blueprint.build(table.take(test), "average")
-        block = Block(**vars(columns), y=np.zeros(len(test)))
+        block = design.penalty.basis.block(Block(**vars(columns), y=np.zeros(len(test))))
         return linear_predictors([fit.solution for fit in fits], block)

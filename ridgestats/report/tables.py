@@ -137,3 +137,9 @@ def with_folded(grid: Grid, shown: Shortened) -> Grid:
         grid.header,
         [[shown.label(line), *blanks] if isinstance(line, str) else next(rows) for line in lines],
     )
+
+
+def with_bounds_marked(grid: Grid, at_bound: Mask) -> Grid:
+    mark = ["at bound", *[""] * (len(grid.header) - 3)]
+    pairs = zip(grid.rows, at_bound, strict=True)
+    return Grid(grid.header, [[*row[:2], *mark] if held else row for row, held in pairs])

@@ -32,12 +32,12 @@ class Results(Stored):
     @property
     def params(self) -> pd.Series:
         """The coefficients, in the data's own units."""
-        return by_column(self._fit, self._fit.solution.params)
+        return by_column(self._fit, self._fit.params)
 
     @property
     def standardized_params(self) -> pd.Series:
         """`params` times each column's SD, without the intercept."""
-        return by_predictor(self._fit, self._fit.solution.params * self._fit.design.stats.sd)
+        return by_predictor(self._fit, self._fit.params * self._fit.column_sd)
 
     @property
     def lam(self) -> float:
@@ -102,7 +102,7 @@ class Results(Stored):
         limits.check(len(rows.index) * len(names), limits.CELLS, "cells", "design()", remedy)
         origin = np.zeros(len(names))
         values = rows.spread(lambda block: block.shifted(origin).toarray(), len(names))
-        return pd.DataFrame(values, rows.index, names, copy=False)
+        return pd.DataFrame(self._fit.basis.directions(values.T).T, rows.index, names, copy=False)
 
     def margins(
         self,
@@ -221,7 +221,7 @@ class Results(Stored):
         fit, blueprint, kind = self._fit, self._fit.spec.blueprint, self._fit.spec.covariance
         caveat = kind.caveat if kind and 0 < fit.lam < np.inf else None
         family = getattr(fit.path, "family", None)
-        columns = blueprint.column_terms, fit.design.stats.sd, blueprint.of_factor
+        columns = blueprint.column_terms, fit.column_sd, blueprint.of_factor
         ratio = family.ratio if family else "ratio" if logarithm_of(blueprint) else None
         return Described(*columns, caveat, caveats(fit), ratio)
 

@@ -47,7 +47,7 @@ def averages_frame(
     told = [*more, *notes.interval_notes(fit, offer_effect=False), *notes.caveats(fit)]
     if fit.lam == 0 and np.isnan(errors).any():
         told.append("An estimate that has no error is not determined by the data.")
-    elif covariance.needs_constant_column(fit.design.map.shifted(found[:, 1:])).any():
+    elif covariance.needs_constant_column(fit.design.functionals(found[:, 1:])).any():
         told.append(
             "Some estimates need a combination of values that the data lack, such as an empty "
             "cell. Its coefficient is taken as 0, and the errors do not allow for that."

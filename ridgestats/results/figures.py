@@ -28,7 +28,7 @@ FLAT = 0.02
 
 class Figures:
     def __init__(self, fit: FitState) -> None:
-        self._fit, self.column_sd = fit, fit.design.stats.sd
+        self._fit, self.column_sd = fit, fit.column_sd
         self._predictors = slice(int(fit.design.penalty.intercept), None)
 
     def trace(self, x: str, betas: bool) -> Lines:
@@ -55,9 +55,9 @@ class Figures:
         return per_lam(self._fit.data, "hoerl-kennard", has_offset=False)
 
     def _response_sd(self) -> float:
-        if not self._fit.path.SQUARED_ERROR or not self._fit.data.response.sd:
+        if not self._fit.path.SQUARED_ERROR or not self._fit.response_moments[1]:
             raise RidgeError("betas=True needs a ridge or lasso fit of a response that varies.")
-        return self._fit.data.response.sd
+        return self._fit.response_moments[1]
 
     def partial(self, variable: str, by: Any, at: Any, data: Any, alpha: float) -> Partial:
         fit = self._fit
@@ -80,6 +80,7 @@ class Figures:
         return self._lines(lams, centres, list(self._fit.names[at]))._replace(bands=bands)
 
     def vif(self) -> Lines:
+        self._fit.refuse_bounds("plot_vif")
         lams, design = self._some_lams(60), self._fit.design.formed()
         values = np.array([inflation_factors(design, lam) for lam in lams])
         varies = np.isfinite(values).all(axis=0)
@@ -90,6 +91,7 @@ class Figures:
 
     def bias_variance(self) -> Lines:
         fit, spectrum = self._fit, self._fit.data.spectrum
+        fit.refuse_bounds("plot_bias_variance")
         has_noise = spectrum.residual_variance(fit.lam) > 0
         if fit.lam == np.inf or not has_noise or not len(fit.design.penalty.penalised):
             raise RidgeError(
@@ -131,9 +133,11 @@ class Figures:
     def constraint(self, fraction: float) -> Ellipses:
         penalty = self._fit.design.penalty
         ols, points, shapes = constraint_geometry(self._fit.data, fraction)
-        if np.any(penalty.factors[penalty.penalised] != 1):
+        self._fit.refuse_bounds("plot_constraint")
+        if np.any(penalty.factors[penalty.penalised] != 1) or not penalty.basis.is_plain:
             raise RidgeError(
-                "The constraint picture does not support penalty factors. Refit without them."
+                "The constraint picture does not support penalty factors or a prior. Refit without "
+                "them."
             )
         return Ellipses(list(self._fit.names[penalty.penalised]), points, shapes, ols=ols)
 
@@ -153,8 +157,8 @@ class Figures:
                 raise RidgeError(
                     f"These coefficients have no covariance at lam = {fit.lam:g}. Give other lams=."
                 )
-            centres.append(fit.solution.params[at] * sd)
-            shapes.append(fit.covariance.matrix(fit.design.map.units(at) * sd[:, None]))
+            centres.append(fit.params[at] * sd)
+            shapes.append(fit.covariance.matrix(fit.design.units(at) * sd[:, None]))
         reach = special.chdtri(2, alpha)
         return Ellipses(
             list(self._fit.names[at]), np.array(centres), reach * np.array(shapes), lams

@@ -58,7 +58,7 @@ class InferenceResults(Results):
                 f"The covariance of {len(at):,} coefficients is too large; the limit is "
                 f"{MOST_COVARIANCE_COLUMNS:,}. Name some in columns=, or use bse."
             )
-        matrix = self._fit.covariance.matrix(fit.design.map.units(at))
+        matrix = self._fit.covariance.matrix(fit.design.units(at))
         undefined = np.isnan(self._fit.estimates.se[at])
         matrix[undefined], matrix[:, undefined] = np.nan, np.nan
         return pd.DataFrame(matrix, self._fit.names[at], self._fit.names[at])

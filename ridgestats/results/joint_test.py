@@ -58,7 +58,7 @@ def joint_test(fit: FitState, hypotheses: Any, use_f: bool | None) -> JointTest:
             "Some of these hypotheses follow from the others, or contradict them. Remove those."
         )
     found = fit.combinations(matrix)
-    ratio = wald(found.values - values, fit.covariance.matrix(fit.design.map.shifted(matrix)))
+    ratio = wald(found.values - values, fit.covariance.matrix(fit.design.functionals(matrix)))
     if np.isnan(ratio) or np.isnan(found.se).any():
         raise RidgeError(
             "These hypotheses cannot be tested together: their covariance is singular or "

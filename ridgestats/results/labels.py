@@ -39,6 +39,7 @@ def column_named(fit: FitState, name: object) -> int:
 
 
 def influence_table(fit: FitState) -> pd.DataFrame:
+    fit.refuse_bounds("influence()")
     _, index = fit.held("influence()")
     values = fit.data.rotated.collect(partial(influence, fit.data.spectrum, fit.lam))
     return pd.DataFrame(values, index, INFLUENCE_COLUMNS)

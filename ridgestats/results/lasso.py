@@ -27,7 +27,7 @@ class LassoResults(LinearResults):
     @property
     def nonzero(self) -> list[str]:
         """The penalised coefficients that are not 0."""
-        kept = (self._fit.solution.params != 0) & (self._fit.design.penalty.factors > 0)
+        kept = (self._fit.params != 0) & (self._fit.design.penalty.factors > 0)
         return list(self._fit.names[kept])
 
     @property

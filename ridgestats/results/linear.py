@@ -30,7 +30,8 @@ class LinearResults(Results):
     def rsquared(self) -> float:
         """1 - `ssr` over the total sum of squares, centred if the columns can fit a constant."""
         fit = self._fit
-        total = fit.data.response.mean_square(fit.centred) * fit.design.stats.weight
+        mean, sd = fit.response_moments
+        total = (sd**2 + (0 if fit.centred else mean**2)) * fit.design.stats.weight
         return 1 - float(divided(self.ssr, total, np.nan))
 
     def predict(self, new: Any = None, unseen: str = "raise", *, smear: bool = False) -> pd.Series:

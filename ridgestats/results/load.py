@@ -15,6 +15,7 @@ from ridgestats.storage.formats import from_pickle_state, read_file
 
 _CLASSES: dict[str, type[Results]] = {
     "ridge": RidgeResults,
+    "bounded": RidgeResults,
     "lasso": LassoResults,
     "glm": GLMResults,
 }

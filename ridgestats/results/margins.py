@@ -204,6 +204,7 @@ def _sums(
     """One pass: (asks, groups, 2 + p), as `Averager` gives them."""
     # Names of their own, so that a scheduler ships no more than it needs.
     blueprint, solution, link = fit.spec.blueprint, fit.solution, fit.path.link
+    params, basis = fit.params, fit.basis
     variables, count = rows.variables, len(_combinations(levels))
     size = max(SLICE_CELLS // max(int(np.sum(~blueprint.of_factor)), 20), 64)
 
@@ -218,7 +219,8 @@ def _sums(
 
     def of_slice(table: Table) -> Floats:
         block = Block(**vars(blueprint.build(table)), y=np.zeros(len(table)), weights=table.weights)
-        averager, sums = Averager(solution, link, block, groups_of(table), count), []
+        eta = solution.linear_predictor(basis.block(block))
+        averager, sums = Averager(params, link, block, eta, groups_of(table), count), []
         for ask in tracked(asks, "averages"):
             other = variables.with_values(table, ask.held)
             change = variables.change(table, other, list(ask.held))

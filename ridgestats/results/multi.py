@@ -84,7 +84,7 @@ class MultiResults(Stored, Mapping[str, RidgeResults]):
     @property
     def params(self) -> pd.DataFrame:
         """The coefficients, with a column for each response."""
-        return self._by_column([fit.solution.params for fit in self._fit.fits])
+        return self._by_column([fit.params for fit in self._fit.fits])
 
     @property
     def bse(self) -> pd.DataFrame:

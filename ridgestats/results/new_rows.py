@@ -9,7 +9,6 @@ import pandas as pd
 
 from ridgestats.arrays import Floats, Mask
 from ridgestats.core.rows.blocks import Block
-from ridgestats.design.blueprint import Blueprint
 from ridgestats.design.data.frames import frame_of
 from ridgestats.design.data.sources import is_chunked
 from ridgestats.errors import RidgeError, check_choice
@@ -29,12 +28,13 @@ class NewRows:
     @classmethod
     def read(
         cls,
-        blueprint: Blueprint,
+        fit: FitState,
         new: Any,
         unseen: str = "raise",
         weights: Any = None,
         response: bool = False,
     ) -> Self:
+        blueprint = fit.spec.blueprint
         check_choice("unseen", unseen, ("raise", "average"))
         if unseen == "average" and blueprint.levels and not blueprint.averaged:
             raise RidgeError("unseen='average' needs a penalised factor fitted with coding='full'.")
@@ -49,13 +49,19 @@ class NewRows:
             return cls(None, frame.index.copy())
         y = blueprint.response_of(table) if response else np.zeros(len(table))
         block = Block(**vars(blueprint.build(table, unseen)), y=y, weights=table.weights)
-        return cls(block, frame.index.copy(), table.keep, table.owners, unseen == "average")
+        return cls(
+            fit.basis.block(block),
+            frame.index.copy(),
+            table.keep,
+            table.owners,
+            unseen == "average",
+        )
 
     @classmethod
     def of(cls, fit: FitState, new: Any, weights: Any = None, unseen: str = "raise") -> Self:
         """The rows to predict: `new`, or by default the fit's own."""
         if new is not None:
-            return cls.read(fit.spec.blueprint, new, unseen, weights)
+            return cls.read(fit, new, unseen, weights)
         if weights is not None:
             raise RidgeError("weights= are for new rows; the rows of the fit have their own.")
         return cls(*fit.held("Prediction without new data"))

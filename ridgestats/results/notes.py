@@ -54,7 +54,9 @@ def pooled(several: MultiState, notes_of: Callable[[FitState], list[str]]) -> li
 
 
 def _lam_cautions(fit: FitState) -> list[str]:
-    found, spectrum = [*fit.choice.cautions, *edge_cautions(fit.choice)], fit.design.spectrum
+    is_plain = fit.basis.is_plain and not fit.spec.blueprint.smooths
+    limit = "0" if is_plain else "the prior, or as smooth as the penalty can make them"
+    found, spectrum = [*fit.choice.cautions, *edge_cautions(fit.choice, limit)], fit.design.spectrum
     rank = spectrum.free_count + spectrum.rank
     searched = fit.choice.lams is not None or fit.choice.rule == "perterm"
     if searched and fit.path.offers("spectrum") and spectrum.rank and fit.df_resid < _NO_FREEDOM:
@@ -94,6 +96,8 @@ def scale_note(fit: FitState) -> list[str]:
     penalty = fit.design.penalty
     if not 0 < fit.lam < np.inf or not len(penalty.penalised):
         return []
+    if fit.basis.turns and penalty.standardize:
+        return ["lam acts on scaled columns; those of a structured penalty share one scale."]
     if not penalty.standardize:
         fact = "acts on the coefficients in the data's own units"
         return [Worded(f"lam {fact} (standardize=False).", f"λ {fact}.")]
@@ -116,7 +120,7 @@ def interval_notes(fit: FitState, offer_effect: bool = True) -> list[str]:
     if (
         kind.name == "two-way cluster"
         and fit.lam < np.inf
-        and np.isnan(fit.estimates.se[~fit.inert]).any()
+        and np.isnan(fit.estimates.se[~fit.inert & ~fit.at_bound]).any()
     ):
         return [
             "Two-way clusters give some coefficients a negative variance, and so no error, as they "
@@ -148,7 +152,7 @@ def caveats(fit: FitState) -> list[str]:
 
 def serial_note(fit: FitState) -> list[str]:
     kind = fit.spec.covariance
-    if not (kind and kind.assumes_independence and fit.path.offers("spectrum")) or fit.counted:
+    if not (kind and kind.assumes_independence and fit.path.SQUARED_ERROR) or fit.counted:
         return []
     statistic, rows = fit.cheap_durbin_watson or (np.nan, 1)
     if not abs(1 - statistic / 2) > max(SERIAL_CORRELATION, SERIAL_Z / np.sqrt(rows)):
@@ -163,6 +167,11 @@ def serial_note(fit: FitState) -> list[str]:
 
 def _model_cautions(fit: FitState) -> list[str]:
     found, statistics = [], fit.solution.statistics
+    if fit.at_bound.any():
+        found.append(
+            f"At a bound, and so with no error or test: {listing(fit.names[fit.at_bound])}. The "
+            "other errors take those as fixed, and so understate the uncertainty."
+        )
     if statistics.get("separated"):
         found.append(
             "The predictors give perfect separation of the outcome for some rows. The penalty "
@@ -198,11 +207,17 @@ def design_notes(fit: FitState) -> list[str]:
     ]:
         notes.append(
             f"Dropped by REML, with an infinite lam and so no errors or tests: {listing(dropped)}."
+            + " A smooth keeps its unpenalised part." * bool(blueprint.smooths or fit.basis.turns)
         )
     if spec.referenced and 0 < fit.lam < np.inf:
         notes.append(
             f"The fit depends on the reference level of {listing(spec.referenced)}, towards which "
             "the other levels shrink. coding='full' treats all levels alike."
+        )
+    if fit.basis.prior is not None:
+        notes.append(
+            "The penalty draws the coefficients towards the prior, which stands for 0 in any note "
+            "on their size. Tests are of 0 itself, and take the prior as known."
         )
     if fit.idle.shape[1] and spec.covariance:
         notes.append(
@@ -219,7 +234,7 @@ def design_notes(fit: FitState) -> list[str]:
 
 def _far_from_origin(fit: FitState) -> list[str]:
     """Numbers in a penalised interaction whose mean is over an SD from 0, indicators aside."""
-    blueprint, stats = fit.spec.blueprint, fit.design.stats
+    blueprint, stats = fit.spec.blueprint, fit.design.data_stats
     crossed = _crossed_numbers(blueprint, fit.design.penalty.factors > 0)
     places = {name: at for at, name in enumerate(blueprint.names) if name in crossed}
     sizes = {name: (stats.mean[at], stats.sd[at]) for name, at in places.items()}

@@ -27,7 +27,9 @@ class Trace:
     @property
     def standardized_params(self) -> pd.DataFrame:
         """`params` times each column's SD, without the intercept."""
-        return (self.params * self._design.stats.sd).iloc[:, int(self._design.penalty.intercept) :]
+        return (self.params * self._design.data_stats.sd).iloc[
+            :, int(self._design.penalty.intercept) :
+        ]
 
     @property
     def stats(self) -> pd.DataFrame:

@@ -58,7 +58,7 @@ class Prediction:
         mean, noise, df = _linear_estimates(fit, rows), canonical.noise, canonical.df
         if noise is None:
             # The noise is estimated from all the residuals, however few the clusters are.
-            noise, df = fit.data.spectrum.residual_variance(fit.lam), fit.df_resid
+            noise, df = fit.spectrum.residual_variance(fit.lam), fit.df_resid
         variances = mean.se**2 + noise / rows.spread(lambda block: block.one_copy().row_weights)
         lower, upper = Estimates(mean.values, np.sqrt(variances), df).interval(alpha).T
         frame = _mean_frame(mean.values, mean.se, mean.interval(alpha), rows.index)
@@ -71,6 +71,7 @@ class Prediction:
         `rs.Cluster`, whole clusters are left out, and the intervals are for rows of new clusters.
         """
         fit, alpha = self._fit, check_alpha(alpha)
+        fit.refuse_bounds("conformal()")
         fit.data.require_rows("conformal()")
 
         def ends(block: Block) -> Floats:

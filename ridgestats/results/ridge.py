@@ -11,6 +11,7 @@ from ridgestats.arrays import divided
 from ridgestats.core.factorise.spectrum import at_lam
 from ridgestats.core.inference.collinearity import inflation_factors
 from ridgestats.core.inference.influence import INFLUENCE_COLUMNS, influence_of, raw_residuals
+from ridgestats.core.tuning import criteria
 from ridgestats.core.tuning.equivalents import package_name, per_lam
 from ridgestats.errors import RidgeError, user_frame
 from ridgestats.report.summary import Summary
@@ -45,18 +46,20 @@ class RidgeResults(LinearResults, InferenceResults):
                 "anova_lm compares least-squares fits; under a penalty its F is wrong. Use "
                 "fit.f_test('a = 0, b = 0') on the larger model, or fit.anova()."
             )
-        return at_lam(self._fit.data.spectrum.rss, self.lam)
+        return at_lam(self._fit.spectrum.rss, self.lam)
 
     @property
     def resid(self) -> pd.Series:
         """The response less `fittedvalues`."""
+        if not self._fit.path.offers("spectrum"):
+            return super().resid
         block, index = self._fit.held("resid")
         return pd.Series(raw_residuals(self._fit.data, block, self._fit.solution), index)
 
     @property
     def scale(self) -> float:
         """The residual variance, `ssr / df_resid`; NaN if `df_resid` is below 1."""
-        return self._fit.data.spectrum.residual_variance(self.lam)
+        return self._fit.spectrum.residual_variance(self.lam)
 
     @property
     def rsquared_adj(self) -> float:
@@ -68,7 +71,7 @@ class RidgeResults(LinearResults, InferenceResults):
     @property
     def llf(self) -> float:
         """The Gaussian log-likelihood at variance `ssr / nobs`."""
-        return float(self._fit.path.log_likelihood(self.lam))
+        return self.edf - self.aic / 2
 
     @property
     def aic(self) -> float:
@@ -98,6 +101,7 @@ class RidgeResults(LinearResults, InferenceResults):
     @property
     def vif(self) -> pd.Series:
         """Marquardt's variance inflation factors, which are the usual ones at `lam=0`."""
+        self._fit.refuse_bounds("vif")
         return by_predictor(self._fit, inflation_factors(self._fit.design, self.lam))
 
     @property
@@ -107,11 +111,13 @@ class RidgeResults(LinearResults, InferenceResults):
 
     def lam_as(self, package: str) -> float:
         """The penalty that gives this fit in another package; see `Equivalent`."""
+        self._fit.refuse_bounds("lam_as()")
         has_offset = bool(self._fit.spec.blueprint.offsets)
         return self.lam * per_lam(self._fit.data, package_name(package), has_offset)
 
     def lam_table(self) -> pd.DataFrame:
         """Each named rule's `lam`, `edf`, `gcv` and `loo`, with a `note` where it is undefined."""
+        self._fit.refuse_bounds("lam_table()")
         return lam_table(self._fit.path)
 
     def get_prediction(
@@ -146,6 +152,7 @@ class RidgeResults(LinearResults, InferenceResults):
         sigma : float, optional
             The known SD of the noise at weight 1. By default it is estimated.
         """
+        self._fit.refuse_bounds("effect()")
         return make_effect(self._fit, name, bound, alpha, sigma)
 
     def influence(self, chunk: Any = None, weights: Any = None) -> pd.DataFrame:
@@ -159,6 +166,7 @@ class RidgeResults(LinearResults, InferenceResults):
             Their weights, if the fit has weights.
         """
         fit = self._fit
+        fit.refuse_bounds("influence()")
         if chunk is None:
             return influence_table(fit)
         if fit.spec.weighted != (weights is not None):
@@ -166,7 +174,7 @@ class RidgeResults(LinearResults, InferenceResults):
                 "Give influence() the chunk's weights= if, and only if, the fit has weights."
             )
         weights = getattr(weights, "counts", weights) if fit.counted else weights
-        rows = NewRows.read(fit.spec.blueprint, chunk, weights=weights, response=True)
+        rows = NewRows.read(fit, chunk, weights=weights, response=True)
         if fit.counted and rows.block is not None:
             rows = replace(rows, block=replace(rows.block, counts=rows.block.weights))
         values = rows.spread(partial(influence_of, fit.data, self.lam), len(INFLUENCE_COLUMNS))
@@ -174,11 +182,15 @@ class RidgeResults(LinearResults, InferenceResults):
 
     def glance(self) -> pd.DataFrame:
         """The fit's statistics as one row."""
-        return self._glance("nobs lam edf df_resid rsquared rsquared_adj scale gcv loo llf aic bic")
+        loo = "loo" if self._fit.path.offers("loo") else ""
+        return self._glance(
+            f"nobs lam edf df_resid rsquared rsquared_adj scale gcv {loo} llf aic bic"
+        )
 
     def summary(self, alpha: float = 0.05, *, max_rows: int | None = 100) -> Summary:
         """The fit as a table. Beyond `max_rows` coefficients, only the largest are shown."""
         return summaries.ridge_summary(self._fit, self, alpha, max_rows)
 
     def _score(self, name: str) -> float:
-        return at_lam(partial(self._fit.path.score, name), self.lam)
+        log_weight = self._fit.design.stats.log_weight
+        return at_lam(partial(criteria.score, name, self._fit.spectrum, log_weight), self.lam)

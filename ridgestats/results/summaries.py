@@ -17,6 +17,7 @@ from ridgestats.report.tables import (
     lasso_grid,
     penalty_grid,
     values_grid,
+    with_bounds_marked,
     with_folded,
 )
 from ridgestats.results import notes
@@ -88,14 +89,12 @@ def glm_summary(fit: FitState, results: Any, alpha: float, max_rows: int | None)
 
 def lasso_summary(fit: FitState, results: Any, max_rows: int | None) -> Summary:
     rows, cut = _rows_shown(fit, max_rows)
-    params, penalised = fit.solution.params, fit.design.penalty.factors > 0
+    params, penalised = fit.params, fit.design.penalty.factors > 0
     zero = penalised & (params == 0)
     right = _rsquared(fit, results) | _read(results, "ssr l1_share")
     right |= {"penalised": int(penalised.sum()), "zero": int(zero.sum())}
     at = rows.kept
-    grid = with_folded(
-        lasso_grid(fit.names[at], params[at], fit.design.stats.sd[at], zero[at]), rows
-    )
+    grid = with_folded(lasso_grid(fit.names[at], params[at], fit.column_sd[at], zero[at]), rows)
     told = [
         *notes.scale_note(fit),
         "There are no standard errors or p-values: the data chose the columns, which invalidates "
@@ -109,12 +108,15 @@ def lasso_summary(fit: FitState, results: Any, max_rows: int | None) -> Summary:
 
 def penalty_lams(fit: FitState) -> dict[str, float]:
     """The `lam` of each penalised term, or of each of PerTerm's groups."""
-    blueprint, penalty_factors = fit.spec.blueprint, fit.design.penalty.factors.tolist()
-    pairs = zip(blueprint.term_of, penalty_factors, strict=True)
-    found = (
-        fit.spec.groups.lams if fit.spec.groups else {blueprint.terms[t]: f for t, f in pairs if f}
-    )
-    return {name: factor * fit.lam if factor < np.inf else factor for name, factor in found.items()}
+    if fit.spec.groups:
+        return {
+            name: lam * fit.lam if lam < np.inf else lam
+            for name, lam in fit.spec.groups.lams.items()
+        }
+    blueprint, penalty = fit.spec.blueprint, fit.design.penalty
+    shrunk = blueprint.term_of[(penalty.factors > 0) | fit.basis.turned(len(fit.names))]
+    lams = fit.term_lams.tolist()
+    return {blueprint.terms[at]: lams[at] for at in np.unique(shrunk).tolist()}
 
 
 def _read(results: Any, names: str) -> dict[str, Any]:
@@ -141,7 +143,7 @@ def _counts(fit: FitState) -> dict[str, Any]:
 def _coefficients(fit: FitState, rows: Shortened, alpha: float) -> Grid:
     found, kept = fit.estimates, rows.kept
     grid = coefficient_grid(list(fit.names[kept]), found.table(alpha)[kept], found.letter, alpha)
-    return with_folded(grid, rows)
+    return with_folded(with_bounds_marked(grid, fit.at_bound[kept]), rows)
 
 
 def _rows_shown(
@@ -153,7 +155,7 @@ def _rows_shown(
         raise RidgeError(f"max_rows must be a positive whole number, or None; got {shown(most)}.")
     if most is None or total <= most:
         return Shortened(np.arange(total), {}, total), []
-    sizes = np.abs(fit.solution.params if sizes is None else sizes) * fit.design.stats.sd
+    sizes = np.abs(fit.params if sizes is None else sizes) * fit.column_sd
     sizes[fit.design.penalty.free] = np.inf
     rows = shortened(blueprint.column_terms, blueprint.of_factor, sizes, most)
     told = "A large factor has one line. " if rows.folded else ""

@@ -1,5 +1,7 @@
 """A test of each term."""
 
+import math
+
 import numpy as np
 import pandas as pd
 
@@ -11,6 +13,9 @@ from ridgestats.report.frame import reported
 from ridgestats.results import notes
 from ridgestats.state import FitState
 
+# A smooth is tested on its edf, rounded up unless the excess is as slight as this.
+SLIGHT_EDF = 0.05
+
 
 def terms_frame(fit: FitState, adjusted: bool) -> pd.DataFrame:
     """`adjusted` tests are of Type II, and leave out the intercept."""
@@ -19,16 +24,18 @@ def terms_frame(fit: FitState, adjusted: bool) -> pd.DataFrame:
     starts, above = np.cumsum(sizes) - sizes, containing_terms(blueprint)
     ratios, counts = np.full(len(sizes), np.nan), sizes.copy()
     ratios[sizes == 1] = found.statistics[starts[sizes == 1]] ** 2
+    edf = np.bincount(blueprint.term_of, fit.column_edf, len(sizes))
+    smooth, loose = blueprint.of_smooth | fit.basis.turned(len(fit.names)), ~fit.at_bound
     for at in np.flatnonzero(sizes).tolist():
         if sizes[at] > 1 or (above[at] and (adjusted or fit.idle.shape[1])):
-            columns = starts[at] + np.arange(sizes[at])
-            others = np.flatnonzero(np.isin(blueprint.term_of, above[at]))
+            own = starts[at] + np.arange(sizes[at])
+            columns = own[loose[own]], np.flatnonzero(np.isin(blueprint.term_of, above[at]) & loose)
+            most = max(math.ceil(edf[at] - SLIGHT_EDF), 1) if smooth[own[0]] else None
             ratios[at], counts[at] = term_test(
-                fit.covariance, found.values, columns, others, adjusted
+                fit.covariance, found.values, *columns, adjusted, most
             )
     ratios[list(fit.spec.untestable)] = np.nan
     statistics, pvalues = joint_pvalues(ratios, counts, found.df)
-    edf = np.bincount(blueprint.term_of, fit.column_edf, len(sizes))
     table = {"columns": sizes, "lam": fit.term_lams, "edf": edf, "df": counts}
     table |= {"statistic": statistics, "p_value": pvalues}
     frame = pd.DataFrame(table, pd.Index(blueprint.terms, name="term"))

@@ -16,6 +16,10 @@ _ADDED_IN_3: dict[str, dict[str, Any]] = {
     "blueprint": {"responses": [], "own": None},
     "covariance": {"settings": {}},
     "block": {"counts": None},
+    "penalty": {
+        "basis": Record("basis", {"prior": None, "turns": (), "stats": None}),
+        "bounds": None,
+    },
     "response": {"resid": None},
 }
 

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from ridgestats.arrays import KeptColumn
+from ridgestats.core.factorise.basis import Basis
 from ridgestats.core.factorise.coefficient_map import CoefficientMap
 from ridgestats.core.factorise.factorised import FactorisedData, FactorisedDesign, Response
 from ridgestats.core.factorise.penalty import Penalty
@@ -52,7 +53,8 @@ RECORDS: dict[str, tuple[type, str]] = {
     ),
     "data": (FactorisedData, "design responses rows=held_rows canonical refinable"),
     "design": (FactorisedDesign, "penalty stats spectrum map=held_map"),
-    "penalty": (Penalty, "names factors pools intercept standardize rank"),
+    "penalty": (Penalty, "names factors pools intercept standardize rank basis bounds"),
+    "basis": (Basis, "prior turns stats"),
     "column stats": (ColumnStats, "rows count weight log_weight mean sd"),
     "spectrum": (Spectrum, "count free_count singular"),
     "map": (
@@ -76,6 +78,7 @@ TRANSFORM_STATES = {
     **dict.fromkeys(["center", "standardize", "scale", "_r_scale"], "count mean squares"),
     **dict.fromkeys(["bs", "cr", "cc", "te"], "knots degree constraints"),
     "ns": "knots",
+    "s": "knots weights",
     "cut": "breaks",
     "poly": "degree centres lengths",
     "_aggregate": "value",
@@ -83,6 +86,8 @@ TRANSFORM_STATES = {
 # The statistics of a `FitState` that a fit without its rows keeps, by kind.
 STATISTICS = {
     "ridge": "inert centred conditioning errors column_edf loo cheap_loo smearing durbin_watson "
+    "cheap_durbin_watson",
+    "bounded": "inert centred conditioning errors column_edf smearing durbin_watson "
     "cheap_durbin_watson",
     "lasso": "inert centred smearing",
     "glm": "inert errors column_edf trace",

@@ -25,6 +25,10 @@ def _of_numbers(fit: FitState) -> Iterator[Sized]:
     yield from _fields(fit.solution, "params shifted shift", p)
     yield from _fields(design.penalty, "names factors pools", p)
     yield from _fields(design.stats, "mean sd", p)
+    yield from _fields(design.penalty, "bounds", 2, p)
+    yield from _fields(fit.basis, "prior", p)
+    yield from (("turn", turn, (len(at), len(at))) for at, turn in fit.basis.turns)
+    yield "sides", fit.solution.statistics.get("sides"), (p,)
     yield from _fields(choice, "scores se grid", 0 if choice.lams is None else len(choice.lams))
     for response in fit.data.responses:
         yield from _fields(response.spectrum, "free_scores", free)

@@ -78,6 +78,15 @@ MORE_KINDS = {
     "wide": lambda: rs.ridge("y ~ poly(x, 9) + poly(z, 9)", data()[:15], [9, 30], coding="full"),
     "transforms": lambda: rs.ridge(f"y ~ {TRANSFORMS}", data(), 5, cov_type="sampling"),
     "corrected": lambda: rs.ridge(f"y ~ {CORRECTED}", data(), 5),
+    "several": lambda: rs.ridge("cbind(y, z) ~ g + x", data(), "reml")["z"],
+    "counts": lambda: rs.ridge(
+        "log(y) ~ x + z", data(), 2, weights=rs.Counts("w"), cov_type=rs.HAC(3)
+    ),
+    "jackknife": lambda: rs.ridge("y ~ x + s(t, 5)", data(), 2, cov_type=rs.Cluster("k", "CR3")),
+    "structure": lambda: rs.ridge(
+        "y ~ C(k) + x", data(), 2, penalty={"C(k)": rs.Difference()}, prior={"x": 1}, coding="full"
+    ),
+    "bounded": lambda: rs.ridge("y ~ x + z + t", data(), 2, bounds={".": (0, 0.5)}),
     "function": lambda: rs.ridge("y ~ capped(x) - 1 + g", data().set_index(["t", "k"]), 1),
 }
 VIEWS = {

@@ -124,6 +124,16 @@ class CoefficientMap:
         functionals[:, self.penalised[at]] = weights / self.inverse_scale[at]
         return functionals
 
+    def root(self, singular: Floats) -> Floats:
+        """The shifted columns in canonical coordinates, (M + r, p)."""
+        free, root = len(self.free), np.zeros((len(self.free) + len(singular), self.width))
+        root[:free, self.free], root[:free, self.penalised] = (
+            np.linalg.inv(self.free_basis),
+            self.coupling,
+        )
+        root[free:, self.penalised] = divided((self.right * singular).T, self.inverse_scale)
+        return root
+
     def rescaled(self, multipliers: Floats, right: Floats) -> "CoefficientMap":
         """With the scaled columns multiplied, which gives them the new V `right`."""
         return replace(self, inverse_scale=self.inverse_scale * multipliers, held_right=right)

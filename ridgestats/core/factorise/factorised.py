@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ridgestats.arrays import Floats
+from ridgestats.arrays import Floats, Ints
 from ridgestats.core.factorise.coefficient_map import CoefficientMap
 from ridgestats.core.factorise.null_space import NullSpace
 from ridgestats.core.factorise.penalty import Penalty
@@ -48,6 +48,20 @@ class FactorisedDesign:
     def null_space(self) -> NullSpace:
         return NullSpace(self.spectrum, self.map)
 
+    @property
+    def data_stats(self) -> ColumnStats:
+        """Of the data's own columns, which the penalty's basis may have turned."""
+        own = self.penalty.basis.stats
+        return self.stats if own is None else own.of(slice(len(self.penalty.names)))
+
+    def functionals(self, rows: Floats) -> Floats:
+        """Rows a, (k, p), as those that give a'b, up to a constant, from the shifted theta."""
+        return self.map.shifted(self.penalty.basis.functionals(rows))
+
+    def units(self, columns: Ints) -> Floats:
+        """The `functionals` that pick out these coefficients."""
+        return self.functionals((columns[:, None] == np.arange(self.map.width)).astype(float))
+
     def formed(self) -> "FactorisedDesign":
         """With V as an array, which is quicker if it is to serve many values of `lam`."""
         return replace(self, held_map=replace(self.map, held_right=self.map.right))
@@ -71,9 +85,6 @@ class Response:
     mean: float
     sd: float
     resid: Floats | None = None
-
-    def mean_square(self, centred: bool) -> float:
-        return self.sd**2 + (0 if centred else self.mean**2)
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,6 +13,8 @@ from ridgestats.core.factorise.spectrum import Spectrum
 # Below this share of a squared length, what subtraction leaves has lost too many digits.
 CANCELLING = 1e-4
 ROWS_AT_ONCE = 256
+# Idle directions have entries of about 1, or else round-off below this.
+UNMOVED = 1e-9
 
 
 class NullSpace:
@@ -88,4 +90,6 @@ class NullSpace:
 def _open(idle: csr_array, mapping: CoefficientMap) -> csr_array:
     """The combinations that move no coefficient that is fixed at 0."""
     fixed = idle[mapping.penalised[~mapping.live]]
-    return csr_array(idle @ linalg.null_space(fixed.toarray())) if fixed.nnz else idle
+    if not fixed.nnz or abs(fixed).max() < UNMOVED:
+        return idle
+    return csr_array(idle @ linalg.null_space(fixed.toarray(), UNMOVED))

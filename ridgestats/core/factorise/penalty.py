@@ -1,10 +1,11 @@
 """Which columns are penalised, and on what scale."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from ridgestats.arrays import Floats, Ints, divided
+from ridgestats.core.factorise.basis import Basis
 from ridgestats.core.rows.moments import ColumnStats
 
 
@@ -14,6 +15,8 @@ class Penalty:
 
     Columns with the same `pools` entry share one scale. `rank` bounds the design's rank: it is
     below p when the coding makes columns dependent by construction.
+
+    All of that is in the coordinates of the `basis`. `bounds`, (2, p), are on the coefficients.
     """
 
     names: list[str]
@@ -22,6 +25,8 @@ class Penalty:
     intercept: bool
     standardize: bool
     rank: int
+    basis: Basis = field(default_factory=Basis)
+    bounds: Floats | None = None
 
     @property
     def free(self) -> Ints:

@@ -16,7 +16,7 @@ from ridgestats.core.factorise.factorised import FactorisedData, FactorisedDesig
 from ridgestats.core.factorise.penalty import Penalty
 from ridgestats.core.factorise.wide import from_kernel
 from ridgestats.core.rows.blocks import SLICE_ROWS, Block, HeldRows, Rows
-from ridgestats.core.rows.moments import ColumnStats, FoldOf, fold_moments, held_stats
+from ridgestats.core.rows.moments import ColumnStats, FoldOf, fold_moments, held_moments
 from ridgestats.errors import RidgeError, listing
 
 # Refinement in doubled precision costs some fifty operations a cell.
@@ -69,7 +69,7 @@ class _Route:
 
     def from_rows(self) -> FactorisedData:
         block, shift = self.head, self._shift(self.head)
-        stats = held_stats(block, shift)
+        stats = held_moments(block, shift).stats(shift)
         shift = shift if self.penalty.intercept else np.zeros_like(shift)
         roles, noise, found = self._roles(stats, shift), _noise(stats, shift), None
         rows, columns = len(block), len(roles.penalised)

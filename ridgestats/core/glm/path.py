@@ -31,7 +31,7 @@ LEAST_WEIGHT = 1e-200
 
 
 class GlmPath(Path):
-    OFFERS = frozenset([*GLM_CRITERIA, "folds", "errors"])
+    OFFERS = frozenset([*GLM_CRITERIA, "folds", "errors", "prior", "structure"])
     GRID_RULE = "loo"
     SQUARED_ERROR = False
 

@@ -6,7 +6,6 @@ import numpy as np
 from scipy.sparse import csr_array, issparse
 
 from ridgestats.arrays import Floats, Ints
-from ridgestats.core.factorise.solution import Solution
 from ridgestats.core.link import IDENTITY, Link
 from ridgestats.core.rows.blocks import Block
 
@@ -18,13 +17,9 @@ class Averager:
     """Each method gives (groups, 2 + p): the weight, the weighted sum, and its gradient in b."""
 
     def __init__(
-        self, solution: Solution, link: Link, block: Block, groups: Ints, count: int
+        self, params: Floats, link: Link, block: Block, eta: Floats, groups: Ints, count: int
     ) -> None:
-        self._params, self._link, self._eta = (
-            solution.params,
-            link,
-            solution.linear_predictor(block),
-        )
+        self._params, self._link, self._eta = params, link, eta
         self._matrix = block.shifted(np.zeros(block.width))
         places = groups, np.arange(len(block))
         self._members = csr_array((block.row_weights, places), shape=(count, len(block)))

@@ -30,12 +30,14 @@ def inflation_factors(design: FactorisedDesign, lam: float) -> Floats:
     """Marquardt's VIF: the sampling variance of each coefficient over an orthogonal design's."""
     sampling = CanonicalCovariance(design.spectrum.bread(lam) ** 2, 0.0, np.inf)
     variances = Covariance(design, lam, sampling).coefficient_variances()
-    inflation = variances * design.stats.weight * design.penalty.spread(design.stats) ** 2
+    inflation = variances * design.stats.weight * design.penalty.spread(design.data_stats) ** 2
     if lam == 0:
         inflation[np.isnan(inflation)] = np.inf
+    penalised = design.map.penalised
+    plain = ~design.penalty.basis.turned(design.map.width)[penalised]
     if lam == np.inf:
-        inflation[design.map.penalised] = 0
-    inflation[design.map.penalised[design.map.inert]] = np.nan
+        inflation[penalised[plain]] = 0
+    inflation[penalised[design.map.inert & plain]] = np.nan
     return inflation
 
 

@@ -65,7 +65,10 @@ class Covariance:
     def null_space(self) -> NullSpace:
         if self.idle is None or not self.idle.shape[1]:
             return self.design.null_space
-        return NullSpace(self.design.spectrum, self.design.map, self.idle)
+        basis, idle = self.design.penalty.basis, self.idle
+        if basis.turns:
+            idle = csr_array(basis.functionals(idle.T.toarray()).T)
+        return NullSpace(self.design.spectrum, self.design.map, idle)
 
     def for_rough_rows(self) -> "Covariance":
         """For numerical slopes, whose own error must not look like an uninformed direction."""
@@ -97,8 +100,9 @@ class Covariance:
 
     def contrast_variances(self, contrasts: Floats) -> Floats:
         """Of the unshifted coefficients; NaN if it involves only those fixed at 0."""
-        estimated = np.delete(contrasts, self.fixed_at_zero(), axis=1).any(axis=1)
-        return np.where(estimated, self.variances(self.design.map.shifted(contrasts)), np.nan)
+        functionals = self.design.functionals(contrasts)
+        estimated = np.delete(functionals, self.fixed_at_zero(), axis=1).any(axis=1)
+        return np.where(estimated, self.variances(functionals), np.nan)
 
     def coefficient_variances(self) -> Floats:
         """The diagonal of the covariance, (p,); NaN where a coefficient is not estimated."""
@@ -111,6 +115,8 @@ class Covariance:
             scaled = self._total(mapping.right, self.null_space.column_squares, free)
         variances[mapping.penalised] = mapping.unscaled_variances(scaled)
         variances[self.fixed_at_zero()] = np.nan
+        for at, _ in self.design.penalty.basis.turns:
+            variances[at] = self.contrast_variances((at[:, None] == np.arange(mapping.width)) * 1.0)
         return variances
 
     def _without_right_vectors(self) -> Floats | None:

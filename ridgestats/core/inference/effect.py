@@ -107,15 +107,16 @@ class Target:
 
 
 def target_of(data: FactorisedData, column: int) -> Target:
-    mapping = data.design.map
-    on_free, scaled = mapping.split(mapping.units(np.array([column])))
+    mapping, basis = data.design.map, data.design.penalty.basis
+    on_free, scaled = mapping.split(data.design.units(np.array([column])))
     own_scale = None
-    if column in mapping.penalised:
+    if column in mapping.penalised and not basis.turned(mapping.width)[column]:
         own_scale = float(scaled[0, np.searchsorted(mapping.penalised, column)])
         scaled = scaled / own_scale
     seen = scaled @ mapping.right
     uninformed = float(data.design.null_space.squares(scaled, seen)[0])
     constant = data.response.shift if column == 0 else 0.0
+    constant += 0.0 if basis.prior is None else basis.prior[column]
     return Target(data.spectrum, on_free[0], seen[0], uninformed, constant, own_scale)
 
 

@@ -1,7 +1,7 @@
 """Robust covariances: bread, and a meat from one pass over the rows' scores."""
 
 import abc
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -38,7 +38,7 @@ class Scores:
     count: int
     df_resid: float
     reduce: Callable[[Callable[[RowScores], Any], Callable[[Any, Any], Any]], Any]
-    deletions: Callable[[], Iterator[Floats]]
+    deletions: Callable[[], Iterable[Floats]] = tuple
 
 
 class Sandwich(CovarianceType):

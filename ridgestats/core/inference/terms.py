@@ -6,6 +6,7 @@ from scipy import linalg, special
 from ridgestats.arrays import Floats, Ints
 from ridgestats.core.factorise.coefficient_map import CoefficientMap
 from ridgestats.core.factorise.factorised import FactorisedDesign
+from ridgestats.core.factorise.null_space import UNMOVED
 from ridgestats.core.inference.covariance import Covariance
 
 # A correlation matrix whose eigenvalues span more than this is singular to working precision.
@@ -20,6 +21,11 @@ def column_edf(design: FactorisedDesign, lam: float) -> Floats:
     edf = np.ones(mapping.width)
     kept = design.spectrum.kept(np.array([lam]))[:, 0]
     edf[mapping.penalised] = mapping.seen_squares(np.sqrt(kept))
+    for at, turn in design.penalty.basis.turns:
+        # Column j of A G is the fit to the response that column j of the design would be.
+        canonical, free = mapping.root(design.spectrum.singular)[:, at], design.spectrum.free_count
+        canonical[free:] *= kept[:, None]
+        edf[at] = np.sum(turn @ design.canonical_coefficients(canonical)[at] * turn, axis=1)
     return edf
 
 
@@ -42,25 +48,36 @@ def joint_pvalues(ratios: Floats, counts: Ints, df: float) -> tuple[Floats, Floa
 
 
 def term_test(
-    covariance: Covariance, params: Floats, columns: Ints, above: Ints, adjusted: bool
+    covariance: Covariance,
+    params: Floats,
+    columns: Ints,
+    above: Ints,
+    adjusted: bool,
+    most: int | None = None,
 ) -> tuple[float, int]:
     """F for "this term is 0", and its numerator df. `above` has its interactions' columns.
 
-    An `adjusted` test is of Type II: it takes those interactions to be 0.
+    An `adjusted` test is of Type II: it takes those interactions to be 0. A smooth is tested in
+    the `most` directions that the penalty shrinks least, since the others would only dilute them.
     """
+    basis = covariance.design.penalty.basis
+    theta = basis.functionals(params[None, :])[0]  # With the prior in it, as b = 0 is tested.
     own, given = _hypotheses(covariance, columns, above)
+    if most is not None:
+        kept = covariance.design.spectrum.kept(np.array([covariance.lam]))[:, 0]
+        own = _informed(covariance.design.map, own, np.sqrt(kept))[:most]
     if not adjusted or not len(given):
-        return wald(own @ params, covariance.matrix(own)), len(own)
+        return wald(own @ theta, covariance.matrix(own)), len(own)
     both = np.vstack([own, given])
     matrix, count = covariance.matrix(both), len(own)
-    if np.isnan(wald(given @ params, matrix[count:, count:])):
+    if np.isnan(wald(given @ theta, matrix[count:, count:])):
         return np.nan, count
     unit = np.diag(matrix)[count:, None] ** -0.5
     links = unit * np.linalg.solve(
         unit * matrix[count:, count:] * unit.T, unit * matrix[count:, :count]
     )
     rest = own - links.T @ given
-    return wald(rest @ params, covariance.matrix(rest)), count
+    return wald(rest @ theta, covariance.matrix(rest)), count
 
 
 def _hypotheses(covariance: Covariance, columns: Ints, above: Ints) -> tuple[Floats, Floats]:
@@ -69,20 +86,30 @@ def _hypotheses(covariance: Covariance, columns: Ints, above: Ints) -> tuple[Flo
     Under full coding an interaction holds part of its margins. Then its own combinations are those
     that no idle direction moves, and a margin's are the others that none moves: its means.
     """
-    mapping, idle = covariance.design.map, covariance.null_space.idle
-    inert = mapping.penalised[mapping.inert]
+    mapping, basis = covariance.design.map, covariance.design.penalty.basis
+    idle, turned = covariance.null_space.idle, basis.turned(mapping.width)
+    inert = np.setdiff1d(mapping.penalised[mapping.inert], np.flatnonzero(turned))
     columns, above = np.setdiff1d(columns, inert), np.setdiff1d(above, inert)
     both = np.append(columns, above)
-    if not idle[both].nnz:
+    if not idle[both].nnz and not turned[both].any():
         return _of_columns(mapping, columns), _of_columns(mapping, above)
-    moved = idle[both].toarray()
+    moved = basis.directions(idle.toarray())[both]
+    moved[np.abs(moved) < UNMOVED] = 0
     given = np.pad(_unmoved(moved[len(columns) :]), [(len(columns), 0), (0, 0)])
     own = _unmoved(np.hstack([moved, given])) if len(columns) else given[:, :0]
-    return _informed(mapping, both, own), _informed(mapping, both, given)
+
+    def informed(combinations: Floats) -> Floats:
+        rows = np.zeros((combinations.shape[1], mapping.width))
+        rows[:, both] = combinations.T
+        return _informed(mapping, basis.functionals(rows))
+
+    return informed(own), informed(given)
 
 
 def _unmoved(directions: Floats) -> Floats:
-    return np.asarray(linalg.null_space(directions.T, INFORMED)) if len(directions) else np.eye(0)
+    if not directions.any():
+        return np.eye(len(directions))
+    return np.asarray(linalg.null_space(directions.T, INFORMED))
 
 
 def _of_columns(mapping: CoefficientMap, columns: Ints) -> Floats:
@@ -94,12 +121,15 @@ def _of_columns(mapping: CoefficientMap, columns: Ints) -> Floats:
     return np.vstack([mapping.units(columns[free]), penalised])
 
 
-def _informed(mapping: CoefficientMap, columns: Ints, basis: Floats) -> Floats:
-    functionals = np.zeros((basis.shape[1], mapping.width))
-    functionals[:, columns] = basis.T
+def _informed(mapping: CoefficientMap, functionals: Floats, shares: Floats | float = 1.0) -> Floats:
+    """Combinations of these, the best informed first. `shares` weigh the columns of V."""
     if not len(functionals):
         return functionals
-    weights, triangle = np.linalg.qr(np.hstack(mapping.split(functionals)).T)
-    on_free, scaled = np.hsplit(weights.T, [len(mapping.free)])
-    left, singular, _ = np.linalg.svd(np.hstack([on_free, scaled @ mapping.right]), False)
-    return np.asarray(np.linalg.solve(triangle, left[:, singular > INFORMED]).T @ functionals)
+    # A dropped column has no scale, so some combinations may be of nothing.
+    turn, lengths, weights = np.linalg.svd(np.hstack(mapping.split(functionals)), False)
+    real = lengths > SINGULAR * lengths[0]
+    on_free, scaled = np.hsplit(weights[real], [len(mapping.free)])
+    left, singular, _ = np.linalg.svd(np.hstack([on_free, scaled @ mapping.right * shares]), False)
+    return np.asarray(
+        (turn[:, real] / lengths[real] @ left[:, singular > INFORMED]).T @ functionals
+    )

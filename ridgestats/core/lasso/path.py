@@ -15,7 +15,7 @@ from ridgestats.core.rows.splits import Splits
 from ridgestats.core.tuning.choice import Choice
 from ridgestats.core.tuning.cross_validation import FoldErrors
 from ridgestats.core.tuning.path import Path, TraceValues
-from ridgestats.core.tuning.refits import Refits
+from ridgestats.core.tuning.refits import Refits, with_free_fit
 
 
 class LassoPath(Path):
@@ -70,10 +70,11 @@ class LassoPath(Path):
         return np.concatenate([[0] if unique else [], self._net.scan(), [np.inf]]), None
 
     def fold_errors(self, splits: Splits) -> FoldErrors:
-        def gains(training: Decomposition, lams: Floats) -> Floats:
-            return self._net.right.T @ Solver(self._net.on_training(training)).path(lams)
+        def solve(training: Decomposition, informed: Floats, lams: Floats) -> Floats:
+            gains = self._net.right.T @ Solver(self._net.on_training(training)).path(lams)
+            return with_free_fit(training, informed, gains)
 
-        return Refits(self.data, splits, gains)
+        return Refits(self.data, splits, solve)
 
     def lam_for_size(self, bound: float) -> float:
         return self._solver.lam_for_size(bound)

@@ -26,7 +26,11 @@ from ridgestats.core.tuning.refits import fold_errors
 
 class RidgePath(Path):
     OFFERS = frozenset(
-        [*CRITERIA, *"loo folds size spectrum errors scores chunks responses".split()]
+        [
+            *CRITERIA,
+            *"loo folds size spectrum errors scores deletions".split(),
+            *"chunks responses prior structure".split(),
+        ]
     )
     GRID_RULE = "gcv"
 
@@ -51,12 +55,7 @@ class RidgePath(Path):
         """One of CRITERIA, or "loo"."""
         if name == "loo":
             return leave_one_out(self.data, lams)[0]
-        criterion, log_weight = CRITERIA[name], self.data.design.stats.log_weight
-        return criterion.score(self.data.spectrum, lams) - (log_weight if criterion.weighted else 0)
-
-    def log_likelihood(self, lam: float) -> float:
-        unweighted = at_lam(partial(criteria.log_likelihood, self.data.spectrum), lam)
-        return unweighted + self.data.design.stats.log_weight / 2
+        return criteria.score(name, self.data.spectrum, self.data.design.stats.log_weight, lams)
 
     def criterion(self, name: str) -> ScoreCurve:
         if name == "loo":

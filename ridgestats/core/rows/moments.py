@@ -1,6 +1,7 @@
 """Mergeable sums over rows, and the column statistics that follow from them."""
 
 import itertools
+import operator
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Self
@@ -8,7 +9,7 @@ from typing import Self
 import numpy as np
 
 from ridgestats.arrays import EPS, Floats, Ints, divided
-from ridgestats.core.rows.blocks import Block, Rows, gram_rows, sweep
+from ridgestats.core.rows.blocks import SLICE_ROWS, Block, Rows, gram_rows, sweep
 from ridgestats.core.rows.matrix import Matrix
 from ridgestats.core.rows.slabs import Slabs
 from ridgestats.errors import RidgeError
@@ -105,14 +106,21 @@ class Moments:
         return replace(self, sums=self.sums + self.weight * shift, products=products)
 
 
-def held_stats(block: Block, shift: Floats) -> ColumnStats:
+def column_stats(rows: Rows) -> ColumnStats:
+    """Of [X, Y], in a pass of their own."""
+    shift = rows.head(1).take(slice(SLICE_ROWS)).means()
+    total: Moments = rows.reduce(lambda block: held_moments(block, shift), operator.add)
+    return total.stats(shift)
+
+
+def held_moments(block: Block, shift: Floats) -> Moments:
     """Of [X, Y], or of X if `shift` has length p, without their cross-products."""
     weights, (sums, squares) = block.row_weights, np.empty((2, len(shift)))
 
     targets = np.arange(block.width, len(shift)), Matrix.of(block.weighted_targets(shift))
     for at, slab in itertools.chain(Slabs(block, np.arange(block.width), shift), [targets]):
         sums[at], squares[at] = slab.transposed_times(np.sqrt(weights)), slab.column_squares()
-    return Moments.of(weights, block.counts, sums, squares).stats(shift)
+    return Moments.of(weights, block.counts, sums, squares)
 
 
 def fold_moments(

@@ -68,11 +68,12 @@ def skipped_note(skipped: int) -> tuple[str, ...]:
     )
 
 
-def edge_cautions(choice: Choice) -> tuple[str, ...]:
+def edge_cautions(choice: Choice, limit: str) -> tuple[str, ...]:
+    """`limit` says what the coefficients are at an infinite `lam`."""
     if not choice.at_edge:
         return ()
     if choice.lam == np.inf:
-        meaning = "the penalised terms do not improve the score, so their coefficients are 0"
+        meaning = f"the penalised terms do not improve the score, so their coefficients are {limit}"
     elif choice.lam == 0:
         meaning = "no penalty improves the score, so this is the unpenalised fit"
     else:

@@ -107,3 +107,9 @@ CRITERIA = {
     "aicc": Criterion("AICc", aicc, _aicc_change, weighted=True),
     "bic": Criterion("BIC", bic, _bic_change, needs_residual=True, weighted=True),
 }
+
+
+def score(name: str, spectrum: Projection, log_weight: float, lams: Floats) -> Floats:
+    """One of CRITERIA in full, given the sum of the weights' logs."""
+    criterion = CRITERIA[name]
+    return criterion.score(spectrum, lams) - (log_weight if criterion.weighted else 0)

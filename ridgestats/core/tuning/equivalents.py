@@ -68,6 +68,8 @@ def per_lam(data: FactorisedData, name: str, has_offset: bool) -> float:
     """The package's parameter that gives the same coefficients as lam = 1."""
     package, penalty, stats = PACKAGES[name], data.design.penalty, data.design.stats
     lacking = [feature for feature in package.lacks if FEATURES[feature](penalty, stats)]
+    if not penalty.basis.is_plain:
+        lacking.append("this prior= or structured penalty")
     if has_offset and package.ignores_offsets:
         lacking.append("an offset")
     if lacking:

@@ -10,7 +10,7 @@ import numpy as np
 from ridgestats.arrays import Floats
 from ridgestats.core.factorise.factorised import FactorisedData
 from ridgestats.core.factorise.solution import Solution
-from ridgestats.core.factorise.spectrum import at_lam
+from ridgestats.core.factorise.spectrum import Projection, at_lam
 from ridgestats.core.link import IDENTITY
 from ridgestats.core.tuning import search
 from ridgestats.core.tuning.choice import Choice
@@ -51,6 +51,8 @@ class Path(abc.ABC):
     "spectrum"          the fit is the ridge fit of `data.spectrum`
     "errors"            `fitted(solution)` gives a covariance its `Fitted`
     "scores"            `scores(lam)` gives a sandwich its `Scores`
+    "deletions"         those `Scores` have their `deletions`
+    "prior", "structure"  the penalty's basis may have a prior, or turns
     "chunks"            the rows need not be in memory
     "responses"         `each_response()` gives their paths; `each_fold_errors(splits)` shares work
     """
@@ -58,6 +60,8 @@ class Path(abc.ABC):
     OFFERS: ClassVar[frozenset[str]]
     # The named rule that searches a sequence of `lam`.
     GRID_RULE: ClassVar[str]
+    # The named rule that "auto" stands for, where that is not the guarded GCV.
+    DEFAULT_RULE: ClassVar[str] = "auto"
     # Whether the response is factorised with the design, as it is for squared error.
     SQUARED_ERROR: ClassVar[bool] = True
     link = IDENTITY
@@ -86,7 +90,11 @@ class Path(abc.ABC):
 
     def edf(self, solution: Solution) -> float:
         spectrum = (solution.working or self.data.design).spectrum
-        return solution.statistics.get("edf", at_lam(spectrum.edf, solution.lam))
+        return float(solution.statistics.get("edf", at_lam(spectrum.edf, solution.lam)))
+
+    def spectrum_at(self, solution: Solution) -> Projection:
+        """What gives a linear fit's RSS, and the statistics that follow from it."""
+        return self.data.spectrum
 
     def bounded(self, choice: Choice) -> Choice:
         """A search's choice, held to where the model has a fit."""

@@ -29,11 +29,20 @@ from ridgestats.progress import tracked
 MOST_FOLD_CELLS = 200_000_000
 MOST_GATHERED_CELLS = 100_000_000
 
-Gains = Callable[[Decomposition, Floats], Floats]
+# From a fold's training rows, its `informed` free directions and `lams`, to the fit's canonical
+# coordinates in the full data, (M + r, L).
+FoldSolver = Callable[[Decomposition, Floats, Floats], Floats]
 
 
-def ridge_gains(training: Decomposition, lams: Floats) -> Floats:
-    return training.map.right @ training.projections[0].gains(lams)
+def with_free_fit(training: Decomposition, informed: Floats, gains: Floats) -> Floats:
+    """Canonical coordinates, from the full data's g and the best fit of the free columns."""
+    fitted = training.map.coefficients(training.projections[0].free_scores[:, None], gains)
+    return np.vstack([informed @ fitted[: informed.shape[1]], fitted[informed.shape[1] :]])
+
+
+def _ridge(training: Decomposition, informed: Floats, lams: Floats) -> Floats:
+    gains = training.map.right @ training.projections[0].gains(lams)
+    return with_free_fit(training, informed, gains)
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,19 +55,16 @@ class _Fold:
 
 
 class Refits:
-    """Fold errors from a decomposition of each training set, which serves every response.
+    """Fold errors from a decomposition of each training set, which serves every response."""
 
-    `gains` solves one for g, (r, L).
-    """
-
-    def __init__(self, data: FactorisedData, splits: Splits, gains: Gains = ridge_gains) -> None:
+    def __init__(self, data: FactorisedData, splits: Splits, solve: FoldSolver = _ridge) -> None:
         size = _size(data)
         if not _can_refit(data, splits):
             raise RidgeError(
                 f"{splits.count:,} folds of a design with {size:,} columns would need several "
                 "gigabytes. Use fewer folds, as rs.CV(folds=10, groups=...) does."
             )
-        self._gains = gains
+        self._solve = solve
         spectra = [response.spectrum for response in data.responses]
         self._least_squares = np.array([np.append(s.free_scores, s.scores) for s in spectra]).T
         self._tests, self.counts = _test_grams(data, splits)
@@ -71,10 +77,8 @@ class Refits:
         """Each fold's sum of squared held-out residuals, (K, L)."""
         errors, size = [], len(self._least_squares)
         for fold, test in zip(tracked(self._folds, "folds"), self._tests, strict=True):
-            own, free = fold.training.projections[response], fold.informed.shape[1]
-            gains = self._gains(replace(fold.training, projections=[own]), lams)
-            fitted = fold.training.map.coefficients(own.free_scores[:, None], gains)
-            change = np.vstack([fold.informed @ fitted[:free], fitted[free:]])
+            own = replace(fold.training, projections=[fold.training.projections[response]])
+            change = self._solve(own, fold.informed, lams)
             missed, resid = self._least_squares[:, [response]] - change, test[size + response]
             squares = np.einsum("il,il->l", missed, test[:size, :size] @ missed)
             errors.append(squares + 2 * resid[:size] @ missed + resid[size + response])

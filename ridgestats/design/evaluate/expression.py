@@ -70,6 +70,13 @@ class Expression:
         return any(map(Aggregate.is_live, summaries))
 
     @property
+    def is_smooth(self) -> bool:
+        """Whether it is a call of the built-in `s`."""
+        calls = [f"_learnt{at}" for at, (name, _) in enumerate(self.transforms) if name == "s"]
+        called = ast.unparse(self.tree.func) if isinstance(self.tree, ast.Call) else None
+        return called in calls and "s" not in self.functions
+
+    @property
     def optional(self) -> set[str]:
         """The variables whose missing values the expression deals with itself."""
         if not self.guarded:

@@ -158,7 +158,54 @@ class NaturalBSpline:
         # Adding 0 turns -0 into 0, whose sign would flip a reflection and so the basis.
         curvature = interpolate.BSpline(self.knots, kept, 3)(ends, 2) + 0.0
         straight = np.linalg.qr(curvature.T, mode="complete")[0][:, 2:]
-        basis = interpolate.BSpline(self.knots, kept @ straight, 3)
-        values = np.asarray(x, dtype=float)
-        inside = np.clip(values, *ends)
-        return np.asarray(basis(inside) + (values - inside)[:, None] * basis(inside, 1))
+        return _continued(self.knots, kept @ straight, x)
+
+
+class Smooth:
+    """Eilers and Marx's P-spline on mgcv's knots, centred, and continued as lines.
+
+    Column 0 is the straight line, with variance 1. The others' variances sum to 1, and the sum of
+    their squared coefficients is a multiple of the penalty on second differences.
+    """
+
+    def __init__(self) -> None:
+        self.chunks: list[Floats] = []
+        self.k = 0
+        self.knots: Floats = np.empty(0)
+        self.weights: Floats = np.empty((0, 0))
+
+    def memorize_chunk(self, x: Any, k: Any = 10, bs: str = "ps") -> None:
+        if np.ndim(x) != 1 or np.ndim(k) or k % 1 or k < 4 or bs != "ps":
+            raise RidgeError("s takes one variable, a whole k of 4 or more, and no bs but 'ps'.")
+        limits.check_basis(k, len(x), "s")
+        self.k = int(k)
+        self.chunks.append(np.asarray(x, dtype=float))
+
+    def memorize_finish(self) -> None:
+        from scipy import interpolate
+
+        x, k, self.chunks = np.concatenate(self.chunks), self.k, []
+        if len(np.unique(x)) < 3:
+            raise RidgeError("a smooth needs three distinct values. Use the variable as it is.")
+        margin = np.ptp(x) / 1000
+        self.knots = x.min() - margin + (np.ptp(x) + 2 * margin) / (k - 3) * np.arange(-3, k + 1)
+        _, singular, right = np.linalg.svd(np.diff(np.eye(k), 2, axis=0), full_matrices=False)
+        bends = (right.T / singular * np.where(right[:, 0] < 0, -1, 1))[:, ::-1]
+        weights = np.column_stack([np.arange(k), bends])
+        splines = interpolate.BSpline.design_matrix(x, self.knots, 3)
+        # The B-splines sum to 1, so taking a constant from the weights takes it from the column.
+        weights -= splines.mean(axis=0) @ weights
+        variances = np.sum(weights * (splines.T @ splines @ weights), axis=0) / len(x)
+        self.weights = weights / np.sqrt([variances[0], *[variances[1:].sum()] * (k - 2)])
+
+    def transform(self, x: Any, k: Any = 10, bs: str = "ps") -> Floats:
+        return _continued(self.knots, self.weights, x)
+
+
+def _continued(knots: Floats, weights: Floats, x: Any) -> Floats:
+    """Cubic splines with these `weights` on the B-splines, as lines beyond their range."""
+    from scipy import interpolate
+
+    basis, values = interpolate.BSpline(knots, weights, 3), np.asarray(x, dtype=float)
+    inside = np.clip(values, knots[3], knots[-4])
+    return np.asarray(basis(inside) + (values - inside)[:, None] * basis(inside, 1))

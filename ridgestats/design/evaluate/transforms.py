@@ -219,6 +219,7 @@ TRANSFORMS: dict[str, Any] = {
     "ns": splines.NaturalBSpline,
     "cr": splines.NaturalSpline,
     "cc": splines.CyclicSpline,
+    "s": splines.Smooth,
     "te": splines.TensorProduct,
     "_aggregate": Aggregate,
 }

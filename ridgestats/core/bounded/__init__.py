@@ -1,0 +1,1 @@
+"""The path of a linear ridge fit whose coefficients have bounds."""

@@ -1,0 +1,46 @@
+"""The covariance of a bounded fit, given which coefficients are at their bounds."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ridgestats.arrays import Floats, Ints
+from ridgestats.core.inference.covariance import NEGATIVE, Covariance
+
+# A loading this small beside its terms is what round-off leaves of a coefficient at its bound.
+CANCELLED = 1e-11
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class DenseCovariance(Covariance):
+    """Of the shifted theta: `loadings` @ `middle` @ `loadings`.T. `canonical` gives only the df."""
+
+    loadings: Floats
+    middle: Floats
+
+    def _loaded(self, functionals: Floats) -> Floats:
+        loaded, sizes = functionals @ self.loadings, np.abs(functionals) @ np.abs(self.loadings)
+        return np.where(np.abs(loaded) <= CANCELLED * sizes, 0, loaded)
+
+    def variances(self, functionals: Floats) -> Floats:
+        loaded = self._loaded(functionals)
+        variances = np.einsum("ij,ij->i", loaded @ self.middle, loaded)
+        sizes = loaded**2 @ np.abs(np.diag(self.middle))
+        return np.where(variances < -NEGATIVE * sizes, np.nan, np.maximum(variances, 0))
+
+    def contrast_variances(self, contrasts: Floats) -> Floats:
+        variances = super().contrast_variances(contrasts)
+        return np.where(
+            self._loaded(self.design.functionals(contrasts)).any(axis=1), variances, np.nan
+        )
+
+    def coefficient_variances(self) -> Floats:
+        return self.contrast_variances(np.eye(self.design.map.width))
+
+    def matrix(self, functionals: Floats) -> Floats:
+        loaded = self._loaded(functionals)
+        return loaded @ self.middle @ loaded.T
+
+    def fixed_at_zero(self) -> Ints:
+        mapping = self.design.map
+        return mapping.penalised[~mapping.live | (self.lam == np.inf)]

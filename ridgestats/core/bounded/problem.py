@@ -1,0 +1,98 @@
+"""A bounded ridge fit in canonical coordinates, so that its cost does not grow with the rows.
+
+Its variables u are b - b0. An intercept without bounds is that of the shifted columns instead.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from ridgestats.arrays import Floats, Ints, divided, row_squares
+from ridgestats.core.bounded.solver import Box
+from ridgestats.core.factorise.decompose import Decomposition
+from ridgestats.core.factorise.factorised import FactorisedData
+from ridgestats.progress import tracked
+
+# This many times the largest d^2 stands for an infinite lam.
+VAST = 1e18
+# Columns of unit length are dependent below this singular value.
+DEPENDENT = 1e-12
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """Minimise |columns u - target|^2 + lam |penalty u|^2 + |pins u|^2 within `bounds`, (2, p).
+
+    The `pins` hold at 0 what has no scale. The shifted theta is `to_shifted` @ u + `origin`.
+    """
+
+    columns: Floats
+    target: Floats
+    penalty: Floats
+    pins: Floats
+    bounds: Floats
+    to_shifted: Floats
+    origin: Floats
+    largest: float
+
+    @classmethod
+    def of(cls, data: FactorisedData) -> Self:
+        design, spectrum, mapping = data.design, data.spectrum, data.design.map
+        basis, bounds = design.penalty.basis, np.array(design.penalty.bounds)
+        bounds -= 0 if basis.prior is None else basis.prior
+        to_shifted, origin = basis.functionals(np.eye(mapping.width)).T, np.zeros(mapping.width)
+        if design.penalty.intercept and np.isfinite(bounds[:, 0]).any():
+            to_shifted[0] += mapping.shift @ to_shifted
+            origin[0] = -data.response.shift
+        root, rows = mapping.root(spectrum.singular), to_shifted[mapping.penalised]
+        target = np.append(spectrum.free_scores, spectrum.scores) - root @ origin
+        penalty = rows[mapping.live] / mapping.inverse_scale[mapping.live, None]
+        largest = VAST * float(spectrum.squares.max(initial=1))
+        parts = root @ to_shifted, target, penalty, rows[~mapping.live], bounds
+        return cls(*parts, to_shifted, origin, largest)
+
+    def on_training(self, training: Decomposition, informed: Floats, root: Floats) -> Self:
+        """On a fold's rows. `root` has the full data's shifted columns."""
+        own, free = training.projections[0], len(informed)
+        seen = training.map.root(own.singular) @ np.vstack([informed.T @ root[:free], root[free:]])
+        target = np.append(own.free_scores, own.scores) - seen @ self.origin
+        return replace(self, columns=seen @ self.to_shifted, target=target)
+
+    @cached_property
+    def _grams(self) -> tuple[Floats, Floats]:
+        return (
+            self.columns.T @ self.columns + self.pins.T @ self.pins,
+            self.penalty.T @ self.penalty,
+        )
+
+    def stacked(self, lam: float) -> tuple[Floats, Floats]:
+        """The rows of the whole objective, with columns of unit length; and their lengths."""
+        rows = np.vstack([self.columns, self.pins, np.sqrt(min(lam, self.largest)) * self.penalty])
+        lengths = np.sqrt(row_squares(rows.T))
+        return divided(rows, lengths), np.where(lengths > 0, lengths, 1)
+
+    def along(self, lams: Floats) -> Iterator[tuple[Floats, Ints]]:
+        """The shifted theta and the sides at each `lam`, each started from the last."""
+        sides: Ints = np.zeros(len(self.origin), dtype=int)
+        for lam in tracked(lams.tolist(), "fits"):
+            matrix, lengths = self.stacked(lam)
+            gram = self._grams[0] + min(lam, self.largest) * self._grams[1]
+            target = np.pad(self.target, (0, len(matrix) - len(self.target)))
+            box = Box(matrix, gram / np.outer(lengths, lengths), target, *self.bounds * lengths)
+            scaled, sides = box.solve(sides)
+            yield self.to_shifted @ (scaled / lengths) + self.origin, sides
+
+    def whitener(self, lam: float, sides: Ints) -> tuple[Floats, bool]:
+        """W, (p, k), with W W' = (G + P)^-1 of the loose variables; and whether that exists."""
+        (matrix, lengths), loose = self.stacked(lam), sides == 0
+        _, singular, right = np.linalg.svd(matrix[:, loose], full_matrices=False)
+        kept = singular > DEPENDENT
+        whitener = np.zeros((len(sides), kept.sum()))
+        whitener[loose] = right[kept].T / singular[kept] / lengths[loose, None]
+        return whitener, bool(kept.sum() == loose.sum())
+
+    def edf(self, lam: float, sides: Ints) -> float:
+        return float(np.sum((self.columns @ self.whitener(lam, sides)[0]) ** 2))

@@ -1,0 +1,84 @@
+"""b = b0 + T theta: the coordinates in which a prior is 0 and a structured penalty is diagonal."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy.sparse import csr_array, hstack
+
+from ridgestats.arrays import Floats, Ints, Mask
+from ridgestats.core.rows.blocks import Block, slice_rows
+from ridgestats.core.rows.moments import ColumnStats
+
+
+@dataclass(frozen=True, eq=False)
+class Basis:
+    """The core fits theta: its rows have the columns X T, and X b0 in their offset.
+
+    Each of `turns` is some rising positions, and T's orthogonal block there; elsewhere T is the
+    identity. `stats` are those of the data's own [X, Y], unless the basis `is_plain`.
+    """
+
+    prior: Floats | None = None
+    turns: tuple[tuple[Ints, Floats], ...] = ()
+    stats: ColumnStats | None = None
+
+    @property
+    def is_plain(self) -> bool:
+        return self.prior is None and not self.turns
+
+    def turned(self, width: int) -> Mask:
+        return np.isin(np.arange(width), np.concatenate([[], *(at for at, _ in self.turns)]))
+
+    def directions(self, theta: Floats) -> Floats:
+        """T theta, (p, ...)."""
+        moved = theta.copy() if self.turns else theta
+        for at, turn in self.turns:
+            moved[at] = turn @ theta[at]
+        return moved
+
+    def params(self, theta: Floats) -> Floats:
+        """b, (p, ...)."""
+        moved = self.directions(theta)
+        return moved if self.prior is None else np.asarray((moved.T + self.prior).T)
+
+    def functionals(self, rows: Floats) -> Floats:
+        """The rows, (k, p), that give from theta what these give from b - b0."""
+        moved = np.array(rows, dtype=float) if self.turns else rows
+        for at, turn in self.turns:
+            moved[:, at] = rows[:, at] @ turn
+        return moved
+
+    def block(self, block: Block) -> Block:
+        if self.prior is not None:
+            offset = _times(block, self.prior)
+            block = replace(block, offset=offset if block.offset is None else block.offset + offset)
+        return self._turned_block(block) if self.turns else block
+
+    def _turned_block(self, block: Block) -> Block:
+        """Runs of columns are taken in order, as a block without sparse ones must have them."""
+        owner, place = np.full((2, block.width), -1)
+        for number, (at, _) in enumerate(self.turns):
+            owner[at], place[at] = number, np.arange(len(at))
+        products = [_times(block.of_columns(at), turn) for at, turn in self.turns]
+        pieces, dense_at, sparse, sparse_at = list[Any](), [], [], [np.arange(0)]
+        for run in np.split(np.arange(block.width), np.flatnonzero(np.diff(owner)) + 1):
+            if owner[run[0]] >= 0:
+                pieces.append(products[owner[run[0]]][:, place[run[0]] : place[run[-1]] + 1])
+                dense_at.append(run)
+                continue
+            own = block.of_columns(run)
+            pieces += own.pieces
+            dense_at.append(run[own.dense_at])
+            sparse.append(own.sparse)
+            sparse_at.append(run[own.sparse_at])
+        thin = None
+        if block.sparse is not None:
+            thin = csr_array(hstack([csr_array((len(block), 0)), *sparse], format="csr"))
+        places: Any = {"dense_at": np.concatenate(dense_at), "sparse_at": np.concatenate(sparse_at)}
+        return replace(block, pieces=tuple(pieces), sparse=thin, **places)
+
+
+def _times(block: Block, right: Floats) -> Floats:
+    parts, origin = block.slices(slice_rows(len(block.dense_at))), np.zeros(block.width)
+    return np.concatenate([part.shifted(origin).times(right) for part in parts])

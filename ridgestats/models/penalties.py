@@ -1,0 +1,190 @@
+"""Read `unpenalized=`, `penalty=`, `prior=` and `bounds=`."""
+
+import numbers
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy import linalg
+
+from ridgestats.arrays import Floats, Ints
+from ridgestats.core.factorise import structure
+from ridgestats.core.factorise.basis import Basis
+from ridgestats.core.factorise.penalty import Penalty
+from ridgestats.design import limits
+from ridgestats.design.plan import INTERCEPT
+from ridgestats.design.redundancy import idle_directions
+from ridgestats.design.term_finder import TermFinder
+from ridgestats.errors import RidgeError, check_number, listing, shown
+from ridgestats.models.columns import ColumnFinder
+from ridgestats.models.options import Difference
+
+
+@dataclass(frozen=True, eq=False)
+class Shaped:
+    """An entry of `penalty=` that is more than a number, and the terms that it spans."""
+
+    key: str
+    terms: list[str]
+    value: Any
+
+    @property
+    def is_vector(self) -> bool:
+        return not isinstance(self.value, Difference) and len(_shape(self.value)) < 2
+
+
+def _shape(value: Any) -> tuple[int, ...]:
+    return tuple(getattr(value, "shape", None) or np.asarray(value, dtype=object).shape)
+
+
+def as_terms(argument: str, value: Any) -> list[Any]:
+    if isinstance(value, str):
+        return [value]
+    if not np.iterable(value):
+        raise RidgeError(f"{argument} must be a term or a list of terms; got {shown(value)}.")
+    return list(value)
+
+
+def read_penalty(
+    finder: TermFinder, unpenalized: Any, penalty: Mapping[str, Any] | None
+) -> tuple[dict[str, float], list[Shaped]]:
+    """The terms' factors other than 1, and the entries that must wait for the columns."""
+    free = () if unpenalized is None else unpenalized
+    given: list[Any] = [("unpenalized", text, 0.0) for text in as_terms("unpenalized", free)]
+    for text, value in () if penalty is None else penalty.items():
+        if isinstance(value, numbers.Number | str | None):
+            value = check_number(f"penalty[{text!r}]", value, 1e100)
+        given.append(("penalty", text, value))
+    found, shaped = dict[str, Any](), []
+    for argument, text, value in given:
+        terms = finder.find(argument, text)
+        if not isinstance(value, float):
+            shaped.append(value := Shaped(str(text), terms, value))
+        for term in terms:
+            if found.setdefault(term, value) != value:
+                raise RidgeError(f"{term!r} is given two penalty factors. Name it once.")
+    if found.pop(INTERCEPT, 0):
+        raise RidgeError("The intercept is never penalised. Remove it from penalty=.")
+    return {term: value for term, value in found.items() if isinstance(value, float)}, shaped
+
+
+def with_shapes(penalty: Penalty, shaped: list[Shaped], finder: ColumnFinder) -> Penalty:
+    """A matrix becomes a turn of its columns, which then share one scale."""
+    factors, pools, turns = penalty.factors.copy(), penalty.pools.copy(), []
+    for entry in shaped:
+        at, argument = finder.of_terms(entry.terms), f"penalty[{entry.key!r}]"
+        if entry.is_vector:
+            vector = finder.numbers(argument, entry.value, at)
+            factors[at] = [
+                check_number(f"Each value of {argument}", f, 1e100) for f in vector.tolist()
+            ]
+            continue
+        if len(entry.terms) not in (1, len(at)) or finder.blueprint.of_smooth[at].any():
+            raise RidgeError(
+                f"{argument} must be for one term that is no s(), or for terms of one column each."
+            )
+        limits.check(len(at), limits.STRUCTURED_COLUMNS, "columns", argument, "Split it in parts.")
+        turn, own = _directions(argument, entry, at, finder)
+        turn, own = structure.without_idle(turn, own, _idle_within(at, factors, finder))
+        order = np.argsort(at)
+        factors[at[order]], pools[at] = own, at.min()
+        turns.append((at[order], turn[order]))
+    return replace(penalty, factors=factors, pools=pools, basis=Basis(turns=tuple(turns)))
+
+
+def _directions(
+    argument: str, entry: Shaped, at: Ints, finder: ColumnFinder
+) -> tuple[Floats, Floats]:
+    if isinstance(entry.value, Difference):
+        levels, order = _successive(argument, at, finder), entry.value.order
+        if len(levels) <= order:
+            raise RidgeError(
+                f"{argument} takes differences of order {order}, which needs more than "
+                f"{len(levels)} columns or levels. To span several terms, name them in one key, "
+                "as 'a + b + c' or starts_with('x_') does."
+            )
+        return structure.of_root(np.diff(levels, order, axis=0))
+    matrix = finder.numbers(argument, entry.value, at, square=True)
+    if not np.isfinite(matrix).all() or not structure.is_symmetric(matrix):
+        raise RidgeError(f"{argument} must be finite and symmetric. For a root D, give D.T @ D.")
+    turn, factors = structure.of_matrix(matrix)
+    if factors.min() < 0:
+        raise RidgeError(
+            f"{argument} must be positive semi-definite, but has the eigenvalue "
+            f"{factors.min():.3g}. If rounding did that, give it with more digits."
+        )
+    return turn, factors
+
+
+def _successive(argument: str, at: Ints, finder: ColumnFinder) -> Floats:
+    """Rows that give a factor's effect at each level, or else each coefficient."""
+    parts = [each.parts for each in finder.blueprint.products if each.start in at]
+    codings = [coding for own in parts for _, coding in own if coding is not None]
+    if not codings or len(np.unique(finder.blueprint.term_of[at])) > 1:
+        return np.eye(len(at))
+    if len(codings) > 1 or codings[0].shape[1] != len(at):
+        raise RidgeError(
+            f"{argument} crosses a factor with more than numbers, so its columns have no one "
+            "order. Give a matrix."
+        )
+    return np.asarray(codings[0].toarray())
+
+
+def _idle_within(at: Ints, factors: Floats, finder: ColumnFinder) -> Floats:
+    """The directions among these columns that unpenalised columns of other terms can cancel."""
+    idle = idle_directions(finder.blueprint)
+    others = idle[np.setdiff1d(np.flatnonzero(factors), at)]
+    own = idle[at].toarray()
+    return np.asarray(own @ linalg.null_space(others.toarray()) if others.nnz else own)
+
+
+def with_prior(penalty: Penalty, prior: Mapping[str, Any], finder: ColumnFinder) -> Penalty:
+    values, blueprint = np.full(len(penalty.names), np.nan), finder.blueprint
+    shrunk = (penalty.factors > 0) | penalty.basis.turned(len(values)) | blueprint.of_smooth
+    for key, value in prior.items():
+        at = finder.find("prior", key)
+        given = finder.numbers(f"prior[{key!r}]", value, at)
+        if not shrunk[at].all():
+            raise RidgeError(
+                f"prior names {shown(key)}, which is not penalised, so nothing would draw it "
+                "there. Leave it out, as params.drop('Intercept') does, or fix it with offset()."
+            )
+        if np.isinf(given).any() or np.any(~np.isnan(values[at]) & (values[at] != given)):
+            raise RidgeError(
+                f"prior[{key!r}] must be finite, and agree with any other entry for it."
+            )
+        values[at] = given
+    if not (values := np.nan_to_num(values)).any():
+        return penalty
+    return replace(penalty, basis=replace(penalty.basis, prior=values))
+
+
+def with_bounds(penalty: Penalty, bounds: Mapping[str, Any], finder: ColumnFinder) -> Penalty:
+    """Any other key overrides ".", which is every penalised coefficient."""
+    width, blueprint = len(penalty.names), finder.blueprint
+    limits.check(width, limits.BOUNDED_COLUMNS, "columns", "bounds=", "Fit fewer, or without it.")
+    ends, named = np.array([[-np.inf], [np.inf]]).repeat(width, axis=1), np.full(width, False)
+    shrunk = np.flatnonzero((penalty.factors > 0) | penalty.basis.turned(width))
+    for key, pair in sorted(bounds.items(), key=lambda entry: entry[0] != "."):
+        at, argument = shrunk if key == "." else finder.find("bounds", key), f"bounds[{key!r}]"
+        if not isinstance(pair, tuple | list | np.ndarray) or len(pair) != 2:
+            raise RidgeError(
+                f"{argument} must be (lower, upper), as (0, None) is; got {shown(pair)}."
+            )
+        if blueprint.of_smooth[at].any():
+            raise RidgeError(
+                f"{argument} covers a smooth, whose coefficients' signs mean nothing. Name the "
+                "other terms."
+            )
+        sides = zip(pair, (-np.inf, np.inf), strict=True)
+        own = np.array([finder.numbers(argument, far if v is None else v, at) for v, far in sides])
+        clash = (own[0] > own[1]) | (own[0] == np.inf) | (own[1] == -np.inf)
+        clash |= named[at] & np.any(ends[:, at] != own, axis=0)
+        if clash.any():
+            raise RidgeError(
+                f"The bounds of {listing(penalty.names[column] for column in at[clash])} "
+                f"contradict each other; got {shown(pair)}. Give each one pair, the lower first."
+            )
+        ends[:, at], named[at] = own, key != "."
+    return replace(penalty, bounds=ends)
