@@ -12,6 +12,7 @@ nav:
       - Read margins and means: margins.md
       - Make tables and figures: reporting.md
       - Give each term its own lam: per-term.md
+      - Use priors, signs and smoothness: penalties.md
       - Fit several responses: responses.md
       - Fit yes/no and count outcomes: glm.md
       - Fit a lasso: lasso.md
