@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ridgestats.arrays import Floats, Ints
+from ridgestats.arrays import Floats, Ints, Mask
 from ridgestats.core.inference.covariance import NEGATIVE, Covariance
 
 # A loading this small beside its terms is what round-off leaves of a coefficient at its bound.
@@ -17,6 +17,8 @@ class DenseCovariance(Covariance):
 
     loadings: Floats
     middle: Floats
+    # A penalty holds these to a coefficient at its bound, so their errors would be far too small.
+    tied: Mask
 
     def _loaded(self, functionals: Floats) -> Floats:
         loaded, sizes = functionals @ self.loadings, np.abs(functionals) @ np.abs(self.loadings)
@@ -29,16 +31,16 @@ class DenseCovariance(Covariance):
         return np.where(variances < -NEGATIVE * sizes, np.nan, np.maximum(variances, 0))
 
     def contrast_variances(self, contrasts: Floats) -> Floats:
-        variances = super().contrast_variances(contrasts)
-        return np.where(
-            self._loaded(self.design.functionals(contrasts)).any(axis=1), variances, np.nan
-        )
+        functionals = self.design.functionals(contrasts)
+        estimated = self._loaded(functionals).any(axis=1) & ~functionals[:, self.tied].any(axis=1)
+        return np.where(estimated, super().contrast_variances(contrasts), np.nan)
 
     def coefficient_variances(self) -> Floats:
         return self.contrast_variances(np.eye(self.design.map.width))
 
     def matrix(self, functionals: Floats) -> Floats:
         loaded = self._loaded(functionals)
+        loaded[functionals[:, self.tied].any(axis=1)] = np.nan
         return loaded @ self.middle @ loaded.T
 
     def fixed_at_zero(self) -> Ints:

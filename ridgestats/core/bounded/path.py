@@ -25,6 +25,7 @@ from ridgestats.core.tuning.choice import Choice
 from ridgestats.core.tuning.cross_validation import FoldErrors
 from ridgestats.core.tuning.path import Path, TraceValues, trace_grid
 from ridgestats.core.tuning.refits import Refits
+from ridgestats.errors import RidgeError
 
 SCANNED, TRACED = 80, 60
 
@@ -43,7 +44,26 @@ class BoundedPath(Path):
     def _root(self) -> Floats:
         return self.data.design.map.root(self.data.spectrum.singular)
 
+    @cached_property
+    def _stiffest(self) -> float:
+        penalty = self.data.design.penalty
+        bounded = np.isfinite(np.array(penalty.bounds)).any(axis=0)
+        return self._problem.stiffest([at for at, _ in penalty.basis.turns if bounded[at].any()])
+
+    def _check(self, lam: float) -> None:
+        if lam > self._stiffest:
+            raise RidgeError(
+                "With bounds on the columns of a matrix or a difference, lam can be at most "
+                f"{self._stiffest / 1.05:.2g} for these data; got {lam:.3g}. Beyond that, "
+                "round-off hides which bounds hold."
+            )
+
+    def _range(self, reach: float) -> tuple[float, float]:
+        low, high = search.search_range(self.data.spectrum, reach)
+        return low, min(high, self._stiffest)
+
     def solve(self, lam: float) -> Solution:
+        self._check(lam)
         ((shifted, sides),) = self._problem.along(np.array([lam]))
         solution = Solution.of(lam, self.data.design.map, shifted, self.data.response.shift)
         edf, ssr = self._problem.edf(lam, sides), self._rss(shifted)
@@ -59,7 +79,8 @@ class BoundedPath(Path):
 
     def trace(self, choice: Choice) -> TraceValues:
         mapping = self.data.design.map
-        lams = trace_grid(choice, *search.search_range(self.data.spectrum, 100), TRACED)
+        lams = trace_grid(choice, *self._range(100), TRACED)
+        lams = lams[lams <= self._stiffest]
         found = list(self._problem.along(lams))
         shifted = np.array([own for own, _ in found]).T
         stats = {
@@ -74,11 +95,13 @@ class BoundedPath(Path):
         """The error curve has corners, so it is not refined. It has 0 if that fit is unique."""
         spectrum = self.data.spectrum
         unique = spectrum.rank == self.data.design.map.live.sum() and spectrum.ols_df > 0
-        lams = np.geomspace(*search.search_range(spectrum, 1000), SCANNED)
-        return np.concatenate([[0] if unique else [], lams, [np.inf]]), None
+        lams = np.geomspace(*self._range(1000), SCANNED)
+        limit = [np.inf] if self._stiffest == np.inf else []
+        return np.concatenate([[0] if unique else [], lams, limit]), None
 
     def fold_errors(self, splits: Splits) -> FoldErrors:
         def solve(training: Decomposition, informed: Floats, lams: Floats) -> Floats:
+            self._check(lams.max())
             fold = self._problem.on_training(training, informed, self._root)
             return self._root @ np.array([own for own, _ in fold.along(lams[::-1])]).T[:, ::-1]
 
@@ -114,7 +137,8 @@ class BoundedPath(Path):
         canonical = CanonicalCovariance(np.empty(0), 0.0, df)
         middle *= 1.0 if exists and fitted.df >= 1 else np.nan
         parts = self.data.design, solution.lam, canonical, idle
-        return DenseCovariance(*parts, loadings=loadings, middle=middle)
+        tied = self.data.design.penalty.basis.tied_to(sides != 0)
+        return DenseCovariance(*parts, loadings=loadings, middle=middle, tied=tied)
 
     def _whitener(self, lam: float, sides: Ints, idle: csr_array) -> tuple[Floats, bool]:
         """Without the idle directions that no bound blocks."""

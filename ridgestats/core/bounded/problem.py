@@ -18,6 +18,8 @@ from ridgestats.progress import tracked
 
 # This many times the largest d^2 stands for an infinite lam.
 VAST = 1e18
+# Beyond this many times the data's weight, a penalty that ties columns hides which bounds hold.
+STIFFEST = 1e9
 # Columns of unit length are dependent below this singular value.
 DEPENDENT = 1e-12
 
@@ -67,6 +69,12 @@ class Problem:
             self.columns.T @ self.columns + self.pins.T @ self.pins,
             self.penalty.T @ self.penalty,
         )
+
+    def stiffest(self, ties: list[Ints]) -> float:
+        """The largest `lam` that can be solved for, if the penalty ties these sets of columns."""
+        data, penalty = map(np.diag, self._grams)
+        ratios = [data[at].sum() / penalty[at].sum() for at in ties if penalty[at].any()]
+        return STIFFEST * float(min(ratios, default=np.inf))
 
     def stacked(self, lam: float) -> tuple[Floats, Floats]:
         """The rows of the whole objective, with columns of unit length; and their lengths."""

@@ -11,6 +11,8 @@ from ridgestats.errors import RidgeError
 
 # Allowed breach of the optimality conditions, relative to the sizes that make up the gradient.
 TOLERANCE = 1e-11
+# The same for a bound, relative to the terms of its own gradient: a stiff penalty dwarfs the data.
+ROUND_OFF = 1e-14
 # Along a path few bounds change, so this many exchanges are tried before a search from nothing.
 MOST_EXCHANGES = 8
 # Beyond this condition of the cross-products, two corrections do not make up for forming them.
@@ -61,11 +63,14 @@ class Box:
         for _ in range(MOST_EXCHANGES):
             x = self._given(sides)
             pull = (self.target - self.matrix @ x) @ self.matrix
-            room = TOLERANCE * (np.linalg.norm(self.target) + np.abs(x).sum())
+            least = TOLERANCE * np.linalg.norm(self.target)
+            room = least + ROUND_OFF * (np.abs(self.gram) @ np.abs(x))
             beyond = (x > self.upper + room) * 1 - (x < self.lower - room)
             released = (sides * pull < -room) & (self._fixed == 0)
             if not beyond.any() and not released.any():
-                is_stationary = np.all(np.abs(pull[sides == 0]) <= room)
+                is_stationary = np.all(
+                    np.abs(pull[sides == 0]) <= least + TOLERANCE * np.abs(x).sum()
+                )
                 return (np.clip(x, self.lower, self.upper), sides) if is_stationary else None
             sides = np.where(released, 0, sides) + beyond
         return None
@@ -77,9 +82,8 @@ class Box:
         gram = self.gram[np.ix_(loose, loose)]
         triangle, failed = linalg.lapack.dpotrf(gram) if len(loose) else (gram, 1)
         if failed or linalg.lapack.dpocon(triangle, len(loose))[0] * MOST_CONDITION < 1:
-            x[loose] = np.linalg.lstsq(self.matrix[:, loose], self.target - self.matrix @ x, None)[
-                0
-            ]
+            missed = self.target - self.matrix @ x
+            x[loose] = np.linalg.lstsq(self.matrix[:, loose], missed, None)[0]
             return x
         for _ in range(3):
             pull = ((self.target - self.matrix @ x) @ self.matrix)[loose]

@@ -30,6 +30,13 @@ class Basis:
     def turned(self, width: int) -> Mask:
         return np.isin(np.arange(width), np.concatenate([[], *(at for at, _ in self.turns)]))
 
+    def tied_to(self, columns: Mask) -> Mask:
+        """The columns that share a structured penalty with one of these."""
+        tied = np.full(len(columns), False)
+        for at, _ in self.turns:
+            tied[at] = columns[at].any()
+        return tied
+
     def directions(self, theta: Floats) -> Floats:
         """T theta, (p, ...)."""
         moved = theta.copy() if self.turns else theta

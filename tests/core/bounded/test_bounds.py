@@ -119,8 +119,10 @@ def test_hard_designs_agree_with_nnls(lam, kind, dataset):
         fit = rs.ridge("y ~ .", data, lam, bounds=POSITIVE)
     x, y = design(data, False), ((data.y - data.y.mean()) / data.y.std()).to_numpy()
     x = (x - x.mean(axis=0)) / x.std(axis=0)
-    rows = np.vstack([x, np.sqrt(min(lam, 1e20)) * np.eye(x.shape[1])])
-    best = optimize.nnls(rows, np.pad(y, (0, x.shape[1])), maxiter=10_000)[0]
+    best = np.zeros(x.shape[1])
+    if lam < np.inf:
+        rows = np.vstack([x, np.sqrt(lam) * np.eye(x.shape[1])])
+        best = optimize.nnls(rows, np.pad(y, (0, x.shape[1])), maxiter=10_000)[0]
     assert fit.params[1:].min() >= 0
     close(fit.resid / data.y.std() + 9, y - x @ best + 9, 1e-6)
 
@@ -189,3 +191,28 @@ def test_what_needs_a_linear_fit_is_refused():
             ask()
     with pytest.raises(rs.RidgeError, match="ridge_glm does not support bounds="):
         rs.ridge_glm("I(y > 3) ~ x0", DATA, family="binomial", bounds=POSITIVE)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_stiff_difference_finds_the_bounded_line(seed):
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=(60, 8))
+    data = {"X": x, "y": x @ np.linspace(0.5, 1, 8) + rng.normal(size=60)}
+    options = {"penalty": {"X": rs.Difference(2)}, "bounds": {"X": (0, 0.8)}}
+    line = np.column_stack([np.linspace(1, 0, 8), np.linspace(0, 1, 8)])
+    ends = optimize.lsq_linear((x - x.mean(0)) @ line, data["y"], (0, 0.8), "bvls").x
+    fit = rs.ridge("y ~ X", data, 1e10, standardize=False, **options)
+    close(fit.params.iloc[1:], line @ ends, 1e-5)
+    assert fit.bse.isna().all() and fit.terms().p_value.isna().all()
+    for lam in (1e14, np.inf, [1, 1e14]):
+        with pytest.raises(rs.RidgeError, match="lam can be at most"):
+            rs.ridge("y ~ X", data, lam, **options)
+
+
+@pytest.mark.parametrize("lam", [1e14, np.inf])
+def test_a_vast_penalty_does_not_hide_the_bound_of_a_free_coefficient(lam):
+    options = {"bounds": {"x0": (5, None), "x1": (None, -3)}, "unpenalized": "x1"}
+    fit = rs.ridge("y ~ x0 + x1", DATA, lam, **options)
+    rest = (DATA.y - 5 * DATA.x0).to_numpy()
+    slope = min(np.polyfit(DATA.x1, rest, 1)[0], -3)
+    close(fit.params, [np.mean(rest - slope * DATA.x1), 5, slope], 1e-7)
