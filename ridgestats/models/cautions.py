@@ -1,11 +1,16 @@
 """What every model warns of in its data."""
 
+from numbers import Real
+
+import numpy as np
+
 from ridgestats.arrays import Ints
 from ridgestats.core.factorise.factorised import FactorisedData
 from ridgestats.core.inference.collinearity import repeated_rows, was_centred
 from ridgestats.core.tuning.choice import Choice
 from ridgestats.errors import counted, listing
 from ridgestats.models.design import Design
+from ridgestats.models.options import Difference
 
 _CENTRED = (
     "The data were centred beforehand and the model has no intercept, so each row is known from "
@@ -19,7 +24,31 @@ def data_cautions(design: Design, data: FactorisedData, choice: Choice) -> tuple
     cautions = [_CENTRED] if was_centred(data) else []
     if choice.lams is not None and "folds" not in design.learnt.groups:
         cautions += _repeat_cautions(design, data)
-    return tuple(cautions)
+    return (*cautions, *_order_cautions(design))
+
+
+def _order_cautions(design: Design) -> list[str]:
+    """A difference takes a factor's levels as equal steps, in the order in which they stand."""
+    blueprint, cautions = design.plan.blueprint, []
+    stepped = [t for own in design.shaped if isinstance(own.value, Difference) for t in own.terms]
+    products = [p for p in blueprint.products if blueprint.column_terms[p.start] in stepped]
+    for label in dict.fromkeys(label for product in products for label, _ in product.parts):
+        levels = blueprint.levels.get(label, [])
+        if len(levels) < 3:
+            continue
+        if all(isinstance(level, str) for level in levels) and levels == sorted(levels):
+            cautions.append(
+                f"rs.Difference takes the levels of {label} in alphabetical order: "
+                f"{listing(levels)}. For another order, give C(..., levels=[...])."
+            )
+        elif all(isinstance(level, Real) for level in levels):
+            steps = np.diff(np.array(levels, dtype=float))
+            if not np.allclose(steps, steps[0], atol=0):
+                cautions.append(
+                    f"The levels of {label} are unevenly spaced, but rs.Difference takes each step "
+                    "as equal. To allow for the gaps, smooth the number with s()."
+                )
+    return cautions
 
 
 def _repeat_cautions(design: Design, data: FactorisedData) -> list[str]:

@@ -19,6 +19,10 @@ from ridgestats.state import FitState, MultiState
 _NO_FREEDOM = 0.01
 _EXACT = "The fit is exact to round-off, so its standard errors are 0 and it has no tests."
 _COUNT_COPIES_ONCE = ("reml", "bayes", "perterm")
+_PRIOR_CODING = (
+    " It is read in this fit's own coding: other data can have another reference level, and give "
+    "poly(), s() or scale() another meaning."
+)
 MOST_POOLED = 4
 # Pearson's statistic over its df, beyond which a family's errors are clearly too small.
 OVERDISPERSED = 1.5
@@ -53,9 +57,20 @@ def pooled(several: MultiState, notes_of: Callable[[FitState], list[str]]) -> li
     return notes
 
 
+def _is_shaped(fit: FitState) -> bool:
+    return bool(fit.spec.blueprint.smooths or fit.basis.turns)
+
+
+def _infinite_limit(fit: FitState) -> str:
+    """What the penalised coefficients are at lam = inf."""
+    limit = "0" if fit.basis.prior is None else "the prior"
+    if fit.design.penalty.bounds is not None:
+        limit += ", or the nearest bound"
+    return f"as smooth as they can be, or else {limit}" if _is_shaped(fit) else limit
+
+
 def _lam_cautions(fit: FitState) -> list[str]:
-    is_plain = fit.basis.is_plain and not fit.spec.blueprint.smooths
-    limit = "0" if is_plain else "the prior, or as smooth as the penalty can make them"
+    limit = _infinite_limit(fit)
     found, spectrum = [*fit.choice.cautions, *edge_cautions(fit.choice, limit)], fit.design.spectrum
     rank = spectrum.free_count + spectrum.rank
     searched = fit.choice.lams is not None or fit.choice.rule == "perterm"
@@ -128,10 +143,12 @@ def interval_notes(fit: FitState, offer_effect: bool = True) -> list[str]:
         ]
     if fit.lam == 0:
         return [_EXACT] if fitted.scale == 0 else []
+    if fit.lam == np.inf and _is_shaped(fit):
+        return ["At lam = inf the errors and tests are of the unpenalised parts alone."]
     if fit.lam == np.inf and np.isnan(fit.estimates.se).any():
         return [
-            "At lam = inf the penalised coefficients are fixed at 0, so they have no errors or "
-            f"tests.{_offer_integrated(fit)}"
+            f"At lam = inf the penalised coefficients are fixed at {_infinite_limit(fit)}, so they "
+            f"have no errors or tests.{_offer_integrated(fit)}"
         ]
     if fit.lam == np.inf or not fit.design.spectrum.rank:
         return []
@@ -172,6 +189,10 @@ def _model_cautions(fit: FitState) -> list[str]:
             f"At a bound, and so with no error or test: {listing(fit.names[fit.at_bound])}. The "
             "other errors take those as fixed, and so understate the uncertainty."
         )
+    if fit.basis.tied_to(fit.at_bound).any():
+        found.append(
+            "What the penalty ties to a coefficient at its bound has no error or test either."
+        )
     if statistics.get("separated"):
         found.append(
             "The predictors give perfect separation of the outcome for some rows. The penalty "
@@ -202,13 +223,7 @@ def design_notes(fit: FitState) -> list[str]:
         notes.append(f"Set to 0 because constant, or spanned by the unpenalised columns: {names}.")
     if single := [label for label, levels in blueprint.levels.items() if len(levels) == 1]:
         notes.append(f"Constant, with only one level in the rows used: {listing(single)}.")
-    if dropped := [
-        name for name, lam in (spec.groups.lams if spec.groups else {}).items() if lam == np.inf
-    ]:
-        notes.append(
-            f"Dropped by REML, with an infinite lam and so no errors or tests: {listing(dropped)}."
-            + " A smooth keeps its unpenalised part." * bool(blueprint.smooths or fit.basis.turns)
-        )
+    notes += _group_notes(fit)
     if spec.referenced and 0 < fit.lam < np.inf:
         notes.append(
             f"The fit depends on the reference level of {listing(spec.referenced)}, towards which "
@@ -218,6 +233,8 @@ def design_notes(fit: FitState) -> list[str]:
         notes.append(
             "The penalty draws the coefficients towards the prior, which stands for 0 in any note "
             "on their size. Tests are of 0 itself, and take the prior as known."
+            + _PRIOR_CODING
+            * bool(blueprint.products)
         )
     if fit.idle.shape[1] and spec.covariance:
         notes.append(
@@ -229,6 +246,24 @@ def design_notes(fit: FitState) -> list[str]:
             "interactions where it is 0, away from the data."
         )
         notes.append(Worded(f"{fact} Write center({far[0]}) to measure it from its mean.", fact))
+    return notes
+
+
+def _group_notes(fit: FitState) -> list[str]:
+    if fit.spec.groups is None:
+        return []
+    notes, blueprint = [], fit.spec.blueprint
+    shaped = blueprint.of_smooth | fit.basis.turned(len(fit.names))
+    partly_free = {blueprint.terms[at] for at in blueprint.term_of[shaped]}
+    infinite = [name for name, lam in fit.spec.groups.lams.items() if lam == np.inf]
+    if dropped := [name for name in infinite if name not in partly_free]:
+        notes.append(
+            f"Dropped by REML, with an infinite lam and so no errors or tests: {listing(dropped)}."
+        )
+    if flat := [name for name in infinite if name in partly_free]:
+        notes.append(f"Reduced by REML to the unpenalised part, such as a line: {listing(flat)}.")
+    if partly_free:
+        notes.append("The edf beside a lam leaves out any unpenalised part; terms() includes it.")
     return notes
 
 

@@ -43,6 +43,8 @@ def terms_frame(fit: FitState, adjusted: bool) -> pd.DataFrame:
     if found.df == np.inf:
         symbol, kind = "χ²", "chi-squared, on df"
     told = [f"The statistic is Wald's {kind} degrees of freedom."]
+    if np.isnan(ratios[[bool(own) for own in above]]).any() and fit.lam == 0:
+        told.append("A term has no test if it needs a combination of levels that the data lack.")
     if adjusted:
         frame, title = frame.iloc[int(blueprint.intercept) :], "Type II Tests"
     else:
@@ -68,7 +70,10 @@ def _where_tested(blueprint: Blueprint, above: list[list[int]]) -> list[str]:
     places = []
     if factors := [label for label in others if label in blueprint.levels]:
         places.append(f"at the reference level of {listing(factors)}")
-    if numbers := [label for label in others if label not in blueprint.levels]:
+    smooths = [label for label in others if label in blueprint.smooths]
+    if smooths:
+        places.append(f"on average over {listing(smooths)}")
+    if numbers := [label for label in others if label not in [*factors, *smooths]]:
         places.append(f"at {listing(numbers)} = 0")
     if not terms:
         return []

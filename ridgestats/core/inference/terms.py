@@ -63,6 +63,8 @@ def term_test(
     basis = covariance.design.penalty.basis
     theta = basis.functionals(params[None, :])[0]  # With the prior in it, as b = 0 is tested.
     own, given = _hypotheses(covariance, columns, above)
+    if not adjusted and _has_empty_cell(covariance, above):
+        return np.nan, len(own)
     if most is not None:
         kept = covariance.design.spectrum.kept(np.array([covariance.lam]))[:, 0]
         own = _informed(covariance.design.map, own, np.sqrt(kept))[:most]
@@ -78,6 +80,13 @@ def term_test(
     )
     rest = own - links.T @ given
     return wald(rest @ theta, covariance.matrix(rest)), count
+
+
+def _has_empty_cell(covariance: Covariance, above: Ints) -> bool:
+    """Whether a margin's means need a fully coded cell that least squares knows nothing of."""
+    mapping = covariance.design.map
+    empty = np.intersect1d(above, mapping.penalised[mapping.inert])
+    return covariance.lam == 0 and bool(len(empty) and covariance.null_space.idle[above].nnz)
 
 
 def _hypotheses(covariance: Covariance, columns: Ints, above: Ints) -> tuple[Floats, Floats]:
