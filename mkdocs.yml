@@ -14,7 +14,7 @@ nav:
       - Give each term its own lam: per-term.md
       - Use priors, signs and smoothness: penalties.md
       - Fit several responses: responses.md
-      - Fit yes/no and count outcomes: glm.md
+      - Fit yes/no outcomes, counts and costs: glm.md
       - Fit a lasso: lasso.md
       - Fit data beyond memory: large-data.md
       - Use scikit-learn: sklearn.md
@@ -22,6 +22,7 @@ nav:
       - Come from R: r-users.md
       - Upgrade: upgrading.md
   - Reference:
+      - Which model offers what: models.md
       - Methods: methods.md
       - API: api.md
       - Limits: limits.md

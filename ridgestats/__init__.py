@@ -28,7 +28,7 @@ from ridgestats.models.ridge import ridge
 from ridgestats.results import load as _stored
 from ridgestats.results.compare import compare
 from ridgestats.results.glm import GLMResults
-from ridgestats.results.lasso import LassoResults
+from ridgestats.results.lasso import GLMLassoResults, LassoResults
 from ridgestats.results.load import load
 from ridgestats.results.multi import MultiResults
 from ridgestats.results.ridge import RidgeResults
@@ -44,6 +44,7 @@ __all__ = [
     "EffectiveDF",
     "Equivalent",
     "Fraction",
+    "GLMLassoResults",
     "GLMResults",
     "LassoResults",
     "MultiResults",

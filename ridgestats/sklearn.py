@@ -1,10 +1,11 @@
-"""A scikit-learn estimator around `ridge`. It needs scikit-learn."""
+"""scikit-learn estimators around `ridge` and `ridge_glm`. They need scikit-learn."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from scipy import special
 from scipy.sparse import issparse
 
 from ridgestats.arrays import Floats
@@ -12,21 +13,115 @@ from ridgestats.design.data.frames import Frame, SparseFrame
 from ridgestats.design.evaluate.scope import scoped
 from ridgestats.design.syntax.formula import split_sides
 from ridgestats.errors import RidgeError, check_flag, require_scikit_learn
+from ridgestats.models.glm import ridge_glm
 from ridgestats.models.options import HAC, Cluster, Counts, Lam
 from ridgestats.models.penalties import as_terms
 from ridgestats.models.ridge import ridge
 
 require_scikit_learn("ridgestats.sklearn")
 
-from sklearn.base import BaseEstimator, RegressorMixin  # noqa: E402
-from sklearn.utils import validation  # noqa: E402
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin  # noqa: E402
+from sklearn.utils import multiclass, validation  # noqa: E402
 
-__all__ = ["RidgeRegressor"]
+__all__ = ["RidgeClassifier", "RidgeRegressor"]
 
 _NUMERIC = {"dtype": float, "accept_sparse": "csr"}
 
 
-class RidgeRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
+class _Estimator(BaseEstimator):  # type: ignore[misc]
+    """What turns X and y into a formula and data. Each estimator sets the options that it reads."""
+
+    def _data(self, X: Any, y: Any, **checks: Any) -> tuple[Frame, Any]:
+        if not isinstance(self.formula, str | None):
+            raise RidgeError(
+                f"The first argument is the formula; write lam={self.formula!r} for a penalty."
+            )
+        if self.formula is None:
+            X, values = validation.validate_data(self, X, y, **checks, **_NUMERIC)
+            return self._frame(X), y if hasattr(y, "columns") else values
+        data = self._with_formula(X)
+        named = X if isinstance(X, pd.DataFrame) else pd.DataFrame(columns=data.names)
+        validation.validate_data(self, named, skip_check_array=True)
+        return data, y
+
+    def _fit(self, model: Any, data: Frame, y: Any, sample_weight: Any, **options: Any) -> None:
+        formula = self._with_response(data, y)
+        for name in ("standardize", "unpenalized", "penalty", "coding", "cov_type"):
+            options[name] = getattr(self, name)
+        with scoped(self.functions or {}):
+            weights = self._weights(sample_weight)
+            self.results_ = model(
+                formula, data, self.lam, weights=weights, missing="raise", **options
+            )
+
+    def _predict(self, X: Any, **options: Any) -> Any:
+        validation.check_is_fitted(self)
+        if self.formula is None:
+            X = self._frame(validation.validate_data(self, X, reset=False, **_NUMERIC))
+        else:
+            X = self._with_formula(X)
+        return self.results_.predict(X, self.unseen, **options)
+
+    def _weights(self, sample_weight: Any) -> Any:
+        if sample_weight is None:
+            return self.weights
+        if self.weights is not None:
+            raise RidgeError("Give weights= or sample_weight=, and not both.")
+        weights = validation.check_array(sample_weight, ensure_2d=False, dtype=float)
+        if not weights.any():
+            raise RidgeError("Every sample weight is zero. Give some rows a positive weight.")
+        return weights if np.any(weights % 1) else Counts(weights)
+
+    def _frame(self, array: Any) -> Frame:
+        names = getattr(self, "feature_names_in_", [f"x{at}" for at in range(array.shape[1])])
+        if issparse(array):
+            return SparseFrame(array, list(names))
+        return Frame(pd.DataFrame(array, columns=names, copy=True))
+
+    def _with_formula(self, X: Any) -> Frame:
+        if not hasattr(X, "columns"):
+            raise RidgeError(
+                f"With a formula, X must be a data frame; got {type(X).__name__}. In a Pipeline, "
+                "call set_output(transform='pandas')."
+            )
+        return Frame(X)
+
+    def _with_response(self, data: Frame, y: Any) -> str:
+        """The whole formula, once `y` has been added to `data` under the name that it uses."""
+        response, right = split_sides(self.formula or ".")
+        if y is None:
+            if not response:
+                raise RidgeError(
+                    "This estimator requires y to be passed, unless the formula names a response."
+                )
+            return str(self.formula)
+        if response and response not in data.positions and "(" in response:
+            raise RidgeError(
+                f"The formula transforms its response ({response}), so predictions would not be on "
+                "the scale of y. Give the right-hand side alone, and transform y yourself."
+            )
+        name = response or str(getattr(y, "name", None) or "y")
+        shape = getattr(y, "shape", None) or np.asarray(y).shape
+        if len(shape) == 2 and shape[1] > 1:
+            return f"`{_attach_responses(data, name, y)}` ~ {right}"
+        values = validation.column_or_1d(y, warn=True)
+        validation.check_consistent_length(data.index, values)
+
+        def holds_y(column: str) -> bool:
+            return self.formula is not None and np.array_equal(data.column(column), values)
+
+        if response in data.positions and response and not holds_y(response):
+            raise RidgeError(
+                f"The formula's response {response!r} is a column of X that differs from y."
+            )
+        while name in data.positions and not holds_y(name):
+            name += "_"
+        if name not in data.positions:
+            data.attach(name, values)
+        return f"`{name}` ~ {right}"
+
+
+class RidgeRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
     """Ridge regression for pipelines and model selection.
 
     Parameters
@@ -94,33 +189,8 @@ class RidgeRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         Whole `sample_weight`s are `Counts`, so that a weight of 2 is a repeated row. Any others
         are precision weights.
         """
-        if not isinstance(self.formula, str | None):
-            raise RidgeError(
-                f"The first argument is the formula; write lam={self.formula!r} for a penalty."
-            )
-        if self.formula is None:
-            checks = {"y_numeric": True, "multi_output": True, **_NUMERIC}
-            X, values = validation.validate_data(self, X, y, **checks)
-            data, y = self._frame(X), y if hasattr(y, "columns") else values
-        else:
-            data = self._with_formula(X)
-            named = X if isinstance(X, pd.DataFrame) else pd.DataFrame(columns=data.names)
-            validation.validate_data(self, named, skip_check_array=True)
-        formula = self._with_response(data, y)
-        with scoped(self.functions or {}):
-            self.results_ = ridge(
-                formula,
-                data,
-                self.lam,
-                weights=self._weights(sample_weight),
-                standardize=self.standardize,
-                unpenalized=self.unpenalized,
-                penalty=self.penalty,
-                coding=self.coding,
-                cov_type=self.cov_type,
-                missing="raise",
-                bounds=self._bounds(),
-            )
+        data, y = self._data(X, y, y_numeric=True, multi_output=True)
+        self._fit(ridge, data, y, sample_weight, bounds=self._bounds())
         params, lam = self.results_.params, self.results_.lam
         intercept = params.reindex(["Intercept"], fill_value=0.0).to_numpy(copy=True)[0]
         self.coef_ = params.drop("Intercept", errors="ignore").to_numpy(copy=True).T
@@ -130,12 +200,7 @@ class RidgeRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
 
     def predict(self, X: Any) -> Floats:
         """Predict each row."""
-        validation.check_is_fitted(self)
-        if self.formula is None:
-            X = self._frame(validation.validate_data(self, X, reset=False, **_NUMERIC))
-        else:
-            X = self._with_formula(X)
-        return np.array(self.results_.predict(X, self.unseen))
+        return np.array(self._predict(X))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -150,63 +215,84 @@ class RidgeRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         named = [*as_terms("unpenalized", self.unpenalized), *(self.penalty or ())]
         return dict.fromkeys([".", *named], (0, None)) if self.positive else None
 
-    def _weights(self, sample_weight: Any) -> Any:
-        if sample_weight is None:
-            return self.weights
-        if self.weights is not None:
-            raise RidgeError("Give weights= or sample_weight=, and not both.")
-        weights = validation.check_array(sample_weight, ensure_2d=False, dtype=float)
-        if not weights.any():
-            raise RidgeError("Every sample weight is zero. Give some rows a positive weight.")
-        return weights if np.any(weights % 1) else Counts(weights)
 
-    def _frame(self, array: Any) -> Frame:
-        names = getattr(self, "feature_names_in_", [f"x{at}" for at in range(array.shape[1])])
-        if issparse(array):
-            return SparseFrame(array, list(names))
-        return Frame(pd.DataFrame(array, columns=names, copy=True))
+class RidgeClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
+    """Logistic ridge regression of two classes. scikit-learn's of this name is least squares.
 
-    def _with_formula(self, X: Any) -> Frame:
-        if not hasattr(X, "columns"):
+    The parameters are `RidgeRegressor`'s, with `lam` as for `ridge_glm`.
+
+    Attributes
+    ----------
+    results_ : GLMResults
+    classes_, coef_, intercept_, lam_
+
+    Examples
+    --------
+    >>> from ridgestats.sklearn import RidgeClassifier
+    >>> RidgeClassifier(lam=1).fit([[1], [2], [3], [4]], list("aabb")).predict([[5]]).tolist()
+    ['b']
+    """
+
+    def __init__(
+        self,
+        formula: str | None = None,
+        lam: Lam = "loo",
+        *,
+        weights: str | None = None,
+        standardize: bool = True,
+        unpenalized: str | Sequence[str] = (),
+        penalty: Mapping[str, Any] | None = None,
+        coding: str = "reference",
+        cov_type: str | Cluster | HAC = "bayes",
+        unseen: str = "raise",
+        functions: Mapping[str, Any] | None = None,
+    ) -> None:
+        self.formula = formula
+        self.lam = lam
+        self.weights = weights
+        self.standardize = standardize
+        self.unpenalized = unpenalized
+        self.penalty = penalty
+        self.coding = coding
+        self.cov_type = cov_type
+        self.unseen = unseen
+        self.functions = functions
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit. `sample_weight` is as for `RidgeRegressor`."""
+        data, y = self._data(X, y)
+        y = validation.column_or_1d(y, warn=True)
+        multiclass.check_classification_targets(y)
+        self.classes_, codes = np.unique(y, return_inverse=True)
+        if len(self.classes_) > 2:
             raise RidgeError(
-                f"With a formula, X must be a data frame; got {type(X).__name__}. In a Pipeline, "
-                "call set_output(transform='pandas')."
+                f"Only binary classification is supported; y has {len(self.classes_)} classes."
             )
-        return Frame(X)
+        self._fit(ridge_glm, data, codes, sample_weight, family="binomial")
+        params = self.results_.params
+        self.coef_ = params.drop("Intercept", errors="ignore").to_numpy(copy=True)[None, :]
+        self.intercept_, self.lam_ = np.array([params.get("Intercept", 0.0)]), self.results_.lam
+        return self
 
-    def _with_response(self, data: Frame, y: Any) -> str:
-        """The whole formula, once `y` has been added to `data` under the name that it uses."""
-        response, right = split_sides(self.formula or ".")
-        if y is None:
-            if not response:
-                raise RidgeError(
-                    "This estimator requires y to be passed, unless the formula names a response."
-                )
-            return str(self.formula)
-        if response and response not in data.positions and "(" in response:
-            raise RidgeError(
-                f"The formula transforms its response ({response}), so predictions would not be on "
-                "the scale of y. Give the right-hand side alone, and transform y yourself."
-            )
-        name = response or str(getattr(y, "name", None) or "y")
-        shape = getattr(y, "shape", None) or np.asarray(y).shape
-        if len(shape) == 2 and shape[1] > 1:
-            return f"`{_attach_responses(data, name, y)}` ~ {right}"
-        values = validation.column_or_1d(y, warn=True)
-        validation.check_consistent_length(data.index, values)
+    def decision_function(self, X: Any) -> Floats:
+        """The log odds of the second class."""
+        return np.array(self._predict(X, which="linear"))
 
-        def holds_y(column: str) -> bool:
-            return self.formula is not None and np.array_equal(data.column(column), values)
+    def predict_proba(self, X: Any) -> Floats:
+        """The probability of each class."""
+        return np.asarray(special.expit(np.outer(self.decision_function(X), [-1, 1])))
 
-        if response in data.positions and response and not holds_y(response):
-            raise RidgeError(
-                f"The formula's response {response!r} is a column of X that differs from y."
-            )
-        while name in data.positions and not holds_y(name):
-            name += "_"
-        if name not in data.positions:
-            data.attach(name, values)
-        return f"`{name}` ~ {right}"
+    def predict(self, X: Any) -> Any:
+        """The more probable class."""
+        log_odds = self.decision_function(X)
+        if np.isnan(log_odds).any():
+            raise RidgeError("X has missing values, whose rows have no class. Fill them in.")
+        return self.classes_[(log_odds > 0) * 1]
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse, tags.classifier_tags.multi_class = self.formula is None, False
+        return tags
 
 
 def _attach_responses(data: Frame, name: str, y: Any) -> str:

@@ -299,7 +299,7 @@ class FitState:
         if lam not in self.meats:
             _ = self.design.map  # A fit stored without it has no meats either, and says so.
             self.data.require_rows(f"cov_type={kind.name!r} at another lam")
-            self.meats[lam] = kind.meat(self.path.scores(lam))
+            self.meats[lam] = kind.meat(self.path.scores(self.solution, lam))
         return self.meats[lam]
 
 

@@ -10,7 +10,7 @@ pytest.importorskip("sklearn")
 from sklearn import linear_model, model_selection, pipeline, preprocessing
 from sklearn.utils.estimator_checks import check_estimator
 
-from ridgestats.sklearn import RidgeRegressor
+from ridgestats.sklearn import RidgeClassifier, RidgeRegressor
 
 DATA = with_extras(sample(60))
 
@@ -82,3 +82,20 @@ def test_whole_sample_weights_are_counts_and_others_precisions():
     model = RidgeRegressor(lam=5, standardize=False).fit(x, DATA.y, DATA.w)
     close(model.coef_, linear_model.Ridge(5).fit(x, DATA.y, DATA.w).coef_)
     assert model.results_.nobs == 60
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("lam", ["loo", 1.0])
+def test_check_the_classifier(lam):
+    results = check_estimator(RidgeClassifier(lam=lam), on_fail=None)
+    assert len(results) > 40
+    assert [(r["check_name"], r["exception"]) for r in results if r["status"] == "failed"] == []
+
+
+def test_the_classifier_is_logistic_regression():
+    x, y = DATA[["x0", "x1"]], np.where(DATA.y > 3, "high", "low")
+    peer = linear_model.LogisticRegression(C=0.2, solver="newton-cholesky", tol=1e-12).fit(x, y)
+    for formula in (None, "x0 + x1"):
+        model = RidgeClassifier(formula, 5, standardize=False).fit(x, y)
+        close(model.predict_proba(x), peer.predict_proba(x), 1e-7)
+        assert model.predict(x).tolist() == peer.predict(x).tolist()

@@ -1,6 +1,7 @@
 """Each kind of model's path. A fit's `settings` are its further arguments."""
 
 from ridgestats.core.bounded.path import BoundedPath
+from ridgestats.core.glm.lasso import GlmLassoPath
 from ridgestats.core.glm.path import GlmPath
 from ridgestats.core.lasso.path import LassoPath
 from ridgestats.core.linear.path import RidgePath
@@ -11,4 +12,5 @@ PATHS: dict[str, type[Path]] = {
     "bounded": BoundedPath,
     "lasso": LassoPath,
     "glm": GlmPath,
+    "glm lasso": GlmLassoPath,
 }

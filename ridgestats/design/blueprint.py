@@ -65,6 +65,11 @@ class Blueprint:
     def response_name(self) -> str:
         return str(self.response) if self.own is None else self.responses[self.own]
 
+    @property
+    def has_trials(self) -> bool:
+        """Whether the response is successes and failures, and is read as a proportion."""
+        return not self.responses and self.widths.get(self.response or "") == 2
+
     @cached_property
     def _positions(self) -> dict[str, dict[Any, int]]:
         return {
@@ -132,12 +137,18 @@ class Blueprint:
         offset = np.sum(offsets, axis=0) if offsets else None
         return Columns(tuple(pieces), dense_at, thin[0] if thin else None, sparse_at, offset)
 
+    def has_unseen_level(self, table: Table) -> bool:
+        codes = (self._codes(table, x, self._positions[x], "average") for x in self.averaged)
+        return any(np.any(own < 0) for own in codes)
+
     def response_of(self, table: Table) -> Floats:
         """(m,), or (m, k) for several responses."""
         if self.response is None:
             return np.zeros(len(table))
         if self.response_levels is None:
             values = self.floats(table, self.response)
+            if self.has_trials:
+                return np.asarray(values[:, 0] / values.sum(axis=1))
             several = self.own is None and values.shape[1] > 1
             return values if several else values[:, self.own or 0]
         positions = {level: at for at, level in enumerate(self.response_levels)}

@@ -16,6 +16,7 @@ from ridgestats.design.evaluate.expression import Expression, Functions
 from ridgestats.design.evaluate.reach import looks_across
 from ridgestats.design.evaluate.replay import chunk_dependent_error
 from ridgestats.design.evaluate.scope import Binder
+from ridgestats.design.evaluate.trials import Trials
 from ridgestats.design.syntax.formula import Formula, parse
 from ridgestats.errors import RidgeError
 
@@ -56,8 +57,12 @@ def read_inputs(
     missing: str,
     one_sided: bool = False,
     counted: bool = False,
+    trials: str | None = None,
 ) -> Inputs:
-    """`per_row` maps "weights" and the roles of groups to a column name or a value per row."""
+    """`per_row` maps "weights" and the roles of groups to a column name or a value per row.
+
+    If `trials` is given, a cbind response has them, and they act as "counts" or as "weights".
+    """
     frames = source.frames()
     first = next(frames, None)
     if first is None:
@@ -80,6 +85,13 @@ def read_inputs(
     functions = binder.functions
     groups = [name for role, name in columns.items() if role != "weights"]
 
+    trials = trials if formula.bound else None
+    if trials and "weights" in columns and counted != (trials == "counts"):
+        raise RidgeError(
+            f"The trials of {formula.response} are already its {trials}, so weights= must be "
+            f"{'rs.Counts' if trials == 'counts' else 'plain'} too, or left out."
+        )
+
     def read(frame: Frame, keep: Mask | None) -> tuple[Inputs, Table]:
         plain, operands = _split_operands(formula, frame)
         used = {label: bound[label] for label in operands if label in bound}
@@ -87,6 +99,9 @@ def read_inputs(
         others, optional = variables_of(operands, expressions)
         others, optional = [*dict.fromkeys(others + groups)], optional.difference(groups)
         request = Request(plain, others, optional, columns.get("weights"), missing, counted=counted)
+        if trials:
+            whole, response = trials == "counts", expressions[str(formula.response)]
+            request = replace(request, counted=whole, trials=Trials(response, functions, whole))
         table = request.read(frame)
         marked = [name for name in others if frame.is_marked_as_factor(name)]
         inputs = Inputs(

@@ -72,7 +72,11 @@ def learn(inputs: Inputs, source: Source, text_response: bool) -> Learnt:
     for label, found in ordered.items():
         deliberate = levels[label].deliberate or label in inputs.marked
         if not deliberate:
-            dtypes.check_is_factor(label, found, 0 if inputs.request.counted else source.tally.used)
+            dtypes.check_is_factor(
+                label,
+                found,
+                0 if inputs.request.counted or inputs.request.trials else source.tally.used,
+            )
         cautions += dtypes.level_cautions(label, found, deliberate)
         del widths[label]
 

@@ -146,7 +146,7 @@ def _response_names(inputs: Inputs, learnt: Learnt) -> list[str]:
     """Those of a response that is `cbind` or a matrix; none for a plain one."""
     label, names = inputs.formula.response, inputs.formula.bound
     width = learnt.widths.get(label or "", 1)
-    if width == 1 and not names:
+    if (width == 1 and not names) or inputs.request.trials:
         return []
     if len(names) != width:
         numbered = [f"{label}[{at}]" for at in range(width)]

@@ -58,13 +58,13 @@ def _clustered(option: Cluster) -> CovarianceType:
 RULE_OPTIONS: dict[type, tuple[str, Callable[[Any], Tuner]]] = {
     CV: ("folds", FoldTuner),
     Constraint: ("size", lambda option: _aimed("constraint", rules.by_constraint, option.t)),
-    EffectiveDF: ("spectrum", lambda option: _aimed("effectivedf", rules.by_edf, option.d)),
+    EffectiveDF: ("edf", lambda option: _aimed("effectivedf", rules.by_edf, option.d)),
     Fraction: ("spectrum", lambda option: _aimed("fraction", rules.by_fraction, option.r)),
     Equivalent: (
-        "spectrum",
+        "packages",
         lambda option: _aimed("equivalent", rules.by_equivalent, option.package, option.value),
     ),
-    PerTerm: ("spectrum", PerTermTuner),
+    PerTerm: ("groups", PerTermTuner),
 }
 # Each class that `cov_type=` takes.
 COVARIANCE_OPTIONS: dict[type, Callable[[Any], CovarianceType]] = {
@@ -125,7 +125,7 @@ def read_cov_type(cov_type: Any, function: str, path: type[Path], tuner: Tuner) 
 _PENALTY = "The penalty is lam=. Another package's converts with lam=rs.Equivalent('sklearn', ...)."
 _INSTEAD = {
     **dict.fromkeys(["alpha", "alphas", "lambda", "lambda_", "C", "k"], _PENALTY),
-    "family": "For yes/no or count outcomes, use rs.ridge_glm(formula, data, family=...).",
+    "family": "For yes/no, count or skewed outcomes, use rs.ridge_glm(formula, data, family=...).",
     "subset": "Select the rows first, as in data[data['x'] > 0].",
     "offset": "Write it in the formula, as in 'y ~ x + offset(z)'.",
     "fit_intercept": "To leave out the intercept, end the formula with '- 1'.",

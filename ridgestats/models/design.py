@@ -69,6 +69,7 @@ def build_design(
     groups: Mapping[str, Any],
     text_response: bool = False,
     one_sided: bool = False,
+    trials: str | None = None,
 ) -> Design:
     """`groups` maps a role, such as "folds" or "cluster", to a column name or a label per row."""
     source = source_of(data)
@@ -76,7 +77,9 @@ def build_design(
     given = {"weights": options.weights.counts if counted else options.weights, **groups}
     per_row = {role: value for role, value in given.items() if value is not None}
     scope = caller_scope()
-    inputs = read_inputs(formula, source, scope, per_row, options.missing, one_sided, counted)
+    inputs = read_inputs(
+        formula, source, scope, per_row, options.missing, one_sided, counted, trials
+    )
     return learn_design(source, inputs, options, text_response)
 
 

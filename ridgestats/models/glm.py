@@ -1,13 +1,16 @@
 """`ridge_glm()`."""
 
+import numbers
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ridgestats.core.glm.table import FAMILIES
-from ridgestats.errors import check_choice
+from ridgestats.core.glm.table import family_of
+from ridgestats.design.data.sources import is_chunked
+from ridgestats.errors import RidgeError, shown
 from ridgestats.models.arguments import refuse_unsupported
 from ridgestats.models.design import DesignOptions
-from ridgestats.models.options import Lam
+from ridgestats.models.families import read_family
+from ridgestats.models.options import HAC, Cluster, Lam
 from ridgestats.models.pipeline import Model, fit_model
 from ridgestats.results.glm import GLMResults
 
@@ -17,30 +20,32 @@ def ridge_glm(
     data: Any,
     lam: Lam = "loo",
     *,
-    family: str,
+    family: Any,
     weights: Any = None,
     standardize: bool = True,
     unpenalized: str | Sequence[str] = (),
     penalty: Mapping[str, Any] | None = None,
     coding: str = "reference",
-    cov_type: str = "bayes",
+    cov_type: str | Cluster | HAC = "bayes",
     missing: str = "drop",
     prior: Mapping[str, Any] | None = None,
     **unsupported: Any,
 ) -> GLMResults:
-    """Fit a logistic or Poisson ridge model: minimise `deviance + lam * sum f (s b)^2`.
+    """Fit a generalised linear model: minimise `deviance + lam * sum f (s b)^2`.
 
     Parameters
     ----------
     formula, weights, standardize, unpenalized, penalty, coding, missing, prior
         As for `ridge`. Give an exposure as `offset(log(exposure))` in the formula.
-    data : table
-        It must be in memory.
-    lam : float, sequence, {"loo", "cv", "aic", "reml"} or CV
+    data : table, function or Dask DataFrame
+        With chunks, `lam` is a number or "reml".
+    lam : float, sequence, {"loo", "cv", "aic", "reml"}, CV, EffectiveDF, Equivalent or PerTerm
         "loo" is the one-step approximation to leave-one-out deviance; it also searches a sequence.
-    family : {"binomial", "poisson"}
-        A binomial response is bool, 0/1 or text with two levels, of which the last is modelled.
-    cov_type : {"bayes", "sampling"}
+    family : str or statsmodels family
+        "binomial", "poisson", "quasibinomial", "quasipoisson", "gamma" or "negativebinomial". A
+        binomial response is bool, 0/1, text with two levels, of which the last is modelled, or
+        `cbind(successes, failures)`.
+    cov_type : {"bayes", "sampling", "HC0", "HC1", "HC2", "HC3"}, Cluster or HAC
 
     Returns
     -------
@@ -54,9 +59,22 @@ def ridge_glm(
     ('yes', [0.5])
     """
     refuse_unsupported("rs.ridge_glm", unsupported)
-    given = family if isinstance(family, str) else type(family).__name__
-    check_choice("family", given, FAMILIES, " Give its name as a string.")
-    check, takes_text = FAMILIES[family].check, FAMILIES[family].takes_text
-    model = Model("rs.ridge_glm", "glm", {"family": family}, check, takes_text)
+    settings = read_family(family)
+    if is_chunked(data):
+        _check_chunks(lam, settings)
+    model = Model("rs.ridge_glm", "glm", settings, family_of(**settings))
     options = DesignOptions(weights, standardize, unpenalized, penalty, coding, missing, prior)
     return GLMResults(fit_model(model, formula, data, lam, cov_type, options))
+
+
+def _check_chunks(lam: Any, settings: dict[str, Any]) -> None:
+    if not isinstance(lam, numbers.Real) and not (isinstance(lam, str) and lam.lower() == "reml"):
+        raise RidgeError(
+            f"rs.ridge_glm does not support lam={shown(lam)} for data in chunks or in Dask. Give a "
+            "number, or lam='reml'."
+        )
+    if settings == {"family": "negativebinomial"}:
+        raise RidgeError(
+            "rs.ridge_glm does not estimate a negative binomial's dispersion from chunks. Give it, "
+            "as family=sm.families.NegativeBinomial(alpha=1) does."
+        )

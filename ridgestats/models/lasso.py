@@ -3,12 +3,15 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ridgestats.errors import check_number, require_scikit_learn
+from ridgestats.core.glm.table import family_of
+from ridgestats.errors import RidgeError, check_number, require_scikit_learn
 from ridgestats.models.arguments import refuse_unsupported
 from ridgestats.models.design import DesignOptions
+from ridgestats.models.families import read_family
 from ridgestats.models.options import Lam
 from ridgestats.models.pipeline import Model, fit_model
 from ridgestats.results.lasso import LassoResults
+from ridgestats.results.load import results_of
 
 
 def lasso(
@@ -17,6 +20,7 @@ def lasso(
     lam: Lam = "cv",
     *,
     l1_share: float = 1.0,
+    family: Any = None,
     weights: Any = None,
     standardize: bool = True,
     unpenalized: str | Sequence[str] = (),
@@ -24,7 +28,7 @@ def lasso(
     coding: str = "reference",
     missing: str = "drop",
     **unsupported: Any,
-) -> LassoResults:
+) -> LassoResults | Any:
     """Fit a lasso or elastic net. It needs scikit-learn.
 
     It minimises `RSS + lam * sum f (l1_share * |s b| + (1 - l1_share) * (s b)^2)`.
@@ -37,6 +41,8 @@ def lasso(
         A sequence is searched by 10-fold cross-validation. `Constraint(t)` bounds the sum above.
     l1_share : float
         1 is the lasso and 0 is ridge. It is not scikit-learn's `l1_ratio`.
+    family : str or statsmodels family, optional
+        As for `ridge_glm`. The deviance then replaces RSS, and the result is a `GLMLassoResults`.
 
     Returns
     -------
@@ -50,6 +56,15 @@ def lasso(
     """
     refuse_unsupported("rs.lasso", unsupported)
     require_scikit_learn("rs.lasso")
-    model = Model("rs.lasso", "lasso", {"l1_share": check_number("l1_share", l1_share, 1)})
+    settings = {"l1_share": check_number("l1_share", l1_share, 1)}
+    model = Model("rs.lasso", "lasso", settings)
+    if family is not None:
+        own = read_family(family)
+        if own == {"family": "negativebinomial"}:
+            raise RidgeError(
+                "rs.lasso does not estimate a negative binomial's dispersion. Give it, as "
+                "family=sm.families.NegativeBinomial(alpha=1) does."
+            )
+        model = Model("rs.lasso with family=", "glm lasso", settings | own, family_of(**own))
     options = DesignOptions(weights, standardize, unpenalized, penalty, coding, missing)
-    return LassoResults(fit_model(model, formula, data, lam, None, options))
+    return results_of(fit_model(model, formula, data, lam, None, options))

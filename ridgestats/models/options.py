@@ -246,8 +246,8 @@ class Difference:
 
     Examples
     --------
-    >>> data = {"g": list("abc"), "y": [0, 5, 4]}
-    >>> fit = rs.ridge("y ~ g", data, float("inf"), penalty={"g": rs.Difference(2)})
+    >>> data = {"g": [1, 2, 3], "y": [0, 5, 4]}
+    >>> fit = rs.ridge("y ~ C(g)", data, float("inf"), penalty={"C(g)": rs.Difference(2)})
     >>> fit.fittedvalues.round(6).tolist()
     [1.0, 3.0, 5.0]
     """

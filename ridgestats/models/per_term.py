@@ -1,11 +1,13 @@
 """Fit `rs.PerTerm`: from named terms to groups of columns, and on to their penalties."""
 
+from typing import Any
+
 import numpy as np
 
 from ridgestats.core.factorise.factorised import FactorisedData
 from ridgestats.core.tuning.choice import Choice
 from ridgestats.core.tuning.path import Path
-from ridgestats.core.tuning.per_term import group_penalties, with_multipliers
+from ridgestats.core.tuning.per_term import with_multipliers
 from ridgestats.core.tuning.rules import NAMED_RULES
 from ridgestats.design.term_finder import TermFinder
 from ridgestats.errors import RidgeError
@@ -26,12 +28,12 @@ class PerTermTuner(Tuner):
         self._option = option
 
     def tune(self, path: Path, design: Design) -> Tuned:
-        data, groups = _with_own_lams(design, path.data, self._option)
-        return Tuned(type(path)(data), Choice(1.0, "REML per term", rule="perterm"), groups)
+        data, groups = _with_own_lams(design, path, self._option)
+        return Tuned(path.on(data), Choice(1.0, "REML per term", rule="perterm"), groups)
 
 
 def _with_own_lams(
-    design: Design, data: FactorisedData, rule: PerTerm
+    design: Design, path: Any, rule: PerTerm
 ) -> tuple[FactorisedData, PenaltyGroups]:
     """The data with each group's `lam` in its penalty factors, and the record of those."""
     blueprint = design.plan.blueprint
@@ -45,7 +47,7 @@ def _with_own_lams(
             f"{len(places):,}. Gather terms with rs.PerTerm(groups={{'name': [...]}})."
         )
     groups = np.array([places[label] for label in labels])
-    lams, converged = group_penalties(data, groups)
+    lams, converged = path.group_penalties(groups)
     if not converged:
         raise RidgeError("PerTerm's REML search did not converge. Use fewer groups, or lam='reml'.")
     # A factor that a whole group shares is part of its penalty, as it is without PerTerm.
@@ -53,7 +55,7 @@ def _with_own_lams(
     within = [np.unique(given[groups == group]) for group in places.values()]
     shared = [values[0] if len(values) == 1 else 1 for values in within]
     by_name = dict(zip(places, (lams * shared).tolist(), strict=True))
-    return with_multipliers(data, lams[groups]), PenaltyGroups(by_name, groups.tolist())
+    return with_multipliers(path.data, lams[groups]), PenaltyGroups(by_name, groups.tolist())
 
 
 def _named_groups(design: Design, rule: PerTerm) -> dict[str, str]:

@@ -1,15 +1,15 @@
 """The one pipeline: data, design, factorisation, choice of `lam`, solution."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from ridgestats.arrays import Floats
 from ridgestats.core.factorise.routes import factorise
+from ridgestats.core.glm.families import Family
 from ridgestats.core.inference.covariance_types import CovarianceType
+from ridgestats.core.inference.sandwich import Sandwich
 from ridgestats.core.paths import PATHS
 from ridgestats.core.tuning.path import Path
 from ridgestats.design.data.sources import is_chunked
@@ -17,6 +17,7 @@ from ridgestats.errors import RidgeError, warn
 from ridgestats.models.arguments import read_cov_type, read_lam
 from ridgestats.models.cautions import data_cautions
 from ridgestats.models.design import Design, DesignOptions, build_design
+from ridgestats.models.families import check_response, trials_of, weight_cautions
 from ridgestats.models.options import Difference
 from ridgestats.models.tuner import Tuner
 from ridgestats.models.validator import Validator
@@ -26,16 +27,16 @@ from ridgestats.state import FitState, MultiState, Spec
 
 @dataclass(frozen=True, eq=False)
 class Model:
-    """`function` is its public name. `kind` and `settings` make its path; see core/paths.py.
-
-    `check_response` is as a family's `check`, and only a model that `takes_text` is given levels.
-    """
+    """`function` is its public name. `kind` and `settings` make its path; see core/paths.py."""
 
     function: str
     kind: str
     settings: dict[str, Any] = field(default_factory=dict)
-    check_response: Callable[[str, Floats, list[Any] | None], Any] | None = None
-    takes_text: bool = False
+    family: Family | None = None
+
+    @property
+    def takes_text(self) -> bool:
+        return self.family is not None and self.family.is_binomial
 
 
 def fit_model(
@@ -52,7 +53,8 @@ def fit_model(
         )
 
     labels = {**tuner.labels, **(covariance.labels if covariance else {})}
-    design = build_design(formula, data, options, labels, model.takes_text)
+    trials = trials_of(model.family) if model.family else None
+    design = build_design(formula, data, options, labels, model.takes_text, trials=trials)
     validator = Validator(design, options, model.takes_text, lam, partial(_refit, model))
     return _fit_design(model, design, tuner, covariance, validator)
 
@@ -75,9 +77,8 @@ def _fit_design(
         raise RidgeError(
             f"{model.function} does not support a matrix or rs.Difference in penalty=."
         )
-    if model.check_response:
-        y = design.rows.head(1).y
-        event = model.check_response(str(blueprint.response), y, blueprint.response_levels)
+    if model.family:
+        event = check_response(design, model.settings["family"], model.family)
     fold_of = tuner.fold_of(design) if path_type.SQUARED_ERROR else None
     factorised = factorise(design.rows, design.penalty, fold_of, path_type.SQUARED_ERROR)
     if covariance:
@@ -89,6 +90,9 @@ def _fit_design(
 
     tuned_data = factorised if several else each[0].path.data
     cautions = (*design.learnt.cautions, *data_cautions(design, tuned_data, each[0].choice))
+    if model.family and not isinstance(covariance, Sandwich):
+        stats = factorised.design.stats
+        cautions += weight_cautions(design, model.family, stats.weight / stats.count)
     untestable: list[int] = []
     if covariance:
         columns, told = covariance.untestable(factorised.rows, blueprint.names)
@@ -98,7 +102,7 @@ def _fit_design(
         model.settings,
         blueprint,
         design.source.tally,
-        "weights" in design.inputs.per_row,
+        design.source.first.weights is not None,
         _referenced(design),
         cautions,
         covariance,

@@ -21,14 +21,17 @@ def plot_diagnostics(fit: Any, ax: Any = None) -> Any:
     """Residuals against fitted values, normal quantiles and leverage; and Cook's distances.
 
     `ax` is four Axes, and so is the result. Each panel marks the same rows, those of
-    largest Cook's distance. The curves are lowess smoothers.
+    largest Cook's distance. The curves are lowess smoothers. A GLM's fitted values are on the
+    scale of its link.
 
     Examples
     --------
     >>> rs.plots.plot_diagnostics(rs.ridge("TOTEMP ~ GNP + POP", longley, 1)).shape
     (2, 2)
     """
-    table, smooths = figures_of(fit, "influence", "plot_diagnostics").diagnostics()
+    table, smooths = figures_of(
+        fit, "influence", "plot_diagnostics", "a ridge or GLM fit"
+    ).diagnostics()
     table = table.assign(position=np.arange(len(table)))
     panels, cooks = new_panels(ax, 2, 2, (8, 6.4)), table["cooks_d"].to_numpy()
     worst = table.iloc[np.argsort(-np.nan_to_num(cooks))[:NAMED_ROWS]]

@@ -28,6 +28,7 @@ _COLUMNS: dict[str, tuple[str, Callable[[float], str]]] = {
     "lam": ("λ", significant),
     "edf": ("edf", partial(fixed, decimals=2)),
     "gcv": ("GCV", significant),
+    "deviance": ("Deviance", significant),
     "loo": ("LOO", significant),
     **{name: (name.capitalize(), "{:g}".format) for name in "term contrast columns".split()},
     **{name: (name.capitalize(), str) for name in "rule note response".split()},

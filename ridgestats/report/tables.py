@@ -101,6 +101,8 @@ _FACTS: dict[str, tuple[str, Callable[[Any], str]]] = {
     "condition_before": ("Cond. No. before", partial(significant, digits=3)),
     "condition_after": ("Cond. No. after", partial(significant, digits=3)),
     "family": ("Model Family", str.capitalize),
+    "scale": ("Scale", significant),
+    "dispersion": ("Dispersion alpha", significant),
     "link": ("Link Function", str),
     "deviance": ("Deviance", _FIVE_FIGURES),
     "pearson_chi2": (Worded("Pearson chi2", "Pearson χ²"), _FIVE_FIGURES),

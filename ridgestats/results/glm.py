@@ -5,17 +5,19 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ridgestats.errors import check_choice
+from ridgestats.errors import RidgeError, check_choice, warn
 from ridgestats.report.frame import interval_headings, reported
 from ridgestats.report.summary import Summary
 from ridgestats.results import notes, summaries
+from ridgestats.results.family import FamilyResults
 from ridgestats.results.inference import InferenceResults
+from ridgestats.results.labels import influence_table
 from ridgestats.results.new_rows import NewRows
 from ridgestats.results.prediction import GLMPrediction
 
 
-class GLMResults(InferenceResults):
-    """A logistic or Poisson ridge fit. The scale is 1, and tests use z.
+class GLMResults(FamilyResults, InferenceResults):
+    """A generalised linear ridge fit. Tests use z, or t if the family has a free scale.
 
     Examples
     --------
@@ -24,22 +26,16 @@ class GLMResults(InferenceResults):
     {'Intercept': 2.0, 'x': 3.0}
     """
 
-    scale = 1.0
+    @property
+    def scale(self) -> float:
+        """1, or for a family with a free scale `pearson_chi2 / df_resid`."""
+        return float(self._fit.solution.statistics.get("scale", 1.0))
 
     @property
-    def family(self) -> str:
-        """The name of the response's distribution."""
-        return str(self._fit.spec.settings["family"])
-
-    @property
-    def event(self) -> Any:
-        """The level of a binomial response whose probability is modelled."""
-        return self._fit.spec.event
-
-    @property
-    def deviance(self) -> float:
-        """Twice the log-likelihood's shortfall from a perfect fit."""
-        return float(self._fit.solution.statistics["deviance"])
+    def dispersion(self) -> float:
+        """A negative binomial's alpha, in its variance `mu + alpha mu^2`; otherwise NaN."""
+        given = self._fit.spec.settings.get("shape") if self.family == "negativebinomial" else None
+        return float(self._fit.solution.statistics.get("alpha", np.nan if given is None else given))
 
     @property
     def pearson_chi2(self) -> float:
@@ -48,53 +44,49 @@ class GLMResults(InferenceResults):
 
     @property
     def llf(self) -> float:
-        """The log-likelihood."""
+        """The log-likelihood at `scale`; NaN for a quasi family or a Tweedie."""
         return float(self._fit.solution.statistics["llf"])
 
     @property
     def aic(self) -> float:
-        """AIC with `edf` parameters."""
-        return 2 * self.edf - 2 * self.llf
+        """AIC with `edf` parameters, and one more for an estimated `dispersion`."""
+        return 2 * (self.edf + bool(self._fit.path.estimates_shape)) - 2 * self.llf
 
     @property
     def loo(self) -> float:
         """The one-step approximation to the leave-one-out mean deviance."""
         return float(self._fit.solution.statistics["loo"])
 
-    @property
-    def resid_response(self) -> pd.Series:
-        """The response less `fittedvalues`."""
-        return self._fit.held("resid_response")[0].y - self.fittedvalues
-
-    @property
-    def resid_deviance(self) -> pd.Series:
-        """The signed root of each row's share of the deviance."""
-        block, index = self._fit.held("resid_deviance")
-        family, linear = self._fit.path.family, self._fit.solution.linear_predictor(block)
-        return pd.Series(family.deviance_residuals(block.y, linear, block.row_weights), index)
-
     def ratios(self, alpha: float = 0.05) -> pd.DataFrame:
         """Odds ratios or rate ratios, `exp(params)`, as `ratio`, `lower` and `upper`."""
-        found = self._fit.estimates
+        found, name = self._fit.estimates, self._fit.path.family.ratio
+        if name is None:
+            raise RidgeError(
+                f"With the {self._fit.path.link.name} link, exp(coef) is no ratio. Use margins()."
+            )
         with np.errstate(over="ignore"):
             values = np.exp(np.column_stack([found.values, found.interval(alpha)]))
         frame = pd.DataFrame(values, self._fit.names.copy(), ["ratio", "lower", "upper"])
-        name = self._fit.path.family.ratio
         headings = interval_headings("lower upper", alpha) | {"ratio": name.capitalize()}
         told = notes.interval_notes(self._fit) + notes.caveats(self._fit)
         return reported(frame, f"{name.title()}s", told, headings)
 
-    def predict(self, new: Any = None, unseen: str = "raise", *, which: str = "mean") -> pd.Series:
-        """Predict each row's "mean", or its "linear" predictor. See `RidgeResults.predict`."""
-        check_choice("which", which, ("mean", "linear"))
-        rows = NewRows.of(self._fit, new, unseen=unseen)
-        linear = rows.spread(self._fit.solution.linear_predictor)
-        return pd.Series(self._mean(linear) if which == "mean" else linear, rows.index)
-
-    def get_prediction(self, new: Any = None, *, which: str = "mean") -> GLMPrediction:
+    def get_prediction(
+        self, new: Any = None, *, which: str = "mean", unseen: str = "raise"
+    ) -> GLMPrediction:
         """Predictions with intervals, of the "mean" or of the "linear" predictor."""
         check_choice("which", which, ("mean", "linear"))
-        return GLMPrediction(self._fit, NewRows.of(self._fit, new), which == "mean")
+        rows = NewRows.of(self._fit, new, unseen=unseen)
+        if rows.averaged:
+            warn(
+                "The interval for an unseen level is that of the mean of the known levels. It "
+                "leaves out how far the new level may lie from that."
+            )
+        return GLMPrediction(self._fit, rows, which == "mean")
+
+    def influence(self) -> pd.DataFrame:
+        """`leverage`, `loo_resid`, `student_resid` and `cooks_d`, from one Newton step."""
+        return influence_table(self._fit)
 
     def glance(self) -> pd.DataFrame:
         """The fit's statistics as one row."""

@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ridgestats.arrays import divided
+from ridgestats.core.tuning.equivalents import conversion, package_name
 from ridgestats.design.contrasts import read_hypotheses
 from ridgestats.errors import RidgeError, check_flag
 from ridgestats.results import notes
@@ -14,6 +16,8 @@ from ridgestats.results.contrasts import Contrasts
 from ridgestats.results.estimate_frames import tidy_frame
 from ridgestats.results.joint_test import JointTest, joint_test
 from ridgestats.results.labels import by_column, column_named
+from ridgestats.results.lam_table import lam_table
+from ridgestats.results.summaries import penalty_lams
 from ridgestats.results.term_tests import terms_frame
 
 # A covariance matrix of this many coefficients takes 3 GB.
@@ -88,6 +92,23 @@ class InferenceResults(Results):
         """As `f_test`, but by chi-squared where single tests use z, or if `use_f` is False."""
         check_flag("use_f", use_f or False)
         return joint_test(self._fit, r_matrix, use_f)
+
+    @property
+    def penalties(self) -> pd.Series:
+        """The `lam` of each penalised term, or of each group under `PerTerm`."""
+        return pd.Series(penalty_lams(self._fit), dtype=float, name="lam")
+
+    def lam_as(self, package: str) -> float:
+        """The penalty that gives this fit in another package; see `Equivalent`."""
+        self._fit.refuse_bounds("lam_as()")
+        has_offset = bool(self._fit.spec.blueprint.offsets)
+        factor, inverted = conversion(self._fit.path, package_name(package), has_offset)
+        return float(divided(factor, self.lam, np.inf) if inverted else self.lam * factor)
+
+    def lam_table(self) -> pd.DataFrame:
+        """Each named rule's `lam`, `edf`, `gcv` or `deviance`, and `loo`; or a `note` why not."""
+        self._fit.refuse_bounds("lam_table()")
+        return lam_table(self._fit.path)
 
     def tidy(self, alpha: float = 0.05) -> pd.DataFrame:
         """A row for each coefficient, with broom's column names."""

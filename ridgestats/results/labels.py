@@ -41,5 +41,8 @@ def column_named(fit: FitState, name: object) -> int:
 def influence_table(fit: FitState) -> pd.DataFrame:
     fit.refuse_bounds("influence()")
     _, index = fit.held("influence()")
-    values = fit.data.rotated.collect(partial(influence, fit.data.spectrum, fit.lam))
+    if fit.path.SQUARED_ERROR:
+        values = fit.data.rotated.collect(partial(influence, fit.data.spectrum, fit.lam))
+    else:
+        values = fit.path.influence(fit.solution, fit.spec.blueprint.has_trials)
     return pd.DataFrame(values, index, INFLUENCE_COLUMNS)

@@ -13,7 +13,8 @@ from ridgestats.report.model import Worded
 
 
 def lam_table(path: Any) -> pd.DataFrame:
-    path.data.require_rows("lam_table()")
+    if path.data.require_rows("lam_table()").held is None and not path.SQUARED_ERROR:
+        raise RidgeError("A GLM's lam_table() does not support data in chunks. Fit a sample.")
     if not path.penalises:
         raise RidgeError("The model has nothing to penalise, so there is no lam to choose.")
     lams, notes = {}, {}
@@ -29,8 +30,8 @@ def lam_table(path: Any) -> pd.DataFrame:
         else:
             lams[name], notes[name] = choice.lam, _note(name, choice)
     found = np.array(list(lams.values()))
-    columns = {"lam": found, "edf": path.data.spectrum.edf(found)}
-    columns |= {name: path.score(name, found) for name in ("gcv", "loo")}
+    scores = "edf", "gcv" if path.offers("gcv") else "deviance", "loo"
+    columns = {"lam": found} | {name: path.score(name, found) for name in scores}
     table = pd.DataFrame(columns, list(lams)).reindex(pd.Index(list(notes), name="rule"))
     return reported(table.assign(note=list(notes.values())), Worded("Rules for lam", "Rules for λ"))
 

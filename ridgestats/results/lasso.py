@@ -5,19 +5,13 @@ import pandas as pd
 from ridgestats.report.frame import reported
 from ridgestats.report.summary import Summary
 from ridgestats.results import notes, summaries
+from ridgestats.results.base import Results
+from ridgestats.results.family import FamilyResults
 from ridgestats.results.linear import LinearResults
 
 
-class LassoResults(LinearResults):
-    """A lasso or elastic net fit. It has no standard errors: selection invalidates the usual ones.
-
-    `edf` is the trace of the hat matrix of the columns that are kept: their rank, for the lasso.
-
-    Examples
-    --------
-    >>> rs.lasso("TOTEMP ~ GNP + UNEMP + ARMED + POP", longley, lam=20_000).edf
-    2.0
-    """
+class SparseResults(Results):
+    """The part of the results that every lasso has."""
 
     @property
     def l1_share(self) -> float:
@@ -30,19 +24,50 @@ class LassoResults(LinearResults):
         kept = (self._fit.params != 0) & (self._fit.design.penalty.factors > 0)
         return list(self._fit.names[kept])
 
-    @property
-    def ssr(self) -> float:
-        """The weighted residual sum of squares."""
-        return float(self._fit.solution.statistics["ssr"])
-
     def tidy(self) -> pd.DataFrame:
         """A row for each coefficient: `term` and `estimate`."""
         frame = self.params.rename_axis("term").reset_index(name="estimate")
         return reported(frame, "Coefficients", notes.caveats(self._fit))
 
+
+class LassoResults(SparseResults, LinearResults):
+    """A lasso or elastic net fit. It has no standard errors: selection invalidates the usual ones.
+
+    `edf` is the trace of the hat matrix of the columns that are kept: their rank, for the lasso.
+
+    Examples
+    --------
+    >>> rs.lasso("TOTEMP ~ GNP + UNEMP + ARMED + POP", longley, lam=20_000).edf
+    2.0
+    """
+
+    @property
+    def ssr(self) -> float:
+        """The weighted residual sum of squares."""
+        return float(self._fit.solution.statistics["ssr"])
+
     def glance(self) -> pd.DataFrame:
         """The fit's statistics as one row."""
         return self._glance("nobs lam l1_share edf df_resid rsquared ssr")
+
+    def summary(self, *, max_rows: int | None = 100) -> Summary:
+        """The fit as a table. Beyond `max_rows` coefficients, only the largest are shown."""
+        return summaries.lasso_summary(self._fit, self, max_rows)
+
+
+class GLMLassoResults(SparseResults, FamilyResults):
+    """A lasso or elastic net fit with a `family`. Like the linear one, it has no standard errors.
+
+    Examples
+    --------
+    >>> data = {"x": [0, 0, 1, 1], "n": [1, 3, 5, 7]}
+    >>> rs.lasso("n ~ x", data, lam=99, family="poisson").nonzero
+    []
+    """
+
+    def glance(self) -> pd.DataFrame:
+        """The fit's statistics as one row."""
+        return self._glance("nobs lam l1_share edf df_resid deviance")
 
     def summary(self, *, max_rows: int | None = 100) -> Summary:
         """The fit as a table. Beyond `max_rows` coefficients, only the largest are shown."""

@@ -7,7 +7,7 @@ from typing import Any
 from ridgestats.errors import RidgeError, shown
 from ridgestats.results.base import Results
 from ridgestats.results.glm import GLMResults
-from ridgestats.results.lasso import LassoResults
+from ridgestats.results.lasso import GLMLassoResults, LassoResults
 from ridgestats.results.multi import MultiResults
 from ridgestats.results.ridge import RidgeResults
 from ridgestats.state import FitState, MultiState
@@ -18,6 +18,7 @@ _CLASSES: dict[str, type[Results]] = {
     "bounded": RidgeResults,
     "lasso": LassoResults,
     "glm": GLMResults,
+    "glm lasso": GLMLassoResults,
 }
 
 

@@ -54,7 +54,7 @@ class NewRows:
             frame.index.copy(),
             table.keep,
             table.owners,
-            unseen == "average",
+            unseen == "average" and blueprint.has_unseen_level(table),
         )
 
     @classmethod

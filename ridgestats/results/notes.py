@@ -25,7 +25,7 @@ _PRIOR_CODING = (
 )
 MOST_POOLED = 4
 # Pearson's statistic over its df, beyond which a family's errors are clearly too small.
-OVERDISPERSED = 1.5
+OVERDISPERSED, LEAST_GROUPED_DF = 1.5, 3
 # Neighbouring residuals are noted if their correlation is beyond both this and this many errors.
 SERIAL_CORRELATION, SERIAL_Z = 0.4, 3.5
 
@@ -198,11 +198,27 @@ def _model_cautions(fit: FitState) -> list[str]:
             "The predictors give perfect separation of the outcome for some rows. The penalty "
             "alone keeps the coefficients finite, so their size depends on lam."
         )
-    dispersion = statistics.get("pearson_chi2", 0) / max(fit.df_resid, 1)
-    if dispersion > OVERDISPERSED and fit.path.family.may_be_overdispersed:
+    if (
+        "pearson_chi2" in statistics
+        and fit.path.family.wider
+        and (fit.spec.blueprint.has_trials or not fit.is_robust)
+    ):
+        found += _overdispersion(fit)
+    return found
+
+
+def _overdispersion(fit: FitState) -> list[str]:
+    """Single trials cannot show it, so groups of them are judged whole."""
+    family, statistics = fit.path.family, fit.solution.statistics
+    dispersion = statistics["pearson_chi2"] / max(fit.df_resid, 1) * (not family.is_binomial)
+    if fit.spec.blueprint.has_trials and fit.design.stats.rows - fit.edf >= LEAST_GROUPED_DF:
+        dispersion = statistics["grouped_chi2"] / (fit.design.stats.rows - fit.edf)
+    found = []
+    if dispersion > OVERDISPERSED:
         found.append(
             f"The counts are overdispersed (Pearson chi2 / df = {dispersion:.3g}), so the standard "
-            "errors are too small, and AIC and REML choose too small a lam."
+            "errors are too small, and AIC and REML choose too small a lam. "
+            f"Use family={family.wider!r}."
         )
     return found
 

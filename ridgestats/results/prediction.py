@@ -103,4 +103,7 @@ class GLMPrediction:
         """`mean`, `mean_se`, and an interval that is formed on the link scale."""
         values, se, ends = self._linear.values, self._linear.se, self._linear.interval(alpha)
         link = self._link
-        return _mean_frame(link.mean(values), se * link.slope(values), link.mean(ends), self._index)
+        se, means = se * np.abs(link.slope(values)), np.sort(link.mean(ends))
+        if link.name == "inverse":
+            means[ends[:, 0] <= 0] = np.sort(link.mean(ends[ends[:, 0] <= 0].clip(1e-300)))
+        return _mean_frame(link.mean(values), se, means, self._index)

@@ -12,18 +12,15 @@ from ridgestats.core.factorise.spectrum import at_lam
 from ridgestats.core.inference.collinearity import inflation_factors
 from ridgestats.core.inference.influence import INFLUENCE_COLUMNS, influence_of, raw_residuals
 from ridgestats.core.tuning import criteria
-from ridgestats.core.tuning.equivalents import package_name, per_lam
 from ridgestats.errors import RidgeError, user_frame
 from ridgestats.report.summary import Summary
 from ridgestats.results import summaries
 from ridgestats.results.effect import Effect, make_effect
 from ridgestats.results.inference import InferenceResults
 from ridgestats.results.labels import by_predictor, influence_table
-from ridgestats.results.lam_table import lam_table
 from ridgestats.results.linear import LinearResults
 from ridgestats.results.new_rows import NewRows
 from ridgestats.results.prediction import Prediction
-from ridgestats.results.summaries import penalty_lams
 
 
 class RidgeResults(LinearResults, InferenceResults):
@@ -103,22 +100,6 @@ class RidgeResults(LinearResults, InferenceResults):
         """Marquardt's variance inflation factors, which are the usual ones at `lam=0`."""
         self._fit.refuse_bounds("vif")
         return by_predictor(self._fit, inflation_factors(self._fit.design, self.lam))
-
-    @property
-    def penalties(self) -> pd.Series:
-        """The `lam` of each penalised term, or of each group under `PerTerm`."""
-        return pd.Series(penalty_lams(self._fit), dtype=float, name="lam")
-
-    def lam_as(self, package: str) -> float:
-        """The penalty that gives this fit in another package; see `Equivalent`."""
-        self._fit.refuse_bounds("lam_as()")
-        has_offset = bool(self._fit.spec.blueprint.offsets)
-        return self.lam * per_lam(self._fit.data, package_name(package), has_offset)
-
-    def lam_table(self) -> pd.DataFrame:
-        """Each named rule's `lam`, `edf`, `gcv` and `loo`, with a `note` where it is undefined."""
-        self._fit.refuse_bounds("lam_table()")
-        return lam_table(self._fit.path)
 
     def get_prediction(
         self, new: Any = None, weights: Any = None, unseen: str = "raise"

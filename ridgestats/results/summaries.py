@@ -38,10 +38,7 @@ def ridge_summary(fit: FitState, results: Any, alpha: float, max_rows: int | Non
     if (serial := fit.cheap_durbin_watson) and serial[1] == fit.design.stats.rows:
         right["durbin_watson"] = serial[0]
     rows, cut = _rows_shown(fit, max_rows)
-    grids = [_coefficients(fit, rows, alpha)]
-    if fit.spec.groups:
-        edf = np.bincount(fit.spec.groups.of_columns, fit.column_edf[fit.design.penalty.penalised])
-        grids.append(penalty_grid(penalty_lams(fit), edf))
+    grids = _with_penalties(fit, _coefficients(fit, rows, alpha))
     told = notes.scale_note(fit) + notes.interval_notes(fit) + notes.serial_note(fit)
     told += notes.design_notes(fit) + cut
     left = facts(_common(fit) | _read(results, "cov_type"))
@@ -71,31 +68,60 @@ def _in_brief(like: FitState, results: Any) -> dict[str, Any]:
 
 
 def glm_summary(fit: FitState, results: Any, alpha: float, max_rows: int | None) -> Summary:
-    family, response = fit.path.family, fit.spec.blueprint.response
-    right = {"family": results.family, "link": family.link.name}
-    right |= _read(results, "deviance pearson_chi2") | {"loo_deviance": results.loo}
-    right |= _read(results, "llf aic cov_type")
-    modelled = f"the mean of {response}"
-    if fit.spec.event is not None:
-        modelled = f"P({response} = {fit.spec.event})"
-    fact = f"The model is for {modelled}. exp(coef) is the {family.ratio}"
-    told: list[str] = [Worded(f"{fact}: see fit.ratios().", f"{fact}.")]
+    right = _family(fit, results) | _read(results, "pearson_chi2") | {"loo_deviance": results.loo}
+    right |= _read(results, "scale" if fit.path.family.free_scale else "")
+    right |= _read(results, "dispersion" if results.family == "negativebinomial" else "")
+    right |= _read(results, "cov_type" if np.isnan(results.llf) else "llf aic cov_type")
+    told = [_modelled(fit, ": see fit.ratios()")]
     told += notes.scale_note(fit) + notes.interval_notes(fit)
     rows, cut = _rows_shown(fit, max_rows)
-    title, grids = "Ridge Generalized Linear Model Results", [_coefficients(fit, rows, alpha)]
+    title, grids = (
+        "Ridge Generalized Linear Model Results",
+        _with_penalties(fit, _coefficients(fit, rows, alpha)),
+    )
     told += notes.design_notes(fit) + cut
     return Summary(title, facts(_common(fit)), facts(right), grids, told)
+
+
+def _family(fit: FitState, results: Any) -> dict[str, Any]:
+    return {"family": results.family, "link": fit.path.link.name, "deviance": results.deviance}
+
+
+def _modelled(fit: FitState, advice: str = "") -> str:
+    blueprint, ratio = fit.spec.blueprint, fit.path.family.ratio
+    fact = f"The model is for the mean of {blueprint.response}"
+    if blueprint.has_trials:
+        fact = f"The model is for the probability of a success in {blueprint.response}"
+    elif fit.spec.event is not None and (
+        blueprint.response_levels or not fit.path.family.free_scale
+    ):
+        fact = f"The model is for P({blueprint.response} = {fit.spec.event})"
+    if ratio is None:
+        return Worded(f"{fact}.")
+    return Worded(
+        f"{fact}. exp(coef) is the {ratio}{advice}.", f"{fact}. exp(coef) is the {ratio}."
+    )
+
+
+def _with_penalties(fit: FitState, coefficients: Grid) -> list[Grid]:
+    if not fit.spec.groups:
+        return [coefficients]
+    edf = np.bincount(fit.spec.groups.of_columns, fit.column_edf[fit.design.penalty.penalised])
+    return [coefficients, penalty_grid(penalty_lams(fit), edf)]
 
 
 def lasso_summary(fit: FitState, results: Any, max_rows: int | None) -> Summary:
     rows, cut = _rows_shown(fit, max_rows)
     params, penalised = fit.params, fit.design.penalty.factors > 0
     zero = penalised & (params == 0)
-    right = _rsquared(fit, results) | _read(results, "ssr l1_share")
+    is_linear = fit.path.SQUARED_ERROR
+    right = _rsquared(fit, results) | _read(results, "ssr") if is_linear else _family(fit, results)
+    right |= _read(results, "l1_share")
     right |= {"penalised": int(penalised.sum()), "zero": int(zero.sum())}
     at = rows.kept
     grid = with_folded(lasso_grid(fit.names[at], params[at], fit.column_sd[at], zero[at]), rows)
     told = [
+        *([] if is_linear else [_modelled(fit)]),
         *notes.scale_note(fit),
         "There are no standard errors or p-values: the data chose the columns, which invalidates "
         "the usual ones. Of correlated columns, which one is kept is partly chance.",

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
 from ridgestats.arrays import Floats, Ints, divided
 from ridgestats.core.inference import held_out_scores
@@ -66,11 +67,19 @@ class Validation(Printable):
         self._counts = block.row_counts
         y, weights = block.y[self._at], block.row_weights[self._at]
         if self._is_binary:
-            self._scores = held_out_scores.binary_scores(y, linear, weights)
+            # A proportion of trials is so much of each outcome.
+            shares = np.append(weights * y, weights * (1 - y))
+            odds = (
+                linear
+                if fit.path.link.name == "logit"
+                else special.logit(self._predicted.clip(1e-15, 1 - 1e-15))
+            )
+            parts = np.repeat([1.0, 0.0], len(y)), np.tile(odds, 2), shares
+            self._scores = held_out_scores.binary_scores(*(part[shares > 0] for part in parts))
         else:
             self._scores = held_out_scores.numeric_scores(y, self._predicted, weights)
         if not self._is_binary and not fit.path.SQUARED_ERROR:
-            deviances = fit.path.family.deviance(y, linear)
+            deviances = fit.path.family_at(fit.solution).deviance(y, linear)
             self._scores["deviance"] = float(np.average(deviances, weights=weights))
         kind, self._notes = fit.spec.covariance, ["Each split learnt its columns and lam afresh."]
         if held_out.dealt and (block.groups or (kind and not kind.assumes_independence)):

@@ -49,9 +49,9 @@ def _meats(fit: FitState) -> dict[float, Meat]:
     with contextlib.suppress(NotStoredError):
         meats[fit.lam] = fit.meat(fit.lam)
     with contextlib.suppress(RidgeError):
-        fit.refuse_bounds("effect()")
-        lam = plain_noise(fit.data)[1]
-        meats[lam] = fit.meat(lam)
+        if fit.path.offers("spectrum"):
+            lam = plain_noise(fit.data)[1]
+            meats[lam] = fit.meat(lam)
     return meats
 
 

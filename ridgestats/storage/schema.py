@@ -90,6 +90,7 @@ STATISTICS = {
     "bounded": "inert centred conditioning errors column_edf smearing durbin_watson "
     "cheap_durbin_watson",
     "lasso": "inert centred smearing",
+    "glm lasso": "inert trace",
     "glm": "inert errors column_edf trace",
 }
 _NAMES = {kind: name for name, (kind, _) in RECORDS.items()}

@@ -86,9 +86,7 @@ def test_other_bad_calls(call):
         call(rs.ridge("y ~ x", A, 1))
 
 
-@pytest.mark.parametrize(
-    "family", ["multinomial", "quasibinomial", "quasipoisson", "nbinomial", "negativebinomial"]
-)
+@pytest.mark.parametrize("family", ["multinomial", "betabinomial", "zipoisson", "nbinomial"])
 def test_another_model_is_never_offered_as_a_spelling(family):
     with pytest.raises(rs.RidgeError, match="Choose from 'binomial', 'poisson'"):
         rs.ridge_glm("y ~ x", A, family=family)
@@ -139,7 +137,14 @@ def public_api():
         fit.validate(4),
     ]
     returned += [fit.get_prediction(), counts.get_prediction(), rs.collinearity("y ~ x", A)]
-    for value in [rs.RidgeResults, rs.LassoResults, rs.GLMResults, rs.MultiResults, *returned]:
+    for value in [
+        rs.RidgeResults,
+        rs.LassoResults,
+        rs.GLMResults,
+        rs.GLMLassoResults,
+        rs.MultiResults,
+        *returned,
+    ]:
         kind = value if isinstance(value, type) else type(value)
         for name in dir(value):
             if not name.startswith("_"):

@@ -20,9 +20,10 @@ MODELS = {
     "lasso": rs.lasso,
     "binomial": partial(rs.ridge_glm, family="binomial"),
     "poisson": partial(rs.ridge_glm, family="poisson"),
+    "glm lasso": partial(rs.lasso, family="binomial"),
 }
 ALL, LINEAR, RIDGE = set(MODELS), {"ridge", "lasso"}, {"ridge"}
-WITH_ERRORS = ALL - {"lasso"}
+WITH_ERRORS = ALL - {"lasso", "glm lasso"}
 RAW = with_extras(sample(80, 3, seed=5))
 DATA = RAW.assign(y=(RAW.y > RAW.y.median()) * 1)
 FORMULA = "y ~ g + x0 + x1 + x2"
@@ -30,7 +31,7 @@ FORMULA = "y ~ g + x0 + x1 + x2"
 
 @pytest.fixture(params=MODELS)
 def model(request):
-    if request.param == "lasso":
+    if "lasso" in request.param:
         pytest.importorskip("sklearn")
     return request.param
 
@@ -41,7 +42,9 @@ def fit_of(model, formula=FORMULA, data=DATA, lam=2, **options):
 
 
 def check_refused(model, name, **options):
-    with pytest.raises(rs.RidgeError, match=rf"rs\.(ridge_glm|lasso) does not .*{name}"):
+    with pytest.raises(
+        rs.RidgeError, match=rf"rs\.(ridge_glm|lasso)( with family=)? does not .*{name}"
+    ):
         fit_of(model, **options)
 
 
@@ -53,18 +56,18 @@ RULES = [
     ([0.1, 3, 50], "", ALL),
     (rs.CV("c", one_se=True), "CV", ALL),
     (rs.Constraint(0.01), "Constraint", LINEAR),
-    (rs.EffectiveDF(3), "EffectiveDF", RIDGE),
+    (rs.EffectiveDF(3), "EffectiveDF", WITH_ERRORS),
     (rs.Fraction(0.5), "Fraction", RIDGE),
-    (rs.Equivalent("glmnet", 0.1), "Equivalent", RIDGE),
-    (rs.PerTerm(), "PerTerm", RIDGE),
+    (rs.Equivalent("glmnet", 0.1), "Equivalent", WITH_ERRORS),
+    (rs.PerTerm(), "PerTerm", WITH_ERRORS),
 ]
 COVARIANCES = [
-    *((name, name, WITH_ERRORS) for name in ["bayes", "sampling"]),
-    *((name, name, RIDGE) for name in ["integrated", "HC0", "HC1", "HC2", "HC3"]),
-    (rs.Cluster("c"), "Cluster", RIDGE),
-    (rs.Cluster("c", "CR3"), "CR3", RIDGE),
-    (rs.Cluster(["c", "w"]), "two-way cluster", RIDGE),
-    (rs.HAC(0), "HAC", RIDGE),
+    *((name, name, WITH_ERRORS) for name in ["bayes", "sampling", "HC0", "HC1", "HC2", "HC3"]),
+    ("integrated", "integrated", RIDGE),
+    (rs.Cluster("c"), "Cluster", WITH_ERRORS),
+    (rs.Cluster("c", "CR3"), "CR3", WITH_ERRORS),
+    (rs.Cluster(["c", "w"]), "two-way cluster", WITH_ERRORS),
+    (rs.HAC(0), "HAC", WITH_ERRORS),
 ]
 
 
@@ -91,7 +94,7 @@ def test_a_rule(model, lam, name, models):
 def test_a_covariance(model, cov_type, name, models):
     if model not in models:
         name = name if isinstance(cov_type, str) else type(cov_type).__name__
-        return check_refused(model, "cov_type" if model == "lasso" else name, cov_type=cov_type)
+        return check_refused(model, "cov_type" if "lasso" in model else name, cov_type=cov_type)
     fit = fit_of(model, cov_type=cov_type)
     close(fit.t_test("x0").sd, [fit.bse["x0"]])
     assert COVARIANCE_TYPES[fit.cov_type].note in " ".join(fit.summary().notes)
@@ -101,7 +104,7 @@ def test_a_covariance(model, cov_type, name, models):
 GAPPY = pd.concat([DATA, DATA[:2].assign(x0=np.nan)], ignore_index=True)
 # Two ways to ask for one fit, and the models that have the first.
 FEATURES = {
-    "chunks": ({"data": lambda: [DATA[:30], DATA[30:]]}, {}, LINEAR),
+    "chunks": ({"data": lambda: [DATA[:30], DATA[30:]]}, {}, ALL - {"glm lasso"}),
     "sparse": ({"data": DATA.astype({"x0": pd.SparseDtype(float, 0)})}, {}, ALL),
     "missing": ({"data": GAPPY}, {}, ALL),
     "weight 0": ({"data": GAPPY.fillna(9), "weights": [1] * 80 + [0] * 2}, {}, ALL),
@@ -144,6 +147,10 @@ def test_a_feature(model, name):
 
 
 def test_several_responses(model):
+    if model in ("binomial", "glm lasso"):
+        with pytest.raises(rs.RidgeError, match="two columns"):
+            fit_of(model, "cbind(y, c, c) ~ x0")
+        return None
     if model not in RIDGE:
         return check_refused(model, "several responses", formula="cbind(y, c) ~ x0")
     close(fit_of(model, "cbind(y, c) ~ x0").params["y"], fit_of(model, "y ~ x0").params)
@@ -213,7 +220,8 @@ FIGURES = [
     ("plot_trace_band", ["x0"], WITH_ERRORS),
     ("plot_ellipses", [["x0", "x1"]], WITH_ERRORS),
     ("plot_constraint", [], LINEAR),
-    *((name, [], RIDGE) for name in ["plot_vif", "plot_bias_variance", "plot_diagnostics"]),
+    *((name, [], RIDGE) for name in ["plot_vif", "plot_bias_variance"]),
+    ("plot_diagnostics", [], WITH_ERRORS),
 ]
 
 

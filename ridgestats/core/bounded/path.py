@@ -153,8 +153,7 @@ class BoundedPath(Path):
         penalty = self._problem.penalty
         return whitener @ linalg.null_space((penalty @ directions).T @ penalty @ whitener), exists
 
-    def scores(self, lam: float) -> Scores:
-        solution = self.solve(lam)
+    def scores(self, solution: Solution, lam: float) -> Scores:
         missed, df = self._missed(solution.shifted), self.fitted(solution).df
         seen = self._problem.columns @ self._problem.whitener(lam, solution.statistics["sides"])[0]
 
@@ -170,4 +169,4 @@ class BoundedPath(Path):
         def reduce(summarise: Callable[[RowScores], Any], merge: Callable[[Any, Any], Any]) -> Any:
             return self.data.rotated.reduce(lambda rows: summarise(of(rows)), merge)
 
-        return Scores(self.data.spectrum.count, df, reduce)
+        return Scores(self.data.spectrum.count, df, df, reduce)

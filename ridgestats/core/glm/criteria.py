@@ -1,7 +1,6 @@
 """The statistics of a GLM fit, and the scores that choose its `lam`."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -19,21 +18,27 @@ from ridgestats.progress import tracked
 LOST_LEVERAGE = 1e-6
 MOST_CELLS = 4_000_000
 
+# From a fold's fits, `lams` and a measure, to that measure of a model's fit at each.
+Along = Callable[[WarmFits, Floats, Callable[[GlmFit], float]], Floats]
+
 
 def approximate_leave_one_out(fit: GlmFit) -> tuple[float, int]:
     """Mean deviance after one Newton step towards each row's deletion, and the rows skipped."""
+    total, count, skipped = fit.summed(partial(_left_out_sums, is_whole=type(fit) is GlmFit))
+    return float(divided(total, count, np.nan)), int(skipped)
+
+
+def _left_out_sums(fit: GlmFit, is_whole: bool) -> Floats:
     glm, eta = fit.glm, fit.eta
-    reach = glm.weights / glm.counts * glm.coordinates.squared_lengths(fit.whitener)
-    one_minus_h = 1 - reach * glm.family.variance(eta)
-    shift = divided(reach * glm.family.resid(glm.y, eta), one_minus_h)
+    lengths = glm.coordinates.squared_lengths(fit.whitener) / glm.counts
+    one_minus_h = 1 - lengths * glm.working_weights(eta)
+    shift = divided(lengths * glm.weights * glm.family.score(glm.y, eta), one_minus_h)
     near = np.flatnonzero(one_minus_h < LOST_LEVERAGE)
     if len(near):
-        shift[near] = _shift_near_one(fit, near)
+        shift[near] = _shift_near_one(fit, near) if is_whole else np.nan
     scored = ~np.isnan(shift)
-    moved = eta - shift
-    losses = (glm.weights * glm.family.deviance(glm.y, moved))[scored]
-    mean = divided(losses.sum(), glm.counts[scored].sum(), np.nan)
-    return float(mean), int(np.count_nonzero(~scored))
+    losses = (glm.weights * glm.family.deviance(glm.y, eta - shift))[scored]
+    return np.array([losses.sum(), glm.counts[scored].sum(), np.count_nonzero(~scored)])
 
 
 def _shift_near_one(fit: GlmFit, near: Ints) -> Floats:
@@ -43,7 +48,7 @@ def _shift_near_one(fit: GlmFit, near: Ints) -> Floats:
     times z'x is z'Pb less the others' sum of score times z'x.
     """
     glm, restraint = fit.glm, fit.glm.restraint(fit.lam)
-    weights, scores = glm.working_weights(fit.eta), glm.weights * glm.family.resid(glm.y, fit.eta)
+    weights, scores = glm.working_weights(fit.eta), glm.weights * glm.family.score(glm.y, fit.eta)
     rows = glm.coordinates.take(near).times(np.eye(len(fit.theta)))
     reaches = rows @ fit.whitener @ fit.whitener.T
     spread, pulled = np.empty((2, len(near)))
@@ -63,54 +68,65 @@ def _shift_near_one(fit: GlmFit, near: Ints) -> Floats:
     return np.where(alone & (on_free > 1 - LOST_LEVERAGE), np.nan, shift)
 
 
-def log_likelihood(fit: GlmFit) -> float:
-    return float(fit.glm.weights @ fit.glm.family.saturated(fit.glm.y)) - fit.deviance / 2
+def _pearson_sums(fit: GlmFit) -> Floats:
+    """Pearson's statistic; the same of whole rows of trials; and the number of observations."""
+    glm, eta = fit.glm, fit.eta
+    scores, information = glm.weights * glm.family.score(glm.y, eta), glm.family.information(eta)
+    own = divided(scores**2, glm.weights * information).sum()
+    row_scores = np.bincount(glm.origin, scores).astype(float)
+    row_information = np.bincount(glm.origin, glm.weights * information).astype(float)
+    return np.array([own, divided(row_scores**2, row_information).sum(), glm.counts.sum()])
+
+
+def scale_of(fit: GlmFit, sums: Floats | None = None) -> float:
+    """1, or Pearson's statistic over its degrees of freedom."""
+    if not fit.glm.family.free_scale:
+        return 1.0
+    pearson, _, count = fit.summed(_pearson_sums) if sums is None else sums
+    return float(pearson / (count - fit.edf)) if count - fit.edf >= 1 else np.nan
+
+
+def log_likelihood(fit: GlmFit, scale: float) -> float:
+    saturated = fit.glm.family.saturated
+    if saturated is None or not scale > 0:
+        return np.nan
+
+    def total(part: GlmFit) -> Floats:
+        glm = part.glm
+        return np.asarray(glm.counts @ saturated(glm.y, glm.weights / glm.counts, scale))
+
+    return float(fit.summed(total)) - fit.deviance / (2 * scale)
 
 
 def statistics(fit: GlmFit) -> dict[str, float]:
-    glm, eta = fit.glm, fit.eta
-    pearson = divided(glm.family.resid(glm.y, eta) ** 2, glm.family.variance(eta))
+    sums = fit.summed(_pearson_sums)
+    scale = scale_of(fit, sums)
     return {
         "deviance": fit.deviance,
-        "pearson_chi2": float(glm.weights @ pearson),
-        "llf": log_likelihood(fit),
+        "pearson_chi2": float(sums[0]),
+        "grouped_chi2": float(sums[1]),
+        "scale": scale,
+        "llf": log_likelihood(fit, scale),
         "loo": approximate_leave_one_out(fit)[0],
     }
 
 
-def _reml(fit: GlmFit) -> float:
-    """Laplace's approximation: deviance + b'Pb + log det(G + P) - log pdet(P)."""
-    active, restraint = fit.glm.active(fit.lam), fit.glm.restraint(fit.lam)
-    if fit.lam == 0 or fit.whitener.shape[1] < active.sum():
-        return np.inf
-    scaled = fit.whitener * np.where(restraint > 0, np.sqrt(restraint), 1)[:, None]
-    return fit.deviance + fit.penalty - 2 * float(np.linalg.slogdet(scaled[active])[1])
-
-
-@dataclass(frozen=True)
-class GlmCriterion:
-    label: str
-    score_name: str
-    measure: Callable[[GlmFit], float]
-
-
-GLM_CRITERIA = {
-    "loo": GlmCriterion(
-        "LOO", "Leave-one-out mean deviance", lambda fit: approximate_leave_one_out(fit)[0]
-    ),
-    "aic": GlmCriterion("AIC", "AIC", lambda fit: 2 * fit.edf - 2 * log_likelihood(fit)),
-    "reml": GlmCriterion("REML", "REML", _reml),
-}
+def aic(fit: GlmFit) -> float:
+    return float(np.nan_to_num(2 * fit.edf - 2 * log_likelihood(fit, scale_of(fit)), nan=np.inf))
 
 
 class GlmFolds:
     """Each fold's held-out deviance, from its own path. Training rows are taken afresh per call."""
 
-    def __init__(self, glm: Glm, block: Block, splits: Splits) -> None:
-        self._glm = glm
+    def __init__(self, glm: Glm, block: Block, splits: Splits, along: Along | None = None) -> None:
+        self._glm, self._along = (
+            glm,
+            along or (lambda fits, lams, measure: fits.along(lams, measure)),
+        )
         free = np.eye(len(glm.precision))[:, glm.precision == 0]
         self._pairs = []
-        for train, test in splits.pairs(block):
+        for pair in splits.pairs(block):
+            train, test = map(glm.parts_of, pair)
             training = glm.take(train)
             null = training.informed(training.weights, np.inf)[1]
             rows = glm.coordinates.take(test).times(free)
@@ -129,7 +145,7 @@ class GlmFolds:
                 raise RidgeError(
                     f"In the training rows of a fold: {error} Or use lam='loo'."
                 ) from None
-            errors.append(fits.along(lams, partial(_deviance_on, self._glm.take(test))))
+            errors.append(self._along(fits, lams, partial(_deviance_on, self._glm.take(test))))
         return np.array(errors)
 
 

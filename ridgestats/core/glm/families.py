@@ -1,92 +1,129 @@
-"""Response distributions for `ridge_glm`, each with its canonical link."""
+"""Response distributions for `ridge_glm`, and those whose tails need care of their own."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import special
 
-from ridgestats.arrays import WHOLE_COUNT, Floats
+from ridgestats.arrays import WHOLE_COUNT, Floats, Mask
 from ridgestats.core.link import LOG, LOGIT, Link
-from ridgestats.errors import RidgeError, listing
+
+OfRows = Callable[[Floats, Floats], Floats]
+
+
+@dataclass(frozen=True)
+class Range:
+    """The responses that a family takes, in `words` too, with what to do about others."""
+
+    holds: Callable[[Floats], Mask]
+    words: str
+    remedy: str
 
 
 @dataclass(frozen=True)
 class Family:
-    """Functions of the response y and the linear predictor eta, which may be any real number.
+    """Functions of the response y and the linear predictor eta, for a row of weight 1.
 
-    `variance` takes eta; `resid` and `deviance` take y and eta.
+    `score` is minus half the slope of the `deviance` in eta, and `information`, which takes eta
+    alone, is the expected slope of minus the score. `curvature` is the observed one, if it differs.
     `escape` gives, for each y, the way that eta can run to infinity while the likelihood rises.
-    `saturated` is each row's log-likelihood under a perfect fit. `ratio` names exp(coef).
-    `check(name, y, levels)` refuses a response outside the family's range, and returns the level
-    that is modelled, if any; only a family that `takes_text` is given `levels`.
+    `saturated(y, precision, scale)` is the log-likelihood of a perfect fit, if there is one.
+    `unit` is the size against which a change in eta counts, where that is not 1. The deviance of a
+    `restricted` family is not finite for some eta. `ratio` names exp(coef), if it means anything.
     """
 
     link: Link
-    ratio: str
-    variance: Callable[[Floats], Floats]
-    resid: Callable[[Floats, Floats], Floats]
-    deviance: Callable[[Floats, Floats], Floats]
-    saturated: Callable[[Floats], Floats]
+    ratio: str | None
+    score: OfRows
+    information: Callable[[Floats], Floats]
+    deviance: OfRows
+    saturated: Callable[[Floats, Floats, float], Floats] | None
     escape: Callable[[Floats], Floats]
-    check: Callable[[str, Floats, list[Any] | None], Any]
-    takes_text: bool = False
-    may_be_overdispersed: bool = False
+    range: Range
+    curvature: OfRows | None = None
+    unit: OfRows | None = None
+    restricted: bool = False
+    free_scale: bool = False
+    is_binomial: bool = False
+    # The family to use when this one's responses are overdispersed.
+    wider: str | None = None
+    # For rows of several trials, if the functions above take only 0 and 1.
+    of_proportions: "Family | None" = None
 
     def deviance_residuals(self, y: Floats, eta: Floats, weights: Floats) -> Floats:
-        return np.sign(self.resid(y, eta)) * np.sqrt(weights * np.maximum(self.deviance(y, eta), 0))
+        deviance = (self.of_proportions or self).deviance(y, eta)
+        return np.asarray(np.sign(y - self.link.mean(eta)) * np.sqrt(weights * deviance.clip(0)))
 
 
-def _binomial_resid(y: Floats, eta: Floats) -> Floats:
+def _trial_score(y: Floats, eta: Floats) -> Floats:
     sign = 2 * y - 1
     return np.asarray(sign / (1 + np.exp(np.minimum(sign * eta, 700))))
 
 
-def _binomial_deviance(y: Floats, eta: Floats) -> Floats:
+def _trial_deviance(y: Floats, eta: Floats) -> Floats:
     against = (1 - 2 * y) * eta
     return np.asarray(2 * (np.maximum(against, 0) + np.log1p(np.exp(-np.abs(against)))))
 
 
-def _check_binary(name: str, y: Floats, text_levels: list[Any] | None) -> Any:
-    levels = text_levels or np.unique(y).tolist()
-    if len(levels) != 2 or (text_levels is None and levels != [0, 1]):
-        raise RidgeError(
-            f"A binomial response must be bool, 0/1 or text with two levels, both present; {name} "
-            f"holds {listing(levels, 3)}. Recode it, as I(y == 'yes') does. For proportions, give "
-            "successes and failures a row each, and weights=rs.Counts(...)."
-        )
-    return levels[1] if text_levels else 1
+def _proportion_deviance(y: Floats, eta: Floats) -> Floats:
+    losses = y * np.logaddexp(0, -eta) + (1 - y) * np.logaddexp(0, eta)
+    return np.asarray(2 * (losses - special.entr(y) - special.entr(1 - y)))
 
 
-def _check_counts(name: str, y: Floats, text_levels: list[Any] | None) -> None:
-    odd = y[(y < 0) | (np.abs(y - np.round(y)) > WHOLE_COUNT * y)]
-    if len(odd):
-        raise RidgeError(
-            f"A Poisson response must be whole counts that are not negative; {name} holds "
-            f"{odd[0]:g}. For a rate, model the count and add offset(log(exposure))."
-        )
+def is_count(y: Floats) -> Mask:
+    return np.asarray((y >= 0) & (np.abs(y - np.round(y)) <= WHOLE_COUNT * y))
 
 
-BINOMIAL = Family(
+TRIALS = Range(
+    lambda y: np.asarray((y == 0) | (y == 1)),
+    "bool, 0/1 or text with two levels",
+    "Recode it, as I(y == 'yes') does. For groups of trials write cbind(successes, failures), and "
+    "for other proportions use family='quasibinomial'.",
+)
+PROPORTIONS = Range(lambda y: (y >= 0) & (y <= 1), "from 0 to 1", "Divide a percentage by 100.")
+COUNTS = Range(
+    is_count,
+    "whole counts that are not negative",
+    "For a rate, model the count and add offset(log(exposure)), or use family='quasipoisson'.",
+)
+AMOUNTS = Range(lambda y: y >= 0, "0 or more", "Remove or correct those rows.")
+POSITIVE = Range(lambda y: y > 0, "above 0", "With zeros, use family='quasipoisson' or a Tweedie.")
+ANY = Range(np.isfinite, "finite", "")
+
+QUASI_BINOMIAL = Family(
     link=LOGIT,
     ratio="odds ratio",
-    variance=LOGIT.slope,
-    resid=_binomial_resid,
-    deviance=_binomial_deviance,
-    saturated=np.zeros_like,
-    escape=lambda y: 2 * y - 1,
-    check=_check_binary,
-    takes_text=True,
+    score=lambda y, eta: y * special.expit(-eta) - (1 - y) * special.expit(eta),
+    information=LOGIT.slope,
+    deviance=_proportion_deviance,
+    saturated=None,
+    escape=lambda y: 1.0 * (y == 1) - (y == 0),
+    range=PROPORTIONS,
+    free_scale=True,
+    is_binomial=True,
+)
+BINOMIAL = replace(
+    QUASI_BINOMIAL,
+    score=_trial_score,
+    deviance=_trial_deviance,
+    saturated=lambda y, precision, scale: np.zeros_like(y),
+    range=TRIALS,
+    free_scale=False,
+    wider="quasibinomial",
+    of_proportions=QUASI_BINOMIAL,
 )
 POISSON = Family(
     link=LOG,
     ratio="rate ratio",
-    variance=LOG.slope,
-    resid=lambda y, eta: y - LOG.mean(eta),
+    score=lambda y, eta: y - LOG.mean(eta),
+    information=LOG.slope,
     deviance=lambda y, eta: 2 * (special.xlogy(y, y) - y * eta - y + LOG.mean(eta)),
-    saturated=lambda y: special.xlogy(y, y) - y - special.gammaln(y + 1),
+    saturated=lambda y, precision, _: (
+        precision * (special.xlogy(y, y) - y - special.gammaln(y + 1))
+    ),
     escape=lambda y: -1.0 * (y == 0),
-    check=_check_counts,
-    may_be_overdispersed=True,
+    range=COUNTS,
+    wider="quasipoisson",
 )
+QUASI_POISSON = replace(POISSON, saturated=None, range=AMOUNTS, free_scale=True, wider=None)

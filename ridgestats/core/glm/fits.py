@@ -14,6 +14,9 @@ from ridgestats.progress import tracked
 # Every point costs a fit, so these steps in log(lam) are coarser than a linear model's.
 STEP, COSTLY_STEP = 0.9, 2.0
 COSTLY_CELLS = 500_000
+# The best lam falls with a free scale, so the scan reaches this much lower.
+LEAST_NOISE = 1e-4
+EDF_PRECISION = 1e-10
 
 
 class WarmFits:
@@ -22,7 +25,7 @@ class WarmFits:
     def __init__(self, glm: Glm) -> None:
         self.glm = glm
         try:
-            self._last = self.null = fit_glm(glm, np.inf, glm.start())
+            self._last = self.null = self._solve(np.inf, self._start())
         except SeparationError:
             raise SeparationError(
                 "The unpenalised terms alone predict the outcome perfectly for some rows "
@@ -32,6 +35,16 @@ class WarmFits:
         self._thetas: dict[float, Floats] = {}
         self._unpenalised: GlmFit | NoFitError | None = None
 
+    @property
+    def weight(self) -> float:
+        return float(self.glm.weights.sum())
+
+    def _start(self) -> Floats:
+        return self.glm.start()
+
+    def _solve(self, lam: float, theta: Floats, gram: Floats | None = None) -> GlmFit:
+        return fit_glm(self.glm, lam, theta, gram)
+
     def fit(self, lam: float) -> GlmFit:
         if lam == np.inf:
             return self.null
@@ -40,7 +53,7 @@ class WarmFits:
         nearest = min(self._thetas, key=lambda other: abs(np.log(other / lam)), default=None)
         theta = self.null.theta if nearest is None else self._thetas[nearest]
         gram = self._last.gram if nearest == self._last.lam else None
-        self._last = fit_glm(self.glm, lam, theta, gram)
+        self._last = self._solve(lam, theta, gram)
         self._thetas[lam] = self._last.theta
         return self._last
 
@@ -48,7 +61,7 @@ class WarmFits:
         if self._unpenalised is None:
             theta = self._thetas[min(self._thetas)] if self._thetas else self.null.theta
             try:
-                self._unpenalised = _least_norm(fit_glm(self.glm, 0.0, theta))
+                self._unpenalised = _least_norm(self._solve(0.0, theta))
             except SeparationError:
                 self._unpenalised = SeparationError(
                     "At lam = 0 the predictors give perfect separation of the outcome for some "
@@ -80,6 +93,19 @@ class WarmFits:
                 values[at] = measure(fit)
         return values
 
+    def lam_for_edf(self, edf: float) -> float:
+        from scipy.optimize import brentq
+
+        def excess(log_lam: float) -> float:
+            return self.fit(float(np.exp(log_lam))).edf - edf
+
+        low = high = float(np.log(self.range(1)[1]))
+        while excess(high) > 0:
+            high += 3
+        while excess(low) < 0:
+            low -= 3
+        return float(np.exp(brentq(excess, low, high, xtol=EDF_PRECISION)))
+
     @property
     def refine(self) -> search.Refine:
         """Large fits are too dear for a fine scan, or for a set of nodes in each dip."""
@@ -93,11 +119,12 @@ class WarmFits:
             return 1 / margin, margin
         squares = np.diag(self.null.gram)[penalised] / glm.precision[penalised]
         # Scaled coefficients of order 1 call for a lam of order 1 per unit of the mean weight.
-        typical = np.median(1 / glm.precision[penalised]) / glm.weights.sum()
+        typical = np.median(1 / glm.precision[penalised]) / self.weight
         return float(min(squares.min() / margin, typical / 10)), float(squares.max() * margin)
 
     def scan(self) -> Floats:
         low, high = self.range(30)
+        low *= LEAST_NOISE if self.glm.family.free_scale else 1
         count = max(
             int(np.log(high / low) / (COSTLY_STEP if self.refine == "steps" else STEP)) + 2,
             search.NODES,

@@ -4,7 +4,8 @@ There the design is orthonormal under the prior weights and the penalty is diag(
 solver serves collinear, rank-deficient and wide data, with at most min(n, p) unknowns.
 """
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -25,6 +26,8 @@ ROUND_OFF_STEP = TOLERANCE**0.5
 SAFE_STEP = 0.1
 # A row moved much further against its outcome loses its weight, and with it the way back.
 LONGEST_SETBACK = 10.0
+# A mean that this much more in eta would make impossible is at its limit.
+LIMIT_ROOM = 2e-4
 # A direction whose worst harm to a row is under this share of its gain is tested for separation.
 HARMLESS = 1e-9
 
@@ -59,8 +62,16 @@ class GlmFit:
 
     @property
     def edf(self) -> float:
-        released = self.glm.restraint(self.lam) @ row_squares(self.whitener)
-        return float(self.whitener.shape[1] - released)
+        """From the expected information, as the covariance is."""
+        glm, whitener = self.glm, self.whitener
+        if glm.family.curvature:
+            expected = replace(glm, family=replace(glm.family, curvature=None))
+            whitener = replace(self, glm=expected).whitener
+        return float(whitener.shape[1] - glm.restraint(self.lam) @ row_squares(whitener))
+
+    def summed(self, sums: Callable[["GlmFit"], Floats]) -> Floats:
+        """`sums` over all the rows, which here are at hand."""
+        return sums(self)
 
     @property
     def penalty(self) -> float:
@@ -75,37 +86,59 @@ def fit_glm(glm: Glm, lam: float, theta: Floats, gram: Floats | None = None) -> 
     """
     theta, restraint = theta * glm.active(lam), glm.restraint(lam)
     eta = glm.linear(theta)
+    if glm.family.restricted and not np.isfinite(glm.deviance(eta)):
+        raise NoFitError(
+            f"The {glm.family.link.name} link gives some rows an impossible mean from the start. "
+            "Keep the intercept, or use the family's default link."
+        )
     whitener = None if gram is None else _whitener(glm, lam, eta, gram)
     previous = np.inf
     for _ in range(MOST_STEPS):
         fresh = whitener is None
         if whitener is None:
             whitener = _whitener(glm, lam, eta, glm.gram(eta))
-        pull = glm.coordinates.transposed_times(glm.weights * glm.family.resid(glm.y, eta))
-        step = whitener @ ((pull - restraint * theta) @ whitener)
+        step = whitener @ ((glm.pull(eta) - restraint * theta) @ whitener)
         change = glm.coordinates.times(step)
-        size = _size(eta, change)
+        size = step_size(glm, eta, change)
         if lam in (0, np.inf) and size > SAFE_STEP:
             _check_separation(glm, lam, change, eta - glm.offset)
         length = 1.0 if size <= SAFE_STEP else _step_length(glm, lam, (theta, step), (eta, change))
+        while glm.family.restricted and length and not glm.deviance(eta + length * change) < np.inf:
+            length /= 2
         theta, eta = theta + length * step, eta + length * change
         # Steps shrink geometrically, so the ratio of the last two foretells the next.
         shrinkage = size / previous
         at_round_off = fresh and size < ROUND_OFF_STEP and shrinkage > 0.5
         foretold = size * shrinkage if 0 < shrinkage < 1 and previous <= SAFE_STEP else size
         if foretold < TOLERANCE or at_round_off:
+            check_limit(glm, lam, eta)
             return GlmFit(glm, lam, theta, eta)
         if length < 1 or shrinkage > 1 / 8 or size > 1:
             whitener = None
         previous = size
-    raise NoFitError(
-        f"The fit did not converge in {MOST_STEPS} steps at lam = {lam:g}. Look for extreme values "
-        "in the predictors or the offset, or use a larger lam."
-    )
+    raise not_converged(glm, lam, MOST_STEPS)
 
 
-def _size(eta: Floats, change: Floats) -> float:
+def check_limit(glm: Glm, lam: float, eta: Floats) -> None:
+    """Steps also shrink beside a probability of 1, where the fit is no optimum."""
+    if glm.family.restricted and not np.isfinite(glm.deviance(eta + LIMIT_ROOM)):
+        raise NoFitError(
+            f"The fit did not converge at lam = {lam:g}. With the {glm.family.link.name} link a "
+            "mean is at its limit; use another."
+        )
+
+
+def not_converged(glm: Glm, lam: float, steps: int) -> NoFitError:
+    cause = "Look for extreme values in the predictors or the offset, or use a larger lam."
+    if glm.family.restricted:
+        cause = f"With the {glm.family.link.name} link a mean may be at its limit; use another."
+    return NoFitError(f"The fit did not converge in {steps} steps at lam = {lam:g}. {cause}")
+
+
+def step_size(glm: Glm, eta: Floats, change: Floats) -> float:
     sizes = np.abs(change)
+    if glm.family.unit:
+        return float(np.max(sizes / glm.family.unit(glm.y, eta)))
     if np.abs(eta).max() > FLAT:
         sizes /= np.maximum(np.abs(eta) / FLAT, 1)
     return float(sizes.max())
@@ -121,8 +154,9 @@ def _step_length(
         deviance = glm.deviance(eta + length * change)
         return deviance + _penalty(glm, lam, thetas[0] + length * thetas[1])
 
-    setback = np.max(_harm(glm, change) / np.maximum(np.abs(eta), LONGEST_SETBACK))
-    start, size, length = objective(0), _size(eta, change), 1 / max(float(setback), 1)
+    setback = float(np.max(_harm(glm, change) / np.maximum(np.abs(eta), LONGEST_SETBACK)))
+    length = 1.0 if glm.family.unit else 1 / max(setback, 1)
+    start, size = objective(0), step_size(glm, eta, change)
     while length * size > SAFE_STEP and not objective(length) <= start:
         length /= 2
     return length

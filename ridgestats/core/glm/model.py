@@ -7,7 +7,7 @@ import numpy as np
 from ridgestats.arrays import Floats, Ints, Mask, row_squares
 from ridgestats.core.factorise.factorised import FactorisedData
 from ridgestats.core.factorise.svd import triangle_of
-from ridgestats.core.glm.families import Family
+from ridgestats.core.glm.families import TRIALS, Family
 from ridgestats.core.rows.blocks import Block, slice_rows
 from ridgestats.core.rows.matrix import Matrix
 
@@ -21,6 +21,9 @@ class Coordinates:
 
     def take(self, rows: slice | Ints) -> "Coordinates":
         return replace(self, matrix=self.matrix.take(rows))
+
+    def turned(self, turn: Floats) -> "Coordinates":
+        return replace(self, rotation=turn if self.rotation is None else self.rotation @ turn)
 
     def times(self, right: Floats) -> Floats:
         return self.matrix.times(right if self.rotation is None else self.rotation @ right)
@@ -62,6 +65,7 @@ class Glm:
     """`precision` is the penalty on each canonical coefficient at lam = 1.
 
     A direction of the coordinates that is shorter than `blur`, relative to the longest, is null.
+    A row of trials is split by outcome, and `origin` gives the row that each part came from.
     """
 
     coordinates: Coordinates
@@ -72,10 +76,10 @@ class Glm:
     precision: Floats
     family: Family
     blur: float
+    origin: Ints
 
     @classmethod
     def of(cls, data: FactorisedData, block: Block, family: Family) -> "Glm":
-        spectrum = data.design.spectrum
         if data.canonical is None and block.sparse is not None:
             coordinates = Coordinates(block.shifted(data.shift), data.rotation)
         else:
@@ -83,11 +87,27 @@ class Glm:
             basis = np.concatenate([rotate.parts(part)[0] for part in parts])
             rows = np.asfortranarray(basis / np.sqrt(block.row_weights)[:, None])
             coordinates = Coordinates(Matrix.of(rows), None)
-        offset = np.zeros(len(block)) if block.offset is None else block.offset
+        spectrum = data.design.spectrum
         precision = np.append(np.zeros(spectrum.free_count), spectrum.singular**-2.0)
-        blur = data.design.map.null_share
-        by_row = block.y, block.row_weights, block.row_counts, offset
-        return cls(coordinates, *by_row, precision, family, blur)
+        return cls.at(coordinates, block, precision, family, data.design.map.null_share)
+
+    @classmethod
+    def at(
+        cls, coordinates: Coordinates, block: Block, precision: Floats, family: Family, blur: float
+    ) -> "Glm":
+        origin, y, shares = outcomes(block.y, family)
+        coordinates = coordinates if len(origin) == len(block) else coordinates.take(origin)
+        offset = np.zeros(len(block)) if block.offset is None else block.offset
+        weights, counts = block.row_weights[origin] * shares, block.row_counts[origin] * shares
+        by_row = y, weights, np.round(counts), offset[origin]
+        return cls(coordinates, *by_row, precision, family, blur, origin)
+
+    def parts_of(self, rows: Ints) -> Ints:
+        """The positions here of these rows of the data."""
+        if len(self.origin) == self.origin[-1] + 1:
+            return rows
+        starts, ends = (np.searchsorted(self.origin, rows, side) for side in ("left", "right"))
+        return np.append(starts, starts[ends - starts > 1] + 1)
 
     def take(self, rows: Ints) -> "Glm":
         return replace(
@@ -97,6 +117,7 @@ class Glm:
             weights=self.weights[rows],
             counts=self.counts[rows],
             offset=self.offset[rows],
+            origin=self.origin[rows],
         )
 
     def linear(self, theta: Floats) -> Floats:
@@ -105,8 +126,15 @@ class Glm:
     def deviance(self, eta: Floats) -> float:
         return float(self.weights @ self.family.deviance(self.y, eta))
 
+    def pull(self, eta: Floats) -> Floats:
+        """Minus half the deviance's gradient in theta."""
+        return self.coordinates.transposed_times(self.weights * self.family.score(self.y, eta))
+
     def working_weights(self, eta: Floats) -> Floats:
-        return self.weights * self.family.variance(eta)
+        """Newton's: from the observed curvature."""
+        family = self.family
+        curvature = family.curvature(self.y, eta) if family.curvature else family.information(eta)
+        return self.weights * curvature
 
     def gram(self, eta: Floats) -> Floats:
         return self.coordinates.gram(self.working_weights(eta))
@@ -126,10 +154,27 @@ class Glm:
         rank = int(np.count_nonzero(singular > self.blur * singular.max(initial=0)))
         return right[:rank].T, right[rank:].T
 
-    def start(self) -> Floats:
-        """The least-squares fit of the free columns to a safely finite link of the response."""
-        mean = float(self.weights @ self.y / self.weights.sum())
-        eta = self.family.link.linear((self.y + mean + 0.05) / 2.1) - self.offset
+    def start(self, mean: float | None = None) -> Floats:
+        """The least-squares fit of the free columns to a safely finite link of the response.
+
+        `mean` is the response's, if these are only some of the rows.
+        """
+        mean = float(self.weights @ self.y / self.weights.sum()) if mean is None else mean
+        means = np.full(len(self.y), mean) if self.family.restricted else (self.y + mean) / 2
+        if self.family.is_binomial:
+            means = (means + 0.025) / 1.05
+        elif self.family.link.name != "identity":
+            means = np.where(means > 0, means, abs(mean) or 0.025)
+        eta = self.family.link.linear(means) - self.offset
         return np.asarray(
             self.coordinates.transposed_times(self.weights * eta) * (self.precision == 0)
         )
+
+
+def outcomes(y: Floats, family: Family) -> tuple[Ints, Floats, Floats]:
+    """Each part's row, response and share of it: a proportion of trials has two parts."""
+    mixed = (y % 1 != 0) & (family.range is TRIALS)
+    origin = np.repeat(np.arange(len(y)), 1 + mixed)
+    is_second = np.append(False, np.diff(origin) == 0)
+    own = np.where(mixed[origin], 1.0 * is_second, y[origin])
+    return origin, own, 1 - np.abs(own - y[origin])

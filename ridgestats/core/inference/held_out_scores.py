@@ -29,7 +29,8 @@ def binary_scores(y: Floats, log_odds: Floats, weights: Floats) -> dict[str, flo
 
 def _area_under_curve(y: Floats, scores: Floats, weights: Floats) -> float:
     """The chance that an event outranks a non-event, with ties as halves."""
-    ranks = np.unique(scores, return_inverse=True)[1]
+    # Equal rows can differ in round-off, and must still tie.
+    ranks = np.unique(scores.round(10), return_inverse=True)[1]
     events, others = np.bincount(ranks, weights * y), np.bincount(ranks, weights * (1 - y))
     wins = events @ (np.cumsum(others) - others / 2)
     return float(divided(wins, events.sum() * others.sum(), np.nan))

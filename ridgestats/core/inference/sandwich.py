@@ -32,11 +32,13 @@ class RowScores:
 class Scores:
     """A fit's scores. `reduce(summarise, merge)` is one pass over them, in the rows' order.
 
+    Tests have `df` degrees of freedom, unless the covariance has its own.
     `deletions()` gives, some clusters at a time, the score whose removal equals leaving each out.
     """
 
     count: int
     df_resid: float
+    df: float
     reduce: Callable[[Callable[[RowScores], Any], Callable[[Any, Any], Any]], Any]
     deletions: Callable[[], Iterable[Floats]] = tuple
 
@@ -71,4 +73,4 @@ class Heteroscedastic(Sandwich):
             return scaled.T @ scaled, spikes
 
         matrix, spikes = scores.reduce(summarise, lambda a, b: (a[0] + b[0], stacked(a[1], b[1])))
-        return Meat(matrix, scores.df_resid, spikes if len(spikes) else None)
+        return Meat(matrix, scores.df, spikes if len(spikes) else None)

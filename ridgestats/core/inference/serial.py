@@ -52,7 +52,7 @@ class NeweyWest(Sandwich):
             head, tail = np.vstack([left.head, right.head]), np.vstack([left.tail, right.tail])
             return _Stretch(left.matrix + right.matrix + across, head[:lags], _last(tail, lags))
 
-        return Meat(scores.reduce(summarise, merge).matrix, scores.df_resid)
+        return Meat(scores.reduce(summarise, merge).matrix, scores.df)
 
 
 def _last(rows: Floats, count: int) -> Floats:

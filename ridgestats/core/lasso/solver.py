@@ -78,10 +78,10 @@ class Solver:
             before = int(place)
             after = min(before + 1, len(knots) - 1)
             start = path[:, before] + (place - before) * (path[:, after] - path[:, before])
-        return _on_working_set(net, lam, start)
+        return on_working_set(net, lam, start)
 
 
-def _on_working_set(net: ElasticNet, lam: float, start: Floats) -> Floats:
+def on_working_set(net: ElasticNet, lam: float, start: Floats) -> Floats:
     """Solve for the columns that are in or would enter, until no other would."""
     found, breaches = start.copy(), net.breaches(lam, start)
     working = np.zeros(len(start), dtype=bool)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ridgestats.arrays import Floats
+from ridgestats.arrays import Floats, Ints
 from ridgestats.core.factorise.refinement import refined
 from ridgestats.core.factorise.rotated import NEAR_ONE, Rotated, left_out_residuals, residuals
 from ridgestats.core.factorise.solution import Solution
@@ -21,6 +21,7 @@ from ridgestats.core.tuning.criteria import CRITERIA
 from ridgestats.core.tuning.cross_validation import FoldErrors
 from ridgestats.core.tuning.leave_out import leave_one_out
 from ridgestats.core.tuning.path import Path, ScoreCurve, TraceValues, trace_grid
+from ridgestats.core.tuning.per_term import group_penalties
 from ridgestats.core.tuning.refits import fold_errors
 
 
@@ -28,7 +29,7 @@ class RidgePath(Path):
     OFFERS = frozenset(
         [
             *CRITERIA,
-            *"loo folds size spectrum errors scores deletions".split(),
+            *"loo folds size edf groups packages spectrum errors scores deletions".split(),
             *"chunks responses prior structure".split(),
         ]
     )
@@ -52,7 +53,9 @@ class RidgePath(Path):
         return search.scan_grid(self.data.spectrum), "nodes"
 
     def score(self, name: str, lams: Floats) -> Floats:
-        """One of CRITERIA, or "loo"."""
+        """One of CRITERIA, or "loo" or "edf"."""
+        if name == "edf":
+            return self.data.spectrum.edf(lams)
         if name == "loo":
             return leave_one_out(self.data, lams)[0]
         return criteria.score(name, self.data.spectrum, self.data.design.stats.log_weight, lams)
@@ -99,12 +102,21 @@ class RidgePath(Path):
     def lam_for_size(self, bound: float) -> float:
         return search.falls_to(self.data.spectrum.norm, np.sqrt(bound))
 
+    def lam_for_edf(self, edf: float) -> float:
+        spectrum = self.data.spectrum
+        return search.falls_to(
+            lambda lams: spectrum.kept(lams).sum(axis=0), edf - spectrum.free_count
+        )
+
+    def group_penalties(self, groups: Ints) -> tuple[Floats, bool]:
+        return group_penalties(self.data, groups)
+
     def fitted(self, solution: Solution) -> Fitted:
         spectrum, lam = self.data.spectrum, solution.lam
         scale, df = spectrum.residual_variance(lam), at_lam(spectrum.df_resid, lam)
         return Fitted(self.data.design, lam, scale, df, spectrum)
 
-    def scores(self, lam: float) -> Scores:
+    def scores(self, solution: Solution, lam: float) -> Scores:
         spectrum, rotated, lams = self.data.spectrum, self.data.rotated, np.array([lam])
 
         def of(rows: Rotated) -> RowScores:
@@ -117,5 +129,5 @@ class RidgePath(Path):
         def reduce(summarise: Callable[[RowScores], Any], merge: Callable[[Any, Any], Any]) -> Any:
             return rotated.reduce(lambda rows: summarise(of(rows)), merge)
 
-        deletions = partial(cluster_deletions, self.data, lam)
-        return Scores(spectrum.count, at_lam(spectrum.df_resid, lam), reduce, deletions)
+        df = at_lam(spectrum.df_resid, lam)
+        return Scores(spectrum.count, df, df, reduce, partial(cluster_deletions, self.data, lam))

@@ -224,22 +224,25 @@ class HeldRows:
 
 
 @dataclass(frozen=True, eq=False)
-class _SomeResponses:
+class _Mapped:
     rows: Rows
-    some: slice
+    change: Callable[[Block], Block]
     held = None
 
     def head(self, count: int) -> Block:
-        return self.rows.head(count).with_responses(self.some)
+        return self.change(self.rows.head(count))
 
     def reduce(self, summarise: Callable[[Block], T], merge: Callable[[T, T], T]) -> T:
-        some = self.some  # A name of its own, so that a scheduler does not ship the source.
-        return self.rows.reduce(lambda block: summarise(block.with_responses(some)), merge)
+        change = self.change  # A name of its own, so that a scheduler does not ship the source.
+        return self.rows.reduce(lambda block: summarise(change(block)), merge)
+
+
+def mapped(rows: Rows, change: Callable[[Block], Block]) -> Rows:
+    return _Mapped(rows, change) if rows.held is None else HeldRows(change(rows.held))
 
 
 def with_responses(rows: Rows, some: slice) -> Rows:
-    held = rows.held
-    return _SomeResponses(rows, some) if held is None else HeldRows(held.with_responses(some))
+    return mapped(rows, lambda block: block.with_responses(some))
 
 
 def sweep(rows: Rows, summarise: Callable[[Block], T], merge: Callable[[T, T], T], size: int) -> T:

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from ridgestats.core.factorise.factorised import FactorisedData
 from ridgestats.core.factorise.penalty import Penalty
 from ridgestats.core.rows.moments import ColumnStats
-from ridgestats.errors import RidgeError, check_choice
+from ridgestats.errors import RidgeError, check_choice, listing
 
 # What a fit can have that another package cannot express.
 FEATURES: dict[str, Callable[[Penalty, ColumnStats], bool]] = {
@@ -25,10 +26,9 @@ _SELF_SCALING = tuple(feature for feature in FEATURES if "intercept" not in feat
 
 
 def _glmnet(data: FactorisedData) -> float:
-    # glmnet scales the response, and rescales its penalty factors to average 1.
-    return float(
-        data.response.sd / data.design.stats.weight * data.design.penalty.factors[1:].mean()
-    )
+    # glmnet scales a linear model's response, and rescales its penalty factors to average 1.
+    sd = data.response.sd if data.responses else 1.0
+    return float(sd / data.design.stats.weight * data.design.penalty.factors[1:].mean())
 
 
 @dataclass(frozen=True)
@@ -55,6 +55,7 @@ PACKAGES = {
     "SAS": _PER_ROW,
     "hoerl-kennard": _PER_ROW,
 }
+_WITH_GLMS = ("glmnet", "sklearn", "mgcv", "statsmodels", "glum")
 _SPELLINGS = {name.lower(): name for name in PACKAGES} | {"scikit-learn": "sklearn"}
 
 
@@ -79,6 +80,17 @@ def per_lam(data: FactorisedData, name: str, has_offset: bool) -> float:
         )
     if np.isinf(data.design.penalty.factors).any():
         raise RidgeError(f"No {name} penalty gives this fit, from which PerTerm has dropped terms.")
-    if not data.spectrum.rank or not data.spectrum.scores.any():
+    if not data.design.spectrum.rank or (data.responses and not data.spectrum.scores.any()):
         raise RidgeError(f"No {name} penalty corresponds: every penalty gives these data one fit.")
     return package.per_lam(data)
+
+
+def conversion(path: Any, name: str, has_offset: bool) -> tuple[float, bool]:
+    """The package's parameter is this factor times `lam`; or over `lam`, if it is inverted."""
+    if not path.SQUARED_ERROR and name not in _WITH_GLMS:
+        raise RidgeError(f"{name} fits no GLMs. Choose from {listing(_WITH_GLMS)}.")
+    factor = per_lam(path.data, name, has_offset)
+    if path.SQUARED_ERROR or name != "sklearn":
+        return factor, False
+    # LogisticRegression takes C, and its other GLMs a penalty on the mean deviance.
+    return (1.0, True) if path.family.is_binomial else (1 / path.data.design.stats.weight, False)

@@ -48,9 +48,12 @@ class Path(abc.ABC):
     "gcv", "loo", ...   `criterion(name)` gives a `ScoreCurve`
     "folds"             `fold_errors(splits)` gives `FoldErrors`
     "size"              `lam_for_size(bound)` gives a `lam`
+    "edf"               `lam_for_edf(edf)` gives a `lam`
+    "groups"            `group_penalties(groups)` gives each group of columns its `lam`
+    "packages"          other packages' penalties convert
     "spectrum"          the fit is the ridge fit of `data.spectrum`
     "errors"            `fitted(solution)` gives a covariance its `Fitted`
-    "scores"            `scores(lam)` gives a sandwich its `Scores`
+    "scores"            `scores(solution, lam)` gives a sandwich its `Scores`
     "deletions"         those `Scores` have their `deletions`
     "prior", "structure"  the penalty's basis may have a prior, or turns
     "chunks"            the rows need not be in memory
@@ -72,6 +75,10 @@ class Path(abc.ABC):
     @classmethod
     def offers(cls, need: str | None) -> bool:
         return need is None or need in cls.OFFERS
+
+    def on(self, data: FactorisedData) -> "Path":
+        """The same model of other data."""
+        return type(self)(data)
 
     @property
     def penalises(self) -> bool:

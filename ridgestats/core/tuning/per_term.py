@@ -14,9 +14,9 @@ from scipy import linalg
 from ridgestats.arrays import Floats, Ints, divided, row_squares
 from ridgestats.core.factorise.coefficient_map import MOST_NULL
 from ridgestats.core.factorise.decompose import best_svd
-from ridgestats.core.factorise.factorised import FactorisedData, FactorisedDesign
+from ridgestats.core.factorise.factorised import FactorisedData, FactorisedDesign, Response
 from ridgestats.core.factorise.spectrum import Projection
-from ridgestats.core.factorise.svd import TRUSTED_CONDITION, quick_triangle_of, triangle_of
+from ridgestats.core.factorise.svd import TRUSTED_CONDITION, Svd, quick_triangle_of, triangle_of
 from ridgestats.core.tuning.criteria import reml_lam
 from ridgestats.errors import RidgeError
 from ridgestats.progress import Progress
@@ -117,15 +117,11 @@ def _search(reml: _Reml, spectrum: Projection, count: int) -> tuple[Floats, bool
 
 def with_multipliers(data: FactorisedData, multipliers: Floats) -> FactorisedData:
     """The same data with each penalised column's factor multiplied, without a pass over them."""
-    design, spectrum, free = data.design, data.spectrum, data.spectrum.free_count
+    design, free = data.design, data.design.spectrum.free_count
     shrink = 1 / np.sqrt(multipliers)
-    root = (design.map.right * spectrum.singular).T * shrink
+    root = (design.map.right * design.spectrum.singular).T * shrink
     noise = min(design.map.error, MOST_NULL) * np.sqrt(row_squares(root.T))
-    svd = best_svd(root, noise, spectrum.rank)
-    scores = spectrum.scores @ svd.left
-    lost = spectrum.scores - svd.left @ scores
-    if len(scores) == spectrum.rank:
-        lost[:] = 0  # It is round-off.
+    svd = best_svd(root, noise, design.spectrum.rank)
     penalty_factors = design.penalty.factors.copy()
     penalty_factors[design.map.penalised] *= multipliers
     design = FactorisedDesign(
@@ -134,11 +130,23 @@ def with_multipliers(data: FactorisedData, multipliers: Floats) -> FactorisedDat
         replace(design.spectrum, singular=svd.singular),
         design.map.rescaled(shrink, svd.right),
     )
+    before = None if data.canonical is None else data.canonical[:, free:]
+    responses = tuple(_turned(response, svd, before) for response in data.responses)
+    canonical = data.canonical
+    if canonical is not None:
+        canonical = np.column_stack([canonical[:, :free], canonical[:, free:] @ svd.left])
+    return FactorisedData(design, responses, data.rows, canonical, data.refinable)
+
+
+def _turned(response: Response, svd: Svd, penalised: Floats | None) -> Response:
+    """`penalised` is F as it was, if the rows were decomposed."""
+    spectrum, resid = response.spectrum, response.resid
+    scores = spectrum.scores @ svd.left
+    lost = spectrum.scores - svd.left @ scores
+    if len(scores) == spectrum.rank:
+        lost[:] = 0  # It is round-off.
     ols_rss = spectrum.ols_rss + float(lost @ lost)
     spectrum = replace(spectrum, singular=svd.singular, scores=scores, ols_rss=ols_rss)
-    canonical, resid = data.canonical, data.response.resid
-    if canonical is not None and resid is not None:
-        resid = resid + canonical[:, free:] @ lost
-        canonical = np.column_stack([canonical[:, :free], canonical[:, free:] @ svd.left])
-    response = replace(data.response, spectrum=spectrum, resid=resid)
-    return FactorisedData(design, (response,), data.rows, canonical, data.refinable)
+    if penalised is not None and resid is not None:
+        resid = resid + penalised @ lost
+    return replace(response, spectrum=spectrum, resid=resid)

@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from ridgestats.arrays import Floats
+from ridgestats.arrays import Floats, divided
 from ridgestats.core.factorise.spectrum import Projection, at_lam
 from ridgestats.core.rows.splits import random_partition
 from ridgestats.core.tuning import search
 from ridgestats.core.tuning.choice import Choice, best_on_grid, require_residual
 from ridgestats.core.tuning.criteria import CRITERIA
 from ridgestats.core.tuning.cross_validation import FoldErrors, KFold
-from ridgestats.core.tuning.equivalents import package_name, per_lam
+from ridgestats.core.tuning.equivalents import conversion, package_name
 from ridgestats.core.tuning.path import Path, ScoreCurve
 from ridgestats.core.tuning.posterior import Certain, Posterior, posterior_of
 from ridgestats.errors import RidgeError
@@ -131,21 +131,23 @@ def by_fraction(fraction: float, path: Path) -> Choice:
     return Choice(search.falls_to(norm, fraction * at_lam(norm, 0)), f"Fraction({fraction:g})")
 
 
-def by_edf(edf: float, path: Path) -> Choice:
-    spectrum = path.data.spectrum
+def by_edf(edf: float, path: Any) -> Choice:
+    spectrum = path.data.design.spectrum
     least, most = spectrum.free_count, spectrum.free_count + spectrum.rank
     if not least <= edf <= most:
         raise RidgeError(
             f"EffectiveDF({edf:g}) is out of reach: edf runs from {least}, the unpenalised columns "
             f"(intercept counted), to {most}, the rank of the design."
         )
-    lam = search.falls_to(lambda lams: spectrum.kept(lams).sum(axis=0), edf - least)
+    lam = 0.0 if edf == most else np.inf if edf == least else path.lam_for_edf(edf)
     return Choice(lam, f"EffectiveDF({edf:g})")
 
 
 def by_equivalent(package: str, value: float, path: Path) -> Choice:
     package, has_offset = package_name(package), path.data.rows.head(1).offset is not None
-    return Choice(float(value) / per_lam(path.data, package, has_offset), f"{package} {value:g}")
+    factor, inverted = conversion(path, package, has_offset)
+    lam = float(divided(factor, value, np.inf) if inverted else value / factor)
+    return Choice(lam, f"{package} {value:g}")
 
 
 def by_hkb(path: Path) -> Choice:

@@ -18,6 +18,8 @@ Refine = Literal["nodes", "scan", "steps"]
 FINE_STEP = 0.25
 COARSE_STEP = 0.45
 NODES = 11
+# A minimum this near in log(lam) to a node is known far more closely than that.
+SETTLED = 0.05
 # Scores this close, relative to their size, differ by round-off alone.
 TIE = 1e-13
 # A crossing is sought within float64's range, until its two sides are all but the same number.
@@ -59,7 +61,7 @@ def minimise(
     """Scan `lams`, unless their `scores` are known, then refine the deepest dips.
 
     A cheap curve is refined through fresh "nodes"; one that costs a pass per call, through the
-    "scan" alone; and one that costs a fit per value, by Brent's "steps".
+    "scan" alone; and one that costs a fit per value, through a few "steps".
     """
     scores = curve(lams) if scores is None else scores
     inner = np.arange(1, len(lams) - 1)
@@ -90,15 +92,8 @@ def _refine(
         dip = 2 + int(np.argmin(scores[2:-2]))
     low, high = np.log(lams[[dip - 1, dip + 1]])
     if refine == "steps":
-        from scipy.optimize import minimize_scalar
-
-        found = minimize_scalar(
-            lambda at: curve(np.exp([at]))[0], bounds=(low, high), options={"xatol": 0.1}
-        )
-        return min(
-            (float(found.fun), float(np.exp(found.x))), (float(scores[dip]), float(lams[dip]))
-        )
-    if refine == "scan":
+        nodes, values = _stepped(curve, np.log(lams[dip - 1 : dip + 2]), scores[dip - 1 : dip + 2])
+    elif refine == "scan":
         first = min(max(dip - NODES // 2, 1), len(lams) - 1 - NODES)
         nodes, values = np.log(lams[first : first + NODES]), scores[first : first + NODES]
     else:
@@ -107,11 +102,33 @@ def _refine(
     if not np.all(np.isfinite(values)):
         best = int(np.argmin(values))
         return float(values[best]), float(np.exp(nodes[best]))
-    fitted = Chebyshev.fit(nodes, values - scores[dip], NODES - 1)
-    turns = fitted.deriv().trim().roots()
-    points = [np.log(lams[dip]), *(t.real for t in turns if t.imag == 0 and low < t.real < high)]
-    best_point = min(points[::-1], key=fitted)
-    return float(scores[dip] + fitted(best_point)), float(np.exp(best_point))
+    return _lowest(nodes, values, low, high)
+
+
+def _stepped(curve: Curve, nodes: Floats, values: Floats) -> tuple[Floats, Floats]:
+    """Add the lowest point of the polynomial through the nodes, until it is next to one."""
+    low, high = nodes[0], nodes[-1]
+    while len(nodes) < NODES and np.all(np.isfinite(values)):
+        point = np.log(_lowest(nodes, values, low, high)[1])
+        nearest = nodes[np.argmin(np.abs(nodes - point))]
+        if abs(point - nearest) < SETTLED:
+            if len(nodes) > 3:
+                break
+            # Three far points settle nothing.
+            point = nearest + np.copysign(SETTLED, point - nearest)
+        nodes, values = np.append(nodes, point), np.append(values, curve(np.exp([point])))
+    return nodes, values
+
+
+def _lowest(nodes: Floats, values: Floats, low: float, high: float) -> tuple[float, float]:
+    """The least value, and its `lam`, of the polynomial through these values at log(lam)."""
+    inside = np.flatnonzero((low <= nodes) & (nodes <= high))
+    least = inside[np.argmin(values[inside])]
+    fitted = Chebyshev.fit(nodes, values - values[least], len(nodes) - 1)
+    turns = np.asarray(fitted.deriv().trim().roots(), dtype=complex)
+    points = [*(t.real for t in turns if t.imag == 0 and low < t.real < high), nodes[least]]
+    best = min(points, key=fitted)
+    return float(values[least] + fitted(best)), float(np.exp(best))
 
 
 def crossing(curve: Curve, level: float, low: float, high: float) -> float:

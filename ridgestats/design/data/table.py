@@ -4,7 +4,7 @@ import itertools
 import operator
 import zlib
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -86,7 +86,8 @@ class Request:
 
     `plain` columns go to the core as they are. The others are read as Series; rows may lack those
     in `optional`. `kinds` is what each held when the model was learnt, and `headers` were the names
-    within each matrix. The weights of `counted` rows must be whole.
+    within each matrix. The weights of `counted` rows must be whole. `trials` gives, from the
+    other columns, what multiplies each row's weight.
     """
 
     plain: Sequence[str]
@@ -97,11 +98,15 @@ class Request:
     kinds: Mapping[str, str] = field(default_factory=dict)
     headers: Mapping[str, Sequence[str]] = field(default_factory=dict)
     counted: bool = False
+    trials: Callable[[dict[str, Any], pd.Index], Floats] | None = None
 
     def read(self, frame: Frame) -> Table:
         owners, plain = _read_plain(frame, self.plain)
         columns = {name: self._column(frame, name) for name in self.others}
         weights = None if self.weights is None else _read_weights(frame, self.weights, self.counted)
+        gaps = {} if weights is None else {str(self.weights): np.flatnonzero(np.isnan(weights))}
+        if self.trials is not None:
+            weights = self.trials(columns, frame.index) * (1 if weights is None else weights)
         keep = np.full(len(frame), True) if weights is None else weights != 0
         weightless = len(frame) - int(np.count_nonzero(keep))
 
@@ -109,8 +114,7 @@ class Request:
         for name, column in columns.items():
             if name not in self.optional:
                 absent[name] = np.flatnonzero(gaps_of(column))
-        if weights is not None:
-            absent[str(self.weights)] = np.flatnonzero(np.isnan(weights))
+        absent |= gaps
         counts = {name: int(keep[rows].sum()) for name, rows in absent.items() if keep[rows].any()}
         if counts and self.missing == "raise":
             raise RidgeError(

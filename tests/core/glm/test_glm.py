@@ -207,8 +207,8 @@ def test_failure_to_converge_is_an_error(monkeypatch):
     ("options", "name"),
     [
         ({"lam": "gcv"}, "gcv"),
-        ({"lam": rs.PerTerm()}, "PerTerm"),
-        ({"cov_type": "HC1"}, "HC1"),
+        ({"lam": rs.Fraction(0.5)}, "Fraction"),
+        ({"cov_type": "integrated"}, "integrated"),
         ({"l1_share": 1}, "l1_share"),
         ({"data": lambda: iter([])}, "chunks"),
     ],

@@ -1,0 +1,173 @@
+"""The lasso and elastic net for a GLM: each Newton step is a linear elastic net."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ridgestats.arrays import Floats
+from ridgestats.core.factorise.factorised import FactorisedData
+from ridgestats.core.factorise.solution import Solution
+from ridgestats.core.glm.criteria import GlmFolds
+from ridgestats.core.glm.fits import WarmFits
+from ridgestats.core.glm.irls import (
+    SAFE_STEP,
+    GlmFit,
+    NoFitError,
+    check_limit,
+    not_converged,
+    step_size,
+)
+from ridgestats.core.glm.model import Glm
+from ridgestats.core.glm.path import FamilyPath
+from ridgestats.core.lasso.net import DEPENDENT, ElasticNet
+from ridgestats.core.lasso.solver import on_working_set
+from ridgestats.core.rows.splits import Splits
+from ridgestats.core.tuning.choice import Choice
+from ridgestats.core.tuning.cross_validation import FoldErrors
+from ridgestats.core.tuning.path import TraceValues
+from ridgestats.progress import tracked
+
+MOST_STEPS = 100
+# A step this small squares to less than the linear solver's check of optimality can see.
+LAST_STEP = 3e-5
+
+
+@dataclass(frozen=True, eq=False)
+class _Net:
+    """The scaled coefficients beta fit the canonical coordinates `singular` * (beta @ `right`)."""
+
+    singular: Floats
+    right: Floats
+    penalty_factors: Floats
+    share: float
+
+    def near(self, fit: GlmFit) -> tuple[ElasticNet, Callable[[Floats], Floats]]:
+        """The objective to second order with the free columns solved for, and beta's theta."""
+        free, gram = len(fit.theta) - len(self.singular), fit.gram
+        pull = fit.glm.pull(fit.eta) + gram @ fit.theta
+        links = np.linalg.lstsq(
+            gram[:free, :free], np.column_stack([gram[:free, free:], pull[:free]]), None
+        )[0]
+        values, vectors = np.linalg.eigh(gram[free:, free:] - gram[free:, :free] @ links[:, :-1])
+        kept = values > DEPENDENT * values.max(initial=0) / 100
+        roots, vectors = np.sqrt(values[kept]), vectors[:, kept]
+        left, singular, turn = np.linalg.svd(
+            (vectors * roots).T * self.singular, full_matrices=False
+        )
+        scores = (pull[free:] - gram[free:, :free] @ links[:, -1]) @ vectors / roots @ left
+
+        def theta_of(beta: Floats) -> Floats:
+            penalised = self.singular * (beta @ self.right)
+            return np.append(links[:, -1] - links[:, :-1] @ penalised, penalised)
+
+        net = ElasticNet(singular, self.right @ turn.T, scores, self.penalty_factors, self.share)
+        return net, theta_of
+
+    def along(self, fits: WarmFits, lams: Floats) -> Iterator[tuple[int, GlmFit, Floats]]:
+        """From the largest `lam` down, until one has no fit: its place, the fit and beta."""
+        fit = fits.null
+        beta: Floats = np.zeros(len(self.right))
+        for at in tracked(np.argsort(-lams), "fits"):
+            lam = float(lams[at])
+            if lam == 0 or (self.share == 0 and lam < np.inf):
+                fit = fits.fit(lam)
+                beta = self.right @ (
+                    fit.theta[len(fit.theta) - len(self.singular) :] / self.singular
+                )
+            elif lam < np.inf and len(self.singular):
+                fit, beta = self._solve(fit, beta, lam)
+            yield at, fit, beta
+
+    def _solve(self, fit: GlmFit, beta: Floats, lam: float) -> tuple[GlmFit, Floats]:
+        glm, roots = fit.glm, np.sqrt(self.penalty_factors)
+        for _ in range(MOST_STEPS):
+            net, theta_of = self.near(fit)
+            start = fit.deviance + lam * float(net.size(beta[:, None])[0])
+            step = on_working_set(net, lam, beta * roots) / roots - beta
+            move = theta_of(beta + step) - fit.theta
+            change = glm.coordinates.times(move)
+            size, length = step_size(glm, fit.eta, change), 1.0
+            while True:
+                tried = GlmFit(glm, lam, fit.theta + length * move, fit.eta + length * change)
+                value = tried.deviance + lam * float(net.size((beta + length * step)[:, None])[0])
+                if value <= start or (length * size <= SAFE_STEP and value < np.inf):
+                    break
+                length /= 2
+            fit, beta = tried, beta + length * step
+            if size < LAST_STEP and length == 1:
+                check_limit(glm, lam, fit.eta)
+                return fit, beta
+        raise not_converged(glm, lam, MOST_STEPS)
+
+
+class GlmLassoPath(FamilyPath):
+    OFFERS = frozenset(["folds"])
+    GRID_RULE = "cv"
+
+    def __init__(self, data: FactorisedData, l1_share: float, **family: Any) -> None:
+        super().__init__(data, **family)
+        self.l1_share = l1_share
+
+    @cached_property
+    def _fits(self) -> WarmFits:
+        return WarmFits(Glm.of(self.data, self._block, self.family))
+
+    @cached_property
+    def _net(self) -> _Net:
+        design = self.data.design
+        penalty_factors = design.penalty.factors[design.map.penalised]
+        return _Net(design.spectrum.singular, design.map.right, penalty_factors, self.l1_share)
+
+    @cached_property
+    def _lams(self) -> Floats:
+        return self._net.near(self._fits.null)[0].scan()[::-2][::-1]
+
+    def solve(self, lam: float) -> Solution:
+        # Newton's method needs a near start, so come down to it.
+        way = self._lams[self._lams > lam][::-6] if lam > 0 and self.penalises else np.empty(0)
+        *_, (_, fit, beta) = self._net.along(self._fits, np.append(way, lam))
+        shifted, statistics = self._described(fit, beta, lam)
+        solution = Solution.of(lam, self.data.design.map, shifted, 0.0)
+        solution.statistics.update(edf=statistics["edf"], deviance=statistics["deviance"])
+        return solution
+
+    def _described(self, fit: GlmFit, beta: Floats, lam: float) -> tuple[Floats, dict[str, float]]:
+        free = self.data.design.spectrum.free_count
+        shifted = self.data.design.map.coefficients(fit.theta[:free, None], beta[:, None])[:, 0]
+        edf = free + (self._net.near(fit)[0].edf(beta, lam) if beta.any() else 0.0)
+        sizes = {"norm": float(np.linalg.norm(beta)), "nonzero": int(np.count_nonzero(beta))}
+        return shifted, {"edf": edf, "deviance": fit.deviance, **sizes}
+
+    def trace(self, choice: Choice) -> TraceValues:
+        lams = self._lams if choice.grid is None else choice.grid
+        lams = np.union1d(lams, [choice.lam]) if 0 < choice.lam < np.inf else lams
+        found = {
+            at: self._described(fit, beta, lams[at])
+            for at, fit, beta in self._reached(self._fits, lams)
+        }
+        columns, rows = zip(*(found[at] for at in sorted(found)), strict=True)
+        stats = {name: np.array([row[name] for row in rows]) for name in rows[0]}
+        params = self.data.design.map.unshifted(np.array(columns).T, 0.0)
+        return TraceValues(lams[sorted(found)], params, stats)
+
+    def _reached(self, fits: WarmFits, lams: Floats) -> Iterator[tuple[int, GlmFit, Floats]]:
+        """A search or a trace ends where there is no fit."""
+        try:
+            yield from self._net.along(fits, lams)
+        except NoFitError:
+            return
+
+    def scan(self) -> tuple[Floats, None]:
+        return np.append(self._lams, np.inf), None
+
+    def fold_errors(self, splits: Splits) -> FoldErrors:
+        def along(fits: WarmFits, lams: Floats, measure: Callable[[GlmFit], float]) -> Floats:
+            values = np.full(len(lams), np.inf)
+            for at, fit, _ in self._reached(fits, lams):
+                values[at] = measure(fit)
+            return values
+
+        return GlmFolds(self._fits.glm, self._block, splits, along)

@@ -1,0 +1,86 @@
+"""The linear fit that a GLM's last step solves. It gives the errors, scores and influence."""
+
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ridgestats.arrays import Floats, divided
+from ridgestats.core.factorise.factorised import FactorisedData, FactorisedDesign, Response
+from ridgestats.core.factorise.solution import Solution
+from ridgestats.core.glm.families import Family
+from ridgestats.core.glm.model import outcomes
+from ridgestats.core.inference.influence import influence
+from ridgestats.core.rows.blocks import Block, Rows, mapped, slice_rows, sweep
+
+# A working weight can underflow to 0, but the row must still count towards n, and keep its score.
+LEAST_WEIGHT, LARGEST_RESIDUAL = 1e-200, 1e6
+
+
+@dataclass(frozen=True, eq=False)
+class Working:
+    """Gives a block its working weights and response. Rows of trials may be `split` by outcome."""
+
+    solution: Solution
+    family: Family
+    split: bool = False
+
+    def __call__(self, block: Block) -> Block:
+        family = self.family if self.split else self.family.of_proportions or self.family
+        if self.split:
+            origin, y, shares = outcomes(block.y, family)
+            block = (
+                block.take(origin, 2 * block.start)
+                if len(y) > len(block)
+                else replace(block, start=2 * block.start)
+            )
+            counts = None if block.counts is None else np.round(block.counts * shares)
+            block = replace(block, y=y, weights=block.row_weights * shares, counts=counts)
+        eta = self.solution.linear_predictor(block)
+        score = family.score(block.y, eta)
+        information = np.maximum(family.information(eta), (score / LARGEST_RESIDUAL) ** 2)
+        weights = np.maximum(block.row_weights * information, LEAST_WEIGHT)
+        return replace(block, y=eta + block.row_weights * score / weights, weights=weights)
+
+
+def linearised(design: FactorisedDesign, rows: Rows) -> FactorisedData:
+    """The working rows, with their response in the coordinates of the `design` made from them."""
+    rotate = FactorisedData(design, ()).rotator
+
+    def summarise(block: Block) -> Floats:
+        response = block.targets[:, 0] * np.sqrt(block.row_weights)
+        return np.append(response @ rotate.parts(block)[0], response @ response)
+
+    *canonical, total = sweep(rows, summarise, operator.add, slice_rows(design.map.width))
+    on_free, scores = np.split(np.array(canonical), [design.spectrum.free_count])
+    rest = max(total - on_free @ on_free - scores @ scores, LEAST_WEIGHT) * bool(
+        design.spectrum.ols_df
+    )
+    response = Response(design.spectrum.with_response(on_free, scores, rest), 0.0, 0.0, 0.0)
+    return FactorisedData(design, (response,), rows)
+
+
+def glm_influence(
+    block: Block, rows: Rows, solution: Solution, family: Family, by_trial: bool
+) -> Floats:
+    """As `influence`, after one step towards each row's deletion. Rows of trials count whole."""
+    assert solution.working is not None
+    whole: Callable[[Block], Block] = (
+        (lambda own: replace(own, counts=None)) if by_trial else (lambda own: own)
+    )
+    working = Working(solution, family)
+    data = linearised(solution.working, mapped(rows, lambda own: working(whole(own))))
+    spectrum, lam, scale = data.spectrum, solution.lam, solution.statistics.get("scale", 1.0)
+    leverage, held_out, _, cooks = data.rotated.collect(lambda own: influence(spectrum, lam, own)).T
+    one, eta = whole(block).one_copy(), solution.linear_predictor(block)
+    deviance, weights = (
+        family.deviance_residuals(one.y, eta, one.row_weights),
+        working(one).row_weights,
+    )
+    # Williams' residual, as R's rstudent has it.
+    squares = deviance**2 + leverage * (1 - leverage) * weights * held_out**2
+    student = np.sign(deviance) * np.sqrt(divided(squares, scale, np.nan))
+    missed = one.y - family.link.mean(eta - leverage * held_out)
+    cooks = cooks * divided(spectrum.residual_variance(lam), scale, np.nan)
+    return np.column_stack([leverage, missed, student, cooks])

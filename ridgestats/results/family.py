@@ -1,0 +1,48 @@
+"""What the results of every model with a family share."""
+
+from typing import Any
+
+import pandas as pd
+
+from ridgestats.errors import check_choice
+from ridgestats.results.base import Results
+from ridgestats.results.new_rows import NewRows
+
+
+class FamilyResults(Results):
+    """The part of the results that GLMs share, under either penalty."""
+
+    @property
+    def family(self) -> str:
+        """The name of the response's distribution."""
+        return str(self._fit.spec.settings["family"])
+
+    @property
+    def event(self) -> Any:
+        """The level of a binomial response whose probability is modelled."""
+        return self._fit.spec.event
+
+    @property
+    def deviance(self) -> float:
+        """Twice the log-likelihood's shortfall from a perfect fit, at a scale of 1."""
+        return float(self._fit.solution.statistics["deviance"])
+
+    @property
+    def resid_response(self) -> pd.Series:
+        """The response less `fittedvalues`. For trials, the response is their proportion."""
+        return self._fit.held("resid_response")[0].y - self.fittedvalues
+
+    @property
+    def resid_deviance(self) -> pd.Series:
+        """The signed root of each row's deviance; for trials, that of their proportion."""
+        fit, (block, index) = self._fit, self._fit.held("resid_deviance")
+        family, linear = fit.path.family_at(fit.solution), fit.solution.linear_predictor(block)
+        weights = (block if fit.spec.blueprint.has_trials else block.one_copy()).row_weights
+        return pd.Series(family.deviance_residuals(block.y, linear, weights), index)
+
+    def predict(self, new: Any = None, unseen: str = "raise", *, which: str = "mean") -> pd.Series:
+        """Predict each row's "mean", or its "linear" predictor. See `RidgeResults.predict`."""
+        check_choice("which", which, ("mean", "linear"))
+        rows = NewRows.of(self._fit, new, unseen=unseen)
+        linear = rows.spread(self._fit.solution.linear_predictor)
+        return pd.Series(self._mean(linear) if which == "mean" else linear, rows.index)
