@@ -263,17 +263,17 @@ def test_separation_is_still_seen_beside_an_outlier():
 
 
 def test_a_search_goes_on_past_a_lam_that_fails(monkeypatch):
-    from ridgestats.core.glm import fits, irls
+    from ridgestats.core.newton import fits, solver
 
     data = response_for("binomial", sample(80, 3))
     expected = fit_of("binomial", "y ~ .", data, "loo")
 
     def failing(glm, lam, *start):
         if lam < expected.lam / 20:
-            raise irls.NoFitError("The fit did not converge.")
-        return irls.fit_glm(glm, lam, *start)
+            raise solver.NoFitError("The fit did not converge.")
+        return solver.maximise(glm, lam, *start)
 
-    monkeypatch.setattr(fits, "fit_glm", failing)
+    monkeypatch.setattr(fits, "maximise", failing)
     fit = fit_of("binomial", "y ~ .", data, "loo")
     close(fit.lam, expected.lam, 1e-6)
     assert fit.trace.lams.min() >= expected.lam / 20

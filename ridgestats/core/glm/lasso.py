@@ -10,20 +10,13 @@ import numpy as np
 from ridgestats.arrays import Floats
 from ridgestats.core.factorise.factorised import FactorisedData
 from ridgestats.core.factorise.solution import Solution
-from ridgestats.core.glm.criteria import GlmFolds
-from ridgestats.core.glm.fits import WarmFits
-from ridgestats.core.glm.irls import (
-    SAFE_STEP,
-    GlmFit,
-    NoFitError,
-    check_limit,
-    not_converged,
-    step_size,
-)
 from ridgestats.core.glm.model import Glm
 from ridgestats.core.glm.path import FamilyPath
 from ridgestats.core.lasso.net import DEPENDENT, ElasticNet
 from ridgestats.core.lasso.solver import on_working_set
+from ridgestats.core.newton.fits import WarmFits
+from ridgestats.core.newton.folds import FoldFits
+from ridgestats.core.newton.solver import SAFE_STEP, Fit, NoFitError, not_converged
 from ridgestats.core.rows.splits import Splits
 from ridgestats.core.tuning.choice import Choice
 from ridgestats.core.tuning.cross_validation import FoldErrors
@@ -44,10 +37,10 @@ class _Net:
     penalty_factors: Floats
     share: float
 
-    def near(self, fit: GlmFit) -> tuple[ElasticNet, Callable[[Floats], Floats]]:
+    def near(self, fit: Fit[Glm]) -> tuple[ElasticNet, Callable[[Floats], Floats]]:
         """The objective to second order with the free columns solved for, and beta's theta."""
         free, gram = len(fit.theta) - len(self.singular), fit.gram
-        pull = fit.glm.pull(fit.eta) + gram @ fit.theta
+        pull = fit.model.pull(fit.eta) + gram @ fit.theta
         links = np.linalg.lstsq(
             gram[:free, :free], np.column_stack([gram[:free, free:], pull[:free]]), None
         )[0]
@@ -66,7 +59,7 @@ class _Net:
         net = ElasticNet(singular, self.right @ turn.T, scores, self.penalty_factors, self.share)
         return net, theta_of
 
-    def along(self, fits: WarmFits, lams: Floats) -> Iterator[tuple[int, GlmFit, Floats]]:
+    def along(self, fits: WarmFits[Glm], lams: Floats) -> Iterator[tuple[int, Fit[Glm], Floats]]:
         """From the largest `lam` down, until one has no fit: its place, the fit and beta."""
         fit = fits.null
         beta: Floats = np.zeros(len(self.right))
@@ -81,26 +74,26 @@ class _Net:
                 fit, beta = self._solve(fit, beta, lam)
             yield at, fit, beta
 
-    def _solve(self, fit: GlmFit, beta: Floats, lam: float) -> tuple[GlmFit, Floats]:
-        glm, roots = fit.glm, np.sqrt(self.penalty_factors)
+    def _solve(self, fit: Fit[Glm], beta: Floats, lam: float) -> tuple[Fit[Glm], Floats]:
+        glm, roots = fit.model, np.sqrt(self.penalty_factors)
         for _ in range(MOST_STEPS):
             net, theta_of = self.near(fit)
             start = fit.deviance + lam * float(net.size(beta[:, None])[0])
             step = on_working_set(net, lam, beta * roots) / roots - beta
             move = theta_of(beta + step) - fit.theta
             change = glm.coordinates.times(move)
-            size, length = step_size(glm, fit.eta, change), 1.0
+            size, length = glm.step_size(fit.eta, change), 1.0
             while True:
-                tried = GlmFit(glm, lam, fit.theta + length * move, fit.eta + length * change)
+                tried = Fit(glm, lam, fit.theta + length * move, fit.eta + length * change)
                 value = tried.deviance + lam * float(net.size((beta + length * step)[:, None])[0])
                 if value <= start or (length * size <= SAFE_STEP and value < np.inf):
                     break
                 length /= 2
             fit, beta = tried, beta + length * step
             if size < LAST_STEP and length == 1:
-                check_limit(glm, lam, fit.eta)
+                glm.check_fit(lam, fit.eta)
                 return fit, beta
-        raise not_converged(glm, lam, MOST_STEPS)
+        raise not_converged(lam, MOST_STEPS)
 
 
 class GlmLassoPath(FamilyPath):
@@ -112,8 +105,8 @@ class GlmLassoPath(FamilyPath):
         self.l1_share = l1_share
 
     @cached_property
-    def _fits(self) -> WarmFits:
-        return WarmFits(Glm.of(self.data, self._block, self.family))
+    def _fits(self) -> WarmFits[Glm]:
+        return WarmFits(Glm.of(self.data, self.block, self.family))
 
     @cached_property
     def _net(self) -> _Net:
@@ -134,7 +127,9 @@ class GlmLassoPath(FamilyPath):
         solution.statistics.update(edf=statistics["edf"], deviance=statistics["deviance"])
         return solution
 
-    def _described(self, fit: GlmFit, beta: Floats, lam: float) -> tuple[Floats, dict[str, float]]:
+    def _described(
+        self, fit: Fit[Glm], beta: Floats, lam: float
+    ) -> tuple[Floats, dict[str, float]]:
         free = self.data.design.spectrum.free_count
         shifted = self.data.design.map.coefficients(fit.theta[:free, None], beta[:, None])[:, 0]
         edf = free + (self._net.near(fit)[0].edf(beta, lam) if beta.any() else 0.0)
@@ -153,7 +148,7 @@ class GlmLassoPath(FamilyPath):
         params = self.data.design.map.unshifted(np.array(columns).T, 0.0)
         return TraceValues(lams[sorted(found)], params, stats)
 
-    def _reached(self, fits: WarmFits, lams: Floats) -> Iterator[tuple[int, GlmFit, Floats]]:
+    def _reached(self, fits: WarmFits[Glm], lams: Floats) -> Iterator[tuple[int, Fit[Glm], Floats]]:
         """A search or a trace ends where there is no fit."""
         try:
             yield from self._net.along(fits, lams)
@@ -164,10 +159,12 @@ class GlmLassoPath(FamilyPath):
         return np.append(self._lams, np.inf), None
 
     def fold_errors(self, splits: Splits) -> FoldErrors:
-        def along(fits: WarmFits, lams: Floats, measure: Callable[[GlmFit], float]) -> Floats:
+        def along(
+            fits: WarmFits[Glm], lams: Floats, measure: Callable[[Fit[Glm]], float]
+        ) -> Floats:
             values = np.full(len(lams), np.inf)
             for at, fit, _ in self._reached(fits, lams):
                 values[at] = measure(fit)
             return values
 
-        return GlmFolds(self._fits.glm, self._block, splits, along)
+        return FoldFits(self._fits.model, splits.pairs(self.block), along)

@@ -8,8 +8,17 @@ from ridgestats.arrays import Floats, Ints, Mask, row_squares
 from ridgestats.core.factorise.factorised import FactorisedData
 from ridgestats.core.factorise.svd import triangle_of
 from ridgestats.core.glm.families import TRIALS, Family
+from ridgestats.core.newton.likelihood import Likelihood, canonical_rows, precision_of
+from ridgestats.core.newton.solver import NoFitError
 from ridgestats.core.rows.blocks import Block, slice_rows
 from ridgestats.core.rows.matrix import Matrix
+from ridgestats.core.rows.splits import UNSEEN_SHARE
+from ridgestats.errors import RidgeError, counted
+
+# A mean that this much more in eta would make impossible is at its limit.
+LIMIT_ROOM = 2e-4
+# So is one that must be positive, and whose eta is this share of the largest.
+ZERO_SHARE = 1e-14
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,21 +70,12 @@ class Coordinates:
 
 
 @dataclass(frozen=True, eq=False)
-class Glm:
-    """`precision` is the penalty on each canonical coefficient at lam = 1.
-
-    A direction of the coordinates that is shorter than `blur`, relative to the longest, is null.
-    A row of trials is split by outcome, and `origin` gives the row that each part came from.
-    """
+class Glm(Likelihood):
+    """A row of trials is split by outcome, and `origin` gives the row that each part came from."""
 
     coordinates: Coordinates
     y: Floats
-    weights: Floats
-    counts: Floats
-    offset: Floats
-    precision: Floats
     family: Family
-    blur: float
     origin: Ints
 
     @classmethod
@@ -83,13 +83,8 @@ class Glm:
         if data.canonical is None and block.sparse is not None:
             coordinates = Coordinates(block.shifted(data.shift), data.rotation)
         else:
-            rotate, parts = data.rotated.rotator, block.slices(slice_rows(block.width))
-            basis = np.concatenate([rotate.parts(part)[0] for part in parts])
-            rows = np.asfortranarray(basis / np.sqrt(block.row_weights)[:, None])
-            coordinates = Coordinates(Matrix.of(rows), None)
-        spectrum = data.design.spectrum
-        precision = np.append(np.zeros(spectrum.free_count), spectrum.singular**-2.0)
-        return cls.at(coordinates, block, precision, family, data.design.map.null_share)
+            coordinates = Coordinates(Matrix.of(canonical_rows(data, block)), None)
+        return cls.at(coordinates, block, precision_of(data), family, data.design.map.null_share)
 
     @classmethod
     def at(
@@ -99,11 +94,26 @@ class Glm:
         coordinates = coordinates if len(origin) == len(block) else coordinates.take(origin)
         offset = np.zeros(len(block)) if block.offset is None else block.offset
         weights, counts = block.row_weights[origin] * shares, block.row_counts[origin] * shares
-        by_row = y, weights, np.round(counts), offset[origin]
-        return cls(coordinates, *by_row, precision, family, blur, origin)
+        shared = weights, np.round(counts), offset[origin], precision, blur
+        return cls(*shared, coordinates, y, family, origin)
 
-    def parts_of(self, rows: Ints) -> Ints:
-        """The positions here of these rows of the data."""
+    def places(self, train: Ints, test: Ints) -> tuple[Ints, Ints]:
+        train, test, free = self._parts_of(train), self._parts_of(test), self.active(np.inf)
+        null = self.informed(self.take(train).plain_root(free))[1]
+        rows = self.coordinates.take(test).times(np.eye(len(free))[:, free])
+        return train, test[row_squares(rows @ null) <= UNSEEN_SHARE * row_squares(rows)]
+
+    def check_training(self, train: Ints) -> None:
+        y = self.y[train]
+        if np.all(y == y[0]) and self.family.escape(y[:1]).any():
+            rare = counted(int(np.count_nonzero(self.y != y[0])), "row")
+            raise RidgeError(
+                f"Only {rare} of {len(self.y):,} differ in outcome from the rest, and one fold "
+                "holds them all, so its training rows have a single outcome. Use "
+                "lam=rs.CV(stratify=True), or lam='loo'."
+            )
+
+    def _parts_of(self, rows: Ints) -> Ints:
         if len(self.origin) == self.origin[-1] + 1:
             return rows
         starts, ends = (np.searchsorted(self.origin, rows, side) for side in ("left", "right"))
@@ -120,14 +130,13 @@ class Glm:
             origin=self.origin[rows],
         )
 
-    def linear(self, theta: Floats) -> Floats:
-        return self.offset + self.coordinates.times(theta)
+    def change(self, step: Floats) -> Floats:
+        return self.coordinates.times(step)
 
     def deviance(self, eta: Floats) -> float:
         return float(self.weights @ self.family.deviance(self.y, eta))
 
     def pull(self, eta: Floats) -> Floats:
-        """Minus half the deviance's gradient in theta."""
         return self.coordinates.transposed_times(self.weights * self.family.score(self.y, eta))
 
     def working_weights(self, eta: Floats) -> Floats:
@@ -139,20 +148,47 @@ class Glm:
     def gram(self, eta: Floats) -> Floats:
         return self.coordinates.gram(self.working_weights(eta))
 
-    def active(self, lam: float) -> Mask:
-        """The coefficients that are not fixed at 0."""
-        return np.asarray((self.precision == 0) | (lam < np.inf))
+    def root(self, eta: Floats, columns: Mask) -> Floats:
+        return self.coordinates.root(self.working_weights(eta), columns)
 
-    def restraint(self, lam: float) -> Floats:
-        """The penalty on each coefficient that is `active`."""
-        return self.precision * (lam if lam < np.inf else 0)
+    def root_without(self, change: Floats, least_gain: float, columns: Mask) -> Floats:
+        return self.coordinates.root(self.weights * (self.harm(change) > -least_gain), columns)
 
-    def informed(self, weights: Floats, lam: float) -> tuple[Floats, Floats]:
-        """Bases of the active directions that rows of these weights inform, and of the others."""
-        root = self.coordinates.root(weights, self.active(lam))
-        _, singular, right = np.linalg.svd(root)
-        rank = int(np.count_nonzero(singular > self.blur * singular.max(initial=0)))
-        return right[:rank].T, right[rank:].T
+    def plain_root(self, columns: Mask) -> Floats:
+        return self.coordinates.root(self.weights, columns)
+
+    def harm(self, change: Floats) -> Floats:
+        escape = self.family.escape(self.y)
+        return np.where(escape == 0, np.abs(change), -escape * change)
+
+    @property
+    def free_scale(self) -> bool:
+        return self.family.free_scale
+
+    @property
+    def expected(self) -> "Glm":
+        if not self.family.curvature:
+            return self
+        return replace(self, family=replace(self.family, curvature=None))
+
+    def allows(self, eta: Floats) -> bool:
+        return not self.family.restricted or self.deviance(eta) < np.inf
+
+    def check_fit(self, lam: float, eta: Floats) -> None:
+        """Steps also shrink beside a probability of 1, or a mean of 0."""
+        if not self.allows(eta + LIMIT_ROOM) or not self.allows(eta - ZERO_SHARE * eta.max()):
+            raise NoFitError(
+                f"The fit did not converge at lam = {lam:g}. With the {self.family.link.name} link "
+                "a mean is at its limit; use another."
+            )
+
+    def step_size(self, eta: Floats, change: Floats) -> float:
+        if not self.family.unit:
+            return super().step_size(eta, change)
+        return float(np.max(np.abs(change) / self.family.unit(self.y, eta)))
+
+    def setbacks(self, eta: Floats, change: Floats, least: float) -> Floats:
+        return np.zeros(1) if self.family.unit else super().setbacks(eta, change, least)
 
     def start(self, mean: float | None = None) -> Floats:
         """The least-squares fit of the free columns to a safely finite link of the response.

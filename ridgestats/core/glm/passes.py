@@ -10,9 +10,10 @@ import numpy as np
 from ridgestats.arrays import Floats, row_squares
 from ridgestats.core.factorise.factorised import FactorisedData
 from ridgestats.core.glm.families import Family
-from ridgestats.core.glm.fits import WarmFits
-from ridgestats.core.glm.irls import GlmFit, NoFitError, step_size
 from ridgestats.core.glm.model import Coordinates, Glm
+from ridgestats.core.newton.fits import WarmFits
+from ridgestats.core.newton.likelihood import precision_of
+from ridgestats.core.newton.solver import Fit, NoFitError
 from ridgestats.core.rows.blocks import SLICE_ROWS, Block, Rows, added, sweep
 from ridgestats.core.tuning import search
 
@@ -37,8 +38,8 @@ class _Parts:
 
 
 @dataclass(frozen=True, eq=False)
-class PassFit(GlmFit):
-    """Its `glm` and `eta` are those of the first rows alone, and its sums are of all."""
+class PassFit(Fit[Glm]):
+    """Its `model` and `eta` are those of the first rows alone, and its sums are of all."""
 
     rows: Rows
     parts: _Parts
@@ -54,33 +55,33 @@ class PassFit(GlmFit):
 
     @cached_property
     def whitener(self) -> Floats:
-        return _whitener(self.glm, self.lam, self.gram)
+        return _whitener(self.model, self.lam, self.gram)
 
     @property
     def edf(self) -> float:
-        whitener = _whitener(self.glm, self.lam, self.sums[3])
-        return float(whitener.shape[1] - self.glm.restraint(self.lam) @ row_squares(whitener))
+        whitener = _whitener(self.model, self.lam, self.sums[3])
+        return float(whitener.shape[1] - self.model.restraint(self.lam) @ row_squares(whitener))
 
-    def summed(self, sums: Callable[[GlmFit], Floats]) -> Floats:
+    def summed(self, sums: Callable[[Fit[Glm]], Floats]) -> Floats:
         # Names of their own, so that a scheduler ships no more than it needs.
         parts, lam, theta, whitener = self.parts, self.lam, self.theta, self.whitener
 
         def summarise(block: Block) -> Floats:
             glm = parts(block)
-            part = GlmFit(glm, lam, theta, glm.linear(theta))
+            part = Fit(glm, lam, theta, glm.linear(theta))
             vars(part)["whitener"] = whitener
             return sums(part)
 
         return sweep(self.rows, summarise, operator.add, 8 * SLICE_ROWS)
 
 
-class PassFits(WarmFits):
+class PassFits(WarmFits[Glm]):
+    traced = 12
+
     def __init__(self, data: FactorisedData, family: Family) -> None:
-        spectrum = data.design.spectrum
-        precision = np.append(np.zeros(spectrum.free_count), spectrum.singular**-2.0)
         self._data = data
         self._parts = _Parts(
-            data.shift, data.rotation, precision, family, data.design.map.null_share
+            data.shift, data.rotation, precision_of(data), family, data.design.map.null_share
         )
         super().__init__(self._parts(data.rows.head(1).take(slice(SLICE_ROWS))))
 
@@ -97,7 +98,7 @@ class PassFits(WarmFits):
         """Finding out would take many passes."""
         return False
 
-    def try_fit(self, lam: float) -> GlmFit | None:
+    def try_fit(self, lam: float) -> Fit[Glm] | None:
         return super().try_fit(lam) if lam else None
 
     def _start(self) -> Floats:
@@ -108,8 +109,8 @@ class PassFits(WarmFits):
         )
         return sweep(rows, lambda block: parts(block).start(mean), operator.add, 8 * SLICE_ROWS)
 
-    def _solve(self, lam: float, theta: Floats, gram: Floats | None = None) -> GlmFit:
-        theta = theta * self.glm.active(lam)
+    def _solve(self, lam: float, theta: Floats, gram: Floats | None = None) -> Fit[Glm]:
+        theta = theta * self.model.active(lam)
         best, step, is_full = None, np.zeros_like(theta), False
         for _ in range(MOST_PASSES):
             fit, size = self._at(lam, theta + step, step)
@@ -119,7 +120,7 @@ class PassFits(WarmFits):
                 continue
             theta, best = fit.theta, value
             following = fit.whitener @ (
-                (fit.sums[1] - self.glm.restraint(lam) * theta) @ fit.whitener
+                (fit.sums[1] - self.model.restraint(lam) * theta) @ fit.whitener
             )
             # The step just taken has a known size, and the next is smaller in proportion.
             if is_full and size * np.linalg.norm(following) <= LAST_STEP * np.linalg.norm(step):
@@ -142,7 +143,7 @@ class PassFits(WarmFits):
                 if family.curvature:
                     expected = glm.coordinates.gram(glm.weights * family.information(eta))
                 sums = np.array(glm.deviance(eta)), glm.pull(eta), gram, expected
-            return sums, step_size(glm, eta, glm.coordinates.times(step))
+            return sums, glm.step_size(eta, glm.coordinates.times(step))
 
         sums, size = sweep(
             self._data.rows,
@@ -151,7 +152,7 @@ class PassFits(WarmFits):
             8 * SLICE_ROWS,
         )
         return PassFit(
-            self.glm, lam, theta, self.glm.linear(theta), self._data.rows, parts, sums
+            self.model, lam, theta, self.model.linear(theta), self._data.rows, parts, sums
         ), size
 
 

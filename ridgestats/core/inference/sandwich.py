@@ -59,7 +59,10 @@ class Sandwich(CovarianceType):
 class Heteroscedastic(Sandwich):
     """`variance` gives each row's from its scores and from n / df_resid."""
 
-    def __init__(self, name: str, variance: Callable[[RowScores, float], Floats]) -> None:
+    def __init__(
+        self, name: str, variance: Callable[[RowScores, float], Floats], needs: str = "scores"
+    ) -> None:
+        self.needs = needs
         self.name, self.caveat, self._variance = name, f"{name}, ignoring bias", variance
         self.note = f"Intervals are heteroscedasticity-robust ({name}). {BIASED}"
 

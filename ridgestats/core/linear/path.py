@@ -29,7 +29,8 @@ class RidgePath(Path):
     OFFERS = frozenset(
         [
             *CRITERIA,
-            *"loo folds size edf groups packages spectrum errors scores deletions".split(),
+            *"loo folds size edf groups packages spectrum".split(),
+            *"errors scores leverages deletions".split(),
             *"chunks responses prior structure".split(),
         ]
     )

@@ -12,6 +12,7 @@ from ridgestats.core.factorise.factorised import FactorisedData
 from ridgestats.core.factorise.solution import Solution
 from ridgestats.core.factorise.spectrum import Projection, at_lam
 from ridgestats.core.link import IDENTITY
+from ridgestats.core.rows.blocks import Block
 from ridgestats.core.tuning import search
 from ridgestats.core.tuning.choice import Choice
 
@@ -54,6 +55,7 @@ class Path(abc.ABC):
     "spectrum"          the fit is the ridge fit of `data.spectrum`
     "errors"            `fitted(solution)` gives a covariance its `Fitted`
     "scores"            `scores(solution, lam)` gives a sandwich its `Scores`
+    "leverages"         those `Scores` have `held_out` residuals
     "deletions"         those `Scores` have their `deletions`
     "prior", "structure"  the penalty's basis may have a prior, or turns
     "chunks"            the rows need not be in memory
@@ -68,6 +70,8 @@ class Path(abc.ABC):
     # Whether the response is factorised with the design, as it is for squared error.
     SQUARED_ERROR: ClassVar[bool] = True
     link = IDENTITY
+    # The name of exp(coef), if that means anything.
+    ratio: str | None = None
 
     def __init__(self, data: FactorisedData) -> None:
         self.data = data
@@ -79,6 +83,11 @@ class Path(abc.ABC):
     def on(self, data: FactorisedData) -> "Path":
         """The same model of other data."""
         return type(self)(data)
+
+    @property
+    def block(self) -> Block:
+        """The rows, if they are in memory; otherwise the first of them."""
+        return self.data.require_rows("This model at another lam").head(1)
 
     @property
     def penalises(self) -> bool:

@@ -298,5 +298,5 @@ def test_a_costly_search_is_near_the_fine_one(seed, rule, monkeypatch):
     data = sample(200, 12, seed)
     data["y"] = data.y > data.y.median()
     fine = rs.ridge_glm("y ~ .", data, rule, family="binomial").lam
-    monkeypatch.setattr("ridgestats.core.glm.fits.COSTLY_CELLS", 0)
+    monkeypatch.setattr("ridgestats.core.newton.fits.COSTLY_CELLS", 0)
     close(rs.ridge_glm("y ~ .", data, rule, family="binomial").lam, fine, 0.1)

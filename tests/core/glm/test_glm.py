@@ -198,7 +198,7 @@ def test_a_score_that_falls_without_end_is_an_edge(mtcars):
 
 
 def test_failure_to_converge_is_an_error(monkeypatch):
-    monkeypatch.setattr("ridgestats.core.glm.irls.MOST_STEPS", 2)
+    monkeypatch.setattr("ridgestats.core.newton.solver.MOST_STEPS", 2)
     with pytest.raises(rs.RidgeError, match="did not converge"):
         rs.ridge_glm("y ~ .", outcomes("poisson"), 1, family="poisson")
 

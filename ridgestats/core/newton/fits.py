@@ -1,13 +1,13 @@
-"""GLM fits along `lam` with warm starts."""
+"""Fits along `lam` with warm starts."""
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Generic
 
 import numpy as np
 
 from ridgestats.arrays import Floats
-from ridgestats.core.glm.irls import GlmFit, NoFitError, SeparationError, fit_glm
-from ridgestats.core.glm.model import Glm
+from ridgestats.core.newton.solver import Fit, L, NoFitError, SeparationError, maximise
 from ridgestats.core.tuning import search
 from ridgestats.progress import tracked
 
@@ -19,11 +19,14 @@ LEAST_NOISE = 1e-4
 EDF_PRECISION = 1e-10
 
 
-class WarmFits:
-    """Fits of one GLM, each started from the nearest one already made."""
+class WarmFits(Generic[L]):
+    """Fits of one model, each started from the nearest one already made. `thetas` keeps those."""
 
-    def __init__(self, glm: Glm) -> None:
-        self.glm = glm
+    # The number of values in a trace.
+    traced = 50
+
+    def __init__(self, model: L, thetas: dict[float, Floats] | None = None) -> None:
+        self.model = model
         try:
             self._last = self.null = self._solve(np.inf, self._start())
         except SeparationError:
@@ -32,20 +35,20 @@ class WarmFits:
                 "(separation), so no lam gives a finite fit. Check that the response varies, and "
                 "penalise any factor that has a level with a single outcome."
             ) from None
-        self._thetas: dict[float, Floats] = {}
-        self._unpenalised: GlmFit | NoFitError | None = None
+        self._thetas = {} if thetas is None else thetas
+        self._unpenalised: Fit[L] | NoFitError | None = None
 
     @property
     def weight(self) -> float:
-        return float(self.glm.weights.sum())
+        return float(self.model.weights.sum())
 
     def _start(self) -> Floats:
-        return self.glm.start()
+        return self.model.start()
 
-    def _solve(self, lam: float, theta: Floats, gram: Floats | None = None) -> GlmFit:
-        return fit_glm(self.glm, lam, theta, gram)
+    def _solve(self, lam: float, theta: Floats, gram: Floats | None = None) -> Fit[L]:
+        return maximise(self.model, lam, theta, gram)
 
-    def fit(self, lam: float) -> GlmFit:
+    def fit(self, lam: float) -> Fit[L]:
         if lam == np.inf:
             return self.null
         if lam == 0:
@@ -57,7 +60,7 @@ class WarmFits:
         self._thetas[lam] = self._last.theta
         return self._last
 
-    def _fit_unpenalised(self) -> GlmFit:
+    def _fit_unpenalised(self) -> Fit[L]:
         if self._unpenalised is None:
             theta = self._thetas[min(self._thetas)] if self._thetas else self.null.theta
             try:
@@ -79,13 +82,13 @@ class WarmFits:
         self.try_fit(0.0)
         return isinstance(self._unpenalised, SeparationError)
 
-    def try_fit(self, lam: float) -> GlmFit | None:
+    def try_fit(self, lam: float) -> Fit[L] | None:
         try:
             return self.fit(lam)
         except NoFitError:
             return None
 
-    def along(self, lams: Floats, measure: Callable[[GlmFit], float]) -> Floats:
+    def along(self, lams: Floats, measure: Callable[[Fit[L]], float]) -> Floats:
         """`measure` of each fit, from the largest `lam` down; infinite where there is no fit."""
         values = np.full(len(lams), np.inf)
         for at in tracked(np.argsort(-lams), "fits"):
@@ -109,22 +112,29 @@ class WarmFits:
     @property
     def refine(self) -> search.Refine:
         """Large fits are too dear for a fine scan, or for a set of nodes in each dip."""
-        return "steps" if len(self.glm.y) * len(self.glm.precision) > COSTLY_CELLS else "nodes"
+        return (
+            "steps"
+            if len(self.model.weights) * len(self.model.precision) > COSTLY_CELLS
+            else "nodes"
+        )
 
     def range(self, margin: float) -> tuple[float, float]:
         """As for a linear model, from the spectrum under the null model's working weights."""
-        glm = self.glm
-        penalised = glm.precision > 0
+        model = self.model
+        penalised = model.precision > 0
         if not penalised.any():
             return 1 / margin, margin
-        squares = np.diag(self.null.gram)[penalised] / glm.precision[penalised]
+        squares = np.diag(self.null.gram)[penalised] / model.precision[penalised]
+        # The likelihood may say nothing of some directions, as of rows that no risk set holds.
+        informed = np.diag(self.null.gram)[penalised] > model.blur * np.diag(self.null.gram).max()
+        squares = squares[informed] if informed.any() else 1 / model.precision[penalised]
         # Scaled coefficients of order 1 call for a lam of order 1 per unit of the mean weight.
-        typical = np.median(1 / glm.precision[penalised]) / self.weight
+        typical = np.median(1 / model.precision[penalised]) / self.weight
         return float(min(squares.min() / margin, typical / 10)), float(squares.max() * margin)
 
     def scan(self) -> Floats:
         low, high = self.range(30)
-        low *= LEAST_NOISE if self.glm.family.free_scale else 1
+        low *= LEAST_NOISE if self.model.free_scale else 1
         count = max(
             int(np.log(high / low) / (COSTLY_STEP if self.refine == "steps" else STEP)) + 2,
             search.NODES,
@@ -132,10 +142,14 @@ class WarmFits:
         return np.concatenate([[0], np.geomspace(low, high, count), [np.inf]])
 
 
-def _least_norm(fit: GlmFit) -> GlmFit:
+def _least_norm(fit: Fit[L]) -> Fit[L]:
     """The limit as `lam` falls, when a fold's rows leave some directions uninformed."""
     if fit.whitener.shape[1] == len(fit.theta):
         return fit
-    uninformed, roots = fit.glm.informed(fit.glm.weights, 0)[1], np.sqrt(fit.glm.precision)
+    model = fit.model
+    uninformed, roots = (
+        model.informed(model.plain_root(model.active(0)))[1],
+        np.sqrt(model.precision),
+    )
     step = np.linalg.lstsq(roots[:, None] * uninformed, roots * fit.theta, rcond=None)[0]
     return replace(fit, theta=fit.theta - uninformed @ step)

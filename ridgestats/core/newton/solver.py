@@ -1,4 +1,4 @@
-"""Penalised IRLS in canonical coordinates.
+"""Penalised Newton's method in canonical coordinates.
 
 There the design is orthonormal under the prior weights and the penalty is diag(lam / d^2), so one
 solver serves collinear, rank-deficient and wide data, with at most min(n, p) unknowns.
@@ -7,17 +7,16 @@ solver serves collinear, rank-deficient and wide data, with at most min(n, p) un
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Generic, TypeVar
 
 import numpy as np
 
-from ridgestats.arrays import Floats, Mask, divided, row_squares
+from ridgestats.arrays import Floats, divided, row_squares
 from ridgestats.core.factorise.svd import TRUSTED_CONDITION
-from ridgestats.core.glm.model import Glm
+from ridgestats.core.newton.likelihood import Likelihood
 from ridgestats.errors import RidgeError
 
 MOST_STEPS = 200
-# Beyond this eta a row's mean is at its limit, so a change in eta counts relative to its size.
-FLAT = 40.0
 # The largest change in eta at which a fit has converged.
 TOLERANCE = 1e-10
 # A full Newton step squares its error, so after one this small all that is left is round-off.
@@ -26,10 +25,10 @@ ROUND_OFF_STEP = TOLERANCE**0.5
 SAFE_STEP = 0.1
 # A row moved much further against its outcome loses its weight, and with it the way back.
 LONGEST_SETBACK = 10.0
-# A mean that this much more in eta would make impossible is at its limit.
-LIMIT_ROOM = 2e-4
 # A direction whose worst harm to a row is under this share of its gain is tested for separation.
 HARMLESS = 1e-9
+
+L = TypeVar("L", bound=Likelihood)
 
 
 class NoFitError(RidgeError):
@@ -41,69 +40,70 @@ class SeparationError(NoFitError):
 
 
 @dataclass(frozen=True, eq=False)
-class GlmFit:
-    glm: Glm
+class Fit(Generic[L]):
+    model: L
     lam: float
     theta: Floats
     eta: Floats
 
     @cached_property
     def deviance(self) -> float:
-        return self.glm.deviance(self.eta)
+        return self.model.deviance(self.eta)
 
     @cached_property
     def gram(self) -> Floats:
-        return self.glm.gram(self.eta)
+        return self.model.gram(self.eta)
 
     @cached_property
     def whitener(self) -> Floats:
         """T with T T' = (G + P)^-1."""
-        return _whitener(self.glm, self.lam, self.eta, self.gram)
+        return _whitener(self.model, self.lam, self.eta, self.gram)
 
     @property
     def edf(self) -> float:
         """From the expected information, as the covariance is."""
-        glm, whitener = self.glm, self.whitener
-        if glm.family.curvature:
-            expected = replace(glm, family=replace(glm.family, curvature=None))
-            whitener = replace(self, glm=expected).whitener
-        return float(whitener.shape[1] - glm.restraint(self.lam) @ row_squares(whitener))
+        model, whitener = self.model, self.whitener
+        if (expected := model.expected) is not model:
+            whitener = replace(self, model=expected).whitener
+        return float(whitener.shape[1] - model.restraint(self.lam) @ row_squares(whitener))
 
-    def summed(self, sums: Callable[["GlmFit"], Floats]) -> Floats:
+    def summed(self, sums: Callable[["Fit[L]"], Floats]) -> Floats:
         """`sums` over all the rows, which here are at hand."""
         return sums(self)
 
     @property
     def penalty(self) -> float:
-        return _penalty(self.glm, self.lam, self.theta)
+        return _penalty(self.model, self.lam, self.theta)
 
 
-def fit_glm(glm: Glm, lam: float, theta: Floats, gram: Floats | None = None) -> GlmFit:
+def maximise(model: L, lam: float, theta: Floats, gram: Floats | None = None) -> Fit[L]:
     """Newton's method from `theta`, halving any step that does not lower the objective.
 
     A Gram matrix costs as much as many steps, so the last one (at first a neighbouring fit's
     `gram`) is kept for as long as the steps shrink quickly.
     """
-    theta, restraint = theta * glm.active(lam), glm.restraint(lam)
-    eta = glm.linear(theta)
-    if glm.family.restricted and not np.isfinite(glm.deviance(eta)):
+    theta, restraint = theta * model.active(lam), model.restraint(lam)
+    eta = model.linear(theta)
+    if not model.allows(eta):
         raise NoFitError(
-            f"The {glm.family.link.name} link gives some rows an impossible mean from the start. "
-            "Keep the intercept, or use the family's default link."
+            "The link gives some rows an impossible mean from the start. Keep the intercept, or "
+            "use the family's default link."
         )
-    whitener = None if gram is None else _whitener(glm, lam, eta, gram)
+    whitener = None if gram is None else _whitener(model, lam, eta, gram)
     previous = np.inf
     for _ in range(MOST_STEPS):
         fresh = whitener is None
         if whitener is None:
-            whitener = _whitener(glm, lam, eta, glm.gram(eta))
-        step = whitener @ ((glm.pull(eta) - restraint * theta) @ whitener)
-        change = glm.coordinates.times(step)
-        size = step_size(glm, eta, change)
+            whitener = _whitener(model, lam, eta, model.gram(eta))
+        step = whitener @ ((model.pull(eta) - restraint * theta) @ whitener)
+        change = model.change(step)
+        size = model.step_size(eta, change)
         if lam in (0, np.inf) and size > SAFE_STEP:
-            _check_separation(glm, lam, change, eta - glm.offset)
-        length = 1.0 if size <= SAFE_STEP else _step_length(glm, lam, (theta, step), (eta, change))
-        while glm.family.restricted and length and not glm.deviance(eta + length * change) < np.inf:
+            _check_separation(model, lam, change, eta - model.offset)
+        length = (
+            1.0 if size <= SAFE_STEP else _step_length(model, lam, (theta, step), (eta, change))
+        )
+        while length and not model.allows(eta + length * change):
             length /= 2
         theta, eta = theta + length * step, eta + length * change
         # Steps shrink geometrically, so the ratio of the last two foretells the next.
@@ -111,96 +111,75 @@ def fit_glm(glm: Glm, lam: float, theta: Floats, gram: Floats | None = None) -> 
         at_round_off = fresh and size < ROUND_OFF_STEP and shrinkage > 0.5
         foretold = size * shrinkage if 0 < shrinkage < 1 and previous <= SAFE_STEP else size
         if foretold < TOLERANCE or at_round_off:
-            check_limit(glm, lam, eta)
-            return GlmFit(glm, lam, theta, eta)
+            model.check_fit(lam, eta)
+            return Fit(model, lam, theta, eta)
         if length < 1 or shrinkage > 1 / 8 or size > 1:
             whitener = None
         previous = size
-    raise not_converged(glm, lam, MOST_STEPS)
+    model.check_fit(lam, eta)
+    raise not_converged(lam, MOST_STEPS)
 
 
-def check_limit(glm: Glm, lam: float, eta: Floats) -> None:
-    """Steps also shrink beside a probability of 1, where the fit is no optimum."""
-    if glm.family.restricted and not np.isfinite(glm.deviance(eta + LIMIT_ROOM)):
-        raise NoFitError(
-            f"The fit did not converge at lam = {lam:g}. With the {glm.family.link.name} link a "
-            "mean is at its limit; use another."
-        )
-
-
-def not_converged(glm: Glm, lam: float, steps: int) -> NoFitError:
-    cause = "Look for extreme values in the predictors or the offset, or use a larger lam."
-    if glm.family.restricted:
-        cause = f"With the {glm.family.link.name} link a mean may be at its limit; use another."
-    return NoFitError(f"The fit did not converge in {steps} steps at lam = {lam:g}. {cause}")
-
-
-def step_size(glm: Glm, eta: Floats, change: Floats) -> float:
-    sizes = np.abs(change)
-    if glm.family.unit:
-        return float(np.max(sizes / glm.family.unit(glm.y, eta)))
-    if np.abs(eta).max() > FLAT:
-        sizes /= np.maximum(np.abs(eta) / FLAT, 1)
-    return float(sizes.max())
+def not_converged(lam: float, steps: int) -> NoFitError:
+    return NoFitError(
+        f"The fit did not converge in {steps} steps at lam = {lam:g}. Look for extreme values in "
+        "the predictors or the offset, or use a larger lam."
+    )
 
 
 def _step_length(
-    glm: Glm, lam: float, thetas: tuple[Floats, Floats], etas: tuple[Floats, Floats]
+    model: Likelihood, lam: float, thetas: tuple[Floats, Floats], etas: tuple[Floats, Floats]
 ) -> float:
     """Halve a step, given as (start, change) of theta and of eta, until the objective falls."""
     eta, change = etas
 
     def objective(length: float) -> float:
-        deviance = glm.deviance(eta + length * change)
-        return deviance + _penalty(glm, lam, thetas[0] + length * thetas[1])
+        deviance = model.deviance(eta + length * change)
+        return deviance + _penalty(model, lam, thetas[0] + length * thetas[1])
 
-    setback = float(np.max(_harm(glm, change) / np.maximum(np.abs(eta), LONGEST_SETBACK)))
-    length = 1.0 if glm.family.unit else 1 / max(setback, 1)
-    start, size = objective(0), step_size(glm, eta, change)
+    length = 1 / max(float(model.setbacks(eta, change, LONGEST_SETBACK).max()), 1)
+    start, size = objective(0), model.step_size(eta, change)
     while length * size > SAFE_STEP and not objective(length) <= start:
         length /= 2
     return length
 
 
-def _harm(glm: Glm, change: Floats) -> Floats:
-    """How far each row moves in a direction in which its likelihood must in the end fall."""
-    escape = glm.family.escape(glm.y)
-    return np.where(escape == 0, np.abs(change), -escape * change)
-
-
-def _check_separation(glm: Glm, lam: float, *directions: Floats) -> None:
+def _check_separation(model: Likelihood, lam: float, *directions: Floats) -> None:
     """Raise if the likelihood of no row falls along one of these changes of eta."""
     for change in directions:
-        harm, longest = _harm(glm, change), np.abs(change).max()
+        harm, longest = model.harm(change), np.abs(change).max()
         if longest <= SAFE_STEP or harm.max() > HARMLESS * longest:
             continue
         # One far outlier looks the same, but then the rows that gain nothing still fix the fit.
-        gainless = harm > -1e3 * harm.max()
-        if harm.max() <= 0 or _rank(glm, gainless, lam) < _rank(glm, np.full(len(harm), True), lam):
+        if harm.max() <= 0 or _is_loose(model, lam, change, 1e3 * harm.max()):
             raise SeparationError("The outcome is perfectly predicted for some rows (separation).")
 
 
-def _rank(glm: Glm, rows: Mask, lam: float) -> int:
-    return int(glm.informed(glm.weights * rows, lam)[0].shape[1])
+def _is_loose(model: Likelihood, lam: float, change: Floats, least_gain: float) -> bool:
+    """Whether the outcomes that gain less than this leave free a direction that all would fix."""
+    active = model.active(lam)
+    roots = model.root_without(change, least_gain, active), model.plain_root(active)
+    gainless, every = (model.informed(root)[0].shape[1] for root in roots)
+    return bool(gainless < every)
 
 
-def _penalty(glm: Glm, lam: float, theta: Floats) -> float:
-    return float(glm.restraint(lam) @ theta**2)
+def _penalty(model: Likelihood, lam: float, theta: Floats) -> float:
+    return float(model.restraint(lam) @ theta**2)
 
 
-def _whitener(glm: Glm, lam: float, eta: Floats, gram: Floats) -> Floats:
+def _whitener(model: Likelihood, lam: float, eta: Floats, gram: Floats) -> Floats:
     """Directions that neither the rows nor the penalty inform, as in a fold, are left out."""
-    active, restraint = glm.active(lam), glm.restraint(lam)
+    active, restraint = model.active(lam), model.restraint(lam)
     hessian = (gram + np.diag(restraint))[np.ix_(active, active)]
     unit = divided(1.0, np.sqrt(np.maximum(np.diag(hessian), 0)))
     inverse = _inverse_root(hessian * np.outer(unit, unit))
     if inverse is None:
-        from_rows = glm.coordinates.root(glm.working_weights(eta), active)
+        from_rows = model.root(eta, active)
         root = np.vstack([from_rows, np.diag(restraint[active] ** 0.5)])
         # A direction that is all round-off must not be scaled up to look informed.
         unit = divided(1.0, np.maximum(np.sqrt(row_squares(root.T)), np.linalg.norm(from_rows)))
         _, singular, right = np.linalg.svd(root * unit, full_matrices=False)
-        kept = singular > glm.blur * singular.max(initial=0)
+        kept = singular > model.blur * singular.max(initial=0)
         inverse = right[kept].T / singular[kept]
     whitener = np.zeros((len(restraint), inverse.shape[1]))
     whitener[active] = unit[:, None] * inverse

@@ -1,0 +1,1 @@
+"""The one iterative solver, and what every likelihood that it serves has along `lam`."""

@@ -1,0 +1,97 @@
+"""What every model that the iterative solver fits does along `lam`."""
+
+import abc
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import Any, ClassVar
+
+import numpy as np
+
+from ridgestats.arrays import Floats
+from ridgestats.core.newton.fits import WarmFits
+from ridgestats.core.newton.folds import FoldFits
+from ridgestats.core.newton.reml import Reml
+from ridgestats.core.newton.solver import Fit
+from ridgestats.core.rows.splits import Splits
+from ridgestats.core.tuning import search
+from ridgestats.core.tuning.choice import Choice
+from ridgestats.core.tuning.cross_validation import FoldErrors
+from ridgestats.core.tuning.path import Path, ScoreCurve, TraceValues, trace_grid
+
+# Each criterion's label, and what its curve measures.
+CRITERIA = {
+    "loo": ("LOO", "Leave-one-out mean deviance"),
+    "aic": ("AIC",) * 2,
+    "reml": ("REML",) * 2,
+}
+
+
+class NewtonPath(Path):
+    """The design under the prior weights sets the scales and the coordinates."""
+
+    SQUARED_ERROR: ClassVar[bool] = False
+
+    @property
+    @abc.abstractmethod
+    def fits(self) -> WarmFits[Any]:
+        """Those that a search compares."""
+
+    @cached_property
+    def reml(self) -> Reml:
+        return Reml.of(self.data, is_gamma=False)
+
+    def measures(self) -> dict[str, Callable[[Fit[Any]], float]]:
+        return {
+            "edf": lambda fit: fit.edf,
+            "deviance": lambda fit: fit.deviance,
+            "aic": lambda fit: fit.deviance + 2 * fit.edf,
+            "reml": lambda fit: self.reml(fit),
+        }
+
+    def score(self, name: str, lams: Floats) -> Floats:
+        """One of the `measures`."""
+        return self.fits.along(lams, self.measures()[name])
+
+    def criterion(self, name: str) -> ScoreCurve:
+        return ScoreCurve(*CRITERIA[name], partial(self.score, name), *self.scan(), cheap=False)
+
+    def scan(self) -> tuple[Floats, search.Refine]:
+        return self.fits.scan(), self.fits.refine
+
+    def fold_errors(self, splits: Splits) -> FoldErrors:
+        return FoldFits(self.fits.model, splits.pairs(self.block))
+
+    def lam_for_edf(self, edf: float) -> float:
+        return self.fits.lam_for_edf(edf)
+
+    def trace(self, choice: Choice) -> TraceValues:
+        return self._traced(self.fits, choice)
+
+    def _traced(self, fits: WarmFits[Any], choice: Choice) -> TraceValues:
+        found = {}
+        for lam in trace_grid(choice, *fits.range(100), fits.traced)[::-1].tolist():
+            if fit := fits.try_fit(lam):
+                found[lam] = np.concatenate([[fit.edf, fit.deviance], fit.theta])
+        lams, table = np.array(list(found))[::-1], np.array(list(found.values()))[::-1].T
+        edf, deviance, theta = table[0], table[1], table[2:]
+        stats = {"edf": edf, "deviance": deviance, "norm": np.sqrt(fits.model.precision @ theta**2)}
+        return TraceValues(lams, self._params(theta), stats)
+
+    def _params(self, theta: Floats) -> Floats:
+        """(p, L), of each column of theta."""
+        design = self.data.design
+        return design.map.unshifted(design.canonical_coefficients(theta), 0.0)
+
+    def bounded(self, choice: Choice) -> Choice:
+        """Under separation a score can fall without end; stop at the scan's edge, and say so."""
+        if choice.grid is not None or choice.lams is None or choice.scores is None:
+            return choice
+        low = float(self.fits.scan()[1])
+        if choice.lam >= low or not self.fits.separated:
+            return choice
+        inside = choice.lams >= low
+        se = None if choice.se is None else choice.se[inside]
+        return replace(
+            choice, lam=low, lams=choice.lams[inside], scores=choice.scores[inside], se=se
+        )
