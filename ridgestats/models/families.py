@@ -6,6 +6,9 @@ import numpy as np
 
 from ridgestats.core.glm.families import TRIALS, Family
 from ridgestats.core.glm.table import NAMED
+from ridgestats.core.inference.covariance_types import CovarianceType
+from ridgestats.core.inference.sandwich import Sandwich
+from ridgestats.core.inference.serial import NeweyWest
 from ridgestats.design.data.table import Table
 from ridgestats.errors import RidgeError, check_choice, counted, listing
 from ridgestats.models.design import Design
@@ -67,4 +70,20 @@ def weight_cautions(design: Design, family: Family, mean_weight: float) -> tuple
         f"The weights average {mean_weight:,.4g}, and are taken as precisions: each row counts as "
         "that much evidence, yet is left out whole when lam is chosen. For counts, use "
         "weights=rs.Counts(...). For survey weights, use cov_type='HC1'.",
+    )
+
+
+def trial_cautions(design: Design, covariance: CovarianceType | None) -> tuple[str, ...]:
+    """Robust errors take each trial of a binomial cbind as an observation."""
+    request = design.inputs.request
+    if not (request.trials and request.counted and isinstance(covariance, Sandwich)):
+        return ()
+    remedy = "For rows as the units, use family='quasibinomial'"
+    if isinstance(covariance, NeweyWest):
+        raise RidgeError(f"rs.HAC does not support trials, which have no order in a row. {remedy}.")
+    if not covariance.assumes_independence:
+        return ()
+    return (
+        f"{covariance.name} takes each trial as independent, so it does not allow for rows that "
+        f"vary more than a binomial's. {remedy}, or rs.Cluster.",
     )

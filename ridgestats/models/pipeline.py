@@ -17,7 +17,7 @@ from ridgestats.errors import RidgeError, warn
 from ridgestats.models.arguments import read_cov_type, read_lam
 from ridgestats.models.cautions import data_cautions
 from ridgestats.models.design import Design, DesignOptions, build_design
-from ridgestats.models.families import check_response, trials_of, weight_cautions
+from ridgestats.models.families import check_response, trial_cautions, trials_of, weight_cautions
 from ridgestats.models.options import Difference
 from ridgestats.models.tuner import Tuner
 from ridgestats.models.validator import Validator
@@ -93,6 +93,7 @@ def _fit_design(
     if model.family and not isinstance(covariance, Sandwich):
         stats = factorised.design.stats
         cautions += weight_cautions(design, model.family, stats.weight / stats.count)
+    cautions += trial_cautions(design, covariance)
     untestable: list[int] = []
     if covariance:
         columns, told = covariance.untestable(factorised.rows, blueprint.names)

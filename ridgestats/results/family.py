@@ -2,9 +2,12 @@
 
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from ridgestats.errors import check_choice
+from ridgestats.arrays import Floats
+from ridgestats.core.glm.families import Family
+from ridgestats.errors import check_choice, counted, warn
 from ridgestats.results.base import Results
 from ridgestats.results.new_rows import NewRows
 
@@ -46,3 +49,16 @@ class FamilyResults(Results):
         rows = NewRows.of(self._fit, new, unseen=unseen)
         linear = rows.spread(self._fit.solution.linear_predictor)
         return pd.Series(self._mean(linear) if which == "mean" else linear, rows.index)
+
+    def _mean(self, linear: Floats) -> Floats:
+        return super()._mean(possible(self._fit.path.family, linear))
+
+
+def possible(family: Family, linear: Floats) -> Floats:
+    """The linear predictors, with NaN for those that give no mean."""
+    if (impossible := family.is_impossible(linear)).any():
+        warn(
+            f"The {family.link.name} link gives {counted(int(impossible.sum()), 'row')} an "
+            "impossible mean, so the prediction is NaN. A log or logit link avoids that."
+        )
+    return np.where(impossible, np.nan, linear)

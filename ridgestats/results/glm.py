@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ridgestats.errors import RidgeError, check_choice, warn
+from ridgestats.core.link import IDENTITY
+from ridgestats.errors import RidgeError, check_choice
 from ridgestats.report.frame import interval_headings, reported
 from ridgestats.report.summary import Summary
 from ridgestats.results import notes, summaries
@@ -76,13 +77,10 @@ class GLMResults(FamilyResults, InferenceResults):
     ) -> GLMPrediction:
         """Predictions with intervals, of the "mean" or of the "linear" predictor."""
         check_choice("which", which, ("mean", "linear"))
-        rows = NewRows.of(self._fit, new, unseen=unseen)
-        if rows.averaged:
-            warn(
-                "The interval for an unseen level is that of the mean of the known levels. It "
-                "leaves out how far the new level may lie from that."
-            )
-        return GLMPrediction(self._fit, rows, which == "mean")
+        fit, rows = self._fit, NewRows.of(self._fit, new, unseen=unseen)
+        if which == "linear":
+            return GLMPrediction(fit, rows, IDENTITY)
+        return GLMPrediction(fit, rows, fit.path.link, fit.path.family)
 
     def influence(self) -> pd.DataFrame:
         """`leverage`, `loo_resid`, `student_resid` and `cooks_d`, from one Newton step."""

@@ -1,16 +1,19 @@
 """Predictions with their uncertainty."""
 
+from dataclasses import replace
 from typing import Any, cast
 
 import numpy as np
 import pandas as pd
 
 from ridgestats.arrays import Floats
+from ridgestats.core.glm.families import Family
 from ridgestats.core.inference.conformal import jackknife_plus
 from ridgestats.core.inference.estimates import Estimates
-from ridgestats.core.link import IDENTITY
+from ridgestats.core.link import Link
 from ridgestats.core.rows.blocks import Block
 from ridgestats.errors import RidgeError, check_alpha, warn
+from ridgestats.results.family import possible
 from ridgestats.results.new_rows import NewRows
 from ridgestats.state import FitState
 from ridgestats.storage.formats import from_pickle_state, pickle_state
@@ -95,15 +98,25 @@ def _restored(state: dict[str, Any], rows: NewRows) -> Prediction:
 class GLMPrediction:
     """The result of `get_prediction` on a GLM fit, on the scale that was asked for."""
 
-    def __init__(self, fit: FitState, rows: NewRows, of_mean: bool) -> None:
-        self._linear, self._index = _linear_estimates(fit, rows), rows.index
-        self._link = fit.path.link if of_mean else IDENTITY
+    def __init__(
+        self, fit: FitState, rows: NewRows, link: Link, family: Family | None = None
+    ) -> None:
+        if rows.averaged:
+            warn(
+                "The interval for an unseen level is that of the mean of the known levels. It "
+                "leaves out how far the new level may lie from that."
+            )
+        linear, self._index, self._link = _linear_estimates(fit, rows), rows.index, link
+        self._limits = family.limits if family else (-np.inf, np.inf)
+        self._linear = replace(linear, values=possible(family, linear.values)) if family else linear
 
     def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
         """`mean`, `mean_se`, and an interval that is formed on the link scale."""
-        values, se, ends = self._linear.values, self._linear.se, self._linear.interval(alpha)
-        link = self._link
-        se, means = se * np.abs(link.slope(values)), np.sort(link.mean(ends))
+        values, link = self._linear.values, self._link
+        ends = np.clip(self._linear.interval(alpha), *self._limits)
+        with np.errstate(divide="ignore"):
+            means = np.sort(link.mean(ends))
         if link.name == "inverse":
-            means[ends[:, 0] <= 0] = np.sort(link.mean(ends[ends[:, 0] <= 0].clip(1e-300)))
+            means[ends.prod(axis=1) < 0] = -np.inf, np.inf
+        se = self._linear.se * np.abs(link.slope(values))
         return _mean_frame(link.mean(values), se, means, self._index)

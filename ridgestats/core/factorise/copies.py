@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 import numpy as np
 
 from ridgestats.arrays import Floats, Ints
-from ridgestats.core.factorise.spectrum import Projection
+from ridgestats.core.factorise.spectrum import Spectrum
 from ridgestats.core.rows.blocks import Block
 
 # With more rows than this for each column, equal rows are a designed experiment's or chance's.
@@ -36,7 +36,7 @@ def _equal(rows: Iterable[Floats]) -> list[Ints]:
 
 
 def misleading_copies(
-    equal: Callable[[], list[Ints]], y: Floats, spectrum: Projection, columns: int
+    equal: Callable[[], list[Ints]], y: Floats, spectrum: Spectrum, columns: int
 ) -> int:
     """How many rows are exact copies, if they would decide the estimate of the noise; or else 0.
 
@@ -44,7 +44,7 @@ def misleading_copies(
     `equal` gives the `equal_rows`.
     """
     count, ols_df = spectrum.count, spectrum.ols_df
-    if not ols_df or count >= SCARCE_ROWS_PER_COLUMN * columns or not spectrum.scores.any():
+    if not ols_df or count >= SCARCE_ROWS_PER_COLUMN * columns:
         return 0
     if 2 * (count - len(np.unique(y))) <= ols_df:
         return 0  # Too few responses repeat, so the rows need not be compared.

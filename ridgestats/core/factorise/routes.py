@@ -137,7 +137,9 @@ class _Route:
         width, targets, responses = self.head.width, self.head.targets, []
         equal = functools.cache(functools.partial(equal_rows, self.head))
         for at, spectrum in enumerate(found.projections):
-            copies = misleading_copies(equal, targets[:, at], spectrum, self.penalty.rank)
+            copies = 0
+            if spectrum.scores.any():
+                copies = misleading_copies(equal, targets[:, at], spectrum, self.penalty.rank)
             origin, mean, sd = (float(of[width + at]) for of in (shift, stats.mean, stats.sd))
             resid = None if found.resid is None else found.resid[:, at]
             responses.append(Response(replace(spectrum, copies=copies), origin, mean, sd, resid))

@@ -29,8 +29,8 @@ class Family:
     alone, is the expected slope of minus the score. `curvature` is the observed one, if it differs.
     `escape` gives, for each y, the way that eta can run to infinity while the likelihood rises.
     `saturated(y, precision, scale)` is the log-likelihood of a perfect fit, if there is one.
-    `unit` is the size against which a change in eta counts, where that is not 1. The deviance of a
-    `restricted` family is not finite for some eta. `ratio` names exp(coef), if it means anything.
+    `unit` is the size against which a change in eta counts, where that is not 1. Beyond the
+    `limits` of eta there is no mean. `ratio` names exp(coef), if it means anything.
     """
 
     link: Link
@@ -43,13 +43,20 @@ class Family:
     range: Range
     curvature: OfRows | None = None
     unit: OfRows | None = None
-    restricted: bool = False
+    limits: tuple[float, float] = (-np.inf, np.inf)
     free_scale: bool = False
     is_binomial: bool = False
     # The family to use when this one's responses are overdispersed.
     wider: str | None = None
     # For rows of several trials, if the functions above take only 0 and 1.
     of_proportions: "Family | None" = None
+
+    @property
+    def restricted(self) -> bool:
+        return bool(np.isfinite(self.limits).any())
+
+    def is_impossible(self, eta: Floats) -> Mask:
+        return (eta <= self.limits[0]) | (eta >= self.limits[1])
 
     def deviance_residuals(self, y: Floats, eta: Floats, weights: Floats) -> Floats:
         deviance = (self.of_proportions or self).deviance(y, eta)
@@ -88,7 +95,11 @@ COUNTS = Range(
     "For a rate, model the count and add offset(log(exposure)), or use family='quasipoisson'.",
 )
 AMOUNTS = Range(lambda y: y >= 0, "0 or more", "Remove or correct those rows.")
-POSITIVE = Range(lambda y: y > 0, "above 0", "With zeros, use family='quasipoisson' or a Tweedie.")
+POSITIVE = Range(
+    lambda y: y > 0,
+    "above 0",
+    "With zeros, use family='quasipoisson', or a Tweedie of power below 2.",
+)
 ANY = Range(np.isfinite, "finite", "")
 
 QUASI_BINOMIAL = Family(

@@ -39,6 +39,8 @@ LEAST_CURVATURE = 1e-3
 
 def described(family: Any) -> dict[str, Any]:
     """The `family`, `link` and `shape` that `built` takes."""
+    if isinstance(family, type):
+        raise RidgeError(f"family= is the class {family.__name__}. Call it: {family.__name__}().")
     link, kind = getattr(family, "link", None), type(family)
     name = type(link).__name__.lower()  # The deprecated spellings are in lower case.
     name = name if name in _LINKS else ""
@@ -51,7 +53,10 @@ def described(family: Any) -> dict[str, Any]:
         )
     own, shaped_by = _FAMILIES[kind]
     shape = None if shaped_by is None else float(getattr(family, shaped_by))
-    return {"family": own, "link": name or float(family.link.power), "shape": shape}
+    if shape is not None and not (0 < shape < np.inf or (own, shape) == ("tweedie", 0)):
+        raise RidgeError(f"{kind.__name__}'s {shaped_by} must be positive; got {shape:g}.")
+    # R writes the log as the power 0.
+    return {"family": own, "link": name or float(family.link.power) or "log", "shape": shape}
 
 
 def built(name: str, link_name: str | float, shape: float | None) -> Family:
@@ -63,7 +68,10 @@ def built(name: str, link_name: str | float, shape: float | None) -> Family:
         family = kind(theirs, check_link=False, **({shaped_by: shape} if shaped_by else {}))
     link = _link(theirs, link_name)
     is_signed = name == "gaussian" or (name == "tweedie" and shape == 0)
-    restricted = (is_power and not is_signed) or (name == "binomial" and link is LOG)
+    limits = [0.0 if is_power and not is_signed else -np.inf, np.inf]
+    if name == "binomial" and (is_power or link is LOG):
+        one = float(theirs(1.0))
+        limits = [one, np.inf] if link.slope(np.array(one)) < 0 else [limits[0], one]
 
     def information(eta: Floats) -> Floats:
         return np.asarray(link.slope(eta) ** 2 / family.variance(link.mean(eta)))
@@ -83,10 +91,8 @@ def built(name: str, link_name: str | float, shape: float | None) -> Family:
 
     def deviance(y: Floats, eta: Floats) -> Floats:
         with np.errstate(all="ignore"):
-            mean = link.mean(eta)
-            deviances = family.resid_dev(y, mean) ** 2
-        outside = (is_power & (eta <= 0)) | ((name == "binomial") & (mean >= 1))
-        return np.where(outside & restricted, np.inf, deviances)
+            deviances = family.resid_dev(y, link.mean(eta)) ** 2
+        return np.where((eta <= limits[0]) | (eta >= limits[1]), np.inf, deviances)
 
     def saturated(y: Floats, precision: Floats, scale: float) -> Floats:
         mean = np.maximum(y, 1e-300) if name in ("poisson", "negativebinomial") else y
@@ -112,7 +118,7 @@ def built(name: str, link_name: str | float, shape: float | None) -> Family:
         by_power if name == "tweedie" else ranges.get(name, POSITIVE),
         curvature,
         unit if is_power else None,
-        restricted,
+        (limits[0], limits[1]),
         free_scale=name not in _LOG_RATIOS,
         is_binomial=name == "binomial",
         wider={"binomial": "quasibinomial", "poisson": "quasipoisson"}.get(name),

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ridgestats.arrays import Floats, Ints
+from ridgestats.core.factorise.copies import SCARCE_ROWS_PER_COLUMN, equal_rows, misleading_copies
 from ridgestats.core.factorise.factorised import FactorisedData
 from ridgestats.core.factorise.routes import factorise
 from ridgestats.core.factorise.solution import Solution
@@ -86,7 +87,12 @@ class GlmPath(FamilyPath, NewtonPath):
 
     @cached_property
     def reml(self) -> Reml:
-        return Reml.of(self.data, self.family_name == "gamma")
+        design, copies = self.data.design, 0
+        if self.family.free_scale:
+            head = self.data.rows.head(SCARCE_ROWS_PER_COLUMN * design.penalty.rank)
+            equal = partial(equal_rows, head)
+            copies = misleading_copies(equal, head.y, design.spectrum, design.penalty.rank)
+        return Reml.of(self.data, self.family_name == "gamma", copies)
 
     def _reml_lam(self, fits: WarmFits[Glm]) -> float:
         return search.minimise(partial(fits.along, measure=self.reml), fits.scan(), "steps").lam

@@ -15,7 +15,7 @@ from ridgestats.core.inference.influence import influence
 from ridgestats.core.rows.blocks import Block, Rows, mapped, slice_rows, sweep
 
 # A working weight can underflow to 0, but the row must still count towards n, and keep its score.
-LEAST_WEIGHT, LARGEST_RESIDUAL = 1e-200, 1e6
+LEAST_WEIGHT, LARGEST_RESIDUAL = 1e-200, 1e12
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +39,9 @@ class Working:
             block = replace(block, y=y, weights=block.row_weights * shares, counts=counts)
         eta = self.solution.linear_predictor(block)
         score = family.score(block.y, eta)
-        information = np.maximum(family.information(eta), (score / LARGEST_RESIDUAL) ** 2)
+        information = family.information(eta)
+        if not family.unit:
+            information = np.maximum(information, np.abs(score) / LARGEST_RESIDUAL)
         weights = np.maximum(block.row_weights * information, LEAST_WEIGHT)
         return replace(block, y=eta + block.row_weights * score / weights, weights=weights)
 

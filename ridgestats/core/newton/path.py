@@ -39,7 +39,7 @@ class NewtonPath(Path):
 
     @cached_property
     def reml(self) -> Reml:
-        return Reml.of(self.data, is_gamma=False)
+        return Reml.of(self.data)
 
     def measures(self) -> dict[str, Callable[[Fit[Any]], float]]:
         return {

@@ -27,7 +27,9 @@ class Reml:
     precisions: tuple[Floats, Floats] | None
 
     @classmethod
-    def of(cls, data: FactorisedData, is_gamma: bool) -> "Reml":
+    def of(cls, data: FactorisedData, is_gamma: bool = False, copies: int = 0) -> "Reml":
+        """`copies` of other rows are no evidence of a small scale."""
+
         def pooled(logs: Floats, counts: Floats) -> tuple[Floats, Floats]:
             distinct, at = np.unique(logs.round(WEIGHT_DECIMALS), return_inverse=True)
             return distinct, np.bincount(at, counts).astype(float)
@@ -38,8 +40,8 @@ class Reml:
         precisions, spectrum = None, data.design.spectrum
         if is_gamma:
             logs, counts = data.rows.reduce(summarise, lambda a, b: pooled(*np.hstack([a, b])))
-            precisions = np.exp(logs), counts
-        return cls(spectrum.null_df, spectrum.free_count, precisions)
+            precisions = np.exp(logs), counts * (1 - copies / spectrum.count)
+        return cls(spectrum.null_df - copies, spectrum.free_count, precisions)
 
     def __call__(self, fit: Fit[Any]) -> float:
         active, restraint = fit.model.active(fit.lam), fit.model.restraint(fit.lam)

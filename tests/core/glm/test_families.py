@@ -251,7 +251,7 @@ def test_an_unseen_level():
         ("n", "quasibinomial", "from 0 to 1"),
         ("cbind(n, 3 - n)", "binomial", r"not negative.*rows \(.*failures"),
         ("cbind(n, ill, c)", "binomial", "two columns"),
-        ("n", F.Poisson, "not supported"),
+        ("n", F.Poisson, "Call it"),
         ("n", "tweedie", "family objects"),
         ("I(1 * (x0 > 0))", F.Binomial(L.Identity()), "did not converge"),
         ("I(1 * (x0 > 0))", F.Binomial(L.Log()), "at its limit"),
@@ -300,3 +300,51 @@ def test_a_costly_search_is_near_the_fine_one(seed, rule, monkeypatch):
     fine = rs.ridge_glm("y ~ .", data, rule, family="binomial").lam
     monkeypatch.setattr("ridgestats.core.newton.fits.COSTLY_CELLS", 0)
     close(rs.ridge_glm("y ~ .", data, rule, family="binomial").lam, fine, 0.1)
+
+
+@pytest.mark.parametrize("unit", [1e-12, 1e6, 1e12])
+@pytest.mark.parametrize(
+    "family", [F.Gaussian(), F.Gaussian(L.Log()), F.InverseGaussian(L.Log()), "quasipoisson"]
+)
+@pytest.mark.parametrize("cov_type", ["bayes", "HC0"])
+def test_tests_do_not_depend_on_the_responses_unit(mtcars, unit, family, cov_type):
+    plain, other = (
+        rs.ridge_glm("mpg ~ wt", data, 0, family=family, cov_type=cov_type)
+        for data in (mtcars, mtcars.assign(mpg=mtcars.mpg * unit))
+    )
+    close(other.tvalues["wt"], plain.tvalues["wt"], 1e-6)
+
+
+@pytest.mark.parametrize("family", ["gamma", F.Gaussian()])
+def test_copies_are_no_evidence_of_a_small_scale(family):
+    data = sample(30, 60).assign(y=np.random.default_rng(0).gamma(2, size=30))
+    with quiet():
+        fit = rs.ridge_glm("y ~ .", pd.concat([data, data[:3]]), "reml", family=family)
+    assert fit.edf < 15
+    assert fit.scale > 0.1
+
+
+def test_an_impossible_mean_is_no_prediction(mtcars):
+    fit = rs.ridge_glm("mpg ~ wt", mtcars, 0, family=F.Gamma())
+    with pytest.warns(rs.RidgeWarning, match="1 row an impossible mean"):
+        table = fit.get_prediction({"wt": [-1, -0.5]}).summary_frame()
+    assert table.iloc[0].isna().all()
+    assert table["mean_ci_upper"][1] == np.inf
+    with pytest.warns(rs.RidgeWarning, match="impossible mean"):
+        assert fit.predict({"wt": [-1, 3]}).isna().tolist() == [True, False]
+
+
+@pytest.mark.parametrize(
+    ("family", "words"),
+    [(F.NegativeBinomial(alpha=a), "alpha must be positive") for a in (0, -1, np.nan)],
+)
+def test_a_bad_family_object(family, words):
+    with pytest.raises(rs.RidgeError, match=words):
+        rs.ridge_glm("n ~ x0", DATA, 1, family=family)
+
+
+def test_robust_errors_of_trials_say_what_they_assume():
+    with pytest.warns(rs.RidgeWarning, match="each trial as independent"):
+        rs.ridge_glm("cbind(n, ill + 1) ~ x0", DATA, 1, family="binomial", cov_type="HC0")
+    with pytest.raises(rs.RidgeError, match="HAC does not support trials"):
+        rs.ridge_glm("cbind(n, ill + 1) ~ x0", DATA, 1, family="binomial", cov_type=rs.HAC(2))
