@@ -10,6 +10,7 @@ from typing import Any as _Any
 
 from ridgestats.errors import RidgeError, RidgeWarning
 from ridgestats.models.collinearity import collinearity
+from ridgestats.models.cox import ridge_cox
 from ridgestats.models.glm import ridge_glm
 from ridgestats.models.lasso import lasso
 from ridgestats.models.options import (
@@ -27,10 +28,12 @@ from ridgestats.models.options import (
 from ridgestats.models.ridge import ridge
 from ridgestats.results import load as _stored
 from ridgestats.results.compare import compare
+from ridgestats.results.cox import CoxResults
 from ridgestats.results.glm import GLMResults
 from ridgestats.results.lasso import GLMLassoResults, LassoResults
 from ridgestats.results.load import load
 from ridgestats.results.multi import MultiResults
+from ridgestats.results.multinomial import MultinomialResults
 from ridgestats.results.ridge import RidgeResults
 
 __version__ = "0.1.0"
@@ -40,6 +43,7 @@ __all__ = [
     "Cluster",
     "Constraint",
     "Counts",
+    "CoxResults",
     "Difference",
     "EffectiveDF",
     "Equivalent",
@@ -48,6 +52,7 @@ __all__ = [
     "GLMResults",
     "LassoResults",
     "MultiResults",
+    "MultinomialResults",
     "PerTerm",
     "RidgeError",
     "RidgeResults",
@@ -57,6 +62,7 @@ __all__ = [
     "lasso",
     "load",
     "ridge",
+    "ridge_cox",
     "ridge_glm",
 ]
 

@@ -217,13 +217,14 @@ class RidgeRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
 
 
 class RidgeClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
-    """Logistic ridge regression of two classes. scikit-learn's of this name is least squares.
+    """Logistic or multinomial ridge regression. scikit-learn's of this name is least squares.
 
-    The parameters are `RidgeRegressor`'s, with `lam` as for `ridge_glm`.
+    The parameters are `RidgeRegressor`'s but for `positive`, with `lam` as for `ridge_glm`.
 
     Attributes
     ----------
-    results_ : GLMResults
+    results_ : GLMResults, or MultinomialResults for more than two classes
+        Its classes are the positions in `classes_`.
     classes_, coef_, intercept_, lam_
 
     Examples
@@ -264,34 +265,41 @@ class RidgeClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         y = validation.column_or_1d(y, warn=True)
         multiclass.check_classification_targets(y)
         self.classes_, codes = np.unique(y, return_inverse=True)
-        if len(self.classes_) > 2:
-            raise RidgeError(
-                f"Only binary classification is supported; y has {len(self.classes_)} classes."
-            )
-        self._fit(ridge_glm, data, codes, sample_weight, family="binomial")
-        params = self.results_.params
-        self.coef_ = params.drop("Intercept", errors="ignore").to_numpy(copy=True)[None, :]
-        self.intercept_, self.lam_ = np.array([params.get("Intercept", 0.0)]), self.results_.lam
+        family = "multinomial" if len(self.classes_) > 2 else "binomial"
+        self._fit(ridge_glm, data, codes, sample_weight, family=family)
+        params = pd.DataFrame(self.results_.params)
+        if family == "multinomial":
+            # A class whose rows all have weight 0 is never predicted.
+            params = params.reindex(columns=range(len(self.classes_)), fill_value=0.0)
+        self.coef_ = params.drop("Intercept", errors="ignore").to_numpy(copy=True).T
+        self.intercept_ = params.reindex(["Intercept"], fill_value=0.0).to_numpy(copy=True)[0]
+        self.lam_ = self.results_.lam
         return self
 
     def decision_function(self, X: Any) -> Floats:
-        """The log odds of the second class."""
-        return np.array(self._predict(X, which="linear"))
+        """The linear predictor of each class; or with two, the log odds of the second."""
+        linear = self._predict(X, which="linear")
+        if linear.ndim > 1:
+            linear = linear.reindex(columns=range(len(self.classes_)), fill_value=-np.inf)
+        return np.array(linear)
 
     def predict_proba(self, X: Any) -> Floats:
         """The probability of each class."""
-        return np.asarray(special.expit(np.outer(self.decision_function(X), [-1, 1])))
+        linear = self.decision_function(X)
+        return np.asarray(
+            special.softmax(linear if linear.ndim > 1 else np.outer(linear, [0, 1]), 1)
+        )
 
     def predict(self, X: Any) -> Any:
-        """The more probable class."""
-        log_odds = self.decision_function(X)
-        if np.isnan(log_odds).any():
+        """The most probable class."""
+        probabilities = self.predict_proba(X)
+        if np.isnan(probabilities).any():
             raise RidgeError("X has missing values, whose rows have no class. Fill them in.")
-        return self.classes_[(log_odds > 0) * 1]
+        return self.classes_[probabilities.argmax(axis=1)]
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.sparse, tags.classifier_tags.multi_class = self.formula is None, False
+        tags.input_tags.sparse = self.formula is None
         return tags
 
 

@@ -261,7 +261,7 @@ class FitState:
     def covariance(self) -> Covariance:
         assert self.spec.covariance is not None
         fitted, meat = self.path.fitted(self.solution), partial(self.meat, self.lam)
-        if self.design.penalty.bounds is not None:
+        if self.path.offers("covariance"):
             given: Covariance = self.path.covariance(
                 self.spec.covariance, self.solution, meat, self.idle
             )

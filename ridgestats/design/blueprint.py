@@ -38,6 +38,7 @@ class Blueprint:
     from `products`. `averaged` lists the factors for which an unseen level has a pooled prediction.
     `headers` names the columns within each matrix that was given as a table. If the response has
     several columns, they are named in `responses`, and the fit of one has its place in `own`.
+    Only a survival model has `strata`, though they may be none; its response is time and status.
     """
 
     formula: str
@@ -60,6 +61,7 @@ class Blueprint:
     headers: dict[str, list[str]] = field(default_factory=dict)
     responses: list[str] = field(default_factory=list)
     own: int | None = None
+    strata: list[str] | None = None
 
     @property
     def response_name(self) -> str:
@@ -68,7 +70,8 @@ class Blueprint:
     @property
     def has_trials(self) -> bool:
         """Whether the response is successes and failures, and is read as a proportion."""
-        return not self.responses and self.widths.get(self.response or "") == 2
+        is_pair = self.widths.get(self.response or "") == 2
+        return is_pair and not self.responses and self.strata is None
 
     @cached_property
     def _positions(self) -> dict[str, dict[Any, int]]:
@@ -92,6 +95,7 @@ class Blueprint:
 
     def _operands(self, response: bool) -> list[str]:
         labels = [label for product in self.products for label, _ in product.parts] + self.offsets
+        labels += self.strata or []
         return labels + ([self.response] if response and self.response else [])
 
     def _replayed(self, response: bool) -> list[Expression]:
@@ -140,6 +144,14 @@ class Blueprint:
     def has_unseen_level(self, table: Table) -> bool:
         codes = (self._codes(table, x, self._positions[x], "average") for x in self.averaged)
         return any(np.any(own < 0) for own in codes)
+
+    def strata_of(self, table: Table) -> Ints:
+        """One code for each combination of the levels of the strata."""
+        codes = np.zeros(len(table), dtype=np.int64)
+        for label in self.strata or ():
+            own = self._codes(table, label, self._positions[label], "raise")
+            codes = codes * len(self.levels[label]) + own
+        return codes
 
     def response_of(self, table: Table) -> Floats:
         """(m,), or (m, k) for several responses."""
@@ -202,6 +214,8 @@ class Blueprint:
                 if label in self.averaged
                 else "unseen='average' can pool it only for a penalised factor under coding='full'."
             )
+            if label in (self.strata or ()):
+                remedy = "Each stratum has a baseline of its own, so a new one has no curve."
             raise RidgeError(
                 f"{label} has the level {listing(strangers)}, which the fit never saw; it knows "
                 f"{listing(positions)}. {remedy}"

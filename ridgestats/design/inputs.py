@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Literal
 
 from ridgestats.arrays import Mask
 from ridgestats.design.blueprint import variables_of
@@ -18,7 +18,11 @@ from ridgestats.design.evaluate.replay import chunk_dependent_error
 from ridgestats.design.evaluate.scope import Binder
 from ridgestats.design.evaluate.trials import Trials
 from ridgestats.design.syntax.formula import Formula, parse
+from ridgestats.design.syntax.survival import as_survival
 from ridgestats.errors import RidgeError
+
+# What the response may be. Only "numbers" refuses text, and "classes" takes numbers as labels.
+Reading = Literal["numbers", "numbers or levels", "classes", "survival"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +41,7 @@ class Inputs:
     marked: list[str]
     per_row: dict[str, str]
     request: Request
+    reading: Reading
 
     @property
     def weights_column(self) -> str | None:
@@ -58,6 +63,7 @@ def read_inputs(
     one_sided: bool = False,
     counted: bool = False,
     trials: str | None = None,
+    reading: Reading = "numbers",
 ) -> Inputs:
     """`per_row` maps "weights" and the roles of groups to a column name or a value per row.
 
@@ -69,6 +75,7 @@ def read_inputs(
         raise RidgeError("The data function yielded no chunks. Open the file inside the function.")
     named = [value for value in per_row.values() if isinstance(value, str)]
     formula = parse(text, first.positions, named, one_sided)
+    formula = as_survival(formula) if reading == "survival" else formula
     binder = Binder(first, scope)
     bound = {label: binder.bind(atom) for label, atom in formula.atoms.items()}
 
@@ -105,7 +112,7 @@ def read_inputs(
         table = request.read(frame)
         marked = [name for name in others if frame.is_marked_as_factor(name)]
         inputs = Inputs(
-            formula, expressions, doubted, functions, operands, marked, columns, request
+            formula, expressions, doubted, functions, operands, marked, columns, request, reading
         )
         return inputs, table
 
@@ -176,7 +183,8 @@ def _split_operands(formula: Formula, frame: Frame) -> tuple[list[str], list[str
     mixed = formula.terms if len(plain) < len(formula.terms) else []
     rest = [term for term in mixed if len(term) > 1 or term[0] not in taken]
     response = [] if formula.response is None else [formula.response]
-    return plain, [*dict.fromkeys(itertools.chain(response, formula.offsets, *rest))]
+    others = itertools.chain(response, formula.offsets, formula.strata or (), *rest)
+    return plain, [*dict.fromkeys(others)]
 
 
 def _no_rows_error(tally: Tally) -> RidgeError:

@@ -40,7 +40,7 @@ class Learnt:
     cautions: list[str]
 
 
-def learn(inputs: Inputs, source: Source, text_response: bool) -> Learnt:
+def learn(inputs: Inputs, source: Source) -> Learnt:
     """No pass for a numeric formula, one for levels, and one for each depth of transforms."""
     functions = inputs.functions
     expressions = memorised(
@@ -61,13 +61,15 @@ def learn(inputs: Inputs, source: Source, text_response: bool) -> Learnt:
         for label, value in values.items()
         if isinstance(value, Coded) and label not in offsets
     ]
-    if response in coded and not text_response:
+    if response in coded and inputs.reading == "numbers":
         _check_numeric_response(response, values[response])
         coded.remove(response)
 
     levels, groups = _survey(inputs, source, expressions, coded)
     ordered = {label: found.ordered() for label, found in levels.items()}
     response_levels = ordered.pop(response) if response in ordered else None
+    if response and inputs.reading == "classes" and response not in coded:
+        response_levels = _numbered_classes(response, values[response])
     cautions = []
     for label, found in ordered.items():
         deliberate = levels[label].deliberate or label in inputs.marked
@@ -117,9 +119,18 @@ def _check_numeric_response(label: str, value: Any) -> None:
         dtypes.check_is_not_numbers(label, levels)
         raise RidgeError(
             f"The response {label!r} is text or categorical ({listing(levels, 3)}), not numeric. "
-            "For two classes use rs.ridge_glm(..., family='binomial'); otherwise convert it to "
-            "numbers."
+            "For classes use rs.ridge_glm(..., family='binomial') or 'multinomial'; otherwise "
+            "convert it to numbers."
         )
+
+
+def _numbered_classes(label: str, values: Any) -> list[int]:
+    if values.shape[1] > 1 or np.any(values % 1):
+        raise RidgeError(
+            f"The response {label} must be one column of labels or whole numbers. For a table of "
+            "counts, give a row for each class, with weights=rs.Counts(...)."
+        )
+    return [int(value) for value in np.unique(values)]
 
 
 def _examined(

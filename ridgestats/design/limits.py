@@ -16,6 +16,8 @@ SHORTER_SIDE = 15_000
 CELLS = 500_000_000
 # A transform learns from each copy of a row that has a count.
 COPIES = 100_000_000
+# Efron's likelihood has a term for each copy of an event.
+EVENTS = 20_000_000
 
 
 def check(size: float, limit: int, what: str, culprit: str, remedy: str) -> None:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -72,11 +72,14 @@ def plan_design(
 ) -> DesignPlan:
     """`penalty` maps term names to factors other than 1. `rows` is how many are held at once."""
     formula, plain = inputs.formula, list(inputs.request.plain)
-    coder = Coder(learnt.factors, learnt.widths, inputs.request.headers, formula.intercept)
+    has_constant = formula.intercept or formula.strata is not None
+    coder = Coder(learnt.factors, learnt.widths, inputs.request.headers, has_constant)
     term_names, coded = _code_terms(inputs, learnt, coder, penalty, full)
     widths = np.ones(len(term_names), dtype=int)
     widths[[each.at for each in coded]] = [each.width for each in coded]
     size = _size(coder, coded, widths, term_names, learnt.filled)
+    if formula.strata is not None:
+        size = replace(size, derived=size.columns)  # Its columns are all centred.
     size.check(rows, rows)
 
     starts, term_of = np.cumsum(widths) - widths, np.repeat(np.arange(len(widths)), widths)
@@ -106,7 +109,10 @@ def plan_design(
         widths=learnt.widths,
         kinds={n: k for n, k in inputs.request.kinds.items() if n not in inputs.per_row.values()},
         headers={name: list(within) for name, within in inputs.request.headers.items()},
-        averaged=[label for label in by_default if label not in unpooled],
+        averaged=[
+            label for label in by_default if label not in {*unpooled, *(formula.strata or ())}
+        ],
+        strata=formula.strata,
         functions={
             n: inputs.functions[n] for e in learnt.expressions.values() for n in e.functions
         },
@@ -146,7 +152,7 @@ def _response_names(inputs: Inputs, learnt: Learnt) -> list[str]:
     """Those of a response that is `cbind` or a matrix; none for a plain one."""
     label, names = inputs.formula.response, inputs.formula.bound
     width = learnt.widths.get(label or "", 1)
-    if (width == 1 and not names) or inputs.request.trials:
+    if (width == 1 and not names) or inputs.request.trials or inputs.reading == "survival":
         return []
     if len(names) != width:
         numbered = [f"{label}[{at}]" for at in range(width)]

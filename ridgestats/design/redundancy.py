@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -36,6 +37,8 @@ def idle_directions(blueprint: Blueprint) -> sparse.csr_array:
     A fully coded factor can make a constant, as the intercept does, and an interaction can make
     its margins. Each time that a term makes a column that an earlier one made, they can cancel.
     """
+    if blueprint.strata is not None:
+        return idle_directions(_with_intercept(blueprint))[1:]
     width = len(blueprint.names)
     shared = {_numbers(each) for each in blueprint.products if any(map(_is_full, each.parts))}
     reduced = {
@@ -56,6 +59,18 @@ def idle_directions(blueprint: Blueprint) -> sparse.csr_array:
     later, earlier = np.array(pairs, dtype=int).reshape(-1, 2).T
     every = sparse.csc_array(sparse.hstack(makers))
     return sparse.csr_array(every[:, later] - every[:, earlier])
+
+
+def _with_intercept(blueprint: Blueprint) -> Blueprint:
+    """A baseline hazard takes up a constant, as an intercept would."""
+    return replace(
+        blueprint,
+        intercept=True,
+        strata=None,
+        names=["", *blueprint.names],
+        plain_at=blueprint.plain_at + 1,
+        products=[replace(each, start=each.start + 1) for each in blueprint.products],
+    )
 
 
 def _every_product(blueprint: Blueprint) -> list[Product]:

@@ -38,7 +38,8 @@ class TermFinder:
     def find(self, argument: str, text: object) -> list[str]:
         if isinstance(text, str) and text in self._written:
             return [text]
-        response = [self._formula.response or ""]
+        atom = self._formula.atoms.get(self._formula.response or "")
+        response = atom.variables if atom else [self._formula.response or ""]
         try:
             named = parse(f"~ {text}", self._columns, response, True, self._operands)
             same = {label: self._atoms[a.code, a.variables] for label, a in named.atoms.items()}

@@ -35,7 +35,7 @@ def collinearity(
     {'GNP': 56.4, 'POP': 56.4}
     """
     options = DesignOptions(weights=weights, missing=missing)
-    design = build_design(formula, data, options, {}, text_response=True, one_sided=True)
+    design = build_design(formula, data, options, {}, "numbers or levels", one_sided=True)
     penalty = design.penalty
     if not len(penalty.penalised):
         raise RidgeError("The formula has no predictor to diagnose. Add some after '~'.")

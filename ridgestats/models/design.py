@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
-from ridgestats.core.factorise.basis import Basis
+from ridgestats.core.factorise.basis import Basis, centre_of
 from ridgestats.core.factorise.penalty import Penalty
 from ridgestats.core.rows.blocks import Block, HeldRows, Rows, joined
 from ridgestats.core.rows.moments import column_stats
@@ -13,14 +13,21 @@ from ridgestats.design.data.sources import Chunks, Source, source_of
 from ridgestats.design.data.table import Table
 from ridgestats.design.evaluate.scope import caller_scope
 from ridgestats.design.evaluate.values import group_codes
-from ridgestats.design.inputs import Inputs, read_inputs
+from ridgestats.design.inputs import Inputs, Reading, read_inputs
 from ridgestats.design.learn import Learnt, learn
 from ridgestats.design.plan import DesignPlan, Size, plan_design
 from ridgestats.design.term_finder import TermFinder
 from ridgestats.errors import RidgeError, check_choice, check_flag, shown
 from ridgestats.models.columns import ColumnFinder
 from ridgestats.models.options import Counts
-from ridgestats.models.penalties import Shaped, read_penalty, with_bounds, with_prior, with_shapes
+from ridgestats.models.penalties import (
+    Shaped,
+    read_penalty,
+    with_bounds,
+    with_class_priors,
+    with_prior,
+    with_shapes,
+)
 
 T = TypeVar("T")
 _MAPPINGS = {
@@ -61,13 +68,17 @@ class Design:
     penalty: Penalty
     shaped: list[Shaped]
 
+    @property
+    def is_survival(self) -> bool:
+        return self.inputs.reading == "survival"
+
 
 def build_design(
     formula: str,
     data: Any,
     options: DesignOptions,
     groups: Mapping[str, Any],
-    text_response: bool = False,
+    reading: Reading = "numbers",
     one_sided: bool = False,
     trials: str | None = None,
 ) -> Design:
@@ -78,17 +89,15 @@ def build_design(
     per_row = {role: value for role, value in given.items() if value is not None}
     scope = caller_scope()
     inputs = read_inputs(
-        formula, source, scope, per_row, options.missing, one_sided, counted, trials
+        formula, source, scope, per_row, options.missing, one_sided, counted, trials, reading
     )
-    return learn_design(source, inputs, options, text_response)
+    return learn_design(source, inputs, options)
 
 
-def learn_design(
-    source: Source, inputs: Inputs, options: DesignOptions, text_response: bool
-) -> Design:
+def learn_design(source: Source, inputs: Inputs, options: DesignOptions) -> Design:
     terms = TermFinder(inputs)
     penalty_factors, shaped = read_penalty(terms, options.unpenalized, options.penalty)
-    learnt = learn(inputs, source, text_response)
+    learnt = learn(inputs, source)
     plan = plan_design(inputs, learnt, penalty_factors, options.coding == "full", len(source.first))
     blueprint = plan.blueprint
     penalty = Penalty(
@@ -101,7 +110,9 @@ def learn_design(
     )
     columns = ColumnFinder(terms, blueprint)
     penalty = with_shapes(penalty, shaped, columns)
-    penalty = penalty if options.prior is None else with_prior(penalty, options.prior, columns)
+    if options.prior is not None:
+        add_prior = with_class_priors if inputs.reading == "classes" else with_prior
+        penalty = add_prior(penalty, options.prior, columns)
     penalty = penalty if options.bounds is None else with_bounds(penalty, options.bounds, columns)
     roles = {role: (inputs.per_row[role], codes) for role, codes in learnt.groups.items()}
     size = replace(
@@ -116,6 +127,9 @@ def learn_design(
             else HeldRows(build(source.first, 0))
         )
 
+    if blueprint.strata is not None:
+        centre = centre_of(rows_in(Basis()).head(1))
+        penalty = replace(penalty, basis=replace(penalty.basis, centre=centre))
     if not penalty.basis.is_plain:
         penalty = replace(
             penalty, basis=replace(penalty.basis, stats=column_stats(rows_in(Basis())))
@@ -135,14 +149,17 @@ class _BlockBuilder:
 
     def __call__(self, table: Table, start: int) -> Block:
         self.size.check(start + len(table), len(table))
+        groups = {
+            role: group_codes(name, table).recoded(codes)
+            for role, (name, codes) in self.groups.items()
+        }
+        if self.blueprint.strata:
+            groups["strata"] = self.blueprint.strata_of(table)
         block = Block(
             **vars(self.blueprint.build(table)),
             y=self.blueprint.response_of(table),
             weights=table.weights,
-            groups={
-                role: group_codes(name, table).recoded(codes)
-                for role, (name, codes) in self.groups.items()
-            },
+            groups=groups,
             start=start,
             counts=table.weights if self.counted else None,
         )

@@ -53,7 +53,9 @@ class FoldTuner(Tuner):
     def _splits(self, design: Design) -> list[Splits]:
         if not self._repeats:
             source, groups = design.source, len(design.learnt.groups.get("folds", ()))
-            used = SplitRows(design.rows, source.tally.used, source.first.keep, groups)
+            used = SplitRows(
+                design.rows, source.tally.used, source.first.keep, groups, design.is_survival
+            )
             self._repeats = splits_of(self._option, used)
         return self._repeats
 

@@ -4,15 +4,15 @@ import numbers
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ridgestats.core.glm.table import family_of
 from ridgestats.design.data.sources import is_chunked
 from ridgestats.errors import RidgeError, shown
 from ridgestats.models.arguments import refuse_unsupported
 from ridgestats.models.design import DesignOptions
-from ridgestats.models.families import read_family
+from ridgestats.models.families import CLASSES, outcome_of, read_family
 from ridgestats.models.options import HAC, Cluster, Lam
 from ridgestats.models.pipeline import Model, fit_model
 from ridgestats.results.glm import GLMResults
+from ridgestats.results.load import results_of
 
 
 def ridge_glm(
@@ -30,7 +30,7 @@ def ridge_glm(
     missing: str = "drop",
     prior: Mapping[str, Any] | None = None,
     **unsupported: Any,
-) -> GLMResults:
+) -> GLMResults | Any:
     """Fit a generalised linear model: minimise `deviance + lam * sum f (s b)^2`.
 
     Parameters
@@ -44,7 +44,8 @@ def ridge_glm(
     family : str or statsmodels family
         "binomial", "poisson", "quasibinomial", "quasipoisson", "gamma" or "negativebinomial". A
         binomial response is bool, 0/1, text with two levels, of which the last is modelled, or
-        `cbind(successes, failures)`.
+        `cbind(successes, failures)`. With "multinomial" the response is labels of classes, and the
+        result is a `MultinomialResults`.
     cov_type : {"bayes", "sampling", "HC0", "HC1", "HC2", "HC3"}, Cluster or HAC
 
     Returns
@@ -60,11 +61,14 @@ def ridge_glm(
     """
     refuse_unsupported("rs.ridge_glm", unsupported)
     settings = read_family(family)
-    if is_chunked(data):
-        _check_chunks(lam, settings)
-    model = Model("rs.ridge_glm", "glm", settings, family_of(**settings))
     options = DesignOptions(weights, standardize, unpenalized, penalty, coding, missing, prior)
-    return GLMResults(fit_model(model, formula, data, lam, cov_type, options))
+    if settings == {"family": "multinomial"}:
+        model = Model("rs.ridge_glm with family='multinomial'", "multinomial", {}, CLASSES)
+    else:
+        model = Model("rs.ridge_glm", "glm", settings, outcome_of(settings))
+        if is_chunked(data):
+            _check_chunks(lam, settings)
+    return results_of(fit_model(model, formula, data, lam, cov_type, options))
 
 
 def _check_chunks(lam: Any, settings: dict[str, Any]) -> None:

@@ -3,11 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ridgestats.core.glm.table import family_of
 from ridgestats.errors import RidgeError, check_number, require_scikit_learn
 from ridgestats.models.arguments import refuse_unsupported
 from ridgestats.models.design import DesignOptions
-from ridgestats.models.families import read_family
+from ridgestats.models.families import outcome_of, read_family
 from ridgestats.models.options import Lam
 from ridgestats.models.pipeline import Model, fit_model
 from ridgestats.results.lasso import LassoResults
@@ -60,11 +59,13 @@ def lasso(
     model = Model("rs.lasso", "lasso", settings)
     if family is not None:
         own = read_family(family)
+        if own == {"family": "multinomial"}:
+            raise RidgeError("rs.lasso does not support family='multinomial'. Use rs.ridge_glm.")
         if own == {"family": "negativebinomial"}:
             raise RidgeError(
                 "rs.lasso does not estimate a negative binomial's dispersion. Give it, as "
                 "family=sm.families.NegativeBinomial(alpha=1) does."
             )
-        model = Model("rs.lasso with family=", "glm lasso", settings | own, family_of(**own))
+        model = Model("rs.lasso with family=", "glm lasso", settings | own, outcome_of(own))
     options = DesignOptions(weights, standardize, unpenalized, penalty, coding, missing)
     return results_of(fit_model(model, formula, data, lam, None, options))

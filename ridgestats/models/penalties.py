@@ -160,6 +160,22 @@ def with_prior(penalty: Penalty, prior: Mapping[str, Any], finder: ColumnFinder)
     return replace(penalty, basis=replace(penalty.basis, prior=values))
 
 
+def with_class_priors(penalty: Penalty, prior: Mapping[Any, Any], finder: ColumnFinder) -> Penalty:
+    """What all the classes share changes no probability, so it is taken out."""
+    classes = finder.blueprint.response_levels or []
+    values = np.zeros((len(penalty.names), len(classes)))
+    for key, own in prior.items():
+        if key not in classes or not hasattr(own, "items"):
+            raise RidgeError(
+                f"With classes, prior must map each of {listing(classes, 3)} to its coefficients, "
+                f"as {{{classes[0]!r}: {{'x': 0.5}}}} does; got the key {shown(key)}."
+            )
+        given = with_prior(penalty, own, finder).basis.prior
+        values[:, classes.index(key)] = 0 if given is None else given
+    centred = values - values.mean(axis=1, keepdims=True)
+    return replace(penalty, basis=replace(penalty.basis, prior=centred if values.any() else None))
+
+
 def with_bounds(penalty: Penalty, bounds: Mapping[str, Any], finder: ColumnFinder) -> Penalty:
     """Any other key overrides ".", which is every penalised coefficient."""
     width, blueprint = len(penalty.names), finder.blueprint

@@ -7,9 +7,7 @@ from typing import Any
 import numpy as np
 
 from ridgestats.core.factorise.routes import factorise
-from ridgestats.core.glm.families import Family
 from ridgestats.core.inference.covariance_types import CovarianceType
-from ridgestats.core.inference.sandwich import Sandwich
 from ridgestats.core.paths import PATHS
 from ridgestats.core.tuning.path import Path
 from ridgestats.design.data.sources import is_chunked
@@ -17,8 +15,8 @@ from ridgestats.errors import RidgeError, warn
 from ridgestats.models.arguments import read_cov_type, read_lam
 from ridgestats.models.cautions import data_cautions
 from ridgestats.models.design import Design, DesignOptions, build_design
-from ridgestats.models.families import check_response, trial_cautions, trials_of, weight_cautions
 from ridgestats.models.options import Difference
+from ridgestats.models.outcomes import Outcome
 from ridgestats.models.tuner import Tuner
 from ridgestats.models.validator import Validator
 from ridgestats.results.notes import announced
@@ -32,11 +30,7 @@ class Model:
     function: str
     kind: str
     settings: dict[str, Any] = field(default_factory=dict)
-    family: Family | None = None
-
-    @property
-    def takes_text(self) -> bool:
-        return self.family is not None and self.family.is_binomial
+    outcome: Outcome = field(default_factory=Outcome)
 
 
 def fit_model(
@@ -53,9 +47,9 @@ def fit_model(
         )
 
     labels = {**tuner.labels, **(covariance.labels if covariance else {})}
-    trials = trials_of(model.family) if model.family else None
-    design = build_design(formula, data, options, labels, model.takes_text, trials=trials)
-    validator = Validator(design, options, model.takes_text, lam, partial(_refit, model))
+    outcome = model.outcome
+    design = build_design(formula, data, options, labels, outcome.reading, trials=outcome.trials)
+    validator = Validator(design, options, lam, partial(_refit, model))
     return _fit_design(model, design, tuner, covariance, validator)
 
 
@@ -70,15 +64,14 @@ def _fit_design(
     covariance: CovarianceType | None = None,
     validator: Validator | None = None,
 ) -> Any:
-    path_type, blueprint, event = PATHS[model.kind], design.plan.blueprint, None
+    path_type, blueprint = PATHS[model.kind], design.plan.blueprint
     if blueprint.responses:
         _check_several_responses(model.function, path_type, tuner, str(blueprint.response))
     if design.penalty.basis.turns and not path_type.offers("structure"):
         raise RidgeError(
             f"{model.function} does not support a matrix or rs.Difference in penalty=."
         )
-    if model.family:
-        event = check_response(design, model.settings["family"], model.family)
+    event = model.outcome.check(design)
     fold_of = tuner.fold_of(design) if path_type.SQUARED_ERROR else None
     factorised = factorise(design.rows, design.penalty, fold_of, path_type.SQUARED_ERROR)
     if covariance:
@@ -90,10 +83,7 @@ def _fit_design(
 
     tuned_data = factorised if several else each[0].path.data
     cautions = (*design.learnt.cautions, *data_cautions(design, tuned_data, each[0].choice))
-    if model.family and not isinstance(covariance, Sandwich):
-        stats = factorised.design.stats
-        cautions += weight_cautions(design, model.family, stats.weight / stats.count)
-    cautions += trial_cautions(design, covariance)
+    cautions += model.outcome.cautions(design, factorised.design.stats, covariance)
     untestable: list[int] = []
     if covariance:
         columns, told = covariance.untestable(factorised.rows, blueprint.names)

@@ -23,6 +23,7 @@ class SplitRows:
     count: int
     keep: Mask | None
     groups: int
+    is_survival: bool
 
 
 def is_a_number(option: CV) -> bool:
@@ -80,9 +81,10 @@ def _dealt(option: CV, used: SplitRows) -> list[Splits]:
 
 
 def _outcomes(used: SplitRows) -> Floats:
-    """Each row's response, or each group's mean."""
+    """Each row's response or status, or each group's mean."""
     parts = used.rows.reduce(lambda block: [(block.y, block.groups.get("folds"))], operator.add)
     y = np.concatenate([own for own, _ in parts])
+    y = y[:, -1] if used.is_survival else y
     if y.ndim > 1:
         raise RidgeError("stratify=True does not support several responses. Give fold labels.")
     if not used.groups:
@@ -105,7 +107,8 @@ def _given(option: CV, used: SplitRows) -> Splits:
     try:
         splits = option.folds
         if not is_a_list(option):
-            splits = splits.split(np.empty((count, 1)), block.y, block.groups.get("folds"))
+            y = block.y[:, -1] if used.is_survival else block.y
+            splits = splits.split(np.empty((count, 1)), y, block.groups.get("folds"))
         pairs = [(_positions(train), _positions(test)) for train, test in splits]
     except (TypeError, ValueError) as error:
         advice = "" if is_a_list(option) else " It gets groups from rs.CV(groups=...)."

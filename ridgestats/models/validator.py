@@ -11,7 +11,7 @@ from ridgestats.arrays import Floats, Ints
 from ridgestats.core.factorise.solution import linear_predictors
 from ridgestats.core.rows.blocks import Block, HeldRows
 from ridgestats.design.data.sources import Source
-from ridgestats.errors import RidgeError, RidgeWarning
+from ridgestats.errors import RidgeError, RidgeWarning, listing
 from ridgestats.models.design import Design, DesignOptions, learn_design
 from ridgestats.models.options import CV, PerTerm
 from ridgestats.models.splits import SplitRows, fold_labels, label_of, splits_of
@@ -26,7 +26,6 @@ class Validator:
 
     design: Design
     options: DesignOptions
-    text_response: bool
     lam: Any
     fit: Callable[[Design, Any], Any]
 
@@ -39,9 +38,10 @@ class Validator:
             argument = "folds" if option.groups is None else "groups"
             codes, names = pd.factorize(source.labels(argument, labels), sort=True)
             block, groups = replace(block, groups={"folds": codes}), len(names)
-        repeats = splits_of(
-            option, SplitRows(HeldRows(block), len(block), source.first.keep, groups)
+        used = SplitRows(
+            HeldRows(block), len(block), source.first.keep, groups, self.design.is_survival
         )
+        repeats = splits_of(option, used)
         pairs = (pair for splits in repeats for pair in splits.pairs(block))
         with Progress("folds", sum(splits.count for splits in repeats)) as progress:
             tests, predictors = zip(*self._each(pairs, fixed, progress), strict=True)
@@ -68,7 +68,7 @@ class Validator:
                     predictors = self._predicted(np.sort(train), test, fixed)
             except RidgeError as error:
                 cause = str(error)
-                if not np.ptp(y[train]):
+                if not np.ptp(y[train].reshape(len(train), -1)[:, -1]):
                     cause = "Its training rows all have one outcome. Use stratify=True."
                 elif "never saw" in cause:
                     cause = (
@@ -85,7 +85,14 @@ class Validator:
         used = np.full(len(table), True) if table.keep is None else table.keep
         keep = np.isin(np.arange(len(used)), np.flatnonzero(used)[train])
         source = Source.of_table(replace(table.take(train), keep=keep))
-        design = learn_design(source, self.design.inputs, self.options, self.text_response)
+        design = learn_design(source, self.design.inputs, self.options)
+        known = design.plan.blueprint.response_levels or []
+        every = self.design.plan.blueprint.response_levels or []
+        if lacking := [level for level in every if level not in known]:
+            raise RidgeError(
+                f"Its training rows lack the class {listing(lacking)}. Use stratify=True, and pool "
+                "any class that has one row."
+            )
         multiplies = isinstance(self.lam, PerTerm)
         found = self.fit(design, self.lam if fixed is None or multiplies else fixed)
         fits = getattr(found, "fits", [found])

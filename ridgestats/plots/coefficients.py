@@ -105,7 +105,7 @@ def _tables(fits: Any, alpha: float, standardized: bool, figure: str) -> list[pd
     for fit in every or [None]:
         if not isinstance(getattr(fit, "params", None), pd.Series):
             raise RidgeError(
-                f"{figure} needs fits with named coefficients; got {type(fit).__name__}."
+                f"{figure} needs fits with one set of named coefficients; got {type(fit).__name__}."
             )
     return spelt_alike(coefficient_table(fit, check_alpha(alpha), standardized) for fit in every)
 

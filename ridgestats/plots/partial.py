@@ -15,6 +15,7 @@ from ridgestats.plots.style import (
     line_style,
     literal,
     new_axes,
+    setting,
     shortened,
 )
 
@@ -66,13 +67,9 @@ def plot_partial(
     ax.set_xlabel(variable, **literal([variable]))
     ax.set_ylabel(f"Adjusted {shortened(response)}{interval}", **literal([response]))
     if labels:
-        names = [", ".join(map(_setting, labels, values)) for values, _ in curves]
+        names = [", ".join(map(setting, labels, values)) for values, _ in curves]
         legend(ax, handles, names, max(80 // (max(map(len, names)) + 6), 1))
     return ax
-
-
-def _setting(name: str, value: Any) -> str:
-    return shortened(f"{name} = {value:.4g}" if isinstance(value, float) else f"{name} = {value}")
 
 
 def _name_levels(ax: Axes, levels: list[Any]) -> None:

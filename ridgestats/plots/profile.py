@@ -44,7 +44,7 @@ def plot_profile(
     >>> rs.plots.plot_profile(fit).lines[-1].get_xdata().tolist()
     [1.0, 2.0, 3.0]
     """
-    figures_of(fit, "trace", "plot_profile", "a fit from ridgestats")
+    figures_of(fit, "standardized_params", "plot_profile", "a fit from ridgestats")
     check_flag("standardized", standardized)
     table = coefficient_table(fit, check_alpha(alpha), standardized)
     if terms is None:

@@ -51,6 +51,10 @@ def shortened(label: object) -> str:
     return text if len(text) <= LONGEST_LABEL else f"{text[: half - 1]}…{text[-half:]}"
 
 
+def setting(name: str, value: Any) -> str:
+    return shortened(f"{name} = {value:.4g}" if isinstance(value, float) else f"{name} = {value}")
+
+
 def literal(labels: Sequence[object]) -> dict[str, Any]:
     """Text properties under which users' labels are not read as mathematics, and have glyphs."""
     properties: dict[str, Any] = {"parse_math": False, "usetex": False}

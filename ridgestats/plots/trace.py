@@ -13,10 +13,10 @@ from ridgestats.errors import RidgeError, check_choice, check_flag
 from ridgestats.plots.labels import label_lines, mark_choice, room_for_labels
 from ridgestats.plots.names import line_labels, relabelled
 from ridgestats.plots.records import Lines, figures_of
-from ridgestats.plots.style import DARK, GREY, line_style, new_axes
+from ridgestats.plots.style import DARK, GREY, line_style, literal, new_axes, new_panels, shortened
 from ridgestats.report.coefficients import chosen_rows
 
-MOST_NAMED = 10
+MOST_NAMED, MOST_PANELS = 10, 12
 _X_LABELS = {
     "lam": "Penalty, λ",
     "k": "Hoerl and Kennard's k",
@@ -33,7 +33,7 @@ def plot_trace(
     terms: str | Sequence[str] | None = None,
     labels: Mapping[str, str] | None = None,
     betas: bool = False,
-) -> Axes:
+) -> Axes | Any:
     """The ridge trace: standardised coefficients as the penalty grows.
 
     Parameters
@@ -42,6 +42,7 @@ def plot_trace(
     x : {"lam", "k", "edf", "norm"}
         "k" is what Hoerl and Kennard add to the diagonal of the correlation matrix.
     ax : Axes, optional
+        A multinomial fit has a panel for each class, and takes and returns that many.
     terms : coefficient or term, or a list of them, optional
         Those to name; the rest are grey. By default, the ten largest.
     labels : mapping of coefficient or term to text, optional
@@ -56,10 +57,29 @@ def plot_trace(
     figures = figures_of(fit, "trace", "plot_trace", "a fit from ridgestats")
     check_choice("x", x, _X_LABELS)
     check_flag("betas", betas)
-    lines, is_penalty = figures.trace(x, betas), x in ("lam", "k")
+    traces = figures.traces(x, betas)
+    if len(traces) == 1:
+        return _draw_trace(new_axes(ax), traces[None], x, terms, labels, betas)
+    if len(traces) > MOST_PANELS:
+        raise RidgeError(
+            f"plot_trace draws at most {MOST_PANELS} classes, and this fit has {len(traces)}. Plot "
+            "some of fit.trace.standardized_params."
+        )
+    panels = new_panels(ax, len(traces), 1, (7, 0.6 + 2.6 * len(traces)))
+    for panel, (name, lines) in zip(panels, traces.items(), strict=True):
+        _draw_trace(panel, lines, x, terms, labels, betas)
+        panel.set_title(shortened(name), loc="left", fontweight="bold", **literal([name]))
+        panel.set_xlabel(panel.get_xlabel() if panel is panels[-1] else "")
+    return np.array(panels)
+
+
+def _draw_trace(
+    ax: Axes, lines: Lines, x: str, terms: Any, labels: Mapping[str, str] | None, betas: bool
+) -> Axes:
+    is_penalty = x in ("lam", "k")
     given = relabelled(labels, lines.names)
     chosen = None if terms is None else list(chosen_rows(terms, lines.names))
-    ax, height = new_axes(ax), "Beta coefficient" if betas else "Standardised coefficient"
+    height = "Beta coefficient" if betas else "Standardised coefficient"
     ax.set(xscale="log" if is_penalty else "linear", xlabel=_X_LABELS[x], ylabel=height)
     _zero_line(ax, lines.x)
     _draw_lines(ax, lines, is_penalty, chosen, given)

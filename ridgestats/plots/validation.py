@@ -1,10 +1,22 @@
 """Held-out predictions against what was observed."""
 
+from collections.abc import Sequence
+from typing import Any
+
 import numpy as np
 from matplotlib.axes import Axes
 
 from ridgestats.arrays import Floats
-from ridgestats.plots.style import COLOURS, DARK, literal, new_axes, shortened
+from ridgestats.plots.style import (
+    COLOURS,
+    DARK,
+    MARKERS,
+    legend,
+    line_style,
+    literal,
+    new_axes,
+    shortened,
+)
 
 MANY = 2000
 
@@ -31,4 +43,15 @@ def plot_calibration(y: Floats, predicted: Floats, bins: Floats, ax: Axes | None
     heights = np.where(y == 1, 1.03, -0.03) * top
     ax.plot(predicted, heights, "|", color=DARK, alpha=0.3, ms=6, rasterized=len(y) > MANY)
     ax.set(xlabel="Held-out probability", ylabel="Observed rate, 95% interval")
+    return ax
+
+
+def plot_class_calibration(bins: Sequence[Floats], classes: Sequence[Any], ax: Axes | None) -> Axes:
+    ax, handles = new_axes(ax, (5, 4.8)), []
+    ax.plot([0, 1], [0, 1], color=DARK, linewidth=0.8, linestyle="--")
+    for at, own in enumerate(bins):
+        marker = MARKERS[at % len(MARKERS)]
+        handles += ax.plot(*own.T[:2], marker=marker, linewidth=1.3, ms=4.5, **line_style(at))
+    ax.set(xlabel="Held-out probability of the class", ylabel="Observed rate")
+    legend(ax, handles, list(map(shortened, classes)))
     return ax

@@ -16,12 +16,17 @@ Rows = list[list[str]]
 def render_text(summary: Report) -> str:
     facts = _flat(fact_rows(summary))
     grids = [_flat([grid.header, *grid.rows, *grid.footer]) for grid in summary.grids]
-    width = max([WIDTH if facts else 0, *(sum(_widths(rows)) for rows in [facts, *grids])])
+    # Tables with the same columns line up.
+    sizes = [
+        _widths([row for other in grids if other[0][1:] == rows[0][1:] for row in other])
+        for rows in grids
+    ]
+    width = max([WIDTH if facts else 0, *map(sum, [_widths(facts), *sizes])])
     lines = [summary.title.center(width).rstrip()] if summary.title else []
     if facts:
-        lines += ["=" * width, *_lines(facts, width, "lrlr")]
-    for grid, rows in zip(summary.grids, grids, strict=True):
-        header, *body = _lines(rows, width, grid.sides.replace("c", "r"))
+        lines += ["=" * width, *_lines(facts, _widths(facts), width, "lrlr")]
+    for grid, rows, own in zip(summary.grids, grids, sizes, strict=True):
+        header, *body = _lines(rows, own, width, grid.sides.replace("c", "r"))
         lines += ["=" * width, header, "-" * width, *body[: len(grid.rows)]]
         if grid.footer:
             lines += ["-" * width, *body[len(grid.rows) :]]
@@ -53,8 +58,8 @@ def _widths(rows: Rows) -> list[int]:
     return [max(map(_shown_width, cells)) + len(_gap(at)) for at, cells in enumerate(columns)]
 
 
-def _lines(rows: Rows, width: int, aligns: str) -> list[str]:
-    widths = _widths(rows)
+def _lines(rows: Rows, least: list[int], width: int, aligns: str) -> list[str]:
+    widths = least.copy()
     # Spare room goes to the narrowest columns of values, or to the narrower half of the header.
     values, halves = [at for at, align in enumerate(aligns) if align == "r"], aligns == "lrlr"
     for _ in range(width - sum(widths) if values else 0):

@@ -29,6 +29,22 @@ def tidy_frame(
     return reported(frame, title, told, headings)
 
 
+def ratios_frame(
+    fit: FitState,
+    found: Estimates,
+    index: pd.Index,
+    name: str,
+    alpha: float,
+    more: Sequence[str] = (),
+) -> pd.DataFrame:
+    with np.errstate(over="ignore"):
+        values = np.exp(np.column_stack([found.values, found.interval(alpha)]))
+    frame = pd.DataFrame(values, index.copy(), ["ratio", "lower", "upper"])
+    headings = interval_headings("lower upper", alpha) | {"ratio": name.capitalize()}
+    told = [*more, *notes.interval_notes(fit), *notes.caveats(fit)]
+    return reported(frame, f"{name.title()}s", told, headings)
+
+
 def averages_frame(
     fit: FitState,
     title: str,
@@ -44,6 +60,8 @@ def averages_frame(
     covariance = fit.covariance.for_rough_rows()
     errors = np.sqrt(covariance.contrast_variances(found[:, 1:]))
     estimates = Estimates(found[:, 0], errors, covariance.canonical.df)
+    if fit.basis.centre is not None:
+        more = ["These are on the scale of the log hazard, relative to the average row.", *more]
     told = [*more, *notes.interval_notes(fit, offer_effect=False), *notes.caveats(fit)]
     if fit.lam == 0 and np.isnan(errors).any():
         told.append("An estimate that has no error is not determined by the data.")

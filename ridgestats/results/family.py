@@ -8,11 +8,11 @@ import pandas as pd
 from ridgestats.arrays import Floats
 from ridgestats.core.glm.families import Family
 from ridgestats.errors import check_choice, counted, warn
-from ridgestats.results.base import Results
 from ridgestats.results.new_rows import NewRows
+from ridgestats.results.predictor import PredictorResults
 
 
-class FamilyResults(Results):
+class FamilyResults(PredictorResults):
     """The part of the results that GLMs share, under either penalty."""
 
     @property

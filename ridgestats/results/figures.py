@@ -11,17 +11,20 @@ from ridgestats.arrays import Floats, Ints, Mask
 from ridgestats.core.inference.collinearity import inflation_factors
 from ridgestats.core.linear.geometry import bias_and_variance, constraint_geometry
 from ridgestats.core.tuning.equivalents import per_lam
+from ridgestats.design.data.frames import frame_of
 from ridgestats.design.variables import Variables
-from ridgestats.errors import RidgeError, check_number, shown, suggestion
+from ridgestats.errors import RidgeError, check_number, listing, shown, suggestion
 from ridgestats.plots.records import Diagnostics, Ellipses, Lines, Partial, ScoreLine
+from ridgestats.plots.style import setting
 from ridgestats.plots.trace import MOST_NAMED
 from ridgestats.results.estimate_frames import TIDY
 from ridgestats.results.labels import influence_table
 from ridgestats.results.margins import means
 from ridgestats.results.paths import Selection
+from ridgestats.results.survival import survival_frame
 from ridgestats.state import FitState
 
-CROWDED, LEAST_SMOOTHED = 50, 8
+CROWDED, LEAST_SMOOTHED, MOST_APART = 50, 8, 3
 # A line looks flat while it moves by less than this share of the largest coefficient.
 FLAT = 0.02
 
@@ -31,7 +34,17 @@ class Figures:
         self._fit, self.column_sd = fit, fit.column_sd
         self._predictors = slice(int(fit.design.penalty.intercept), None)
 
-    def trace(self, x: str, betas: bool) -> Lines:
+    def traces(self, x: str, betas: bool) -> dict[Any, Lines]:
+        """That of each class, or else one."""
+        params, classes = self._fit.trace.params, self._fit.spec.blueprint.response_levels or ()
+        if params.ndim == 2:
+            return {None: self._trace(params, x, betas)}
+        lines = self._trace(params.transpose(1, 0, 2), x, betas)
+        each = zip(classes, lines.values.transpose(2, 0, 1), strict=True)
+        return {name: lines._replace(values=values) for name, values in each}
+
+    def _trace(self, params: Floats, x: str, betas: bool) -> Lines:
+        """`params` is (..., p, L)."""
         fit, trace, names = self._fit, self._fit.trace, list(self._fit.names[self._predictors])
         if not names:
             raise RidgeError("The model has no predictor, so there is no trace to draw.")
@@ -40,12 +53,14 @@ class Figures:
             along, chosen, drawn = trace.lams * unit, fit.lam * unit, _drawable(trace.lams)
         else:
             along, chosen, drawn = trace.stats[x], getattr(fit, x), np.isfinite(trace.stats[x])
-        values = (trace.params.T * self.column_sd)[:, self._predictors]
+        values = (params * self.column_sd[:, None]).T[:, self._predictors]
         if len(names) > CROWDED and fit.choice.grid is None and fit.lam < np.inf:
             # Near least squares, so many columns swing widely enough to flatten the chosen fit.
             drawn &= trace.lams >= fit.lam / 30
         if x in ("lam", "k") and fit.choice.grid is None:
-            drawn[drawn] = _moving(trace.lams[drawn], values[drawn], fit.lam)
+            drawn[drawn] = _moving(
+                trace.lams[drawn], values[drawn].reshape(drawn.sum(), -1), fit.lam
+            )
         values = values[drawn] / (self._response_sd() if betas else 1)
         return self._lines(along[drawn], values, names)._replace(chosen=chosen)
 
@@ -64,12 +79,36 @@ class Figures:
         table = means(fit, variable, by, at, data, False, None, alpha)
         labels = [name for name in table.columns[1:] if name not in TIDY]
         response = fit.spec.blueprint.response_name
-        if fit.spec.event is not None:
+        if fit.basis.centre is not None:
+            response = "log hazard ratio"
+        elif fit.spec.event is not None:
             response = (
                 f"P({response} = {fit.spec.event})" if fit.spec.event != 1 else f"P({response})"
             )
         is_factor = Variables(fit.spec.blueprint).levels(variable) is not None
         return Partial(pd.DataFrame(table), labels, response, is_factor)
+
+    def survival(self, new: Any, unseen: str, most: int) -> tuple[pd.DataFrame, list[str]]:
+        """The curves, and for each the values that set its row apart."""
+        frame, request = frame_of(new, "The new data"), self._fit.spec.blueprint.request()
+        if len(frame) > most:
+            raise RidgeError(
+                f"That would be {len(frame):,} curves; the limit is {most}. Give fewer rows."
+            )
+        curves = survival_frame(self._fit, new, None, unseen)
+        if len(empty := curves.columns[curves.isna().all()]):
+            raise RidgeError(
+                f"A row of new has no curve ({listing(empty)}). Fill in its missing values."
+            )
+        columns = {
+            name: frame.column(name) for name in dict.fromkeys([*request.plain, *request.others])
+        }
+        apart = {k: v.tolist() for k, v in columns.items() if v.ndim == 1 and v.nunique() > 1}
+        if len(apart) > MOST_APART or (not apart and len(frame) > 1):
+            return curves, [at if isinstance(at, str) else f"Row {at}" for at in curves.columns]
+        return curves, [
+            ", ".join(setting(k, v[at]) for k, v in apart.items()) for at in range(len(frame))
+        ]
 
     def trace_band(self, terms: str | Sequence[str], alpha: float) -> Lines:
         at, lams = self._columns(terms), self._some_lams(40)

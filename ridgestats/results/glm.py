@@ -7,9 +7,9 @@ import pandas as pd
 
 from ridgestats.core.link import IDENTITY
 from ridgestats.errors import RidgeError, check_choice
-from ridgestats.report.frame import interval_headings, reported
 from ridgestats.report.summary import Summary
-from ridgestats.results import notes, summaries
+from ridgestats.results import summaries
+from ridgestats.results.estimate_frames import ratios_frame
 from ridgestats.results.family import FamilyResults
 from ridgestats.results.inference import InferenceResults
 from ridgestats.results.labels import influence_table
@@ -60,17 +60,12 @@ class GLMResults(FamilyResults, InferenceResults):
 
     def ratios(self, alpha: float = 0.05) -> pd.DataFrame:
         """Odds ratios or rate ratios, `exp(params)`, as `ratio`, `lower` and `upper`."""
-        found, name = self._fit.estimates, self._fit.path.family.ratio
+        fit, name = self._fit, self._fit.path.ratio
         if name is None:
             raise RidgeError(
                 f"With the {self._fit.path.link.name} link, exp(coef) is no ratio. Use margins()."
             )
-        with np.errstate(over="ignore"):
-            values = np.exp(np.column_stack([found.values, found.interval(alpha)]))
-        frame = pd.DataFrame(values, self._fit.names.copy(), ["ratio", "lower", "upper"])
-        headings = interval_headings("lower upper", alpha) | {"ratio": name.capitalize()}
-        told = notes.interval_notes(self._fit) + notes.caveats(self._fit)
-        return reported(frame, f"{name.title()}s", told, headings)
+        return ratios_frame(fit, fit.estimates, fit.names, name, alpha)
 
     def get_prediction(
         self, new: Any = None, *, which: str = "mean", unseen: str = "raise"

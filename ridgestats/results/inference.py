@@ -11,12 +11,12 @@ from ridgestats.core.tuning.equivalents import conversion, package_name
 from ridgestats.design.contrasts import read_hypotheses
 from ridgestats.errors import RidgeError, check_flag
 from ridgestats.results import notes
-from ridgestats.results.base import Results
 from ridgestats.results.contrasts import Contrasts
 from ridgestats.results.estimate_frames import tidy_frame
 from ridgestats.results.joint_test import JointTest, joint_test
 from ridgestats.results.labels import by_column, column_named
 from ridgestats.results.lam_table import lam_table
+from ridgestats.results.predictor import PredictorResults
 from ridgestats.results.summaries import penalty_lams
 from ridgestats.results.term_tests import terms_frame
 
@@ -24,7 +24,7 @@ from ridgestats.results.term_tests import terms_frame
 MOST_COVARIANCE_COLUMNS = 20_000
 
 
-class InferenceResults(Results):
+class InferenceResults(PredictorResults):
     """The part of the results that ridge and GLM fits share."""
 
     @property
@@ -101,6 +101,8 @@ class InferenceResults(Results):
     def lam_as(self, package: str) -> float:
         """The penalty that gives this fit in another package; see `Equivalent`."""
         self._fit.refuse_bounds("lam_as()")
+        if not self._fit.path.offers("packages"):
+            raise RidgeError(f"{type(self).__name__} does not support lam_as().")
         has_offset = bool(self._fit.spec.blueprint.offsets)
         factor, inverted = conversion(self._fit.path, package_name(package), has_offset)
         return float(divided(factor, self.lam, np.inf) if inverted else self.lam * factor)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import pandas as pd
 
@@ -22,6 +23,13 @@ class ModelNames:
 
 def by_column(fit: FitState, values: Floats) -> pd.Series:
     return pd.Series(values, fit.names.copy(), copy=True)
+
+
+def by_class(fit: FitState, classes: list[Any] | None = None) -> pd.Index:
+    """Each class's coefficients in turn."""
+    classes = classes or fit.spec.blueprint.response_levels or []
+    pairs = [(name, column) for name in classes for column in fit.names]
+    return pd.MultiIndex.from_tuples(pairs, names=["class", "term"])
 
 
 def by_predictor(fit: FitState, values: Floats) -> pd.Series:

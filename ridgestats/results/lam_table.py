@@ -30,7 +30,7 @@ def lam_table(path: Any) -> pd.DataFrame:
         else:
             lams[name], notes[name] = choice.lam, _note(name, choice)
     found = np.array(list(lams.values()))
-    scores = "edf", "gcv" if path.offers("gcv") else "deviance", "loo"
+    scores = "edf", "gcv" if path.offers("gcv") else "deviance", *["loo"] * path.offers("loo")
     columns = {"lam": found} | {name: path.score(name, found) for name in scores}
     table = pd.DataFrame(columns, list(lams)).reindex(pd.Index(list(notes), name="rule"))
     return reported(table.assign(note=list(notes.values())), Worded("Rules for lam", "Rules for λ"))

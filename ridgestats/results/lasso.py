@@ -5,12 +5,12 @@ import pandas as pd
 from ridgestats.report.frame import reported
 from ridgestats.report.summary import Summary
 from ridgestats.results import notes, summaries
-from ridgestats.results.base import Results
 from ridgestats.results.family import FamilyResults
 from ridgestats.results.linear import LinearResults
+from ridgestats.results.predictor import PredictorResults
 
 
-class SparseResults(Results):
+class SparseResults(PredictorResults):
     """The part of the results that every lasso has."""
 
     @property

@@ -9,10 +9,10 @@ import pandas as pd
 from ridgestats.arrays import divided
 from ridgestats.design.logarithm import logarithm_of
 from ridgestats.errors import RidgeError, check_flag, warn
-from ridgestats.results.base import Results
+from ridgestats.results.predictor import PredictorResults
 
 
-class LinearResults(Results):
+class LinearResults(PredictorResults):
     """The part of the results that ridge and lasso fits share."""
 
     @property

@@ -6,9 +6,11 @@ from typing import Any
 
 from ridgestats.errors import RidgeError, shown
 from ridgestats.results.base import Results
+from ridgestats.results.cox import CoxResults
 from ridgestats.results.glm import GLMResults
 from ridgestats.results.lasso import GLMLassoResults, LassoResults
 from ridgestats.results.multi import MultiResults
+from ridgestats.results.multinomial import MultinomialResults
 from ridgestats.results.ridge import RidgeResults
 from ridgestats.state import FitState, MultiState
 from ridgestats.storage.formats import from_pickle_state, read_file
@@ -19,6 +21,8 @@ _CLASSES: dict[str, type[Results]] = {
     "lasso": LassoResults,
     "glm": GLMResults,
     "glm lasso": GLMLassoResults,
+    "multinomial": MultinomialResults,
+    "cox": CoxResults,
 }
 
 
@@ -33,7 +37,7 @@ def load(path: str | os.PathLike[str], functions: Mapping[str, Any] | None = Non
 
     Returns
     -------
-    RidgeResults, MultiResults, LassoResults or GLMResults
+    The results class of the fit that was saved
 
     Examples
     --------

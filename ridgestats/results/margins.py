@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from ridgestats.arrays import Floats, Ints, divided
+from ridgestats.core.factorise.basis import Basis
 from ridgestats.core.inference.averages import Averager
 from ridgestats.core.rows.blocks import Block
 from ridgestats.design.data.table import Table
@@ -220,7 +221,8 @@ def _sums(
     def of_slice(table: Table) -> Floats:
         block = Block(**vars(blueprint.build(table)), y=np.zeros(len(table)), weights=table.weights)
         eta = solution.linear_predictor(basis.block(block))
-        averager, sums = Averager(params, link, block, eta, groups_of(table), count), []
+        centred = Basis(centre=basis.centre).block(block)
+        averager, sums = Averager(params, link, centred, eta, groups_of(table), count), []
         for ask in tracked(asks, "averages"):
             other = variables.with_values(table, ask.held)
             change = variables.change(table, other, list(ask.held))

@@ -1,7 +1,7 @@
 """New data as a block for the core, and results back on every one of its rows."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -33,6 +33,7 @@ class NewRows:
         unseen: str = "raise",
         weights: Any = None,
         response: bool = False,
+        strata: bool = False,
     ) -> Self:
         blueprint = fit.spec.blueprint
         check_choice("unseen", unseen, ("raise", "average"))
@@ -49,6 +50,8 @@ class NewRows:
             return cls(None, frame.index.copy())
         y = blueprint.response_of(table) if response else np.zeros(len(table))
         block = Block(**vars(blueprint.build(table, unseen)), y=y, weights=table.weights)
+        if strata:
+            block = replace(block, groups={"strata": blueprint.strata_of(table)})
         return cls(
             fit.basis.block(block),
             frame.index.copy(),
@@ -58,10 +61,17 @@ class NewRows:
         )
 
     @classmethod
-    def of(cls, fit: FitState, new: Any, weights: Any = None, unseen: str = "raise") -> Self:
+    def of(
+        cls,
+        fit: FitState,
+        new: Any,
+        weights: Any = None,
+        unseen: str = "raise",
+        strata: bool = False,
+    ) -> Self:
         """The rows to predict: `new`, or by default the fit's own."""
         if new is not None:
-            return cls.read(fit, new, unseen, weights)
+            return cls.read(fit, new, unseen, weights, strata=strata)
         if weights is not None:
             raise RidgeError("weights= are for new rows; the rows of the fit have their own.")
         return cls(*fit.held("Prediction without new data"))

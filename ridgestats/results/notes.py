@@ -70,8 +70,9 @@ def _infinite_limit(fit: FitState) -> str:
 
 
 def _lam_cautions(fit: FitState) -> list[str]:
-    limit = _infinite_limit(fit)
-    found, spectrum = [*fit.choice.cautions, *edge_cautions(fit.choice, limit)], fit.design.spectrum
+    separated = bool(fit.solution.statistics.get("separated"))
+    found = [*fit.choice.cautions, *edge_cautions(fit.choice, _infinite_limit(fit), separated)]
+    spectrum = fit.design.spectrum
     rank = spectrum.free_count + spectrum.rank
     searched = fit.choice.lams is not None or fit.choice.rule == "perterm"
     if searched and fit.path.offers("spectrum") and spectrum.rank and fit.df_resid < _NO_FREEDOM:
@@ -116,7 +117,7 @@ def scale_note(fit: FitState) -> list[str]:
     if not penalty.standardize:
         fact = "acts on the coefficients in the data's own units"
         return [Worded(f"lam {fact} (standardize=False).", f"λ {fact}.")]
-    spread = "SD" if penalty.intercept else "root mean square"
+    spread = "SD" if penalty.intercept or fit.basis.centre is not None else "root mean square"
     return [
         f"lam acts on columns scaled to unit {spread}; coefficients are in the data's own units."
     ]
@@ -193,6 +194,13 @@ def _model_cautions(fit: FitState) -> list[str]:
         found.append(
             "What the penalty ties to a coefficient at its bound has no error or test either."
         )
+    classes = fit.spec.blueprint.response_levels or ()
+    sizes = zip(classes, statistics.get("class_sizes", ()), strict=False)
+    if single := [name for name, size in sizes if size == 1]:
+        found.append(
+            f"A class with one row ({listing(single)}) cannot be predicted from the others, so "
+            "held-out error flatters it, and its coefficients mean little. Pool it with another."
+        )
     if statistics.get("separated"):
         found.append(
             "The predictors give perfect separation of the outcome for some rows. The penalty "
@@ -236,7 +244,10 @@ def design_notes(fit: FitState) -> list[str]:
     spanned = fit.inert & (fit.design.penalty.factors < np.inf)
     if spanned.any():
         names = listing(blueprint.names[at] for at in np.flatnonzero(spanned))
-        notes.append(f"Set to 0 because constant, or spanned by the unpenalised columns: {names}.")
+        where = " within the risk sets" if spec.kind == "cox" else ""
+        notes.append(
+            f"Set to 0 because constant{where}, or spanned by the unpenalised columns: {names}."
+        )
     if single := [label for label, levels in blueprint.levels.items() if len(levels) == 1]:
         notes.append(f"Constant, with only one level in the rows used: {listing(single)}.")
     notes += _group_notes(fit)

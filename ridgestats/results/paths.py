@@ -5,6 +5,7 @@ import pandas as pd
 
 from ridgestats.arrays import Floats
 from ridgestats.core.tuning.choice import Choice
+from ridgestats.results.labels import by_class
 from ridgestats.state import FitState
 
 
@@ -13,6 +14,9 @@ class Trace:
 
     def __init__(self, fit: FitState) -> None:
         self._values, self._names, self._design = fit.trace, fit.names, fit.design
+        self._classes = len(fit.trace.params[0]) if fit.trace.params.ndim == 3 else 1
+        if self._classes > 1:
+            self._names = by_class(fit)
 
     @property
     def lams(self) -> Floats:
@@ -21,14 +25,17 @@ class Trace:
 
     @property
     def params(self) -> pd.DataFrame:
-        """The coefficients, a row for each `lam`."""
-        return pd.DataFrame(self._values.params.T, self._index, self._names.copy(), copy=True)
+        """The coefficients, a row for each `lam`. With classes, `params[name]` has one class's."""
+        params = self._values.params.T.reshape(len(self._index), -1)
+        return pd.DataFrame(params, self._index, self._names.copy(), copy=True)
 
     @property
     def standardized_params(self) -> pd.DataFrame:
         """`params` times each column's SD, without the intercept."""
-        return (self.params * self._design.data_stats.sd).iloc[
-            :, int(self._design.penalty.intercept) :
+        sd = self._design.data_stats.sd
+        is_predictor = np.arange(len(sd)) >= self._design.penalty.intercept
+        return (self.params * np.tile(sd, self._classes)).loc[
+            :, np.tile(is_predictor, self._classes)
         ]
 
     @property

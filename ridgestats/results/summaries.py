@@ -1,11 +1,13 @@
 """Choose what each model's summary shows. `results` is the fit's public face."""
 
 import numbers
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from ridgestats.arrays import Floats
+from ridgestats.core.inference.estimates import Estimates
 from ridgestats.errors import RidgeError, shown
 from ridgestats.report.model import Grid, Worded
 from ridgestats.report.shortening import Shortened, shortened
@@ -81,6 +83,44 @@ def glm_summary(fit: FitState, results: Any, alpha: float, max_rows: int | None)
     )
     told += notes.design_notes(fit) + cut
     return Summary(title, facts(_common(fit)), facts(right), grids, told)
+
+
+def cox_summary(fit: FitState, results: Any, alpha: float, max_rows: int | None) -> Summary:
+    strata = len(fit.solution.statistics["follow_up"][0])
+    right = _read(results, "events") | ({"strata": strata} if fit.spec.blueprint.strata else {})
+    right |= {"ties": "Efron", "partial_llf": results.llf} | _read(results, "aic cov_type")
+    fact = "An event has the status 2, and 1 is censored. " * (fit.spec.event == 2)
+    fact += "exp(coef) is the hazard ratio"
+    rows, cut = _rows_shown(fit, max_rows)
+    told = [Worded(f"{fact}: see fit.ratios().", f"{fact}."), *notes.scale_note(fit)]
+    told += notes.interval_notes(fit) + notes.design_notes(fit) + cut
+    left, grids = facts(_without_df_resid(fit)), [_coefficients(fit, rows, alpha)]
+    return Summary("Ridge Cox Regression Results", left, facts(right), grids, told)
+
+
+def multinomial_summary(fit: FitState, results: Any, alpha: float, max_rows: int | None) -> Summary:
+    classes, found, grids = results.classes, fit.estimates, []
+    rows, cut = _rows_shown(fit, max_rows, np.abs(fit.params).max(axis=1), len(classes))
+    for at, name in enumerate(classes):
+        own = Estimates(found.values[:, at], found.se[:, at], found.df)
+        grid = _coefficients(fit, rows, alpha, own)
+        grids.append(replace(grid, header=[f"Class {name}", *grid.header[1:]]))
+    right = {"classes": len(classes), "deviance": results.deviance, "loo_deviance": results.loo}
+    right |= _read(results, "llf aic cov_type")
+    fact = "Each coefficient is a departure from its mean over the classes."
+    told = [
+        Worded(f"{fact} fit.ratios() compares them with one class.", fact),
+        *notes.scale_note(fit),
+        *notes.interval_notes(fit),
+        *notes.design_notes(fit),
+        *cut,
+    ]
+    left = facts(_without_df_resid(fit))
+    return Summary("Ridge Multinomial Regression Results", left, facts(right), grids, told)
+
+
+def _without_df_resid(fit: FitState) -> dict[str, Any]:
+    return {name: value for name, value in _common(fit).items() if name != "df_resid"}
 
 
 def _family(fit: FitState, results: Any) -> dict[str, Any]:
@@ -166,24 +206,26 @@ def _counts(fit: FitState) -> dict[str, Any]:
     return found | {"dropped": tally.dropped + tally.weightless}
 
 
-def _coefficients(fit: FitState, rows: Shortened, alpha: float) -> Grid:
-    found, kept = fit.estimates, rows.kept
+def _coefficients(
+    fit: FitState, rows: Shortened, alpha: float, found: Estimates | None = None
+) -> Grid:
+    found, kept = found or fit.estimates, rows.kept
     grid = coefficient_grid(list(fit.names[kept]), found.table(alpha)[kept], found.letter, alpha)
     return with_folded(with_bounds_marked(grid, fit.at_bound[kept]), rows)
 
 
 def _rows_shown(
-    fit: FitState, most: int | None, sizes: Floats | None = None
+    fit: FitState, most: int | None, sizes: Floats | None = None, tables: int = 1
 ) -> tuple[Shortened, list[str]]:
     """The coefficients to show, and a note if that is not all."""
     total, blueprint = len(fit.names), fit.spec.blueprint
     if most is not None and not (isinstance(most, numbers.Integral) and most > 0):
         raise RidgeError(f"max_rows must be a positive whole number, or None; got {shown(most)}.")
-    if most is None or total <= most:
+    if most is None or total * tables <= most:
         return Shortened(np.arange(total), {}, total), []
     sizes = np.abs(fit.params if sizes is None else sizes) * fit.column_sd
     sizes[fit.design.penalty.free] = np.inf
-    rows = shortened(blueprint.column_terms, blueprint.of_factor, sizes, most)
+    rows = shortened(blueprint.column_terms, blueprint.of_factor, sizes, max(most // tables, 1))
     told = "A large factor has one line. " if rows.folded else ""
     if rows.omitted:
         count = len(rows.kept)

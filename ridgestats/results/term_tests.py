@@ -1,11 +1,13 @@
 """A test of each term."""
 
 import math
+from typing import cast
 
 import numpy as np
 import pandas as pd
 
-from ridgestats.core.inference.terms import joint_pvalues, term_test
+from ridgestats.core.inference.terms import hypotheses, joint_pvalues, term_test, wald
+from ridgestats.core.multinomial.covariance import ClassCovariance
 from ridgestats.design.blueprint import Blueprint
 from ridgestats.design.redundancy import containing_terms, operands_of_terms
 from ridgestats.errors import listing
@@ -15,6 +17,7 @@ from ridgestats.state import FitState
 
 # A smooth is tested on its edf, rounded up unless the excess is as slight as this.
 SLIGHT_EDF = 0.05
+_SEE_ANOVA = " fit.anova() tests it overall."
 
 
 def terms_frame(fit: FitState, adjusted: bool) -> pd.DataFrame:
@@ -39,20 +42,48 @@ def terms_frame(fit: FitState, adjusted: bool) -> pd.DataFrame:
     table = {"columns": sizes, "lam": fit.term_lams, "edf": edf, "df": counts}
     table |= {"statistic": statistics, "p_value": pvalues}
     frame = pd.DataFrame(table, pd.Index(blueprint.terms, name="term"))
-    symbol, kind = "F", f"F, on df and {found.df:,.6g}"
-    if found.df == np.inf:
-        symbol, kind = "χ²", "chi-squared, on df"
-    told = [f"The statistic is Wald's {kind} degrees of freedom."]
+    symbol, note = _statistic(found.df)
+    told = [note]
     if np.isnan(ratios[[bool(own) for own in above]]).any() and fit.lam == 0:
         told.append("A term has no test if it needs a combination of levels that the data lack.")
     if adjusted:
         frame, title = frame.iloc[int(blueprint.intercept) :], "Type II Tests"
     else:
-        told, title = told + _where_tested(blueprint, above), "Tests of Terms"
+        told, title = told + _where_tested(blueprint, above, _SEE_ANOVA), "Tests of Terms"
     return reported(frame, title, told + notes.caveats(fit), {"statistic": symbol})
 
 
-def _where_tested(blueprint: Blueprint, above: list[list[int]]) -> list[str]:
+def class_terms_frame(fit: FitState) -> pd.DataFrame:
+    """Of a multinomial fit: each term in every class at once."""
+    blueprint, covariance = fit.spec.blueprint, cast(ClassCovariance, fit.covariance)
+    above, theta = containing_terms(blueprint), fit.basis.functionals(fit.params.T).T
+    tests = np.full((len(blueprint.terms), 2), [np.nan, 0])
+    for at in np.unique(blueprint.term_of).tolist():
+        columns = (np.flatnonzero(np.isin(blueprint.term_of, own)) for own in (at, above[at]))
+        if len(own := hypotheses(covariance.unseen, *columns)[0]):
+            estimates = np.ravel(own @ theta @ covariance.contrasts)
+            tests[at] = wald(estimates, covariance.matrix(own)), len(estimates)
+    tests[list(fit.spec.untestable), 0] = np.nan
+    counts, df = tests[:, 1].astype(int), fit.estimates.df
+    statistics, pvalues = joint_pvalues(tests[:, 0], counts, df)
+    table = {"df": counts, "statistic": statistics, "p_value": pvalues}
+    frame, (symbol, note) = (
+        pd.DataFrame(table, pd.Index(blueprint.terms, name="term")),
+        _statistic(df),
+    )
+    told = [note, *_where_tested(blueprint, above, ""), *notes.caveats(fit)]
+    return reported(frame, "Tests of Terms", told, {"statistic": symbol})
+
+
+def _statistic(df: float) -> tuple[str, str]:
+    """Its symbol, and a note."""
+    symbol, kind = (
+        ("χ²", "chi-squared, on df") if df == np.inf else ("F", f"F, on df and {df:,.6g}")
+    )
+    return symbol, f"The statistic is Wald's {kind} degrees of freedom."
+
+
+def _where_tested(blueprint: Blueprint, above: list[list[int]], advice: str) -> list[str]:
     """A term of an interaction is tested where the interaction's other parts are 0."""
     operands, terms = operands_of_terms(blueprint), list[str]()
     at_reference = {
@@ -79,5 +110,5 @@ def _where_tested(blueprint: Blueprint, above: list[list[int]]) -> list[str]:
         return []
     return [
         f"A term that is part of an interaction ({listing(terms)}) is tested "
-        f"{' or '.join(places)}. fit.anova() tests it overall."
+        f"{' or '.join(places)}.{advice}"
     ]

@@ -1,6 +1,6 @@
 """The result of `validate`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -8,7 +8,11 @@ import pandas as pd
 from scipy import special
 
 from ridgestats.arrays import Floats, Ints, divided
+from ridgestats.core.cox.curves import kaplan_meier
+from ridgestats.core.cox.discrimination import survival_scores
 from ridgestats.core.inference import held_out_scores
+from ridgestats.core.link import LOG
+from ridgestats.core.rows.blocks import Block
 from ridgestats.errors import RidgeError
 from ridgestats.report.model import Grid
 from ridgestats.report.summary import Printable, Summary
@@ -22,10 +26,14 @@ _NAMES = {
     "deviance": "Mean deviance",
     "log_loss": "Log loss",
     "brier": "Brier score",
+    "accuracy": "Accuracy",
+    "concordance": "Concordance",
     "auc": "AUC",
     "calibration_slope": "Calibration slope",
 }
 MOST_BINS, ROWS_PER_BIN = 10, 15
+# The held-out predictions, and their scores.
+_Scored = tuple[Floats, dict[str, float]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,69 +67,132 @@ class Validation(Printable):
     def __init__(self, fit: FitState, held_out: HeldOut) -> None:
         block, self._index = fit.held("validate()")
         self._at, self._label = held_out.positions, held_out.label
-        self._name = fit.spec.blueprint.response_name
-        self._is_binary = fit.spec.event is not None
-        linear = held_out.predictors[:, fit.spec.blueprint.own or 0]
-        self._predicted = np.asarray(fit.path.link.mean(linear))
-        self._y, self._weights = block.y, block.row_weights
-        self._counts = block.row_counts
-        y, weights = block.y[self._at], block.row_weights[self._at]
-        if self._is_binary:
-            # A proportion of trials is so much of each outcome.
-            shares = np.append(weights * y, weights * (1 - y))
-            odds = (
-                linear
-                if fit.path.link.name == "logit"
-                else special.logit(self._predicted.clip(1e-15, 1 - 1e-15))
-            )
-            parts = np.repeat([1.0, 0.0], len(y)), np.tile(odds, 2), shares
-            self._scores = held_out_scores.binary_scores(*(part[shares > 0] for part in parts))
-        else:
-            self._scores = held_out_scores.numeric_scores(y, self._predicted, weights)
-        if not self._is_binary and not fit.path.SQUARED_ERROR:
-            deviances = fit.path.family_at(fit.solution).deviance(y, linear)
-            self._scores["deviance"] = float(np.average(deviances, weights=weights))
+        self._name, self._block = fit.spec.blueprint.response_name, _without_columns(block)
+        self._predicted, self._scores = self._scored(
+            fit, self._block.take(self._at), held_out.predictors
+        )
         kind, self._notes = fit.spec.covariance, ["Each split learnt its columns and lam afresh."]
-        if held_out.dealt and (block.groups or (kind and not kind.assumes_independence)):
+        is_grouped = set(block.groups) - {"strata"} or (kind and not kind.assumes_independence)
+        if held_out.dealt and is_grouped:
             self._notes.append(
                 "Rows were held out at random, though the fit takes them as grouped or in order, "
                 "so the scores may flatter it. Give fit.validate() groups= or a splitter."
             )
 
+    def _scored(self, fit: FitState, rows: Block, predictors: Floats) -> _Scored:
+        linear = predictors[:, fit.spec.blueprint.own or 0]
+        predicted = np.asarray(fit.path.link.mean(linear))
+        scores = held_out_scores.numeric_scores(rows.y, predicted, rows.row_weights)
+        if not fit.path.SQUARED_ERROR:
+            deviances = fit.path.family_at(fit.solution).deviance(rows.y, linear)
+            scores["deviance"] = float(np.average(deviances, weights=rows.row_weights))
+        return predicted, scores
+
     @property
-    def predictions(self) -> pd.Series:
-        """For each row used: the mean over its repeats, or NaN if it was never held out."""
-        sums, counts = (
-            np.bincount(self._at, values, len(self._index)).astype(float)
-            for values in (self._predicted, np.ones(len(self._at)))
-        )
-        return pd.Series(divided(sums, counts, np.nan), self._index.copy())
+    def predictions(self) -> pd.Series | Any:
+        """For each row used: the mean over its repeats, or NaN if it was never held out.
+
+        With classes it is a frame of their probabilities.
+        """
+        return pd.Series(self._averaged(self._predicted), self._index.copy())
 
     @property
     def scores(self) -> pd.Series:
         """Over every held-out prediction, with the fit's weights.
 
-        They are `rmse`, `mae` and `rsquared`, with the mean `deviance` in a GLM; or for a binary
-        outcome `log_loss`, `brier`, `auc` and `calibration_slope`.
+        They are `rmse`, `mae` and `rsquared`, with the mean `deviance` in a GLM. A binary outcome
+        has `log_loss`, `brier`, `auc` and `calibration_slope`; classes have `log_loss`, `brier` and
+        `accuracy`; and survival has `concordance` and `calibration_slope`.
         """
         return pd.Series(self._scores)
 
     def plot(self, ax: Any = None) -> Any:
-        """Observed against predicted values, or for a binary outcome the calibration curve."""
-        from ridgestats.plots.validation import plot_calibration, plot_observed
-
+        """Observed against predicted values, a calibration curve, or survival by predicted risk."""
         predicted = self.predictions.to_numpy()
-        held = ~np.isnan(predicted)
-        y, predicted = self._y[held], predicted[held]
-        if not self._is_binary:
-            return plot_observed(y, predicted, self._name, ax)
-        weights = self._weights[held] * self._counts[held].sum() / self._weights[held].sum()
-        count = int(np.clip(weights.sum() // ROWS_PER_BIN, 2, MOST_BINS))
-        bins = held_out_scores.calibration_bins(y, predicted, weights, count)
-        return plot_calibration(y, predicted, bins, ax)
+        held = np.unique(self._at)
+        return self._draw(self._block.take(held), predicted[held], ax)
+
+    def _draw(self, rows: Block, predicted: Floats, ax: Any) -> Any:
+        from ridgestats.plots.validation import plot_observed
+
+        return plot_observed(rows.y, predicted, self._name, ax)
+
+    def _averaged(self, predicted: Floats) -> Floats:
+        sums, counts = (
+            np.bincount(self._at, values, len(self._index)).astype(float)
+            for values in (predicted, np.ones(len(self._at)))
+        )
+        return divided(sums, counts, np.nan)
 
     def summary(self) -> Summary:
         """The scores as a table."""
         rows = [[_NAMES[name], significant(value)] for name, value in self._scores.items()]
         rows.append(["Rows held out", f"{len(np.unique(self._at)):,}"])
         return Summary("Validation", grids=[Grid(["", self._label], rows)], notes=self._notes)
+
+
+class _OfEvents(Validation):
+    def _scored(self, fit: FitState, rows: Block, predictors: Floats) -> _Scored:
+        odds, predicted = predictors[:, 0], np.asarray(fit.path.link.mean(predictors[:, 0]))
+        if fit.path.link.name != "logit":
+            odds = special.logit(predicted.clip(1e-15, 1 - 1e-15))
+        # A proportion of trials is so much of each outcome.
+        shares = np.append(rows.row_weights * rows.y, rows.row_weights * (1 - rows.y))
+        parts = np.repeat([1.0, 0.0], len(rows)), np.tile(odds, 2), shares
+        return predicted, held_out_scores.binary_scores(*(part[shares > 0] for part in parts))
+
+    def _draw(self, rows: Block, predicted: Floats, ax: Any) -> Any:
+        from ridgestats.plots.validation import plot_calibration
+
+        return plot_calibration(rows.y, predicted, _bins(rows, rows.y, predicted), ax)
+
+
+class _OfClasses(Validation):
+    def _scored(self, fit: FitState, rows: Block, predictors: Floats) -> _Scored:
+        self._classes = list(fit.spec.blueprint.response_levels or ())
+        scores = held_out_scores.class_scores(rows.y.astype(int), predictors, rows.row_weights)
+        return special.softmax(predictors, axis=1), scores
+
+    @property
+    def predictions(self) -> pd.DataFrame:
+        averages = np.column_stack([self._averaged(own) for own in self._predicted.T])
+        return pd.DataFrame(averages, self._index.copy(), self._classes)
+
+    def _draw(self, rows: Block, predicted: Floats, ax: Any) -> Any:
+        from ridgestats.plots.validation import plot_class_calibration
+
+        bins = [_bins(rows, (rows.y == at) * 1.0, own) for at, own in enumerate(predicted.T)]
+        return plot_class_calibration(bins, self._classes, ax)
+
+
+class _OfSurvival(Validation):
+    def _scored(self, fit: FitState, rows: Block, predictors: Floats) -> _Scored:
+        self._event = fit.spec.event
+        if not np.any(rows.y[:, 1] == self._event):
+            raise RidgeError("No held-out row has an event, so there is nothing to score.")
+        return LOG.mean(predictors[:, 0]), survival_scores(rows, predictors[:, 0])
+
+    def _draw(self, rows: Block, predicted: Floats, ax: Any) -> Any:
+        from ridgestats.plots.survival import draw_curves
+
+        thirds = np.searchsorted(np.quantile(predicted, [1 / 3, 2 / 3]), predicted)
+        parts = (rows.take(np.flatnonzero(thirds == at)) for at in np.unique(thirds))
+        curves = [kaplan_meier(part, self._event) for part in parts]
+        names = [f"{('Low', 'Middle', 'High')[at]} held-out risk" for at in np.unique(thirds)]
+        series = [pd.Series(survival, times) for times, survival in curves]
+        return draw_curves(series, names, "Observed survival (Kaplan-Meier)", ax)
+
+
+def validation_of(fit: FitState, held_out: HeldOut) -> Validation:
+    plain = Validation if fit.spec.event is None else _OfEvents
+    return {"multinomial": _OfClasses, "cox": _OfSurvival}.get(fit.spec.kind, plain)(fit, held_out)
+
+
+def _without_columns(block: Block) -> Block:
+    return replace(block.of_columns(np.arange(0)), offset=None)
+
+
+def _bins(rows: Block, y: Floats, predicted: Floats) -> Floats:
+    weights = rows.row_weights * rows.row_counts.sum() / rows.row_weights.sum()
+    count = int(np.clip(weights.sum() // ROWS_PER_BIN, 2, MOST_BINS))
+    return held_out_scores.calibration_bins(y, predicted, weights, count)

@@ -33,7 +33,9 @@ def _own(fit: FitState, with_rows: bool, with_map: bool) -> dict[str, Any]:
     """One response's part. What the stored fit will be unable to compute is computed now."""
     solution, statistics, meats = fit.solution, {}, {}
     if not with_rows:
-        solution = replace(solution, working=None)
+        withheld = () if with_map else schema.CROSS_PRODUCTS
+        own = {key: value for key, value in solution.statistics.items() if key not in withheld}
+        solution = replace(solution, working=None, statistics=own)
         keys = schema.STATISTICS[fit.spec.kind] + ("" if with_map else " trace")
         for key, attribute in schema.attributes(keys).items():
             with contextlib.suppress(NotStoredError):

@@ -13,11 +13,11 @@ _KEPT_IN_1 = {
 }
 _ADDED_IN_3: dict[str, dict[str, Any]] = {
     "spec": {"weights_column": None},
-    "blueprint": {"responses": [], "own": None},
+    "blueprint": {"responses": [], "own": None, "strata": None},
     "covariance": {"settings": {}},
     "block": {"counts": None},
     "penalty": {
-        "basis": Record("basis", {"prior": None, "turns": (), "stats": None}),
+        "basis": Record("basis", {"prior": None, "turns": (), "stats": None, "centre": None}),
         "bounds": None,
     },
     "response": {"resid": None},

@@ -43,7 +43,7 @@ RECORDS: dict[str, tuple[type, str]] = {
     "blueprint": (
         Blueprint,
         "formula response response_levels intercept names terms term_of plain plain_at products "
-        "offsets expressions levels widths kinds averaged headers responses own",
+        "offsets expressions levels widths kinds averaged headers responses own strata",
     ),
     "product": (Product, "start parts"),
     "expression": (
@@ -54,7 +54,7 @@ RECORDS: dict[str, tuple[type, str]] = {
     "data": (FactorisedData, "design responses rows=held_rows canonical refinable"),
     "design": (FactorisedDesign, "penalty stats spectrum map=held_map"),
     "penalty": (Penalty, "names factors pools intercept standardize rank basis bounds"),
-    "basis": (Basis, "prior turns stats"),
+    "basis": (Basis, "prior turns stats centre"),
     "column stats": (ColumnStats, "rows count weight log_weight mean sd"),
     "spectrum": (Spectrum, "count free_count singular"),
     "map": (
@@ -92,7 +92,11 @@ STATISTICS = {
     "lasso": "inert centred smearing",
     "glm lasso": "inert trace",
     "glm": "inert errors column_edf trace",
+    "multinomial": "inert errors trace",
+    "cox": "inert errors column_edf trace",
 }
+# The statistics of a `Solution` that are withheld with the cross-products.
+CROSS_PRODUCTS = ["information"]
 _NAMES = {kind: name for name, (kind, _) in RECORDS.items()}
 
 

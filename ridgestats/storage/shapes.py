@@ -22,11 +22,14 @@ def _of_numbers(fit: FitState) -> Iterator[Sized]:
     design, choice, kept, p = fit.design, fit.choice, vars(fit), len(fit.spec.blueprint.names)
     free, penalised = len(design.penalty.free), len(design.penalty.penalised)
     rank = design.spectrum.rank
-    yield from _fields(fit.solution, "params shifted shift", p)
+    classes = (len(fit.spec.blueprint.response_levels or ()),) * (fit.spec.kind == "multinomial")
+    yield from _fields(fit.solution, "params shifted", p, *classes)
+    yield from _fields(fit.solution, "shift", p)
     yield from _fields(design.penalty, "names factors pools", p)
     yield from _fields(design.stats, "mean sd", p)
     yield from _fields(design.penalty, "bounds", 2, p)
-    yield from _fields(fit.basis, "prior", p)
+    yield from _fields(fit.basis, "prior", p, *classes)
+    yield from _fields(fit.basis, "centre", p)
     yield from (("turn", turn, (len(at), len(at))) for at, turn in fit.basis.turns)
     yield "sides", fit.solution.statistics.get("sides"), (p,)
     yield from _fields(choice, "scores se grid", 0 if choice.lams is None else len(choice.lams))
@@ -41,11 +44,13 @@ def _of_numbers(fit: FitState) -> Iterator[Sized]:
         yield from _fields(mapping, "coupling", free, penalised)
         yield from _fields(mapping, "right", penalised, rank)
     yield from ((name, kept.get(name), (p,)) for name in ("column_edf", "inert"))
-    yield "errors", kept.get("errors", [None])[0], (p,)
+    yield "errors", kept.get("errors", [None])[0], (p, *classes)
+    unknowns = (free + rank) * (classes[0] - 1 if classes else 1)
+    yield "information", fit.solution.statistics.get("information"), (unknowns, unknowns)
     for meat in fit.meats.values():
-        yield from _fields(meat, "matrix", free + rank, free + rank)
+        yield from _fields(meat, "matrix", unknowns, unknowns)
     if trace := kept.get("trace"):
-        yield from _fields(trace, "params", p, len(trace.lams))
+        yield from _fields(trace, "params", p, *classes, len(trace.lams))
         yield from ((name, values, (len(trace.lams),)) for name, values in trace.stats.items())
 
 

@@ -86,7 +86,7 @@ def test_other_bad_calls(call):
         call(rs.ridge("y ~ x", A, 1))
 
 
-@pytest.mark.parametrize("family", ["multinomial", "betabinomial", "zipoisson", "nbinomial"])
+@pytest.mark.parametrize("family", ["ordinal", "betabinomial", "zipoisson", "nbinomial"])
 def test_another_model_is_never_offered_as_a_spelling(family):
     with pytest.raises(rs.RidgeError, match="Choose from 'binomial', 'poisson'"):
         rs.ridge_glm("y ~ x", A, family=family)
@@ -143,6 +143,8 @@ def public_api():
         rs.GLMResults,
         rs.GLMLassoResults,
         rs.MultiResults,
+        rs.MultinomialResults,
+        rs.CoxResults,
         *returned,
     ]:
         kind = value if isinstance(value, type) else type(value)

@@ -1,6 +1,7 @@
 """Every feature and caution against every model: the answer, or a refusal by name."""
 
 import pickle
+import re
 import warnings
 from functools import partial
 
@@ -15,15 +16,26 @@ from ridgestats.core.tuning.rules import NAMED_RULES, Rule
 from ridgestats.models.arguments import COVARIANCE_OPTIONS, RULE_OPTIONS
 from tests.oracle import close, quiet, sample, with_extras
 
+
+def cox(formula, data, lam, **options):
+    """A row with y = 1 has its event first."""
+    return rs.ridge_cox(
+        re.sub(r"^(y|I\(1 \* y\)) ~", "Surv(2 - y, y > -1) ~", formula), data, lam, **options
+    )
+
+
 MODELS = {
     "ridge": rs.ridge,
     "lasso": rs.lasso,
     "binomial": partial(rs.ridge_glm, family="binomial"),
     "poisson": partial(rs.ridge_glm, family="poisson"),
     "glm lasso": partial(rs.lasso, family="binomial"),
+    "multinomial": partial(rs.ridge_glm, family="multinomial"),
+    "cox": cox,
 }
 ALL, LINEAR, RIDGE = set(MODELS), {"ridge", "lasso"}, {"ridge"}
 WITH_ERRORS = ALL - {"lasso", "glm lasso"}
+WEIGHTED_ROWS = WITH_ERRORS - {"multinomial", "cox"}
 RAW = with_extras(sample(80, 3, seed=5))
 DATA = RAW.assign(y=(RAW.y > RAW.y.median()) * 1)
 FORMULA = "y ~ g + x0 + x1 + x2"
@@ -42,30 +54,31 @@ def fit_of(model, formula=FORMULA, data=DATA, lam=2, **options):
 
 
 def check_refused(model, name, **options):
-    with pytest.raises(
-        rs.RidgeError, match=rf"rs\.(ridge_glm|lasso)( with family=)? does not .*{name}"
-    ):
+    models = r"(rs\.(ridge_glm|ridge_cox|lasso)( with family=\S*)?|family='multinomial')"
+    with pytest.raises(rs.RidgeError, match=f"{models} does not .*{name}"):
         fit_of(model, **options)
 
 
 # The rule, the name that a refusal gives it, and the models that have it.
 RULES = [
     *((name, name, RIDGE) for name in ["auto", "gcv", "bayes", "aicc", "bic", "hkb", "lw"]),
-    *((name, name, WITH_ERRORS) for name in ["loo", "aic", "reml"]),
+    *((name, name, WITH_ERRORS) for name in ["aic", "reml"]),
+    ("loo", "loo", WITH_ERRORS - {"cox"}),
     ("cv", "cv", ALL),
     ([0.1, 3, 50], "", ALL),
     (rs.CV("c", one_se=True), "CV", ALL),
     (rs.Constraint(0.01), "Constraint", LINEAR),
     (rs.EffectiveDF(3), "EffectiveDF", WITH_ERRORS),
     (rs.Fraction(0.5), "Fraction", RIDGE),
-    (rs.Equivalent("glmnet", 0.1), "Equivalent", WITH_ERRORS),
-    (rs.PerTerm(), "PerTerm", WITH_ERRORS),
+    (rs.Equivalent("glmnet", 0.1), "Equivalent", WEIGHTED_ROWS),
+    (rs.PerTerm(), "PerTerm", WEIGHTED_ROWS),
 ]
 COVARIANCES = [
-    *((name, name, WITH_ERRORS) for name in ["bayes", "sampling", "HC0", "HC1", "HC2", "HC3"]),
+    *((name, name, WITH_ERRORS) for name in ["bayes", "sampling", "HC0", "HC1"]),
+    *((name, name, WEIGHTED_ROWS) for name in ["HC2", "HC3"]),
     ("integrated", "integrated", RIDGE),
     (rs.Cluster("c"), "Cluster", WITH_ERRORS),
-    (rs.Cluster("c", "CR3"), "CR3", WITH_ERRORS),
+    (rs.Cluster("c", "CR3"), "CR3", WEIGHTED_ROWS),
     (rs.Cluster(["c", "w"]), "two-way cluster", WITH_ERRORS),
     (rs.HAC(0), "HAC", WITH_ERRORS),
 ]
@@ -96,21 +109,34 @@ def test_a_covariance(model, cov_type, name, models):
         name = name if isinstance(cov_type, str) else type(cov_type).__name__
         return check_refused(model, "cov_type" if "lasso" in model else name, cov_type=cov_type)
     fit = fit_of(model, cov_type=cov_type)
-    close(fit.t_test("x0").sd, [fit.bse["x0"]])
+    if model == "multinomial":
+        # Of two classes, each departs from their mean by half of the log odds, at half the penalty.
+        close(2 * fit.bse[1], fit_of("binomial", lam=1, cov_type=cov_type).bse, 1e-7)
+    else:
+        close(fit.t_test("x0").sd, [fit.bse["x0"]])
     assert COVARIANCE_TYPES[fit.cov_type].note in " ".join(fit.summary().notes)
-    assert COVARIANCE_TYPES[fit.cov_type].caveat in " ".join(rs.compare({"a": fit}).notes)
+    if model != "multinomial":
+        assert COVARIANCE_TYPES[fit.cov_type].caveat in " ".join(rs.compare({"a": fit}).notes)
 
 
 GAPPY = pd.concat([DATA, DATA[:2].assign(x0=np.nan)], ignore_index=True)
 # Two ways to ask for one fit, and the models that have the first.
 FEATURES = {
-    "chunks": ({"data": lambda: [DATA[:30], DATA[30:]]}, {}, ALL - {"glm lasso"}),
+    "chunks": (
+        {"data": lambda: [DATA[:30], DATA[30:]]},
+        {},
+        ALL - {"glm lasso", "multinomial", "cox"},
+    ),
     "sparse": ({"data": DATA.astype({"x0": pd.SparseDtype(float, 0)})}, {}, ALL),
     "missing": ({"data": GAPPY}, {}, ALL),
     "weight 0": ({"data": GAPPY.fillna(9), "weights": [1] * 80 + [0] * 2}, {}, ALL),
-    "counts": ({"weights": rs.Counts([2] * 80), "lam": 4}, {}, ALL),
+    "counts": ({"weights": rs.Counts([2] * 80)}, {"data": pd.concat([DATA] * 2)}, ALL),
     "weights": ({"weights": [2] * 80, "lam": 4}, {}, ALL),
-    "penalty": ({"penalty": {".": 2}, "lam": 1, "formula": "y ~ x0"}, {"formula": "y ~ x0"}, ALL),
+    "penalty": (
+        {"penalty": {".": 2}, "lam": 1, "formula": "I(1 * y) ~ x0"},
+        {"formula": "y ~ x0"},
+        ALL,
+    ),
     "unpenalized": ({"unpenalized": ["g", "x0", "x1", "x2"]}, {"lam": 0}, ALL),
     "standardize": (
         {"formula": "y ~ scale(x0) + scale(x1)", "standardize": False},
@@ -127,7 +153,11 @@ FEATURES = {
         {"lam": 0},
         ALL,
     ),
-    "offset": ({"formula": f"{FORMULA} + offset(x0)", "lam": 0}, {"lam": 0}, ALL),
+    "offset": (
+        {"formula": f"{FORMULA} + offset(x0 - mean(x0))", "lam": 0},
+        {"lam": 0},
+        ALL - {"multinomial"},
+    ),
     "lag": (
         {"formula": "y ~ lag(x0)"},
         {"formula": "y ~ x0", "data": DATA.assign(x0=DATA.x0.shift())},
@@ -143,12 +173,18 @@ def test_a_feature(model, name):
         return check_refused(model, name, **options)
     fit, expected = fit_of(model, **options), fit_of(model, **plainly)
     fitted = fit.predict(DATA) if name == "chunks" else fit.fittedvalues
-    close([fit.edf, *fitted], [expected.edf, *expected.fittedvalues], 1e-7)
+    close(
+        np.append(fitted, fit.edf),
+        np.append(expected.fittedvalues[: len(fitted)], expected.edf),
+        1e-7,
+    )
 
 
 def test_several_responses(model):
-    if model in ("binomial", "glm lasso"):
-        with pytest.raises(rs.RidgeError, match="two columns"):
+    shapes = dict.fromkeys(["binomial", "glm lasso"], "two columns")
+    shapes |= {"multinomial": "one column of labels", "cox": r"is Surv\(time, event\)"}
+    if model in shapes:
+        with pytest.raises(rs.RidgeError, match=shapes[model]):
             fit_of(model, "cbind(y, c, c) ~ x0")
         return None
     if model not in RIDGE:
@@ -169,7 +205,7 @@ def test_storage_and_another_lam(model, tmp_path):
 def test_what_a_fit_returns_can_be_pickled(model):
     fit = fit_of(model, **({"cov_type": "HC3"} if model == "ridge" else {}))
     views = [(fit.trace, lambda trace: trace.params), (fit.selection, lambda found: found.curve)]
-    if model in WITH_ERRORS:
+    if model in WITH_ERRORS - {"multinomial"}:
         for returned in (fit.get_prediction(DATA), fit.t_test("x0")):
             views.append((returned, lambda found: found.summary_frame()))
     for returned, view in views:
@@ -179,12 +215,12 @@ def test_what_a_fit_returns_can_be_pickled(model):
 def test_a_rule_that_needs_nothing_serves_every_model(model, monkeypatch):
     def by_half(path):
         lams = path.scan()[0]
-        lam = min(lams, key=lambda lam: abs(path.edf(path.solve(lam)) - 4))
+        lam = min(lams, key=lambda lam: abs(path.edf(path.solve(lam)) - 3))
         return Choice(float(lam), "Half")
 
     monkeypatch.setitem(NAMED_RULES, "half", Rule("half", None, by_half))
     fit = fit_of(model, lam="half")
-    assert (fit.selection.rule, round(fit.edf)) == ("half", 4)
+    assert (fit.selection.rule, round(fit.edf)) == ("half", 3)
 
 
 WIDE = sample(12, 20).assign(y=np.arange(12) % 2)
@@ -204,24 +240,27 @@ CAUTIONS = [
 
 @pytest.mark.parametrize(("options", "words", "warned"), CAUTIONS, ids=[c[1] for c in CAUTIONS])
 def test_a_caution(model, options, words, warned):
+    if model == "cox" and options.get("formula") == "y ~ 1":
+        options = {**options, "formula": "y ~ x0", "unpenalized": "x0"}
     with warnings.catch_warnings(record=True, action="always") as caught:
         summary = MODELS[model](**{"formula": FORMULA, "data": DATA, "lam": 2, **options}).summary()
     assert words in " ".join([*summary.notes, *dict(summary.left).values()])
     assert any(words in str(warning.message) for warning in caught) == warned
 
 
+CLASSES = {"multinomial"}
 FIGURES = [
     ("plot_trace", [], ALL),
     ("plot_selection", [], ALL),
-    ("plot_coefficients", [], ALL),
-    ("plot_partial", ["x0"], ALL),
-    ("plot_profile", [], ALL),
-    ("plot_ratios", [], ALL),
-    ("plot_trace_band", ["x0"], WITH_ERRORS),
-    ("plot_ellipses", [["x0", "x1"]], WITH_ERRORS),
+    ("plot_coefficients", [], ALL - CLASSES),
+    ("plot_partial", ["x0"], ALL - CLASSES),
+    ("plot_profile", [], ALL - CLASSES),
+    ("plot_ratios", [], ALL - CLASSES),
+    ("plot_trace_band", ["x0"], WITH_ERRORS - CLASSES),
+    ("plot_ellipses", [["x0", "x1"]], WITH_ERRORS - CLASSES),
     ("plot_constraint", [], LINEAR),
     *((name, [], RIDGE) for name in ["plot_vif", "plot_bias_variance"]),
-    ("plot_diagnostics", [], WITH_ERRORS),
+    ("plot_diagnostics", [], WEIGHTED_ROWS),
 ]
 
 

@@ -33,7 +33,7 @@ SCANNED, TRACED = 80, 60
 class BoundedPath(Path):
     """A solution's statistics hold its `sides`, and the edf given those."""
 
-    OFFERS = frozenset("folds errors scores leverages chunks prior structure".split())
+    OFFERS = frozenset("folds errors covariance scores leverages chunks prior structure".split())
     GRID_RULE = DEFAULT_RULE = "cv"
 
     @cached_property

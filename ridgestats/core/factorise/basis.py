@@ -17,15 +17,18 @@ class Basis:
 
     Each of `turns` is some rising positions, and T's orthogonal block there; elsewhere T is the
     identity. `stats` are those of the data's own [X, Y], unless the basis `is_plain`.
+    In a model that no constant can change, X is measured from a `centre`. With several classes, the
+    `prior` has a column for each.
     """
 
     prior: Floats | None = None
     turns: tuple[tuple[Ints, Floats], ...] = ()
     stats: ColumnStats | None = None
+    centre: Floats | None = None
 
     @property
     def is_plain(self) -> bool:
-        return self.prior is None and not self.turns
+        return self.prior is None and not self.turns and self.centre is None
 
     def turned(self, width: int) -> Mask:
         return np.isin(np.arange(width), np.concatenate([[], *(at for at, _ in self.turns)]))
@@ -41,13 +44,13 @@ class Basis:
         """T theta, (p, ...)."""
         moved = theta.copy() if self.turns else theta
         for at, turn in self.turns:
-            moved[at] = turn @ theta[at]
+            moved[at] = np.tensordot(turn, theta[at], 1)
         return moved
 
     def params(self, theta: Floats) -> Floats:
         """b, (p, ...)."""
         moved = self.directions(theta)
-        return moved if self.prior is None else np.asarray((moved.T + self.prior).T)
+        return moved if self.prior is None else np.asarray((moved.T + self.prior.T).T)
 
     def functionals(self, rows: Floats) -> Floats:
         """The rows, (k, p), that give from theta what these give from b - b0."""
@@ -57,6 +60,10 @@ class Basis:
         return moved
 
     def block(self, block: Block) -> Block:
+        if self.centre is not None:
+            columns, dense = np.arange(block.width), block.shifted(self.centre).toarray()
+            places: Any = {"dense_at": columns, "sparse_at": columns[:0]}
+            block = replace(block, pieces=(dense,), sparse=None, **places)
         if self.prior is not None:
             offset = _times(block, self.prior)
             block = replace(block, offset=offset if block.offset is None else block.offset + offset)
@@ -84,6 +91,13 @@ class Basis:
             thin = csr_array(hstack([csr_array((len(block), 0)), *sparse], format="csr"))
         places: Any = {"dense_at": np.concatenate(dense_at), "sparse_at": np.concatenate(sparse_at)}
         return replace(block, pieces=tuple(pieces), sparse=thin, **places)
+
+
+def centre_of(block: Block) -> Floats:
+    """The columns' means, which for a constant one is exactly its value."""
+    first = block.take(slice(1)).shifted(np.zeros(block.width)).toarray()[0]
+    shares = block.row_weights / block.row_weights.sum()
+    return np.asarray(first + block.shifted(first).transposed_times(shares))
 
 
 def _times(block: Block, right: Floats) -> Floats:

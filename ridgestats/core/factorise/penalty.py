@@ -49,5 +49,5 @@ class Penalty:
 
     def norm(self, coefficients: Floats, stats: ColumnStats) -> float:
         """sqrt(sum f (s b)^2)."""
-        scaled = divided(coefficients[self.penalised], self.inverse_scale(stats))
+        scaled = divided(coefficients[self.penalised].T, self.inverse_scale(stats))
         return float(np.linalg.norm(scaled))

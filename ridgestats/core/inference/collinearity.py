@@ -91,7 +91,8 @@ def repeated_rows(data: FactorisedData) -> tuple[list[Ints], list[Ints]]:
     copies: list[Ints] = []
     replicates: list[Ints] = []
     for same in equal_rows(block):
-        (replicates if np.ptp(block.targets[same], axis=0).all() else copies).append(same)
+        differs = np.ptp(block.targets[same], axis=0)
+        (replicates if (all if data.responses else any)(differs) else copies).append(same)
     distinct = len(block) - sum(len(same) - 1 for same in copies)
     return (copies, replicates) if width >= len(block) or distinct <= rank else ([], [])
 
@@ -119,7 +120,11 @@ def isolates_a_row(data: FactorisedData) -> bool:
         varies = data.design.stats.sd > 0
         if not np.any(extreme.all(axis=0) & varies):
             return False
-    return data.rotated.reduce(lambda rows: bool(np.any(rows.one_minus_h == 0)), max)
+    # Centred columns lack the leverage of the constant.
+    share = (data.design.penalty.basis.centre is not None) * (1 + 1e-6) / data.design.stats.weight
+    return data.rotated.reduce(
+        lambda rows: bool(np.any(rows.one_minus_h <= share * rows.block.row_weights)), max
+    )
 
 
 def spans_constant(design: FactorisedDesign) -> bool:

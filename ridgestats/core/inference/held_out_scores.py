@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import special
 
-from ridgestats.arrays import Floats, divided
+from ridgestats.arrays import Floats, Ints, divided, row_squares
 from ridgestats.core.link import LOGIT
 
 
@@ -24,6 +24,15 @@ def binary_scores(y: Floats, log_odds: Floats, weights: Floats) -> dict[str, flo
         "brier": float(shares @ (y - special.expit(log_odds)) ** 2),
         "auc": _area_under_curve(y, log_odds, weights),
         "calibration_slope": _calibration_slope(y, log_odds, weights),
+    }
+
+
+def class_scores(y: Ints, eta: Floats, weights: Floats) -> dict[str, float]:
+    shares, is_own = weights / weights.sum(), y[:, None] == np.arange(eta.shape[1])
+    return {
+        "log_loss": -float(shares @ special.log_softmax(eta, axis=1)[is_own]),
+        "brier": float(shares @ row_squares(is_own - special.softmax(eta, axis=1))),
+        "accuracy": float(shares @ (eta.argmax(axis=1) == y)),
     }
 
 

@@ -62,7 +62,7 @@ def term_test(
     """
     basis = covariance.design.penalty.basis
     theta = basis.functionals(params[None, :])[0]  # With the prior in it, as b = 0 is tested.
-    own, given = _hypotheses(covariance, columns, above)
+    own, given = hypotheses(covariance, columns, above)
     if not adjusted and _has_empty_cell(covariance, above):
         return np.nan, len(own)
     if most is not None:
@@ -89,7 +89,7 @@ def _has_empty_cell(covariance: Covariance, above: Ints) -> bool:
     return covariance.lam == 0 and bool(len(empty) and covariance.null_space.idle[above].nnz)
 
 
-def _hypotheses(covariance: Covariance, columns: Ints, above: Ints) -> tuple[Floats, Floats]:
+def hypotheses(covariance: Covariance, columns: Ints, above: Ints) -> tuple[Floats, Floats]:
     """The combinations that the data inform, of a term and of its interactions.
 
     Under full coding an interaction holds part of its margins. Then its own combinations are those

@@ -9,14 +9,15 @@ import numpy as np
 from ridgestats.arrays import Floats
 from ridgestats.core.newton.solver import Fit, L, NoFitError, SeparationError, maximise
 from ridgestats.core.tuning import search
+from ridgestats.errors import RidgeError
 from ridgestats.progress import tracked
 
 # Every point costs a fit, so these steps in log(lam) are coarser than a linear model's.
 STEP, COSTLY_STEP = 0.9, 2.0
 COSTLY_CELLS = 500_000
-# The best lam falls with a free scale, so the scan reaches this much lower.
-LEAST_NOISE = 1e-4
 EDF_PRECISION = 1e-10
+# How far below the smallest squared singular value a size of model is sought.
+EDF_REACH = 1e10
 
 
 class WarmFits(Generic[L]):
@@ -55,7 +56,9 @@ class WarmFits(Generic[L]):
             return self._fit_unpenalised()
         nearest = min(self._thetas, key=lambda other: abs(np.log(other / lam)), default=None)
         theta = self.null.theta if nearest is None else self._thetas[nearest]
-        gram = self._last.gram if nearest == self._last.lam else None
+        # The last fit's own Gram matrix is better than the solver's, if a score has computed it.
+        gram = vars(self._last).get("gram", self._last.last_gram)
+        gram = gram if nearest == self._last.lam else None
         self._last = self._solve(lam, theta, gram)
         self._thetas[lam] = self._last.theta
         return self._last
@@ -105,18 +108,21 @@ class WarmFits(Generic[L]):
         low = high = float(np.log(self.range(1)[1]))
         while excess(high) > 0:
             high += 3
-        while excess(low) < 0:
+        floor = np.log(self.range(EDF_REACH)[0])
+        while (short := excess(low)) < 0:
+            if low < floor:
+                raise RidgeError(
+                    f"EffectiveDF({edf:g}) is out of reach: these outcomes inform only "
+                    f"{edf + short:.3g} degrees of freedom."
+                )
             low -= 3
         return float(np.exp(brentq(excess, low, high, xtol=EDF_PRECISION)))
 
     @property
     def refine(self) -> search.Refine:
         """Large fits are too dear for a fine scan, or for a set of nodes in each dip."""
-        return (
-            "steps"
-            if len(self.model.weights) * len(self.model.precision) > COSTLY_CELLS
-            else "nodes"
-        )
+        rows, unknowns = len(self.model.weights), len(self.model.precision)
+        return "steps" if max(rows, unknowns) * unknowns > COSTLY_CELLS else "nodes"
 
     def range(self, margin: float) -> tuple[float, float]:
         """As for a linear model, from the spectrum under the null model's working weights."""
@@ -134,7 +140,7 @@ class WarmFits(Generic[L]):
 
     def scan(self) -> Floats:
         low, high = self.range(30)
-        low *= LEAST_NOISE if self.model.free_scale else 1
+        low *= self.model.depth
         count = max(
             int(np.log(high / low) / (COSTLY_STEP if self.refine == "steps" else STEP)) + 2,
             search.NODES,

@@ -13,6 +13,8 @@ from ridgestats.core.rows.blocks import Block, slice_rows
 
 # Beyond this eta a row's mean is at its limit, so a change in eta counts relative to its size.
 FLAT = 40.0
+# The best lam falls with a free scale, so a search reaches this much lower.
+LEAST_NOISE = 1e-4
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,6 +76,11 @@ class Likelihood(abc.ABC):
     @property
     def free_scale(self) -> bool:
         return False
+
+    @property
+    def depth(self) -> float:
+        """How much lower than usual the best `lam` may lie."""
+        return LEAST_NOISE if self.free_scale else 1.0
 
     @property
     def expected(self) -> Self:

@@ -9,6 +9,8 @@ from typing import Any, ClassVar
 import numpy as np
 
 from ridgestats.arrays import Floats
+from ridgestats.core.factorise.solution import Solution
+from ridgestats.core.inference.covariance import Fitted
 from ridgestats.core.newton.fits import WarmFits
 from ridgestats.core.newton.folds import FoldFits
 from ridgestats.core.newton.reml import Reml
@@ -77,6 +79,13 @@ class NewtonPath(Path):
         edf, deviance, theta = table[0], table[1], table[2:]
         stats = {"edf": edf, "deviance": deviance, "norm": np.sqrt(fits.model.precision @ theta**2)}
         return TraceValues(lams, self._params(theta), stats)
+
+    def _statistics(self, fit: Fit[Any]) -> dict[str, Any]:
+        separated = fit.lam < np.inf and self.fits.separated
+        return {"edf": fit.edf, "deviance": fit.deviance, "separated": bool(separated)}
+
+    def fitted(self, solution: Solution) -> Fitted:
+        return Fitted(solution.working or self.data.design, solution.lam, 1.0, np.inf)
 
     def _params(self, theta: Floats) -> Floats:
         """(p, L), of each column of theta."""

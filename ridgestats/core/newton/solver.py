@@ -5,7 +5,7 @@ solver serves collinear, rank-deficient and wide data, with at most min(n, p) un
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Generic, TypeVar
 
@@ -41,10 +41,13 @@ class SeparationError(NoFitError):
 
 @dataclass(frozen=True, eq=False)
 class Fit(Generic[L]):
+    """`last_gram` is the one that the solver used last, which may serve a neighbouring fit."""
+
     model: L
     lam: float
     theta: Floats
     eta: Floats
+    last_gram: Floats | None = field(default=None, kw_only=True)
 
     @cached_property
     def deviance(self) -> float:
@@ -89,12 +92,15 @@ def maximise(model: L, lam: float, theta: Floats, gram: Floats | None = None) ->
             "The link gives some rows an impossible mean from the start. Keep the intercept, or "
             "use the family's default link."
         )
+    if not model.active(lam).any():
+        return Fit(model, lam, theta, eta)
     whitener = None if gram is None else _whitener(model, lam, eta, gram)
     previous = np.inf
     for _ in range(MOST_STEPS):
         fresh = whitener is None
         if whitener is None:
-            whitener = _whitener(model, lam, eta, model.gram(eta))
+            gram = model.gram(eta)
+            whitener = _whitener(model, lam, eta, gram)
         step = whitener @ ((model.pull(eta) - restraint * theta) @ whitener)
         change = model.change(step)
         size = model.step_size(eta, change)
@@ -112,7 +118,7 @@ def maximise(model: L, lam: float, theta: Floats, gram: Floats | None = None) ->
         foretold = size * shrinkage if 0 < shrinkage < 1 and previous <= SAFE_STEP else size
         if foretold < TOLERANCE or at_round_off:
             model.check_fit(lam, eta)
-            return Fit(model, lam, theta, eta)
+            return Fit(model, lam, theta, eta, last_gram=gram)
         if length < 1 or shrinkage > 1 / 8 or size > 1:
             whitener = None
         previous = size
@@ -159,8 +165,9 @@ def _is_loose(model: Likelihood, lam: float, change: Floats, least_gain: float) 
     """Whether the outcomes that gain less than this leave free a direction that all would fix."""
     active = model.active(lam)
     roots = model.root_without(change, least_gain, active), model.plain_root(active)
-    gainless, every = (model.informed(root)[0].shape[1] for root in roots)
-    return bool(gainless < every)
+    gainless, every = (np.linalg.svd(root, compute_uv=False) for root in roots)
+    least = model.blur * every.max()
+    return bool(np.sum(gainless > least) < np.sum(every > least))
 
 
 def _penalty(model: Likelihood, lam: float, theta: Floats) -> float:

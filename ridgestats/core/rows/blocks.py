@@ -57,7 +57,7 @@ class Block:
     def targets(self) -> Floats:
         """Y: each response less the offset, (m, k)."""
         responses = self.y[:, None] if self.y.ndim == 1 else self.y
-        return responses if self.offset is None else responses - self.offset[:, None]
+        return responses if self.offset is None else responses - self.offset.reshape(len(self), -1)
 
     @property
     def row_weights(self) -> Floats:

@@ -68,7 +68,7 @@ def skipped_note(skipped: int) -> tuple[str, ...]:
     )
 
 
-def edge_cautions(choice: Choice, limit: str) -> tuple[str, ...]:
+def edge_cautions(choice: Choice, limit: str, separated: bool) -> tuple[str, ...]:
     """`limit` says what the coefficients are at an infinite `lam`."""
     if not choice.at_edge:
         return ()
@@ -76,6 +76,8 @@ def edge_cautions(choice: Choice, limit: str) -> tuple[str, ...]:
         meaning = f"the penalised terms do not improve the score, so their coefficients are {limit}"
     elif choice.lam == 0:
         meaning = "no penalty improves the score, so this is the unpenalised fit"
+    elif separated and choice.grid is None:
+        meaning = "under separation the score falls without end, so try another rule"
     else:
         meaning = "a better value may lie beyond it, so search a wider grid"
     return (f"{choice.label} chose lam = {choice.lam:g}, at the edge of its range: {meaning}.",)

@@ -13,6 +13,8 @@ from ridgestats.core.tuning import search
 from ridgestats.core.tuning.choice import Choice, best_on_grid, skipped_note
 from ridgestats.errors import RidgeError
 
+FEW_NODES = 5
+
 
 class FoldErrors(Protocol):
     @property
@@ -57,7 +59,8 @@ class KFold:
         last = int(np.flatnonzero(scores <= level)[-1])
         lam_one_se = float(lams[last])
         if refine and lam_one_se < np.inf:
-            lam_one_se = _crossing(folds, level, lams[last], lams[last + 1])
+            nodes = FEW_NODES if refine == "steps" else search.NODES
+            lam_one_se = _crossing(folds, level, lams[last], lams[last + 1], nodes)
         return Choice(
             lam_one_se if self.one_se else lam_min,
             (self.label or f"{self.repeats[0].count}-fold CV")
@@ -93,11 +96,13 @@ def _of_one_repeat(folds: FoldErrors, lams: Floats) -> tuple[Floats, Floats]:
     return mean, np.sqrt(spread / max(len(counts) - 1, 1))
 
 
-def _crossing(folds: Sequence[FoldErrors], level: float, low: float, high: float) -> float:
+def _crossing(
+    folds: Sequence[FoldErrors], level: float, low: float, high: float, nodes: int
+) -> float:
     if low == 0 or high == np.inf:
         return float(low)
     # Within one step of the scan, a polynomial stands in for the costly curve.
     stand_in = Chebyshev.interpolate(
-        lambda logs: _mean_and_se(folds, np.exp(logs))[0], search.NODES - 1, np.log([low, high])
+        lambda logs: _mean_and_se(folds, np.exp(logs))[0], nodes - 1, np.log([low, high])
     )
     return search.crossing(lambda lams: stand_in(np.log(lams)), level, low, high)

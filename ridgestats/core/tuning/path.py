@@ -54,6 +54,7 @@ class Path(abc.ABC):
     "packages"          other packages' penalties convert
     "spectrum"          the fit is the ridge fit of `data.spectrum`
     "errors"            `fitted(solution)` gives a covariance its `Fitted`
+    "covariance"        `covariance(kind, solution, meat, idle)` replaces the usual one
     "scores"            `scores(solution, lam)` gives a sandwich its `Scores`
     "leverages"         those `Scores` have `held_out` residuals
     "deletions"         those `Scores` have their `deletions`
@@ -88,6 +89,11 @@ class Path(abc.ABC):
     def block(self) -> Block:
         """The rows, if they are in memory; otherwise the first of them."""
         return self.data.require_rows("This model at another lam").head(1)
+
+    @property
+    def predictors(self) -> int:
+        """How many free linear predictors a row has."""
+        return 1
 
     @property
     def penalises(self) -> bool:

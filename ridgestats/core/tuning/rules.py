@@ -133,7 +133,8 @@ def by_fraction(fraction: float, path: Path) -> Choice:
 
 def by_edf(edf: float, path: Any) -> Choice:
     spectrum = path.data.design.spectrum
-    least, most = spectrum.free_count, spectrum.free_count + spectrum.rank
+    least = spectrum.free_count * path.predictors
+    most = least + spectrum.rank * path.predictors
     if not least <= edf <= most:
         raise RidgeError(
             f"EffectiveDF({edf:g}) is out of reach: edf runs from {least}, the unpenalised columns "

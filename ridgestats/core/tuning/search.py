@@ -18,6 +18,8 @@ Refine = Literal["nodes", "scan", "steps"]
 FINE_STEP = 0.25
 COARSE_STEP = 0.45
 NODES = 11
+# How far in log(lam) a search goes beyond its scan.
+REACH = 14
 # A minimum this near in log(lam) to a node is known far more closely than that.
 SETTLED = 0.05
 # Scores this close, relative to their size, differ by round-off alone.
@@ -84,9 +86,15 @@ def _beats(score: float, other: float) -> bool:
 def _refine(
     curve: Curve, lams: Floats, scores: Floats, dip: int, refine: Refine
 ) -> tuple[float, float]:
+    if dip == 1 and np.isinf(scores[0]):
+        # Under separation a score can fall without end, and then there is no dip to refine.
+        beyond = lams[1] * np.exp(-np.linspace(0, REACH, 8))
+        if np.all(np.diff(falling := curve(beyond)) < 0):
+            return float(falling[-1]), float(beyond[-1])
     if dip in (1, len(lams) - 2):
         # The minimum may lie beyond the scan: carry the scan on towards that limit.
-        lams = lams[dip] * np.exp(np.linspace(-2, 14, 49) * (-1 if dip == 1 else 1))
+        reach = np.linspace(-2, REACH, 9 if refine == "steps" else 49)
+        lams = lams[dip] * np.exp(reach * (-1 if dip == 1 else 1))
         lams = np.concatenate([[0], np.sort(lams), [np.inf]])
         scores = curve(lams)
         dip = 2 + int(np.argmin(scores[2:-2]))

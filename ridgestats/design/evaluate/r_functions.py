@@ -77,6 +77,24 @@ def cbind(*columns: Any) -> Any:
     return np.column_stack([np.asarray(column, dtype=float) for column in columns])
 
 
+def surv(time: Any, event: Any = None, *more: Any, **options: Any) -> Any:
+    if more or options:
+        raise RidgeError(
+            "Surv takes a time and an event, for right censoring. Start times and other kinds of "
+            "censoring are not supported."
+        )
+    event = np.ones(len(time)) if event is None else event
+    if kind(time) not in ("i", "f"):
+        raise RidgeError("Surv's time must be numbers. From dates, write (end - start).dt.days.")
+    if kind(event) not in ("b", "i", "f"):
+        labels = pd.unique(np.ravel(event)).tolist()
+        raise RidgeError(
+            f"Surv's event holds {listing(labels, 3)}. Say which is the event, as in "
+            f"Surv(time, status == {labels[0]!r})."
+        )
+    return cbind(time, event)
+
+
 # A summary always skips gaps, so na.rm changes nothing.
 def mean(x: Any, *, na_rm: bool = True) -> Any:
     return _flat(x).mean()

@@ -29,7 +29,11 @@ from ridgestats.errors import RidgeError, user_frame
 _SETTINGS = frozenset(
     ["knots", "levels", "scores", "constraints", "bins", "breaks", "labels", "contrast"]
 )
-
+_INSTEAD = {
+    "Surv": "That is the response of rs.ridge_cox.",
+    "strata": "That is a term of rs.ridge_cox.",
+    "cluster": "Give cov_type=rs.Cluster(...) instead.",
+}
 
 _given_scope: ContextVar[Mapping[str, Any] | None] = ContextVar("scope", default=None)
 
@@ -203,6 +207,8 @@ class Binder(ast.NodeTransformer):
                 f"{name}() takes one text in quotes, as in {name}('x_'), and stands for terms. It "
                 "cannot be inside another function, except cbind() as the response."
             )
+        if name in _INSTEAD:
+            raise RidgeError(f"The formula calls {name}(). {_INSTEAD[name]}")
         raise RidgeError(
             f"The formula calls {name}(), which is neither built in nor defined where the model is "
             "fitted. The built-in ones include log, poly, C, and the splines bs and cr."

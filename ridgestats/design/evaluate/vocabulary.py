@@ -47,6 +47,7 @@ BUILT_IN: dict[str, Any] = {
     **{f"_r_{name}": function for name, function in r_functions.R_FUNCTIONS.items()},
     "_as_numeric": r_functions.as_numeric,
     "_relabelled": r_functions.relabelled,
+    "_surv": r_functions.surv,
     "_is_na": pd.isna,
     "_bits": bits,
     "_number": as_number,

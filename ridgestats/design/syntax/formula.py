@@ -34,6 +34,7 @@ class Formula:
     """A label in `terms`, `offsets` or `response` is a key of `atoms`, or else a column's name.
 
     `bound` names the arguments of a `cbind` response. `selects` is whether a selector was used.
+    Only a survival model has `strata`, though they may be none.
     """
 
     text: str
@@ -44,6 +45,7 @@ class Formula:
     atoms: dict[str, Atom]
     bound: list[str]
     selects: bool
+    strata: list[str] | None = None
 
 
 def term_key(term: Term) -> object:

@@ -1,0 +1,51 @@
+"""Survival curves from a Cox model's baseline hazard, and from the rows alone."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ridgestats.arrays import Floats, Ints
+from ridgestats.core.cox.risk_sets import TIED
+from ridgestats.core.factorise.solution import Solution
+from ridgestats.core.rows.blocks import Block
+
+
+@dataclass(frozen=True, eq=False)
+class Baseline:
+    """The stratum, time and log of each step of the hazard; and each stratum's last time."""
+
+    strata: Ints
+    times: Floats
+    log_steps: Floats
+    ends: dict[int, float]
+
+    @classmethod
+    def of(cls, solution: Solution) -> "Baseline":
+        strata, times, log_steps = solution.statistics["hazards"]
+        ends = zip(*(part.tolist() for part in solution.statistics["follow_up"]), strict=True)
+        return cls(strata[::-1], times[::-1], log_steps[::-1], dict(ends))
+
+    def steps_of(self, strata: Ints) -> Floats:
+        """The times at which a curve of these strata starts, falls or ends."""
+        ends = [self.ends.get(stratum, 0.0) for stratum in np.unique(strata).tolist()]
+        return np.unique(np.concatenate([[0], self.times[np.isin(self.strata, strata)], ends]))
+
+    def survival(self, eta: Floats, strata: Ints, times: Floats) -> Floats:
+        """(rows, times), with NaN beyond a stratum's follow-up."""
+        curves = np.empty((len(eta), len(times)))
+        for stratum in np.unique(strata).tolist():
+            own, rows = self.strata == stratum, strata == stratum
+            logs = np.logaddexp.accumulate(np.append(-np.inf, self.log_steps[own]))
+            logs = logs[np.searchsorted(self.times[own], times * (1 + TIED), "right")]
+            known = times <= self.ends.get(stratum, -1) * (1 + TIED)
+            with np.errstate(over="ignore"):
+                curves[rows] = np.where(known, np.exp(-np.exp(eta[rows, None] + logs)), np.nan)
+        return curves
+
+
+def kaplan_meier(rows: Block, event: int) -> tuple[Floats, Floats]:
+    """The times from 0 to the end of follow-up, and the weighted share that survives each."""
+    times, at = np.unique(rows.y[:, 0], return_inverse=True)
+    at_risk = np.cumsum(np.bincount(at, rows.row_weights)[::-1])[::-1]
+    events = np.bincount(at, rows.row_weights * (rows.y[:, 1] == event))
+    return np.append(0, times), np.append(1, np.cumprod(1 - events / at_risk))

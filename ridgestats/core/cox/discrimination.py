@@ -1,0 +1,55 @@
+"""How well held-out predictions order survival times, and whether they are too sure."""
+
+import numpy as np
+
+from ridgestats.arrays import Floats, Ints, divided
+from ridgestats.core.cox.likelihood import PartialLikelihood
+from ridgestats.core.newton.solver import NoFitError, maximise
+from ridgestats.core.rows.blocks import Block
+
+BLUR = 1e-12
+
+
+def survival_scores(block: Block, eta: Floats) -> dict[str, float]:
+    model = PartialLikelihood.of(block, eta[:, None], np.zeros(1), BLUR)
+    return {"concordance": _concordance(model), "calibration_slope": _slope(model)}
+
+
+def _concordance(model: PartialLikelihood) -> float:
+    """Harrell's: the chance that an event outranks a row that outlived it, with ties as halves."""
+    sets = model.sets
+    # Equal rows can differ in round-off, and must still tie.
+    ranks = np.unique(model.rows[:, 0].round(10), return_inverse=True)[1]
+    origins = sets.strata * len(ranks)
+    keys = np.unique(origins + ranks)
+    own, least = (np.searchsorted(keys, values) for values in (origins + ranks, origins))
+    ends, events = sets.first[sets.tie_of_event], sets.events
+    edges = least[events], own[events], own[events] + 1, np.full(len(events), len(keys))
+    earlier, below, within, every = (
+        model.weights[events] @ _weight_below(own, model.weights, ends, edge) for edge in edges
+    )
+    return float(divided((below + within) / 2 - earlier, every - earlier, np.nan))
+
+
+def _weight_below(ranks: Ints, weights: Floats, ends: Ints, edges: Ints) -> Floats:
+    """The weight of the rows before each end that rank below its edge.
+
+    Each bit of an end stands for an aligned run of rows, and one sort serves all runs of a length.
+    """
+    count, totals = len(ranks) + 1, np.zeros(len(ends))
+    for bit in range(count.bit_length()):
+        keys = (np.arange(len(ranks)) >> bit) * count + ranks
+        order, some = np.argsort(keys, kind="stable"), np.flatnonzero(ends >> bit & 1)
+        sums, run = np.append(0, np.cumsum(weights[order])), (ends[some] >> bit) - 1
+        reached = np.searchsorted(keys[order], run * count + edges[some])
+        totals[some] += sums[reached] - sums[run << bit]
+    return totals
+
+
+def _slope(model: PartialLikelihood) -> float:
+    """Of a Cox model on the predictions: below 1 if they are too sure."""
+    try:
+        fit = maximise(model, 0.0, np.zeros(1))
+    except NoFitError:
+        return np.nan
+    return float(fit.theta[0]) if fit.whitener.size else np.nan

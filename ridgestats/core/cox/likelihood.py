@@ -1,0 +1,105 @@
+"""Cox's partial likelihood, for the iterative solver."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+
+from ridgestats.arrays import Floats, Ints, Mask, tall_product
+from ridgestats.core.cox.risk_sets import Risks, RiskSets, sorted_rows
+from ridgestats.core.factorise.svd import triangle_of
+from ridgestats.core.newton.likelihood import Likelihood
+from ridgestats.core.rows.blocks import Block
+from ridgestats.errors import RidgeError, counted
+
+
+@dataclass(frozen=True, eq=False)
+class PartialLikelihood(Likelihood):
+    """Its rows are sorted as risk sets need, and `order` gives each one's place in the data."""
+
+    rows: Floats
+    time: Floats
+    event: Mask
+    strata: Ints
+    order: Ints
+    _latest: list[tuple[Floats, Risks]] = field(init=False, default_factory=list)
+
+    @classmethod
+    def of(cls, block: Block, rows: Floats, precision: Floats, blur: float) -> "PartialLikelihood":
+        """`block.y` is a time and a status, whose largest value is the event."""
+        event = block.y[:, 1] == block.y[:, 1].max()
+        strata = block.groups.get("strata", np.zeros(len(block), dtype=int))
+        order, time = sorted_rows(block.y[:, 0], event, strata)
+        offset = np.zeros(len(block)) if block.offset is None else block.offset
+        shared = block.row_weights[order], block.row_counts[order], offset[order], precision, blur
+        return cls(*shared, _taken(rows, order), time, event[order], strata[order], order)
+
+    @cached_property
+    def sets(self) -> RiskSets:
+        strata = np.cumsum(np.diff(self.strata, prepend=self.strata[0]) != 0)
+        return RiskSets.of(self.time, self.event, strata, self.weights, self.counts)
+
+    def risks(self, eta: Floats) -> Risks:
+        """A step asks for several things at one eta."""
+        if not self._latest or self._latest[0][0] is not eta:
+            self._latest[:] = [(eta, Risks(self.sets, eta))]
+        return self._latest[0][1]
+
+    def change(self, step: Floats) -> Floats:
+        return tall_product(self.rows, step)
+
+    def deviance(self, eta: Floats) -> float:
+        return self.risks(eta).deviance
+
+    def pull(self, eta: Floats) -> Floats:
+        return self.risks(eta).residuals @ self.rows
+
+    def gram(self, eta: Floats) -> Floats:
+        root = self.risks(eta).root(self.rows)
+        return root.T @ root
+
+    def root(self, eta: Floats, columns: Mask) -> Floats:
+        if not columns.any():
+            return np.empty((0, 0))
+        return triangle_of(self.risks(eta).root(self.rows[:, columns]))
+
+    def harm(self, change: Floats) -> Floats:
+        """How far each event falls behind the foremost of its risk set."""
+        sets, harm = self.sets, np.zeros(len(change))
+        foremost = sets.running_max(change)[sets.last[sets.tie_of_event]]
+        harm[sets.events] = foremost - change[sets.events]
+        return harm
+
+    def places(self, train: Ints, test: Ints) -> tuple[Ints, Ints]:
+        return np.flatnonzero(np.isin(self.order, train)), np.flatnonzero(np.isin(self.order, test))
+
+    def take(self, rows: Ints) -> "PartialLikelihood":
+        """`rows` must rise."""
+        names = "weights counts offset time event strata order".split()
+        own = {name: getattr(self, name)[rows] for name in names}
+        return replace(self, rows=_taken(self.rows, rows), **own)
+
+    def check_training(self, train: Ints) -> None:
+        if not self.event[train].any():
+            raise RidgeError(
+                f"The data have {counted(int(self.event.sum()), 'event')}, and a fold's training "
+                "rows have none. Use lam='reml', or with more events lam=rs.CV(stratify=True)."
+            )
+
+    def held_out_loss(self, train: Ints, test: Ints) -> Callable[[Floats], float]:
+        """Verweij and van Houwelingen's: what the test rows add to the training rows' deviance."""
+        rows = np.union1d(train, test)
+        both = self if len(rows) == len(self.order) else self.take(rows)
+        training, within = self.take(train).sets, np.searchsorted(rows, train)
+
+        def loss(theta: Floats) -> float:
+            eta = both.linear(theta)
+            return both.deviance(eta) - Risks(training, eta[within]).deviance
+
+        return loss
+
+
+def _taken(matrix: Floats, rows: Ints) -> Floats:
+    """Running sums go down the columns, so those stay contiguous."""
+    return np.asarray(matrix.T.take(rows, axis=1).T)

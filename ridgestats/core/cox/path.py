@@ -1,0 +1,75 @@
+"""Cox's model along `lam`. Its columns come centred, and it has no intercept."""
+
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from ridgestats.arrays import Floats
+from ridgestats.core.cox.likelihood import PartialLikelihood
+from ridgestats.core.factorise.factorised import FactorisedData
+from ridgestats.core.factorise.solution import Solution
+from ridgestats.core.inference.sandwich import Scores
+from ridgestats.core.newton.fits import WarmFits
+from ridgestats.core.newton.likelihood import canonical_rows, precision_of
+from ridgestats.core.newton.path import NewtonPath
+from ridgestats.core.newton.working import information_root, reweighted, scores_of
+from ridgestats.errors import RidgeError, listing
+
+# A combination of columns with less than this share of the events' information has none.
+UNINFORMED = 1e-12
+
+
+class CoxPath(NewtonPath):
+    OFFERS = frozenset("aic reml folds edf errors scores prior structure".split())
+    GRID_RULE = "cv"
+    ratio = "hazard ratio"
+
+    @cached_property
+    def fits(self) -> WarmFits[PartialLikelihood]:
+        data, block = self.data, self.block
+        rows, blur = canonical_rows(data, block), data.design.map.null_share
+        model = PartialLikelihood.of(block, rows, precision_of(data), blur)
+        self._check_free_columns(model)
+        return WarmFits(model)
+
+    def _check_free_columns(self, model: PartialLikelihood) -> None:
+        design, root = self.data.design, model.plain_root(model.active(np.inf))
+        values, vectors = np.linalg.eigh(root.T @ root)
+        least = UNINFORMED * model.weights[model.event].sum() / model.weights.sum()
+        if np.any(values <= least):
+            parts = np.abs(design.map.free_basis @ vectors[:, 0]) * design.stats.sd[design.map.free]
+            names = [design.penalty.names[at] for at in design.map.free[parts > parts.max() / 100]]
+            raise RidgeError(
+                f"The risk sets say nothing of the unpenalised {listing(names)}, as when a term is "
+                "constant within each stratum. Remove it, or penalise it."
+            )
+
+    def solve(self, lam: float) -> Solution:
+        fit, design = self.fits.fit(lam), self.data.design
+        model, sets = fit.model, fit.model.sets
+        latest = np.flatnonzero(~sets.follows)
+        statistics = self._statistics(fit) | {
+            "events": int(model.counts @ model.event),
+            "hazards": (
+                model.strata[sets.last],
+                sets.time[sets.last],
+                model.risks(fit.eta).log_hazards,
+            ),
+            "follow_up": (model.strata[latest], sets.time[latest]),
+        }
+        shifted = design.canonical_coefficients(fit.theta[:, None])[:, 0]
+        working = reweighted(design, information_root(fit))
+        return replace(
+            Solution.of(lam, design.map, shifted, 0.0), statistics=statistics, working=working
+        )
+
+    def scores(self, solution: Solution, lam: float) -> Scores:
+        assert solution.working is not None
+        model, block = self.fits.model, self.block
+        rows = block.shifted(solution.shift).times(FactorisedData(solution.working, ()).rotation)
+        scores: Floats = np.empty_like(rows)
+        risks = model.risks(solution.linear_predictor(block)[model.order])
+        scores[model.order] = risks.scores(rows[model.order]) if rows.size else 0
+        count, edf = self.data.design.stats.count, solution.statistics["edf"]
+        return scores_of(self.data.rows, count, edf, lambda part: scores[part.span])

@@ -1,0 +1,1 @@
+"""The multinomial model, with no reference class."""

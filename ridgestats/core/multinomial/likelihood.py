@@ -1,0 +1,138 @@
+"""The multinomial likelihood, for the iterative solver.
+
+The penalty is least when each coefficient sums to 0 over the K classes. So theta holds K - 1
+orthonormal contrasts of the classes for each canonical column, and eta is (n, K).
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from scipy import linalg, special
+
+from ridgestats.arrays import Floats, Ints, Mask, tall_product
+from ridgestats.core.factorise.svd import triangle_of
+from ridgestats.core.newton.likelihood import Likelihood
+from ridgestats.core.newton.solver import Fit
+from ridgestats.core.rows.blocks import slice_rows
+from ridgestats.errors import RidgeError, counted
+
+
+def contrasts_of(classes: int) -> Floats:
+    """(K, K - 1)."""
+    return np.asarray(linalg.helmert(classes).T)
+
+
+@dataclass(frozen=True, eq=False)
+class Multinomial(Likelihood):
+    """`y` numbers each row's class."""
+
+    rows: Floats
+    y: Ints
+
+    @cached_property
+    def contrasts(self) -> Floats:
+        return contrasts_of(self.offset.shape[1])
+
+    @cached_property
+    def _own(self) -> tuple[Ints, Ints]:
+        return np.arange(len(self.y)), self.y
+
+    @property
+    def depth(self) -> float:
+        """One class is often separated while the others overlap, and those need little penalty."""
+        return 0.01
+
+    def by_class(self, theta: Floats) -> Floats:
+        """(M + r, K)."""
+        return theta.reshape(self.rows.shape[1], -1) @ self.contrasts.T
+
+    def change(self, step: Floats) -> Floats:
+        return np.asfortranarray(tall_product(self.rows, self.by_class(step)))
+
+    def deviance(self, eta: Floats) -> float:
+        return -2 * float(self.weights @ special.log_softmax(eta, axis=1)[self._own])
+
+    def residuals(self, eta: Floats) -> Floats:
+        """Weighted, in contrasts. The own class's is the others' sum, which does not cancel."""
+        residuals = -special.softmax(eta, axis=1)
+        residuals[self._own] = 0
+        residuals[self._own] = -residuals.sum(axis=1)
+        return np.asarray(residuals @ self.contrasts * self.weights[:, None])
+
+    def pull(self, eta: Floats) -> Floats:
+        return np.ravel(self.rows.T @ self.residuals(eta))
+
+    def gram(self, eta: Floats) -> Floats:
+        size, classes = self.rows.shape[1], eta.shape[1]
+        shares = special.softmax(eta, axis=1) * np.sqrt(self.weights)[:, None]
+        pairs = np.zeros((classes * size,) * 2)
+        for at in self._slices(classes * size):
+            spread = (shares[at].T[:, None] * self.rows[at].T).reshape(classes * size, -1)
+            pairs += spread @ spread.T
+        # A class's own block is the sum of its blocks with the others, which does not cancel.
+        blocks, each = -pairs.reshape(classes, size, classes, size), np.arange(classes)
+        blocks[each, :, each] = 0
+        blocks[each, :, each] = -blocks.sum(axis=2)
+        gram = np.einsum("kalb,kc,ld->acbd", blocks, self.contrasts, self.contrasts, optimize=True)
+        return np.asarray(gram.reshape(len(self.precision), -1))
+
+    def _class_roots(self, eta: Floats, at: slice) -> Floats:
+        """For each row, B with B'B = its weight times the variance of its class, (m, K, K - 1)."""
+        shares = special.softmax(eta[at], axis=1)
+        apart = self.contrasts - (shares @ self.contrasts)[:, None]
+        return np.asarray(np.sqrt(shares * self.weights[at, None])[:, :, None] * apart)
+
+    def root(self, eta: Floats, columns: Mask) -> Floats:
+        root: Floats = np.empty((0, columns.sum()))
+        used = columns.reshape(self.rows.shape[1], -1)[:, 0]
+        for at in self._slices(len(columns) * eta.shape[1]):
+            own = np.einsum("ia,ikc->ikac", self.rows[at][:, used], self._class_roots(eta, at))
+            root = triangle_of(np.vstack([root, own.reshape(len(own) * eta.shape[1], -1)]))
+        return root
+
+    def harm(self, change: Floats) -> Floats:
+        """How far the foremost other class gains on each row's own."""
+        others = change.copy(order="K")
+        others[self._own] = -np.inf
+        return np.asarray(others.max(axis=1) - change[self._own])
+
+    def start(self) -> Floats:
+        """The least-squares fit of the free columns to the log of each class's share."""
+        logs = np.log(np.bincount(self.y, self.weights)) @ self.contrasts
+        start = np.outer(self.weights @ self.rows, logs).ravel()
+        return np.asarray(start * (self.precision == 0))
+
+    def take(self, rows: Ints) -> "Multinomial":
+        own = {name: getattr(self, name)[rows] for name in ("weights", "counts", "y")}
+        matrices = {name: getattr(self, name).T.take(rows, axis=1).T for name in ("rows", "offset")}
+        return replace(self, **own, **matrices)
+
+    def check_training(self, train: Ints) -> None:
+        lacking = np.setdiff1d(self.y, self.y[train])
+        if len(lacking):
+            rows = counted(int(np.count_nonzero(self.y == lacking[0])), "row")
+            raise RidgeError(
+                f"One class has only {rows}, and a fold's training rows lack it. Use lam='loo', or "
+                "pool the rare classes and use lam=rs.CV(stratify=True)."
+            )
+
+    def leave_one_out(self, fit: Fit["Multinomial"]) -> float:
+        """The mean deviance after one Newton step towards each row's deletion."""
+        size, free = self.rows.shape[1], self.contrasts.shape[1]
+        whitener, eta = fit.whitener.reshape(size, -1), fit.eta.copy(order="K")
+        residuals = self.residuals(fit.eta)[:, :, None]
+        for at in self._slices(whitener.shape[1]):
+            reach = (self.rows[at] @ whitener).reshape(len(eta[at]), free, -1)
+            spread = reach @ reach.transpose(0, 2, 1) / self.counts[at, None, None]
+            roots = self._class_roots(fit.eta, at)
+            one_minus_h = np.eye(free) - spread @ (roots.transpose(0, 2, 1) @ roots)
+            # Round-off must not make a leverage of one exact.
+            shifts = np.linalg.solve(one_minus_h + self.blur * np.eye(free), spread @ residuals[at])
+            eta[at] -= shifts[:, :, 0] @ self.contrasts.T
+        return self.deviance(eta) / float(self.counts.sum())
+
+    def _slices(self, width: int) -> Iterator[slice]:
+        size = slice_rows(width)
+        return (slice(first, first + size) for first in range(0, len(self.y), size))

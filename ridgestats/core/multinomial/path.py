@@ -1,0 +1,98 @@
+"""The multinomial model along `lam`."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from ridgestats.arrays import Floats
+from ridgestats.core.factorise.factorised import FactorisedData, FactorisedDesign
+from ridgestats.core.factorise.solution import Solution
+from ridgestats.core.inference.covariance import Covariance
+from ridgestats.core.inference.covariance_types import CovarianceType, Meat
+from ridgestats.core.inference.sandwich import Scores
+from ridgestats.core.multinomial.covariance import ClassCovariance, stacked
+from ridgestats.core.multinomial.likelihood import Multinomial, contrasts_of
+from ridgestats.core.newton.fits import WarmFits
+from ridgestats.core.newton.likelihood import canonical_rows, precision_of
+from ridgestats.core.newton.path import NewtonPath
+from ridgestats.core.newton.solver import Fit
+from ridgestats.core.newton.working import information_root, reweighted, scores_of
+from ridgestats.core.rows.blocks import Block
+from ridgestats.errors import RidgeError
+
+# Each Newton step takes the cube of the unknowns, and the rows' coordinates are held dense.
+MOST_UNKNOWNS, MOST_CELLS = 5_000, 500_000_000
+
+
+class MultinomialPath(NewtonPath):
+    OFFERS = frozenset("loo aic reml folds edf errors scores covariance prior structure".split())
+    GRID_RULE = "loo"
+
+    @property
+    def predictors(self) -> int:
+        return int(self.block.y.max())
+
+    @cached_property
+    def fits(self) -> WarmFits[Multinomial]:
+        data, block = self.data, self.block
+        precision = np.repeat(precision_of(data), self.predictors)
+        rank = len(precision) // self.predictors
+        if len(precision) > MOST_UNKNOWNS or len(block) * rank > MOST_CELLS:
+            raise RidgeError(
+                f"{self.predictors + 1} classes and a design of rank {rank:,} make "
+                f"{len(precision):,} unknowns and {len(block) * rank:,} cells; the limits are "
+                f"{MOST_UNKNOWNS:,} and {MOST_CELLS:,}. Pool classes, or use fewer columns."
+            )
+        offset = np.zeros((len(block), self.predictors + 1), order="F")
+        offset += 0 if block.offset is None else block.offset
+        shared = block.row_weights, block.row_counts, offset, precision, data.design.map.null_share
+        return WarmFits(Multinomial(*shared, canonical_rows(data, block), block.y.astype(int)))
+
+    def measures(self) -> dict[str, Callable[[Fit[Any]], float]]:
+        return super().measures() | {"loo": lambda fit: fit.model.leave_one_out(fit)}
+
+    def solve(self, lam: float) -> Solution:
+        fit, design = self.fits.fit(lam), self.data.design
+        shifted = design.canonical_coefficients(fit.model.by_class(fit.theta))
+        statistics = self._statistics(fit) | {
+            "loo": fit.model.leave_one_out(fit),
+            "information": information_root(fit),
+            "class_sizes": np.bincount(fit.model.y, fit.model.counts),
+        }
+        return replace(Solution.of(lam, design.map, shifted, 0.0), statistics=statistics)
+
+    def _params(self, theta: Floats) -> Floats:
+        """(p, K, L)."""
+        columns = np.stack([self.fits.model.by_class(own) for own in theta.T], axis=2)
+        params = super()._params(columns.reshape(len(columns), -1))
+        return params.reshape(-1, *columns.shape[1:])
+
+    def _working(self, solution: Solution) -> FactorisedDesign:
+        design = stacked(self.data.design, solution.params.shape[1] - 1)
+        return reweighted(design, solution.statistics["information"])
+
+    def covariance(
+        self, kind: CovarianceType, solution: Solution, meat: Callable[[], Meat], idle: csr_array
+    ) -> ClassCovariance:
+        working, contrasts = self._working(solution), contrasts_of(solution.params.shape[1])
+        canonical = kind.estimate(replace(self.fitted(solution), design=working), meat)
+        width, copies = working.map.width, contrasts.shape[1]
+        joint = Covariance(working, solution.lam, canonical).matrix(np.eye(width))
+        joint = joint.reshape((width // copies, copies) * 2)
+        return ClassCovariance(self.data.design, solution.lam, canonical, idle, joint, contrasts)
+
+    def scores(self, solution: Solution, lam: float) -> Scores:
+        model, spectrum = self.fits.model, self.data.design.spectrum
+        rotation = FactorisedData(self._working(solution), ()).rotation
+        lengths = np.append(np.ones(spectrum.free_count), spectrum.singular)
+        residuals = model.residuals(solution.linear_predictor(self.block))
+
+        def of_part(part: Block) -> Floats:
+            scores = (model.rows[part.span] * lengths)[:, :, None] * residuals[part.span, None]
+            return np.asarray(scores.reshape(len(part), -1) @ rotation)
+
+        return scores_of(self.data.rows, spectrum.count, solution.statistics["edf"], of_part)

@@ -1,0 +1,63 @@
+"""The errors of a fit whose information is not a weighting of its rows."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ridgestats.arrays import Floats, divided, row_squares
+from ridgestats.core.factorise.factorised import FactorisedDesign
+from ridgestats.core.factorise.svd import TRUSTED_CONDITION, revealing_svd
+from ridgestats.core.inference.sandwich import RowScores, Scores
+from ridgestats.core.newton.solver import Fit
+from ridgestats.core.rows.blocks import SLICE_ROWS, Block, Rows, sweep
+
+
+def information_root(fit: Fit[Any]) -> Floats:
+    """The square upper triangle R with R'R = the fit's `gram`."""
+    size = len(fit.theta)
+    try:
+        root = np.linalg.cholesky(fit.gram).T
+        if np.diag(root).min() ** 2 * TRUSTED_CONDITION > np.diag(fit.gram).max():
+            return np.asarray(root)
+    except np.linalg.LinAlgError:
+        pass
+    root = fit.model.root(fit.eta, np.full(size, True))
+    return np.pad(root, [(0, size - len(root)), (0, 0)])
+
+
+def reweighted(design: FactorisedDesign, root: Floats) -> FactorisedDesign:
+    """The design whose cross-products are root'root in the canonical coordinates of this one."""
+    mapping, free, singular = design.map, design.spectrum.free_count, design.spectrum.singular
+    head, link, rest = root[:free, :free], root[:free, free:], root[free:, free:]
+    noise = mapping.null_share * np.abs(root).max(initial=0)
+    found = revealing_svd(rest * singular, noise * singular, len(singular))
+    coupling = divided(link * singular @ mapping.right.T, mapping.inverse_scale)
+    right = mapping.right @ found.right
+    # A column that the likelihood ignores, as strata absorb one, must not keep its round-off.
+    before, after = row_squares(mapping.right * singular), row_squares(right * found.singular)
+    right[after <= noise**2 * before] = 0
+    turned = replace(
+        mapping,
+        free_basis=mapping.free_basis @ np.linalg.inv(head),
+        coupling=head @ mapping.coupling + coupling,
+        held_right=right,
+        error=max(mapping.error, found.error),
+    )
+    spectrum = replace(design.spectrum, singular=found.singular)
+    return replace(design, spectrum=spectrum, held_map=turned)
+
+
+def scores_of(rows: Rows, count: int, edf: float, of_part: Callable[[Block], Floats]) -> Scores:
+    """`of_part` gives the scores of some of the rows, each for all its copies."""
+
+    def row_scores(part: Block) -> RowScores:
+        ones, counts = np.ones((len(part), 1)), part.row_counts
+        basis, extreme = of_part(part) / counts[:, None], np.full(len(part), False)
+        return RowScores(basis, ones, ones.copy, extreme, part.groups, counts)
+
+    def reduce(summarise: Callable[[RowScores], Any], merge: Callable[[Any, Any], Any]) -> Any:
+        return sweep(rows, lambda part: summarise(row_scores(part)), merge, SLICE_ROWS)
+
+    return Scores(count, count - edf, np.inf, reduce)

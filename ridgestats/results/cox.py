@@ -1,0 +1,96 @@
+"""The results of `ridge_cox()`."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from ridgestats.arrays import Floats
+from ridgestats.core.link import IDENTITY, LOG
+from ridgestats.errors import check_choice
+from ridgestats.report.summary import Summary
+from ridgestats.results import summaries
+from ridgestats.results.estimate_frames import ratios_frame
+from ridgestats.results.inference import InferenceResults
+from ridgestats.results.new_rows import NewRows
+from ridgestats.results.prediction import GLMPrediction
+from ridgestats.results.survival import survival_frame
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_LINKS = {"risk": LOG, "linear": IDENTITY}
+
+
+class CoxResults(InferenceResults):
+    """A Cox ridge fit. Tests use z, and `margins` and `means` are of the log hazard.
+
+    A row's risk is its hazard over that of a row whose columns are all at their means.
+
+    Examples
+    --------
+    >>> data = {"time": [1, 2, 3], "died": [1, 1, 1], "x": [1, 0, 1]}
+    >>> fit = rs.ridge_cox("Surv(time, died) ~ x", data, lam=float("inf"))
+    >>> fit.survival({"x": [0]}, times=[1]).round(4).to_numpy().tolist()
+    [[0.7165]]
+    """
+
+    @property
+    def events(self) -> int:
+        """The number of events in the rows used."""
+        return int(self._fit.solution.statistics["events"])
+
+    @property
+    def llf(self) -> float:
+        """The log of the partial likelihood."""
+        return -float(self._fit.solution.statistics["deviance"]) / 2
+
+    @property
+    def aic(self) -> float:
+        """AIC with `edf` parameters."""
+        return 2 * (self.edf - self.llf)
+
+    def ratios(self, alpha: float = 0.05) -> pd.DataFrame:
+        """Hazard ratios, `exp(params)`, as `ratio`, `lower` and `upper`."""
+        fit = self._fit
+        return ratios_frame(fit, fit.estimates, fit.names, fit.path.ratio, alpha)
+
+    def predict(self, new: Any = None, unseen: str = "raise", *, which: str = "risk") -> pd.Series:
+        """Predict each row's "risk", or its log, the "linear" predictor."""
+        check_choice("which", which, _LINKS)
+        rows = NewRows.of(self._fit, new, unseen=unseen)
+        linear = rows.spread(self._fit.solution.linear_predictor)
+        return pd.Series(_LINKS[which].mean(linear), rows.index)
+
+    def get_prediction(
+        self, new: Any = None, *, which: str = "risk", unseen: str = "raise"
+    ) -> GLMPrediction:
+        """As `predict`, with intervals."""
+        check_choice("which", which, _LINKS)
+        return GLMPrediction(self._fit, NewRows.of(self._fit, new, unseen=unseen), _LINKS[which])
+
+    def survival(
+        self, new: Any = None, times: Any = None, *, unseen: str = "raise"
+    ) -> pd.DataFrame:
+        """The chance of no event up to each time, with a column for each row of `new`.
+
+        By default the `times` are those of the events. Beyond a stratum's follow-up it is NaN.
+        """
+        return survival_frame(self._fit, new, times, unseen)
+
+    def plot_survival(self, new: Any, **options: Any) -> "Axes":
+        """`survival`, drawn. See `ridgestats.plots.plot_survival`."""
+        from ridgestats.plots import plot_survival
+
+        return plot_survival(self, new, **options)
+
+    def glance(self) -> pd.DataFrame:
+        """The fit's statistics as one row."""
+        return self._glance("nobs events lam edf llf aic")
+
+    def summary(self, alpha: float = 0.05, *, max_rows: int | None = 100) -> Summary:
+        """The fit as a table. Beyond `max_rows` coefficients, only the largest are shown."""
+        return summaries.cox_summary(self._fit, self, alpha, max_rows)
+
+    def _mean(self, linear: Floats) -> Floats:
+        return np.asarray(LOG.mean(linear))

@@ -1,0 +1,172 @@
+"""The results of `ridge_glm(family="multinomial")`."""
+
+from typing import Any, cast
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from ridgestats.arrays import Floats
+from ridgestats.core.inference.estimates import Estimates
+from ridgestats.core.multinomial.covariance import ClassCovariance
+from ridgestats.errors import RidgeError, check_choice, listing, shown
+from ridgestats.report.summary import Summary
+from ridgestats.results import notes, summaries
+from ridgestats.results.base import Results
+from ridgestats.results.estimate_frames import ratios_frame, tidy_frame
+from ridgestats.results.labels import by_class
+from ridgestats.results.lam_table import lam_table
+from ridgestats.results.new_rows import NewRows
+from ridgestats.results.paths import Trace
+from ridgestats.results.term_tests import class_terms_frame
+
+
+class MultinomialResults(Results):
+    """A multinomial ridge fit, with a column for each class. Tests use z.
+
+    Only differences between classes are identified, so each coefficient is given as its departure
+    from the mean over the classes.
+
+    Examples
+    --------
+    >>> data = {"x": [0, 0, 0, 1, 1, 1, 1], "y": list("abcabcc")}
+    >>> fit = rs.ridge_glm("y ~ x", data, lam=0, family="multinomial")
+    >>> fit.predict({"x": [1]}).round(9).to_numpy().tolist()
+    [[0.25, 0.25, 0.5]]
+    """
+
+    @property
+    def family(self) -> str:
+        """The name of the response's distribution."""
+        return "multinomial"
+
+    @property
+    def classes(self) -> list[Any]:
+        """The response's levels, in the order of the columns."""
+        return list(self._fit.spec.blueprint.response_levels or ())
+
+    @property
+    def cov_type(self) -> str:
+        """The kind of covariance behind the errors, tests and intervals."""
+        assert self._fit.spec.covariance is not None
+        return self._fit.spec.covariance.name
+
+    @property
+    def params(self) -> pd.DataFrame:
+        """The coefficients, in the data's own units. Each row sums to 0."""
+        return self._table(self._fit.params)
+
+    @property
+    def standardized_params(self) -> pd.DataFrame:
+        """`params` times each column's SD, without the intercept."""
+        scaled = self._table(self._fit.params * self._fit.column_sd[:, None])
+        return scaled.iloc[int(self._fit.design.penalty.intercept) :]
+
+    @property
+    def bse(self) -> pd.DataFrame:
+        """Standard errors; NaN, with a note in the summary, where one cannot be estimated."""
+        return self._table(self._fit.estimates.se)
+
+    @property
+    def tvalues(self) -> pd.DataFrame:
+        """`params / bse`."""
+        return self._table(self._fit.estimates.statistics)
+
+    @property
+    def pvalues(self) -> pd.DataFrame:
+        """Two-sided p-values."""
+        return self._table(self._fit.estimates.pvalues)
+
+    @property
+    def deviance(self) -> float:
+        """Minus twice `llf`."""
+        return float(self._fit.solution.statistics["deviance"])
+
+    @property
+    def llf(self) -> float:
+        """The log-likelihood."""
+        return -self.deviance / 2
+
+    @property
+    def aic(self) -> float:
+        """AIC with `edf` parameters."""
+        return self.deviance + 2 * self.edf
+
+    @property
+    def loo(self) -> float:
+        """The one-step approximation to the leave-one-out mean deviance."""
+        return float(self._fit.solution.statistics["loo"])
+
+    @property
+    def trace(self) -> Trace:
+        """The fit along `lam`."""
+        return Trace(self._fit)
+
+    @property
+    def fittedvalues(self) -> pd.DataFrame:
+        """The fitted probabilities of each row used."""
+        return cast(pd.DataFrame, self.predict())
+
+    def predict(self, new: Any = None, unseen: str = "raise", *, which: str = "mean") -> Any:
+        """Predict the probabilities ("mean"), the "linear" predictors, or the likeliest "class".
+
+        A row with a missing input gets NaN.
+        """
+        check_choice("which", which, ("mean", "linear", "class"))
+        rows, classes = NewRows.of(self._fit, new, unseen=unseen), self.classes
+        linear = rows.spread(self._fit.solution.linear_predictor, len(classes))
+        if which == "class":
+            codes = np.where(np.isnan(linear[:, 0]), -1, linear.argmax(axis=1))
+            return pd.Series(pd.Categorical.from_codes(codes, pd.Index(classes)), rows.index)
+        values = linear if which == "linear" else special.softmax(linear, axis=1)
+        return pd.DataFrame(values, rows.index, classes)
+
+    def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
+        """Intervals of level `1 - alpha`, by class and coefficient, with columns 0 and 1."""
+        return pd.DataFrame(self._stacked.interval(alpha), by_class(self._fit))
+
+    def tidy(self, alpha: float = 0.05) -> pd.DataFrame:
+        """A row for each class and coefficient, with broom's column names."""
+        labels, told = by_class(self._fit).to_frame(index=False), notes.caveats(self._fit)
+        return tidy_frame(labels, self._stacked, alpha, "Coefficients", told)
+
+    def ratios(self, alpha: float = 0.05, *, reference: Any = None) -> pd.DataFrame:
+        """Odds ratios of each class against the `reference`, which by default is the first."""
+        fit, classes = self._fit, self.classes
+        reference = classes[0] if reference is None else reference
+        if reference not in classes:
+            raise RidgeError(
+                f"reference must be one of {listing(classes)}; got {shown(reference)}."
+            )
+        covariance, at = cast(ClassCovariance, fit.covariance), classes.index(reference)
+        contrasts = np.delete(np.eye(len(classes)) - np.eye(len(classes))[at], at, axis=0)
+        variances = np.ravel([covariance.of(own).coefficient_variances() for own in contrasts])
+        found = Estimates(np.ravel(contrasts @ fit.params.T), np.sqrt(variances), fit.estimates.df)
+        index = by_class(fit, classes[:at] + classes[at + 1 :])
+        return ratios_frame(
+            fit, found, index, "odds ratio", alpha, [f"Each class is against {reference}."]
+        )
+
+    def terms(self) -> pd.DataFrame:
+        """A row for each term, with a Wald test that it is 0 in every class."""
+        return class_terms_frame(self._fit)
+
+    def lam_table(self) -> pd.DataFrame:
+        """Each named rule's `lam`, `edf`, `deviance` and `loo`; or a `note` why not."""
+        return lam_table(self._fit.path)
+
+    def glance(self) -> pd.DataFrame:
+        """The fit's statistics as one row."""
+        return self._glance("nobs lam edf deviance loo llf aic")
+
+    def summary(self, alpha: float = 0.05, *, max_rows: int | None = 100) -> Summary:
+        """A table for each class. Beyond `max_rows` coefficients in all, the largest are shown."""
+        return summaries.multinomial_summary(self._fit, self, alpha, max_rows)
+
+    def _table(self, values: Floats) -> pd.DataFrame:
+        return pd.DataFrame(values, self._fit.names.copy(), self.classes, copy=True)
+
+    @property
+    def _stacked(self) -> Estimates:
+        found = self._fit.estimates
+        return Estimates(np.ravel(found.values.T), np.ravel(found.se.T), found.df)

@@ -1,0 +1,135 @@
+"""What the results share when each row has one linear predictor."""
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from ridgestats.arrays import Floats
+from ridgestats.design.logarithm import logarithm_of
+from ridgestats.report.coefficients import Described
+from ridgestats.results.base import Results
+from ridgestats.results.labels import by_column, by_predictor
+from ridgestats.results.margins import margins, means
+from ridgestats.results.new_rows import NewRows
+from ridgestats.results.notes import caveats
+from ridgestats.results.paths import Trace
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+class PredictorResults(Results):
+    """The part of the results that all but multinomial fits have."""
+
+    @property
+    def params(self) -> pd.Series:
+        """The coefficients, in the data's own units."""
+        return by_column(self._fit, self._fit.params)
+
+    @property
+    def standardized_params(self) -> pd.Series:
+        """`params` times each column's SD, without the intercept."""
+        return by_predictor(self._fit, self._fit.params * self._fit.column_sd)
+
+    @property
+    def trace(self) -> Trace:
+        """The fit along `lam`."""
+        return Trace(self._fit)
+
+    @property
+    def fittedvalues(self) -> pd.Series:
+        """The fitted mean of each row used."""
+        block, index = self._fit.held("fittedvalues")
+        return pd.Series(self._mean(self._fit.solution.linear_predictor(block)), index)
+
+    def predict(self, new: Any = None, unseen: str = "raise") -> pd.Series:
+        """Predict the mean of each row of `new`, with NaN where an input is missing."""
+        rows = NewRows.of(self._fit, new, unseen=unseen)
+        return pd.Series(self._mean(rows.spread(self._fit.solution.linear_predictor)), rows.index)
+
+    def margins(
+        self,
+        variables: str | Sequence[str] | None = None,
+        *,
+        by: str | Sequence[str] | None = None,
+        at: Mapping[str, Any] | None = None,
+        data: Any = None,
+        alpha: float = 0.05,
+    ) -> pd.DataFrame:
+        """Average marginal effects: a number's slope, and each level of a factor against the first.
+
+        Parameters
+        ----------
+        variables : name or list of names, optional
+            Columns of the data, and not terms. By default, all that the predictors use.
+        by : name or list of names, optional
+            Average within each group of rows that these columns make.
+        at : mapping of variable to a value or a list of values, optional
+            Hold variables at each combination of these, in every row.
+        data : table, function or Dask DataFrame, optional
+            The rows to average over. By default, those of the fit, with its weights.
+        alpha : float
+
+        Examples
+        --------
+        >>> data = {"x": [1, 2, 3, 4], "y": [1, 4, 9, 16]}
+        >>> rs.ridge("y ~ x + I(x^2)", data, lam=0).margins()["estimate"].round(6).tolist()
+        [5.0]
+        """
+        return margins(self._fit, variables, by, at, data, alpha)
+
+    def means(
+        self,
+        variable: str,
+        *,
+        by: str | Sequence[str] | None = None,
+        at: Mapping[str, Any] | None = None,
+        data: Any = None,
+        pairs: bool = False,
+        adjust: str | None = None,
+        alpha: float = 0.05,
+    ) -> pd.DataFrame:
+        """Adjusted means: the average prediction with `variable` set to each level, or to a grid.
+
+        Parameters
+        ----------
+        variable : name
+            Give its own values in `at`, if the grid will not do.
+        by : name or list of names, optional
+            A variable of the model is set to each of its levels too. Any other splits the rows.
+        at, data, alpha
+            As for `margins`.
+        pairs : bool
+            Give the difference of each pair of means, the later less the earlier.
+        adjust : str, optional
+            Adjust the p-values, by "holm" or another method of statsmodels' `multipletests`.
+
+        Examples
+        --------
+        >>> fit = rs.ridge("y ~ g", {"g": list("aabb"), "y": [1, 3, 6, 8]}, lam=0)
+        >>> fit.means("g")["estimate"].round(6).tolist()
+        [2.0, 7.0]
+        """
+        return means(self._fit, variable, by, at, data, pairs, adjust, alpha)
+
+    def plot_partial(
+        self, variable: str, by: str | Sequence[str] | None = None, **options: Any
+    ) -> "Axes":
+        """`means`, drawn with its band. See `ridgestats.plots.plot_partial`."""
+        from ridgestats.plots import plot_partial
+
+        return plot_partial(self, variable, by, **options)
+
+    def __report__(self) -> Described:
+        """The protocol by which tables and figures of several fits ask for more than `params`."""
+        fit, blueprint, kind = self._fit, self._fit.spec.blueprint, self._fit.spec.covariance
+        caveat = kind.caveat if kind and 0 < fit.lam < np.inf else None
+        columns = blueprint.column_terms, fit.column_sd, blueprint.of_factor
+        is_of_log = fit.path.SQUARED_ERROR and logarithm_of(blueprint)
+        ratio = "ratio" if is_of_log else fit.path.ratio
+        return Described(*columns, caveat, caveats(fit), ratio)
+
+    def _mean(self, linear: Floats) -> Floats:
+        return np.asarray(self._fit.path.link.mean(linear))
