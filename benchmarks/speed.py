@@ -22,6 +22,7 @@ import statsmodels.formula.api as smf
 from fastridge import RidgeLOOCV
 from glum import GeneralizedLinearRegressor, GeneralizedLinearRegressorCV
 from scipy.sparse import csr_array
+from scipy.special import softmax
 from sklearn.linear_model import LogisticRegressionCV, Ridge, RidgeCV
 from sklearn.metrics import log_loss, mean_poisson_deviance
 
@@ -383,6 +384,68 @@ def poisson():
     print("  held-out mean deviance: ours {:.6f}, peer {:.6f}".format(*deviances))
 
 
+def multinomial():
+    for rows, columns, classes, signal in [(20_000, 50, 5, 0.15), (63, 2308, 4, 0.12)]:
+        x, _, _ = numeric(rows + 5000, columns)
+        y = np.arange(len(x)) % classes
+        x += signal * np.random.default_rng(1).normal(size=(classes, columns))[y]
+        x = (x - x[:rows].mean(axis=0)) / x[:rows].std(axis=0)
+        frame, peer = framed(x, y), LogisticRegressionCV(Cs=20, cv=5, scoring="neg_log_loss")
+
+        def tuned(frame=frame[:rows]):
+            fit = rs.ridge_glm("y ~ .", frame, family="multinomial")
+            _ = fit.params, fit.bse
+            return fit
+
+        call = "cv.glmnet(x, y, family = 'multinomial', alpha = 0)"
+        answer = "sapply(coef(m, s = 'lambda.min'), as.numeric)"
+        glmnet = in_r("glmnet", call, answer, x[:rows], y[:rows])
+        fit = report(
+            f"Multinomial, {rows:,} x {columns:,}, {classes} classes",
+            {"LogisticRegressionCV": partial(peer.fit, x[:rows], y[:rows]), "ours, LOO": tuned},
+            "LogisticRegressionCV",
+            {} if glmnet is None else {"cv.glmnet": glmnet[0]},
+        )["ours, LOO"]
+        shares = {"ours": fit.predict(frame[rows:]), "scikit-learn": peer.predict_proba(x[rows:])}
+        if glmnet is not None:
+            params = glmnet[1:].reshape(classes, -1).T
+            shares["glmnet"] = softmax(params[0] + x[rows:] @ params[1:], axis=1)
+        print(
+            "  held-out log loss:", {k: round(log_loss(y[rows:], p), 5) for k, p in shares.items()}
+        )
+
+
+def cox():
+    for rows, columns in [(20_000, 50), (200, 2000)]:
+        x, y, frame = numeric(rows + 5000, columns)
+        time, end = np.random.default_rng(1).exponential([np.exp(-y), np.full(len(y), 2)])
+        frame = frame.assign(y=np.minimum(time, end), event=time < end)
+
+        def tuned(lam, frame=frame[:rows]):
+            fit = rs.ridge_cox("Surv(y, event) ~ .", frame, lam)
+            _ = fit.params, fit.bse
+            return fit
+
+        # The sign of R's y says whether it is an event.
+        signed = np.where(frame.event, frame.y, -frame.y)[:rows]
+        call = "cv.glmnet(x, survival::Surv(abs(y), y > 0), family = 'cox', alpha = 0)"
+        glmnet = in_r("glmnet", call, "coef(m, s = 'lambda.min')", x[:rows], signed)
+        found = report(
+            f"Cox, {rows:,} x {columns:,}",
+            {"ours, 10-fold": partial(tuned, "cv"), "ours, REML": partial(tuned, "reml")},
+            "ours, 10-fold",
+            {} if glmnet is None else {"cv.glmnet": glmnet[0]},
+        )
+        params = {name: fit.params.to_numpy() for name, fit in found.items()}
+        params |= {} if glmnet is None else {"glmnet": glmnet[1:]}
+        peers = {
+            name: sm.PHReg(frame.y[rows:], x[rows:] @ own[:, None], frame.event[rows:])
+            for name, own in params.items()
+        }
+        losses = {name: f"{-peer.loglike(np.ones(1)) / 5000:.5f}" for name, peer in peers.items()}
+        print("  held-out minus log partial likelihood, a row:", losses)
+
+
 def growth():
     for title, make in [
         ("x 50", lambda rows: numeric(rows, 50)[2]),
@@ -445,7 +508,7 @@ CASES = {
     case.__name__: case
     for cases in [
         (tall, as_held, collinear, folds, wide, genotypes, factors, responses, sparse),
-        (small, logistic, poisson, growth, scaling, crossed),
+        (small, logistic, poisson, multinomial, cox, growth, scaling, crossed),
     ]
     for case in cases
 }
