@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint docs notebooks test-lowest test-install bench
+.PHONY: demo test lint examples docs notebooks test-lowest test-install bench
 
 demo: .venv/core
 	$(BIN)/python examples/longley.py
@@ -14,6 +14,10 @@ lint: .venv/dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Rewrites the output and figures that the README and the manual show.
+examples: .venv/dev
+	$(BIN)/python -m tests.manual
 
 docs: .venv/dev
 	$(BIN)/mkdocs build --strict

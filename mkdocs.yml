@@ -15,6 +15,8 @@ nav:
       - Use priors, signs and smoothness: penalties.md
       - Fit several responses: responses.md
       - Fit yes/no outcomes, counts and costs: glm.md
+      - Fit several classes: classes.md
+      - Fit survival times: survival.md
       - Fit a lasso: lasso.md
       - Fit data beyond memory: large-data.md
       - Use scikit-learn: sklearn.md
