@@ -1,18 +1,18 @@
 site_name: ridgestats
 theme: readthedocs
 nav:
-  - Getting started: index.md
-  - How to:
-      - Write formulas: formulas.md
-      - Pass data and predict: data.md
+  - Tutorial:
+      - Learn ridge: index.md
+  - Tasks:
+      - Check for collinearity: collinearity.md
       - Choose lam: choosing.md
       - Report uncertainty: uncertainty.md
-      - Fit panels, time series and counted rows: dependent-rows.md
       - Validate a model: validation.md
       - Read margins and means: margins.md
       - Make tables and figures: reporting.md
-      - Give each term its own lam: per-term.md
       - Use priors, signs and smoothness: penalties.md
+      - Give each term its own lam: per-term.md
+      - Fit panels, time series and counted rows: dependent-rows.md
       - Fit several responses: responses.md
       - Fit yes/no outcomes, counts and costs: glm.md
       - Fit several classes: classes.md
@@ -21,16 +21,21 @@ nav:
       - Fit data beyond memory: large-data.md
       - Use scikit-learn: sklearn.md
       - Store a fit: storage.md
-      - Come from R: r-users.md
-      - Upgrade: upgrading.md
   - Reference:
+      - Formulas: formulas.md
+      - Data and prediction: data.md
+      - For R users: r-users.md
       - Which model offers what: models.md
       - Methods: methods.md
       - API: api.md
       - Limits: limits.md
+      - Upgrading: upgrading.md
+      - Architecture: architecture.md
+  - Evidence:
+      - Accuracy: accuracy.md
+      - Coverage of the intervals: coverage.md
       - Held-out error: prediction.md
       - Performance: performance.md
-      - Architecture: architecture.md
 validation:
   links:
     anchors: warn

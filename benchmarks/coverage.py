@@ -1,7 +1,7 @@
 """How often each kind of 95% interval holds the truth, with lam chosen by the default rule.
 
 Usage: python benchmarks/coverage.py [replications [noise ...]].
-Prints the table in docs/uncertainty.md, or its settings with those kinds of noise.
+Prints the table in docs/coverage.md, or its settings with those kinds of noise.
 """
 
 import os
