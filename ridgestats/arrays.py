@@ -1,5 +1,6 @@
 """Array types that every layer shares."""
 
+import re
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -60,3 +61,9 @@ class KeptColumn:
 
 # Some of a design's dense columns, in any numeric type: often a view of the user's own data.
 Piece: TypeAlias = NDArray[Any] | KeptColumn
+
+
+def numbers_in(names: list[str]) -> Floats:
+    """The last number in each name, such as a wavelength or a lag; NaN if it has none."""
+    found = [re.findall(r"\d+(?:\.\d+)?", name) for name in names]
+    return np.array([float(own[-1]) if own else np.nan for own in found])

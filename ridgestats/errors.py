@@ -10,6 +10,8 @@ import warnings
 from collections.abc import Collection, Iterable
 from types import FrameType
 
+_NUMBER = re.compile(r"[0-9]+(\.[0-9]*)?")
+
 
 class RidgeError(ValueError):
     """The root of every error that ridgestats raises."""
@@ -40,10 +42,10 @@ def require_scikit_learn(feature: str) -> None:
         )
 
 
-def shown(value: object, width: int = 60) -> str:
+def shown(value: object) -> str:
     """A value as a message quotes it: its repr, cut short."""
     text = repr(value)
-    return text if len(text) <= width else text[: width - 3] + "..."
+    return text if len(text) <= 60 else text[:57] + "..."
 
 
 def listing(items: Iterable[object], most: int = 6) -> str:
@@ -64,6 +66,10 @@ def folded(text: str) -> str:
 def near_match(name: str, known: Iterable[str]) -> str | None:
     """The known name that was probably meant, ignoring case, width and outer spaces."""
     originals = {folded(text): text for text in known}
+    if _NUMBER.fullmatch(name):
+        # A wavelength that is nearly the same is another wavelength.
+        numbered = (text for key, text in originals.items() if _NUMBER.fullmatch(key))
+        return next((text for text in numbered if float(text) == float(name)), None)
     matches = difflib.get_close_matches(folded(name), originals, n=1, cutoff=0.7)
     return originals[matches[0]] if matches else None
 

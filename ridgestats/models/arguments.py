@@ -79,7 +79,8 @@ def read_lam(lam: Any, function: str, path: type[Path]) -> Tuner:
     if isinstance(lam, numbers.Number) or (isinstance(lam, np.ndarray) and not lam.ndim):
         value = check_number("lam", lam[()] if isinstance(lam, np.ndarray) else lam)
         return _aimed("fixed", lambda path: Choice(value, "fixed"))
-    lam = path.DEFAULT_RULE if isinstance(lam, str) and lam.lower() == "auto" else lam
+    if isinstance(lam, str) and lam.lower() == "auto" and "auto" not in names:
+        lam = path.GRID_RULE
     if isinstance(lam, str) and lam.lower() in names:
         return FoldTuner(CV()) if lam.lower() == "cv" else Tuner(NAMED_RULES[lam.lower()])
     for kind, make in options.items():
@@ -124,8 +125,16 @@ def read_cov_type(cov_type: Any, function: str, path: type[Path], tuner: Tuner) 
 
 _PENALTY = "The penalty is lam=. Another package's converts with lam=rs.Equivalent('sklearn', ...)."
 _INSTEAD = {
-    **dict.fromkeys(["alpha", "alphas", "lambda", "lambda_", "C", "k"], _PENALTY),
+    **dict.fromkeys(["alpha", "alphas", "lambda", "lambda_", "C"], _PENALTY),
+    "k": "For Hoerl and Kennard's k, write lam=rs.Equivalent('hoerl-kennard', k).",
+    "cov_kwds": "Write cov_type=rs.HAC(lags) or cov_type=rs.Cluster(groups).",
     "family": "For yes/no, count or skewed outcomes, use rs.ridge_glm(formula, data, family=...).",
+    **dict.fromkeys(["groups", "foldid", "nfolds", "folds", "cv"], "Write lam=rs.CV(...)."),
+    **dict.fromkeys(["scale", "normalize"], "The option is standardize=."),
+    **dict.fromkeys(["robust", "cluster"], "Write cov_type='HC0', or cov_type=rs.Cluster(groups)."),
+    **dict.fromkeys(
+        ["strata", "status"], "rs.ridge_cox takes 'Surv(time, event) ~ x + strata(g)'."
+    ),
     "subset": "Select the rows first, as in data[data['x'] > 0].",
     "offset": "Write it in the formula, as in 'y ~ x + offset(z)'.",
     "fit_intercept": "To leave out the intercept, end the formula with '- 1'.",
@@ -139,6 +148,8 @@ _INSTEAD = {
 def refuse_unsupported(model: str, options: Mapping[str, Any]) -> None:
     for name in options:
         advice = _INSTEAD.get(name, f"See help({model}) for its options.")
+        if advice == _PENALTY and model == "rs.ridge_cox":
+            advice = "The penalty is lam=."
         if name == "alpha":
             advice += " glmnet's mixing of penalties is rs.lasso's l1_share=."
         raise RidgeError(f"{model} does not support {name}=. {advice}")

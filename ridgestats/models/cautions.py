@@ -3,14 +3,18 @@
 from numbers import Real
 
 import numpy as np
+import pandas as pd
 
-from ridgestats.arrays import Ints
+from ridgestats.arrays import Ints, numbers_in
 from ridgestats.core.factorise.factorised import FactorisedData
-from ridgestats.core.inference.collinearity import repeated_rows, was_centred
+from ridgestats.core.inference.collinearity import repeated_rows, response_repeats, was_centred
+from ridgestats.core.inference.covariance_types import CovarianceType
+from ridgestats.core.inference.serial import NeweyWest
 from ridgestats.core.tuning.choice import Choice
 from ridgestats.errors import counted, listing
 from ridgestats.models.design import Design
 from ridgestats.models.options import Difference
+from ridgestats.models.penalties import Shaped
 
 _CENTRED = (
     "The data were centred beforehand and the model has no intercept, so each row is known from "
@@ -24,13 +28,27 @@ def data_cautions(design: Design, data: FactorisedData, choice: Choice) -> tuple
     cautions = [_CENTRED] if was_centred(data) else []
     if choice.lams is not None and "folds" not in design.learnt.groups:
         cautions += _repeat_cautions(design, data)
-    return (*cautions, *_order_cautions(design))
+    return (*cautions, *_order_cautions(design), *_spacing_cautions(design))
+
+
+def time_cautions(design: Design, covariance: CovarianceType | None) -> tuple[str, ...]:
+    """Lags and Newey and West's errors go by the rows' order, and not by their dates."""
+    index, expressions = design.source.first.index, design.inputs.expressions.values()
+    is_dated = isinstance(index, pd.DatetimeIndex | pd.PeriodIndex)
+    if not is_dated or index.is_monotonic_increasing or not index.is_unique:
+        return ()
+    if all(own.row_wise for own in expressions) and not isinstance(covariance, NeweyWest):
+        return ()
+    return (
+        "The dates in the index are not in rising order, but the model takes each row to follow "
+        "the one above it. Sort them with data.sort_index().",
+    )
 
 
 def _order_cautions(design: Design) -> list[str]:
     """A difference takes a factor's levels as equal steps, in the order in which they stand."""
     blueprint, cautions = design.plan.blueprint, []
-    stepped = [t for own in design.shaped if isinstance(own.value, Difference) for t in own.terms]
+    stepped = [term for own in _differences(design) for term in own.terms]
     products = [p for p in blueprint.products if blueprint.column_terms[p.start] in stepped]
     for label in dict.fromkeys(label for product in products for label, _ in product.parts):
         levels = blueprint.levels.get(label, [])
@@ -51,6 +69,30 @@ def _order_cautions(design: Design) -> list[str]:
     return cautions
 
 
+def _spacing_cautions(design: Design) -> list[str]:
+    """Columns that are named by their wavelength or lag show whether they are equal steps."""
+    blueprint, cautions = design.plan.blueprint, []
+    # A key that lists its terms has chosen their order.
+    for own in (own for own in _differences(design) if "+" not in own.key):
+        at = np.flatnonzero(np.isin(blueprint.column_terms, own.terms))
+        names = [blueprint.names[column] for column in at]
+        steps = np.diff(numbers_in(names))
+        if blueprint.of_factor[at].any() or len(at) < 3 or np.isnan(steps).any():
+            continue
+        usual = np.median(steps)
+        if len(odd := np.flatnonzero(np.abs(steps - usual) > abs(usual) / 2)) and usual:
+            cautions.append(
+                f"rs.Difference takes {listing(names[odd[0] : odd[0] + 2])} as neighbours, one "
+                "step apart like the rest. Put the columns in order, and give each side of a gap "
+                "an entry of its own in penalty=."
+            )
+    return cautions
+
+
+def _differences(design: Design) -> list[Shaped]:
+    return [own for own in design.shaped if isinstance(own.value, Difference)]
+
+
 def _repeat_cautions(design: Design, data: FactorisedData) -> list[str]:
     copies, replicates = repeated_rows(data)
     cautions = []
@@ -67,6 +109,12 @@ def _repeat_cautions(design: Design, data: FactorisedData) -> list[str]:
             f"predictors and different responses: {_named(design, replicates)}. With this many "
             f"columns a row is predicted from its replicate, {_PULL}. To predict new samples, keep "
             "each set in one fold with lam=rs.CV(groups=...)."
+        )
+    if not cautions and (times := response_repeats(data)):
+        cautions.append(
+            f"Most values of the response occur {times} times, as those of replicates do. With "
+            f"this many columns a row is predicted from its replicates, {_PULL}. If they are "
+            "replicates, keep each set in one fold with lam=rs.CV(groups=...)."
         )
     return cautions
 

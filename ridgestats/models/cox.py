@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 
 from ridgestats.design import limits
+from ridgestats.design.data.dtypes import normalised
+from ridgestats.design.syntax.survival import event_column
 from ridgestats.errors import RidgeError, counted, listing
 from ridgestats.models.arguments import refuse_unsupported
 from ridgestats.models.design import Design, DesignOptions
@@ -71,15 +73,25 @@ def _check_times(design: Design) -> int:
             f"{label} has a negative time in {counted(len(rows), 'row')} ({listing(rows, 3)}). "
             "Correct or remove those."
         )
-    codes = set(np.unique(status).tolist())
+    codes = set(np.unique(status).tolist()) | _dropped_codes(design)
     if not (codes <= {0, 1} or codes == {1, 2} or codes == {2}):
         raise RidgeError(
             f"The event of {label} must be bool, 0/1 or 1/2, but holds "
-            f"{listing(np.unique(status).tolist(), 4)}. Write the time first, and say which is the "
+            f"{listing(sorted(codes), 4)}. Write the time first, and say which is the "
             "event, as in Surv(time, status == 2)."
         )
-    if codes == {0}:
-        raise RidgeError(f"{label} has no events, so there is nothing to fit. Check its coding.")
+    if codes == {0} or max(codes) not in status:
+        raise RidgeError(
+            f"{label} has no events in the rows used, so there is nothing to fit. Check its coding."
+        )
     events = block.row_counts @ (status == max(codes))
     limits.check(events, limits.EVENTS, "events", label, "Give the counts as plain weights.")
     return int(max(codes))
+
+
+def _dropped_codes(design: Design) -> set[float]:
+    """Whether 1 is an event or a censoring must not depend on which rows are complete."""
+    name, frame = event_column(design.inputs.formula), next(design.source.frames())
+    if design.source.first.keep is None or name is None or name not in frame.positions:
+        return set()
+    return set(normalised(frame.column(name)).dropna().astype(float).unique().tolist())

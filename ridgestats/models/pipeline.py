@@ -13,7 +13,7 @@ from ridgestats.core.tuning.path import Path
 from ridgestats.design.data.sources import is_chunked
 from ridgestats.errors import RidgeError, warn
 from ridgestats.models.arguments import read_cov_type, read_lam
-from ridgestats.models.cautions import data_cautions
+from ridgestats.models.cautions import data_cautions, time_cautions
 from ridgestats.models.design import Design, DesignOptions, build_design
 from ridgestats.models.options import Difference
 from ridgestats.models.outcomes import Outcome
@@ -71,6 +71,8 @@ def _fit_design(
         raise RidgeError(
             f"{model.function} does not support a matrix or rs.Difference in penalty=."
         )
+    if design.penalty.basis.prior is not None and not path_type.offers("prior"):
+        raise RidgeError(f"{model.function} does not support prior=.")
     event = model.outcome.check(design)
     fold_of = tuner.fold_of(design) if path_type.SQUARED_ERROR else None
     factorised = factorise(design.rows, design.penalty, fold_of, path_type.SQUARED_ERROR)
@@ -84,6 +86,7 @@ def _fit_design(
     tuned_data = factorised if several else each[0].path.data
     cautions = (*design.learnt.cautions, *data_cautions(design, tuned_data, each[0].choice))
     cautions += model.outcome.cautions(design, factorised.design.stats, covariance)
+    cautions += time_cautions(design, covariance)
     untestable: list[int] = []
     if covariance:
         columns, told = covariance.untestable(factorised.rows, blueprint.names)

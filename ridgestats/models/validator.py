@@ -47,7 +47,9 @@ class Validator:
             tests, predictors = zip(*self._each(pairs, fixed, progress), strict=True)
         label = label_of(option, repeats[0])
         dealt = labels is None and isinstance(option.folds, int)
-        return HeldOut(np.concatenate(tests), np.concatenate(predictors), label, dealt)
+        split_of = np.repeat(np.arange(len(tests)), list(map(len, tests)))
+        parts = np.concatenate(tests), split_of, np.concatenate(predictors)
+        return HeldOut(*parts, label, dealt)
 
     def _check_terms(self) -> None:
         """A lag has become a column, and is split with the others. No other such term can be."""
@@ -70,6 +72,8 @@ class Validator:
                 cause = str(error)
                 if not np.ptp(y[train].reshape(len(train), -1)[:, -1]):
                     cause = "Its training rows all have one outcome. Use stratify=True."
+                elif cause.startswith("The splitter"):
+                    cause = f"Choosing lam within its {len(train):,} training rows failed. {cause}"
                 elif "never saw" in cause:
                     cause = (
                         f"{cause.partition('; it knows')[0]}. Fit with that factor penalised and "
@@ -93,6 +97,8 @@ class Validator:
                 f"Its training rows lack the class {listing(lacking)}. Use stratify=True, and pool "
                 "any class that has one row."
             )
+        if design.is_survival and _top_status(design) < _top_status(self.design):
+            raise RidgeError("Its training rows have no events.")
         multiplies = isinstance(self.lam, PerTerm)
         found = self.fit(design, self.lam if fixed is None or multiplies else fixed)
         fits = getattr(found, "fits", [found])
@@ -101,3 +107,7 @@ class Validator:
         columns = design.plan.blueprint.build(table.take(test), "average")
         block = design.penalty.basis.block(Block(**vars(columns), y=np.zeros(len(test))))
         return linear_predictors([fit.solution for fit in fits], block)
+
+
+def _top_status(design: Design) -> float:
+    return float(design.rows.head(1).y[:, 1].max())

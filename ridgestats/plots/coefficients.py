@@ -11,7 +11,13 @@ from matplotlib.axes import Axes
 from ridgestats.errors import RidgeError, check_alpha, check_flag
 from ridgestats.plots.style import COLOURS, DARK, MARKERS, legend, literal, new_axes, shortened
 from ridgestats.report import shortening
-from ridgestats.report.coefficients import Rows, chosen_rows, coefficient_table, spelt_alike
+from ridgestats.report.coefficients import (
+    Rows,
+    chosen_rows,
+    coefficient_table,
+    exponentiated,
+    spelt_alike,
+)
 from ridgestats.report.tables import significant
 
 MOST_ROWS = 25
@@ -74,8 +80,8 @@ def plot_ratios(
     """
     tables, ends = _tables(fits, alpha, standardized, "plot_ratios"), ["estimate", "lower", "upper"]
     lines, omitted = _lines(tables, rows)
-    with np.errstate(over="ignore"):
-        tables = [table.assign(**np.exp(table[ends])) for table in tables]
+    every = fits.values() if isinstance(fits, Mapping) else [fits]
+    tables = list(map(exponentiated, every, tables))
     ax = _draw(ax, fits, tables, lines, 1)
     ax.set_xscale("log")
     decades = np.ptp(np.log10(ax.get_xlim()))
@@ -92,7 +98,6 @@ def plot_ratios(
                 size = "small" if len(tables) == 1 else "x-small"
                 beside: Any = {"transform": ax.get_yaxis_transform(), "va": "center", "size": size}
                 ax.text(1.02, place, text, **beside)
-    every = fits.values() if isinstance(fits, Mapping) else [fits]
     kinds = {fit.__report__().ratio for fit in every if hasattr(fit, "__report__")}
     name = ((kinds.pop() if len(kinds) == 1 else None) or "ratio").capitalize()
     ax.set_xlabel(_title(name + " for one SD" * standardized, tables, alpha) + omitted)

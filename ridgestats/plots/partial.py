@@ -63,7 +63,8 @@ def plot_partial(
             handles += ax.plot(own[along], own["estimate"], linewidth=1.8, **line_style(place))
     if as_points:
         _name_levels(ax, levels)
-    interval = f", {100 * (1 - alpha):g}% interval" if "conf_low" in table else ""
+    has_band = "conf_low" in table and table["conf_low"].notna().any()
+    interval = f", {100 * (1 - alpha):g}% interval" if has_band else ""
     ax.set_xlabel(variable, **literal([variable]))
     ax.set_ylabel(f"Adjusted {shortened(response)}{interval}", **literal([response]))
     if labels:

@@ -1,13 +1,12 @@
 """Coefficients along the order of their columns."""
 
-import re
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 
-from ridgestats.arrays import Floats
+from ridgestats.arrays import Floats, numbers_in
 from ridgestats.errors import RidgeError, check_alpha, check_flag
 from ridgestats.plots.records import figures_of
 from ridgestats.plots.style import COLOURS, DARK, new_axes
@@ -31,7 +30,7 @@ def plot_profile(
     ----------
     fit : fit
     terms : coefficient or term, or a list of them, optional
-        By default, every coefficient but the intercept's and the factors'.
+        By default, those of the penalised terms that are not factors.
     positions : sequence of numbers, optional
         Such as wavelengths. By default, the last number in each name, if those run in order.
     alpha : float
@@ -44,11 +43,13 @@ def plot_profile(
     >>> rs.plots.plot_profile(fit).lines[-1].get_xdata().tolist()
     [1.0, 2.0, 3.0]
     """
-    figures_of(fit, "standardized_params", "plot_profile", "a fit from ridgestats")
+    figures = figures_of(fit, "standardized_params", "plot_profile", "a fit from ridgestats")
     check_flag("standardized", standardized)
     table = coefficient_table(fit, check_alpha(alpha), standardized)
     if terms is None:
         table = table[~table["of_factor"]].drop("Intercept", errors="ignore")
+        if (penalised := table.index.isin(figures.penalised_names())).any():
+            table = table[penalised]
     else:
         table = table.loc[list(chosen_rows(terms, list(table.index)))]
     x = _numbered(list(table.index)) if positions is None else np.asarray(positions)
@@ -74,7 +75,6 @@ def plot_profile(
 
 
 def _numbered(names: list[str]) -> Floats:
-    found = [re.findall(r"\d+(?:\.\d+)?", name) for name in names]
-    numbers = np.array([float(own[-1]) if own else np.nan for own in found])
+    numbers = numbers_in(names)
     steps = np.diff(numbers)
     return numbers if np.all(steps > 0) or np.all(steps < 0) else np.arange(1.0, len(names) + 1)

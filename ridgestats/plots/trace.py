@@ -118,8 +118,16 @@ def plot_trace_band(
     return ax
 
 
-def plot_vif(fit: Any, ax: Axes | None = None) -> Axes:
+def plot_vif(
+    fit: Any,
+    ax: Axes | None = None,
+    *,
+    terms: str | Sequence[str] | None = None,
+    labels: Mapping[str, str] | None = None,
+) -> Axes:
     """Marquardt's variance inflation factors against `lam`, with lines at 1 and 10.
+
+    `terms` and `labels` are as for `plot_trace`.
 
     Examples
     --------
@@ -130,7 +138,8 @@ def plot_vif(fit: Any, ax: Axes | None = None) -> Axes:
     ax.set(xscale="log", yscale="log", xlabel=_X_LABELS["lam"], ylabel="Variance inflation factor")
     ax.hlines([1, 10], lines.x[0], lines.x[-1], color=DARK, linewidth=0.6)
     ax.set_ylim(min(0.05, lines.values[0].min() / 3), max(20, 2 * lines.values.max()))
-    _draw_lines(ax, lines, True, None, {})
+    chosen = None if terms is None else list(chosen_rows(terms, lines.names))
+    _draw_lines(ax, lines, True, chosen, relabelled(labels, lines.names))
     mark_choice(ax, lines.chosen, lines.x, lines.lam, lines.rule)
     return ax
 

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from ridgestats.arrays import Floats, Mask
-from ridgestats.errors import RidgeError, shown, spelling, suggestion
+from ridgestats.errors import RidgeError, shown, spelling, suggestion, warn
 
 Rows = Sequence[str] | Mapping[str, str]
 _WITHIN = re.compile(r"\[.*?\](?=:|$)")
@@ -47,6 +47,14 @@ def coefficient_table(fit: Any, alpha: float, standardized: bool) -> pd.DataFram
     return table.assign(p=getattr(fit, "pvalues", np.nan), term=terms, of_factor=of_factor)
 
 
+def exponentiated(fit: Any, table: pd.DataFrame) -> pd.DataFrame:
+    if hasattr(fit, "__report__") and fit.__report__().ratio is None:
+        warn(f"exp(coef) is no ratio in this model of {fit.model.endog_names}.")
+    with np.errstate(over="ignore"):
+        table = table.assign(**np.exp(table[["estimate", "lower", "upper"]]))
+    return table.assign(se=table["se"] * table["estimate"])
+
+
 def _column_sd(model: Any) -> Any:
     from statsmodels.stats.weightstats import DescrStatsW
 
@@ -56,6 +64,10 @@ def _column_sd(model: Any) -> Any:
 def spelt_alike(tables: Iterable[pd.DataFrame]) -> list[pd.DataFrame]:
     """With one name for each coefficient, so that `log(x)` here meets statsmodels' `np.log(x)`."""
     first: dict[str, str] = {}
+    tables = list(tables)
+    if any("Intercept" in table.index for table in tables):
+        # statsmodels' add_constant has its own name for it.
+        tables = [t if "Intercept" in t.index else t.rename({"const": "Intercept"}) for t in tables]
     return [
         table.set_axis([first.setdefault(spelling(name), name) for name in table.index])
         for table in tables

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from ridgestats.arrays import Floats, Ints
+from ridgestats.report.equations import combination
 from ridgestats.report.model import Grid, Worded
 from ridgestats.report.summary import Summary
 
@@ -53,19 +54,12 @@ def collinearity_report(found: CollinearityValues, vif: Any, rows: int, told: li
 
 
 def _sharing(names: list[str], shares: Floats) -> str:
-    high = [at for at in np.argsort(-shares)[:5] if shares[at] > HIGH_SHARE]
-    return ", ".join(f"{names[at]} ({shares[at]:.2f})" for at in high) or "(no single column)"
+    """The columns with a high share, or else the two largest."""
+    order = np.argsort(-shares, kind="stable")
+    high = [at for at in order[:5] if shares[at] > HIGH_SHARE]
+    listed = ", ".join(f"{names[at]} ({shares[at]:.2f})" for at in high or order[:2])
+    return listed if high else f"Spread thinly; most in {listed}"
 
 
 def _equation(names: list[str], column: int, others: Ints, multipliers: Floats) -> str:
-    parts = [
-        f"{'-' if value < 0 else '+'} {_times(abs(value))}{names[at]}"
-        for at, value in zip(others[:8], multipliers, strict=False)
-    ]
-    rest = f" + ... ({len(others):,} columns in all)" if len(others) > 8 else ""
-    return f"{names[column]} = {' '.join(parts).removeprefix('+ ') or 0}{rest}"
-
-
-def _times(multiplier: float) -> str:
-    text = f"{multiplier:.6g}"
-    return "" if text == "1" else f"{text} * "
+    return f"{names[column]} = {combination(names, others, multipliers)}"

@@ -44,14 +44,24 @@ class ReportFrame(pd.DataFrame, Formats):  # type: ignore[misc]
     '| Term | Contrast | Estimate | Std. error | t | p | 2.5% | 97.5% |'
     """
 
-    _metadata: ClassVar = ["_title", "_notes", "_headings"]
+    _metadata: ClassVar = ["_title", "_notes", "_headings", "_decimals"]
     _title = ""
     _notes: Sequence[str] = ()
     _headings: Mapping[str, str] = {}
+    _decimals: Mapping[Any, int] = {}
 
     @property
     def _constructor(self) -> type["ReportFrame"]:
         return ReportFrame
+
+    def round(self, decimals: Any = 0, *args: Any, **kwargs: Any) -> Any:
+        """As pandas', and the four formats then show that many decimals."""
+        rounded = super().round(decimals, *args, **kwargs)
+        is_shared = isinstance(decimals, numbers.Integral)
+        own = dict.fromkeys(self.columns, decimals) if is_shared else dict(decimals)
+        kept = {name: min(count, self._decimals.get(name, count)) for name, count in own.items()}
+        vars(rounded)["_decimals"] = {**self._decimals, **kept}
+        return rounded
 
     def _report(self) -> Report:
         numbered = self.index.names == [None] and self.index.dtype.kind == "i"
@@ -60,6 +70,9 @@ class ReportFrame(pd.DataFrame, Formats):  # type: ignore[misc]
         header, columns, sides = [], [], ""
         for at, (name, values) in enumerate(flat.items()):
             heading, show = _COLUMNS.get(name, (str(name), "{:g}".format))
+            if name in self._decimals:
+                rounded = probability if name == "p_value" else fixed
+                show = partial(rounded, decimals=max(self._decimals[name], 0))
             is_unnamed_index = not at and not numbered and self.index.names == [None]
             worded = Worded(str(name), self._headings.get(name, heading))
             header.append("" if is_unnamed_index else worded)

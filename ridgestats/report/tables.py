@@ -37,8 +37,9 @@ def fixed(value: float, decimals: int) -> str:
     return f"{value:z.{decimals}f}" if abs(value) < 1e9 else f"{value:.3g}"
 
 
-def probability(value: float) -> str:
-    return Worded(fixed(value, 3), "<0.001") if value < 0.001 else fixed(value, 3)
+def probability(value: float, decimals: int = 3) -> str:
+    text, least = fixed(value, decimals), 10.0**-decimals
+    return Worded(text, f"<{fixed(least, decimals)}") if value < least else text
 
 
 def interval_headers(alpha: float) -> list[str]:
@@ -98,7 +99,7 @@ _FACTS: dict[str, tuple[str, Callable[[Any], str]]] = {
     "sigma": ("Residual SD", significant),
     "llf": ("Log-Likelihood", _FIVE_FIGURES),
     "partial_llf": ("Log Partial Lik.", _FIVE_FIGURES),
-    "events": ("No. Events", _COUNT),
+    "nevents": ("No. Events", _COUNT),
     "strata": ("Strata", _COUNT),
     "ties": ("Ties", str),
     "classes": ("Classes", _COUNT),

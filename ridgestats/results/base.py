@@ -7,10 +7,11 @@ import pandas as pd
 
 from ridgestats.design import limits
 from ridgestats.errors import check_number
+from ridgestats.results.absent import instead_of
 from ridgestats.results.labels import ModelNames
 from ridgestats.results.new_rows import NewRows
 from ridgestats.results.notes import announced
-from ridgestats.results.paths import Selection
+from ridgestats.results.paths import Selection, Trace
 from ridgestats.results.stored import Stored
 from ridgestats.results.validation import Validation, held_out_of, validation_of
 from ridgestats.state import FitState
@@ -59,6 +60,11 @@ class Results(Stored):
     def selection(self) -> Selection:
         """How `lam` was chosen."""
         return Selection(self._fit.choice)
+
+    @property
+    def trace(self) -> Trace:
+        """The fit along `lam`."""
+        return Trace(self._fit)
 
     def with_lam(self, lam: float) -> Self:
         """A new fit at another `lam`, from the same factorisation."""
@@ -114,6 +120,13 @@ class Results(Stored):
         from ridgestats.results.figures import Figures
 
         return Figures(self._fit)
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            if advice := instead_of(name):
+                raise AttributeError(f"{type(self).__name__} has no {name!r}. {advice}")
+            return object.__getattribute__(self, name)
 
     def __repr__(self) -> str:
         formula = self._fit.spec.blueprint.formula

@@ -4,6 +4,7 @@ import pandas as pd
 
 from ridgestats.design.data.table import Tally
 from ridgestats.report.collinearity import CollinearityValues, collinearity_report
+from ridgestats.report.frame import reported
 from ridgestats.report.summary import Printable, Summary
 from ridgestats.results.notes import rows_notes
 
@@ -28,7 +29,8 @@ class Collinearity(Printable):
     def variance_proportions(self) -> pd.DataFrame:
         """Belsley's share of each coefficient's variance that goes with each condition index."""
         found = self._found
-        return pd.DataFrame(found.shares, self.condition_indices.index, found.names, copy=True)
+        table = pd.DataFrame(found.shares, self.condition_indices.index, found.names, copy=True)
+        return reported(table, "Variance Proportions")
 
     @property
     def dependencies(self) -> list[str]:

@@ -4,11 +4,10 @@ import numbers
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
-from ridgestats.errors import RidgeError, check_alpha, check_flag, shown, warn
-from ridgestats.report.coefficients import coefficient_table
+from ridgestats.errors import RidgeError, check_alpha, check_flag, shown
+from ridgestats.report.coefficients import coefficient_table, exponentiated
 from ridgestats.report.comparison import COMPARED, FitColumn, Style, comparison
 from ridgestats.report.summary import Summary
 
@@ -71,7 +70,8 @@ def compare(
     )
     if not labelled or not fits:
         raise RidgeError(
-            "compare() takes a dict of fits with named coefficients, as {'OLS': a, 'Ridge': b}; "
+            "compare() takes a dict of fits, as {'OLS': a, 'Ridge': b}, each of whose params is "
+            "one Series of named coefficients, which a multinomial's and PHReg's are not; "
             f"got {shown(fits)}."
         )
     if not isinstance(digits, numbers.Integral) or not 1 <= digits <= 17:
@@ -96,11 +96,7 @@ def _on_scale(fit: Any, alpha: float, standardized: bool, exponentiate: bool) ->
     if standardized:
         table = table.drop(["Intercept", "const"], errors="ignore")
     if exponentiate:
-        if hasattr(fit, "__report__") and fit.__report__().ratio is None:
-            warn(f"exp(coef) is no ratio in a linear model of {fit.model.endog_names}.")
-        with np.errstate(over="ignore"):
-            table = table.assign(**np.exp(table[["estimate", "lower", "upper"]]))
-        table["se"] *= table["estimate"]
+        table = exponentiated(fit, table)
     return table
 
 

@@ -11,8 +11,8 @@ from ridgestats.report.tables import coefficient_grid
 class Contrasts(Printable):
     """The result of `t_test`, with statsmodels' names. Arrays have one entry per hypothesis."""
 
-    def __init__(self, estimates: Estimates) -> None:
-        self._estimates = estimates
+    def __init__(self, estimates: Estimates, notes: list[str]) -> None:
+        self._estimates, self._notes = estimates, notes
         self._names = [f"c{at}" for at in range(len(estimates.values))]
 
     @property
@@ -49,4 +49,4 @@ class Contrasts(Printable):
         """All of the above as a table."""
         found = self._estimates
         grid = coefficient_grid(self._names, found.table(alpha), found.letter, alpha)
-        return Summary("Test for Constraints", grids=[grid])
+        return Summary("Test for Constraints", grids=[grid], notes=self._notes)

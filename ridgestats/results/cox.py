@@ -36,7 +36,7 @@ class CoxResults(InferenceResults):
     """
 
     @property
-    def events(self) -> int:
+    def nevents(self) -> int:
         """The number of events in the rows used."""
         return int(self._fit.solution.statistics["events"])
 
@@ -58,9 +58,7 @@ class CoxResults(InferenceResults):
     def predict(self, new: Any = None, unseen: str = "raise", *, which: str = "risk") -> pd.Series:
         """Predict each row's "risk", or its log, the "linear" predictor."""
         check_choice("which", which, _LINKS)
-        rows = NewRows.of(self._fit, new, unseen=unseen)
-        linear = rows.spread(self._fit.solution.linear_predictor)
-        return pd.Series(_LINKS[which].mean(linear), rows.index)
+        return self._predicted(new, unseen, _LINKS[which].mean)
 
     def get_prediction(
         self, new: Any = None, *, which: str = "risk", unseen: str = "raise"
@@ -86,7 +84,7 @@ class CoxResults(InferenceResults):
 
     def glance(self) -> pd.DataFrame:
         """The fit's statistics as one row."""
-        return self._glance("nobs events lam edf llf aic")
+        return self._glance("nobs nevents lam edf llf aic")
 
     def summary(self, alpha: float = 0.05, *, max_rows: int | None = 100) -> Summary:
         """The fit as a table. Beyond `max_rows` coefficients, only the largest are shown."""

@@ -91,8 +91,21 @@ def make_effect(
     found = effect.shortest_interval(target, noise, bound, alpha)
     sizes = found.estimate, found.se, found.max_bias
     ends = found.estimate - found.half_width, found.estimate + found.half_width
-    notes = _noise_notes(source)
+    notes = (*_noise_notes(source), *_bound_notes(fit, column, bound, found.half_width))
     return Effect(name, bound, alpha, *sizes, *ends, found.pvalue, notes, target, noise)
+
+
+def _bound_notes(fit: FitState, column: int, bound: float, half_width: float) -> list[str]:
+    if half_width == np.inf:
+        return ["The data do not determine this coefficient, so its estimate means nothing."]
+    others = fit.solution.params.copy()
+    others[column] *= fit.basis.turned(len(others))[column]
+    if bound >= (norm := fit.design.penalty.norm(others, fit.design.stats)):
+        return []
+    return [
+        f"The fit's own estimates of the others have a norm of {norm:.4g}, which is above this "
+        "bound. Unless that is noise, the bound is false and the interval does not hold."
+    ]
 
 
 def _noise_notes(source: str) -> tuple[str, ...]:

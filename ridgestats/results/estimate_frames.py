@@ -60,9 +60,9 @@ def averages_frame(
     covariance = fit.covariance.for_rough_rows()
     errors = np.sqrt(covariance.contrast_variances(found[:, 1:]))
     estimates = Estimates(found[:, 0], errors, covariance.canonical.df)
-    if fit.basis.centre is not None:
-        more = ["These are on the scale of the log hazard, relative to the average row.", *more]
-    told = [*more, *notes.interval_notes(fit, offer_effect=False), *notes.caveats(fit)]
+    if fit.path.predicted:
+        more = [f"These are of the {fit.path.predicted}, relative to the average row.", *more]
+    told = [*more, *notes.of_errors(fit)]
     if fit.lam == 0 and np.isnan(errors).any():
         told.append("An estimate that has no error is not determined by the data.")
     elif covariance.needs_constant_column(fit.design.functionals(found[:, 1:])).any():

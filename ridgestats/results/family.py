@@ -8,7 +8,6 @@ import pandas as pd
 from ridgestats.arrays import Floats
 from ridgestats.core.glm.families import Family
 from ridgestats.errors import check_choice, counted, warn
-from ridgestats.results.new_rows import NewRows
 from ridgestats.results.predictor import PredictorResults
 
 
@@ -46,9 +45,7 @@ class FamilyResults(PredictorResults):
     def predict(self, new: Any = None, unseen: str = "raise", *, which: str = "mean") -> pd.Series:
         """Predict each row's "mean", or its "linear" predictor. See `RidgeResults.predict`."""
         check_choice("which", which, ("mean", "linear"))
-        rows = NewRows.of(self._fit, new, unseen=unseen)
-        linear = rows.spread(self._fit.solution.linear_predictor)
-        return pd.Series(self._mean(linear) if which == "mean" else linear, rows.index)
+        return self._predicted(new, unseen, self._mean if which == "mean" else np.asarray)
 
     def _mean(self, linear: Floats) -> Floats:
         return super()._mean(possible(self._fit.path.family, linear))

@@ -74,13 +74,17 @@ class Figures:
             raise RidgeError("betas=True needs a ridge or lasso fit of a response that varies.")
         return self._fit.response_moments[1]
 
+    def penalised_names(self) -> pd.Index:
+        fit = self._fit
+        return fit.names[(fit.design.penalty.factors > 0) | fit.basis.turned(len(fit.names))]
+
     def partial(self, variable: str, by: Any, at: Any, data: Any, alpha: float) -> Partial:
         fit = self._fit
         table = means(fit, variable, by, at, data, False, None, alpha)
         labels = [name for name in table.columns[1:] if name not in TIDY]
         response = fit.spec.blueprint.response_name
-        if fit.basis.centre is not None:
-            response = "log hazard ratio"
+        if fit.path.predicted:
+            response = fit.path.predicted
         elif fit.spec.event is not None:
             response = (
                 f"P({response} = {fit.spec.event})" if fit.spec.event != 1 else f"P({response})"

@@ -13,6 +13,7 @@ from ridgestats.results.estimate_frames import ratios_frame
 from ridgestats.results.family import FamilyResults
 from ridgestats.results.inference import InferenceResults
 from ridgestats.results.labels import influence_table
+from ridgestats.results.lam_table import lam_as
 from ridgestats.results.new_rows import NewRows
 from ridgestats.results.prediction import GLMPrediction
 
@@ -80,6 +81,10 @@ class GLMResults(FamilyResults, InferenceResults):
     def influence(self) -> pd.DataFrame:
         """`leverage`, `loo_resid`, `student_resid` and `cooks_d`, from one Newton step."""
         return influence_table(self._fit)
+
+    def lam_as(self, package: str) -> float:
+        """The penalty that gives this fit in another package; see `Equivalent`."""
+        return lam_as(self._fit, package)
 
     def glance(self) -> pd.DataFrame:
         """The fit's statistics as one row."""

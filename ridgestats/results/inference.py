@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ridgestats.arrays import divided
-from ridgestats.core.tuning.equivalents import conversion, package_name
 from ridgestats.design.contrasts import read_hypotheses
 from ridgestats.errors import RidgeError, check_flag
+from ridgestats.report import equations
+from ridgestats.report.model import Worded
 from ridgestats.results import notes
 from ridgestats.results.contrasts import Contrasts
 from ridgestats.results.estimate_frames import tidy_frame
@@ -25,7 +25,7 @@ MOST_COVARIANCE_COLUMNS = 20_000
 
 
 class InferenceResults(PredictorResults):
-    """The part of the results that ridge and GLM fits share."""
+    """The part of the results that ridge, GLM and Cox fits share."""
 
     @property
     def cov_type(self) -> str:
@@ -76,7 +76,9 @@ class InferenceResults(PredictorResults):
             As in statsmodels: `"x1 = x2, x3 = 1"`, or a row of multipliers for each hypothesis.
         """
         matrix, values = read_hypotheses(r_matrix, self._fit.spec.blueprint.names)
-        return Contrasts(replace(self._fit.combinations(matrix), null=values))
+        tested = "; ".join(equations.hypotheses(self._fit.spec.blueprint.names, matrix, values))
+        told = [Worded(f"Tested, in order: {tested}."), *notes.of_errors(self._fit)]
+        return Contrasts(replace(self._fit.combinations(matrix), null=values), told)
 
     def f_test(self, r_matrix: Any) -> JointTest:
         """Test linear hypotheses together, by F. They are written as for `t_test`.
@@ -98,15 +100,6 @@ class InferenceResults(PredictorResults):
         """The `lam` of each penalised term, or of each group under `PerTerm`."""
         return pd.Series(penalty_lams(self._fit), dtype=float, name="lam")
 
-    def lam_as(self, package: str) -> float:
-        """The penalty that gives this fit in another package; see `Equivalent`."""
-        self._fit.refuse_bounds("lam_as()")
-        if not self._fit.path.offers("packages"):
-            raise RidgeError(f"{type(self).__name__} does not support lam_as().")
-        has_offset = bool(self._fit.spec.blueprint.offsets)
-        factor, inverted = conversion(self._fit.path, package_name(package), has_offset)
-        return float(divided(factor, self.lam, np.inf) if inverted else self.lam * factor)
-
     def lam_table(self) -> pd.DataFrame:
         """Each named rule's `lam`, `edf`, `gcv` or `deviance`, and `loo`; or a `note` why not."""
         self._fit.refuse_bounds("lam_table()")
@@ -115,7 +108,7 @@ class InferenceResults(PredictorResults):
     def tidy(self, alpha: float = 0.05) -> pd.DataFrame:
         """A row for each coefficient, with broom's column names."""
         fit, labels = self._fit, pd.DataFrame({"term": self._fit.names.copy()})
-        return tidy_frame(labels, fit.estimates, alpha, "Coefficients", notes.caveats(fit))
+        return tidy_frame(labels, fit.estimates, alpha, "Coefficients", notes.of_errors(fit))
 
     def terms(self) -> pd.DataFrame:
         """A row for each term: its `columns`, `lam`, `edf`, and a Wald test that it is 0.

@@ -8,6 +8,7 @@ import numpy as np
 from ridgestats.core.inference.terms import joint_pvalues, wald
 from ridgestats.design.contrasts import read_hypotheses
 from ridgestats.errors import RidgeError
+from ridgestats.report import equations
 from ridgestats.report.model import Grid, Worded
 from ridgestats.report.summary import Printable, Summary
 from ridgestats.report.tables import fixed, probability
@@ -70,6 +71,7 @@ def joint_test(fit: FitState, hypotheses: Any, use_f: bool | None) -> JointTest:
     if use_f is not None:
         df = np.inf if not use_f else df if df < np.inf else fit.df_resid
     statistic, pvalue = joint_pvalues(np.array(ratio), np.array(len(matrix)), df)
-    told = (*notes.interval_notes(fit, offer_effect=False), *notes.caveats(fit))
+    tested = "; ".join(equations.hypotheses(fit.spec.blueprint.names, matrix, values))
+    told = (Worded(f"Tested: {tested}."), *notes.of_tests(fit))
     kind = "chi2" if df == np.inf else "F"
     return JointTest(float(statistic), float(pvalue), kind, len(matrix), df, told)

@@ -1,15 +1,18 @@
-"""Every named rule for `lam`, side by side."""
+"""`lam` by every named rule, and in other packages' terms."""
 
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from ridgestats.arrays import divided
 from ridgestats.core.tuning.choice import Choice, UndefinedRuleError
+from ridgestats.core.tuning.equivalents import conversion, package_name
 from ridgestats.core.tuning.rules import NAMED_RULES
 from ridgestats.errors import RidgeError
 from ridgestats.report.frame import reported
 from ridgestats.report.model import Worded
+from ridgestats.state import FitState
 
 
 def lam_table(path: Any) -> pd.DataFrame:
@@ -42,3 +45,9 @@ def _note(name: str, choice: Choice) -> str:
     if name == "gcv" and choice.cautions:
         return "collapsed"
     return "at the edge of its range" if choice.at_edge else ""
+
+
+def lam_as(fit: FitState, package: str) -> float:
+    fit.refuse_bounds("lam_as()")
+    factor, inverted = conversion(fit.path, package_name(package), bool(fit.spec.blueprint.offsets))
+    return float(divided(factor, fit.lam, np.inf) if inverted else fit.lam * factor)

@@ -16,7 +16,7 @@ from ridgestats.results.new_rows import NewRows
 from ridgestats.results.notes import announced
 from ridgestats.results.ridge import RidgeResults
 from ridgestats.results.stored import Stored
-from ridgestats.results.validation import Validation, held_out_of
+from ridgestats.results.validation import Validation, Validations, held_out_of
 from ridgestats.state import MultiState
 
 
@@ -103,6 +103,10 @@ class MultiResults(Stored, Mapping[str, RidgeResults]):
         columns = {name: fit.resid.to_numpy() for name, fit in self.items()}
         return pd.DataFrame(columns, self._fit.fits[0].held("resid")[1])
 
+    def design(self, new: Any = None) -> pd.DataFrame:
+        """The model's columns, which the responses share."""
+        return next(iter(self.values())).design(new)
+
     def predict(self, new: Any = None, unseen: str = "raise") -> pd.DataFrame:
         """A column for each response. See `RidgeResults.predict`."""
         rows = NewRows.of(self._fit.fits[0], new, unseen=unseen)
@@ -121,7 +125,7 @@ class MultiResults(Stored, Mapping[str, RidgeResults]):
         """Each response's validation, from one refit for each split."""
         fits = self._fit.fits
         found = held_out_of(fits[0], folds=folds, groups=groups, repeats=repeats, seed=seed)
-        return {name: Validation(fit, found) for name, fit in zip(self, fits, strict=True)}
+        return Validations(zip(self, (Validation(fit, found) for fit in fits), strict=True))
 
     def tidy(self, alpha: float = 0.05) -> pd.DataFrame:
         """A row for each `response` and coefficient, with broom's column names."""

@@ -17,7 +17,6 @@ from ridgestats.results.estimate_frames import ratios_frame, tidy_frame
 from ridgestats.results.labels import by_class
 from ridgestats.results.lam_table import lam_table
 from ridgestats.results.new_rows import NewRows
-from ridgestats.results.paths import Trace
 from ridgestats.results.term_tests import class_terms_frame
 
 
@@ -98,11 +97,6 @@ class MultinomialResults(Results):
         return float(self._fit.solution.statistics["loo"])
 
     @property
-    def trace(self) -> Trace:
-        """The fit along `lam`."""
-        return Trace(self._fit)
-
-    @property
     def fittedvalues(self) -> pd.DataFrame:
         """The fitted probabilities of each row used."""
         return cast(pd.DataFrame, self.predict())
@@ -127,7 +121,7 @@ class MultinomialResults(Results):
 
     def tidy(self, alpha: float = 0.05) -> pd.DataFrame:
         """A row for each class and coefficient, with broom's column names."""
-        labels, told = by_class(self._fit).to_frame(index=False), notes.caveats(self._fit)
+        labels, told = by_class(self._fit).to_frame(index=False), notes.of_errors(self._fit)
         return tidy_frame(labels, self._stacked, alpha, "Coefficients", told)
 
     def ratios(self, alpha: float = 0.05, *, reference: Any = None) -> pd.DataFrame:

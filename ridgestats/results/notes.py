@@ -168,6 +168,18 @@ def caveats(fit: FitState) -> list[str]:
     return [*serial_note(fit), *_model_cautions(fit), *_lam_cautions(fit), *fit.spec.cautions]
 
 
+def of_errors(fit: FitState) -> list[str]:
+    """For a table of errors and intervals that stands apart from the summary."""
+    return [*interval_notes(fit, offer_effect=False), *caveats(fit)]
+
+
+def of_tests(fit: FitState) -> list[str]:
+    kind = fit.spec.covariance
+    if kind is None or not 0 < fit.lam < np.inf:
+        return of_errors(fit)
+    return [f"Tests are approximate under a penalty. Errors: {kind.caveat}.", *caveats(fit)]
+
+
 def serial_note(fit: FitState) -> list[str]:
     kind = fit.spec.covariance
     if not (kind and kind.assumes_independence and fit.path.SQUARED_ERROR) or fit.counted:

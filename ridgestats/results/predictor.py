@@ -1,6 +1,6 @@
 """What the results share when each row has one linear predictor."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,7 +14,6 @@ from ridgestats.results.labels import by_column, by_predictor
 from ridgestats.results.margins import margins, means
 from ridgestats.results.new_rows import NewRows
 from ridgestats.results.notes import caveats
-from ridgestats.results.paths import Trace
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -34,11 +33,6 @@ class PredictorResults(Results):
         return by_predictor(self._fit, self._fit.params * self._fit.column_sd)
 
     @property
-    def trace(self) -> Trace:
-        """The fit along `lam`."""
-        return Trace(self._fit)
-
-    @property
     def fittedvalues(self) -> pd.Series:
         """The fitted mean of each row used."""
         block, index = self._fit.held("fittedvalues")
@@ -46,8 +40,7 @@ class PredictorResults(Results):
 
     def predict(self, new: Any = None, unseen: str = "raise") -> pd.Series:
         """Predict the mean of each row of `new`, with NaN where an input is missing."""
-        rows = NewRows.of(self._fit, new, unseen=unseen)
-        return pd.Series(self._mean(rows.spread(self._fit.solution.linear_predictor)), rows.index)
+        return self._predicted(new, unseen, self._mean)
 
     def margins(
         self,
@@ -130,6 +123,10 @@ class PredictorResults(Results):
         is_of_log = fit.path.SQUARED_ERROR and logarithm_of(blueprint)
         ratio = "ratio" if is_of_log else fit.path.ratio
         return Described(*columns, caveat, caveats(fit), ratio)
+
+    def _predicted(self, new: Any, unseen: str, mean: Callable[[Floats], Floats]) -> pd.Series:
+        rows = NewRows.of(self._fit, new, unseen=unseen)
+        return pd.Series(mean(rows.spread(self._fit.solution.linear_predictor)), rows.index)
 
     def _mean(self, linear: Floats) -> Floats:
         return np.asarray(self._fit.path.link.mean(linear))

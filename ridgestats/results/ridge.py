@@ -18,6 +18,7 @@ from ridgestats.results import summaries
 from ridgestats.results.effect import Effect, make_effect
 from ridgestats.results.inference import InferenceResults
 from ridgestats.results.labels import by_predictor, influence_table
+from ridgestats.results.lam_table import lam_as
 from ridgestats.results.linear import LinearResults
 from ridgestats.results.new_rows import NewRows
 from ridgestats.results.prediction import Prediction
@@ -147,9 +148,9 @@ class RidgeResults(LinearResults, InferenceResults):
             Their weights, if the fit has weights.
         """
         fit = self._fit
-        fit.refuse_bounds("influence()")
         if chunk is None:
             return influence_table(fit)
+        fit.refuse_bounds("influence()")
         if fit.spec.weighted != (weights is not None):
             raise RidgeError(
                 "Give influence() the chunk's weights= if, and only if, the fit has weights."
@@ -160,6 +161,10 @@ class RidgeResults(LinearResults, InferenceResults):
             rows = replace(rows, block=replace(rows.block, counts=rows.block.weights))
         values = rows.spread(partial(influence_of, fit.data, self.lam), len(INFLUENCE_COLUMNS))
         return pd.DataFrame(values, rows.index, INFLUENCE_COLUMNS)
+
+    def lam_as(self, package: str) -> float:
+        """The penalty that gives this fit in another package; see `Equivalent`."""
+        return lam_as(self._fit, package)
 
     def glance(self) -> pd.DataFrame:
         """The fit's statistics as one row."""

@@ -87,7 +87,7 @@ def glm_summary(fit: FitState, results: Any, alpha: float, max_rows: int | None)
 
 def cox_summary(fit: FitState, results: Any, alpha: float, max_rows: int | None) -> Summary:
     strata = len(fit.solution.statistics["follow_up"][0])
-    right = _read(results, "events") | ({"strata": strata} if fit.spec.blueprint.strata else {})
+    right = _read(results, "nevents") | ({"strata": strata} if fit.spec.blueprint.strata else {})
     right |= {"ties": "Efron", "partial_llf": results.llf} | _read(results, "aic cov_type")
     fact = "An event has the status 2, and 1 is censored. " * (fit.spec.event == 2)
     fact += "exp(coef) is the hazard ratio"

@@ -50,7 +50,7 @@ def terms_frame(fit: FitState, adjusted: bool) -> pd.DataFrame:
         frame, title = frame.iloc[int(blueprint.intercept) :], "Type II Tests"
     else:
         told, title = told + _where_tested(blueprint, above, _SEE_ANOVA), "Tests of Terms"
-    return reported(frame, title, told + notes.caveats(fit), {"statistic": symbol})
+    return reported(frame, title, told + notes.of_tests(fit), {"statistic": symbol})
 
 
 def class_terms_frame(fit: FitState) -> pd.DataFrame:
@@ -71,7 +71,7 @@ def class_terms_frame(fit: FitState) -> pd.DataFrame:
         pd.DataFrame(table, pd.Index(blueprint.terms, name="term")),
         _statistic(df),
     )
-    told = [note, *_where_tested(blueprint, above, ""), *notes.caveats(fit)]
+    told = [note, *_where_tested(blueprint, above, ""), *notes.of_tests(fit)]
     return reported(frame, "Tests of Terms", told, {"statistic": symbol})
 
 

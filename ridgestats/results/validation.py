@@ -11,9 +11,10 @@ from ridgestats.arrays import Floats, Ints, divided
 from ridgestats.core.cox.curves import kaplan_meier
 from ridgestats.core.cox.discrimination import survival_scores
 from ridgestats.core.inference import held_out_scores
+from ridgestats.core.inference.collinearity import repeated_rows, response_repeats
 from ridgestats.core.link import LOG
 from ridgestats.core.rows.blocks import Block
-from ridgestats.errors import RidgeError
+from ridgestats.errors import RidgeError, warn
 from ridgestats.report.model import Grid
 from ridgestats.report.summary import Printable, Summary
 from ridgestats.report.tables import significant
@@ -31,6 +32,21 @@ _NAMES = {
     "auc": "AUC",
     "calibration_slope": "Calibration slope",
 }
+_CHOSEN = "Each split learnt its columns and lam afresh."
+_GIVEN = (
+    "Each split learnt its columns afresh, at the given lam. If that was chosen from these rows, "
+    "the scores flatter the fit."
+)
+_LEAKY = (
+    "Some rows are copies or replicates of others, and were held out apart from them, so the "
+    "scores flatter the fit. Keep each set together with fit.validate(groups=...)."
+)
+_POOLED = (
+    "Holding out events lowers the rate that their split predicts, so with a weak signal or few "
+    "events the AUC and the calibration slope are too low."
+)
+# The loss of AUC to pooling beyond which it misleads.
+POOLING_LOSS = 0.05
 MOST_BINS, ROWS_PER_BIN = 10, 15
 # The held-out predictions, and their scores.
 _Scored = tuple[Floats, dict[str, float]]
@@ -38,12 +54,13 @@ _Scored = tuple[Floats, dict[str, float]]
 
 @dataclass(frozen=True, eq=False)
 class HeldOut:
-    """Each held-out row's position, and its linear predictor for each response.
+    """Each held-out row's position, its split, and its linear predictor for each response.
 
     A row may be there several times, or not at all. `dealt` is whether single rows were at random.
     """
 
     positions: Ints
+    splits: Ints
     predictors: Floats
     label: str
     dealt: bool
@@ -71,13 +88,20 @@ class Validation(Printable):
         self._predicted, self._scores = self._scored(
             fit, self._block.take(self._at), held_out.predictors
         )
-        kind, self._notes = fit.spec.covariance, ["Each split learnt its columns and lam afresh."]
+        kind, self._notes = fit.spec.covariance, [_GIVEN if fit.choice.rule == "fixed" else _CHOSEN]
         is_grouped = set(block.groups) - {"strata"} or (kind and not kind.assumes_independence)
         if held_out.dealt and is_grouped:
             self._notes.append(
                 "Rows were held out at random, though the fit takes them as grouped or in order, "
                 "so the scores may flatter it. Give fit.validate() groups= or a splitter."
             )
+        for caution in self._cautions(fit, held_out):
+            warn(caution)
+            self._notes.append(caution)
+
+    def _cautions(self, fit: FitState, held_out: HeldOut) -> list[str]:
+        is_leaky = held_out.dealt and (any(repeated_rows(fit.data)) or response_repeats(fit.data))
+        return [_LEAKY] if is_leaky else []
 
     def _scored(self, fit: FitState, rows: Block, predictors: Floats) -> _Scored:
         linear = predictors[:, fit.spec.blueprint.own or 0]
@@ -131,6 +155,17 @@ class Validation(Printable):
         return Summary("Validation", grids=[Grid(["", self._label], rows)], notes=self._notes)
 
 
+class Validations(dict[str, Validation]):
+    """Those of several responses, which print side by side."""
+
+    def __repr__(self) -> str:
+        summaries = [own.summary() for own in self.values()]
+        lines = zip(*(summary.grids[0].rows for summary in summaries), strict=True)
+        rows = [[cells[0][0], *(value for _, value in cells)] for cells in lines]
+        grid = Grid([summaries[0].grids[0].header[1], *self], rows)
+        return repr(replace(summaries[0], grids=[grid]))
+
+
 class _OfEvents(Validation):
     def _scored(self, fit: FitState, rows: Block, predictors: Floats) -> _Scored:
         odds, predicted = predictors[:, 0], np.asarray(fit.path.link.mean(predictors[:, 0]))
@@ -140,6 +175,17 @@ class _OfEvents(Validation):
         shares = np.append(rows.row_weights * rows.y, rows.row_weights * (1 - rows.y))
         parts = np.repeat([1.0, 0.0], len(rows)), np.tile(odds, 2), shares
         return predicted, held_out_scores.binary_scores(*(part[shares > 0] for part in parts))
+
+    def _cautions(self, fit: FitState, held_out: HeldOut) -> list[str]:
+        rows, told = self._block.take(self._at), super()._cautions(fit, held_out)
+        within = held_out_scores.area_within(
+            rows.y, self._predicted, rows.row_weights, held_out.splits
+        )
+        # Splits of one row have no pairs, and then chance is the yardstick.
+        if not self._scores["auc"] < np.nan_to_num(within, nan=0.5) - POOLING_LOSS:
+            return told
+        own = "" if np.isnan(within) else f" Among rows of the same split the AUC is {within:.2f}."
+        return [*told, _POOLED + own]
 
     def _draw(self, rows: Block, predicted: Floats, ax: Any) -> Any:
         from ridgestats.plots.validation import plot_calibration

@@ -66,7 +66,7 @@ def test_against_coxph_and_phreg():
     close([table["mean"], table["mean_se"]], [*R["risk"].values()], 1e-7)
     close(np.log(fit.predict(NEW)), R["risk"]["lp"], 1e-7)
     close(fit.design(NEW), pd.DataFrame(NEW))
-    assert fit.events == (LUNG.status == 2).sum()
+    assert fit.nevents == (LUNG.status == 2).sum()
     assert "An event has the status 2" in " ".join(fit.summary().notes)
 
 
@@ -302,3 +302,14 @@ def test_the_figure_names_its_curves():
         fit.plot_survival(LUNG)
     with pytest.raises(rs.RidgeError, match="baseline of its own"):
         fit.survival(NEW | {"sex": [1, 3]})
+
+
+def test_the_coding_of_the_status_is_read_before_rows_are_dropped():
+    gappy = LUNG.assign(age=LUNG.age.mask(LUNG.status == 2))
+    with pytest.raises(rs.RidgeError, match="no events in the rows used"):
+        rs.ridge_cox("Surv(time, status) ~ age", gappy, 1)
+    with pytest.raises(rs.RidgeError, match="holds 0.0, 1.0, 2.0"):
+        rs.ridge_cox(PLAIN, gappy.assign(status=gappy.status.mask(gappy.age < 55, 0)), 1)
+    one = pd.concat([LUNG[LUNG.status == 1], LUNG[LUNG.status == 2][:1]])
+    with pytest.raises(rs.RidgeError, match="split . of validate.*Use stratify"):
+        rs.ridge_cox(PLAIN, one, 1).validate(3)

@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import ridgestats as rs
@@ -119,6 +120,7 @@ def described(name, value):
 
 
 def public_api():
+    estimators = pytest.importorskip("ridgestats.sklearn", exc_type=ImportError)
     fit = rs.ridge("y ~ x", A, 1)
     counts = rs.ridge_glm("y ~ x", A, 1, family="poisson")
     for module in (rs, rs.plots):
@@ -137,6 +139,12 @@ def public_api():
         fit.validate(4),
     ]
     returned += [fit.get_prediction(), counts.get_prediction(), rs.collinearity("y ~ x", A)]
+    for kind in (estimators.RidgeRegressor, estimators.RidgeClassifier):
+        yield described(f"ridgestats.sklearn.{kind.__name__}", kind)
+        yield described(f"{kind.__name__}.fit", kind.fit)
+    for name in sorted(set(dir(fit.tidy())) - set(dir(pd.DataFrame(fit.tidy())))):
+        if not name.startswith("_"):
+            yield described(f"ReportFrame.{name}", getattr(type(fit.tidy()), name))
     for value in [
         rs.RidgeResults,
         rs.LassoResults,

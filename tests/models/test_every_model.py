@@ -61,10 +61,10 @@ def check_refused(model, name, **options):
 
 # The rule, the name that a refusal gives it, and the models that have it.
 RULES = [
-    *((name, name, RIDGE) for name in ["auto", "gcv", "bayes", "aicc", "bic", "hkb", "lw"]),
+    *((name, name, RIDGE) for name in ["gcv", "bayes", "aicc", "bic", "hkb", "lw"]),
     *((name, name, WITH_ERRORS) for name in ["aic", "reml"]),
     ("loo", "loo", WITH_ERRORS - {"cox"}),
-    ("cv", "cv", ALL),
+    *((name, name, ALL) for name in ["auto", "cv"]),
     ([0.1, 3, 50], "", ALL),
     (rs.CV("c", one_se=True), "CV", ALL),
     (rs.Constraint(0.01), "Constraint", LINEAR),
@@ -264,6 +264,7 @@ FIGURES = [
 ]
 
 
+@pytest.mark.filterwarnings("ignore:exp.coef. is no ratio")
 @pytest.mark.parametrize(("name", "arguments", "models"), FIGURES, ids=[f[0] for f in FIGURES])
 def test_a_figure(model, name, arguments, models):
     draw = partial(getattr(rs.plots, name), fit_of(model, "y ~ x0 + x1", lam=[1, 3, 9]), *arguments)

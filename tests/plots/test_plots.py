@@ -28,6 +28,7 @@ FIGURES = {
 
 
 @pytest.mark.parametrize("name", FIGURES)
+@pytest.mark.filterwarnings("ignore:exp.coef. is no ratio")
 def test_a_figure_uses_the_given_axes_keeps_labels_as_text_and_sets_no_style(name):
     draw, panels = FIGURES[name]
     figure, axes = plt.subplots(panels)

@@ -85,8 +85,8 @@ def test_several_responses():
 
 def test_random_folds_of_grouped_rows_have_a_note():
     fit = rs.ridge("y ~ x0", DATA, 1, cov_type=rs.Cluster("c"))
-    assert "flatter" in repr(fit.validate(3))
-    assert "flatter" not in repr(fit.validate(3, "c"))
+    assert "at random" in repr(fit.validate(3))
+    assert "at random" not in repr(fit.validate(3, "c"))
 
 
 def test_a_fold_that_lacks_a_level():
@@ -147,7 +147,8 @@ def test_rare_events_name_their_cause_and_stratifying_serves_them():
             )
         with pytest.raises(rs.RidgeError, match="one outcome.*stratify=True"):
             fit.with_lam(1).validate(3, seed=seed)
-        assert fit.with_lam(1).validate(3, seed=seed, stratify=True).scores.notna().all()
+        with quiet():
+            assert fit.with_lam(1).validate(3, seed=seed, stratify=True).scores.notna().all()
 
 
 def test_strata_are_spread_evenly():
@@ -155,3 +156,35 @@ def test_strata_are_spread_evenly():
         tables = [random_partition(100, 5, seed, outcomes=outcomes).table for seed in (0, 1)]
         assert (pd.crosstab(np.arange(100) // 20, tables[0]) == 4).all(axis=None)
         assert np.any(tables[0] != tables[1])
+
+
+def test_the_note_says_whether_lam_was_chosen_again():
+    fit = rs.ridge("y ~ x0 + x1", DATA)
+    assert "and lam afresh" in repr(fit.validate(3))
+    assert "at the given lam" in repr(fit.with_lam(fit.lam).validate(3))
+
+
+def test_an_auc_that_pooling_has_lowered_warns():
+    fit = rs.ridge_glm("I(y > 3) ~ x0", DATA[:26], np.inf, family="binomial")
+    with pytest.warns(rs.RidgeWarning, match="same split the AUC is 0.50"):
+        fit.validate(10)
+    with pytest.warns(rs.RidgeWarning, match="too low.$"):
+        assert fit.validate(26).scores["auc"] == 0
+
+
+@pytest.mark.parametrize("noise", [0, 0.01])
+def test_copies_and_replicates_warn_unless_they_are_kept_together(noise):
+    data = pd.concat([sample(15, 60)] * 3).reset_index(names="id")
+    data.iloc[:, 1:61] += noise * np.random.default_rng(0).normal(size=(45, 60))
+    with pytest.warns(rs.RidgeWarning) as caught:
+        fit = rs.ridge("y ~ . - id", data, [1, 10, 100]).with_lam(10)
+    assert ("occur 3 times" if noise else "duplicated rows") in str(caught[0].message)
+    with pytest.warns(rs.RidgeWarning, match="copies or replicates"):
+        leaky = fit.validate(5)
+    assert leaky.scores["rmse"] < fit.validate(5, "id").scores["rmse"] / 2
+
+
+def test_several_responses_print_side_by_side():
+    found = rs.ridge("cbind(y, w) ~ x0 + x1", DATA, 3).validate(3)
+    (line,) = (line for line in repr(found).splitlines() if line.startswith("RMSE"))
+    close(line.split()[1:], [found[name].scores["rmse"] for name in "yw"], 1e-3)

@@ -34,7 +34,7 @@ class BoundedPath(Path):
     """A solution's statistics hold its `sides`, and the edf given those."""
 
     OFFERS = frozenset("folds errors covariance scores leverages chunks prior structure".split())
-    GRID_RULE = DEFAULT_RULE = "cv"
+    GRID_RULE = "cv"
 
     @cached_property
     def _problem(self) -> Problem:

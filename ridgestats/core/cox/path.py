@@ -23,7 +23,7 @@ UNINFORMED = 1e-12
 class CoxPath(NewtonPath):
     OFFERS = frozenset("aic reml folds edf errors scores prior structure".split())
     GRID_RULE = "cv"
-    ratio = "hazard ratio"
+    ratio, predicted = "hazard ratio", "log hazard ratio"
 
     @cached_property
     def fits(self) -> WarmFits[PartialLikelihood]:

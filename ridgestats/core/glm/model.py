@@ -10,7 +10,7 @@ from ridgestats.core.factorise.svd import triangle_of
 from ridgestats.core.glm.families import TRIALS, Family
 from ridgestats.core.newton.likelihood import Likelihood, canonical_rows, precision_of
 from ridgestats.core.newton.solver import NoFitError
-from ridgestats.core.rows.blocks import Block, slice_rows
+from ridgestats.core.rows.blocks import Block, slice_rows, slices
 from ridgestats.core.rows.matrix import Matrix
 from ridgestats.core.rows.splits import UNSEEN_SHARE
 from ridgestats.errors import RidgeError, counted
@@ -45,7 +45,7 @@ class Coordinates:
         roots = np.sqrt(weights)
         size = max(slice_rows(len(self.matrix.dense_at)), self.matrix.width**2 // 16)
         gram = np.zeros((self.matrix.width,) * 2)
-        for at in self._slices(size):
+        for at in slices(len(self.matrix), size):
             gram += self.matrix.take(at).scaled(roots[at]).gram()
         return gram if self.rotation is None else self.rotation.T @ gram @ self.rotation
 
@@ -54,7 +54,7 @@ class Coordinates:
         picker = np.eye(len(columns))[:, columns]
         size = picker.shape[1]
         root: Floats = np.empty((0, size))
-        for at in self._slices(max(slice_rows(size), size)):
+        for at in slices(len(self.matrix), max(slice_rows(size), size)):
             rows = self.take(at).times(picker) * np.sqrt(weights[at, None])
             root = triangle_of(np.vstack([root, rows]))
         return root
@@ -62,11 +62,8 @@ class Coordinates:
     def squared_lengths(self, right: Floats) -> Floats:
         """|row @ right|^2 for each row."""
         right = right if self.rotation is None else self.rotation @ right
-        parts = self._slices(slice_rows(right.shape[1]))
+        parts = slices(len(self.matrix), slice_rows(right.shape[1]))
         return np.concatenate([row_squares(self.matrix.take(at).times(right)) for at in parts])
-
-    def _slices(self, size: int) -> list[slice]:
-        return [slice(first, first + size) for first in range(0, len(self.matrix), size)]
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,6 +1,7 @@
 """Covariances that allow noise to be shared within clusters."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from scipy.sparse import csr_array
 from ridgestats.arrays import Floats, Ints
 from ridgestats.core.inference.covariance_types import BIASED, Meat
 from ridgestats.core.inference.sandwich import RowScores, Sandwich, Scores
-from ridgestats.core.rows.blocks import Block, Rows
+from ridgestats.core.rows.blocks import Block, Rows, merged_lazily
 from ridgestats.errors import RidgeError, listing
 
 # Some clusters, and the sum of the scores of each.
@@ -82,7 +83,9 @@ def _meats(scores: Scores, ways: list[tuple[str, ...]]) -> list[Meat]:
         return found
 
     meats = []
-    for parts in scores.reduce(summarise, lambda a, b: list(map(_merged, a, b))):
+    for parts in scores.reduce(
+        summarise, lambda a, b: list(map(partial(merged_lazily, _pooled), a, b))
+    ):
         _, sums = _pooled(parts)
         correction = len(sums) / (len(sums) - 1) * (scores.count - 1) / max(scores.df_resid, 1)
         meats.append(Meat(correction * (sums.T @ sums), len(sums) - 1))
@@ -97,13 +100,6 @@ def _by_cluster(clusters: Ints, rows: Floats, multipliers: Floats) -> _Sums:
 def _pooled(parts: list[_Sums]) -> _Sums:
     clusters, sums = (np.concatenate(side) for side in zip(*parts, strict=True))
     return _by_cluster(clusters, sums, np.ones(len(clusters)))
-
-
-def _merged(left: list[_Sums], right: list[_Sums]) -> list[_Sums]:
-    # Pooling only when the backlog has doubled keeps both time and memory linear.
-    parts = left + right
-    backlog = sum(len(clusters) for clusters, _ in parts[1:])
-    return [_pooled(parts)] if backlog > len(parts[0][0]) else parts
 
 
 def _single_cluster_columns(rows: Rows, role: str) -> Ints:

@@ -10,6 +10,8 @@ from ridgestats.core.inference.covariance import CanonicalCovariance, Covariance
 from ridgestats.core.rows.blocks import SLICE_ROWS
 
 # A mean this small beside the SD is not chance, and allows for centred data saved to few digits.
+# Rounding also repeats values, but does not give most of many values the same count.
+LEAST_SAMPLES, MOSTLY = 10, 0.75
 CENTRED = 1e-3
 # Rows of V have length at most 1; a part this small of one is round-off in a near dependency.
 INDEPENDENT = 1e-7
@@ -95,6 +97,22 @@ def repeated_rows(data: FactorisedData) -> tuple[list[Ints], list[Ints]]:
         (replicates if (all if data.responses else any)(differs) else copies).append(same)
     distinct = len(block) - sum(len(same) - 1 for same in copies)
     return (copies, replicates) if width >= len(block) or distinct <= rank else ([], [])
+
+
+def response_repeats(data: FactorisedData) -> int:
+    """How often each value of a response recurs, if that suggests replicates; otherwise 0.
+
+    Repeated scans of a sample differ in their noise, but share its one reference value.
+    """
+    block = data.rows.held
+    if block is None or not data.responses or 2 * data.design.spectrum.rank < len(block):
+        return 0
+    for y in block.y.reshape(len(block), -1).T:
+        sizes = np.unique(y, return_counts=True)[1]
+        usual = int(np.bincount(sizes).argmax())
+        if usual > 1 and len(sizes) >= LEAST_SAMPLES and np.mean(sizes == usual) >= MOSTLY:
+            return usual
+    return 0
 
 
 def was_centred(data: FactorisedData) -> bool:

@@ -38,11 +38,21 @@ def class_scores(y: Ints, eta: Floats, weights: Floats) -> dict[str, float]:
 
 def _area_under_curve(y: Floats, scores: Floats, weights: Floats) -> float:
     """The chance that an event outranks a non-event, with ties as halves."""
+    return float(divided(*_wins_and_pairs(y, scores, weights), np.nan))
+
+
+def area_within(y: Floats, scores: Floats, weights: Floats, splits: Ints) -> float:
+    """The same, of pairs from one split. `splits` must not fall."""
+    parts = (np.split(own, np.flatnonzero(np.diff(splits)) + 1) for own in (y, scores, weights))
+    wins, pairs = np.sum(list(map(_wins_and_pairs, *parts)), axis=0)
+    return float(divided(wins, pairs, np.nan))
+
+
+def _wins_and_pairs(y: Floats, scores: Floats, weights: Floats) -> tuple[float, float]:
     # Equal rows can differ in round-off, and must still tie.
     ranks = np.unique(scores.round(10), return_inverse=True)[1]
     events, others = np.bincount(ranks, weights * y), np.bincount(ranks, weights * (1 - y))
-    wins = events @ (np.cumsum(others) - others / 2)
-    return float(divided(wins, events.sum() * others.sum(), np.nan))
+    return float(events @ (np.cumsum(others) - others / 2)), events.sum() * others.sum()
 
 
 def _calibration_slope(y: Floats, log_odds: Floats, weights: Floats) -> float:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -10,7 +11,7 @@ from ridgestats.arrays import Floats, Ints
 from ridgestats.core.factorise.factorised import FactorisedData
 from ridgestats.core.factorise.rotated import Rotated
 from ridgestats.core.factorise.svd import triangle_of
-from ridgestats.core.rows.blocks import Block
+from ridgestats.core.rows.blocks import Block, merged_lazily
 from ridgestats.core.tuning.leave_out import GroupDeletion
 
 # The clusters are shared among passes so that each holds about this many numbers.
@@ -57,13 +58,7 @@ def _gathered(data: FactorisedData, turn: int, passes: int) -> _Held:
         matrix = np.column_stack([rows.basis, rows.resid])
         return [_compressed([(np.where(own == turn, place, -1), matrix)])]
 
-    def merge(left: list[_Held], right: list[_Held]) -> list[_Held]:
-        # Compressing only when the backlog has doubled keeps both time and memory linear.
-        parts = left + right
-        backlog = sum(len(rows) for _, rows in parts[1:])
-        return [_compressed(parts)] if backlog > len(parts[0][1]) else parts
-
-    return _compressed(data.rotated.reduce(summarise, merge))
+    return _compressed(data.rotated.reduce(summarise, partial(merged_lazily, _compressed)))
 
 
 def _compressed(parts: list[_Held]) -> _Held:

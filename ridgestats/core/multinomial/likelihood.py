@@ -4,7 +4,6 @@ The penalty is least when each coefficient sums to 0 over the K classes. So thet
 orthonormal contrasts of the classes for each canonical column, and eta is (n, K).
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -15,7 +14,7 @@ from ridgestats.arrays import Floats, Ints, Mask, tall_product
 from ridgestats.core.factorise.svd import triangle_of
 from ridgestats.core.newton.likelihood import Likelihood
 from ridgestats.core.newton.solver import Fit
-from ridgestats.core.rows.blocks import slice_rows
+from ridgestats.core.rows.blocks import slice_rows, slices
 from ridgestats.errors import RidgeError, counted
 
 
@@ -133,6 +132,5 @@ class Multinomial(Likelihood):
             eta[at] -= shifts[:, :, 0] @ self.contrasts.T
         return self.deviance(eta) / float(self.counts.sum())
 
-    def _slices(self, width: int) -> Iterator[slice]:
-        size = slice_rows(width)
-        return (slice(first, first + size) for first in range(0, len(self.y), size))
+    def _slices(self, width: int) -> list[slice]:
+        return slices(len(self.y), slice_rows(width))

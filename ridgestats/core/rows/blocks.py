@@ -14,6 +14,8 @@ from ridgestats.threads import map_reduce
 T = TypeVar("T")
 
 # Rows per slice of a pass: enough to amortise NumPy's call overhead, few enough to stay in cache.
+# Rows of a matrix, and the group of each.
+Keyed = tuple[Ints, Floats]
 SLICE_ROWS = 8192
 CACHE_CELLS = 240_000
 # A sparse column whose squared mean is this share of its mean square is full, and far from 0.
@@ -272,3 +274,16 @@ def added(left: tuple[Floats, ...], right: tuple[Floats, ...]) -> tuple[Floats, 
 
 def stacked(left: Floats, right: Floats) -> Floats:
     return np.concatenate([left, right])
+
+
+def merged_lazily(
+    pool: Callable[[list[Keyed]], Keyed], left: list[Keyed], right: list[Keyed]
+) -> list[Keyed]:
+    """Pooling only when the backlog has doubled keeps both time and memory linear."""
+    parts = left + right
+    backlog = sum(len(keys) for keys, _ in parts[1:])
+    return [pool(parts)] if backlog > len(parts[0][0]) else parts
+
+
+def slices(count: int, size: int) -> list[slice]:
+    return [slice(first, first + size) for first in range(0, count, size)]

@@ -64,15 +64,15 @@ class Path(abc.ABC):
     """
 
     OFFERS: ClassVar[frozenset[str]]
-    # The named rule that searches a sequence of `lam`.
+    # The named rule that searches a sequence of `lam`, and that "auto" is where there is no GCV.
     GRID_RULE: ClassVar[str]
-    # The named rule that "auto" stands for, where that is not the guarded GCV.
-    DEFAULT_RULE: ClassVar[str] = "auto"
     # Whether the response is factorised with the design, as it is for squared error.
     SQUARED_ERROR: ClassVar[bool] = True
     link = IDENTITY
     # The name of exp(coef), if that means anything.
     ratio: str | None = None
+    # The name of the linear predictor, if it predicts no mean of the response.
+    predicted: str | None = None
 
     def __init__(self, data: FactorisedData) -> None:
         self.data = data

@@ -27,6 +27,11 @@ def as_in_r(call: ast.Call, constants: Mapping[str, Any]) -> ast.Call:
         return ast.Call(ast.Name(f"_r_{name}"), call.args, call.keywords)
     if name == "scale" and not keywords & _NOT_FROM_R and 1 < len(call.args) + len(keywords) < 4:
         return ast.Call(ast.Name("_r_scale"), call.args, call.keywords)
+    if name == "lag":
+        named = [
+            ast.keyword("k" if own.arg == "n" else own.arg, own.value) for own in call.keywords
+        ]
+        return ast.Call(call.func, call.args, named)
     if name == "factor":
         return _factor(call, constants)
     function = vars(np).get(name[3:]) if name.startswith("np.") else BUILT_IN.get(name)

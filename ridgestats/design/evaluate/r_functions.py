@@ -78,7 +78,7 @@ def cbind(*columns: Any) -> Any:
 
 
 def surv(time: Any, event: Any = None, *more: Any, **options: Any) -> Any:
-    if more or options:
+    if more or options not in ({}, {"type": "right"}):
         raise RidgeError(
             "Surv takes a time and an event, for right censoring. Start times and other kinds of "
             "censoring are not supported."
@@ -86,6 +86,8 @@ def surv(time: Any, event: Any = None, *more: Any, **options: Any) -> Any:
     event = np.ones(len(time)) if event is None else event
     if kind(time) not in ("i", "f"):
         raise RidgeError("Surv's time must be numbers. From dates, write (end - start).dt.days.")
+    if not np.ndim(event) and kind(event) not in ("b", "i", "f"):
+        raise RidgeError("Surv's event cannot be C() or factor(). Write, say, status == 1.")
     if kind(event) not in ("b", "i", "f"):
         labels = pd.unique(np.ravel(event)).tolist()
         raise RidgeError(
@@ -135,7 +137,9 @@ def _one_collection(values: tuple[Any, ...], by_row: str) -> pd.Series:
 
 def lag(x: Any, k: int = 1) -> Any:
     """The value `k` rows earlier, as dplyr's."""
-    if kind(k) not in ("i", "f") or np.ndim(k) or k < 0 or k % 1:
+    if np.ndim(k):
+        raise RidgeError("k must be one number. Write a term for each lag: lag(x, 1) + lag(x, 2).")
+    if kind(k) not in ("i", "f") or k < 0 or k % 1:
         raise RidgeError(
             f"k must be a whole number of 0 or more; got {shown(k)}. For a lead, write x.shift(-1)."
         )

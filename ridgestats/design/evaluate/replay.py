@@ -54,8 +54,8 @@ def _usable_probe(expression: Expression) -> dict[str, Any] | None:
 def _not_replayed_error(expression: Expression) -> RidgeError:
     return RidgeError(
         f"{expression.label} gives a row a value that depends on the other rows, so it would mean "
-        "something else on new data. Compute it as a column, or use center(), standardize() or "
-        "fixed cut points."
+        "something else on new data. Compute it as a column, and fit again. To centre or cut, use "
+        "center(), standardize() or fixed cut points."
     )
 
 

@@ -18,6 +18,7 @@ import patsy.builtins
 from ridgestats.design.data.frames import Frame
 from ridgestats.design.evaluate.calls import as_in_r
 from ridgestats.design.evaluate.expression import Expression, is_plain
+from ridgestats.design.evaluate.reach import columns_in
 from ridgestats.design.evaluate.transforms import TRANSFORMS
 from ridgestats.design.evaluate.vocabulary import AGGREGATES, BUILT_IN
 from ridgestats.design.syntax.atoms import Atom
@@ -32,6 +33,10 @@ _SETTINGS = frozenset(
 _INSTEAD = {
     "Surv": "That is the response of rs.ridge_cox.",
     "strata": "That is a term of rs.ridge_cox.",
+    "pspline": "A penalised spline is s(x).",
+    "rcs": "A restricted cubic spline with k knots is ns(x, k - 1).",
+    "diff": "Write x.diff().",
+    "L": "Write lag(x, k).",
     "cluster": "Give cov_type=rs.Cluster(...) instead.",
 }
 
@@ -127,6 +132,11 @@ class Binder(ast.NodeTransformer):
         return node
 
     def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
+        if node.attr == "index" and self._hides_index(node.value):
+            raise RidgeError(
+                "A formula sees the columns without the data's index. Make the index a column, "
+                "with data.reset_index()."
+            )
         root: ast.expr = node
         while isinstance(root, ast.Attribute):
             root = root.value
@@ -176,8 +186,8 @@ class Binder(ast.NodeTransformer):
             return ast.Name("np")
         if isinstance(value, pd.DataFrame) and not (name == self._code and self._is_vector(value)):
             raise RidgeError(
-                f"{name!r} is a data frame. It can be a term if it has the data's rows; otherwise "
-                "name its columns alone."
+                f"{name!r} is a data frame. It can be a term, with no brackets, if it has "
+                "the data's rows. Otherwise name its columns, or pick them with starts_with()."
             )
         if self._is_vector(value) and not self._in_setting:
             self._claim_vector(name)
@@ -213,6 +223,10 @@ class Binder(ast.NodeTransformer):
             f"The formula calls {name}(), which is neither built in nor defined where the model is "
             "fitted. The built-in ones include log, poly, C, and the splines bs and cr."
         )
+
+    def _hides_index(self, owner: ast.expr) -> bool:
+        is_numbered = self._frame.index.equals(pd.RangeIndex(len(self._frame)))
+        return not is_numbered and getattr(owner, "attr", "") != "str" and bool(columns_in(owner))
 
     def _own(self, name: str, value: Any) -> ast.Name:
         self.functions[name], self._used[name] = value, None

@@ -95,6 +95,7 @@ class Cut:
             spanned = (self.low, self.high) if self.low < self.high else ends
             self.breaks = np.linspace(*spanned, int(self.breaks[0]) + 1)
             self.breaks[[0, -1]] = ends
+        limits.check_basis(len(self.breaks) - 1, 1, "cut")
         if len(self.breaks) < 2 or not np.all(np.diff(self.breaks) > 0):
             raise RidgeError("breaks must be distinct cut points, or 2 or more intervals.")
 

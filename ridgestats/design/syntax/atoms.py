@@ -2,6 +2,7 @@
 
 import ast
 import keyword
+import re
 import tokenize
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -21,7 +22,7 @@ _IN_PYTHON = {
     "%%": "%",
     "&&": "&",
     "||": "|",
-    "!": "~, inside I(...)",
+    "!": "~ inside I(...) before a truth value, or x == 0 of a number",
 }
 _PYTHON_KINDS = {"string": tokenize.STRING, "number": tokenize.NUMBER, "symbol": tokenize.OP}
 
@@ -58,6 +59,8 @@ def _advice(tokens: list[Token], written: str, columns: Collection[str]) -> str:
     for in_r, in_python in _IN_PYTHON.items():
         if in_r in bare:
             return f"For R's {in_r}, write {in_python}."
+    if re.search(r"[(,=]\d+:\d+[,)]", bare):
+        return "R's a:b is range(a, b + 1). For several lags, write a term for each."
     match = near_match(written, columns)
     return f"Did you mean `{match}`?" if match else "Put a name with spaces in `backticks`."
 

@@ -125,7 +125,8 @@ def test_grouped_trials_are_a_row_for_each(options, each_route):
     close(fit.conf_int(), expected.conf_int(), 1e-4)
     assert fit.fittedvalues.index.equals(GROUPS.index[GROUPS.s + GROUPS.f > 0])
     if options["lam"] == 3:
-        close(fit.validate("c").scores, expected.validate("c").scores, 1e-6)
+        with quiet():
+            close(fit.validate("c").scores, expected.validate("c").scores, 1e-6)
         close(fit.margins().estimate, expected.margins().estimate, 1e-6)
 
 
