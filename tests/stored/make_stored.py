@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import statsmodels.api as sm
 
 import ridgestats as rs
 
@@ -55,6 +56,10 @@ def capped(values):
     return values.clip(upper=0.5)
 
 
+def probit():
+    return sm.families.Binomial(sm.families.links.Probit())
+
+
 def effect_first():
     fit = rs.ridge("y ~ x + z", data(), 3, cov_type="HC3")
     fit.effect("x", 1)
@@ -87,14 +92,29 @@ MORE_KINDS = {
         "y ~ C(k) + x", data(), 2, penalty={"C(k)": rs.Difference()}, prior={"x": 1}, coding="full"
     ),
     "bounded": lambda: rs.ridge("y ~ x + z + t", data(), 2, bounds={".": (0, 0.5)}),
+    "quasi": lambda: rs.ridge_glm("k ~ g + x", data(), 2, family="quasipoisson", cov_type="HC1"),
+    "negative-binomial": lambda: rs.ridge_glm(
+        "I(k^3) ~ x + z", data(), 2, family="negativebinomial"
+    ),
+    "trials": lambda: rs.ridge_glm("cbind(k, w) ~ g + x", data(), 2, family=probit()),
+    "glm-per-term": lambda: rs.ridge_glm("y ~ g + s(z, 5)", data(), rs.PerTerm(), family="gamma"),
+    "glm-lasso": lambda: rs.lasso("I(y > 3) ~ g + x + z", data(), 2, family="binomial"),
+    "classes": lambda: rs.ridge_glm("g ~ y + x", data(), family="multinomial", cov_type="HC0"),
+    "withheld-classes": lambda: rs.ridge_glm("g ~ y + x", data(), 2, family="multinomial"),
+    "cox": lambda: rs.ridge_cox("Surv(ceil(t / 4), k > 0) ~ x + z + strata(g)", data(), 2),
+    "withheld-cox": lambda: rs.ridge_cox("Surv(y, w) ~ g + x", data(), "reml", cov_type="HC0"),
+    "responses": lambda: rs.ridge("cbind(y, z) ~ g + x", data(), 2),
     "function": lambda: rs.ridge("y ~ capped(x) - 1 + g", data().set_index(["t", "k"]), 1),
 }
 VIEWS = {
-    "params": lambda fit: [*fit.params, *fit.standardized_params, fit.norm],
+    "params": lambda fit: [*np.ravel(fit.params), *np.ravel(fit.standardized_params), fit.norm],
+    "coefficients": lambda fit: fit.params,
+    "ratios": lambda fit: fit.ratios(),
+    "survival": lambda fit: fit.survival(data()[:3]),
     "glance": lambda fit: fit.glance(),
     "errors": lambda fit: fit.conf_int(),
     "curve": lambda fit: fit.selection.curve.reset_index()[::20],
-    "trace": lambda fit: fit.trace.params.join(fit.trace.stats)[::40],
+    "trace": lambda fit: np.column_stack([fit.trace.params, fit.trace.stats])[::40],
     "predict": lambda fit: fit.predict(data()[:6]),
     "prediction": lambda fit: fit.get_prediction(data()[:3]).summary_frame(),
     "conformal": lambda fit: fit.get_prediction(data()[:3]).conformal(0.2),
