@@ -128,10 +128,10 @@ class Results(Stored):
                 raise AttributeError(f"{type(self).__name__} has no {name!r}. {advice}")
             return object.__getattribute__(self, name)
 
-    def __repr__(self) -> str:
+    def _in_brief(self) -> str:
         formula = self._fit.spec.blueprint.formula
         formula = formula if len(formula) <= 60 else formula[:57] + "..."
-        return f"<{type(self).__name__} {formula!r}: lam = {self.lam:.4g}, edf = {self.edf:.4g}>"
+        return f"{formula!r}: lam = {self.lam:.4g}, edf = {self.edf:.4g}"
 
     def _glance(self, names: str) -> pd.DataFrame:
         return pd.DataFrame([{name: getattr(self, name) for name in names.split()}])

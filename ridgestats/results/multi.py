@@ -141,9 +141,9 @@ class MultiResults(Stored, Mapping[str, RidgeResults]):
         """The fits side by side. Beyond `max_rows` responses or coefficients, some are shown."""
         return summaries.multi_summary(self._fit, self, max_rows)
 
-    def __repr__(self) -> str:
+    def _in_brief(self) -> str:
         formula = shown(self._fit.spec.blueprint.formula)
-        return f"<MultiResults {formula}: {counted(len(self), 'response')}>"
+        return f"{formula}: {counted(len(self), 'response')}"
 
     def _by_response(self, name: str) -> pd.Series:
         return pd.Series({key: getattr(fit, name) for key, fit in self.items()}, name=name)

@@ -44,8 +44,15 @@ class Stored(abc.ABC):
     def __reduce__(self) -> tuple[Any, ...]:
         return vars(sys.modules["ridgestats"])["_restore"], (pickle_state(self._fit),)
 
+    @abc.abstractmethod
+    def _in_brief(self) -> str: ...
+
+    # IPython would prefer a subclass's own __repr__ to _repr_pretty_.
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self._in_brief()}>"
+
     def _repr_html_(self) -> str:
-        return self.summary().as_html()
+        return self.summary()._repr_html_()
 
     def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
         printer.text(self.summary().as_text())

@@ -202,6 +202,14 @@ def test_storage_and_another_lam(model, tmp_path):
     close(fit.with_lam(5).params, fit_of(model, lam=5).params, 1e-7)
 
 
+def test_ipython_shows_a_fit_as_its_summary(model):
+    formatter = pytest.importorskip("IPython.core.formatters").DisplayFormatter()
+    for fit in (fit_of(model), rs.ridge("cbind(y, x0) ~ x1", DATA)):
+        shown = formatter.format(fit)[0]
+        assert set(shown) == {"text/plain", "text/html"}
+        assert shown == formatter.format(fit.summary())[0]
+
+
 def test_what_a_fit_returns_can_be_pickled(model):
     fit = fit_of(model, **({"cov_type": "HC3"} if model == "ridge" else {}))
     views = [(fit.trace, lambda trace: trace.params), (fit.selection, lambda found: found.curve)]
