@@ -120,7 +120,9 @@ def described(name, value):
 
 
 def public_api():
-    estimators = pytest.importorskip("ridgestats.sklearn", exc_type=ImportError)
+    pytest.importorskip("sklearn")
+    import ridgestats.sklearn as estimators
+
     fit = rs.ridge("y ~ x", A, 1)
     counts = rs.ridge_glm("y ~ x", A, 1, family="poisson")
     for module in (rs, rs.plots):
