@@ -317,14 +317,35 @@ RULES += [
 
 
 @pytest.mark.parametrize(("model", "rule"), RULES)
-@quiet()
 def test_a_rule_minimises_the_oracles_score(model, rule):
     c = draw(model, "small", 4)
-    # A difference is left out: REML can then end far from its minimum, on separated classes.
     c.form, c.penalty, c.outlier = "pandas", "vector", False
+    check_minimum(c, rule)
+
+
+def test_a_score_that_falls_without_end_hides_no_true_minimum():
+    check_minimum(draw("multinomial", "scarce", 548), "reml")
+
+
+def test_a_minimum_below_the_scan_is_found():
+    check_minimum(draw("binomial", "small", 1005), "aic")
+
+
+@quiet()
+def check_minimum(c, rule):
     d, x = make_data(c)
     o = Oracle(c, d, x)
-    lam = min(fit_case(c, d, x, o, rule).lam, 1e12)
-    scores = [o.solve(other).score(rule) for other in (lam, lam * 0.8, lam * 1.25, 1, 1e2, 1e4)]
+    # Beyond these the oracle's determinant loses its digits.
+    lam = np.clip(fit_case(c, d, x, o, rule).lam, 1e-9, 1e9)
+    others = (lam * 0.8, lam * 1.25, 1e-2, 1, 1e2, 1e4)
+    scores = [o.solve(other).score(rule) for other in (lam, *others)]
     # The scores are on a deviance's scale, and flat at their minimum.
     assert scores[0] <= min(scores) + 1e-4
+
+
+@quiet()
+def test_copies_leave_no_residual_however_large_the_round_off():
+    c = draw("ridge", "scarce", 543)
+    d, x = make_data(c)
+    with pytest.raises(rs.RidgeError, match="least squares fits exactly"):
+        fit_case(c, d, x, Oracle(c, d, x), "aic")

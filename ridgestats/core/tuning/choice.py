@@ -49,7 +49,7 @@ class UndefinedRuleError(RidgeError):
 
 
 def require_residual(spectrum: Projection, label: str) -> None:
-    if spectrum.ols_rss == 0:
+    if spectrum.distinct.ols_rss == 0:
         remedy = ", so it leaves no residual variance. Use lam='auto', 'loo', 'reml' or 'aicc'."
         raise UndefinedRuleError(label, "least squares fits exactly", remedy)
 

@@ -24,6 +24,8 @@ REACH = 14
 SETTLED = 0.05
 # Scores this close, relative to their size, differ by round-off alone.
 TIE = 1e-13
+# A dip below the scan is noise unless it is this deep, as a share of the rise from 0 to the scan.
+HIDDEN_DEPTH = 1e-3
 # A crossing is sought within float64's range, until its two sides are all but the same number.
 FARTHEST, ADJACENT = 1e300, 1e-14
 
@@ -76,6 +78,11 @@ def minimise(
     for score, lam in found[1:]:
         if _beats(score, best_score):
             best_score, best = score, lam
+    if best == 0 and refine != "scan" and scores[0] < scores[1] < np.inf:
+        # An outlier can put a dip between 0 and the start of the scan.
+        score, lam = _refine(curve, lams, scores, 1, refine)
+        if _beats(score + HIDDEN_DEPTH * (scores[1] - scores[0]), best_score):
+            best = lam
     return Minimum(best, lams, scores)
 
 
@@ -88,9 +95,10 @@ def _refine(
 ) -> tuple[float, float]:
     if dip == 1 and np.isinf(scores[0]):
         # Under separation a score can fall without end, and then there is no dip to refine.
+        # Followed far enough it would beat any true dip, so it competes with its score on the scan.
         beyond = lams[1] * np.exp(-np.linspace(0, REACH, 8))
-        if np.all(np.diff(falling := curve(beyond)) < 0):
-            return float(falling[-1]), float(beyond[-1])
+        if np.all(np.diff(curve(beyond)) < 0):
+            return float(scores[1]), float(beyond[-1])
     if dip in (1, len(lams) - 2):
         # The minimum may lie beyond the scan: carry the scan on towards that limit.
         reach = np.linspace(-2, REACH, 9 if refine == "steps" else 49)
