@@ -7,7 +7,7 @@ import numpy as np
 from scipy.sparse import csr_array, hstack
 
 from ridgestats.arrays import Floats, Ints, Mask
-from ridgestats.core.rows.blocks import Block, slice_rows
+from ridgestats.core.rows.blocks import Block
 from ridgestats.core.rows.moments import ColumnStats
 
 
@@ -65,7 +65,7 @@ class Basis:
             places: Any = {"dense_at": columns, "sparse_at": columns[:0]}
             block = replace(block, pieces=(dense,), sparse=None, **places)
         if self.prior is not None:
-            offset = _times(block, self.prior)
+            offset = block.times(self.prior)
             block = replace(block, offset=offset if block.offset is None else block.offset + offset)
         return self._turned_block(block) if self.turns else block
 
@@ -74,7 +74,7 @@ class Basis:
         owner, place = np.full((2, block.width), -1)
         for number, (at, _) in enumerate(self.turns):
             owner[at], place[at] = number, np.arange(len(at))
-        products = [_times(block.of_columns(at), turn) for at, turn in self.turns]
+        products = [block.of_columns(at).times(turn) for at, turn in self.turns]
         pieces, dense_at, sparse, sparse_at = list[Any](), [], [], [np.arange(0)]
         for run in np.split(np.arange(block.width), np.flatnonzero(np.diff(owner)) + 1):
             if owner[run[0]] >= 0:
@@ -98,8 +98,3 @@ def centre_of(block: Block) -> Floats:
     first = block.take(slice(1)).shifted(np.zeros(block.width)).toarray()[0]
     shares = block.row_weights / block.row_weights.sum()
     return np.asarray(first + block.shifted(first).transposed_times(shares))
-
-
-def _times(block: Block, right: Floats) -> Floats:
-    parts, origin = block.slices(slice_rows(len(block.dense_at))), np.zeros(block.width)
-    return np.concatenate([part.shifted(origin).times(right) for part in parts])

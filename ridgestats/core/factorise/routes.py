@@ -135,7 +135,8 @@ class _Route:
         self, found: Decomposition, stats: ColumnStats, shift: Floats
     ) -> tuple[FactorisedDesign, tuple[Response, ...]]:
         width, targets, responses = self.head.width, self.head.targets, []
-        equal = functools.cache(functools.partial(equal_rows, self.head))
+        of_x = stats.of(slice(width))
+        equal = functools.cache(functools.partial(equal_rows, self.head, of_x))
         for at, spectrum in enumerate(found.projections):
             copies = 0
             if spectrum.scores.any():
@@ -143,7 +144,7 @@ class _Route:
             origin, mean, sd = (float(of[width + at]) for of in (shift, stats.mean, stats.sd))
             resid = None if found.resid is None else found.resid[:, at]
             responses.append(Response(replace(spectrum, copies=copies), origin, mean, sd, resid))
-        design = FactorisedDesign(self.penalty, stats.of(slice(width)), found.spectrum, found.map)
+        design = FactorisedDesign(self.penalty, of_x, found.spectrum, found.map)
         return design, tuple(responses)
 
 

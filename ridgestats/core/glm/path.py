@@ -90,7 +90,7 @@ class GlmPath(FamilyPath, NewtonPath):
         design, copies = self.data.design, 0
         if self.family.free_scale:
             head = self.data.rows.head(SCARCE_ROWS_PER_COLUMN * design.penalty.rank)
-            equal = partial(equal_rows, head)
+            equal = partial(equal_rows, head, design.stats)
             copies = misleading_copies(equal, head.y, design.spectrum, design.penalty.rank)
         return Reml.of(self.data, self.family_name == "gamma", copies)
 

@@ -4,7 +4,7 @@ import numpy as np
 from scipy import linalg
 
 from ridgestats.arrays import Floats, Ints, Mask, divided
-from ridgestats.core.factorise.copies import equal_rows
+from ridgestats.core.factorise.copies import equal_rows, response_ranks
 from ridgestats.core.factorise.factorised import FactorisedData, FactorisedDesign
 from ridgestats.core.inference.covariance import CanonicalCovariance, Covariance
 from ridgestats.core.rows.blocks import SLICE_ROWS
@@ -92,8 +92,9 @@ def repeated_rows(data: FactorisedData) -> tuple[list[Ints], list[Ints]]:
         return [], []
     copies: list[Ints] = []
     replicates: list[Ints] = []
-    for same in equal_rows(block):
-        differs = np.ptp(block.targets[same], axis=0)
+    ranks = np.column_stack([response_ranks(y) for y in block.targets.T])
+    for same in equal_rows(block, data.design.stats):
+        differs = np.ptp(ranks[same], axis=0)
         (replicates if (all if data.responses else any)(differs) else copies).append(same)
     distinct = len(block) - sum(len(same) - 1 for same in copies)
     return (copies, replicates) if width >= len(block) or distinct <= rank else ([], [])

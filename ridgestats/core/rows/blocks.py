@@ -154,6 +154,11 @@ class Block:
             dense -= shift[dense_at]
         return Matrix(dense, dense_at, self.sparse, self.sparse_at)
 
+    def times(self, right: Floats) -> Floats:
+        """X @ `right`, in bounded memory."""
+        parts, origin = self.slices(slice_rows(len(self.dense_at))), np.zeros(self.width)
+        return np.concatenate([part.shifted(origin).times(right) for part in parts])
+
     def design_slices(self, shift: Floats) -> Iterator[tuple["Block", Floats]]:
         """Slices of the rows, each with its X - shift as a dense array of bounded size."""
         for part in self.slices(slice_rows(self.width)):

@@ -110,6 +110,33 @@ def test_copies_count_as_weight_and_not_as_evidence(shape, again, rule, each_rou
     assert f"Exact copies of other rows ({len(again)})" in " ".join(fit.summary().notes)
 
 
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"penalty": {"starts_with('x')": rs.Difference(2)}},
+        {"prior": {f"x{at}": np.sin(at) for at in range(55)}},
+    ],
+    ids=["plain", "difference", "prior"],
+)
+@pytest.mark.parametrize("blur", [0, 2e-16])
+def test_copies_that_round_off_tells_apart_are_copies(options, blur):
+    data = sample(36, 55, seed=1)
+    copied = pd.concat([data, data[:3] * (1 + blur)])
+    with quiet():
+        fit = rs.ridge("y ~ .", copied, "bayes", **options)
+        weighted = rs.ridge("y ~ .", data, "bayes", weights=1 + (np.arange(36) < 3), **options)
+    close(fit.lam, weighted.lam, 1e-6)
+
+
+def test_rows_that_differ_in_one_small_column_are_not_copies():
+    data = sample(36, 55, seed=1)
+    data = pd.concat([data, data[:3].assign(x0=data.x0[:3] + 0.01)])
+    with quiet():
+        fit = rs.ridge("y ~ .", data.assign(x0=data.x0 * 1e-12, x1=data.x1 * 1e12), "bayes")
+    assert "copies" not in " ".join(fit.summary().notes)
+
+
 def test_the_default_survives_a_file_that_was_appended_to_itself():
     data = collapsing()
     with quiet():
