@@ -133,6 +133,11 @@ def interval_notes(fit: FitState, offer_effect: bool = True) -> list[str]:
             "There are no errors or tests: under one residual degree of freedom is left to "
             f"estimate the noise.{_offer_integrated(fit)}"
         ]
+    if fit.df_resid < 1 and np.isnan(fit.estimates.se).all():
+        return [
+            f"There are no errors or tests: {kind.name} errors divide by the residual degrees of "
+            "freedom, and under one is left. Use a larger lam, or cov_type='bayes'."
+        ]
     if (
         kind.name == "two-way cluster"
         and fit.lam < np.inf

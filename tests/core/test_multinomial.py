@@ -210,3 +210,10 @@ def test_the_trace_has_a_panel_for_each_class():
         assert ax.get_title("left") == str(name)
         drawn = sorted(np.interp(2, *line.get_data()) for line in ax.lines[1:4])
         close(drawn, sorted(fit.standardized_params[name]), 1e-6)
+
+
+@pytest.mark.parametrize("cov_type", ["HC1", rs.Cluster("c")])
+def test_no_correction_is_made_up_when_no_degrees_of_freedom_are_left(cov_type):
+    fit = fit_of(classes(30, 60), 0.1, cov_type=cov_type)
+    assert fit.edf > 30 and np.isnan(fit.bse.to_numpy()).all()
+    assert "divide by the residual degrees of freedom" in " ".join(fit.summary().notes)

@@ -87,7 +87,7 @@ def _meats(scores: Scores, ways: list[tuple[str, ...]]) -> list[Meat]:
         summarise, lambda a, b: list(map(partial(merged_lazily, _pooled), a, b))
     ):
         _, sums = _pooled(parts)
-        correction = len(sums) / (len(sums) - 1) * (scores.count - 1) / max(scores.df_resid, 1)
+        correction = len(sums) / (len(sums) - 1) * (1 - 1 / scores.count) * scores.inflation
         meats.append(Meat(correction * (sums.T @ sums), len(sums) - 1))
     return meats
 

@@ -42,6 +42,11 @@ class Scores:
     reduce: Callable[[Callable[[RowScores], Any], Callable[[Any, Any], Any]], Any]
     deletions: Callable[[], Iterable[Floats]] = tuple
 
+    @property
+    def inflation(self) -> float:
+        """n / df_resid, or NaN where too few degrees of freedom are left to correct by."""
+        return self.count / self.df_resid if self.df_resid >= 1 else np.nan
+
 
 class Sandwich(CovarianceType):
     needs = "scores"
@@ -67,7 +72,7 @@ class Heteroscedastic(Sandwich):
         self.note = f"Intervals are heteroscedasticity-robust ({name}). {BIASED}"
 
     def meat(self, scores: Scores) -> Meat:
-        variance, inflation = self._variance, scores.count / max(scores.df_resid, 1)
+        variance, inflation = self._variance, scores.inflation
 
         def summarise(rows: RowScores) -> tuple[Floats, Floats]:
             scaled = rows.basis * np.sqrt(variance(rows, inflation) * rows.counts[:, None])
