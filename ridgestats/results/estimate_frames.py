@@ -8,6 +8,7 @@ import pandas as pd
 
 from ridgestats.arrays import Floats
 from ridgestats.core.inference.estimates import Estimates
+from ridgestats.core.rows.blocks import slice_rows, slices
 from ridgestats.errors import RidgeError, check_alpha, check_choice
 from ridgestats.report.frame import interval_headings, reported
 from ridgestats.results import notes
@@ -58,14 +59,15 @@ def averages_frame(
     if fit.spec.covariance is None:
         return reported(labels.assign(estimate=found[:, 0]), title, notes.caveats(fit))
     covariance = fit.covariance.for_rough_rows()
-    errors = np.sqrt(covariance.contrast_variances(found[:, 1:]))
+    parts = [found[some, 1:] for some in slices(len(found), slice_rows(found.shape[1]))]
+    errors = np.sqrt(np.concatenate([covariance.contrast_variances(part) for part in parts]))
     estimates = Estimates(found[:, 0], errors, covariance.canonical.df)
     if fit.path.predicted:
         more = [f"These are of the {fit.path.predicted}, relative to the average row.", *more]
     told = [*more, *notes.of_errors(fit)]
     if fit.lam == 0 and np.isnan(errors).any():
         told.append("An estimate that has no error is not determined by the data.")
-    elif covariance.needs_constant_column(fit.design.functionals(found[:, 1:])).any():
+    elif any(covariance.needs_constant_column(fit.design.functionals(p)).any() for p in parts):
         told.append(
             "Some estimates need a combination of values that the data lack, such as an empty "
             "cell. Its coefficient is taken as 0, and the errors do not allow for that."

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from ridgestats.arrays import Floats, Ints, divided
+from ridgestats.arrays import Floats, Ints
 from ridgestats.core.factorise.basis import Basis
 from ridgestats.core.inference.averages import Averager
 from ridgestats.core.rows.blocks import Block
@@ -184,15 +184,15 @@ def _answers(
     _check_size(fit, max(len(asks), len(lines)) * int(np.prod([*map(len, levels.values())])))
     groups, sums = _combinations(levels), _sums(fit, rows, asks, levels)
     rows.warn_of_dropped()
-    averages, present = divided(sums[..., 1:], sums[..., :1]), np.flatnonzero(sums[0, :, 0])
-    labels, found = [], []
+    present, labels = np.flatnonzero(sums[0, :, 0]), list[dict[str, Any]]()
+    found = np.empty((len(lines) * len(present), sums.shape[2] - 1))
     for _, run in itertools.groupby(lines, lambda line: (line.names.get("term"), line.held)):
         for group, line in itertools.product(present, list(run)):
-            others = line.held | groups[group]
+            own, others = sums[:, group], line.held | groups[group]
+            less = 0 if line.second is None else own[line.second, 1:]
+            found[len(labels)] = (own[line.first, 1:] - less) / own[0, 0]
             labels.append(line.names | {_apart(k, line.names): v for k, v in others.items()})
-            less = 0 if line.second is None else averages[line.second, group]
-            found.append(averages[line.first, group] - less)
-    return pd.DataFrame(labels), np.array(found)
+    return pd.DataFrame(labels), found
 
 
 def _apart(name: str, taken: Mapping[str, Any]) -> str:

@@ -162,6 +162,16 @@ def test_memory_does_not_grow_with_the_rows():
     assert peak < 400_000 * 30 * 8 / 2
 
 
+def test_many_slopes_hold_their_gradients_about_twice():
+    fit = rs.ridge("y ~ .", sample(20, 2500), 1)
+    tracemalloc.start()
+    found = fit.margins()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 3 * 2500**2 * 8
+    close(found["std_error"], fit.bse[1:])
+
+
 def test_given_rows_say_what_is_lost_and_keep_the_fits_levels():
     fit = rs.ridge("y ~ g * x0", DATA, 1, weights="w")
     with pytest.warns(rs.RidgeWarning, match="count equally"):
