@@ -47,16 +47,15 @@ class _Net:
         values, vectors = np.linalg.eigh(gram[free:, free:] - gram[free:, :free] @ links[:, :-1])
         kept = values > DEPENDENT * values.max(initial=0) / 100
         roots, vectors = np.sqrt(values[kept]), vectors[:, kept]
-        left, singular, turn = np.linalg.svd(
-            (vectors * roots).T * self.singular, full_matrices=False
-        )
-        scores = (pull[free:] - gram[free:, :free] @ links[:, -1]) @ vectors / roots @ left
+        scores = (pull[free:] - gram[free:, :free] @ links[:, -1]) @ vectors / roots
 
         def theta_of(beta: Floats) -> Floats:
             penalised = self.singular * (beta @ self.right)
             return np.append(links[:, -1] - links[:, :-1] @ penalised, penalised)
 
-        net = ElasticNet(singular, self.right @ turn.T, scores, self.penalty_factors, self.share)
+        # `right` is not orthonormal, which saves an SVD. Only `ridge` needs it so, and is not used.
+        right = (self.right * self.singular) @ vectors
+        net = ElasticNet(roots, right, scores, self.penalty_factors, self.share)
         return net, theta_of
 
     def along(self, fits: WarmFits[Glm], lams: Floats) -> Iterator[tuple[int, Fit[Glm], Floats]]:
