@@ -261,6 +261,7 @@ def fit_case(c, d, x, oracle, lam):
 CASES = [(m, "small", seed) for m in MODELS for seed in range(4)]
 CASES += [(m, "scarce", seed) for m in MODELS for seed in range(2)]
 CASES += [(m, "tall", 0) for m in MODELS] + [("ridge", "wide", seed) for seed in range(3)]
+CASES += [("multinomial", "scarce", 80)]  # Its edf exceeds its rows.
 
 
 @pytest.mark.parametrize(("model", "shape", "seed"), CASES)
@@ -291,8 +292,11 @@ def test_a_fit_is_the_oracles(model, shape, seed, tmp_path):
         size = np.resize(o.size, len(params))
         close(params * size, o.back @ o.b * size, tolerance, tolerance)
         close(fit.edf, o.edf, tolerance)
-        errors = np.sqrt(np.sum(o.back @ o.covariance() * o.back, axis=1))
-        close(np.ravel(fit.bse.T)[known] / errors[known], 1, tolerance)
+        if c.cov in ("HC1", "cluster") and o.n - o.edf < 1:
+            assert np.isnan(np.ravel(fit.bse)).all()
+        else:
+            errors = np.sqrt(np.sum(o.back @ o.covariance() * o.back, axis=1))
+            close(np.ravel(fit.bse.T)[known] / errors[known], 1, tolerance)
     if shape == "small" and seed == 0:
         fit.save(tmp_path / "fit.ridge")
         fit = rs.load(tmp_path / "fit.ridge")
