@@ -10,9 +10,9 @@ from ridgestats.core.inference.covariance import CanonicalCovariance, Covariance
 from ridgestats.core.rows.blocks import SLICE_ROWS
 
 # A mean this small beside the SD is not chance, and allows for centred data saved to few digits.
+CENTRED = 1e-3
 # Rounding also repeats values, but does not give most of many values the same count.
 LEAST_SAMPLES, MOSTLY = 10, 0.75
-CENTRED = 1e-3
 # Rows of V have length at most 1; a part this small of one is round-off in a near dependency.
 INDEPENDENT = 1e-7
 

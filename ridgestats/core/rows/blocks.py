@@ -12,10 +12,10 @@ from ridgestats.core.rows.matrix import Matrix, scaled_rows
 from ridgestats.threads import map_reduce
 
 T = TypeVar("T")
-
-# Rows per slice of a pass: enough to amortise NumPy's call overhead, few enough to stay in cache.
 # Rows of a matrix, and the group of each.
 Keyed = tuple[Ints, Floats]
+
+# Rows per slice of a pass: enough to amortise NumPy's call overhead, few enough to stay in cache.
 SLICE_ROWS = 8192
 CACHE_CELLS = 240_000
 # A sparse column whose squared mean is this share of its mean square is full, and far from 0.
