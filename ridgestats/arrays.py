@@ -34,6 +34,11 @@ def tall_product(tall: Floats, right: Floats) -> Floats:
     return np.asarray((right.T @ tall.T).T)
 
 
+def tall_rows(tall: Floats, rows: Ints) -> Floats:
+    """`tall[rows]`, laid out by columns. Indexing would read across them, several times slower."""
+    return np.asarray(tall.T.take(rows, axis=1).T)
+
+
 def as_slice(positions: Ints) -> slice | Ints:
     """Consecutive positions as a slice, which indexes without a copy."""
     if len(positions) and positions[-1] - positions[0] == len(positions) - 1:

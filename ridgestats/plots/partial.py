@@ -12,6 +12,7 @@ from ridgestats.plots.style import (
     COLOURS,
     MARKERS,
     legend,
+    legend_columns,
     line_style,
     literal,
     new_axes,
@@ -69,7 +70,7 @@ def plot_partial(
     ax.set_ylabel(f"Adjusted {shortened(response)}{interval}", **literal([response]))
     if labels:
         names = [", ".join(map(setting, labels, values)) for values, _ in curves]
-        legend(ax, handles, names, max(80 // (max(map(len, names)) + 6), 1))
+        legend(ax, handles, names, legend_columns(names))
     return ax
 
 

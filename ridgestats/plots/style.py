@@ -67,6 +67,11 @@ def literal(labels: Sequence[object]) -> dict[str, Any]:
     return properties
 
 
+def legend_columns(labels: Sequence[str]) -> int:
+    """As many as fit across a figure."""
+    return max(80 // (max(map(len, labels)) + 6), 1)
+
+
 def legend(ax: Axes, handles: Sequence[Any], labels: Sequence[str], columns: int = 3) -> None:
     """A legend above the axes, where it can hide nothing."""
     box = ax.legend(

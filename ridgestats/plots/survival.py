@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 
 from ridgestats.errors import RidgeError, shown
 from ridgestats.plots.records import figures_of
-from ridgestats.plots.style import COLOURS, legend, line_style, new_axes, shortened
+from ridgestats.plots.style import COLOURS, legend, legend_columns, line_style, new_axes, shortened
 
 MOST_CURVES = len(COLOURS)
 
@@ -50,5 +50,5 @@ def draw_curves(
     ax.set(xlabel="Time", ylabel=height, ylim=(0, 1.02), xlim=(0, None))
     if any(names):
         texts = list(map(shortened, names))
-        legend(ax, handles, texts, max(80 // (max(map(len, texts)) + 6), 1))
+        legend(ax, handles, texts, legend_columns(texts))
     return ax

@@ -16,13 +16,13 @@ def combination(names: list[str], columns: Ints, multipliers: Floats) -> str:
     return f"{' '.join(parts).removeprefix('+ ') or 0}{rest}"
 
 
-def hypotheses(names: list[str], matrix: Floats, values: Floats) -> list[str]:
+def hypotheses(names: list[str], matrix: Floats, values: Floats) -> str:
     """The first few of `matrix` @ b = `values`."""
     found = [
         f"{combination(names, np.flatnonzero(row), row[row != 0])} = {value:zg}"
         for row, value in zip(matrix[:MOST_PARTS], values, strict=False)
     ]
-    return found + ["..."] * (len(matrix) > MOST_PARTS)
+    return "; ".join(found + ["..."] * (len(matrix) > MOST_PARTS))
 
 
 def _times(multiplier: float) -> str:

@@ -42,7 +42,7 @@ def ratios_frame(
         values = np.exp(np.column_stack([found.values, found.interval(alpha)]))
     frame = pd.DataFrame(values, index.copy(), ["ratio", "lower", "upper"])
     headings = interval_headings("lower upper", alpha) | {"ratio": name.capitalize()}
-    told = [*more, *notes.interval_notes(fit), *notes.caveats(fit)]
+    told = [*more, *notes.of_errors(fit)]
     return reported(frame, f"{name.title()}s", told, headings)
 
 

@@ -76,7 +76,7 @@ class InferenceResults(PredictorResults):
             As in statsmodels: `"x1 = x2, x3 = 1"`, or a row of multipliers for each hypothesis.
         """
         matrix, values = read_hypotheses(r_matrix, self._fit.spec.blueprint.names)
-        tested = "; ".join(equations.hypotheses(self._fit.spec.blueprint.names, matrix, values))
+        tested = equations.hypotheses(self._fit.spec.blueprint.names, matrix, values)
         told = [Worded(f"Tested, in order: {tested}."), *notes.of_errors(self._fit)]
         return Contrasts(replace(self._fit.combinations(matrix), null=values), told)
 

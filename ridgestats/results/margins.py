@@ -13,7 +13,7 @@ import pandas as pd
 from ridgestats.arrays import Floats, Ints
 from ridgestats.core.factorise.basis import Basis
 from ridgestats.core.inference.averages import Averager
-from ridgestats.core.rows.blocks import Block
+from ridgestats.core.rows.blocks import Block, slices
 from ridgestats.design.data.table import Table
 from ridgestats.errors import RidgeError, check_flag, listing, shown, warn
 from ridgestats.progress import tracked
@@ -233,8 +233,7 @@ def _sums(
         return np.array(sums)
 
     def of_table(table: Table) -> Floats:
-        starts = tracked(range(0, len(table), size), "slices")
-        parts = (of_slice(table.take(slice(first, first + size))) for first in starts)
+        parts = (of_slice(table.take(at)) for at in tracked(slices(len(table), size), "slices"))
         return functools.reduce(operator.add, parts)
 
     return rows.reduce(of_table, operator.add)

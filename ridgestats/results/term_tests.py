@@ -67,10 +67,8 @@ def class_terms_frame(fit: FitState) -> pd.DataFrame:
     counts, df = tests[:, 1].astype(int), fit.estimates.df
     statistics, pvalues = joint_pvalues(tests[:, 0], counts, df)
     table = {"df": counts, "statistic": statistics, "p_value": pvalues}
-    frame, (symbol, note) = (
-        pd.DataFrame(table, pd.Index(blueprint.terms, name="term")),
-        _statistic(df),
-    )
+    frame = pd.DataFrame(table, pd.Index(blueprint.terms, name="term"))
+    symbol, note = _statistic(df)
     told = [note, *_where_tested(blueprint, above, ""), *notes.of_tests(fit)]
     return reported(frame, "Tests of Terms", told, {"statistic": symbol})
 

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from ridgestats.arrays import Floats, Ints, Mask, tall_product
+from ridgestats.arrays import Floats, Ints, Mask, tall_product, tall_rows
 from ridgestats.core.cox.risk_sets import Risks, RiskSets, sorted_rows
 from ridgestats.core.factorise.svd import triangle_of
 from ridgestats.core.newton.likelihood import Likelihood
@@ -33,7 +33,7 @@ class PartialLikelihood(Likelihood):
         order, time = sorted_rows(block.y[:, 0], event, strata)
         offset = np.zeros(len(block)) if block.offset is None else block.offset
         shared = block.row_weights[order], block.row_counts[order], offset[order], precision, blur
-        return cls(*shared, _taken(rows, order), time, event[order], strata[order], order)
+        return cls(*shared, tall_rows(rows, order), time, event[order], strata[order], order)
 
     @cached_property
     def sets(self) -> RiskSets:
@@ -78,7 +78,7 @@ class PartialLikelihood(Likelihood):
         """`rows` must rise."""
         names = "weights counts offset time event strata order".split()
         own = {name: getattr(self, name)[rows] for name in names}
-        return replace(self, rows=_taken(self.rows, rows), **own)
+        return replace(self, rows=tall_rows(self.rows, rows), **own)
 
     def check_training(self, train: Ints) -> None:
         if not self.event[train].any():
@@ -98,8 +98,3 @@ class PartialLikelihood(Likelihood):
             return both.deviance(eta) - Risks(training, eta[within]).deviance
 
         return loss
-
-
-def _taken(matrix: Floats, rows: Ints) -> Floats:
-    """Running sums go down the columns, so those stay contiguous."""
-    return np.asarray(matrix.T.take(rows, axis=1).T)

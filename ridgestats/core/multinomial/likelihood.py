@@ -10,7 +10,7 @@ from functools import cached_property
 import numpy as np
 from scipy import linalg, special
 
-from ridgestats.arrays import Floats, Ints, Mask, tall_product
+from ridgestats.arrays import Floats, Ints, Mask, tall_product, tall_rows
 from ridgestats.core.factorise.svd import triangle_of
 from ridgestats.core.newton.likelihood import Likelihood
 from ridgestats.core.newton.solver import Fit
@@ -105,8 +105,8 @@ class Multinomial(Likelihood):
 
     def take(self, rows: Ints) -> "Multinomial":
         own = {name: getattr(self, name)[rows] for name in ("weights", "counts", "y")}
-        matrices = {name: getattr(self, name).T.take(rows, axis=1).T for name in ("rows", "offset")}
-        return replace(self, **own, **matrices)
+        offset = tall_rows(self.offset, rows)
+        return replace(self, rows=tall_rows(self.rows, rows), offset=offset, **own)
 
     def check_training(self, train: Ints) -> None:
         lacking = np.setdiff1d(self.y, self.y[train])

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 from scipy.sparse import csr_array
 
-from ridgestats.arrays import Floats, Ints, row_squares, tall_product
+from ridgestats.arrays import Floats, Ints, row_squares, tall_product, tall_rows
 
 
 def scaled_rows(sparse: csr_array, factors: Floats) -> csr_array:
@@ -38,8 +38,7 @@ class Matrix:
         sparse = None if self.sparse is None else self.sparse[rows]
         if isinstance(rows, slice) or not self.dense.flags.f_contiguous:
             return replace(self, dense=self.dense[rows], sparse=sparse)
-        # Indexing would read across the columns, which is several times slower.
-        return replace(self, dense=self.dense.T.take(rows, axis=1).T, sparse=sparse)
+        return replace(self, dense=tall_rows(self.dense, rows), sparse=sparse)
 
     def scaled(self, row_factors: Floats) -> Self:
         sparse = None if self.sparse is None else scaled_rows(self.sparse, row_factors)
