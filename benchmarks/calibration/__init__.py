@@ -1,0 +1,1 @@
+"""How often each error, test, interval and held-out score is true, by simulation."""

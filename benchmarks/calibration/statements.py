@@ -1,0 +1,201 @@
+"""What a fit can state, and how one draw shows whether that is true."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+ALPHA = 0.05
+
+
+@dataclass(frozen=True)
+class Statement:
+    """`observe(fit, sample)` gives one draw's value, and the output that a reader would see.
+
+    The values should average `nominal`, and the statement holds if they average from `least` to
+    `most`. A value is NaN if the fit refuses. A `caveat` is words of the output that own to a miss.
+    """
+
+    name: str
+    observe: Callable
+    nominal: float = np.nan
+    least: float = -np.inf
+    most: float = np.inf
+    caveat: str = ""
+
+    def unless(self, caveat):
+        return replace(self, caveat=caveat)
+
+
+def size(test):
+    """How often a test rejects a true null. One that is refused rejects nothing."""
+    return Statement(f"size of {test.__doc__}", _rejects(test), ALPHA, most=1.5 * ALPHA)
+
+
+def power(test, least=-np.inf):
+    return Statement(f"power of {test.__doc__}", _rejects(test), least=least)
+
+
+def coverage(interval, least=1 - 1.5 * ALPHA):
+    def observe(fit, sample):
+        ends, truth, output = interval(fit, sample)
+        lower, upper = np.asarray(ends, dtype=float).reshape(-1, 2).T
+        covered = ((lower <= truth) & (truth <= upper))[~np.isnan(lower)]
+        return covered.mean() if len(covered) else np.nan, output
+
+    return Statement(f"coverage of {interval.__doc__}", observe, 1 - ALPHA, least)
+
+
+def _rejects(test):
+    def observe(fit, sample):
+        pvalue, output = test(fit)
+        return float(pvalue < ALPHA), output
+
+    return observe
+
+
+def _named(name, function):
+    function.__doc__ = name
+    return function
+
+
+# Tests give a p-value.
+
+
+def coefficient(name):
+    def test(fit):
+        table = fit.tidy()
+        return table.loc[table["term"] == name, "p_value"].iloc[0], table
+
+    return _named(f"{name}'s coefficient", test)
+
+
+def term(name, method="terms", **options):
+    def test(fit):
+        table = getattr(fit, method)(**options)
+        return table.loc[name, "p_value"], table
+
+    return _named(" ".join([f"{name} in {method}()", *options.values()]), test)
+
+
+def total(name):
+    def test(fit):
+        found = fit.t_test(fit.params.index.str.startswith(f"{name}[")[None] * 1.0)
+        return found.pvalue[0], found
+
+    return _named(f"t_test of {name}'s sum", test)
+
+
+def joint(name):
+    def test(fit):
+        own = fit.params.index.str.startswith(f"{name}[")
+        found = fit.f_test(np.eye(len(own))[own])
+        return found.pvalue, found
+
+    return _named(f"f_test of {name}", test)
+
+
+def margin(name):
+    def test(fit):
+        table = fit.margins(name)
+        return table["p_value"].iloc[0], table
+
+    return _named(f"{name}'s margin", test)
+
+
+def difference(name):
+    def test(fit):
+        table = fit.means(name, pairs=True)
+        return table["p_value"].iloc[0], table
+
+    return _named(f"two means of {name}", test)
+
+
+# Intervals give their ends, and the truth.
+
+
+def slope(fit, sample):
+    """x's interval"""
+    table = fit.tidy()
+    ends = table.loc[table["term"] == "x", ["conf_low", "conf_high"]].iloc[-1]
+    return ends, sample.world.slope, table
+
+
+def coefficients(fit, sample):
+    """X's intervals, on average"""
+    table = fit.tidy()
+    ends = table.loc[table["term"].str.startswith("X["), ["conf_low", "conf_high"]]
+    return ends[-sample.world.columns :], sample.coefficients, table
+
+
+def largest(fit, sample):
+    """the largest coefficient's interval"""
+    ends, truth, table = coefficients(fit, sample)
+    at = np.abs(truth).argmax()
+    return ends.iloc[at], truth[at], table
+
+
+def effect(fit, sample):
+    """effect() for the largest"""
+    at = np.abs(sample.coefficients).argmax()
+    others = np.delete(sample.coefficients * sample.data["X"].std(axis=0), at)
+    found = fit.effect(f"X[{at}]", np.linalg.norm(others))
+    return (found.lower, found.upper), sample.coefficients[at], found
+
+
+def new_mean(fit, sample):
+    """a new row's mean"""
+    new, world = sample.new(40), sample.world
+    table = fit.get_prediction(new).summary_frame()
+    links = {"binary": stats.logistic.cdf, "count": np.exp, "gamma": np.exp}
+    truth = links.get(world.outcome, np.asarray)(new["mean"] + world.level)
+    return table[["mean_ci_lower", "mean_ci_upper"]], truth, table
+
+
+def new_row(fit, sample):
+    """a new row"""
+    new = sample.new(40)
+    weights = {"weights": new["w"]} if sample.world.weights else {}
+    table = fit.get_prediction(new, **weights).summary_frame()
+    return table[["obs_ci_lower", "obs_ci_upper"]], new["y"], table
+
+
+def conformal(fit, sample):
+    """a new row, conformal"""
+    new = sample.new(40)
+    table = fit.get_prediction(new).conformal()
+    return table, new["y"], table
+
+
+# Held-out scores are set against the fit's own score on many new rows.
+
+
+def held_out(score, room=0.05, **folds):
+    """It may flatter by `room`. Splits have fewer rows, so it may be twice as much too low."""
+
+    def observe(fit, sample):
+        new, found = sample.new(), fit.validate(**folds)
+        return found.scores[score] - _SCORES[score](new, fit.predict(new)), found
+
+    return Statement(f"error of held-out {score}", observe, 0.0, -2 * room, room)
+
+
+def _auc(new, predicted):
+    events, others = predicted[new["y"] == 1], predicted[new["y"] == 0]
+    return stats.mannwhitneyu(events, others).statistic / len(events) / len(others)
+
+
+def _concordance(new, predicted):
+    risk, event = predicted.to_numpy(), new["event"]
+    outlived = new["time"][event, None] < new["time"]
+    return (np.sign(risk[event, None] - risk)[outlived].mean() + 1) / 2
+
+
+_SCORES = {
+    "rsquared": lambda new, predicted: 1 - np.mean((new["y"] - predicted) ** 2) / new["y"].var(),
+    "auc": _auc,
+    "accuracy": lambda new, predicted: np.mean(pd.DataFrame.idxmax(predicted, axis=1) == new["y"]),
+    "concordance": _concordance,
+}

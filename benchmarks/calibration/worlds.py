@@ -1,0 +1,131 @@
+"""Simulated data whose truth is known."""
+
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+import pandas as pd
+from scipy import special
+from scipy.signal import lfilter
+
+NEW_ROWS = 2000
+SERIAL_CORRELATION, NEIGHBOURS = 0.6, 0.8
+# How far each of three classes moves with the linear predictor.
+CLASSES = np.array([-1.0, 0.0, 1.0])
+
+
+@dataclass(frozen=True)
+class World:
+    """The outcome follows `x`, the block `X` and perhaps a curve in `t`. `z` and `B` do nothing.
+
+    `g` numbers the clusters and `year` the rows within each. The factor `f` is `g` if it is
+    `nested`, and otherwise is drawn at random.
+    """
+
+    outcome: str = "number"  # Or "binary", "count", "gamma", "class", "survival".
+    rows: int = 200
+    columns: int = 10  # Of X. Neighbours correlate, as do those of B.
+    block: int = 10  # The columns of B.
+    slope: float = 0.5  # Of x.
+    signal: float = 0.7  # The SD of X's part of the linear predictor.
+    sparse: bool = False  # Whether three columns of X hold all of that.
+    overlap: float = 0.0  # The correlation of z, and of each column of B, with x.
+    curve: float = 0.0  # The SD of t's part.
+    level: float = 0.0  # The intercept. For survival, the log of the odds of an event.
+    noise: str = "even"  # Or "uneven", "clustered", "two-way", "serial".
+    shared: float = 1.0  # The SD of the clusters' noise.
+    size: int = 5  # The rows of a cluster.
+    factor: float = 0.0  # The SD of the effects of f's levels.
+    nested: bool = False
+    weights: str = ""  # "precision" if a row's variance is 1 / w, or "sampling" if it is not.
+
+    def draw(self, rng):
+        coefficients = rng.normal(size=self.columns)
+        if self.sparse:
+            coefficients = np.pad([2.0, 0, -1, 0, 0, 1], (0, self.columns - 6))
+        coefficients *= self.signal / np.linalg.norm(coefficients @ _root(self.columns))
+        effects = self.factor * rng.normal(size=self.levels)
+        return Sample(self, rng, coefficients, effects)
+
+    @property
+    def levels(self):
+        return self.rows // self.size if self.nested else 5
+
+
+class Sample:
+    """`data` for a fit, and more rows from the same truth on request."""
+
+    def __init__(self, world, rng, coefficients, effects):
+        self.world, self._rng = world, rng
+        self.coefficients, self._effects = coefficients, effects
+        self.data = self._rows(world.rows)
+
+    def new(self, count=NEW_ROWS):
+        """Their "mean" is the true linear predictor."""
+        return self._rows(count)
+
+    def _rows(self, n):
+        world, rng = self.world, self._rng
+        g, year = np.divmod(np.arange(n), world.size)
+        x, t = self._related(n), rng.uniform(-1, 1, n)
+        own = np.sqrt(1 - world.overlap**2)
+        z = world.overlap * x + own * self._related(n, treatment=True)
+        block = world.overlap * x[:, None] + own * self._block(n, world.block)
+        matrix = self._block(n, world.columns)
+        f = g % world.levels if world.nested else rng.permutation(n) % world.levels
+        mean = world.slope * x + matrix @ self.coefficients + self._effects[f]
+        mean += world.curve * np.sqrt(2) * np.sin(np.pi * t)
+        w = rng.integers(1, 5, n) * 1.0 if world.weights else np.ones(n)
+        data = {"x": x, "z": z, "t": t, "X": matrix, "B": block, "w": w, "mean": mean}
+        data |= {"g": g, "year": year, "f": pd.Categorical(f)}
+        return data | self._outcome(mean, z, w if world.weights == "precision" else np.ones(n))
+
+    def _block(self, n, width):
+        return self._related(n, width) @ _root(width)
+
+    def _related(self, n, *width, treatment=False):
+        """Of variance 1, and related from row to row as the noise is."""
+        world, draws = self.world, self._rng.normal(size=(n, *width))
+        if world.noise == "serial":
+            draws[1:] *= np.sqrt(1 - SERIAL_CORRELATION**2)
+            return lfilter([1], [1, -SERIAL_CORRELATION], draws, axis=0)
+        if world.noise in ("clustered", "two-way"):
+            shared = self._shared(n, *width)
+            return shared if treatment else (draws + shared) / np.sqrt(2)
+        return draws
+
+    def _shared(self, n, *width):
+        g, year = np.divmod(np.arange(n), self.world.size)
+        shared = self._rng.normal(size=(n, *width))[g]
+        if self.world.noise == "two-way":
+            return (shared + self._rng.normal(size=(self.world.size, *width))[year]) / np.sqrt(2)
+        return shared
+
+    def _outcome(self, mean, z, w):
+        world, rng, n = self.world, self._rng, len(mean)
+        eta = mean.copy()
+        if world.noise in ("clustered", "two-way"):
+            eta += world.shared * self._shared(n)
+        elif world.noise == "serial":
+            eta += self._related(n)
+        elif world.noise == "uneven":
+            eta += np.minimum(np.abs(z), 2) * rng.normal(size=n) / np.sqrt(w)
+        if world.outcome == "class":
+            return {"y": (np.outer(eta, CLASSES) + rng.gumbel(size=(n, 3))).argmax(axis=1)}
+        if world.outcome == "survival":
+            time, end = rng.exponential(np.exp(-eta - world.level)), rng.exponential(size=n)
+            return {"time": np.minimum(time, end), "event": time < end}
+        eta += world.level
+        if world.outcome == "binary":
+            return {"y": rng.binomial(w.astype(int), special.expit(eta)) / w}
+        if world.outcome == "count":
+            return {"y": rng.poisson(w * np.exp(eta)) / w}
+        if world.outcome == "gamma":
+            return {"y": rng.gamma(2 * w, np.exp(eta) / (2 * w))}
+        y, other = eta + rng.normal(size=(2, n)) / np.sqrt(w)
+        return {"y": y, "other": other + y}
+
+
+@cache
+def _root(width):
+    return np.linalg.cholesky(NEIGHBOURS ** np.abs(np.subtract.outer(*2 * [np.arange(width)]))).T
