@@ -14,6 +14,7 @@ from ridgestats.core.factorise.basis import Basis
 from ridgestats.core.factorise.factorised import FactorisedData, FactorisedDesign
 from ridgestats.core.factorise.solution import Solution
 from ridgestats.core.factorise.spectrum import Projection, at_lam
+from ridgestats.core.inference.clusters import Jackknife, Nesting, TwoWay
 from ridgestats.core.inference.collinearity import condition_numbers, spans_constant
 from ridgestats.core.inference.covariance import Covariance
 from ridgestats.core.inference.covariance_types import CovarianceType, Meat
@@ -59,6 +60,7 @@ class Spec:
     groups: PenaltyGroups | None = None
     untestable: Sequence[int] = ()
     weights_column: str | None = None
+    nesting: Nesting | None = None
 
     def each(self) -> list["Spec"]:
         """That of each response."""
@@ -257,16 +259,39 @@ class FitState:
             return None
         return mean_antilog(self.data.require_rows("smear=True"), self.solution, log.per_unit)
 
+    @property
+    def pinned(self) -> list[str]:
+        """The terms for which the cluster errors that were asked for would be far too small."""
+        nesting = self._nesting_at(self.lam)
+        return [] if nesting is None else nesting.pinned
+
+    def _nesting_at(self, lam: float) -> Nesting | None:
+        matters = 0 < lam < np.inf and not isinstance(self.spec.covariance, Jackknife)
+        return self.spec.nesting if matters else None
+
+    @property
+    def covariance_type(self) -> CovarianceType:
+        """That which was asked for, unless `pinned` terms call for the jackknife."""
+        asked = self.spec.covariance
+        assert asked is not None
+        has_jackknife = self.path.offers(Jackknife.needs) and not isinstance(asked, TwoWay)
+        return Jackknife() if self.pinned and has_jackknife else asked
+
+    @property
+    def withholds_errors(self) -> bool:
+        return bool(self.pinned) and not isinstance(self.covariance_type, Jackknife)
+
     @cached_property
     def covariance(self) -> Covariance:
-        assert self.spec.covariance is not None
-        fitted, meat = self.path.fitted(self.solution), partial(self.meat, self.lam)
+        def meat() -> Meat:
+            found = self.meat(self.lam)
+            return replace(found, matrix=found.matrix * np.nan) if self.withholds_errors else found
+
+        kind = self.covariance_type
         if self.path.offers("covariance"):
-            given: Covariance = self.path.covariance(
-                self.spec.covariance, self.solution, meat, self.idle
-            )
+            given: Covariance = self.path.covariance(kind, self.solution, meat, self.idle)
             return given
-        canonical = self.spec.covariance.estimate(fitted, meat)
+        canonical = kind.estimate(self.path.fitted(self.solution), meat)
         return Covariance(self.design, self.lam, canonical, self.idle)
 
     @cached_property
@@ -294,12 +319,14 @@ class FitState:
 
     def meat(self, lam: float) -> Meat:
         """The robust covariance's, from the residuals at `lam`."""
-        kind = self.spec.covariance
+        nesting = self._nesting_at(lam)
+        kind = self.covariance_type if nesting else self.spec.covariance
         assert isinstance(kind, Sandwich)
         if lam not in self.meats:
             _ = self.design.map  # A fit stored without it has no meats either, and says so.
             self.data.require_rows(f"cov_type={kind.name!r} at another lam")
-            self.meats[lam] = kind.meat(self.path.scores(self.solution, lam))
+            scores = self.path.scores(self.solution, lam)
+            self.meats[lam] = kind.meat(replace(scores, homes=nesting.homes if nesting else {}))
         return self.meats[lam]
 
 

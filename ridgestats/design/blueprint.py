@@ -145,10 +145,10 @@ class Blueprint:
         codes = (self._codes(table, x, self._positions[x], "average") for x in self.averaged)
         return any(np.any(own < 0) for own in codes)
 
-    def strata_of(self, table: Table) -> Ints:
-        """One code for each combination of the levels of the strata."""
+    def cells_of(self, table: Table, factors: list[str]) -> Ints:
+        """One code for each combination of the levels of these factors."""
         codes = np.zeros(len(table), dtype=np.int64)
-        for label in self.strata or ():
+        for label in factors:
             own = self._codes(table, label, self._positions[label], "raise")
             codes = codes * len(self.levels[label]) + own
         return codes

@@ -87,6 +87,12 @@ def _is_full(part: tuple[str, Any]) -> bool:
     return part[1] is not None and part[1].shape[0] == part[1].shape[1]
 
 
+def is_indicators(coding: sparse.csr_array) -> bool:
+    """Whether a coding gives each level a column of its own."""
+    levels, columns = coding.shape
+    return bool(levels == columns and not (coding != sparse.csr_array(sparse.identity(levels))).nnz)
+
+
 def _maker(
     blueprint: Blueprint, product: Product, reduced: dict[str, Any]
 ) -> tuple[sparse.csr_array, list[frozenset[Any]]]:
@@ -101,7 +107,7 @@ def _maker(
         assert coding is not None
         identity = sparse.csr_array(sparse.identity(coding.shape[0]))
         wanted = sparse.hstack([np.ones((coding.shape[0], 1)), reduced.get(label, identity[:, 1:])])
-        is_plain = not (coding != identity).nnz
+        is_plain = is_indicators(coding)
         matrices.append(wanted if is_plain else np.linalg.pinv(coding.toarray()) @ wanted.toarray())
         keys.append([None, *((label, at) for at in range(wanted.shape[1] - 1))])
     # The first part varies fastest.

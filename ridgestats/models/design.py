@@ -154,7 +154,7 @@ class _BlockBuilder:
             for role, (name, codes) in self.groups.items()
         }
         if self.blueprint.strata:
-            groups["strata"] = self.blueprint.strata_of(table)
+            groups["strata"] = self.blueprint.cells_of(table, self.blueprint.strata)
         block = Block(
             **vars(self.blueprint.build(table)),
             y=self.blueprint.response_of(table),

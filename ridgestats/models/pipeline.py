@@ -4,8 +4,6 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from ridgestats.core.factorise.routes import factorise
 from ridgestats.core.inference.covariance_types import CovarianceType
 from ridgestats.core.paths import PATHS
@@ -15,6 +13,7 @@ from ridgestats.errors import RidgeError, warn
 from ridgestats.models.arguments import read_cov_type, read_lam
 from ridgestats.models.cautions import data_cautions, time_cautions
 from ridgestats.models.design import Design, DesignOptions, build_design
+from ridgestats.models.nesting import nested_in_clusters
 from ridgestats.models.options import Difference
 from ridgestats.models.outcomes import Outcome
 from ridgestats.models.tuner import Tuner
@@ -87,10 +86,8 @@ def _fit_design(
     cautions = (*design.learnt.cautions, *data_cautions(design, tuned_data, each[0].choice))
     cautions += model.outcome.cautions(design, factorised.design.stats, covariance)
     cautions += time_cautions(design, covariance)
-    untestable: list[int] = []
-    if covariance:
-        columns, told = covariance.untestable(factorised.rows, blueprint.names)
-        untestable, cautions = np.unique(blueprint.term_of[columns]).tolist(), cautions + told
+    nested = nested_in_clusters(design, list(covariance.labels) if covariance else [])
+    cautions += nested.cautions
     spec = Spec(
         model.kind,
         model.settings,
@@ -102,8 +99,9 @@ def _fit_design(
         covariance,
         event,
         each[0].groups,
-        untestable,
+        nested.untestable,
         design.inputs.weights_column,
+        nested.penalised,
     )
     for caution in cautions:
         warn(caution)

@@ -30,8 +30,7 @@ class InferenceResults(PredictorResults):
     @property
     def cov_type(self) -> str:
         """The kind of covariance behind the errors, tests and intervals."""
-        assert self._fit.spec.covariance is not None
-        return self._fit.spec.covariance.name
+        return self._fit.covariance_type.name
 
     @property
     def bse(self) -> pd.Series:

@@ -47,8 +47,7 @@ class MultinomialResults(Results):
     @property
     def cov_type(self) -> str:
         """The kind of covariance behind the errors, tests and intervals."""
-        assert self._fit.spec.covariance is not None
-        return self._fit.spec.covariance.name
+        return self._fit.covariance_type.name
 
     @property
     def params(self) -> pd.DataFrame:

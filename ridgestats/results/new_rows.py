@@ -51,7 +51,9 @@ class NewRows:
         y = blueprint.response_of(table) if response else np.zeros(len(table))
         block = Block(**vars(blueprint.build(table, unseen)), y=y, weights=table.weights)
         if strata:
-            block = replace(block, groups={"strata": blueprint.strata_of(table)})
+            block = replace(
+                block, groups={"strata": blueprint.cells_of(table, blueprint.strata or [])}
+            )
         return cls(
             fit.basis.block(block),
             frame.index.copy(),

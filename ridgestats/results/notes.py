@@ -124,8 +124,9 @@ def scale_note(fit: FitState) -> list[str]:
 
 
 def interval_notes(fit: FitState, offer_effect: bool = True) -> list[str]:
-    kind, fitted = fit.spec.covariance, fit.path.fitted(fit.solution)
-    assert kind is not None
+    kind, fitted = fit.covariance_type, fit.path.fitted(fit.solution)
+    if fit.withholds_errors:
+        return []
     if (own := kind.own_notes(fitted)) is not None:
         return own if offer_effect else [note.removesuffix(SEE_EFFECT) for note in own]
     if fitted.df < 1:
@@ -179,10 +180,10 @@ def of_errors(fit: FitState) -> list[str]:
 
 
 def of_tests(fit: FitState) -> list[str]:
-    kind = fit.spec.covariance
-    if kind is None or not 0 < fit.lam < np.inf:
+    if not 0 < fit.lam < np.inf or fit.withholds_errors:
         return of_errors(fit)
-    return [f"Tests are approximate under a penalty. Errors: {kind.caveat}.", *caveats(fit)]
+    caveat = fit.covariance_type.caveat
+    return [f"Tests are approximate under a penalty. Errors: {caveat}.", *caveats(fit)]
 
 
 def serial_note(fit: FitState) -> list[str]:
@@ -201,7 +202,7 @@ def serial_note(fit: FitState) -> list[str]:
 
 
 def _model_cautions(fit: FitState) -> list[str]:
-    found, statistics = [], fit.solution.statistics
+    found, statistics = _pinned_note(fit), fit.solution.statistics
     if fit.at_bound.any():
         found.append(
             f"At a bound, and so with no error or test: {listing(fit.names[fit.at_bound])}. The "
@@ -230,6 +231,17 @@ def _model_cautions(fit: FitState) -> list[str]:
     ):
         found += _overdispersion(fit)
     return found
+
+
+def _pinned_note(fit: FitState) -> list[str]:
+    if not fit.pinned:
+        return []
+    outcome = "there are no errors or tests" if fit.withholds_errors else "the errors are CR3's"
+    return [
+        f"The penalty ties together levels of {listing(fit.pinned, 3)} that lie within clusters, "
+        f"which makes the usual cluster errors far too small. So {outcome}. With coding='full' and "
+        "a plain penalty, each level is a random intercept and the usual errors serve."
+    ]
 
 
 def _overdispersion(fit: FitState) -> list[str]:

@@ -117,8 +117,9 @@ class PredictorResults(Results):
 
     def __report__(self) -> Described:
         """The protocol by which tables and figures of several fits ask for more than `params`."""
-        fit, blueprint, kind = self._fit, self._fit.spec.blueprint, self._fit.spec.covariance
-        caveat = kind.caveat if kind and 0 < fit.lam < np.inf else None
+        fit, blueprint = self._fit, self._fit.spec.blueprint
+        is_biased = fit.spec.covariance and 0 < fit.lam < np.inf
+        caveat = fit.covariance_type.caveat if is_biased else None
         columns = blueprint.column_terms, fit.column_sd, blueprint.of_factor
         is_of_log = fit.path.SQUARED_ERROR and logarithm_of(blueprint)
         ratio = "ratio" if is_of_log else fit.path.ratio

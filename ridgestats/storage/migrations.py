@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+
 from ridgestats.storage.codec import Record
 
 _SOLVED_IN_1 = {"ridge": "", "lasso": "edf ssr", "glm": "deviance pearson_chi2 llf loo separated"}
@@ -22,6 +24,10 @@ _ADDED_IN_3: dict[str, dict[str, Any]] = {
     },
     "response": {"resid": None},
 }
+_REFIT = (
+    "This fit was stored by a release whose cluster errors, at a positive lam, were far too small "
+    "beside penalised terms within the clusters. Fit it again."
+)
 
 
 def from_version_1(state: dict[str, Any]) -> dict[str, Any]:
@@ -136,6 +142,17 @@ def from_version_2(state: dict[str, Any]) -> dict[str, Any]:
     return state
 
 
+def from_version_3(state: dict[str, Any]) -> dict[str, Any]:
+    """Version 3 had no `nesting`, and so wrong cluster errors wherever it should have had one."""
+    spec, design = state["fit"]["spec"].fields, state["fit"]["data"].fields["design"].fields
+    within = np.isin(spec["blueprint"].fields["term_of"], spec["untestable"])
+    is_wrong = spec["covariance"] and spec["covariance"].fields["name"] != "CR3"
+    is_wrong = is_wrong and design["penalty"].fields["factors"][within].any()
+    told = tuple(own.replace("; the other terms' errors hold", "") for own in spec["cautions"])
+    spec |= {"nesting": None, "cautions": told + (_REFIT,) * bool(is_wrong)}
+    return state
+
+
 def _records(value: Any) -> Iterator[Record]:
     if isinstance(value, Record):
         yield value
@@ -146,4 +163,4 @@ def _records(value: Any) -> Iterator[Record]:
 
 
 # Entry v turns a state of version v into one of version v + 1.
-MIGRATIONS = {1: from_version_1, 2: from_version_2}
+MIGRATIONS = {1: from_version_1, 2: from_version_2, 3: from_version_3}

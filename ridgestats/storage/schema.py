@@ -18,6 +18,7 @@ from ridgestats.core.factorise.right_vectors import RightVectors
 from ridgestats.core.factorise.solution import Solution
 from ridgestats.core.factorise.spectrum import Projection, Spectrum
 from ridgestats.core.glm.table import FAMILIES
+from ridgestats.core.inference.clusters import Nesting
 from ridgestats.core.inference.covariance_types import CovarianceType, Meat
 from ridgestats.core.inference.table import COVARIANCE_TYPES
 from ridgestats.core.rows.blocks import Block, HeldRows
@@ -36,8 +37,9 @@ RECORDS: dict[str, tuple[type, str]] = {
     "spec": (
         Spec,
         "kind settings blueprint tally weighted referenced cautions covariance event groups "
-        "untestable weights_column",
+        "untestable weights_column nesting",
     ),
+    "nesting": (Nesting, "homes pinned"),
     "penalty groups": (PenaltyGroups, "lams of_columns"),
     "tally": (Tally, "used dropped weightless missing"),
     "blueprint": (

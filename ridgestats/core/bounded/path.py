@@ -18,7 +18,7 @@ from ridgestats.core.factorise.solution import Solution
 from ridgestats.core.factorise.spectrum import Projection, at_lam
 from ridgestats.core.inference.covariance import CanonicalCovariance, Covariance, Fitted
 from ridgestats.core.inference.covariance_types import Bayes, CovarianceType, Meat
-from ridgestats.core.inference.sandwich import RowScores, Sandwich, Scores
+from ridgestats.core.inference.sandwich import RowScores, Sandwich, Scores, canonical_columns
 from ridgestats.core.rows.splits import Splits
 from ridgestats.core.tuning import search
 from ridgestats.core.tuning.choice import Choice
@@ -169,4 +169,9 @@ class BoundedPath(Path):
         def reduce(summarise: Callable[[RowScores], Any], merge: Callable[[Any, Any], Any]) -> Any:
             return self.data.rotated.reduce(lambda rows: summarise(of(rows)), merge)
 
-        return Scores(self.data.spectrum.count, df, df, reduce)
+        def of_columns(at: Ints) -> tuple[Floats, float]:
+            loose = solution.shifted * (solution.statistics["sides"] == 0)
+            fits = canonical_columns(self.data.design, at) * loose[at, None]
+            return fits, self.column_edf(solution)[at].sum()
+
+        return Scores(self.data.spectrum.count, df, df, reduce, of_columns)

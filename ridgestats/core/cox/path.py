@@ -5,11 +5,12 @@ from functools import cached_property
 
 import numpy as np
 
-from ridgestats.arrays import Floats
+from ridgestats.arrays import Floats, Ints
 from ridgestats.core.cox.likelihood import PartialLikelihood
 from ridgestats.core.factorise.factorised import FactorisedData
 from ridgestats.core.factorise.solution import Solution
-from ridgestats.core.inference.sandwich import Scores
+from ridgestats.core.inference.sandwich import Scores, canonical_columns
+from ridgestats.core.inference.terms import column_edf
 from ridgestats.core.newton.fits import WarmFits
 from ridgestats.core.newton.likelihood import canonical_rows, precision_of
 from ridgestats.core.newton.path import NewtonPath
@@ -65,11 +66,16 @@ class CoxPath(NewtonPath):
         )
 
     def scores(self, solution: Solution, lam: float) -> Scores:
-        assert solution.working is not None
-        model, block = self.fits.model, self.block
-        rows = block.shifted(solution.shift).times(FactorisedData(solution.working, ()).rotation)
+        model, block, working = self.fits.model, self.block, solution.working
+        assert working is not None
+        rows = block.shifted(solution.shift).times(FactorisedData(working, ()).rotation)
         scores: Floats = np.empty_like(rows)
         risks = model.risks(solution.linear_predictor(block)[model.order])
         scores[model.order] = risks.scores(rows[model.order]) if rows.size else 0
+
+        def of_columns(at: Ints) -> tuple[Floats, float]:
+            fits = canonical_columns(working, at) * solution.shifted[at, None]
+            return fits, column_edf(working, lam)[at].sum()
+
         count, edf = self.data.design.stats.count, solution.statistics["edf"]
-        return scores_of(self.data.rows, count, edf, lambda part: scores[part.span])
+        return scores_of(self.data.rows, count, edf, lambda part: scores[part.span], of_columns)

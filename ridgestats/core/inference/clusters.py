@@ -1,6 +1,7 @@
 """Covariances that allow noise to be shared within clusters."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -10,11 +11,23 @@ from scipy.sparse import csr_array
 from ridgestats.arrays import Floats, Ints
 from ridgestats.core.inference.covariance_types import BIASED, Meat
 from ridgestats.core.inference.sandwich import RowScores, Sandwich, Scores
-from ridgestats.core.rows.blocks import Block, Rows, merged_lazily
-from ridgestats.errors import RidgeError, listing
+from ridgestats.core.rows.blocks import merged_lazily
+from ridgestats.errors import RidgeError
 
 # Some clusters, and the sum of the scores of each.
 _Sums = tuple[Ints, Floats]
+
+
+@dataclass(frozen=True, eq=False)
+class Nesting:
+    """What a penalty acts on within clusters, and so takes out of their residuals.
+
+    By role, `homes` has the cluster of each penalised column that lies in one, and otherwise -1.
+    The `pinned` terms tie their levels to a reference or to each other, which only CR3 allows for.
+    """
+
+    homes: dict[str, Ints]
+    pinned: list[str]
 
 
 class Clustered(Sandwich):
@@ -34,15 +47,6 @@ class Clustered(Sandwich):
             raise RidgeError(
                 "rs.Cluster needs at least two clusters. Give a column name or a label per row."
             )
-
-    def untestable(self, rows: Rows, names: list[str]) -> tuple[Ints, tuple[str, ...]]:
-        columns = np.unique(np.hstack([_single_cluster_columns(rows, r) for r in self.roles]))
-        caution = (
-            f"Each of {listing((names[at] for at in columns), 3)} occurs in one cluster only, so "
-            "its cluster-robust error is far too small. Do not test these; the other terms' errors "
-            "hold."
-        )
-        return columns, (caution,) if len(columns) else ()
 
 
 class TwoWay(Clustered):
@@ -71,25 +75,36 @@ class Jackknife(Clustered):
 
 
 def _meats(scores: Scores, ways: list[tuple[str, ...]]) -> list[Meat]:
-    """One pass: for each way, the meat of the clusters that its roles make together."""
+    """One pass: for each way, the meat of the clusters that its roles make together.
+
+    A penalised column within a cluster has its part of the fit put back among the residuals. For
+    the other columns that is the same as joining its penalty to the cluster's score.
+    """
 
     def summarise(rows: RowScores) -> list[list[_Sums]]:
-        resid, found = rows.resid[:, 0] * rows.counts, []
-        for roles in ways:
-            codes = np.zeros(len(resid), dtype=np.int64)
-            for role in roles:
-                codes = codes * 2**31 + rows.groups[role]
-            found.append([_by_cluster(codes, rows.basis, resid)])
-        return found
+        resid = rows.resid[:, 0] * rows.counts
+        return [[_by_cluster(_cells(rows.groups, roles), rows.basis, resid)] for roles in ways]
 
+    found = scores.reduce(summarise, lambda a, b: list(map(partial(merged_lazily, _pooled), a, b)))
+    if scores.homes:
+        within = np.flatnonzero(np.max(list(scores.homes.values()), axis=0) >= 0)
+        fits, edf = scores.of_columns(within)
+        scores = replace(scores, df_resid=scores.df_resid + edf)
+        for parts, roles in zip(found, ways, strict=True):
+            own = np.min([scores.homes[role][within] for role in roles], axis=0) >= 0
+            parts.append((_cells(scores.homes, roles)[within][own], fits[own]))
     meats = []
-    for parts in scores.reduce(
-        summarise, lambda a, b: list(map(partial(merged_lazily, _pooled), a, b))
-    ):
-        _, sums = _pooled(parts)
+    for _, sums in map(_pooled, found):
         correction = len(sums) / (len(sums) - 1) * (1 - 1 / scores.count) * scores.inflation
         meats.append(Meat(correction * (sums.T @ sums), len(sums) - 1))
     return meats
+
+
+def _cells(clusters: Mapping[str, Ints], roles: tuple[str, ...]) -> Ints:
+    codes = np.zeros(len(clusters[roles[0]]), dtype=np.int64)
+    for role in roles:
+        codes = codes * 2**31 + clusters[role]
+    return codes
 
 
 def _by_cluster(clusters: Ints, rows: Floats, multipliers: Floats) -> _Sums:
@@ -100,21 +115,3 @@ def _by_cluster(clusters: Ints, rows: Floats, multipliers: Floats) -> _Sums:
 def _pooled(parts: list[_Sums]) -> _Sums:
     clusters, sums = (np.concatenate(side) for side in zip(*parts, strict=True))
     return _by_cluster(clusters, sums, np.ones(len(clusters)))
-
-
-def _single_cluster_columns(rows: Rows, role: str) -> Ints:
-    """Factor columns that are 0 outside one cluster: no other cluster can show their variance."""
-    head = rows.head(1)
-    if head.sparse is None:
-        return np.arange(0)
-
-    def summarise(block: Block) -> Floats:
-        """Each column's largest cluster, and minus its smallest."""
-        ends = np.full((2, len(block.sparse_at)), -np.inf)
-        row, column = csr_array(block.sparse).nonzero()
-        for side, sign in zip(ends, (1.0, -1.0), strict=True):
-            np.maximum.at(side, column, sign * block.groups[role][row])
-        return ends
-
-    ends: Floats = rows.reduce(summarise, lambda left, right: np.maximum(left, right))
-    return head.sparse_at[np.flatnonzero(ends.sum(axis=0) == 0)]

@@ -8,10 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from ridgestats.arrays import Floats, Ints, divided, row_squares
+from ridgestats.arrays import Floats, divided, row_squares
 from ridgestats.core.factorise.svd import triangle_of
 from ridgestats.core.inference.covariance import NEGATIVE, CanonicalCovariance, Fitted
-from ridgestats.core.rows.blocks import Rows
 from ridgestats.core.tuning.posterior import nodes_of
 
 ROUGH = (
@@ -71,10 +70,6 @@ class CovarianceType(abc.ABC):
     def check_sizes(self, rows: int, groups: Mapping[str, int]) -> None:
         """Refuse too few rows, or too few groups in some role."""
         return None
-
-    def untestable(self, rows: Rows, names: list[str]) -> tuple[Ints, tuple[str, ...]]:
-        """The columns whose errors mean nothing, and cautions."""
-        return np.arange(0), ()
 
     def own_notes(self, fitted: Fitted) -> list[str] | None:
         """Notes that replace the usual ones on where errors are missing."""

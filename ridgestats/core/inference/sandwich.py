@@ -2,12 +2,13 @@
 
 import abc
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from ridgestats.arrays import Floats, Ints, Mask
+from ridgestats.core.factorise.factorised import FactorisedDesign
 from ridgestats.core.inference.covariance import CanonicalCovariance, Fitted
 from ridgestats.core.inference.covariance_types import BIASED, CovarianceType, Meat
 from ridgestats.core.rows.blocks import stacked
@@ -34,18 +35,28 @@ class Scores:
 
     Tests have `df` degrees of freedom, unless the covariance has its own.
     `deletions()` gives, some clusters at a time, the score whose removal equals leaving each out.
+    `of_columns(at)` gives each of these columns' part of the fit as a score, and their joint edf.
+    `homes` are those of a `Nesting`.
     """
 
     count: int
     df_resid: float
     df: float
     reduce: Callable[[Callable[[RowScores], Any], Callable[[Any, Any], Any]], Any]
+    of_columns: Callable[[Ints], tuple[Floats, float]]
     deletions: Callable[[], Iterable[Floats]] = tuple
+    homes: Mapping[str, Ints] = field(default_factory=dict)
 
     @property
     def inflation(self) -> float:
         """n / df_resid, or NaN where too few degrees of freedom are left to correct by."""
         return self.count / self.df_resid if self.df_resid >= 1 else np.nan
+
+
+def canonical_columns(design: FactorisedDesign, at: Ints) -> Floats:
+    """These columns, without their shift, in canonical coordinates, (k, M + r)."""
+    root = design.map.root(design.spectrum.singular)
+    return np.asarray(root[:, at].T + np.outer(design.map.shift[at], root[:, 0]))
 
 
 class Sandwich(CovarianceType):

@@ -12,7 +12,8 @@ from ridgestats.core.factorise.rotated import NEAR_ONE, Rotated, left_out_residu
 from ridgestats.core.factorise.solution import Solution
 from ridgestats.core.factorise.spectrum import at_lam
 from ridgestats.core.inference.covariance import Fitted
-from ridgestats.core.inference.sandwich import RowScores, Scores
+from ridgestats.core.inference.sandwich import RowScores, Scores, canonical_columns
+from ridgestats.core.inference.terms import column_edf
 from ridgestats.core.linear.deletions import cluster_deletions
 from ridgestats.core.rows.splits import Splits
 from ridgestats.core.tuning import criteria, search
@@ -130,5 +131,10 @@ class RidgePath(Path):
         def reduce(summarise: Callable[[RowScores], Any], merge: Callable[[Any, Any], Any]) -> Any:
             return rotated.reduce(lambda rows: summarise(of(rows)), merge)
 
-        df = at_lam(spectrum.df_resid, lam)
-        return Scores(spectrum.count, df, df, reduce, partial(cluster_deletions, self.data, lam))
+        def of_columns(at: Ints) -> tuple[Floats, float]:
+            design = self.data.design
+            fits = canonical_columns(design, at) * design.map.ridge_path(spectrum, lams)[at]
+            return fits, column_edf(design, lam)[at].sum()
+
+        df, deletions = at_lam(spectrum.df_resid, lam), partial(cluster_deletions, self.data, lam)
+        return Scores(spectrum.count, df, df, reduce, of_columns, deletions)

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array
 
-from ridgestats.arrays import Floats
+from ridgestats.arrays import Floats, Ints
 from ridgestats.core.factorise.factorised import FactorisedData, FactorisedDesign
 from ridgestats.core.factorise.solution import Solution
 from ridgestats.core.inference.covariance import Covariance
 from ridgestats.core.inference.covariance_types import CovarianceType, Meat
-from ridgestats.core.inference.sandwich import Scores
+from ridgestats.core.inference.sandwich import Scores, canonical_columns
 from ridgestats.core.multinomial.covariance import ClassCovariance, stacked
 from ridgestats.core.multinomial.likelihood import Multinomial, contrasts_of
 from ridgestats.core.newton.fits import WarmFits
@@ -86,8 +86,8 @@ class MultinomialPath(NewtonPath):
         return ClassCovariance(self.data.design, solution.lam, canonical, idle, joint, contrasts)
 
     def scores(self, solution: Solution, lam: float) -> Scores:
-        model, spectrum = self.fits.model, self.data.design.spectrum
-        rotation = FactorisedData(self._working(solution), ()).rotation
+        model, design, working = self.fits.model, self.data.design, self._working(solution)
+        spectrum, rotation = design.spectrum, FactorisedData(working, ()).rotation
         lengths = np.append(np.ones(spectrum.free_count), spectrum.singular)
         residuals = model.residuals(solution.linear_predictor(self.block))
 
@@ -95,4 +95,14 @@ class MultinomialPath(NewtonPath):
             scores = (model.rows[part.span] * lengths)[:, :, None] * residuals[part.span, None]
             return np.asarray(scores.reshape(len(part), -1) @ rotation)
 
-        return scores_of(self.data.rows, spectrum.count, solution.statistics["edf"], of_part)
+        def of_columns(at: Ints) -> tuple[Floats, float]:
+            columns = canonical_columns(design, at) / lengths
+            fits = columns[:, :, None] * (solution.shifted[at] @ model.contrasts)[:, None]
+            root = working.map.root(working.spectrum.singular)
+            scaled = design.map.right[np.searchsorted(design.map.penalised, at)]
+            seen = np.kron(scaled, np.eye(self.predictors)) @ working.map.right
+            edf = np.sum(seen**2 @ working.spectrum.kept(np.array([lam])))
+            return fits.reshape(len(at), root.shape[1]) @ root.T, edf
+
+        edf = solution.statistics["edf"]
+        return scores_of(self.data.rows, spectrum.count, edf, of_part, of_columns)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ridgestats.arrays import Floats, divided, row_squares
+from ridgestats.arrays import Floats, Ints, divided, row_squares
 from ridgestats.core.factorise.factorised import FactorisedDesign
 from ridgestats.core.factorise.svd import TRUSTED_CONDITION, revealing_svd
 from ridgestats.core.inference.sandwich import RowScores, Scores
@@ -49,7 +49,13 @@ def reweighted(design: FactorisedDesign, root: Floats) -> FactorisedDesign:
     return replace(design, spectrum=spectrum, held_map=turned)
 
 
-def scores_of(rows: Rows, count: int, edf: float, of_part: Callable[[Block], Floats]) -> Scores:
+def scores_of(
+    rows: Rows,
+    count: int,
+    edf: float,
+    of_part: Callable[[Block], Floats],
+    of_columns: Callable[[Ints], tuple[Floats, float]],
+) -> Scores:
     """`of_part` gives the scores of some of the rows, each for all its copies."""
 
     def row_scores(part: Block) -> RowScores:
@@ -60,4 +66,4 @@ def scores_of(rows: Rows, count: int, edf: float, of_part: Callable[[Block], Flo
     def reduce(summarise: Callable[[RowScores], Any], merge: Callable[[Any, Any], Any]) -> Any:
         return sweep(rows, lambda part: summarise(row_scores(part)), merge, SLICE_ROWS)
 
-    return Scores(count, count - edf, np.inf, reduce)
+    return Scores(count, count - edf, np.inf, reduce, of_columns)
