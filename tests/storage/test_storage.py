@@ -262,8 +262,8 @@ def test_damaged_and_newer_files(tmp_path):
         with pytest.raises(rs.RidgeError, match="truncated or damaged"):
             rs.load(path)
     path.write_bytes(whole)
-    with pytest.raises(rs.RidgeError, match="version 4.*Upgrade"):
-        rs.load(rewritten(path, '"version": 3', '"version": 4'))
+    with pytest.raises(rs.RidgeError, match="version 5.*Upgrade"):
+        rs.load(rewritten(path, '"version": 4', '"version": 5'))
 
 
 def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):
