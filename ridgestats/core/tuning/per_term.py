@@ -38,29 +38,36 @@ class _Point:
     edf: Floats
 
 
-class _Reml:
-    def __init__(self, data: FactorisedData, groups: Ints, progress: Progress) -> None:
-        self._progress = progress
-        self._spectrum = spectrum = data.spectrum.distinct
-        root = data.design.map.right * spectrum.singular
-        parts = [root[groups == group] for group in range(groups.max() + 1)]
-        # A group with more columns than r needs only a root of its kernel.
-        parts = [triangle_of(p) if len(p) > spectrum.rank else p for p in parts]
-        self._root = np.vstack(parts)
-        self._members = np.repeat(np.eye(len(parts)), [len(part) for part in parts], axis=1)
+class GroupReml:
+    """`roots` has each group's R', (k, r). Each evaluation advances the `progress`."""
+
+    def __init__(
+        self, spectrum: Projection, roots: list[Floats], progress: Progress | None = None
+    ) -> None:
+        self._spectrum, self._root, self._progress = spectrum, np.vstack(roots), progress
+        self._members = np.repeat(np.eye(len(roots)), [len(own) for own in roots], axis=1)
         self._last: tuple[bytes, _Point] | None = None
 
     def at(self, logs: Floats) -> _Point:
         if self._last is None or self._last[0] != logs.tobytes():
-            self._last = logs.tobytes(), self._evaluate(np.exp(logs))
-            self._progress.advance()
+            self._last = logs.tobytes(), self._evaluate(logs)
+            if self._progress:
+                self._progress.advance()
         return self._last[1]
 
-    def _evaluate(self, theta: Floats) -> _Point:
+    def whitened(self, logs: Floats, columns: Floats) -> Floats:
+        """S^-1/2 @ `columns`."""
+        return np.asarray(linalg.solve_triangular(self._roots(logs)[1], columns, trans="T"))
+
+    def _roots(self, logs: Floats) -> tuple[Floats, Floats]:
+        """Of S - I, and of S."""
+        scaled = self._root * np.exp(logs @ self._members / 2)[:, None]
+        both = np.vstack([scaled, np.eye(self._spectrum.rank)])
+        return scaled, quick_triangle_of(both, TRUSTED_CONDITION)
+
+    def _evaluate(self, logs: Floats) -> _Point:
         spectrum, members = self._spectrum, self._members
-        df = spectrum.null_df
-        scaled = self._root * np.sqrt(theta @ members)[:, None]
-        triangle = quick_triangle_of(np.vstack([scaled, np.eye(spectrum.rank)]), TRUSTED_CONDITION)
+        df, (scaled, triangle) = spectrum.null_df, self._roots(logs)
         solved = linalg.solve_triangular(
             triangle, np.column_stack([scaled.T, spectrum.scores]), trans="T"
         )
@@ -87,19 +94,29 @@ def group_penalties(data: FactorisedData, groups: Ints) -> tuple[Floats, bool]:
             "PerTerm is undefined: least squares fits these data exactly with rows to spare, so "
             "REML falls without limit. Give lam as a number."
         )
-    with Progress("REML steps") as progress:
-        return _search(_Reml(data, groups, progress), spectrum, count)
-
-
-def _search(reml: _Reml, spectrum: Projection, count: int) -> tuple[Floats, bool]:
-    from scipy.optimize import minimize
-
+    root = data.design.map.right * spectrum.singular
+    parts = [root[groups == group] for group in range(count)]
+    # A group with more columns than r needs only a root of its kernel.
+    parts = [triangle_of(own) if len(own) > spectrum.rank else own for own in parts]
     common = reml_lam(spectrum)
     common = common if 0 < common < np.inf else float(np.median(spectrum.singular**2))
-    logs = np.full(count, -np.log(common))
+    with Progress("REML steps") as progress:
+        reml = GroupReml(spectrum.distinct, parts, progress)
+        logs = group_variances(reml, np.full(count, -np.log(common)), AIMED_GRADIENT)
+        point = reml.at(logs)
+    lams = np.where(point.edf < DROPPED_EDF, np.inf, np.exp(-logs))
+    return lams, bool(np.abs(point.gradient).max() < ACCEPTED_GRADIENT)
+
+
+def group_variances(reml: GroupReml, logs: Floats, aim: float) -> Floats:
+    """Each log(theta), sought from these until the gradient is within the `aim`."""
+    from scipy.optimize import minimize
+
     for _ in range(WARM_UP_STEPS):
         # The fixed point lam_g <- sigma^2 edf_g / |s b|_g^2, damped so that no group is lost early.
         point = reml.at(logs)
+        if np.abs(point.gradient).max() < 10 * aim:
+            break
         ratio = divided(point.edf - point.gradient, point.edf, 1.0)
         logs = logs + np.log(np.clip(ratio, np.where(point.edf < 0.05, 1, 0.3), 100))
     found = minimize(
@@ -108,11 +125,9 @@ def _search(reml: _Reml, spectrum: Projection, count: int) -> tuple[Floats, bool
         method="trust-exact",
         jac=lambda at: reml.at(at).gradient,
         hess=lambda at: reml.at(at).hessian,
-        options={"gtol": AIMED_GRADIENT, "max_trust_radius": 5.0, "maxiter": 500},
+        options={"gtol": aim, "max_trust_radius": 5.0, "maxiter": 500},
     )
-    point = reml.at(found.x)
-    lams = np.where(point.edf < DROPPED_EDF, np.inf, np.exp(-found.x))
-    return lams, bool(np.abs(point.gradient).max() < ACCEPTED_GRADIENT)
+    return np.asarray(found.x)
 
 
 def with_multipliers(data: FactorisedData, multipliers: Floats) -> FactorisedData:
