@@ -80,6 +80,9 @@ class PartialLikelihood(Likelihood):
         own = {name: getattr(self, name)[rows] for name in names}
         return replace(self, rows=tall_rows(self.rows, rows), **own)
 
+    def turned(self, turn: Floats, precision: Floats) -> "PartialLikelihood":
+        return replace(self, rows=tall_product(self.rows, turn), precision=precision)
+
     def check_training(self, train: Ints) -> None:
         if not self.event[train].any():
             raise RidgeError(

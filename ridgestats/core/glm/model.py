@@ -127,6 +127,14 @@ class Glm(Likelihood):
             origin=self.origin[rows],
         )
 
+    def turned(self, turn: Floats, precision: Floats) -> "Glm":
+        return replace(self, coordinates=self.coordinates.turned(turn), precision=precision)
+
+    def pearson(self, eta: Floats) -> float:
+        return float(
+            self.weights @ (self.family.score(self.y, eta) ** 2 / self.family.information(eta))
+        )
+
     def change(self, step: Floats) -> Floats:
         return self.coordinates.times(step)
 

@@ -1,7 +1,5 @@
 """A GLM's `lam` for each group of columns, by REML."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from ridgestats.arrays import Floats, Ints, row_squares
@@ -33,9 +31,7 @@ def group_penalties(reml: Reml, start: Fit[Glm], root: Floats, groups: Ints) -> 
         turn = np.eye(len(theta))
         turn[free:, free:] = left
         precision = np.append(np.zeros(free), singular**-2.0)
-        glm = replace(
-            start.model, coordinates=start.model.coordinates.turned(turn), precision=precision
-        )
+        glm = start.model.turned(turn, precision)
         fit = maximise(glm, 1.0, theta @ turn)
         theta, whitener = turn @ fit.theta, fit.whitener
         scaled, spread = (

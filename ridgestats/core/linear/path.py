@@ -14,6 +14,7 @@ from ridgestats.core.factorise.spectrum import at_lam
 from ridgestats.core.inference.covariance import Fitted
 from ridgestats.core.inference.sandwich import RowScores, Scores, canonical_columns
 from ridgestats.core.inference.terms import column_edf
+from ridgestats.core.inference.variance_test import VarianceTest, linear_test
 from ridgestats.core.linear.deletions import cluster_deletions
 from ridgestats.core.rows.splits import Splits
 from ridgestats.core.tuning import criteria, search
@@ -112,6 +113,9 @@ class RidgePath(Path):
 
     def group_penalties(self, groups: Ints) -> tuple[Floats, bool]:
         return group_penalties(self.data, groups)
+
+    def variance_test(self, term_of: Ints) -> VarianceTest:
+        return linear_test(self.data, term_of)
 
     def fitted(self, solution: Solution) -> Fitted:
         spectrum, lam = self.data.spectrum, solution.lam

@@ -108,6 +108,12 @@ class Multinomial(Likelihood):
         offset = tall_rows(self.offset, rows)
         return replace(self, rows=tall_rows(self.rows, rows), offset=offset, **own)
 
+    def turned(self, turn: Floats, precision: Floats) -> "Multinomial":
+        each = self.contrasts.shape[1]
+        return replace(
+            self, rows=tall_product(self.rows, turn[::each, ::each]), precision=precision
+        )
+
     def check_training(self, train: Ints) -> None:
         lacking = np.setdiff1d(self.y, self.y[train])
         if len(lacking):

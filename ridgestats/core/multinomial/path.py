@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array
 
-from ridgestats.arrays import Floats, Ints
+from ridgestats.arrays import Floats, Ints, row_squares
 from ridgestats.core.factorise.factorised import FactorisedData, FactorisedDesign
 from ridgestats.core.factorise.solution import Solution
 from ridgestats.core.inference.covariance import Covariance
@@ -75,6 +75,16 @@ class MultinomialPath(NewtonPath):
         design = stacked(self.data.design, solution.params.shape[1] - 1)
         return reweighted(design, solution.statistics["information"])
 
+    def column_edf(self, solution: Solution, lam: float) -> Floats:
+        """Of each column, (p,), in all the classes."""
+        mapping, working = self.data.design.map, self._working(solution)
+        turn = working.map.right * np.sqrt(working.spectrum.kept(np.array([lam]))).T
+        copies = solution.params.shape[1] - 1
+        by_column = turn.reshape(mapping.right.shape[1], copies * turn.shape[1])
+        edf = np.full(mapping.width, float(copies))
+        edf[mapping.penalised] = row_squares(mapping.right @ by_column)
+        return edf
+
     def covariance(
         self, kind: CovarianceType, solution: Solution, meat: Callable[[], Meat], idle: csr_array
     ) -> ClassCovariance:
@@ -99,9 +109,7 @@ class MultinomialPath(NewtonPath):
             columns = canonical_columns(design, at) / lengths
             fits = columns[:, :, None] * (solution.shifted[at] @ model.contrasts)[:, None]
             root = working.map.root(working.spectrum.singular)
-            scaled = design.map.right[np.searchsorted(design.map.penalised, at)]
-            seen = np.kron(scaled, np.eye(self.predictors)) @ working.map.right
-            edf = np.sum(seen**2 @ working.spectrum.kept(np.array([lam])))
+            edf = self.column_edf(solution, lam)[at].sum()
             return fits.reshape(len(at), root.shape[1]) @ root.T, edf
 
         edf = solution.statistics["edf"]

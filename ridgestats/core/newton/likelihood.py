@@ -58,6 +58,10 @@ class Likelihood(abc.ABC):
     def take(self, rows: Ints) -> Self: ...
 
     @abc.abstractmethod
+    def turned(self, turn: Floats, precision: Floats) -> Self:
+        """The model in u, where theta = `turn` @ u."""
+
+    @abc.abstractmethod
     def check_training(self, train: Ints) -> None:
         """Refuse a fold whose training rows lack an outcome."""
 
@@ -76,6 +80,10 @@ class Likelihood(abc.ABC):
     @property
     def free_scale(self) -> bool:
         return False
+
+    def pearson(self, eta: Floats) -> float:
+        """The weighted squares of the residuals, which a `free_scale` is estimated from."""
+        raise NotImplementedError
 
     @property
     def depth(self) -> float:

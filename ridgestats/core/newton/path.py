@@ -8,13 +8,15 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from ridgestats.arrays import Floats
+from ridgestats.arrays import Floats, Ints
 from ridgestats.core.factorise.solution import Solution
 from ridgestats.core.inference.covariance import Fitted
+from ridgestats.core.inference.variance_test import VarianceTest, roots_of_terms
 from ridgestats.core.newton.fits import WarmFits
 from ridgestats.core.newton.folds import FoldFits
 from ridgestats.core.newton.reml import Reml
 from ridgestats.core.newton.solver import Fit
+from ridgestats.core.newton.variance_test import variance_test
 from ridgestats.core.rows.splits import Splits
 from ridgestats.core.tuning import search
 from ridgestats.core.tuning.choice import Choice
@@ -83,6 +85,9 @@ class NewtonPath(Path):
     def _statistics(self, fit: Fit[Any]) -> dict[str, Any]:
         separated = fit.lam < np.inf and self.fits.separated
         return {"edf": fit.edf, "deviance": fit.deviance, "separated": bool(separated)}
+
+    def variance_test(self, term_of: Ints) -> VarianceTest:
+        return partial(variance_test, self.fits.null, roots_of_terms(self.data, term_of))
 
     def fitted(self, solution: Solution) -> Fitted:
         return Fitted(solution.working or self.data.design, solution.lam, 1.0, np.inf)

@@ -53,7 +53,8 @@ class Path(abc.ABC):
     "groups"            `group_penalties(groups)` gives each group of columns its `lam`
     "packages"          other packages' penalties convert
     "spectrum"          the fit is the ridge fit of `data.spectrum`
-    "errors"            `fitted(solution)` gives a covariance its `Fitted`
+    "errors"            `fitted(solution)` gives a covariance its `Fitted`; without bounds,
+                        `variance_test(term_of)` gives a `VarianceTest`
     "covariance"        `covariance(kind, solution, meat, idle)` replaces the usual one
     "scores"            `scores(solution, lam)` gives a sandwich its `Scores`
     "leverages"         those `Scores` have `held_out` residuals

@@ -1,0 +1,104 @@
+"""The test that a penalised term's variance is 0, by the restricted likelihood ratio.
+
+Wald's test spreads itself evenly over a term's columns, most of which the data hardly inform. This
+one weighs them as the penalty does. The other terms are refitted without it, each with a variance
+of its own, or else the term would take up what they had lost to shrinkage.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+from scipy import special
+
+from ridgestats.arrays import Floats, Ints, divided
+from ridgestats.core.factorise.factorised import FactorisedData
+from ridgestats.core.factorise.spectrum import Projection, at_lam
+from ridgestats.core.factorise.svd import triangle_of
+from ridgestats.core.tuning import search
+from ridgestats.core.tuning.criteria import reml, reml_lam
+from ridgestats.core.tuning.per_term import GroupReml, group_variances
+
+DRAWS, SEED = 20_000, 0
+# Beyond this share of the draws, p-values follow a tail that is fitted to them.
+TAIL = 0.01
+# The gradient, in degrees of freedom, at which the other terms' variances are close enough.
+AIMED_GRADIENT = 1e-2
+# A direction this far below a term's longest, as it was before whitening, is round-off.
+UNSEEN = 1e-9
+
+# From a term, and the terms that its test takes as 0, to the statistic and its p-value.
+VarianceTest = Callable[[int, list[int]], tuple[float, float]]
+
+
+@dataclass(frozen=True, eq=False)
+class Components:
+    """A response's canonical scores, and a root, (k, r), of each term's part of their variance."""
+
+    response: Projection
+    roots: dict[int, Floats]
+
+    def variances(self, terms: list[int], start: Floats | None = None) -> Floats:
+        """The log of each one's variance, by REML, in a model that has only these terms."""
+        if not terms:
+            return np.empty(0)
+        roots = [self.roots[term] for term in terms]
+        if start is None:
+            start = -np.log([np.sum((own @ own.T) ** 2) / np.sum(own**2) for own in roots])
+        return group_variances(GroupReml(self.response, roots), start, AIMED_GRADIENT)
+
+    def test(self, term: int, others: list[int], logs: Floats | None = None) -> tuple[float, float]:
+        """The statistic and its p-value, beside the `others`, whose variances may be known."""
+        own, response = self.roots[term], self.response
+        white, scores = own.T, response.scores
+        if others:
+            null = GroupReml(response, [self.roots[at] for at in others])
+            logs = self.variances(others) if logs is None else logs
+            solved = null.whitened(logs, np.column_stack([white, scores]))
+            white, scores = solved[:, :-1], solved[:, -1]
+        left, singular, _ = np.linalg.svd(white, full_matrices=False)
+        seen = singular > UNSEEN * np.linalg.norm(own)
+        along = scores @ left[:, seen]
+        rest = np.sum((scores - left[:, seen] @ along) ** 2) * (seen.sum() < len(scores))
+        whitened = {"singular": singular[seen], "scores": along}
+        return _ratio_test(replace(response, ols_rss=response.ols_rss + rest, **whitened))
+
+
+def linear_test(data: FactorisedData, term_of: Ints) -> VarianceTest:
+    model = Components(data.spectrum.distinct, roots_of_terms(data, term_of))
+    return lambda term, left_out: model.test(term, sorted(model.roots.keys() - {term, *left_out}))
+
+
+def roots_of_terms(data: FactorisedData, term_of: Ints) -> dict[int, Floats]:
+    """Of the terms that the penalty acts on. One with more columns than r needs only r rows."""
+    mapping, spectrum = data.design.map, data.design.spectrum
+    root, owners = mapping.right * spectrum.singular, term_of[mapping.penalised]
+    roots = {term: root[owners == term] for term in np.unique(owners[~mapping.inert]).tolist()}
+    return {at: triangle_of(own) if len(own) > spectrum.rank else own for at, own in roots.items()}
+
+
+def _ratio_test(term: Projection) -> tuple[float, float]:
+    if not term.rank:
+        return np.nan, np.nan
+    score = partial(at_lam, partial(reml, term))
+    statistic = score(np.inf) - score(reml_lam(term))
+    if statistic <= 0:
+        return 0.0, 1.0
+    null = _null_ratios(term)
+    edge = np.quantile(null, 1 - TAIL)
+    if statistic <= edge:
+        return statistic, float(np.mean(null >= statistic))
+    return statistic, float(TAIL * special.chdtrc(1, statistic) / special.chdtrc(1, edge))
+
+
+def _null_ratios(term: Projection) -> Floats:
+    """Crainiceanu and Ruppert's: without the term, its scores are noise like the rest."""
+    rng, lams = np.random.default_rng(SEED), search.scan_grid(term)[1:-1]
+    shrunk, ratios = term.shrunk(lams), []
+    for _ in range(10):
+        squares = rng.standard_normal((DRAWS // 10, term.rank)) ** 2
+        rest = 2 * rng.standard_gamma(term.ols_df / 2, (len(squares), 1))
+        gain = divided(squares @ term.kept(lams), rest + squares @ shrunk)
+        ratios.append(np.max(term.null_df * np.log1p(gain) + np.log(shrunk).sum(axis=0), axis=1))
+    return np.concatenate(ratios)

@@ -1,0 +1,66 @@
+"""The variance test of a likelihood, on the linear model that it is near without the term."""
+
+from typing import Any
+
+import numpy as np
+from scipy import linalg
+
+from ridgestats.arrays import Floats
+from ridgestats.core.factorise.spectrum import Projection
+from ridgestats.core.inference.variance_test import Components
+from ridgestats.core.newton.likelihood import Likelihood
+from ridgestats.core.newton.solver import Fit, maximise
+
+MOST_ROUNDS = 6
+# The null fit has settled when no row's linear predictor moves by more than this.
+SETTLED = 0.1
+# A known scale is one that this many degrees of freedom have estimated.
+KNOWN = 10**8
+# Directions with less than this share of the largest variance, or information, are left out.
+SLIGHT = 1e-12
+
+
+def variance_test(
+    start: Fit[Any], roots: dict[int, Floats], term: int, left_out: list[int]
+) -> tuple[float, float]:
+    """From the `start`, which fits the free columns, alternate REML with a fit at its variances."""
+    model, theta, eta, logs = start.model, start.theta, start.eta, None
+    others = sorted(roots.keys() - {term, *left_out})
+    # Each class of a multinomial has its own copy of a term, and they share its variance.
+    copies = np.eye(np.count_nonzero(model.precision) // roots[term].shape[1])
+    copied = {at: np.kron(own, copies) for at, own in roots.items()}
+    for _ in range(MOST_ROUNDS if others else 0):
+        logs = _linearised(model, theta, copied).variances(others, logs)
+        parts = [roots[at] * np.exp(log / 2) for at, log in zip(others, logs, strict=True)]
+        theta, before = _fitted(model, theta, np.vstack(parts), copies), eta
+        eta = model.linear(theta)
+        if model.step_size(before, eta - before) < SETTLED:
+            break
+    return _linearised(model, theta, copied).test(term, others, logs)
+
+
+def _fitted(model: Likelihood, theta: Floats, root: Floats, copies: Floats) -> Floats:
+    """The fit when each copy of theta's penalised part has the prior covariance root'root."""
+    free = int(np.sum(model.precision == 0))
+    variances, vectors = np.linalg.eigh(root.T @ root)
+    kept = variances > SLIGHT * variances[-1]
+    turn = linalg.block_diag(np.eye(free), np.kron(vectors[:, kept], copies))
+    precision = np.append(np.zeros(free), np.repeat(1 / variances[kept], len(copies)))
+    return np.asarray(turn @ maximise(model.turned(turn, precision), 1.0, theta @ turn).theta)
+
+
+def _linearised(model: Likelihood, theta: Floats, roots: dict[int, Floats]) -> Components:
+    """The working response and the terms, under the weights at theta, less the free columns."""
+    eta, free = model.linear(theta), int(np.sum(model.precision == 0))
+    gram, pull = model.expected.gram(eta), model.pull(eta)
+    links = np.linalg.lstsq(gram[:free, :free], gram[:free, free:], rcond=None)[0]
+    values, vectors = np.linalg.eigh(gram[free:, free:] - gram[free:, :free] @ links)
+    informed = values > SLIGHT * values[-1]
+    lengths, vectors = np.sqrt(values[informed]), vectors[:, informed]
+    resid = (pull[free:] - pull[:free] @ links) @ vectors / lengths
+    count, rest = KNOWN + free + len(resid), float(KNOWN)
+    if model.free_scale:
+        count, rest = int(model.counts.sum()), max(model.pearson(eta) - resid @ resid, 0)
+    scores = theta[free:] @ vectors * lengths + resid
+    response = Projection(count, free, lengths, np.empty(0), scores, rest)
+    return Components(response, {at: own @ vectors * lengths for at, own in roots.items()})
