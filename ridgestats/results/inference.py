@@ -109,14 +109,35 @@ class InferenceResults(PredictorResults):
         fit, labels = self._fit, pd.DataFrame({"term": self._fit.names.copy()})
         return tidy_frame(labels, fit.estimates, alpha, "Coefficients", notes.of_errors(fit))
 
-    def terms(self) -> pd.DataFrame:
-        """A row for each term: its `columns`, `lam`, `edf`, and a Wald test that it is 0.
+    def terms(self, test: str | None = None) -> pd.DataFrame:
+        """Test that each term is 0.
 
-        `statistic` is F on `df` degrees of freedom, or chi-squared where tests use z. The note
-        below the frame says which.
+        Parameters
+        ----------
+        test : {"wald", "variance"}, optional
+            "variance" refits without each wholly penalised term of several columns, and tests that
+            its variance is 0. By default that is done where `edf < 0.9 df`, since Wald's test has
+            little power there.
+
+        Returns
+        -------
+        DataFrame
+            A row for each term, with `columns`, `lam`, `edf`, `df`, `statistic` and `p_value`. The
+            note below it says which terms took which test.
         """
-        return terms_frame(self._fit, adjusted=False)
+        return terms_frame(self._fit, False, test)
 
-    def anova(self) -> pd.DataFrame:
-        """As `terms`, with Type II tests: each term's takes the interactions that hold it as 0."""
-        return terms_frame(self._fit, adjusted=True)
+    def anova(self, test: str | None = None) -> pd.DataFrame:
+        """As `terms`, with Type II tests: each term's takes the interactions that hold it as 0.
+
+        Parameters
+        ----------
+        test : {"wald", "variance"}, optional
+            As for `terms`.
+
+        Returns
+        -------
+        DataFrame
+            As for `terms`, without the intercept.
+        """
+        return terms_frame(self._fit, True, test)

@@ -140,9 +140,20 @@ class MultinomialResults(Results):
             fit, found, index, "odds ratio", alpha, [f"Each class is against {reference}."]
         )
 
-    def terms(self) -> pd.DataFrame:
-        """A row for each term, with a Wald test that it is 0 in every class."""
-        return class_terms_frame(self._fit)
+    def terms(self, test: str | None = None) -> pd.DataFrame:
+        """Test that each term is 0 in every class.
+
+        Parameters
+        ----------
+        test : {"wald", "variance"}, optional
+            As for `RidgeResults.terms`.
+
+        Returns
+        -------
+        DataFrame
+            A row for each term, with `df`, `statistic` and `p_value`.
+        """
+        return class_terms_frame(self._fit, test)
 
     def lam_table(self) -> pd.DataFrame:
         """Each named rule's `lam`, `edf`, `deviance` and `loo`; or a `note` why not."""

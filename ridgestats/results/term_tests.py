@@ -6,6 +6,7 @@ from typing import cast
 import numpy as np
 import pandas as pd
 
+from ridgestats.arrays import Floats, Ints
 from ridgestats.core.inference.terms import hypotheses, joint_pvalues, term_test, wald
 from ridgestats.core.multinomial.covariance import ClassCovariance
 from ridgestats.design.blueprint import Blueprint
@@ -13,6 +14,7 @@ from ridgestats.design.redundancy import containing_terms, operands_of_terms
 from ridgestats.errors import listing
 from ridgestats.report.frame import reported
 from ridgestats.results import notes
+from ridgestats.results.variance_tests import variance_tests
 from ridgestats.state import FitState
 
 # A smooth is tested on its edf, rounded up unless the excess is as slight as this.
@@ -20,14 +22,14 @@ SLIGHT_EDF = 0.05
 _SEE_ANOVA = " fit.anova() tests it overall."
 
 
-def terms_frame(fit: FitState, adjusted: bool) -> pd.DataFrame:
+def terms_frame(fit: FitState, adjusted: bool, test: str | None) -> pd.DataFrame:
     """`adjusted` tests are of Type II, and leave out the intercept."""
     blueprint, found = fit.spec.blueprint, fit.estimates
     sizes = np.bincount(blueprint.term_of, minlength=len(blueprint.terms))
     starts, above = np.cumsum(sizes) - sizes, containing_terms(blueprint)
     ratios, counts = np.full(len(sizes), np.nan), sizes.copy()
     ratios[sizes == 1] = found.statistics[starts[sizes == 1]] ** 2
-    edf = np.bincount(blueprint.term_of, fit.column_edf, len(sizes))
+    edf = _by_term(blueprint, fit.column_edf)
     smooth, loose = blueprint.of_smooth | fit.basis.turned(len(fit.names)), ~fit.at_bound
     for at in np.flatnonzero(sizes).tolist():
         if sizes[at] > 1 or (above[at] and (adjusted or fit.idle.shape[1])):
@@ -37,13 +39,9 @@ def terms_frame(fit: FitState, adjusted: bool) -> pd.DataFrame:
             ratios[at], counts[at] = term_test(
                 fit.covariance, found.values, *columns, adjusted, most
             )
-    ratios[list(fit.spec.untestable)] = np.nan
-    statistics, pvalues = joint_pvalues(ratios, counts, found.df)
-    table = {"columns": sizes, "lam": fit.term_lams, "edf": edf, "df": counts}
-    table |= {"statistic": statistics, "p_value": pvalues}
+    tests, symbol, told = _tests(fit, test, ratios, counts, edf, adjusted)
+    table = {"columns": sizes, "lam": fit.term_lams, "edf": edf} | tests
     frame = pd.DataFrame(table, pd.Index(blueprint.terms, name="term"))
-    symbol, note = _statistic(found.df)
-    told = [note]
     if np.isnan(ratios[[bool(own) for own in above]]).any() and fit.lam == 0:
         told.append("A term has no test if it needs a combination of levels that the data lack.")
     if adjusted:
@@ -53,7 +51,7 @@ def terms_frame(fit: FitState, adjusted: bool) -> pd.DataFrame:
     return reported(frame, title, told + notes.of_tests(fit), {"statistic": symbol})
 
 
-def class_terms_frame(fit: FitState) -> pd.DataFrame:
+def class_terms_frame(fit: FitState, test: str | None) -> pd.DataFrame:
     """Of a multinomial fit: each term in every class at once."""
     blueprint, covariance = fit.spec.blueprint, cast(ClassCovariance, fit.covariance)
     above, theta = containing_terms(blueprint), fit.basis.functionals(fit.params.T).T
@@ -63,22 +61,39 @@ def class_terms_frame(fit: FitState) -> pd.DataFrame:
         if len(own := hypotheses(covariance.unseen, *columns)[0]):
             estimates = np.ravel(own @ theta @ covariance.contrasts)
             tests[at] = wald(estimates, covariance.matrix(own)), len(estimates)
-    tests[list(fit.spec.untestable), 0] = np.nan
-    counts, df = tests[:, 1].astype(int), fit.estimates.df
-    statistics, pvalues = joint_pvalues(tests[:, 0], counts, df)
-    table = {"df": counts, "statistic": statistics, "p_value": pvalues}
+    edf = _by_term(blueprint, fit.path.column_edf(fit.solution, fit.lam))
+    table, symbol, told = _tests(fit, test, tests[:, 0], tests[:, 1].astype(int), edf, False)
     frame = pd.DataFrame(table, pd.Index(blueprint.terms, name="term"))
-    symbol, note = _statistic(df)
-    told = [note, *_where_tested(blueprint, above, ""), *notes.of_tests(fit)]
+    told += [*_where_tested(blueprint, above, ""), *notes.of_tests(fit)]
     return reported(frame, "Tests of Terms", told, {"statistic": symbol})
 
 
-def _statistic(df: float) -> tuple[str, str]:
-    """Its symbol, and a note."""
-    symbol, kind = (
-        ("χ²", "chi-squared, on df") if df == np.inf else ("F", f"F, on df and {df:,.6g}")
-    )
-    return symbol, f"The statistic is Wald's {kind} degrees of freedom."
+def _by_term(blueprint: Blueprint, values: Floats) -> Floats:
+    return np.asarray(np.bincount(blueprint.term_of, values, len(blueprint.terms)), dtype=float)
+
+
+def _tests(
+    fit: FitState, test: str | None, ratios: Floats, df: Ints, edf: Floats, adjusted: bool
+) -> tuple[dict[str, Floats | Ints], str, list[str]]:
+    """Columns for the tests, from Wald's `ratios` where it serves; their heading; and notes."""
+    resid_df, terms = fit.estimates.df, fit.spec.blueprint.terms
+    statistics, pvalues = joint_pvalues(ratios, df, resid_df)
+    statistics[list(fit.spec.untestable)] = pvalues[list(fit.spec.untestable)] = np.nan
+    refitted = variance_tests(fit, test, df, edf, adjusted)
+    for at, own in refitted.found.items():
+        statistics[at], pvalues[at] = own
+    symbol, kind = ("F", f"F, on df and {resid_df:,.6g}")
+    if resid_df == np.inf:
+        symbol, kind = "χ²", "chi-squared, on df"
+    note = f"The statistic is Wald's {kind} degrees of freedom."
+    if refitted.found:
+        symbol = "Statistic"
+        note = (
+            f"For {listing(terms[at] for at in refitted.found)} the statistic is the restricted "
+            "likelihood ratio for the term's variance, with the other penalties chosen afresh. "
+            f"Elsewhere it is Wald's {kind} degrees of freedom."
+        )
+    return {"df": df, "statistic": statistics, "p_value": pvalues}, symbol, [note, *refitted.notes]
 
 
 def _where_tested(blueprint: Blueprint, above: list[list[int]], advice: str) -> list[str]:

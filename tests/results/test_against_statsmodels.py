@@ -101,7 +101,7 @@ def test_terms_split_the_edf_and_test_a_fully_coded_factor_on_its_contrasts():
     effects = contrasts @ dense.params
     wald = effects @ np.linalg.solve(contrasts @ dense.covariance("bayes") @ contrasts.T, effects)
     close(fit.terms().edf, [edf[0], edf[1:5].sum(), edf[5]])
-    close(fit.terms().loc["g", ["df", "statistic"]], [3, wald / 3])
+    close(fit.terms("wald").loc["g", ["df", "statistic"]], [3, wald / 3])
 
 
 def test_belsleys_diagnostics(longley):

@@ -118,7 +118,7 @@ VIEWS = {
     "predict": lambda fit: fit.predict(data()[:6]),
     "prediction": lambda fit: fit.get_prediction(data()[:3]).summary_frame(),
     "conformal": lambda fit: fit.get_prediction(data()[:3]).conformal(0.2),
-    "terms": lambda fit: fit.terms(),
+    "terms": lambda fit: fit.terms(test="wald"),
     "penalties": lambda fit: fit.penalties,
     "vif": lambda fit: fit.vif,
     "effect": lambda fit: fit.effect(fit.params.index[-1], 1).upper,

@@ -81,7 +81,7 @@ def test_the_rest_is_the_fit_without_those_at_zero(cov_type, coding, each_route)
     assert 0 < len(zero) < 4
     rest = rs.ridge(f"{FORMULA} + g - {' - '.join(zero)}", DATA, 4, **options)
     close(fit.conf_int().drop(zero), rest.conf_int())
-    close(fit.terms().drop(zero), rest.terms())
+    close(fit.terms().drop(zero), rest.terms("wald"))
     close(fit.glance(), rest.glance().drop(columns="loo"))
     close(fit.resid, rest.resid)
     close(fit.get_prediction(DATA).summary_frame(), rest.get_prediction(DATA).summary_frame())

@@ -226,7 +226,7 @@ def test_a_term_is_tested_under_the_integrated_covariance(each_route, tmp_path):
     ratio = levels @ np.linalg.solve(block, levels) / 3
     fit.save(tmp_path / "fit")
     for each in (fit, rs.load(tmp_path / "fit")):
-        found = each.terms().loc["g", ["statistic", "p_value"]]
+        found = each.terms("wald").loc["g", ["statistic", "p_value"]]
         close(found, [ratio, stats.f.sf(ratio, 3, 29)], 1e-6)
 
 

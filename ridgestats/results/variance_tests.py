@@ -1,0 +1,104 @@
+"""Which terms take the variance test, and why others cannot."""
+
+import operator
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from ridgestats.arrays import Floats, Ints
+from ridgestats.core.factorise.factorised import FactorisedData
+from ridgestats.core.factorise.routes import factorise
+from ridgestats.core.newton.solver import NoFitError
+from ridgestats.design.redundancy import containing_terms
+from ridgestats.errors import RidgeError, check_choice, listing
+from ridgestats.progress import tracked
+from ridgestats.state import FitState
+from ridgestats.threads import map_reduce
+
+# A term that keeps this share of its df is all but unpenalised, and Wald's test serves.
+KEPT = 0.9
+# Each test refits every other term, in steps that take the cube of the rank.
+MOST_TERMS, MOST_WORK = 200, 1e10
+
+
+@dataclass(frozen=True)
+class VarianceTests:
+    """The statistic and p-value of each term that took the test, or a note on why none could."""
+
+    found: dict[int, tuple[float, float]] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
+
+
+def variance_tests(
+    fit: FitState, test: str | None, df: Ints, edf: Floats, adjusted: bool
+) -> VarianceTests:
+    """An `adjusted` test takes the term's interactions as 0."""
+    if test is not None:
+        check_choice("test", test, ("wald", "variance"))
+    blueprint, penalty = fit.spec.blueprint, fit.data.design.penalty
+    above = containing_terms(blueprint)
+    left_out = [own if adjusted else [] for own in above]
+    has_free = np.isin(np.arange(len(df)), blueprint.term_of[penalty.free])
+    is_shrunk = (edf < KEPT * df) & (fit.lam > 0)
+    chosen = ~has_free & (df > 1) & (is_shrunk | (test == "variance"))
+    chosen[list(fit.spec.untestable)] = False
+    if not adjusted:
+        # A fully coded interaction would take its margins' place in the fit without them.
+        fully_coded = set(blueprint.term_of[fit.idle.nonzero()[0]].tolist())
+        chosen &= [fully_coded.isdisjoint(own) for own in above]
+    terms = np.flatnonzero(chosen).tolist()
+    if test == "wald" or not terms:
+        return VarianceTests()
+    reason = _obstacle(fit, len(terms))
+    if not reason and any(has_free[left_out[at]].any() for at in terms):
+        reason = "cannot leave out an interaction that has unpenalised columns"
+    if not reason:
+        try:
+            return VarianceTests(_run(fit, terms, left_out))
+        except NoFitError:
+            reason = "found no fit without the term"
+    if test == "variance":
+        raise RidgeError(f"The variance test {reason}. Use test='wald'.")
+    names = listing((blueprint.terms[at] for at in terms), 3)
+    note = (
+        f"The variance test {reason}. So {names} took Wald's, which has little power for a "
+        "penalised block, and can credit it with what a correlated term lost to shrinkage."
+    )
+    return VarianceTests(notes=(note,))
+
+
+def _obstacle(fit: FitState, tests: int) -> str:
+    data, blueprint = fit.data, fit.spec.blueprint
+    penalty, spectrum = data.design.penalty, data.design.spectrum
+    if fit.is_robust or penalty.basis.prior is not None or penalty.bounds is not None:
+        return "is not offered under robust errors, a prior or bounds"
+    if fit.path.SQUARED_ERROR and not data.spectrum.ols_rss and data.spectrum.distinct.ols_df:
+        return "needs noise, and these data have none"
+    needs_rows = not fit.path.SQUARED_ERROR or np.isinf(penalty.factors).any()
+    if needs_rows and data.held_rows is None:
+        return "needs the training rows, which this stored fit lacks"
+    if not fit.path.SQUARED_ERROR and data.rows.held is None:
+        return "needs a GLM's rows in memory"
+    if len(np.unique(blueprint.term_of[penalty.penalised])) > MOST_TERMS:
+        return f"takes at most {MOST_TERMS} penalised terms, though a frame of columns is one"
+    if tests * float(spectrum.rank * fit.path.predictors) ** 3 > MOST_WORK:
+        return f"would take too long for {tests} terms at a rank of {spectrum.rank:,}"
+    return ""
+
+
+def _run(
+    fit: FitState, terms: list[int], left_out: list[list[int]]
+) -> dict[int, tuple[float, float]]:
+    path = fit.path
+    if np.isinf(fit.data.design.penalty.factors).any():
+        path = path.on(_with_dropped_terms(fit.data))
+    test = path.variance_test(fit.spec.blueprint.term_of)
+    each = tracked(terms, "terms")
+    return map_reduce(lambda at: {at: test(at, left_out[at])}, operator.or_, each, threaded=True)
+
+
+def _with_dropped_terms(data: FactorisedData) -> FactorisedData:
+    """A term that PerTerm dropped may be needed once a correlated one is left out."""
+    penalty = data.design.penalty
+    factors = np.where(np.isinf(penalty.factors), 1.0, penalty.factors)
+    return factorise(data.rows, replace(penalty, factors=factors), None, bool(data.responses))
