@@ -20,8 +20,11 @@ from ridgestats.core.tuning.posterior import Certain, Posterior, posterior_of
 from ridgestats.errors import RidgeError
 
 DEFAULT_FOLDS, DEFAULT_SEED = 10, 0
-# GCV has collapsed if its lam lies below this quantile of the posterior, and leaves few df.
+# GCV has collapsed only if its lam lies below this quantile of the posterior.
 COLLAPSE_QUANTILE = 0.05
+# With fewer rows than this for each unit of rank, leverage can be so uneven that GCV, which takes
+# it as even, falls short of leave-one-out's error by this factor.
+SCARCE, FLATTERED = 5, 1.25
 
 
 @dataclass(frozen=True)
@@ -74,7 +77,7 @@ def by_default_folds(path: Path) -> Choice:
 
 def by_gcv(path: Path, grid: Floats | None = None) -> Choice:
     choice = by_criterion("gcv", path, grid)
-    if _collapsed_under(path.data.spectrum, choice.lam) is None:
+    if _collapsed_under(path, choice.lam) is None:
         return choice
     caution = (
         f"{_collapse_note(path.data.spectrum, choice.lam)} Such a fit can predict far worse than "
@@ -85,7 +88,7 @@ def by_gcv(path: Path, grid: Floats | None = None) -> Choice:
 
 def by_gcv_unless_collapsed(path: Path) -> Choice:
     choice = by_criterion("gcv", path)
-    posterior = _collapsed_under(path.data.spectrum, choice.lam)
+    posterior = _collapsed_under(path, choice.lam)
     if posterior is None:
         return choice
     collapse = _collapse_note(path.data.spectrum, choice.lam)
@@ -93,13 +96,20 @@ def by_gcv_unless_collapsed(path: Path) -> Choice:
     return replace(_median_of(posterior), notes=(note,))
 
 
-def _collapsed_under(spectrum: Projection, lam: float) -> Posterior | Certain | None:
-    """The posterior, if `lam` spends most degrees of freedom and the posterior rules it out."""
-    distinct = spectrum.distinct
-    if at_lam(distinct.df_resid, lam) >= distinct.null_df / 2:
+def _collapsed_under(path: Any, lam: float) -> Posterior | Certain | None:
+    """The posterior, if it rules out a `lam` that spends most df or that GCV flatters."""
+    spectrum = path.data.spectrum
+    spends_most = at_lam(spectrum.distinct.df_resid, lam) < spectrum.distinct.null_df / 2
+    is_scarce = spectrum.distinct.count < SCARCE * spectrum.rank and path.data.held_rows is not None
+    if not spends_most and not is_scarce:
         return None
     posterior = posterior_of(spectrum)
-    return posterior if lam < posterior.quantile(COLLAPSE_QUANTILE) else None
+    if lam >= posterior.quantile(COLLAPSE_QUANTILE):
+        return None
+    if spends_most:
+        return posterior
+    loo, gcv = (at_lam(partial(path.score, name), lam) for name in ("loo", "gcv"))
+    return posterior if loo > FLATTERED * gcv else None
 
 
 def _collapse_note(spectrum: Projection, lam: float) -> str:

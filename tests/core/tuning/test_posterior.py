@@ -264,3 +264,13 @@ def test_the_summary_shows_loo_where_gcv_misleads(tmp_path):
         facts = dict(each.summary().right)
         close([float(facts["GCV"]), float(facts["LOO"])], [dense.gcv, dense.score("loo")], 1e-3)
     assert "LOO" not in dict(rs.load(tmp_path / "fit").with_lam(2).summary().right)
+
+
+def test_the_default_sees_a_collapse_under_uneven_leverage(dataset):
+    meats, formula = dataset("modeldata", "meats"), "fat ~ starts_with('x_')"
+    with quiet():
+        fit, gcv = (rs.ridge(formula, meats[:172], lam) for lam in ("auto", "gcv"))
+    assert gcv.df_resid > 171 / 2 and gcv.loo > 3 * gcv.gcv
+    assert "GCV has collapsed" in " ".join(gcv.summary().notes)
+    errors = fit.predict(meats[172:]) - meats.fat[172:]
+    assert round(np.sqrt(np.mean(errors**2)), 2) == 1.90
