@@ -1,7 +1,7 @@
 """Read a formula against the first rows of the data, and settle what every pass will read."""
 
 import itertools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -11,12 +11,13 @@ from ridgestats.design.data import dtypes
 from ridgestats.design.data.frames import Frame
 from ridgestats.design.data.sources import Source
 from ridgestats.design.data.table import Request, Table, Tally, describe_missing
-from ridgestats.design.evaluate.as_given import AsGiven
+from ridgestats.design.evaluate.as_given import AsGiven, columns_of
 from ridgestats.design.evaluate.expression import Expression, Functions
 from ridgestats.design.evaluate.reach import looks_across
 from ridgestats.design.evaluate.replay import chunk_dependent_error
 from ridgestats.design.evaluate.scope import Binder
 from ridgestats.design.evaluate.trials import Trials
+from ridgestats.design.outcome_use import made_from_outcome
 from ridgestats.design.syntax.formula import Formula, parse
 from ridgestats.design.syntax.survival import as_survival
 from ridgestats.errors import RidgeError
@@ -30,7 +31,7 @@ class Inputs:
     """`operands` are the labels that need evaluating; `per_row` names each role's column.
 
     The `doubted` expressions are not yet known to treat each row by itself. The `marked`
-    columns are text whose type says that it is a factor.
+    columns are text whose type says that it is a factor. The operands `from_outcome` give it away.
     """
 
     formula: Formula
@@ -42,6 +43,7 @@ class Inputs:
     per_row: dict[str, str]
     request: Request
     reading: Reading
+    from_outcome: Sequence[str] = ()
 
     @property
     def weights_column(self) -> str | None:
@@ -125,7 +127,9 @@ def read_inputs(
         if len(table):
             inputs = _with_types(inputs, frame, table)
             source.settle(inputs.request, table)
-            return inputs
+            split = inputs.expressions
+            leaks = made_from_outcome(formula, bound, split, frame, functions, bool(trials))
+            return replace(inputs, from_outcome=leaks)
     raise _no_rows_error(tally)
 
 
@@ -146,7 +150,7 @@ def _as_given(
                 raise chunk_dependent_error(label)
             doubted.append(label)
             continue
-        split = AsGiven(expression, frame, functions, keep)
+        split = AsGiven(expression, columns_of(expression, frame), frame.index, functions, keep)
         for name, column in split.columns.items():
             frame.derive(name, column)
         expressions[label] = split.expression

@@ -26,17 +26,24 @@ _OPERATIONS = (ast.Call, ast.BinOp, ast.UnaryOp, ast.Compare)
 _VALUES = (*_OPERATIONS, ast.Attribute, ast.Subscript, ast.ListComp, ast.IfExp)
 
 
+def columns_of(expression: Expression, frame: Frame) -> dict[str, Any]:
+    return {name: dtypes.normalised(frame.column(name)) for name in expression.variables}
+
+
 class AsGiven(ast.NodeTransformer):
     """Summaries and transforms within a part learn from the rows in `keep`, by default all."""
 
     def __init__(
-        self, expression: Expression, frame: Frame, functions: Functions, keep: Mask | None
+        self,
+        expression: Expression,
+        columns: dict[str, Any],
+        index: pd.Index,
+        functions: Functions,
+        keep: Mask | None,
     ) -> None:
-        self._expression, self._functions, self._index = expression, functions, frame.index
-        self._keep = np.full(len(frame), True) if keep is None else keep
-        self._columns = {
-            name: dtypes.normalised(frame.column(name)) for name in expression.variables
-        }
+        self._expression, self._functions, self._index = expression, functions, index
+        self._keep = np.full(len(index), True) if keep is None else keep
+        self._columns = dict(columns)
         # Nodes in doubt that are not a value for each row, such as a window: their parents decide.
         self._pending: set[ast.AST] = set()
         tree: Any = self.visit(ast.parse(expression.code, mode="eval").body)

@@ -92,9 +92,13 @@ def outputs(expression: Expression, columns: Variables, functions: Functions) ->
     """The expression's value as numbers or text, or None if it fails on these rows."""
     try:
         result = expression.evaluate(columns, functions)
-        values = np.atleast_1d(np.asarray(result.data if hasattr(result, "contrast") else result))
+        return comparable(result.data if hasattr(result, "contrast") else result)
     except ValueError:
         return None
+
+
+def comparable(column: Any) -> Any:
+    values = np.atleast_1d(np.asarray(column))
     if values.dtype.kind == "O":
         values = np.frompyfunc(str, 1, 1)(values)  # A cell may hold a list.
     return values.astype(float if values.dtype.kind in "biuf" else str)

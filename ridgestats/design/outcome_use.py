@@ -1,0 +1,104 @@
+"""Find the operands that are made from the outcome which they should predict. A lag is not one."""
+
+import ast
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from ridgestats.design.data.frames import Frame
+from ridgestats.design.data.table import gaps_of, subset
+from ridgestats.design.evaluate import reach, row_test
+from ridgestats.design.evaluate.as_given import AsGiven, columns_of
+from ridgestats.design.evaluate.expression import Expression, Functions
+from ridgestats.design.syntax.formula import Formula
+from ridgestats.errors import RidgeError
+
+# The shares of the rows at which the outcome is altered, to see whether earlier rows change.
+CUTS = (0.3, 0.6, 0.9)
+
+
+def made_from_outcome(
+    formula: Formula,
+    bound: Mapping[str, Expression],
+    split: Mapping[str, Expression],
+    frame: Frame,
+    functions: Functions,
+    has_trials: bool,
+) -> list[str]:
+    """`bound` has the expressions as written, and `split` with their parts made into columns."""
+    response = formula.response
+    if response is None:
+        return []
+    outcomes = _outcomes(bound[response], has_trials) if response in bound else [{response}]
+    # A response such as y.shift(-1) belongs to another row, so this row's y may predict it.
+    is_own = response not in split or split[response].row_wise
+    # Successes and failures together give the trials, which are no outcome.
+    trials = set(bound[response].variables) if has_trials else None
+
+    def leaks(label: str, outcome: set[str]) -> bool:
+        if label not in bound:
+            return is_own and outcome == {label}
+        used = set(bound[label].variables)
+        if not outcome <= used or (trials and trials <= used):
+            return False
+        if is_own and outcome <= set(_read_by_row(split[label], split[label].tree)):
+            return True
+        return not split[label].row_wise and _looks_ahead(
+            bound[label], outcome, frame, functions, is_own
+        )
+
+    names = set().union(*outcomes)
+    operands = [*formula.offsets, *(formula.strata or ()), *(x for t in formula.terms for x in t)]
+    suspects = dict.fromkeys(label for label in operands if label in bound or label in names)
+    return [label for label in suspects if any(leaks(label, own) for own in outcomes)]
+
+
+def _outcomes(response: Expression, has_trials: bool) -> list[set[str]]:
+    """The variables of each part. One of them alone does not give away a change, as y - base."""
+    tree = response.tree
+    parts: list[ast.expr] = [tree]
+    if isinstance(tree, ast.Call) and ast.unparse(tree.func) in ("cbind", "_surv"):
+        parts = [*tree.args, *(own.value for own in tree.keywords)]
+    found = [{response.variables[at] for at in reach.columns_in(part)} for part in parts]
+    return [own for own in found[: 1 if has_trials else None] if own]
+
+
+def _read_by_row(expression: Expression, node: ast.AST) -> Iterator[str]:
+    """The variables that `node` reads outside any summary, which each split learns for itself."""
+    learnt = enumerate(expression.transforms)
+    summaries = [f"_learnt{at}" for at, (name, _) in learnt if name == "_aggregate"]
+    if isinstance(node, ast.Name):
+        yield from (expression.variables[at] for at in reach.columns_in(node))
+    elif not isinstance(node, ast.Call) or ast.unparse(node.func) not in summaries:
+        for child in ast.iter_child_nodes(node):
+            yield from _read_by_row(expression, child)
+
+
+def _looks_ahead(
+    expression: Expression, outcome: set[str], frame: Frame, functions: Functions, is_own: bool
+) -> bool:
+    """Whether a row's value changes with the outcomes of later rows, or with its own."""
+    columns, rows = columns_of(expression, frame), np.arange(len(frame))
+    for cut in (int(share * len(frame)) for share in CUTS):
+        altered = columns | {name: _altered(columns[name], cut) for name in outcome}
+        try:
+            before, after = (
+                AsGiven(expression, own, frame.index, functions, rows < cut).columns
+                for own in (columns, altered)
+            )
+        except RidgeError:
+            continue  # Made-up outcomes may be more than a function can take, which shows nothing.
+        for old, new in zip(before.values(), after.values(), strict=False):
+            if not row_test.same(*(row_test.comparable(own[: cut + is_own]) for own in (new, old))):
+                return True
+    return False
+
+
+def _altered(column: Any, cut: int) -> Any:
+    """From the cut on, every row has the greatest value; or the least, if the cut's has that."""
+    order, rows = row_test.ranking(column), np.arange(len(column))
+    least, greatest = order[~gaps_of(column)[order]][[0, -1]]
+    values = row_test.comparable(subset(column, np.array([cut, greatest])))
+    far = least if np.array_equal(*values) else greatest
+    return subset(column, np.where(rows < cut, rows, far))
