@@ -26,6 +26,12 @@ _PULL = "which flatters GCV and held-out error, and pulls their choice of lam to
 
 def data_cautions(design: Design, data: FactorisedData, choice: Choice) -> tuple[str, ...]:
     cautions = [_CENTRED] if was_centred(data) else []
+    if leaks := design.inputs.from_outcome:
+        cautions.append(
+            f"A predictor is made from the outcome: {listing(leaks, 3)}. The fit then explains the "
+            "outcome by itself, so its tests and scores mean nothing. Use only what is known "
+            "beforehand, such as a lag."
+        )
     if choice.lams is not None and "folds" not in design.learnt.groups:
         cautions += _repeat_cautions(design, data)
     return (*cautions, *_order_cautions(design), *_spacing_cautions(design))
@@ -110,9 +116,9 @@ def _repeat_cautions(design: Design, data: FactorisedData) -> list[str]:
             f"columns a row is predicted from its replicate, {_PULL}. To predict new samples, keep "
             "each set in one fold with lam=rs.CV(groups=...)."
         )
-    if not cautions and (times := response_repeats(data)):
+    if not cautions and response_repeats(data):
         cautions.append(
-            f"Most values of the response occur {times} times, as those of replicates do. With "
+            "Most values of the response recur, as those of replicates do. With "
             f"this many columns a row is predicted from its replicates, {_PULL}. If they are "
             "replicates, keep each set in one fold with lam=rs.CV(groups=...)."
         )

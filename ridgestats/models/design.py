@@ -19,7 +19,7 @@ from ridgestats.design.plan import DesignPlan, Size, plan_design
 from ridgestats.design.term_finder import TermFinder
 from ridgestats.errors import RidgeError, check_choice, check_flag, shown
 from ridgestats.models.columns import ColumnFinder
-from ridgestats.models.options import Counts
+from ridgestats.models.options import Counts, snapshot
 from ridgestats.models.penalties import (
     Shaped,
     read_penalty,
@@ -56,6 +56,9 @@ class DesignOptions:
             given = getattr(self, name)
             if given is not None and not hasattr(given, "items"):
                 raise RidgeError(f"{name} must map terms to {example} does; got {shown(given)}.")
+        # validate() reads these again, perhaps much later.
+        for name in ("unpenalized", *_MAPPINGS):
+            object.__setattr__(self, name, snapshot(getattr(self, name)))
 
 
 @dataclass(frozen=True, eq=False)

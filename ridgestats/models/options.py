@@ -1,7 +1,8 @@
 """The objects that `lam=` and `cov_type=` take."""
 
+import copy
 import numbers
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, KeysView, Mapping, Sequence, ValuesView
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -289,3 +290,16 @@ def read_grid(argument: str, values: Any) -> Floats:
             f"{argument} must be a sequence of one or more numbers; got {shown(values)}."
         )
     return np.unique([check_number(f"Each value of {argument}", value) for value in values])
+
+
+def snapshot(value: Any) -> Any:
+    """A copy of an option that the caller's later changes cannot reach, and that can be reread."""
+    if type(value).__module__ == __name__:
+        return type(value)(**snapshot(vars(value)))
+    if isinstance(value, Mapping):
+        return {key: snapshot(own) for key, own in value.items()}
+    if isinstance(value, tuple):
+        return tuple(map(snapshot, value))
+    if isinstance(value, list | Iterator | KeysView | ValuesView):
+        return list(map(snapshot, value))
+    return value.copy() if hasattr(value, "copy") else copy.copy(value)

@@ -14,7 +14,7 @@ from ridgestats.models.arguments import read_cov_type, read_lam
 from ridgestats.models.cautions import data_cautions, time_cautions
 from ridgestats.models.design import Design, DesignOptions, build_design
 from ridgestats.models.nesting import nested_in_clusters
-from ridgestats.models.options import Difference
+from ridgestats.models.options import Difference, snapshot
 from ridgestats.models.outcomes import Outcome
 from ridgestats.models.tuner import Tuner
 from ridgestats.models.validator import Validator
@@ -36,7 +36,7 @@ def fit_model(
     model: Model, formula: str, data: Any, lam: Any, cov_type: Any, options: DesignOptions
 ) -> Any:
     """A `FitState`, or a `MultiState` for several responses."""
-    path_type = PATHS[model.kind]
+    path_type, lam = PATHS[model.kind], snapshot(lam)
     tuner, covariance = read_lam(lam, model.function, path_type), None
     if path_type.offers("errors"):
         covariance = read_cov_type(cov_type, model.function, path_type, tuner)

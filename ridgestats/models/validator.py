@@ -7,10 +7,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ridgestats.arrays import Floats, Ints
+from ridgestats.arrays import Floats, Ints, divided
 from ridgestats.core.factorise.solution import linear_predictors
+from ridgestats.core.link import Link
 from ridgestats.core.rows.blocks import Block, HeldRows
+from ridgestats.design.blueprint import Blueprint
 from ridgestats.design.data.sources import Source
+from ridgestats.design.data.table import Table
+from ridgestats.design.evaluate.replay import check_functions
+from ridgestats.design.evaluate.row_test import same
 from ridgestats.errors import RidgeError, RidgeWarning, listing
 from ridgestats.models.design import Design, DesignOptions, learn_design
 from ridgestats.models.options import CV, PerTerm
@@ -44,17 +49,25 @@ class Validator:
         repeats = splits_of(option, used)
         pairs = (pair for splits in repeats for pair in splits.pairs(block))
         with Progress("folds", sum(splits.count for splits in repeats)) as progress:
-            tests, predictors = zip(*self._each(pairs, fixed, progress), strict=True)
+            tests, predictors, alike = zip(*self._each(pairs, fixed, progress), strict=True)
         label = label_of(option, repeats[0])
         dealt = labels is None and isinstance(option.folds, int)
         split_of = np.repeat(np.arange(len(tests)), list(map(len, tests)))
         parts = np.concatenate(tests), split_of, np.concatenate(predictors)
-        return HeldOut(*parts, label, dealt)
+        return HeldOut(*parts, label, dealt, all(alike))
 
     def _check_terms(self) -> None:
         """A lag has become a column, and is split with the others. No other such term can be."""
-        for label, expression in self.design.learnt.expressions.items():
-            if not expression.row_wise and self.design.inputs.expressions[label].row_wise:
+        inputs, expressions = self.design.inputs, self.design.learnt.expressions
+        if inputs.from_outcome:
+            raise RidgeError(
+                f"validate() cannot hold an outcome out of {listing(inputs.from_outcome, 3)}, "
+                "which is made from the outcomes. Use only what is known beforehand, such as a "
+                "lag. For a group's mean, fit its factor with coding='full'."
+            )
+        check_functions(expressions.values(), inputs.functions)
+        for label, expression in expressions.items():
+            if not expression.row_wise and inputs.expressions[label].row_wise:
                 raise RidgeError(
                     f"{label} depends on the other rows, so validate() cannot split them. Compute "
                     "it as a column first."
@@ -62,12 +75,12 @@ class Validator:
 
     def _each(
         self, pairs: Iterator[tuple[Ints, Ints]], fixed: float | None, progress: Progress
-    ) -> Iterator[tuple[Ints, Floats]]:
+    ) -> Iterator[tuple[Ints, Floats, bool]]:
         y = self.design.rows.head(1).y
         for count, (train, test) in enumerate(pairs, 1):
             try:
                 with muted(RidgeWarning):
-                    predictors = self._predicted(np.sort(train), test, fixed)
+                    predictors, alike = self._predicted(np.sort(train), test, fixed)
             except RidgeError as error:
                 cause = str(error)
                 if not np.ptp(y[train].reshape(len(train), -1)[:, -1]):
@@ -80,10 +93,11 @@ class Validator:
                         "coding='full', pool its rare levels, or choose folds that share them."
                     )
                 raise RidgeError(f"In split {count} of validate(): {cause}") from None
-            yield test, predictors
+            yield test, predictors, alike
             progress.advance()
 
-    def _predicted(self, train: Ints, test: Ints, fixed: float | None) -> Floats:
+    def _predicted(self, train: Ints, test: Ints, fixed: float | None) -> tuple[Floats, bool]:
+        """The linear predictors, and whether they are of the whole fit's response."""
         table = self.design.source.first
         # A list of splits that chooses lam has positions in the whole frame.
         used = np.full(len(table), True) if table.keep is None else table.keep
@@ -104,9 +118,40 @@ class Validator:
         fits = getattr(found, "fits", [found])
         if fixed is not None and multiplies:
             fits = [fit.with_lam(fixed) for fit in fits]
-        columns = design.plan.blueprint.build(table.take(test), "average")
-        block = design.penalty.basis.block(Block(**vars(columns), y=np.zeros(len(test))))
-        return linear_predictors([fit.solution for fit in fits], block)
+        predictors = _linear_predictors(design, design.plan.blueprint, fits, table.take(test))
+        if design.is_survival:
+            # Each split centres on its own rows, and scores that pool them need one origin.
+            blueprint = replace(design.plan.blueprint, averaged=list(design.plan.blueprint.levels))
+            origin = np.average(
+                _linear_predictors(design, blueprint, fits, table), 0, table.weights
+            )
+            return predictors - origin, True
+        own, whole = design.rows.head(1).y, self.design.rows.head(1).y[train]
+        return _in_whole_units(predictors, fits[0].path.link, own, whole)
+
+
+def _linear_predictors(
+    design: Design, blueprint: Blueprint, fits: list[Any], table: Table
+) -> Floats:
+    block = Block(**vars(blueprint.build(table, "average")), y=np.zeros(len(table)))
+    return linear_predictors([fit.solution for fit in fits], design.penalty.basis.block(block))
+
+
+def _in_whole_units(
+    predictors: Floats, link: Link, own: Floats, whole: Floats
+) -> tuple[Floats, bool]:
+    """A split learns its `own` response, as scale(y). A line may take that to the `whole`'s."""
+    if np.array_equal(own, whole):
+        return predictors, True
+    own, whole = own.reshape(len(own), -1), whole.reshape(len(own), -1)
+    slope = divided(whole.std(axis=0), own.std(axis=0), 1.0)
+
+    def converted(values: Floats) -> Floats:
+        return np.asarray(whole.mean(axis=0) + slope * (values - own.mean(axis=0)))
+
+    if not same(converted(own), whole):
+        return predictors, False
+    return link.linear(converted(link.mean(predictors))), True
 
 
 def _top_status(design: Design) -> float:

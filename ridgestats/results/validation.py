@@ -41,6 +41,10 @@ _LEAKY = (
     "Some rows are copies or replicates of others, and were held out apart from them, so the "
     "scores flatter the fit. Keep each set together with fit.validate(groups=...)."
 )
+_RELEARNT = (
+    "The response is learnt from the rows, so each split predicted one of its own, but is scored "
+    "on the whole fit's. The scores can be too low. Write the response with fixed numbers."
+)
 _POOLED = (
     "Holding out events lowers the rate that their split predicts, so with a weak signal or few "
     "events the AUC and the calibration slope are too low."
@@ -56,7 +60,8 @@ _Scored = tuple[Floats, dict[str, float]]
 class HeldOut:
     """Each held-out row's position, its split, and its linear predictor for each response.
 
-    A row may be there several times, or not at all. `dealt` is whether single rows were at random.
+    A row may be there several times, or not at all. `dealt` is whether single rows were at random,
+    and `same_response` whether every split's response is the whole fit's, up to its units.
     """
 
     positions: Ints
@@ -64,6 +69,7 @@ class HeldOut:
     predictors: Floats
     label: str
     dealt: bool
+    same_response: bool
 
 
 def held_out_of(fit: FitState, **folds: Any) -> HeldOut:
@@ -101,7 +107,7 @@ class Validation(Printable):
 
     def _cautions(self, fit: FitState, held_out: HeldOut) -> list[str]:
         is_leaky = held_out.dealt and (any(repeated_rows(fit.data)) or response_repeats(fit.data))
-        return [_LEAKY] if is_leaky else []
+        return [_LEAKY] * is_leaky + [_RELEARNT] * (not held_out.same_response)
 
     def _scored(self, fit: FitState, rows: Block, predictors: Floats) -> _Scored:
         linear = predictors[:, fit.spec.blueprint.own or 0]

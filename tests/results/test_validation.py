@@ -178,7 +178,9 @@ def test_copies_and_replicates_warn_unless_they_are_kept_together(noise):
     data.iloc[:, 1:61] += noise * np.random.default_rng(0).normal(size=(45, 60))
     with pytest.warns(rs.RidgeWarning) as caught:
         fit = rs.ridge("y ~ . - id", data, [1, 10, 100]).with_lam(10)
-    assert ("occur 3 times" if noise else "duplicated rows") in str(caught[0].message)
+    assert ("values of the response recur" if noise else "duplicated rows") in str(
+        caught[0].message
+    )
     with pytest.warns(rs.RidgeWarning, match="copies or replicates"):
         leaky = fit.validate(5)
     assert leaky.scores["rmse"] < fit.validate(5, "id").scores["rmse"] / 2

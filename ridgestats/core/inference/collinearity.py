@@ -1,9 +1,11 @@
 """Measures of how nearly the columns, or the rows, of a design repeat each other."""
 
+import operator
+
 import numpy as np
 from scipy import linalg
 
-from ridgestats.arrays import Floats, Ints, Mask, divided
+from ridgestats.arrays import Floats, Ints, Mask, divided, row_squares
 from ridgestats.core.factorise.copies import equal_rows, response_ranks
 from ridgestats.core.factorise.factorised import FactorisedData, FactorisedDesign
 from ridgestats.core.inference.covariance import CanonicalCovariance, Covariance
@@ -11,8 +13,9 @@ from ridgestats.core.rows.blocks import SLICE_ROWS
 
 # A mean this small beside the SD is not chance, and allows for centred data saved to few digits.
 CENTRED = 1e-3
-# Rounding also repeats values, but does not give most of many values the same count.
-LEAST_SAMPLES, MOSTLY = 10, 0.75
+# Replicates are sought only among this many values of a response, and in this many rows.
+LEAST_SAMPLES, MOST_COMPARED = 10, 500
+MOSTLY = 0.75
 # Rows of V have length at most 1; a part this small of one is round-off in a near dependency.
 INDEPENDENT = 1e-7
 
@@ -100,20 +103,36 @@ def repeated_rows(data: FactorisedData) -> tuple[list[Ints], list[Ints]]:
     return (copies, replicates) if width >= len(block) or distinct <= rank else ([], [])
 
 
-def response_repeats(data: FactorisedData) -> int:
-    """How often each value of a response recurs, if that suggests replicates; otherwise 0.
+def response_repeats(data: FactorisedData) -> bool:
+    """Whether the values of a response recur as those of replicates do.
 
-    Repeated scans of a sample differ in their noise, but share its one reference value.
+    Repeated scans of a sample differ in their noise, but share its one reference value. Rounding
+    makes ties too, but neither in equal numbers nor between nearest neighbours.
     """
     block = data.rows.held
     if block is None or not data.responses or 2 * data.design.spectrum.rank < len(block):
-        return 0
+        return False
     for y in block.y.reshape(len(block), -1).T:
         sizes = np.unique(y, return_counts=True)[1]
+        if len(sizes) < LEAST_SAMPLES or np.sum(sizes[sizes > 1]) < len(y) / 2:
+            continue
         usual = int(np.bincount(sizes).argmax())
-        if usual > 1 and len(sizes) >= LEAST_SAMPLES and np.mean(sizes == usual) >= MOSTLY:
-            return usual
-    return 0
+        if (usual > 1 and np.mean(sizes == usual) >= MOSTLY) or _neighbours_tie(data, y):
+            return True
+    return False
+
+
+def _neighbours_tie(data: FactorisedData, y: Floats) -> bool:
+    """Whether most rows that share their response, beyond chance, do so with their nearest row."""
+    at, spectrum = np.argsort(y, kind="stable")[:MOST_COMPARED], data.design.spectrum
+    parts = data.rotated.reduce(lambda rows: [rows.basis[:, spectrum.free_count :]], operator.add)
+    roots, ties = np.sqrt(data.rows.head(1).row_weights), y[at, None] == y[at]
+    points = np.concatenate(parts)[at] * spectrum.singular / roots[at, None]
+    distances = row_squares(points) - 2 * points @ points.T + np.diag(np.full(len(at), np.inf))
+    tied = ties.sum(axis=1) > 1
+    found = ties[np.arange(len(at)), distances.argmin(axis=1)][tied].sum()
+    chance = ties[tied].mean(axis=1).sum()
+    return bool(found - chance > MOSTLY * (tied.sum() - chance))
 
 
 def was_centred(data: FactorisedData) -> bool:
