@@ -309,8 +309,9 @@ class FitState:
         return Estimates(self.params, *self.errors)
 
     def combinations(self, rows: Floats) -> Estimates:
-        """Of `rows` @ params, (k, p)."""
+        """Of `rows` @ params, (k, p). A bound that binds has cut off one side of their errors."""
         errors = np.sqrt(self.covariance.contrast_variances(rows))
+        errors[rows[:, self.at_bound].any(axis=1)] = np.nan
         return Estimates(rows @ self.params, errors, self.covariance.canonical.df)
 
     @property

@@ -12,7 +12,7 @@ _QUOTED = r"""(?<!\w)(?:'[^']*'|"[^"]*")"""
 _SENTENCE = re.compile(rf"(?:{_QUOTED}|.)+?(?:\.(?= )|$)", re.DOTALL)
 _CODE = re.compile(
     r"\b(?:fit|rs)[.\[][\w'\"]|\w\(\)|center\(x\)|'- 1'|make it NaN"
-    r"|\b(?:lam|cov_type|coding|sigma|standardize|family)="
+    r"|\b(?:lam|cov_type|coding|sigma|standardize|family|unpenalized)="
 )
 _NUMBER = re.compile(r"([(<]?)(-?)(\d[\d,]*|inf)(\.\d+)?(?:e\+?(-?)0*(\d+))?(\)?)(\**)")
 

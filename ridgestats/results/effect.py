@@ -10,6 +10,7 @@ from ridgestats.errors import RidgeError, check_alpha, check_number
 from ridgestats.report.summary import Printable, Summary
 from ridgestats.report.tables import effect_grid
 from ridgestats.results.labels import column_named
+from ridgestats.results.notes import few_units, serial_note
 from ridgestats.state import FitState
 
 _BREAKDOWNS = {
@@ -92,6 +93,7 @@ def make_effect(
     sizes = found.estimate, found.se, found.max_bias
     ends = found.estimate - found.half_width, found.estimate + found.half_width
     notes = (*_noise_notes(source), *_bound_notes(fit, column, bound, found.half_width))
+    notes += (*few_units(fit), *serial_note(fit))
     return Effect(name, bound, alpha, *sizes, *ends, found.pvalue, notes, target, noise)
 
 

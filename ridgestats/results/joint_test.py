@@ -72,6 +72,6 @@ def joint_test(fit: FitState, hypotheses: Any, use_f: bool | None) -> JointTest:
         df = np.inf if not use_f else df if df < np.inf else fit.df_resid
     statistic, pvalue = joint_pvalues(np.array(ratio), np.array(len(matrix)), df)
     tested = equations.hypotheses(fit.spec.blueprint.names, matrix, values)
-    told = (Worded(f"Tested: {tested}."), *notes.of_tests(fit))
+    told = (Worded(f"Tested: {tested}."), *notes.of_tests(fit, len(matrix)))
     kind = "chi2" if df == np.inf else "F"
     return JointTest(float(statistic), float(pvalue), kind, len(matrix), df, told)

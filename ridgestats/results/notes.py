@@ -7,6 +7,7 @@ import numpy as np
 
 from ridgestats.arrays import Mask
 from ridgestats.core.inference.covariance_types import SEE_EFFECT
+from ridgestats.core.inference.sandwich import Sandwich
 from ridgestats.core.tuning.choice import edge_cautions
 from ridgestats.design.blueprint import Blueprint
 from ridgestats.design.data.table import Tally, describe_missing
@@ -23,11 +24,18 @@ _PRIOR_CODING = (
     " It is read in this fit's own coding: other data can have another reference level, and give "
     "poly(), s() or scale() another meaning."
 )
+_TAKES_UP = (
+    "A term can take up what a correlated one lost to shrinkage, so its test can reject far too "
+    "often. Put strong predictors in unpenalized=."
+)
 MOST_POOLED = 4
+# The independent units that robust errors need: in all, for each df spent, and for each tested.
+LEAST_UNITS, UNITS_PER_SPENT, UNITS_PER_TESTED = 50, 20, 50
+UNITS_FOR_LONG_TAILS = 2000
 # Pearson's statistic over its df, beyond which a family's errors are clearly too small.
 OVERDISPERSED, LEAST_GROUPED_DF = 1.5, 3
 # Neighbouring residuals are noted if their correlation is beyond both this and this many errors.
-SERIAL_CORRELATION, SERIAL_Z = 0.4, 3.5
+SERIAL_CORRELATION, SERIAL_Z = 0.2, 3.5
 
 State = TypeVar("State", FitState, MultiState)
 
@@ -155,11 +163,50 @@ def interval_notes(fit: FitState, offer_effect: bool = True) -> list[str]:
     if fit.lam == np.inf and np.isnan(fit.estimates.se).any():
         return [
             f"At lam = inf the penalised coefficients are fixed at {_infinite_limit(fit)}, so they "
-            f"have no errors or tests.{_offer_integrated(fit)}"
+            "have no errors or tests. Other intervals take that as certain, so they can cover far "
+            f"less often than stated.{_offer_integrated(fit)}"
         ]
     if fit.lam == np.inf or not fit.design.spectrum.rank:
         return []
     return [kind.note + (SEE_EFFECT if offer_effect and fit.path.offers("spectrum") else "")]
+
+
+def _takes_up(fit: FitState) -> list[str]:
+    penalty = fit.design.penalty
+    is_shrunk = fit.lam > 0 and fit.design.spectrum.rank and not fit.withholds_errors
+    return [_TAKES_UP] if is_shrunk and len(fit.names) > 1 + penalty.intercept else []
+
+
+def few_units(fit: FitState, tested: int = 1) -> list[str]:
+    """A sandwich comes from its clusters, stretches or rows, and is noisy if they are few."""
+    kind, statistics = fit.spec.covariance and fit.covariance_type, fit.solution.statistics
+    if not isinstance(kind, Sandwich) or fit.withholds_errors:
+        return []
+    units, name = kind.units(statistics.get("events", fit.design.stats.count), fit.estimates.df)
+    if tested > 1:
+        joint = (
+            f"With {units:,.0f} {name}, a robust test of {tested:,} coefficients together can "
+            "reject far too often. Test them one at a time."
+        )
+        return [joint] if units < UNITS_PER_TESTED * tested else []
+    outside = np.isin(fit.spec.blueprint.term_of, fit.spec.untestable, invert=True)
+    spent = min(fit.edf, outside.sum() * fit.params[0].size)
+    is_spread = statistics.get("pearson_chi2", 0) > OVERDISPERSED * fit.df_resid > 0
+    if is_spread and fit.path.link.name == "log" and units < UNITS_FOR_LONG_TAILS:
+        cause, advice = "so spread an outcome", ""
+    elif not kind.deletes and units < max(LEAST_UNITS, UNITS_PER_SPENT * spent):
+        cause, advice = "a model of this size", kind.safer * fit.path.offers("deletions")
+    else:
+        return []
+    return [
+        f"Robust errors from {units:,.0f} {name} can be too small for {cause}, so tests can "
+        f"reject too often.{advice}"
+    ]
+
+
+def of_coefficients(fit: FitState, offer_effect: bool = True) -> list[str]:
+    """On their errors, intervals and tests."""
+    return [*interval_notes(fit, offer_effect), *_takes_up(fit), *few_units(fit)]
 
 
 def _offer_integrated(fit: FitState) -> str:
@@ -176,14 +223,20 @@ def caveats(fit: FitState) -> list[str]:
 
 def of_errors(fit: FitState) -> list[str]:
     """For a table of errors and intervals that stands apart from the summary."""
-    return [*interval_notes(fit, offer_effect=False), *caveats(fit)]
+    return [*of_coefficients(fit, offer_effect=False), *caveats(fit)]
 
 
-def of_tests(fit: FitState) -> list[str]:
+def of_predictions(fit: FitState) -> list[str]:
+    return [*interval_notes(fit, offer_effect=False), *few_units(fit), *caveats(fit)]
+
+
+def of_tests(fit: FitState, tested: int) -> list[str]:
+    """Of joint tests, the largest of which has `tested` degrees of freedom."""
+    joint = few_units(fit, tested) if tested > 1 else []
     if not 0 < fit.lam < np.inf or fit.withholds_errors:
-        return of_errors(fit)
-    caveat = fit.covariance_type.caveat
-    return [f"Tests are approximate under a penalty. Errors: {caveat}.", *caveats(fit)]
+        return [*joint, *of_errors(fit)]
+    errors = f"Tests are approximate under a penalty. Errors: {fit.covariance_type.caveat}."
+    return [*joint, errors, *_takes_up(fit), *few_units(fit), *caveats(fit)]
 
 
 def serial_note(fit: FitState) -> list[str]:
@@ -206,7 +259,8 @@ def _model_cautions(fit: FitState) -> list[str]:
     if fit.at_bound.any():
         found.append(
             f"At a bound, and so with no error or test: {listing(fit.names[fit.at_bound])}. The "
-            "other errors take those as fixed, and so understate the uncertainty."
+            "other errors take those as fixed, and so understate the uncertainty: their tests can "
+            "reject too often."
         )
     if fit.basis.tied_to(fit.at_bound).any():
         found.append(

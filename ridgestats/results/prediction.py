@@ -13,6 +13,8 @@ from ridgestats.core.inference.estimates import Estimates
 from ridgestats.core.link import Link
 from ridgestats.core.rows.blocks import Block
 from ridgestats.errors import RidgeError, check_alpha, warn
+from ridgestats.report.frame import reported
+from ridgestats.results import notes
 from ridgestats.results.family import possible
 from ridgestats.results.new_rows import NewRows
 from ridgestats.state import FitState
@@ -65,7 +67,8 @@ class Prediction:
         variances = mean.se**2 + noise / rows.spread(lambda block: block.one_copy().row_weights)
         lower, upper = Estimates(mean.values, np.sqrt(variances), df).interval(alpha).T
         frame = _mean_frame(mean.values, mean.se, mean.interval(alpha), rows.index)
-        return frame.assign(obs_ci_lower=lower, obs_ci_upper=upper)
+        frame = frame.assign(obs_ci_lower=lower, obs_ci_upper=upper)
+        return reported(frame, "Predictions", notes.of_predictions(fit))
 
     def conformal(self, alpha: float = 0.05) -> pd.DataFrame:
         """Jackknife+ intervals for new observations, as `lower` and `upper`.
@@ -88,7 +91,8 @@ class Prediction:
                 f"The intervals are infinite: alpha={alpha:g} needs at least {needed} training "
                 "rows."
             )
-        return pd.DataFrame(values, self._rows.index.copy(), ["lower", "upper"])
+        frame = pd.DataFrame(values, self._rows.index.copy(), ["lower", "upper"])
+        return reported(frame, "Conformal Intervals", notes.caveats(fit))
 
 
 def _restored(state: dict[str, Any], rows: NewRows) -> Prediction:
@@ -107,6 +111,7 @@ class GLMPrediction:
                 "leaves out how far the new level may lie from that."
             )
         linear, self._index, self._link = _linear_estimates(fit, rows), rows.index, link
+        self._notes = notes.of_predictions(fit)
         self._limits = family.limits if family else (-np.inf, np.inf)
         self._linear = replace(linear, values=possible(family, linear.values)) if family else linear
 
@@ -119,4 +124,5 @@ class GLMPrediction:
         if link.name == "inverse":
             means[ends.prod(axis=1) < 0] = -np.inf, np.inf
         se = self._linear.se * np.abs(link.slope(values))
-        return _mean_frame(link.mean(values), se, means, self._index)
+        frame = _mean_frame(link.mean(values), se, means, self._index)
+        return reported(frame, "Predictions", self._notes)

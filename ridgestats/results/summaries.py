@@ -41,7 +41,7 @@ def ridge_summary(fit: FitState, results: Any, alpha: float, max_rows: int | Non
         right["durbin_watson"] = serial[0]
     rows, cut = _rows_shown(fit, max_rows)
     grids = _with_penalties(fit, _coefficients(fit, rows, alpha))
-    told = notes.scale_note(fit) + notes.interval_notes(fit) + notes.serial_note(fit)
+    told = notes.scale_note(fit) + notes.of_coefficients(fit) + notes.serial_note(fit)
     told += notes.design_notes(fit) + cut
     left = facts(_common(fit) | _read(results, "cov_type"))
     return Summary("Ridge Regression Results", left, facts(right), grids, told)
@@ -75,7 +75,7 @@ def glm_summary(fit: FitState, results: Any, alpha: float, max_rows: int | None)
     right |= _read(results, "dispersion" if results.family == "negativebinomial" else "")
     right |= _read(results, "cov_type" if np.isnan(results.llf) else "llf aic cov_type")
     told = [_modelled(fit, ": see fit.ratios()")]
-    told += notes.scale_note(fit) + notes.interval_notes(fit)
+    told += notes.scale_note(fit) + notes.of_coefficients(fit)
     rows, cut = _rows_shown(fit, max_rows)
     title, grids = (
         "Ridge Generalized Linear Model Results",
@@ -93,7 +93,7 @@ def cox_summary(fit: FitState, results: Any, alpha: float, max_rows: int | None)
     fact += "exp(coef) is the hazard ratio"
     rows, cut = _rows_shown(fit, max_rows)
     told = [Worded(f"{fact}: see fit.ratios().", f"{fact}."), *notes.scale_note(fit)]
-    told += notes.interval_notes(fit) + notes.design_notes(fit) + cut
+    told += notes.of_coefficients(fit) + notes.design_notes(fit) + cut
     left, grids = facts(_without_df_resid(fit)), [_coefficients(fit, rows, alpha)]
     return Summary("Ridge Cox Regression Results", left, facts(right), grids, told)
 
@@ -111,7 +111,7 @@ def multinomial_summary(fit: FitState, results: Any, alpha: float, max_rows: int
     told = [
         Worded(f"{fact} fit.ratios() compares them with one class.", fact),
         *notes.scale_note(fit),
-        *notes.interval_notes(fit),
+        *notes.of_coefficients(fit),
         *notes.design_notes(fit),
         *cut,
     ]

@@ -39,6 +39,9 @@ def terms_frame(fit: FitState, adjusted: bool, test: str | None) -> pd.DataFrame
             ratios[at], counts[at] = term_test(
                 fit.covariance, found.values, *columns, adjusted, most
             )
+    # A column at its bound had its chance to raise the statistic, so it counts among the df.
+    held = np.bincount(blueprint.term_of[fit.at_bound], minlength=len(sizes)) * ~np.isnan(ratios)
+    ratios, counts = ratios * counts / np.maximum(counts + held, 1), counts + held
     tests, symbol, told = _tests(fit, test, ratios, counts, edf, adjusted)
     table = {"columns": sizes, "lam": fit.term_lams, "edf": edf} | tests
     frame = pd.DataFrame(table, pd.Index(blueprint.terms, name="term"))
@@ -48,7 +51,7 @@ def terms_frame(fit: FitState, adjusted: bool, test: str | None) -> pd.DataFrame
         frame, title = frame.iloc[int(blueprint.intercept) :], "Type II Tests"
     else:
         told, title = told + _where_tested(blueprint, above, _SEE_ANOVA), "Tests of Terms"
-    return reported(frame, title, told + notes.of_tests(fit), {"statistic": symbol})
+    return reported(frame, title, told + _caveats(fit, frame), {"statistic": symbol})
 
 
 def class_terms_frame(fit: FitState, test: str | None) -> pd.DataFrame:
@@ -64,8 +67,12 @@ def class_terms_frame(fit: FitState, test: str | None) -> pd.DataFrame:
     edf = _by_term(blueprint, fit.path.column_edf(fit.solution, fit.lam))
     table, symbol, told = _tests(fit, test, tests[:, 0], tests[:, 1].astype(int), edf, False)
     frame = pd.DataFrame(table, pd.Index(blueprint.terms, name="term"))
-    told += [*_where_tested(blueprint, above, ""), *notes.of_tests(fit)]
+    told += [*_where_tested(blueprint, above, ""), *_caveats(fit, frame)]
     return reported(frame, "Tests of Terms", told, {"statistic": symbol})
+
+
+def _caveats(fit: FitState, frame: pd.DataFrame) -> list[str]:
+    return notes.of_tests(fit, max(frame["df"][frame["p_value"].notna()], default=1))
 
 
 def _by_term(blueprint: Blueprint, values: Floats) -> Floats:

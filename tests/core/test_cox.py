@@ -272,7 +272,8 @@ def test_concordance_against_r_and_every_pair():
     found = rs.ridge_cox(formula(data), data, 2).validate(data.c)
     for fold in range(7):
         fit = rs.ridge_cox(formula(data), data[data.c != fold], 2)
-        close(found.predictions[data.c == fold], fit.predict(data[data.c == fold]))
+        linear = fit.predict(data, which="linear")
+        close(found.predictions[data.c == fold], np.exp(linear - linear.mean())[data.c == fold])
     t, e, risk = data.t.to_numpy(), data.e.to_numpy(), found.predictions.to_numpy()
     pairs = e[:, None] & ((t[:, None] < t) | ((t[:, None] == t) & ~e))
     slope = PHReg(t, np.log(risk), e, ties="efron").fit().params[0]

@@ -35,12 +35,16 @@ class Clustered(Sandwich):
     note = f"Intervals are cluster-robust. {BIASED}"
     assumes_independence = False
     roles: tuple[str, ...] = ("cluster",)
+    safer = " Use rs.Cluster(groups, 'CR3')."
 
     def __init__(self, *groups: Any) -> None:
         self.labels = dict(zip(self.roles, groups or [None] * len(self.roles), strict=True))
 
     def meat(self, scores: Scores) -> Meat:
         return _meats(scores, [self.roles])[0]
+
+    def units(self, count: float, df: float) -> tuple[float, str]:
+        return df + 1, "clusters"
 
     def check_sizes(self, rows: int, groups: Mapping[str, int]) -> None:
         if any(groups.get(role, 0) < 2 for role in self.roles):
@@ -54,7 +58,7 @@ class TwoWay(Clustered):
 
     name, caveat = "two-way cluster", "two-way cluster, ignoring bias"
     note = f"Intervals are robust to clusters in two ways. {BIASED}"
-    roles = ("cluster", "second cluster")
+    roles, safer = ("cluster", "second cluster"), ""
 
     def meat(self, scores: Scores) -> Meat:
         first, second, cells = _meats(scores, [self.roles[:1], self.roles[1:], self.roles])
@@ -64,7 +68,7 @@ class TwoWay(Clustered):
 class Jackknife(Clustered):
     name, caveat = "CR3", "cluster jackknife, ignoring bias"
     note = f"Intervals are cluster-robust, by the jackknife (CR3). {BIASED}"
-    needs = "deletions"
+    needs, deletes = "deletions", True
 
     def meat(self, scores: Scores) -> Meat:
         parts = [(len(some), some.T @ some) for some in scores.deletions()]

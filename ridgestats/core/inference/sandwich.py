@@ -60,7 +60,13 @@ def canonical_columns(design: FactorisedDesign, at: Ints) -> Floats:
 
 
 class Sandwich(CovarianceType):
-    needs = "scores"
+    """`safer` advises a kind that holds with fewer units: one that `deletes` each in turn."""
+
+    needs, deletes, safer = "scores", False, " Use cov_type='HC3'."
+
+    def units(self, count: float, df: float) -> tuple[float, str]:
+        """How many independent parts the meat sums, from the fit's count and its tests' df."""
+        return count, "observations"
 
     @abc.abstractmethod
     def meat(self, scores: Scores) -> Meat: ...
@@ -78,7 +84,7 @@ class Heteroscedastic(Sandwich):
     def __init__(
         self, name: str, variance: Callable[[RowScores, float], Floats], needs: str = "scores"
     ) -> None:
-        self.needs = needs
+        self.needs, self.deletes = needs, name == "HC3"
         self.name, self.caveat, self._variance = name, f"{name}, ignoring bias", variance
         self.note = f"Intervals are heteroscedasticity-robust ({name}). {BIASED}"
 

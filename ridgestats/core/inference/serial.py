@@ -21,11 +21,14 @@ class _Stretch(NamedTuple):
 
 class NeweyWest(Sandwich):
     name, caveat = "HAC", "HAC, ignoring bias"
-    assumes_independence = False
+    assumes_independence, safer = False, ""
 
     def __init__(self, lags: int = 0) -> None:
         self.lags, self.settings = lags, {"lags": lags}
         self.note = f"Intervals are robust to autocorrelation (Newey-West, lags: {lags}). {BIASED}"
+
+    def units(self, count: float, df: float) -> tuple[float, str]:
+        return count // (self.lags + 1), "separate stretches of rows"
 
     def check_sizes(self, rows: int, groups: Mapping[str, int]) -> None:
         if self.lags >= rows:

@@ -35,6 +35,7 @@ class NewtonPath(Path):
     """The design under the prior weights sets the scales and the coordinates."""
 
     SQUARED_ERROR: ClassVar[bool] = False
+    estimates_shape = False
 
     @property
     @abc.abstractmethod
@@ -87,7 +88,11 @@ class NewtonPath(Path):
         return {"edf": fit.edf, "deviance": fit.deviance, "separated": bool(separated)}
 
     def variance_test(self, term_of: Ints) -> VarianceTest:
-        return partial(variance_test, self.fits.null, roots_of_terms(self.data, term_of))
+        # A dispersion that is fitted beside many columns comes out too small, so it gets a scale.
+        free_scale = self.fits.model.free_scale or self.estimates_shape
+        return partial(
+            variance_test, self.fits.null, roots_of_terms(self.data, term_of), free_scale
+        )
 
     def fitted(self, solution: Solution) -> Fitted:
         return Fitted(solution.working or self.data.design, solution.lam, 1.0, np.inf)

@@ -21,7 +21,7 @@ SLIGHT = 1e-12
 
 
 def variance_test(
-    start: Fit[Any], roots: dict[int, Floats], term: int, left_out: list[int]
+    start: Fit[Any], roots: dict[int, Floats], free_scale: bool, term: int, left_out: list[int]
 ) -> tuple[float, float]:
     """From the `start`, which fits the free columns, alternate REML with a fit at its variances."""
     model, theta, eta, logs = start.model, start.theta, start.eta, None
@@ -30,13 +30,13 @@ def variance_test(
     copies = np.eye(np.count_nonzero(model.precision) // roots[term].shape[1])
     copied = {at: np.kron(own, copies) for at, own in roots.items()}
     for _ in range(MOST_ROUNDS if others else 0):
-        logs = _linearised(model, theta, copied).variances(others, logs)
+        logs = _linearised(model, theta, copied, free_scale).variances(others, logs)
         parts = [roots[at] * np.exp(log / 2) for at, log in zip(others, logs, strict=True)]
         theta, before = _fitted(model, theta, np.vstack(parts), copies), eta
         eta = model.linear(theta)
         if model.step_size(before, eta - before) < SETTLED:
             break
-    return _linearised(model, theta, copied).test(term, others, logs)
+    return _linearised(model, theta, copied, free_scale).test(term, others, logs)
 
 
 def _fitted(model: Likelihood, theta: Floats, root: Floats, copies: Floats) -> Floats:
@@ -49,7 +49,9 @@ def _fitted(model: Likelihood, theta: Floats, root: Floats, copies: Floats) -> F
     return np.asarray(turn @ maximise(model.turned(turn, precision), 1.0, theta @ turn).theta)
 
 
-def _linearised(model: Likelihood, theta: Floats, roots: dict[int, Floats]) -> Components:
+def _linearised(
+    model: Likelihood, theta: Floats, roots: dict[int, Floats], free_scale: bool
+) -> Components:
     """The working response and the terms, under the weights at theta, less the free columns."""
     eta, free = model.linear(theta), int(np.sum(model.precision == 0))
     gram, pull = model.expected.gram(eta), model.pull(eta)
@@ -59,7 +61,7 @@ def _linearised(model: Likelihood, theta: Floats, roots: dict[int, Floats]) -> C
     lengths, vectors = np.sqrt(values[informed]), vectors[:, informed]
     resid = (pull[free:] - pull[:free] @ links) @ vectors / lengths
     count, rest = KNOWN + free + len(resid), float(KNOWN)
-    if model.free_scale:
+    if free_scale:
         count, rest = int(model.counts.sum()), max(model.pearson(eta) - resid @ resid, 0)
     scores = theta[free:] @ vectors * lengths + resid
     response = Projection(count, free, lengths, np.empty(0), scores, rest)

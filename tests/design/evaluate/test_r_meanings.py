@@ -130,7 +130,8 @@ def squared(values):
     ],
 )
 def test_no_integer_wraps(expression, expected):
-    close(columns_of(rs.ridge(f"y ~ I({expression})", TIMES, 1))[:, 1], expected, 1e-13, 0)
+    fit = rs.ridge(f"other ~ I({expression})", TIMES.assign(other=TIMES.y), 1)
+    close(columns_of(fit)[:, 1], expected, 1e-13, 0)
 
 
 def test_whole_numbers_stay_whole():
@@ -140,7 +141,7 @@ def test_whole_numbers_stay_whole():
 
 def test_a_sum_of_a_few_hundred_columns():
     data = pd.DataFrame(np.sin(np.arange(1250.0)).reshape(5, 250)).add_prefix("x")
-    fit = rs.ridge(f"x0 ~ I({' + '.join(data.columns)})", data, 1)
+    fit = rs.ridge(f"y ~ I({' + '.join(data.columns)})", data.assign(y=data.x0), 1)
     close(columns_of(fit)[:, 1], data.sum(axis=1))
 
 
