@@ -9,7 +9,7 @@ import pandas as pd
 from ridgestats.arrays import Floats
 from ridgestats.core.inference.estimates import Estimates
 from ridgestats.core.rows.blocks import slice_rows, slices
-from ridgestats.errors import RidgeError, check_alpha, check_choice
+from ridgestats.errors import RidgeError, check_alpha, check_choice, listing
 from ridgestats.report.frame import interval_headings, reported
 from ridgestats.results import notes
 from ridgestats.state import FitState
@@ -42,7 +42,14 @@ def ratios_frame(
         values = np.exp(np.column_stack([found.values, found.interval(alpha)]))
     frame = pd.DataFrame(values, index.copy(), ["ratio", "lower", "upper"])
     headings = interval_headings("lower upper", alpha) | {"ratio": name.capitalize()}
-    told = [*more, *notes.of_errors(fit)]
+    blueprint, told = fit.spec.blueprint, [*more, *notes.of_errors(fit)]
+    spread = [label for label, own in blueprint.expressions.items() if own.has_basis]
+    if bases := [label for label in spread if blueprint.widths.get(label, 1) > 1]:
+        told.insert(
+            0,
+            f"The columns of {listing(bases, 3)} make a curve together, so the ratio of one means "
+            "nothing alone. Compare values with fit.predict(new).",
+        )
     return reported(frame, f"{name.title()}s", told, headings)
 
 
@@ -57,7 +64,7 @@ def averages_frame(
     """`found` has each estimate and then its gradient. A lasso has the estimates alone."""
     check_alpha(alpha)
     if fit.spec.covariance is None:
-        return reported(labels.assign(estimate=found[:, 0]), title, notes.caveats(fit))
+        return reported(labels.assign(estimate=found[:, 0]), title, [*more, *notes.caveats(fit)])
     covariance = fit.covariance.for_rough_rows()
     parts = [found[some, 1:] for some in slices(len(found), slice_rows(found.shape[1]))]
     errors = np.sqrt(np.concatenate([covariance.contrast_variances(part) for part in parts]))
@@ -76,11 +83,17 @@ def averages_frame(
 
 
 def adjusted(
-    fit: FitState, title: str, labels: pd.DataFrame, found: Floats, alpha: float, adjust: Any
+    fit: FitState,
+    title: str,
+    labels: pd.DataFrame,
+    found: Floats,
+    alpha: float,
+    adjust: Any,
+    more: Sequence[str],
 ) -> pd.DataFrame:
     """As `averages_frame`, with the p-values adjusted within each run of the first label."""
     if adjust is None:
-        return averages_frame(fit, title, labels, found, alpha)
+        return averages_frame(fit, title, labels, found, alpha, more)
     from statsmodels.stats.multitest import multipletests, multitest_methods_names
 
     check_choice("adjust", adjust, [*_ADJUSTMENTS.split(), *_AS_IN_R])
@@ -92,7 +105,7 @@ def adjusted(
     families = labels.groupby([np.zeros(len(labels)), *labels.columns[1:]], sort=False).ngroup()
     within = ", within each group" if families.any() else ""
     note = f"P-values are adjusted ({name}{within}); the intervals are not."
-    frame = averages_frame(fit, title, labels, found, alpha, [note])
+    frame = averages_frame(fit, title, labels, found, alpha, [*more, note])
     for _, own in frame["p_value"].dropna().groupby(families):
         frame.loc[own.index, "p_value"] = multipletests(own, alpha, method)[1]
     return frame

@@ -19,6 +19,7 @@ from ridgestats.errors import RidgeError, check_flag, listing, shown, warn
 from ridgestats.progress import tracked
 from ridgestats.results.averaged_rows import AveragedRows
 from ridgestats.results.estimate_frames import adjusted, averages_frame
+from ridgestats.results.nested_factors import nesting_cautions
 from ridgestats.state import FitState
 
 # Each estimate has a gradient with an entry for each coefficient.
@@ -72,7 +73,8 @@ def margins(
     labels, found = _answers(fit, rows, asks, lines, by)
     if not at and (flat := labels["term"][~found.any(axis=1)].unique().tolist()):
         warn(f"{listing(flat)} enters only by steps, so its slope of 0 says nothing. {_USE_MEANS}")
-    return averages_frame(fit, "Average Marginal Effects", labels, found, alpha)
+    told = nesting_cautions(fit, rows, {name for ask in asks for name in ask.held})
+    return averages_frame(fit, "Average Marginal Effects", labels, found, alpha, told)
 
 
 def means(
@@ -110,7 +112,8 @@ def means(
             lines.append(_Line(labels, values, first + b, first + a))
     labels, found = _answers(fit, rows, asks, lines, splits)
     title = "Differences of Adjusted Means" if pairs else "Adjusted Means"
-    frame = adjusted(fit, title, labels, found, alpha, adjust)
+    told = nesting_cautions(fit, rows, {variable, *held})
+    frame = adjusted(fit, title, labels, found, alpha, adjust, told)
     if not pairs and "conf_low" in frame:
         ends, possible = ["conf_low", "conf_high"], fit.path.link.mean(np.array([-np.inf, np.inf]))
         frame[ends] = np.clip(frame[ends].to_numpy(), *np.sort(possible))

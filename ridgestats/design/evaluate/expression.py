@@ -15,7 +15,7 @@ from ridgestats.design.data.dtypes import FLOAT
 from ridgestats.design.evaluate import reach
 from ridgestats.design.evaluate.arithmetic import GUARDS, compiled
 from ridgestats.design.evaluate.forms import Form, conformed, form_of
-from ridgestats.design.evaluate.transforms import TRANSFORMS, Aggregate
+from ridgestats.design.evaluate.transforms import BASES, TRANSFORMS, Aggregate
 from ridgestats.design.evaluate.vocabulary import BUILT_IN, unknown_part
 from ridgestats.design.syntax.placeholders import placeholder
 from ridgestats.errors import RidgeError
@@ -75,6 +75,11 @@ class Expression:
         calls = [f"_learnt{at}" for at, (name, _) in enumerate(self.transforms) if name == "s"]
         called = ast.unparse(self.tree.func) if isinstance(self.tree, ast.Call) else None
         return called in calls and "s" not in self.functions
+
+    @property
+    def has_basis(self) -> bool:
+        """Whether it spreads a variable over columns that mean something only together."""
+        return any(name in BASES for name, _ in self.transforms)
 
     @property
     def optional(self) -> set[str]:

@@ -209,6 +209,7 @@ class Aggregate:
         return value if self.value is None else self.value
 
 
+BASES = frozenset("poly bs ns cr cc s te".split())
 TRANSFORMS: dict[str, Any] = {
     "center": Center,
     "standardize": Standardize,
