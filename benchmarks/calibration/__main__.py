@@ -14,9 +14,10 @@ from itertools import repeat
 import numpy as np
 
 from benchmarks.calibration.pairs import PAIRS
+from benchmarks.calibration.rows import NAMED
 from benchmarks.calibration.study import study
 
-ROWS = {row.name: row for row in PAIRS}
+ROWS = {row.name: row for row in [*PAIRS, *NAMED]}
 
 
 def lines_of(name, draws):

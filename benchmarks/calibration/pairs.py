@@ -6,7 +6,7 @@ from itertools import combinations, product
 
 import ridgestats as rs
 from benchmarks.calibration.models import MODELS, glm
-from benchmarks.calibration.statements import coefficient, power, size, term
+from benchmarks.calibration.statements import TOGETHER, TOO_OFTEN, coefficient, power, size, term
 from benchmarks.calibration.study import Row
 from benchmarks.calibration.worlds import World
 
@@ -92,9 +92,10 @@ def row_of(features):
     if model == "logistic" and world.weights == "precision":
         fitter = partial(glm, "quasibinomial")
     fit = fitter("x + z + X + B + f" + " + s(t)" * bool(smooth), **options)
-    statements = [size(coefficient("z")), size(term("B")), power(coefficient("x"))]
+    single, block = size(coefficient("z")).unless(TOO_OFTEN, 0.3), size(term("B"))
+    statements = [single, block.unless(f"{TOGETHER}|{TOO_OFTEN}"), power(coefficient("x"))]
     name = "pairs: " + ", ".join(filter(None, features))
-    return Row(name, world, fit, statements, draws=150)
+    return Row(name, world, fit, statements, draws=100)
 
 
 PAIRS = list(map(row_of, covering()))

@@ -15,7 +15,8 @@ class Statement:
     """`observe(fit, sample)` gives one draw's value, and the output that a reader would see.
 
     The values should average `nominal`, and the statement holds if they average from `least` to
-    `most`. A value is NaN if the fit refuses. A `caveat` is words of the output that own to a miss.
+    `most`. A value is NaN if the fit refuses. The `caveat` is a pattern of words that own to a
+    miss, and it excuses one as far as `worst`.
     """
 
     name: str
@@ -24,9 +25,19 @@ class Statement:
     least: float = -np.inf
     most: float = np.inf
     caveat: str = ""
+    worst: float = np.nan
 
-    def unless(self, caveat):
-        return replace(self, caveat=caveat)
+    def unless(self, caveat, worst=np.nan):
+        return replace(self, caveat=caveat, worst=worst)
+
+
+# The caveats.
+TOO_OFTEN = "tests can reject too often"
+TOGETHER = "coefficients together can reject far too often"
+TAKES_UP = "can take up what a correlated one lost to shrinkage"
+BIASED = "can cover far less often than stated"
+ROUGH = f"only roughly, and on average|{BIASED}"
+SERIAL = "Neighbouring residuals are correlated"
 
 
 def size(test):

@@ -22,7 +22,7 @@ class World:
     `nested`, and otherwise is drawn at random.
     """
 
-    outcome: str = "number"  # Or "binary", "count", "gamma", "class", "survival".
+    outcome: str = "number"  # Or "binary", "count", "spread" counts, "gamma", "class", "survival".
     rows: int = 200
     columns: int = 10  # Of X. Neighbours correlate, as do those of B.
     block: int = 10  # The columns of B.
@@ -120,6 +120,8 @@ class Sample:
             return {"y": rng.binomial(w.astype(int), special.expit(eta)) / w}
         if world.outcome == "count":
             return {"y": rng.poisson(w * np.exp(eta)) / w}
+        if world.outcome == "spread":
+            return {"y": rng.poisson(np.exp(eta) * rng.exponential(size=n))}
         if world.outcome == "gamma":
             return {"y": rng.gamma(2 * w, np.exp(eta) / (2 * w))}
         y, other = eta + rng.normal(size=(2, n)) / np.sqrt(w)

@@ -1,0 +1,177 @@
+"""Rows for particular statements, and for the worlds in which each is hardest."""
+
+from dataclasses import replace
+from functools import partial
+
+import ridgestats as rs
+from benchmarks.calibration import statements as say
+from benchmarks.calibration.models import MODELS, bounded, cox, gamma, glm, linear, logistic
+from benchmarks.calibration.statements import coefficient, coverage, power, size, term
+from benchmarks.calibration.study import Row
+from benchmarks.calibration.worlds import World
+
+FULL = {"coding": "full", "standardize": False}
+CLUSTER = rs.Cluster("g")
+KINDS = {name: MODELS[name] for name in ("linear", "logistic", "poisson", "multinomial", "cox")}
+
+
+def intervals():
+    """Of coefficients and of new rows, at the default `lam`."""
+    worlds = {
+        "100 x 20, weak": World(rows=100, columns=20, signal=0.33),
+        "100 x 20, strong": World(rows=100, columns=20, signal=2),
+        "100 x 20, sparse": World(rows=100, columns=20, signal=1, sparse=True),
+        "22 x 20": World(rows=22, columns=20, signal=2),
+        "50 x 100": World(rows=50, columns=100, signal=2),
+        "50 x 100, sparse": World(rows=50, columns=100, signal=3, sparse=True),
+        "30 x 300": World(rows=30, columns=300, signal=3),
+    }
+    of_terms = [coverage(say.coefficients), coverage(say.largest), coverage(say.new_mean)]
+    for name, world in worlds.items():
+        world = replace(world, slope=0)
+        for kind, caveat in (
+            ("bayes", say.ROUGH),
+            ("integrated", say.ROUGH),
+            ("sampling", say.BIASED),
+        ):
+            told = [own.unless(caveat) for own in [*of_terms, coverage(say.new_row)]]
+            if kind == "bayes":
+                told += [coverage(say.effect), coverage(say.conformal, 0.9)]
+            yield Row(f"intervals: {name}, {kind}", world, linear("X", cov_type=kind), told, 100)
+    robust = {"uneven": "HC3", "clustered": rs.Cluster("g", "CR3"), "serial": rs.HAC(10)}
+    for noise, kind in robust.items():
+        world = World(rows=300, slope=0, noise=noise)
+        told = [coverage(say.effect).unless(say.TOO_OFTEN), coverage(say.conformal, 0.9)]
+        told.append(coverage(say.coefficients).unless(say.BIASED))
+        yield Row(f"intervals: {noise}, robust", world, linear("X", cov_type=kind), told, 300)
+    told = [coverage(own).unless(say.SERIAL) for own in (say.slope, say.new_mean)]
+    world = World(rows=300, noise="serial", signal=3)
+    yield Row("intervals: serial, taken as independent", world, linear("x + X", 0), told, 200)
+    for name in ("logistic", "poisson", "cox"):
+        fitter, outcome = MODELS[name]
+        told = [coverage(say.slope), *of_terms[: 2 if name == "cox" else 3]]
+        told[1:] = [own.unless(say.ROUGH) for own in told[1:]]
+        yield Row(f"intervals: {name}", World(outcome), fitter("x + X", unpenalized="x"), told, 200)
+
+
+def blocks():
+    """The variance test, beside Wald's. It chooses its own penalties, so `lam` hardly matters."""
+    told = [size(term("B")), power(term("X"), 0.5), power(term("X", test="wald"))]
+    wide = World(rows=80, columns=120, block=120, slope=0, signal=1)
+    for name, (fitter, outcome) in KINDS.items():
+        world = replace(wide, outcome=outcome, signal=1 if name == "linear" else 1.5)
+        world = world if name in ("linear", "cox") else replace(world, columns=40, block=40)
+        yield Row(f"blocks: {name}, wide", world, fitter("X + B", 300), told, 100)
+        world = World(outcome, slope=1, overlap=0.7)
+        fit = fitter("x + X + B", 50)
+        yield Row(f"blocks: {name}, beside a correlate", world, fit, told, 100)
+    for name, fitter, outcome in (
+        ("gamma", gamma, "gamma"),
+        ("negative binomial", partial(glm, "negativebinomial"), "spread"),
+    ):
+        world = World(outcome, columns=20, block=20)
+        yield Row(f"blocks: {name}", world, fitter("x + X + B", 100), told, 150)
+    yield Row("blocks: 25 rows", World(rows=25, signal=1.5), linear("X + B", "reml"), told)
+    told = [size(term(name, "anova")) for name in ("B", "z:f")] + [power(term("f", "anova"), 0.5)]
+    yield Row("blocks: anova", World(factor=0.5), linear("x + B + z * f", 100, **FULL), told, 200)
+    told = [size(term("s(z)")), power(term("s(t)"), 0.5)]
+    fit = linear("x + X + s(z) + s(t)", rs.PerTerm())
+    yield Row("blocks: smooths", World(curve=0.3), fit, told, 300)
+
+
+def shrinkage():
+    """`z` and `B` are correlated with a strong `x`, which 60 columns of noise get shrunk."""
+    world = World(rows=100, columns=60, signal=0, slope=3, overlap=0.7)
+    tests = [coefficient("z"), term("B", test="wald"), say.joint("B"), say.margin("z")]
+    told = [size(own).unless(say.TAKES_UP) for own in tests] + [size(term("B"))]
+    yield Row("shrinkage: one lam", world, linear("x + z + X + B", "reml"), told, 200)
+    fit = linear("x + z + X + B", "reml", unpenalized="x")
+    yield Row("shrinkage: x unpenalised", world, fit, [*map(size, tests), size(term("B"))], 200)
+    told = [size(term("B")).unless(say.TAKES_UP)]
+    yield Row("shrinkage: x within a block", world, linear("cbind(x, X) + B", "reml"), told, 200)
+
+
+def clusters():
+    """A null treatment by cluster, beside a penalised level for each of 50 clusters."""
+    world = World(rows=500, size=10, noise="clustered", shared=2, signal=0)
+    told = [size(coefficient("z"))]
+    fit = linear("z + C(g)", cov_type=CLUSTER)
+    yield Row("clusters: default coding", world, fit, told, 300)
+    for name, (fitter, outcome) in KINDS.items():
+        own = replace(world, outcome=outcome, shared=2 if name == "linear" else 0.7)
+        fit = fitter("z + C(g)", 2, cov_type=CLUSTER, unpenalized="z", **FULL)
+        yield Row(f"clusters: {name}, random intercept", own, fit, told, 300)
+
+
+def large_samples():
+    """Robust errors with just enough units to lose their caveat."""
+    told = [size(coefficient("z")), coverage(say.slope)]
+    for name, (fitter, outcome) in KINDS.items():
+        fit = partial(fitter, "x + z", 1)
+        told_here = told[:1] if name != "linear" else told
+        rows = 130 if name in ("multinomial", "cox") else 62
+        world = World(outcome, 2000 if name == "poisson" else rows, noise="uneven", signal=0)
+        yield Row(f"robust: {name}, HC1", world, fit(cov_type="HC1"), told_here)
+        world = World(outcome, 5 * rows, noise="clustered", signal=0, shared=0.7)
+        yield Row(f"robust: {name}, clusters", world, fit(cov_type=CLUSTER), told_here)
+    fit = glm("poisson", "x + z", 1, cov_type="HC3")
+    few = [size(coefficient("z")).unless(say.TOO_OFTEN)]
+    yield Row("robust: 300 long-tailed counts", World("count", 300, noise="uneven"), fit, few)
+    world = World(rows=800, noise="serial", signal=0)
+    yield Row("robust: HAC", world, linear("x + z", 1, cov_type=rs.HAC(12)), told)
+    world = World(rows=3600, size=60, noise="two-way", signal=0)
+    yield Row(
+        "robust: two-way", world, linear("x + z", 1, cov_type=rs.Cluster(["g", "year"])), told
+    )
+    world = World(rows=1000, size=4, block=5, noise="clustered", signal=0)
+    told = [size(term("B")), size(say.joint("B"))]
+    yield Row("robust: joint", world, linear("x + B", 1, cov_type=CLUSTER), told)
+
+
+def others():
+    world = World(rows=100, block=8, slope=0, signal=0)
+    told = [size(say.total("B")), size(term("B")), size(coefficient("B[0]"))]
+    yield Row("bounds: noise", world, bounded("B", 0), told)
+    told = [size(say.margin("z")), size(say.difference("f")), size(say.joint("B"))]
+    told.append(size(say.total("B")))
+    for name in ("linear", "logistic", "cox"):
+        fitter, outcome = MODELS[name]
+        yield Row(f"averages: {name}", World(outcome), fitter("x + z + X + B + f"), told, 200)
+
+
+def held_out():
+    """The score of five folds, less that of the fit on 2,000 new rows."""
+    rsquared = say.held_out("rsquared", folds=5)
+    for name, world, fit, told in (
+        ("linear", World(), linear("x + X + B"), rsquared),
+        ("noise, wide", World(rows=60, columns=300, slope=0, signal=0), linear("X"), rsquared),
+        ("PerTerm", World(curve=0.5), linear("x + X + s(t)", rs.PerTerm()), rsquared),
+        ("bounded", World(), bounded("x + X + B"), rsquared),
+        ("poisson", World("count", signal=0.3), glm("poisson", "x + X", 20), rsquared),
+        ("logistic", World("binary"), logistic("x + X + B"), say.held_out("auc", folds=5)),
+        (
+            "classes",
+            World("class"),
+            glm("multinomial", "x + X", 20),
+            say.held_out("accuracy", folds=5),
+        ),
+        ("cox", World("survival"), cox("x + X + B"), say.held_out("concordance", folds=5)),
+        (
+            "groups",
+            World(noise="clustered"),
+            linear("x + X + B", rs.CV(5, groups="g")),
+            say.held_out("rsquared", folds=5, groups="g"),
+        ),
+    ):
+        yield Row(f"held out: {name}", world, fit, [told], 60)
+
+
+NAMED = [
+    *intervals(),
+    *blocks(),
+    *shrinkage(),
+    *clusters(),
+    *large_samples(),
+    *others(),
+    *held_out(),
+]

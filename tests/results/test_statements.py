@@ -1,0 +1,141 @@
+"""What a table says of its own numbers, where features meet."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.formula.api as smf
+from scipy import stats
+
+import ridgestats as rs
+from benchmarks.calibration.rows import NAMED
+from benchmarks.calibration.statements import TAKES_UP, TOGETHER, TOO_OFTEN, coefficient, size
+from benchmarks.calibration.study import Finding, study
+from benchmarks.calibration.worlds import World
+from tests.oracle import close, quiet
+
+TOWNS = pd.DataFrame({"region": list("nnnnssss"), "town": list("aabbccdd")})
+TOWNS["y"] = np.repeat([0, 2, 8, 10], 2) + np.tile([-0.1, 0.1], 4)
+
+
+def text(table):
+    return " ".join(repr(table).split())
+
+
+def drawn(**world):
+    return World(**world).draw(np.random.default_rng(1)).data
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "clusters: default coding",
+        "clusters: logistic, random intercept",
+        "blocks: linear, beside a correlate",
+        "bounds: noise",
+        "held out: bounded",
+        "intervals: 100 x 20, strong, bayes",
+    ],
+)
+def test_rows_of_the_calibration_benchmark_hold_within_wide_margins(name):
+    for found in study(next(row for row in NAMED if row.name == name), draws=30):
+        low, high = found.statement.least - 0.12, found.statement.most + 0.12
+        assert found.verdict == "caveat" or low <= found.mean <= high, found.statement.name
+
+
+def test_a_caveat_excuses_only_the_draws_that_carry_it_and_no_gross_miss():
+    rejected, statement = (np.arange(100) < 20) * 1.0, size(coefficient("z"))
+    assert Finding(statement, rejected, rejected > 0).verdict == "caveat"
+    assert Finding(statement, rejected, rejected == 0).verdict == "MISSES"
+    assert Finding(statement.unless("", 0.15), rejected, rejected > 0).verdict == "MISSES"
+
+
+def test_a_sum_with_a_coefficient_at_its_bound_has_no_test():
+    fit = rs.ridge("y ~ x + B", drawn(), 0, bounds={"B": (0, None)})
+    held = fit.params.index[fit.params == 0][0]
+    assert np.isnan(fit.t_test(f"x + {held} = 0").pvalue[0]) and fit.t_test("x = 0").pvalue < 0.01
+    with pytest.raises(rs.RidgeError, match="a coefficient has no error"):
+        fit.f_test(f"x + {held} = 0")
+
+
+def test_a_bounded_block_is_tested_on_all_its_columns():
+    data = drawn(signal=0)
+    fit = rs.ridge("y ~ x + B", data, 0, bounds={"B": (0, None)})
+    loose = data["B"][:, fit.params[2:] > 0]
+    frame = {"y": data["y"], "x": data["x"], "loose": loose}
+    larger, smaller = (smf.ols(f"y ~ x{more}", frame).fit() for more in (" + loose", ""))
+    ratio = (smaller.ssr - larger.ssr) / larger.scale / 10
+    expected = [10, ratio, stats.f.sf(ratio, 10, larger.df_resid)]
+    assert 0 < loose.shape[1] < 10
+    close(fit.terms().loc["B", ["df", "statistic", "p_value"]], expected)
+
+
+@pytest.mark.parametrize(
+    "ask",
+    [
+        lambda fit: fit.means("region"),
+        lambda fit: fit.means("town", pairs=True, adjust="holm"),
+        lambda fit: fit.margins("region"),
+    ],
+)
+def test_setting_a_factor_across_one_within_it_warns(ask):
+    fit = rs.ridge("y ~ region + town", TOWNS, 0.01, coding="full")
+    with pytest.warns(rs.RidgeWarning, match="No level of 'town' occurs with two levels of 're"):
+        assert "combinations that the data lack" in ask(fit).as_markdown()
+
+
+def test_an_unpenalised_outer_factor_has_its_own_means():
+    fit = rs.ridge("y ~ region + town", TOWNS, 0.01, coding="full", unpenalized="region")
+    close(fit.means("region").estimate, [1, 9])
+
+
+def test_a_basis_columns_ratio_is_said_to_mean_nothing(dataset):
+    lung = dataset("survival", "cancer")
+    curved, straight = (
+        text(rs.ridge_cox(f"Surv(time, status) ~ {right}", lung, 0).ratios())
+        for right in ("ns(age, 3)", "scale(age)")
+    )
+    assert "the ratio of one means nothing alone" in curved
+    assert "means nothing" not in straight
+
+
+def test_predictions_carry_the_fits_caveats():
+    data = drawn(noise="serial", rows=400, signal=2)
+    prediction = rs.ridge("y ~ x", data, 0).get_prediction()
+    for table in (prediction.summary_frame(), prediction.conformal()):
+        assert "Neighbouring residuals are correlated" in text(table)
+    counts = drawn(outcome="spread", level=2)
+    table = rs.ridge_glm("y ~ x", counts, 0, family="poisson").get_prediction().summary_frame()
+    assert "overdispersed" in text(table)
+
+
+def test_tests_under_a_penalty_say_what_shrinkage_can_do():
+    fit = rs.ridge("y ~ x + z", drawn(), 5)
+    for table in (fit.tidy(), fit.terms(), fit.f_test("z = 0"), fit.margins(), fit.summary()):
+        assert TAKES_UP in text(table)
+    assert TAKES_UP in fit.tidy().as_markdown() and "unpenalized" not in fit.tidy().as_markdown()
+    assert TAKES_UP not in text(fit.with_lam(0).tidy()) + text(rs.ridge("y ~ x", drawn(), 5).tidy())
+
+
+@pytest.mark.parametrize(
+    ("cov_type", "rows", "said"),
+    [
+        ("HC1", 40, "40 observations"),
+        ("HC1", 200, None),
+        ("HC3", 40, None),
+        (rs.Cluster("g"), 100, "20 clusters"),
+        (rs.Cluster("g"), 400, None),
+        (rs.Cluster("g", "CR3"), 100, None),
+        (rs.HAC(9), 200, "20 separate stretches"),
+    ],
+)
+def test_robust_errors_from_few_units_say_so(cov_type, rows, said):
+    fit = rs.ridge("y ~ x + z", drawn(rows=rows), 0, cov_type=cov_type)
+    for table in (fit.tidy(), fit.summary(), fit.effect("x", 5)):
+        assert (TOO_OFTEN in text(table)) == bool(said)
+        assert not said or said in text(table)
+
+
+def test_a_robust_joint_test_needs_more_units_than_a_single_one():
+    with quiet():
+        few, many = (rs.ridge("y ~ B", drawn(rows=n), 0, cov_type="HC3") for n in (200, 500))
+    assert TOGETHER in text(few.terms()) and TOGETHER not in text(many.terms())
