@@ -278,6 +278,7 @@ def _model_cautions(fit: FitState) -> list[str]:
             "The predictors give perfect separation of the outcome for some rows. The penalty "
             "alone keeps the coefficients finite, so their size depends on lam."
         )
+    found += _few_events(fit)
     if (
         "pearson_chi2" in statistics
         and fit.path.family.wider
@@ -285,6 +286,24 @@ def _model_cautions(fit: FitState) -> list[str]:
     ):
         found += _overdispersion(fit)
     return found
+
+
+def _few_events(fit: FitState) -> list[str]:
+    """Where docs/prediction.md finds that a search predicts badly."""
+    statistics = fit.solution.statistics
+    if fit.choice.lams is not None and fit.edf > statistics.get("events", np.inf) / 2:
+        return [
+            f"The search spent {fit.edf:.1f} degrees of freedom on "
+            f"{counted(statistics['events'], 'event')}. Such a fit often predicts worse than none "
+            "at all. Choose its size beforehand with lam=rs.EffectiveDF(k)."
+        ]
+    is_binary = fit.spec.kind == "glm" and fit.path.family.is_binomial
+    if is_binary and statistics.get("separated") and fit.choice.rule in ("reml", "aic"):
+        return [
+            "Under separation REML and AIC can choose far too small a lam, above all with few "
+            "events. To predict, use lam='loo'."
+        ]
+    return []
 
 
 def _pinned_note(fit: FitState) -> list[str]:

@@ -139,3 +139,17 @@ def test_a_robust_joint_test_needs_more_units_than_a_single_one():
     with quiet():
         few, many = (rs.ridge("y ~ B", drawn(rows=n), 0, cov_type="HC3") for n in (200, 500))
     assert TOGETHER in text(few.terms()) and TOGETHER not in text(many.terms())
+
+
+def test_a_search_on_few_events_says_where_it_predicts_badly():
+    data = drawn(outcome="survival", rows=24, signal=4, level=-2)
+    with quiet():
+        cox = rs.ridge_cox("Surv(time, event) ~ X", data, "reml")
+        rules = {
+            lam: rs.ridge_glm("event ~ X", data, lam, family="binomial") for lam in ("reml", "loo")
+        }
+    assert cox.edf > data["event"].sum() / 2
+    assert "often predicts worse than none at all" in text(cox.summary())
+    assert "worse than none" not in text(cox.with_lam(cox.lam).summary())
+    assert "far too small a lam" in text(rules["reml"].summary())
+    assert "far too small a lam" not in text(rules["loo"].summary())
