@@ -6,7 +6,15 @@ from itertools import combinations, product
 
 import ridgestats as rs
 from benchmarks.calibration.models import MODELS, glm
-from benchmarks.calibration.statements import TOGETHER, TOO_OFTEN, coefficient, power, size, term
+from benchmarks.calibration.statements import (
+    TAKES_UP,
+    TOGETHER,
+    TOO_OFTEN,
+    coefficient,
+    power,
+    size,
+    term,
+)
 from benchmarks.calibration.study import Row
 from benchmarks.calibration.worlds import World
 
@@ -22,6 +30,7 @@ COVARIANCES = {
     "two-way": (rs.Cluster(["g", "year"]), "two-way"),
     "HAC": (rs.HAC(8), "serial"),
 }
+QUASI = {"logistic": "quasibinomial", "poisson": "quasipoisson"}
 FEATURES = [
     list(MODELS),
     list(COVARIANCES),
@@ -43,6 +52,12 @@ REFUSED = [
 ]
 # A small cluster often has one outcome only, and then its unpenalised level has no finite fit.
 SEPARATED = [(model, "unpenalised", "nested") for model in list(MODELS)[3:]]
+# Precisions make counts into rates, which have no likelihood. Classes and times have no precision.
+NO_PRECISION = [
+    (*own, covariance, "weights")
+    for own in [("logistic", "PerTerm"), ("poisson", "PerTerm"), ("multinomial",), ("cox",)]
+    for covariance in ("bayes", "sampling")
+]
 
 
 def covering():
@@ -50,7 +65,7 @@ def covering():
     allowed = [
         (features, set(combinations(enumerate(features), 2)))
         for features in product(*FEATURES)
-        if not any({*own} <= {*features} for own in REFUSED + SEPARATED)
+        if not any({*own} <= {*features} for own in REFUSED + SEPARATED + NO_PRECISION)
     ]
     random.Random(0).shuffle(allowed)  # So that ties do not all go to the plainest choice.
     unmet = set().union(*(pairs for _, pairs in allowed))
@@ -65,7 +80,7 @@ def row_of(features):
     model, covariance, coding, factor, nesting, per_term, smooth, prior, weights, wide = features
     (fitter, outcome), (cov_type, noise) = MODELS[model], COVARIANCES[covariance]
     is_robust = noise != "even"
-    rows, size_of_cluster = (100, 4) if wide else (200, 4)
+    rows, size_of_cluster = (80, 4) if wide else (200, 4)
     if noise == "two-way":
         rows, size_of_cluster = (144, 12) if wide else (400, 20)
     world = World(
@@ -89,11 +104,13 @@ def row_of(features):
         options["prior"] = {2: {"X": 0.02}} if model == "multinomial" else {"X": 0.02}
     if weights:
         options["weights"] = "w"
-    if model == "logistic" and world.weights == "precision":
-        fitter = partial(glm, "quasibinomial")
+    if model in QUASI and world.weights == "precision":
+        fitter = partial(glm, QUASI[model])
     fit = fitter("x + z + X + B + f" + " + s(t)" * bool(smooth), **options)
-    single, block = size(coefficient("z")).unless(TOO_OFTEN, 0.3), size(term("B"))
-    statements = [single, block.unless(f"{TOGETHER}|{TOO_OFTEN}"), power(coefficient("x"))]
+    # The sampling covariance leaves out what the shrunk terms lost, which z takes up by chance.
+    caveat = TAKES_UP if covariance == "sampling" else TOO_OFTEN
+    single = size(coefficient("z")).unless(caveat, 1 if wide else 0.3)
+    statements = [single, size(term("B")).unless(f"{TOGETHER}|{caveat}"), power(coefficient("x"))]
     name = "pairs: " + ", ".join(filter(None, features))
     return Row(name, world, fit, statements, draws=100)
 

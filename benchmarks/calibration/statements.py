@@ -32,7 +32,7 @@ class Statement:
 
 
 # The caveats.
-TOO_OFTEN = "tests can reject too often"
+TOO_OFTEN = "tests can reject (far )?too often"
 TOGETHER = "coefficients together can reject far too often"
 TAKES_UP = "can take up what a correlated one lost to shrinkage"
 BIASED = "can cover far less often than stated"

@@ -198,9 +198,10 @@ def few_units(fit: FitState, tested: int = 1) -> list[str]:
         cause, advice = "a model of this size", kind.safer * fit.path.offers("deletions")
     else:
         return []
+    far = "far " if units < UNITS_PER_SPENT / 4 * spent else ""
     return [
-        f"Robust errors from {units:,.0f} {name} can be too small for {cause}, so tests can "
-        f"reject too often.{advice}"
+        f"Robust errors from {units:,.0f} {name} can be {far}too small for {cause}, so tests can "
+        f"reject {far}too often.{advice}"
     ]
 
 
@@ -298,7 +299,7 @@ def _few_events(fit: FitState) -> list[str]:
             "at all. Choose its size beforehand with lam=rs.EffectiveDF(k)."
         ]
     is_binary = fit.spec.kind == "glm" and fit.path.family.is_binomial
-    if is_binary and statistics.get("separated") and fit.choice.rule in ("reml", "aic"):
+    if is_binary and statistics.get("separated") and fit.choice.rule in ("reml", "aic", "perterm"):
         return [
             "Under separation REML and AIC can choose far too small a lam, above all with few "
             "events. To predict, use lam='loo'."

@@ -1,9 +1,11 @@
 """What a table says of its own numbers, where features meet."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
-import statsmodels.formula.api as smf
+import statsmodels.api as sm
 from scipy import stats
 
 import ridgestats as rs
@@ -61,8 +63,8 @@ def test_a_bounded_block_is_tested_on_all_its_columns():
     data = drawn(signal=0)
     fit = rs.ridge("y ~ x + B", data, 0, bounds={"B": (0, None)})
     loose = data["B"][:, fit.params[2:] > 0]
-    frame = {"y": data["y"], "x": data["x"], "loose": loose}
-    larger, smaller = (smf.ols(f"y ~ x{more}", frame).fit() for more in (" + loose", ""))
+    plain = sm.add_constant(data["x"])
+    larger, smaller = (sm.OLS(data["y"], x).fit() for x in (np.hstack([plain, loose]), plain))
     ratio = (smaller.ssr - larger.ssr) / larger.scale / 10
     expected = [10, ratio, stats.f.sf(ratio, 10, larger.df_resid)]
     assert 0 < loose.shape[1] < 10
@@ -131,7 +133,7 @@ def test_tests_under_a_penalty_say_what_shrinkage_can_do():
 def test_robust_errors_from_few_units_say_so(cov_type, rows, said):
     fit = rs.ridge("y ~ x + z", drawn(rows=rows), 0, cov_type=cov_type)
     for table in (fit.tidy(), fit.summary(), fit.effect("x", 5)):
-        assert (TOO_OFTEN in text(table)) == bool(said)
+        assert bool(re.search(TOO_OFTEN, text(table))) == bool(said)
         assert not said or said in text(table)
 
 

@@ -87,7 +87,8 @@ class PartialLikelihood(Likelihood):
         if not self.event[train].any():
             raise RidgeError(
                 f"The data have {counted(int(self.event.sum()), 'event')}, and a fold's training "
-                "rows have none. Use lam=rs.EffectiveDF(k), or with more events lam=rs.CV(stratify=True)."
+                "rows have none. Use lam=rs.EffectiveDF(k), or with more events "
+                "lam=rs.CV(stratify=True)."
             )
 
     def held_out_loss(self, train: Ints, test: Ints) -> Callable[[Floats], float]:
