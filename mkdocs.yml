@@ -33,7 +33,7 @@ nav:
       - Architecture: architecture.md
   - Evidence:
       - Accuracy: accuracy.md
-      - Coverage of the intervals: coverage.md
+      - Calibration: coverage.md
       - Held-out error: prediction.md
       - Performance: performance.md
 validation:
