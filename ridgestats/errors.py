@@ -9,6 +9,9 @@ import unicodedata
 import warnings
 from collections.abc import Collection, Iterable
 from types import FrameType
+from typing import Any
+
+import numpy as np
 
 _NUMBER = re.compile(r"[0-9]+(\.[0-9]*)?")
 
@@ -86,6 +89,13 @@ def spelling(label: object) -> str:
 def suggestion(name: object, known: Collection[str]) -> str:
     match = near_match(name, known) if isinstance(name, str) else None
     return f"Did you mean {match!r}?" if match else f"Choose from {listing(known, 12)}."
+
+
+def as_list(given: Any) -> list[Any]:
+    """An argument that takes one thing or several. None is none of them."""
+    if isinstance(given, str) or not np.iterable(given):
+        return [] if given is None else [given]
+    return [item.tolist() if isinstance(item, np.ndarray) else item for item in given]
 
 
 def check_choice(argument: str, value: object, choices: Collection[str], hint: str = "") -> None:

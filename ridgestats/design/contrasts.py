@@ -22,7 +22,7 @@ def read_hypotheses(hypotheses: Any, names: list[str]) -> tuple[Floats, Floats]:
             np.asarray(read.coefs, dtype=float),
             np.asarray(read.constants, dtype=float),
         )
-    except (patsy.PatsyError, TypeError, ValueError) as error:
+    except (patsy.PatsyError, IndexError, TypeError, ValueError) as error:
         raise RidgeError(
             f"The hypothesis cannot be read: {error}\nWrite it as 'x1 = x2', or give a row of "
             f"{len(names)} numbers, for the coefficients {listing(names)}."

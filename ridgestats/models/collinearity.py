@@ -8,6 +8,7 @@ import numpy as np
 from ridgestats.core.factorise.routes import factorise
 from ridgestats.core.inference.collinearity import belsley, dependencies, inflation_factors
 from ridgestats.errors import RidgeError, warn
+from ridgestats.keywords import explained
 from ridgestats.models.design import DesignOptions, build_design
 from ridgestats.report.collinearity import CollinearityValues
 from ridgestats.results.collinearity import Collinearity
@@ -15,6 +16,7 @@ from ridgestats.results.collinearity import Collinearity
 MOST_DEPENDENCIES = 20
 
 
+@explained
 def collinearity(
     formula: str, data: Any, *, weights: Any = None, missing: str = "drop"
 ) -> Collinearity:

@@ -3,16 +3,18 @@
 import abc
 from dataclasses import replace
 
+import numpy as np
 import pandas as pd
 
 from ridgestats.errors import RidgeError, counted, shown
+from ridgestats.keywords import Explained
 from ridgestats.report import markup
 from ridgestats.report.latex import render_latex
 from ridgestats.report.model import Report
 from ridgestats.report.typeset import typeset
 
 
-class Formats:
+class Formats(Explained):
     """Four formats, with every label escaped. All but plain text are worded for a paper."""
 
     def _report(self) -> Report:
@@ -54,7 +56,7 @@ class Summary(Report, Formats):
 
     def to_frame(self, table: int = 0) -> pd.DataFrame:
         """The cells as text, under their labels. `table` picks one of a report that has several."""
-        if table not in range(len(self.grids)):
+        if np.iterable(table) or table not in range(len(self.grids)):
             count = counted(len(self.grids), "table")
             raise RidgeError(f"table={shown(table)} is not known: there is {count}, from 0 on.")
         grid = typeset(self).grids[table]

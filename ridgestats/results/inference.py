@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from ridgestats.design.contrasts import read_hypotheses
-from ridgestats.errors import RidgeError, check_flag
+from ridgestats.errors import RidgeError, as_list, check_flag
 from ridgestats.report import equations
 from ridgestats.report.model import Worded
 from ridgestats.results import notes
@@ -55,7 +55,7 @@ class InferenceResults(PredictorResults):
         """The covariance matrix of all the coefficients, or of those named in `columns`."""
         fit, at = self._fit, np.arange(len(self._fit.names))
         if columns is not None:
-            at = np.array([column_named(fit, name) for name in columns])
+            at = np.array([column_named(fit, name) for name in as_list(columns)], dtype=int)
         if len(at) > MOST_COVARIANCE_COLUMNS:
             raise RidgeError(
                 f"The covariance of {len(at):,} coefficients is too large; the limit is "
@@ -91,7 +91,7 @@ class InferenceResults(PredictorResults):
 
     def wald_test(self, r_matrix: Any, *, use_f: bool | None = None) -> JointTest:
         """As `f_test`, but by chi-squared where single tests use z, or if `use_f` is False."""
-        check_flag("use_f", use_f or False)
+        check_flag("use_f", False if use_f is None else use_f)
         return joint_test(self._fit, r_matrix, use_f)
 
     @property

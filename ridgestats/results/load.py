@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from ridgestats.errors import RidgeError, shown
+from ridgestats.keywords import explained
 from ridgestats.results.base import Results
 from ridgestats.results.cox import CoxResults
 from ridgestats.results.glm import GLMResults
@@ -26,6 +27,7 @@ _CLASSES: dict[str, type[Results]] = {
 }
 
 
+@explained
 def load(path: str | os.PathLike[str], functions: Mapping[str, Any] | None = None) -> Any:
     """Read a fit that `fit.save` wrote. No code runs but arithmetic and the built-in functions.
 

@@ -13,6 +13,7 @@ from ridgestats.core.inference.estimates import Estimates
 from ridgestats.core.link import Link
 from ridgestats.core.rows.blocks import Block
 from ridgestats.errors import RidgeError, check_alpha, warn
+from ridgestats.keywords import Explained
 from ridgestats.report.frame import reported
 from ridgestats.results import notes
 from ridgestats.results.family import possible
@@ -36,7 +37,7 @@ def _mean_frame(mean: Floats, se: Floats, ends: Floats, index: pd.Index) -> pd.D
     return pd.DataFrame(columns, index.copy(), copy=True)
 
 
-class Prediction:
+class Prediction(Explained):
     """The result of `get_prediction` on a ridge fit."""
 
     def __init__(self, fit: FitState, rows: NewRows) -> None:
@@ -99,7 +100,7 @@ def _restored(state: dict[str, Any], rows: NewRows) -> Prediction:
     return Prediction(cast(FitState, from_pickle_state(state)), rows)
 
 
-class GLMPrediction:
+class GLMPrediction(Explained):
     """The result of `get_prediction` on a GLM fit, on the scale that was asked for."""
 
     def __init__(

@@ -8,13 +8,14 @@ from typing import Any
 from ridgestats.core.factorise.factorised import FactorisedDesign
 from ridgestats.core.inference.collinearity import isolates_a_row
 from ridgestats.errors import check_flag, warn
+from ridgestats.keywords import Explained
 from ridgestats.report.summary import Summary
 from ridgestats.storage.formats import pickle_state, write_file
 
 LARGE_MEGABYTES = 100
 
 
-class Stored(abc.ABC):
+class Stored(Explained, abc.ABC):
     def __init__(self, fit: Any) -> None:
         self._fit = fit
 

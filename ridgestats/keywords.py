@@ -1,0 +1,67 @@
+"""Answer a call that does not fit a signature with our name for what was probably meant."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+from ridgestats.errors import RidgeError, near_match
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+# statsmodels' and R's names, and ours.
+_OURS = {
+    **dict.fromkeys(["exog", "newdata", "new_data", "data", "X", "newx"], "new"),
+    **dict.fromkeys(["type", "linear"], "which"),
+    **dict.fromkeys(["column", "cols"], "columns"),
+    **dict.fromkeys(["cv", "nfolds", "k"], "folds"),
+    **dict.fromkeys(["s", "lambda_"], "lam"),
+    "specs": "variable",
+    "random_state": "seed",
+    "title": "caption",
+}
+_ADVICE = {
+    **dict.fromkeys(["level", "conf_level"], "For 95%, write alpha=0.05."),
+    **dict.fromkeys(["interval", "se_fit"], "Intervals come from get_prediction()."),
+    **dict.fromkeys(["cov_p", "use_t"], "Tests follow the fit's cov_type=."),
+    "scalar": "Its numbers are always scalars.",
+    "typ": "anova() is of Type II, and terms() tests each term's own coefficients.",
+    "smear": "That is for a linear fit of one response, such as fit[name].",
+}
+
+
+class ArgumentError(RidgeError, TypeError):
+    """A `TypeError` too, as Python's own would be."""
+
+
+def explained(function: F) -> F:
+    @functools.wraps(function)
+    def called(*arguments: Any, **options: Any) -> Any:
+        try:
+            return function(*arguments, **options)
+        except TypeError as error:
+            if error.__traceback__ and error.__traceback__.tb_next:
+                raise  # It came from within, and not from the call.
+            raise ArgumentError(f"{error}. {_advice(function, options)}") from None
+
+    return cast(F, called)
+
+
+def _advice(function: Callable[..., Any], options: dict[str, Any]) -> str:
+    known = [name for name in inspect.signature(function).parameters if name != "self"]
+    takes = f"It takes {', '.join(known) or 'no arguments'}."
+    for name in (name for name in options if name not in known):
+        ours = _OURS.get(name) if _OURS.get(name) in known else near_match(name, known)
+        if name in _ADVICE or ours:
+            return _ADVICE.get(name, f"Write {ours}=.")
+    return takes
+
+
+class Explained:
+    """A class whose public methods are all `explained`."""
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        for name, member in list(vars(cls).items()):
+            if inspect.isfunction(member) and not name.startswith("_"):
+                setattr(cls, name, explained(member))
