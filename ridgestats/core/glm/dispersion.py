@@ -2,17 +2,18 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 from scipy import special
 
 from ridgestats.core.glm.families import Family
 from ridgestats.core.glm.model import Glm
-from ridgestats.core.newton.solver import Fit, NoFitError, maximise
+from ridgestats.core.newton.solver import Fit, maximise
 
 # Below the least, the counts are as good as Poisson.
 LEAST_ALPHA, MOST_ALPHA = 1e-6, 1e4
-MOST_ROUNDS, PRECISION = 100, 1e-8
+PRECISION = 1e-9
 
 
 def best_alpha(fit: Fit[Glm]) -> float:
@@ -33,14 +34,25 @@ def best_alpha(fit: Fit[Glm]) -> float:
 
 
 def with_best_alpha(fit: Fit[Glm], family_at: Callable[[float], Family]) -> tuple[Fit[Glm], float]:
-    """Take alpha and the coefficients in turn, at the fit's `lam`."""
-    alpha = np.inf
-    for _ in range(MOST_ROUNDS):
-        before, alpha = alpha, best_alpha(fit)
-        fit = maximise(replace(fit.model, family=family_at(alpha)), fit.lam, fit.theta)
-        if abs(alpha - before) <= PRECISION * (alpha + 1e-2):
-            return fit, alpha
-    raise NoFitError(
-        f"The negative binomial's dispersion did not converge at lam = {fit.lam:g}. Fix it, as "
-        "family=sm.families.NegativeBinomial(alpha=1) does."
-    )
+    """The alpha that is best given the fit under it, at this fit's `lam`.
+
+    Taking the two in turn can crawl, so steps that double find a bracket, and then a root.
+    """
+    from scipy.optimize import brentq
+
+    def fit_at(log_alpha: float) -> Fit[Glm]:
+        nonlocal fit
+        fit = maximise(replace(fit.model, family=family_at(np.exp(log_alpha))), fit.lam, fit.theta)
+        return fit
+
+    @cache
+    def move(log_alpha: float) -> float:
+        return float(np.log(best_alpha(fit_at(log_alpha))) - log_alpha)
+
+    near = far = float(np.log(best_alpha(fit)))
+    step = move(near)
+    while move(near) * move(far) > 0:
+        step *= 2
+        near, far = far, float(np.clip(far + step, *np.log([LEAST_ALPHA, MOST_ALPHA])))
+    root = brentq(move, near, far, xtol=PRECISION) if move(far) else far
+    return fit_at(root), float(np.exp(root))
