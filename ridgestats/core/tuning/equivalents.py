@@ -90,6 +90,8 @@ def conversion(path: Any, name: str, has_offset: bool) -> tuple[float, bool]:
     if not path.SQUARED_ERROR and name not in _WITH_GLMS:
         raise RidgeError(f"{name} fits no GLMs. Choose from {listing(_WITH_GLMS)}.")
     factor = per_lam(path.data, name, has_offset)
+    if not path.SQUARED_ERROR and name == "statsmodels":
+        return 1 / path.data.design.stats.rows, False  # Its GLM ignores the weights' sum.
     if path.SQUARED_ERROR or name != "sklearn":
         return factor, False
     # LogisticRegression takes C, and its other GLMs a penalty on the mean deviance.

@@ -97,7 +97,8 @@ def _refine(
         # Under separation a score can fall without end, and then there is no dip to refine.
         # Followed far enough it would beat any true dip, so it competes with its score on the scan.
         beyond = lams[1] * np.exp(-np.linspace(0, REACH, 8))
-        if np.all(np.diff(curve(beyond)) < 0):
+        values = curve(beyond)
+        if np.all(values[1:] < values[:-1]):
             return float(scores[1]), float(beyond[-1])
     if dip in (1, len(lams) - 2):
         # The minimum may lie beyond the scan: carry the scan on towards that limit.

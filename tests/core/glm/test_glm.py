@@ -234,3 +234,27 @@ def test_a_large_fit_finds_lam_from_a_coarse_scan():
     data = outcomes("binomial", 20_000, 30)
     fit = rs.ridge_glm("y ~ .", data, family="binomial")
     assert all(fit.loo < fit.with_lam(fit.lam * step).loo for step in (0.9, 1.1))
+
+
+@pytest.mark.parametrize(("left", "weights"), [("am", "carb"), ("cbind(gear, carb)", None)])
+def test_the_penalty_for_statsmodels_is_by_rows_and_not_by_weight(mtcars, left, weights):
+    fit = rs.ridge_glm(
+        f"{left} ~ wt", mtcars, 2, family="binomial", weights=weights, standardize=False
+    )
+    y = mtcars.am if weights else mtcars[["gear", "carb"]]
+    theirs = sm.GLM(y, fit.design(), FAMILIES["binomial"], var_weights=mtcars.get(weights))
+    close(fit.lam_as("statsmodels"), 2 / 32)
+    close(fit.params, theirs.fit_regularized(alpha=np.array([0, 2 / 32]), L1_wt=0).params, 1e-3)
+
+
+def test_a_fit_in_chunks_takes_its_edf_from_the_expected_information(tall_route):
+    data = sample(120, 4).assign(y=lambda d: np.exp(d.y))
+    fit = rs.ridge_glm("y ~ .", lambda: [data[:50], data[50:]], 20, family="gamma")
+    x, mean = design(data), fit.predict(data)
+    gram = x.T @ x  # Under a log link, a gamma's expected information is the same in every row.
+
+    def edf(lam):
+        return np.trace(np.linalg.solve(gram + lam * np.diag(penalty_diagonal(x, None)), gram))
+
+    close(fit.scale, np.sum((data.y / mean - 1) ** 2) / (120 - edf(20)), 1e-6)
+    close(fit.trace.stats["edf"][1:-1], list(map(edf, fit.trace.lams[1:-1])), 1e-6)
