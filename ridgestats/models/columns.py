@@ -9,8 +9,14 @@ from scipy.sparse import issparse
 
 from ridgestats.arrays import Floats, Ints
 from ridgestats.design.blueprint import Blueprint
+from ridgestats.design.data.dtypes import unmasked
 from ridgestats.design.term_finder import TermFinder
 from ridgestats.errors import RidgeError, counted, listing, shown, spelling, suggestion
+
+_SUBSET_FIRST = (
+    "Dropping them from the matrix would fix those coefficients at 0, which is another model. If "
+    "it is the inverse of a covariance, such as a kinship, drop them from that, and then invert it."
+)
 
 
 class ColumnFinder:
@@ -50,7 +56,7 @@ class ColumnFinder:
             value = self._aligned(
                 argument, pd.Series(value) if isinstance(value, dict) else value, at
             )
-        given = np.asarray(value.toarray() if issparse(value) else value, dtype=object)
+        given = np.asarray(value.toarray() if issparse(value) else unmasked(value), dtype=object)
         try:
             numbers = given.astype(float)
         except (TypeError, ValueError):
@@ -82,8 +88,7 @@ class ColumnFinder:
             order.append(places.get(name, places.get(level)))
         if len(order) < len(value):
             extra = np.delete(value.index.to_numpy(), np.array(order)).tolist()
-            raise RidgeError(
-                f"{argument} has entries for no column: {listing(extra)}. Remove them."
-            )
+            advice = "Remove them." if value.ndim == 1 else _SUBSET_FIRST
+            raise RidgeError(f"{argument} has entries for no column: {listing(extra)}. {advice}")
         values = value.to_numpy()[order]
         return values if values.ndim == 1 or values.shape[1] != len(order) else values[:, order]

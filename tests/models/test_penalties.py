@@ -247,3 +247,10 @@ def test_the_lasso_refuses_by_name():
     for name, value in [("penalty", rs.Difference()), ("prior", 1), ("bounds", (0, 1))]:
         with pytest.raises(rs.RidgeError, match=f"rs.lasso does not support.*{name}="):
             lasso(**{name: {"g": value}})
+
+
+def test_a_kinship_with_an_absent_level_is_told_to_subset_and_then_invert():
+    data, levels = with_extras(sample()), list("abcde")
+    inverse = pd.DataFrame(np.linalg.inv(np.eye(5) + 0.5), levels, levels)
+    with pytest.raises(rs.RidgeError, match=r"'e'.*drop them from that, and then invert"):
+        rs.ridge("y ~ g", data, 1, coding="full", penalty={"g": inverse})

@@ -22,6 +22,10 @@ _DATE = re.compile(
     r"\s*(?:\d{4}[-/.年]\d\d?[-/.月]\d\d?日?|\d\d?[-/.]\d\d?[-/.](?:\d\d){1,2}"
     r"|\d\d?[- ][A-Za-z]{3,9}[- ]\d{2,4}|[A-Za-z]{3,9}\.? \d\d?,? \d{4})(?:[ T]\d.*)?\s*"
 )
+_MADE_PLAIN = re.compile(
+    r"Interval\((?P<low>[-+\w.]+), (?P<high>[-+\w.]+), closed='(?P<closed>\w+)'\)"
+    r"|Timestamp\('(?P<time>[-\d :.]+)'\)"
+)
 _PLACEHOLDERS = frozenset(["", "?", "-", "--", ".", "na", "n/a", "nan", "null", "none", "missing"])
 _INFERRED = {
     **dict.fromkeys(["floating", "mixed-integer-float", "decimal", "empty"], "float64"),
@@ -54,6 +58,13 @@ def normalised(column: Any) -> Any:
     return column
 
 
+def unmasked(values: Any) -> Any:
+    """With NaN in the masked cells, whose hidden values NumPy would otherwise pass on as data."""
+    if not isinstance(values, np.ma.MaskedArray):
+        return values
+    return pd.DataFrame(np.ma.atleast_1d(values)).to_numpy().reshape(values.shape)
+
+
 def _is_number(value: object) -> bool:
     return isinstance(value, numbers.Number) and not isinstance(value, complex)
 
@@ -82,6 +93,16 @@ def kind_of(column: Any) -> str:
 def plain_level(level: Any) -> Any:
     """A level as a file can hold it: dates and intervals go by their text."""
     return level if isinstance(level, str | int | float) else repr(level)
+
+
+def original_level(level: Any) -> Any:
+    """The interval or the time that `plain_level` made text of; or any other level as it is."""
+    found = _MADE_PLAIN.fullmatch(level) if isinstance(level, str) else None
+    if not found:
+        return level
+    if found["time"]:
+        return pd.Timestamp(found["time"])
+    return pd.Interval(pd.to_numeric(found["low"]), pd.to_numeric(found["high"]), found["closed"])
 
 
 def is_numeric(column: Any) -> bool:

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import csr_array, issparse
 
-from ridgestats.design.data.dtypes import normalised, settled
+from ridgestats.design.data.dtypes import normalised, settled, unmasked
 from ridgestats.design.data.foreign import as_series, is_foreign
 from ridgestats.errors import RidgeError, listing, near_match, shown
 
@@ -85,7 +85,7 @@ class Frame:
             elif issparse(value):
                 self.extra[str(name)] = _own_sparse(str(name), value)
             elif getattr(value, "ndim", 1) == 2:
-                self.extra[str(name)] = np.array(value)
+                self.extra[str(name)] = np.array(unmasked(value))
         columns = {name: value for name, value in data.items() if str(name) not in self.extra}
         sized = [
             v for v in columns.values() if pd.api.types.is_list_like(v) and hasattr(v, "__len__")
@@ -291,7 +291,7 @@ def _own_values(name: str, values: Any) -> Any:
         raise RidgeError(f"{name} must be a column name or one value per row; got {shown(values)}.")
     if isinstance(values, pd.Series | pd.Index | pd.api.extensions.ExtensionArray | list | tuple):
         return pd.Series(values, copy=True)
-    copied = np.array(values)
+    copied = np.array(unmasked(values))
     return pd.Series(copied, copy=False) if copied.ndim == 1 else copied
 
 

@@ -241,7 +241,7 @@ def _compute(task: Any) -> Any:
     try:
         distributed.wait(future, timeout=PATIENCE)
     except TimeoutError:
-        distributed.progress(future)
+        distributed.progress(future, notebook=False)  # Its widget needs ipywidgets.
     return future.result()
 
 

@@ -15,6 +15,7 @@ import numpy as np
 import pandas as pd
 import patsy.builtins
 
+from ridgestats.design.data.dtypes import unmasked
 from ridgestats.design.data.frames import Frame
 from ridgestats.design.evaluate.calls import as_in_r
 from ridgestats.design.evaluate.expression import Expression, is_plain
@@ -181,7 +182,7 @@ class Binder(ast.NodeTransformer):
             ):
                 return node
             raise self._frame.missing_column(name)
-        value = self._scope[name]
+        value = unmasked(self._scope[name])
         if value is np:
             return ast.Name("np")
         if isinstance(value, pd.DataFrame) and not (name == self._code and self._is_vector(value)):
@@ -201,6 +202,8 @@ class Binder(ast.NodeTransformer):
 
     def _function(self, name: str) -> ast.expr:
         """The caller's function of this name, unless it is just the library's, or not callable."""
+        if name == "_stratum":
+            return ast.Name("C")  # Ours, whatever the caller has by that name.
         value: Any = self._scope.get(name)
         ours = name in BUILT_IN or name in TRANSFORMS
         libraries = [vars(module).get(name) for module in (patsy.builtins, np, math)]

@@ -107,7 +107,7 @@ def interpret(label: str, result: Any, index: pd.Index, whole: bool = False) -> 
             raise not_a_number_error(label, index[np.isinf(abs(result).sum(axis=1))])
         return cast(Floats, result)
     boxed = all(hasattr(result, part) for part in ("data", "contrast", "levels"))
-    data = result.data if boxed else result
+    data = dtypes.unmasked(result.data if boxed else result)
     try:
         shape = np.shape(data)
     except ValueError:
