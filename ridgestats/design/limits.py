@@ -14,6 +14,8 @@ STRUCTURED_COLUMNS, BOUNDED_COLUMNS = 5_000, 2_000
 # Decomposing takes the cube of the design's shorter side.
 SHORTER_SIDE = 15_000
 CELLS = 500_000_000
+# Survival curves are one array of floats.
+SURVIVAL_CELLS = 100_000_000
 # A transform learns from each copy of a row that has a count.
 COPIES = 100_000_000
 # Efron's likelihood has a term for each copy of an event.

@@ -1,5 +1,6 @@
 import json
 import pickle
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,7 @@ from statsmodels.duration.hazard_regression import PHReg
 from statsmodels.duration.survfunc import SurvfuncRight
 
 import ridgestats as rs
+from ridgestats.core.cox.curves import kaplan_meier
 from ridgestats.core.cox.discrimination import survival_scores
 from ridgestats.core.rows.blocks import Block
 from tests.oracle import close, design, quiet, sample, with_extras
@@ -314,3 +316,37 @@ def test_the_coding_of_the_status_is_read_before_rows_are_dropped():
     one = pd.concat([LUNG[LUNG.status == 1], LUNG[LUNG.status == 2][:1]])
     with pytest.raises(rs.RidgeError, match="split . of validate.*Use stratify"):
         rs.ridge_cox(PLAIN, one, 1).validate(3)
+
+
+@pytest.mark.parametrize("name", ["C", "I", "cbind", "strata", "Surv"])
+def test_the_callers_functions_do_not_reach_what_we_write(name):
+    formula = "Surv(time, status) ~ age + strata(sex) + offset(age / 99)"
+    scope = {"rs": rs, "LUNG": LUNG, "formula": formula, name: lambda *_: 1 / 0}
+    found = eval("rs.ridge_cox(formula, LUNG, 1)", scope)
+    close(found.params, rs.ridge_cox(formula, LUNG, 1).params)
+
+
+def test_the_event_is_not_guessed_from_the_first_row():
+    data = LUNG.assign(status=np.where(LUNG.status == 2, "Dead", "Alive"))
+    with pytest.raises(rs.RidgeError, match=r"'Dead', 'Alive'.*status == label\)"):
+        rs.ridge_cox(PLAIN, data, 1)
+
+
+def test_survival_needs_little_more_than_its_result_and_has_a_limit():
+    fit, at = rs.ridge_cox(TIED, LUNG, 1), np.linspace(0, 30, 20_000)
+    tracemalloc.start()
+    curves = fit.survival(times=at)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 1.3 * curves.to_numpy().nbytes
+    close(curves[::997], fit.survival(times=at[::997]))
+    with pytest.raises(rs.RidgeError, match="100,000,000"):
+        fit.survival(times=np.linspace(0, 30, 500_000))
+
+
+def test_kaplan_meier_counts_a_weight_as_copies():
+    copies = LUNG.age.to_numpy() % 4 + 1
+    y = LUNG[["month", "status"]].to_numpy(float)
+    when, share = kaplan_meier(Block((), copies[:0], None, copies[:0], y, copies * 1.0), 2)
+    expected = SurvfuncRight(y[:, 0].repeat(copies), (y[:, 1] == 2).repeat(copies))
+    close(share[np.isin(when, expected.surv_times)], expected.surv_prob)

@@ -4,10 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ridgestats.arrays import Floats, Ints
+from ridgestats.arrays import Floats, Ints, Mask
 from ridgestats.core.cox.risk_sets import TIED
 from ridgestats.core.factorise.solution import Solution
-from ridgestats.core.rows.blocks import Block
+from ridgestats.core.rows.blocks import Block, slices
+
+SLAB_CELLS = 200_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,16 +33,20 @@ class Baseline:
         return np.unique(np.concatenate([[0], self.times[np.isin(self.strata, strata)], ends]))
 
     def survival(self, eta: Floats, strata: Ints, times: Floats) -> Floats:
-        """(rows, times), with NaN beyond a stratum's follow-up."""
+        """(rows, times), with NaN beyond a stratum's follow-up, and where eta is."""
         curves = np.empty((len(eta), len(times)))
         for stratum in np.unique(strata).tolist():
-            own, rows = self.strata == stratum, strata == stratum
+            own, rows = self.strata == stratum, np.flatnonzero(strata == stratum)
             logs = np.logaddexp.accumulate(np.append(-np.inf, self.log_steps[own]))
             logs = logs[np.searchsorted(self.times[own], times * (1 + TIED), "right")]
-            known = times <= self.ends.get(stratum, -1) * (1 + TIED)
-            with np.errstate(over="ignore"):
-                curves[rows] = np.where(known, np.exp(-np.exp(eta[rows, None] + logs)), np.nan)
+            logs[~self.follows(stratum, times)] = np.nan
+            for some in slices(len(rows), max(SLAB_CELLS // max(len(times), 1), 1)):
+                with np.errstate(over="ignore"):
+                    curves[rows[some]] = np.exp(-np.exp(eta[rows[some], None] + logs))
         return curves
+
+    def follows(self, stratum: int, times: Floats) -> Mask:
+        return times <= self.ends.get(stratum, -1) * (1 + TIED)
 
 
 def kaplan_meier(rows: Block, event: int) -> tuple[Floats, Floats]:

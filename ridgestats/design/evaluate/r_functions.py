@@ -92,7 +92,7 @@ def surv(time: Any, event: Any = None, *more: Any, **options: Any) -> Any:
         labels = pd.unique(np.ravel(event)).tolist()
         raise RidgeError(
             f"Surv's event holds {listing(labels, 3)}. Say which is the event, as in "
-            f"Surv(time, status == {labels[0]!r})."
+            "Surv(time, status == label)."
         )
     return cbind(time, event)
 

@@ -29,7 +29,9 @@ def as_survival(formula: Formula) -> Formula:
             )
         for at, argument in enumerate(call.args if (label,) in formula.terms else ()):
             strata.append(label if len(call.args) == 1 else f"{label}[{at}]")
-            atoms[strata[-1]] = Atom(strata[-1], f"C({ast.unparse(argument)})", atom.variables)
+            atoms[strata[-1]] = Atom(
+                strata[-1], f"_stratum({ast.unparse(argument)})", atom.variables
+            )
     terms = [term for term in formula.terms if names.get(term[0]) != "strata"]
     if not terms:
         raise RidgeError("A Cox model needs a predictor, since it has no intercept. Add one.")
