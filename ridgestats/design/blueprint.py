@@ -14,6 +14,7 @@ from ridgestats.design.data import dtypes
 from ridgestats.design.data.frames import Frame
 from ridgestats.design.data.table import Request, Table
 from ridgestats.design.evaluate.expression import Expression, Functions
+from ridgestats.design.evaluate.forms import Form
 from ridgestats.design.evaluate.replay import check_functions, check_new_rows, check_replayable
 from ridgestats.design.evaluate.values import Coded, interpret, value_of
 from ridgestats.errors import RidgeError, listing
@@ -39,6 +40,7 @@ class Blueprint:
     `headers` names the columns within each matrix that was given as a table. If the response has
     several columns, they are named in `responses`, and the fit of one has its place in `own`.
     Only a survival model has `strata`, though they may be none; its response is time and status.
+    A response that is a Categorical has its `response_form`.
     """
 
     formula: str
@@ -62,6 +64,12 @@ class Blueprint:
     responses: list[str] = field(default_factory=list)
     own: int | None = None
     strata: list[str] | None = None
+    response_form: Form | None = None
+
+    @property
+    def classes(self) -> list[Any]:
+        """The `response_levels` as the data had them."""
+        return list(map(dtypes.original_level, self.response_levels or ()))
 
     @property
     def response_name(self) -> str:

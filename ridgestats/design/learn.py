@@ -13,7 +13,8 @@ from ridgestats.design.data import dtypes
 from ridgestats.design.data.dtypes import plain_level
 from ridgestats.design.data.sources import Source
 from ridgestats.design.data.table import Table
-from ridgestats.design.evaluate.expression import Expression
+from ridgestats.design.evaluate.expression import Expression, Functions
+from ridgestats.design.evaluate.forms import Form, form_of
 from ridgestats.design.evaluate.memorise import memorised
 from ridgestats.design.evaluate.replay import chunk_dependent_error, with_probe
 from ridgestats.design.evaluate.row_test import is_row_wise, taken
@@ -29,6 +30,7 @@ class Learnt:
     """Each operand is in `factors` or, with its number of columns, in `widths`.
 
     `filled` gives the values that a row holds, on average, in each operand that is sparse.
+    `headers` names the columns of each that is made from a table.
     """
 
     expressions: dict[str, Expression]
@@ -36,8 +38,10 @@ class Learnt:
     widths: dict[str, int]
     filled: dict[str, int]
     response_levels: list[Any] | None
+    response_form: Form | None
     groups: dict[str, dict[Any, int]]
     cautions: list[str]
+    headers: dict[str, list[str]]
 
 
 def learn(inputs: Inputs, source: Source) -> Learnt:
@@ -70,7 +74,12 @@ def learn(inputs: Inputs, source: Source) -> Learnt:
     response_levels = ordered.pop(response) if response in ordered else None
     if response and inputs.reading == "classes" and response not in coded:
         response_levels = _numbered_classes(response, values[response])
-    cautions = []
+    cautions = [
+        f"In {label!r}, {state['caution']}"
+        for label, expression in expressions.items()
+        for name, state in expression.transforms
+        if name == "ns" and state and "caution" in state
+    ]
     for label, found in ordered.items():
         deliberate = levels[label].deliberate or label in inputs.marked
         if not deliberate:
@@ -86,18 +95,37 @@ def learn(inputs: Inputs, source: Source) -> Learnt:
         label: with_probe(expression.without_contrast(), source.first, functions)
         for label, expression in expressions.items()
     }
+    column = source.first.columns.get(str(response))
     return Learnt(
         expressions,
         {label: Factor(found, levels[label].contrast) for label, found in ordered.items()},
         widths,
         {label: v.nnz // v.shape[0] + 1 for label, v in values.items() if isinstance(v, csr_array)},
         None if response_levels is None else list(map(plain_level, response_levels)),
+        form_of(column, True) if getattr(column, "dtype", None) == "category" else None,
         {
             role: {plain_level(level): at for at, level in enumerate(found.ordered())}
             for role, found in groups.items()
         },
         cautions,
+        {
+            label: names
+            for label, own in expressions.items()
+            if (names := _headers(own, source.first, functions, widths.get(label)))
+        },
     )
+
+
+def _headers(own: Expression, table: Table, functions: Functions, width: int | None) -> list[str]:
+    """Those of a resulting frame, or of the one table that is transformed cell by cell."""
+    tables = list(own.headers.values())
+    if not tables or not width:
+        return []
+    if own.is_known_row_wise:
+        names = tables[0] if all(other == tables[0] for other in tables) else []
+    else:
+        names = list(map(str, getattr(own.evaluate(table.columns, functions), "columns", [])))
+    return names if len(set(names)) == width else []
 
 
 def _each_copy(inputs: Inputs, table: Table) -> dict[str, Any]:

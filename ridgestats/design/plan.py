@@ -73,7 +73,8 @@ def plan_design(
     """`penalty` maps term names to factors other than 1. `rows` is how many are held at once."""
     formula, plain = inputs.formula, list(inputs.request.plain)
     has_constant = formula.intercept or formula.strata is not None
-    coder = Coder(learnt.factors, learnt.widths, inputs.request.headers, has_constant)
+    headers = {**inputs.request.headers, **learnt.headers}
+    coder = Coder(learnt.factors, learnt.widths, headers, has_constant)
     term_names, coded = _code_terms(inputs, learnt, coder, penalty, full)
     widths = np.ones(len(term_names), dtype=int)
     widths[[each.at for each in coded]] = [each.width for each in coded]
@@ -113,6 +114,7 @@ def plan_design(
             label for label in by_default if label not in {*unpooled, *(formula.strata or ())}
         ],
         strata=formula.strata,
+        response_form=learnt.response_form,
         functions={
             n: inputs.functions[n] for e in learnt.expressions.values() for n in e.functions
         },
@@ -156,7 +158,7 @@ def _response_names(inputs: Inputs, learnt: Learnt) -> list[str]:
         return []
     if len(names) != width:
         numbered = [f"{label}[{at}]" for at in range(width)]
-        names = list(inputs.request.headers.get(str(label), numbered))
+        names = list({**inputs.request.headers, **learnt.headers}.get(str(label), numbered))
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise RidgeError(f"Two responses would be named {listing(repeated)}. Give each once.")
     return names

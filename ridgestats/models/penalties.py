@@ -162,7 +162,7 @@ def with_prior(penalty: Penalty, prior: Mapping[str, Any], finder: ColumnFinder)
 
 def with_class_priors(penalty: Penalty, prior: Mapping[Any, Any], finder: ColumnFinder) -> Penalty:
     """What all the classes share changes no probability, so it is taken out."""
-    classes = finder.blueprint.response_levels or []
+    classes = finder.blueprint.classes
     values = np.zeros((len(penalty.names), len(classes)))
     for key, own in prior.items():
         if key not in classes or not hasattr(own, "items"):

@@ -13,7 +13,7 @@ from ridgestats.core.linear.geometry import bias_and_variance, constraint_geomet
 from ridgestats.core.tuning.equivalents import per_lam
 from ridgestats.design.data.frames import frame_of
 from ridgestats.design.variables import Variables
-from ridgestats.errors import RidgeError, check_number, listing, shown, suggestion
+from ridgestats.errors import RidgeError, as_list, check_number, listing, shown, suggestion
 from ridgestats.plots.records import Diagnostics, Ellipses, Lines, Partial, ScoreLine
 from ridgestats.plots.style import setting
 from ridgestats.plots.trace import MOST_NAMED
@@ -36,7 +36,7 @@ class Figures:
 
     def traces(self, x: str, betas: bool) -> dict[Any, Lines]:
         """That of each class, or else one."""
-        params, classes = self._fit.trace.params, self._fit.spec.blueprint.response_levels or ()
+        params, classes = self._fit.trace.params, self._fit.spec.blueprint.classes
         if params.ndim == 2:
             return {None: self._trace(params, x, betas)}
         lines = self._trace(params.transpose(1, 0, 2), x, betas)
@@ -195,7 +195,8 @@ class Figures:
         if lams is None:
             lams = [float(f"{grid[int(len(grid) * share)]:.1g}") for share in (0.1, 0.3, 0.45, 0.6)]
         sd, centres, shapes = self.column_sd[at], [], []
-        for fit in (self._fit.with_lam(check_number("lam", float(lam))) for lam in lams):
+        lams = [check_number("lams", lam) for lam in as_list(lams)]
+        for fit in map(self._fit.with_lam, lams):
             if not np.isfinite(fit.estimates.se[at]).all():
                 raise RidgeError(
                     f"These coefficients have no covariance at lam = {fit.lam:g}. Give other lams=."
@@ -218,7 +219,7 @@ class Figures:
         """The predictors' columns that `terms` names, singly or by their term."""
         blueprint, columns = self._fit.spec.blueprint, []
         predictors = range(len(blueprint.names))[self._predictors]
-        for term in [terms] if isinstance(terms, str) else terms:
+        for term in as_list(terms):
             named = ((at, blueprint.terms[blueprint.term_of[at]]) for at in predictors)
             found = [at for at, own in named if term in (blueprint.names[at], own)]
             if not found:

@@ -1,5 +1,6 @@
 """Names on arrays, as copies that a user may edit."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -8,7 +9,8 @@ import pandas as pd
 
 from ridgestats.arrays import Floats
 from ridgestats.core.inference.influence import INFLUENCE_COLUMNS, influence
-from ridgestats.errors import RidgeError, shown, spelling, suggestion
+from ridgestats.design.blueprint import Blueprint
+from ridgestats.errors import RidgeError, check_number, listing, shown, spelling, suggestion
 from ridgestats.state import FitState
 
 
@@ -27,7 +29,7 @@ def by_column(fit: FitState, values: Floats) -> pd.Series:
 
 def by_class(fit: FitState, classes: list[Any] | None = None) -> pd.Index:
     """Each class's coefficients in turn."""
-    classes = classes or fit.spec.blueprint.response_levels or []
+    classes = classes or fit.spec.blueprint.classes
     pairs = [(name, column) for name in classes for column in fit.names]
     return pd.MultiIndex.from_tuples(pairs, names=["class", "term"])
 
@@ -38,7 +40,7 @@ def by_predictor(fit: FitState, values: Floats) -> pd.Series:
 
 def column_named(fit: FitState, name: object) -> int:
     names = fit.spec.blueprint.names
-    if name in names:
+    if isinstance(name, str) and name in names:
         return names.index(name)
     for at, other in enumerate(names):
         if spelling(other) == spelling(name):
@@ -54,3 +56,18 @@ def influence_table(fit: FitState) -> pd.DataFrame:
     else:
         values = fit.path.influence(fit.solution, fit.spec.blueprint.has_trials)
     return pd.DataFrame(values, index, INFLUENCE_COLUMNS)
+
+
+def lams_by_response(lam: Any, blueprint: Blueprint) -> list[float] | None:
+    """Each response's own, if `lam` is labelled by them, as the `lam` of several responses is."""
+    if not isinstance(lam, pd.Series | Mapping):
+        return None
+    names, labels = blueprint.responses or [blueprint.response_name], list(lam.keys())
+    if all(labels.count(name) == 1 for name in names):
+        return [check_number(f"lam[{name!r}]", lam[name]) for name in names]
+    if isinstance(lam, Mapping) or {*names, *blueprint.terms}.intersection(labels):
+        raise RidgeError(
+            f"A lam with labels must have one value for each response, {listing(names)}; got "
+            f"{listing(labels)}. For a penalty on each term, use lam=1 with penalty=."
+        )
+    return None

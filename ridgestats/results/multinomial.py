@@ -1,5 +1,6 @@
 """The results of `ridge_glm(family="multinomial")`."""
 
+from collections.abc import Hashable
 from typing import Any, cast
 
 import numpy as np
@@ -9,6 +10,7 @@ from scipy import special
 from ridgestats.arrays import Floats
 from ridgestats.core.inference.estimates import Estimates
 from ridgestats.core.multinomial.covariance import ClassCovariance
+from ridgestats.design.data.dtypes import original_level
 from ridgestats.errors import RidgeError, check_choice, listing, shown
 from ridgestats.report.summary import Summary
 from ridgestats.results import notes, summaries
@@ -42,7 +44,7 @@ class MultinomialResults(Results):
     @property
     def classes(self) -> list[Any]:
         """The response's levels, in the order of the columns."""
-        return list(self._fit.spec.blueprint.response_levels or ())
+        return self._fit.spec.blueprint.classes
 
     @property
     def cov_type(self) -> str:
@@ -110,7 +112,11 @@ class MultinomialResults(Results):
         linear = rows.spread(self._fit.solution.linear_predictor, len(classes))
         if which == "class":
             codes = np.where(np.isnan(linear[:, 0]), -1, linear.argmax(axis=1))
-            return pd.Series(pd.Categorical.from_codes(codes, pd.Index(classes)), rows.index)
+            found = pd.Categorical.from_codes(codes, pd.Index(classes))
+            if form := self._fit.spec.blueprint.response_form:
+                declared = list(map(original_level, form["levels"]))
+                found = found.set_categories(declared, form["ordered"])
+            return pd.Series(found, rows.index)
         values = linear if which == "linear" else special.softmax(linear, axis=1)
         return pd.DataFrame(values, rows.index, classes)
 
@@ -127,7 +133,7 @@ class MultinomialResults(Results):
         """Odds ratios of each class against the `reference`, which by default is the first."""
         fit, classes = self._fit, self.classes
         reference = classes[0] if reference is None else reference
-        if reference not in classes:
+        if not isinstance(reference, Hashable) or reference not in classes:
             raise RidgeError(
                 f"reference must be one of {listing(classes)}; got {shown(reference)}."
             )

@@ -149,6 +149,7 @@ def from_version_3(state: dict[str, Any]) -> dict[str, Any]:
     is_wrong = spec["covariance"] and spec["covariance"].fields["name"] != "CR3"
     is_wrong = is_wrong and design["penalty"].fields["factors"][within].any()
     told = tuple(own.replace("; the other terms' errors hold", "") for own in spec["cautions"])
+    spec["blueprint"].fields["response_form"] = None
     spec |= {"nesting": None, "cautions": told + (_REFIT,) * bool(is_wrong)}
     return state
 

@@ -45,7 +45,8 @@ RECORDS: dict[str, tuple[type, str]] = {
     "blueprint": (
         Blueprint,
         "formula response response_levels intercept names terms term_of plain plain_at products "
-        "offsets expressions levels widths kinds averaged headers responses own strata",
+        "offsets expressions levels widths kinds averaged headers responses own strata "
+        "response_form",
     ),
     "product": (Product, "start parts"),
     "expression": (

@@ -217,3 +217,23 @@ def test_no_correction_is_made_up_when_no_degrees_of_freedom_are_left(cov_type):
     fit = fit_of(classes(30, 60), 0.1, cov_type=cov_type)
     assert fit.edf > 30 and np.isnan(fit.bse.to_numpy()).all()
     assert "divide by the residual degrees of freedom" in " ".join(fit.summary().notes)
+
+
+@pytest.mark.parametrize(
+    "cut",
+    [
+        lambda v: pd.cut(v, 3),
+        lambda v: pd.cut(v, [0, 5, 6, 9, 20], right=False),
+        lambda v: pd.cut(v, 3, labels=["low", "mid", "high"]),
+        lambda v: pd.to_datetime(2000 + pd.cut(v, 3, labels=False), format="%Y").astype("category"),
+    ],
+)
+def test_predicted_classes_are_the_responses_own_categories(cut, tmp_path):
+    data = pd.DataFrame({"y": cut(IRIS["Sepal.Length"]), "x": IRIS["Petal.Length"]})
+    fit = fit_of(data, 1, "x")
+    fit.save(tmp_path / "fit.ridge")
+    for each in fit, rs.load(tmp_path / "fit.ridge"):
+        found = each.predict(data, which="class")
+        assert found.dtype == data.y.dtype
+        assert (found == data.y).mean() > 0.6
+        assert each.predict(data).idxmax(axis=1).tolist() == found.tolist()

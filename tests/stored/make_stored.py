@@ -104,6 +104,9 @@ MORE_KINDS = {
     "cox": lambda: rs.ridge_cox("Surv(ceil(t / 4), k > 0) ~ x + z + strata(g)", data(), 2),
     "withheld-cox": lambda: rs.ridge_cox("Surv(y, w) ~ g + x", data(), "reml", cov_type="HC0"),
     "responses": lambda: rs.ridge("cbind(y, z) ~ g + x", data(), 2),
+    "nested": lambda: rs.ridge(
+        "y ~ x + C(k)", data(), 2, coding="full", unpenalized="x", cov_type=rs.Cluster("k")
+    ),
     "function": lambda: rs.ridge("y ~ capped(x) - 1 + g", data().set_index(["t", "k"]), 1),
 }
 VIEWS = {

@@ -107,13 +107,23 @@ class Expression:
             functions=tuple(name for name in self.functions if name in named),
         )
 
+    def with_headers(self, headers: Mapping[str, list[str]]) -> "Expression":
+        """Knowing the names within each matrix that was given as a table."""
+        own = {name: {"columns": headers[name]} for name in self.variables if name in headers}
+        return replace(self, forms=own) if own else self
+
+    @property
+    def headers(self) -> dict[str, list[str]]:
+        return {name: form["columns"] for name, form in self.forms.items() if "columns" in form}
+
     def with_forms(self, columns: Variables) -> "Expression":
         order_matters = reach.reads_codes(self.tree) or not self.is_known_row_wise
         forms = {name: form_of(columns[name], order_matters) for name in self.variables}
         if self.without_contrast().code.removeprefix("C(") == f"{placeholder(0)})":
             # A factor's levels are matched by their values, which only a time zone can change.
             forms = {name: form for name, form in forms.items() if form and "unit" in form}
-        return replace(self, forms={name: f for name, f in forms.items() if f is not None})
+        known = {name: form for name, form in forms.items() if form is not None}
+        return replace(self, forms=self.forms | known)
 
     def evaluate(
         self, columns: Variables, functions: Functions, code: str = "", **names: Any
@@ -123,7 +133,18 @@ class Expression:
             return columns[self.variables[0]]  # A matrix as it stands needs no copy.
         with self.blamed():
             program = compiled(code or self.code) if self.guarded else code or self.code
-            return eval(program, self._namespace(columns, functions) | names)
+            names = self._namespace(columns, functions) | names
+            try:
+                return eval(program, names)
+            except (AttributeError, IndexError, TypeError, ValueError):
+                if not self.headers:
+                    raise
+            # A table is an array to a formula that can take one, and otherwise a DataFrame.
+            for at, name in enumerate(self.variables):
+                if name in self.headers:
+                    table = pd.DataFrame(names[placeholder(at)], columns=self.headers[name])
+                    names[placeholder(at)] = table
+            return eval(program, names)
 
     def _namespace(self, columns: Variables, functions: Functions) -> dict[str, Any]:
         names = {"__builtins__": {"__import__": __import__}, **BUILT_IN, **GUARDS, **self.constants}
@@ -135,7 +156,7 @@ class Expression:
                     f"{name!r} is sparse, so it can only be a term, or part of an interaction. "
                     "Transform it before the fit, or make it dense with .toarray()."
                 )
-            if name in self.forms:
+            if name in self.forms and name not in self.headers:
                 column = conformed(name, column, self.forms[name], reach.reads_codes(self.tree))
             # A bare C(x) keeps whole numbers exact; any arithmetic is done in float64.
             whole = column.dtype.kind in "iu" and self.code != f"C({placeholder(at)})"

@@ -7,7 +7,8 @@ import pandas as pd
 from ridgestats.design.data.dtypes import kind_of, plain_level
 from ridgestats.errors import RidgeError, listing
 
-# Plain data: {"unit", "zone"} for times, {"levels", "ordered"} for categories, {} for text.
+# Plain data: {"unit", "zone"} for times, {"levels", "ordered"} for categories, {} for text, and
+# {"columns"} for a matrix that was given as a table.
 Form = dict[str, Any]
 
 

@@ -45,6 +45,9 @@ def _call_looks_across(call: ast.Call, own: Collection[str]) -> bool:
     name = _name(call.func)
     if name == "fillna":
         return any(keyword.arg in ("method", "limit") for keyword in call.keywords)
+    axes = [ast.unparse(keyword.value) for keyword in call.keywords if keyword.arg == "axis"]
+    if ast.unparse(call.func) == "np.diff" or {"1", "-1", "'columns'"}.intersection(axes):
+        return False  # It may run along a matrix's rows, which a test will show.
     return name in _ACROSS and (isinstance(call.func, ast.Attribute) or name not in own)
 
 

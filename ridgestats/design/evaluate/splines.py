@@ -134,7 +134,14 @@ class NaturalBSpline:
         self.chunks, self.asked = [], []
         low, high = (x.min(), x.max()) if boundary is None else sorted(boundary)
         if inner is None:
-            inner = np.quantile(x[(low <= x) & (x <= high)], np.arange(1, count + 1) / (count + 1))
+            shares, inside = np.arange(1, count + 1) / (count + 1), x[(low < x) & (x < high)]
+            inner = np.quantile(x[(low <= x) & (x <= high)], shares)
+            if np.isin(inner, [low, high]).any() and len(np.unique(inside)) >= count:
+                inner = np.quantile(np.unique(inside), shares)
+                self.caution = (
+                    "ties put a knot on the boundary, so the knots are at quantiles of the "
+                    f"distinct values inside it: {', '.join(f'{knot:.4g}' for knot in inner)}."
+                )
         inner = np.sort(np.ravel(inner))
         if low == high or np.any((inner <= low) | (inner >= high)):
             raise RidgeError(

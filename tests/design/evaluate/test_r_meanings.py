@@ -159,3 +159,11 @@ def test_a_comparison_among_terms_is_warned():
     with quiet():
         expected = rs.ridge("y ~ x + z > 0", DATA, 1).params
     close(rs.ridge("y ~ x + (z > 0)", DATA, 1).params, expected)
+
+
+def test_knots_that_tie_with_the_boundary_move_inside():
+    x = np.append(np.zeros(56), np.arange(1, 45))
+    data = {"x": x, "y": np.sqrt(x)}
+    with pytest.warns(rs.RidgeWarning, match="ties put a knot on the boundary.* 15, 29"):
+        fit = rs.ridge("y ~ ns(x, 3)", data, 0)
+    close(fit.fittedvalues, rs.ridge("y ~ ns(x, knots=[15, 29])", data, 0).fittedvalues)
