@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from ridgestats.arrays import Floats, Mask
-from ridgestats.errors import RidgeError, shown, spelling, suggestion, warn
+from ridgestats.errors import RidgeError, as_list, shown, spelling, suggestion, warn
 
 Rows = Sequence[str] | Mapping[str, str]
 _WITHIN = re.compile(r"\[.*?\](?=:|$)")
@@ -21,6 +21,7 @@ class Described:
 
     Each coefficient has its term, its column's SD, and whether that term has a factor.
     `error_caveat` qualifies the errors, and `caveats` the whole fit. `ratio` names exp(coef).
+    A fit that is penalised `by_term` has no one `lam`.
     """
 
     terms: Sequence[str]
@@ -29,6 +30,7 @@ class Described:
     error_caveat: str | None = None
     caveats: Sequence[str] = ()
     ratio: str | None = None
+    by_term: bool = False
 
 
 def coefficient_table(fit: Any, alpha: float, standardized: bool) -> pd.DataFrame:
@@ -83,7 +85,7 @@ def chosen_rows(rows: Rows | None, names: list[str]) -> dict[str, str]:
         for key, rest in _keys(name):
             found.setdefault(key, {}).setdefault(name, rest)
     labels: dict[str, str] = {}
-    for row in [rows] if isinstance(rows, str) else rows:
+    for row in as_list(rows):
         if spelling(row) not in found:
             raise RidgeError(f"No fit has a coefficient {shown(row)}. {suggestion(row, names)}")
         for name, rest in found[spelling(row)].items():

@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from ridgestats.errors import listing, spelling
+from ridgestats.errors import as_list, listing, spelling
 from ridgestats.report.coefficients import Rows, chosen_rows, spelt_alike
 from ridgestats.report.model import LAM, Grid, Worded
 from ridgestats.report.summary import Summary
@@ -31,7 +31,7 @@ class FitColumn:
     """`table` is a `coefficient_table`. `error_caveat` qualifies its errors, or is "none"."""
 
     table: pd.DataFrame
-    statistics: dict[str, float | None]
+    statistics: dict[str, float | str | None]
     response: str
     errors: str
     error_caveat: str | None
@@ -55,7 +55,7 @@ def comparison(
     names = list(dict.fromkeys(name for table in tables for name in table.index))
     by_name = [table.to_dict("index") for table in tables]
     body, footer, indicated = [], [], set[str]()
-    for term in [indicators] if isinstance(indicators, str) else indicators:
+    for term in as_list(indicators):
         own = chosen_rows([term], names)
         label = str(indicators[term] if isinstance(indicators, Mapping) else term)
         footer.append([label, *("Yes" if own.keys() & fit else "No" for fit in by_name)])
@@ -71,7 +71,10 @@ def comparison(
     for name, (label, show) in COMPARED.items():
         values = [fit.statistics[name] for fit in fits.values()]
         if any(value is not None for value in values):
-            footer.append([label, *("" if value is None else show(value) for value in values)])
+            texts = (
+                value or "" if isinstance(value, str | None) else show(value) for value in values
+            )
+            footer.append([label, *texts])
     grid = Grid(["", *fits], body, footer, "l" + "c" * len(fits))
     return Summary("", grids=[grid], notes=_notes(fits, style))
 

@@ -2,9 +2,11 @@
 
 import html
 import numbers
+import sys
 import textwrap
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from operator import itemgetter
 from typing import Any, ClassVar
 
 import pandas as pd
@@ -14,12 +16,13 @@ from ridgestats.report.summary import Formats
 from ridgestats.report.tables import fixed, number, probability, significant
 from ridgestats.report.typeset import typeset_note
 
-# Each column that we name: its heading in a paper, and the format of its numbers.
+# Each column that we name: its heading in a paper, and the format of its numbers. Our p-values are
+# never 0, so one that is has been rounded, and only `round` can say by how much.
 _COLUMNS: dict[str, tuple[str, Callable[[float], str]]] = {
     "estimate": ("Estimate", number),
     "std_error": ("Std. error", number),
     "statistic": ("Statistic", partial(fixed, decimals=3)),
-    "p_value": ("p", probability),
+    "p_value": ("p", lambda value: probability(value) if value else "0"),
     "conf_low": ("Lower", number),
     "conf_high": ("Upper", number),
     "ratio": ("Ratio", partial(significant, digits=3)),
@@ -63,6 +66,31 @@ class ReportFrame(pd.DataFrame, Formats):  # type: ignore[misc]
         vars(rounded)["_decimals"] = {**self._decimals, **kept}
         return rounded
 
+    def __round__(self, decimals: int = 0) -> Any:
+        return self.round(decimals)
+
+    def __finalize__(self, other: Any, method: str | None = None, **options: Any) -> Any:
+        """A join of several tables has all their notes, and the fewest of their decimals."""
+        super().__finalize__(other, method, **options)
+        if method not in ("concat", "merge") or isinstance(other, pd.DataFrame):
+            return self
+        # pandas 2 and 3 name the parts differently.
+        found = vars(other)
+        parts = found.get("input_objs") or found.get("objs") or [other.left, other.right]
+        ours = [part for part in parts if isinstance(part, ReportFrame)]
+        titles, notes, headings, decimals = (
+            [getattr(part, name) for part in ours] for name in self._metadata
+        )
+        counts = sorted((pair for each in decimals for pair in each.items()), key=itemgetter(1))
+        joined: Any = self  # Through vars(), since pandas warns of lists set as attributes.
+        vars(joined).update(
+            _title=titles[0] if len(set(titles)) == 1 else "",
+            _notes=tuple(dict.fromkeys(note for each in notes for note in each)),
+            _headings=dict(set.intersection(*({*each.items()} for each in headings))),
+            _decimals=dict(reversed(counts)),
+        )
+        return self
+
     def _report(self) -> Report:
         numbered = self.index.names == [None] and self.index.dtype.kind == "i"
         flat = pd.DataFrame(self)
@@ -102,9 +130,16 @@ def reported(
     headings: Mapping[str, str] | None = None,
 ) -> pd.DataFrame:
     """`headings` are those of some columns in a paper."""
+    if "p_value" in frame:
+        frame = frame.assign(p_value=frame["p_value"].clip(lower=sys.float_info.min))
     made: Any = ReportFrame(frame)
     vars(made).update(_title=title, _notes=tuple(notes), _headings=dict(headings or {}))
     return made
+
+
+def with_notes(frame: pd.DataFrame, notes: Sequence[str]) -> pd.DataFrame:
+    vars(frame)["_notes"] = tuple(notes)
+    return frame
 
 
 def interval_headings(names: str, alpha: float) -> dict[str, str]:

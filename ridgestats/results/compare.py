@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 
 from ridgestats.errors import RidgeError, check_alpha, check_flag, shown
+from ridgestats.keywords import explained
 from ridgestats.report.coefficients import coefficient_table, exponentiated
 from ridgestats.report.comparison import COMPARED, FitColumn, Style, comparison
 from ridgestats.report.summary import Summary
@@ -21,6 +22,7 @@ _SCALES = {
 _ERROR_NAMES = {"nonrobust": "classical", "bayes": "Bayesian"}
 
 
+@explained
 def compare(
     fits: Mapping[str, Any],
     *,
@@ -106,6 +108,8 @@ def _column(fit: Any, table: pd.DataFrame) -> FitColumn:
     if statistics["edf"] is None and hasattr(fit, "df_resid"):
         statistics["edf"] = fit.nobs - fit.df_resid
     own = fit.__report__() if hasattr(fit, "__report__") else None
+    if own and own.by_term:
+        statistics["lam"] = "by term" if fit.lam == 1 else f"by term, times {fit.lam:.4g}"
     errors, caveat = getattr(fit, "cov_type", ""), own and own.error_caveat
     if errors in ("bayes", "sampling") and not caveat:
         errors = "nonrobust"  # Without a penalty they are least squares'.

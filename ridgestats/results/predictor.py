@@ -123,7 +123,7 @@ class PredictorResults(Results):
         columns = blueprint.column_terms, fit.column_sd, blueprint.of_factor
         is_of_log = fit.path.SQUARED_ERROR and logarithm_of(blueprint)
         ratio = "ratio" if is_of_log else fit.path.ratio
-        return Described(*columns, caveat, caveats(fit), ratio)
+        return Described(*columns, caveat, caveats(fit), ratio, fit.spec.groups is not None)
 
     def _predicted(self, new: Any, unseen: str, mean: Callable[[Floats], Floats]) -> pd.Series:
         rows = NewRows.of(self._fit, new, unseen=unseen)

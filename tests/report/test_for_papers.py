@@ -196,3 +196,39 @@ def test_a_report_frame_is_an_ordinary_frame():
     table = rs.ridge("y ~ x0 + g", DATA, 1).tidy()
     assert isinstance(table, pd.DataFrame)
     assert len(pd.concat([table, table]).merge(table).groupby("term").mean()) == 5
+
+
+@pytest.mark.parametrize(
+    "reshaped",
+    [
+        lambda table: round(table, 2),
+        lambda table: table.round(2)[["term", "p_value"]],
+        lambda table: table.round(2).query("estimate < 0").sort_values("p_value"),
+        lambda table: pd.concat([table.round(2), table.round(2)]),
+        lambda table: pd.concat([table, table.round(2)]),
+        lambda table: table.round(2).merge(table[["term"]], on="term"),
+        lambda table: table.assign(p_value=np.round(table.p_value.to_numpy(), 2)),
+        lambda table: table.round(2).set_index("term").add_prefix("").T.T,
+    ],
+)
+def test_a_reshaped_table_claims_no_more_than_its_numbers_show(mtcars, reshaped):
+    table = rs.ridge("mpg ~ wt + hp", mtcars, 0.01).tidy()
+    assert 0.001 < table.p_value[2] < 0.002
+    text = reshaped(table).as_markdown()
+    assert not [
+        line for line in text.split("\n") if "| hp" in line and "0.001 |" in line and "<" in line
+    ]
+    assert table.as_markdown().split("\n")[-1] in text
+
+
+def test_joined_tables_keep_each_ones_caveats(mtcars):
+    tables = [rs.ridge("mpg ~ wt", mtcars, 1, cov_type=kind).tidy() for kind in ("bayes", "HC0")]
+    notes = {note for table in tables for note in table._notes}
+    assert {*pd.concat(tables)._notes} == {*tables[0].merge(tables[1], on="term")._notes} == notes
+    assert len(notes) > len(tables[0]._notes)
+
+
+def test_a_fit_with_a_penalty_for_each_term_has_no_one_lam(mtcars):
+    fit = rs.ridge("mpg ~ wt + hp", mtcars, rs.PerTerm())
+    assert "by term" in rs.compare({"a": fit}).as_text()
+    assert "by term, times 2" in rs.compare({"a": fit.with_lam(2)}).as_text()
