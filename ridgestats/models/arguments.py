@@ -87,7 +87,7 @@ def read_lam(lam: Any, function: str, path: type[Path]) -> Tuner:
         if isinstance(lam, kind):
             return make(lam)
     if np.iterable(lam) and not isinstance(lam, str):
-        grid = read_grid("lam", lam)
+        grid = read_grid("lam", lam.values() if isinstance(lam, Mapping) else lam)
         if path.GRID_RULE == "cv":
             return FoldTuner(CV(grid=grid))
         return Tuner(Rule("grid", None, partial(NAMED_RULES[path.GRID_RULE].choose, grid=grid)))

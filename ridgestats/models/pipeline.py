@@ -16,8 +16,9 @@ from ridgestats.models.design import Design, DesignOptions, build_design
 from ridgestats.models.nesting import nested_in_clusters
 from ridgestats.models.options import Difference, snapshot
 from ridgestats.models.outcomes import Outcome
-from ridgestats.models.tuner import Tuner
+from ridgestats.models.tuner import GivenTuner, Tuner
 from ridgestats.models.validator import Validator
+from ridgestats.results.labels import lams_by_response
 from ridgestats.results.notes import announced
 from ridgestats.state import FitState, MultiState, Spec
 
@@ -49,21 +50,24 @@ def fit_model(
     outcome = model.outcome
     design = build_design(formula, data, options, labels, outcome.reading, trials=outcome.trials)
     validator = Validator(design, options, lam, partial(_refit, model))
-    return _fit_design(model, design, tuner, covariance, validator)
+    return _fit_design(model, design, lam, tuner, covariance, validator)
 
 
 def _refit(model: Model, design: Design, lam: Any) -> Any:
-    return _fit_design(model, design, read_lam(lam, model.function, PATHS[model.kind]))
+    return _fit_design(model, design, lam, read_lam(lam, model.function, PATHS[model.kind]))
 
 
 def _fit_design(
     model: Model,
     design: Design,
+    lam: Any,
     tuner: Tuner,
     covariance: CovarianceType | None = None,
     validator: Validator | None = None,
 ) -> Any:
     path_type, blueprint = PATHS[model.kind], design.plan.blueprint
+    if own_lams := lams_by_response(lam, blueprint):
+        tuner = GivenTuner(own_lams)
     if blueprint.responses:
         _check_several_responses(model.function, path_type, tuner, str(blueprint.response))
     if design.penalty.basis.turns and not path_type.offers("structure"):
@@ -100,7 +104,7 @@ def _fit_design(
         event,
         each[0].groups,
         nested.untestable,
-        design.inputs.weights_column,
+        design.inputs.per_row.get("weights"),
         nested.penalised,
     )
     for caution in cautions:

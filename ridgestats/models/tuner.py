@@ -39,3 +39,14 @@ class Tuner:
     def tune_each(self, whole: Any, design: Design) -> Iterator[Tuned]:
         """For a path with several responses."""
         return (self.tune(path, design) for path in tracked(whole.each_response(), "responses"))
+
+
+class GivenTuner(Tuner):
+    """A fixed `lam` for each response."""
+
+    def __init__(self, lams: list[float]) -> None:
+        self._choices = [Choice(lam, "fixed") for lam in lams]
+        super().__init__(Rule("fixed", None, lambda path: self._choices[0], aimed=True))
+
+    def tune_each(self, whole: Any, design: Design) -> Iterator[Tuned]:
+        return map(Tuned, whole.each_response(), self._choices)

@@ -34,7 +34,7 @@ class Validator:
     lam: Any
     fit: Callable[[Design, Any], Any]
 
-    def held_out(self, fixed: float | None, **folds: Any) -> HeldOut:
+    def held_out(self, fixed: Any, **folds: Any) -> HeldOut:
         """`folds` are an `rs.CV`'s arguments. A `fixed` lam replaces the one that is chosen."""
         option, source, block = CV(**folds), self.design.source, self.design.rows.head(1)
         self._check_terms()
@@ -74,7 +74,7 @@ class Validator:
                 )
 
     def _each(
-        self, pairs: Iterator[tuple[Ints, Ints]], fixed: float | None, progress: Progress
+        self, pairs: Iterator[tuple[Ints, Ints]], fixed: Any, progress: Progress
     ) -> Iterator[tuple[Ints, Floats, bool]]:
         y = self.design.rows.head(1).y
         for count, (train, test) in enumerate(pairs, 1):
@@ -96,7 +96,7 @@ class Validator:
             yield test, predictors, alike
             progress.advance()
 
-    def _predicted(self, train: Ints, test: Ints, fixed: float | None) -> tuple[Floats, bool]:
+    def _predicted(self, train: Ints, test: Ints, fixed: Any) -> tuple[Floats, bool]:
         """The linear predictors, and whether they are of the whole fit's response."""
         table = self.design.source.first
         # A list of splits that chooses lam has positions in the whole frame.

@@ -101,7 +101,7 @@ class Results(Stored):
         ['rmse', 'mae', 'rsquared']
         """
         options = {"groups": groups, "repeats": repeats, "seed": seed, "stratify": stratify}
-        return validation_of(self._fit, held_out_of(self._fit, folds=folds, **options))
+        return validation_of(self._fit, held_out_of(self._fit, self.lam, folds=folds, **options))
 
     def plot_trace(self, x: str = "lam", ax: "Axes | None" = None, **options: Any) -> "Axes":
         """Standardised coefficients along `lam`. See `ridgestats.plots.plot_trace`."""

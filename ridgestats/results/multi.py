@@ -10,14 +10,16 @@ import pandas as pd
 from ridgestats.arrays import Floats
 from ridgestats.core.factorise.solution import linear_predictors
 from ridgestats.errors import RidgeError, check_number, counted, shown, suggestion
+from ridgestats.report.frame import with_notes
 from ridgestats.report.summary import Summary
-from ridgestats.results import summaries
+from ridgestats.results import notes, summaries
+from ridgestats.results.absent import instead_of
+from ridgestats.results.labels import lams_by_response
 from ridgestats.results.new_rows import NewRows
-from ridgestats.results.notes import announced
 from ridgestats.results.ridge import RidgeResults
 from ridgestats.results.stored import Stored
 from ridgestats.results.validation import Validation, Validations, held_out_of
-from ridgestats.state import MultiState
+from ridgestats.state import FitState, MultiState
 
 
 class UnknownResponseError(RidgeError, KeyError):
@@ -55,7 +57,7 @@ class MultiResults(Stored, Mapping[str, RidgeResults]):
         return self._each[name]
 
     def __getattr__(self, name: str) -> Any:
-        advice = ""
+        advice = f" {instead_of(name)}" if instead_of(name) else ""
         if not name.startswith("_") and hasattr(RidgeResults, name):
             advice = f" Pick one response, as in fit[{next(iter(self))!r}].{name}."
         raise AttributeError(f"A fit of several responses has no {name!r}.{advice}")
@@ -114,23 +116,28 @@ class MultiResults(Stored, Mapping[str, RidgeResults]):
         values = rows.spread(lambda block: linear_predictors(solutions, block), len(self))
         return pd.DataFrame(values, rows.index, list(self))
 
-    def with_lam(self, lam: float) -> "MultiResults":
-        """New fits, all at this `lam`, from the same factorisation."""
-        fits = [fit.with_lam(check_number("lam", lam)) for fit in self._fit.fits]
-        return MultiResults(announced(replace(self._fit, fits=fits)))
+    def with_lam(self, lam: float | pd.Series | Mapping[str, float]) -> "MultiResults":
+        """New fits from the same factorisation, at one `lam` or at one for each response's name."""
+        lams = lams_by_response(lam, self._fit.spec.blueprint)
+        lams = lams or [check_number("lam", lam)] * len(self)
+        fits = list(map(FitState.with_lam, self._fit.fits, lams))
+        return MultiResults(notes.announced(replace(self._fit, fits=fits)))
 
     def validate(
         self, folds: Any = 10, groups: Any = None, repeats: int = 1, seed: int = 0
     ) -> dict[str, Validation]:
         """Each response's validation, from one refit for each split."""
         fits = self._fit.fits
-        found = held_out_of(fits[0], folds=folds, groups=groups, repeats=repeats, seed=seed)
+        found = held_out_of(
+            fits[0], self.lam, folds=folds, groups=groups, repeats=repeats, seed=seed
+        )
         return Validations(zip(self, (Validation(fit, found) for fit in fits), strict=True))
 
     def tidy(self, alpha: float = 0.05) -> pd.DataFrame:
         """A row for each `response` and coefficient, with broom's column names."""
         tables = {name: fit.tidy(alpha) for name, fit in self.items()}
-        return pd.concat(tables, names=["response"]).reset_index("response").reset_index(drop=True)
+        joined = pd.concat(tables, names=["response"]).reset_index("response")
+        return with_notes(joined.reset_index(drop=True), notes.pooled(self._fit, notes.of_errors))
 
     def glance(self) -> pd.DataFrame:
         """The statistics of each response's fit, as a row."""

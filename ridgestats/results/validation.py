@@ -72,15 +72,14 @@ class HeldOut:
     same_response: bool
 
 
-def held_out_of(fit: FitState, **folds: Any) -> HeldOut:
+def held_out_of(fit: FitState, lam: Any, **folds: Any) -> HeldOut:
+    """The splits keep `lam` if it was given and not chosen."""
     if fit.validator is None or fit.index is None:
         raise RidgeError(
             "validate() refits the model, so it needs a fit that was made here from data in "
             "memory, and not a stored one or one from chunks. Fit again, on a sample if need be."
         )
-    found: HeldOut = fit.validator.held_out(
-        fit.lam if fit.choice.rule == "fixed" else None, **folds
-    )
+    found: HeldOut = fit.validator.held_out(lam if fit.choice.rule == "fixed" else None, **folds)
     return found
 
 
@@ -201,7 +200,7 @@ class _OfEvents(Validation):
 
 class _OfClasses(Validation):
     def _scored(self, fit: FitState, rows: Block, predictors: Floats) -> _Scored:
-        self._classes = list(fit.spec.blueprint.response_levels or ())
+        self._classes = fit.spec.blueprint.classes
         scores = held_out_scores.class_scores(rows.y.astype(int), predictors, rows.row_weights)
         return special.softmax(predictors, axis=1), scores
 

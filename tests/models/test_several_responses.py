@@ -138,3 +138,17 @@ def test_the_three_responses_of_meats(dataset):
         fit = rs.ridge("cbind(water, fat, protein) ~ starts_with('x_')", meats, "cv")
         close(fit.params["fat"], rs.ridge("fat ~ starts_with('x_')", meats, "cv").params, 1e-5)
     assert fit.params.shape == (101, 3) and fit.lam.nunique() == 3
+
+
+def test_a_lam_with_the_responses_names_is_each_ones_own(mtcars):
+    lams = pd.Series({"qsec": 1, "mpg": 100})
+    each = {name: rs.ridge(f"{name} ~ wt + hp", mtcars, lams[name]) for name in ("mpg", "qsec")}
+    both = rs.ridge("cbind(mpg, qsec) ~ wt + hp", mtcars, lams)
+    for fit in (both, both.with_lam(5).with_lam(dict(lams))):
+        close(fit.params, pd.DataFrame({name: own.params for name, own in each.items()}))
+        for name, found in fit.validate(4).items():
+            close(found.scores, each[name].validate(4).scores)
+    assert rs.ridge("mpg ~ wt + hp", mtcars, both.lam).lam == 100
+    for wrong in (lams[:1], {"wt": 1, "hp": 2}, pd.Series({"wt": 1, "hp": 2})):
+        with pytest.raises(rs.RidgeError, match="one value for each response"):
+            rs.ridge("cbind(mpg, qsec) ~ wt + hp", mtcars, wrong)
