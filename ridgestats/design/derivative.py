@@ -7,9 +7,12 @@ import numpy as np
 from ridgestats.arrays import EPS, Floats
 from ridgestats.errors import RidgeError
 
-# Steps fall by tens from this share of the variable's span, until two in a row agree.
-FIRST_STEP, MOST_STEPS = 1e-4, 9
+# Steps fall by tens from this share of a scale, until two in a row agree.
+FIRST_STEP, MOST_STEPS = 1e-3, 9
 AIMED, ACCEPTED = 1e-8, 1e-4
+# A smooth function's error falls a hundredfold with each step. It falls by more than this only
+# when the step has passed a jump; and if that is so for this share of the rows, they are rounding.
+ABRUPT, ROUNDED = 1e-5, 0.25
 
 
 def derivative(
@@ -19,27 +22,32 @@ def derivative(
     low, high = span
     if low == high:
         low, high = low - (abs(low) or 1), high + (abs(high) or 1)
-    centre = function(x)
+    centre, magnitude = function(x), np.abs(np.nan_to_num(x))
     typical = np.ptp(centre, axis=0).max() / (high - low)
-    best, doubt, last = np.zeros_like(centre), np.full(len(x), np.inf), None
-    for step in (high - low) * FIRST_STEP * 0.1 ** np.arange(MOST_STEPS):
-        if step < 16 * EPS * max(abs(low), abs(high)):
-            break
-        found = _three_points(function, x, centre, step, (low, high))
-        if last is not None:
-            round_off = EPS * np.abs(centre).max(axis=1) / step
-            errors = np.abs(found - last).max(axis=1) + round_off
-            better = errors < doubt
+    best, doubt, abrupt = np.zeros_like(centre), np.full(len(x), np.inf), np.full(len(x), False)
+    # A variable that spans decades needs steps that are relative to each value.
+    own_scale = np.minimum(np.where(magnitude > 0, magnitude, 1), high - low)
+    for scale in np.full(len(x), high - low), own_scale:
+        last, last_gap = np.full_like(centre, np.nan), np.full(len(x), np.nan)
+        for share in FIRST_STEP * 0.1 ** np.arange(MOST_STEPS):
+            sizes = np.abs(best).max(axis=1) + typical
+            if not (unsettled := doubt > AIMED * sizes).any():
+                break
+            step = np.maximum(share * scale, 16 * EPS * magnitude)
+            found = _three_points(function, x, centre, step, (low, high))
+            gap = np.abs(found - last).max(axis=1)
+            # What is flat at two steps has no round-off to doubt.
+            errors = gap + EPS * np.abs(centre).max(axis=1) / step * found.any(axis=1)
+            better = unsettled & (errors < doubt) & (step == share * scale)
             best[better], doubt[better] = found[better], errors[better]
-        last = found
-        if np.all(doubt <= AIMED * (np.abs(best).max(axis=1) + typical)):
-            return best
-    flat = ~best.any(axis=1) & ~np.asarray(last).any(axis=-1)
-    steep = ~flat & (doubt > ACCEPTED * (np.abs(best).max(axis=1) + typical))
-    if steep.any():
+            abrupt |= better & (gap < ABRUPT * last_gap) & (last_gap > ACCEPTED * sizes)
+            last, last_gap = found, gap
+    steep = doubt > ACCEPTED * (np.abs(best).max(axis=1) + typical)
+    if steep.any() or abrupt.mean() > ROUNDED:
         raise RidgeError(
-            f"{label} jumps, or has no finite slope, at {x[steep][0]:g}. Name the other variables, "
-            "or compare predictions at two values with means(variable, at=..., pairs=True)."
+            f"{label} jumps, is rounded, or has no finite slope, at {x[steep | abrupt][0]:g}. Name "
+            "the other variables, or compare predictions at two values with "
+            "means(variable, at=..., pairs=True)."
         )
     return best
 
@@ -48,7 +56,7 @@ def _three_points(
     function: Callable[[Floats], Floats],
     x: Floats,
     centre: Floats,
-    step: float,
+    step: Floats,
     span: tuple[float, float],
 ) -> Floats:
     """The slope of a parabola through both neighbours, or through two on one side at an end."""

@@ -45,11 +45,6 @@ class Inputs:
     reading: Reading
     from_outcome: Sequence[str] = ()
 
-    @property
-    def weights_column(self) -> str | None:
-        name = self.per_row.get("weights")
-        return None if name == _argument("weights") else name
-
 
 def _argument(role: str) -> str:
     """The name of a column that was given as a value for each row."""
@@ -91,6 +86,7 @@ def read_inputs(
             raise RidgeError(f"With data in chunks, {name} must be a column of the chunks.")
         first.attach(name, values)
 
+    bound = {label: own.with_headers(first.headers) for label, own in bound.items()}
     functions = binder.functions
     groups = [name for role, name in columns.items() if role != "weights"]
 

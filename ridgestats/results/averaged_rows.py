@@ -2,18 +2,20 @@
 
 import math
 import numbers
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence, Sized
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
 
-from ridgestats.arrays import Floats
+from ridgestats.arrays import Floats, Ints
 from ridgestats.core.factorise.factorised import NotStoredError
+from ridgestats.design import limits
 from ridgestats.design.data import dtypes
 from ridgestats.design.data.sources import Source, source_of
 from ridgestats.design.data.table import Table, describe_missing
+from ridgestats.design.evaluate.trials import Trials
 from ridgestats.design.variables import Variables
 from ridgestats.errors import RidgeError, counted, listing, shown, suggestion, warn
 from ridgestats.state import FitState
@@ -21,7 +23,7 @@ from ridgestats.state import FitState
 T = TypeVar("T")
 # A number with no more distinct values than this is set to each of them, and not to a grid.
 FEW_VALUES, GRID_POINTS = 10, 50
-MOST_VALUES = 10_000
+MOST_VALUES, MOST_ESTIMATES = 10_000, 100_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -126,6 +128,27 @@ class AveragedRows:
         places = {level: at for at, level in enumerate(order or ())}
         return sorted(values, key=lambda v: (places.get(dtypes.plain_level(v), len(places)), v))
 
+    def grouping(self, by: Sequence[str]) -> tuple[list[dict[str, Any]], Callable[[Table], Ints]]:
+        """One pass: the combinations that occur, and what numbers a table's rows by them."""
+        variables, levels = self.variables, {name: self.distinct(name) for name in by}
+
+        def places(table: Table) -> pd.MultiIndex:
+            codes = []
+            for name, own in levels.items():
+                codes.append(pd.Index(own, dtype=object).get_indexer(variables.column(table, name)))
+                if np.any(codes[-1] < 0):
+                    raise RidgeError(f"by names {name!r}, which has missing values. Fill them in.")
+            return pd.MultiIndex.from_arrays(codes)
+
+        if not by:
+            return [{}], lambda table: np.zeros(len(table), dtype=int)
+        present = self.reduce(lambda table: places(table).unique(), pd.MultiIndex.union)
+        present = present.sort_values()
+        groups = [
+            {name: levels[name][at] for name, at in zip(by, own, strict=True)} for own in present
+        ]
+        return groups, lambda table: present.get_indexer(places(table))
+
     def levels(self, name: str) -> list[Any]:
         """A factor's levels in the fit, whether these rows have them or not."""
         known, found = self.variables.levels(name), self.distinct(name)
@@ -146,6 +169,9 @@ class AveragedRows:
 
     def held(self, at: Mapping[str, Any]) -> dict[str, list[Any]]:
         """The values of `at=`, as lists."""
+        for name, values in at.items():
+            count = len(values) if np.iterable(values) and isinstance(values, Sized) else 1
+            limits.check(count, MOST_ESTIMATES, "estimates", f"at[{name!r}]", "Give fewer values.")
         lists = {k: list(v) if pd.api.types.is_list_like(v) else [v] for k, v in at.items()}
         for name, values in lists.items():
             if self.is_number(name):
@@ -182,12 +208,20 @@ def _own(fit: FitState, by: Sequence[str]) -> Source:
 def _given(fit: FitState, data: Any, by: Sequence[str]) -> Source:
     source, blueprint, weights = source_of(data), fit.spec.blueprint, fit.spec.weights_column
     for frame in source.frames():
-        if fit.spec.weighted and weights not in frame.positions:
-            where = "were not a column" if weights is None else f"({weights!r}) are not in data="
-            warn(f"The fit's weights {where}, so the rows of data= count equally.")
-            weights = None
         blueprint.read_new(frame)  # It checks that the formula means the same on these rows.
-        request = blueprint.request(weights)
+        trials = blueprint.expressions[str(blueprint.response)] if blueprint.has_trials else None
+        is_weighted = weights is not None or (fit.spec.weighted and not trials)
+        if is_weighted and weights not in frame.positions:
+            name = weights or "the weights argument"
+            warn(f"data= lacks the fit's weights ({name}), so its rows are not weighted by them.")
+            weights = None
+        if trials and not frame.positions.keys() >= {*trials.variables}:
+            warn(f"data= lacks the trials of {trials.label}, so its rows are not weighted by them.")
+            trials = None
+        request = blueprint.request(weights, response=bool(trials))
+        request = replace(
+            request, trials=Trials(trials, blueprint.functions, False) if trials else None
+        )
         others = list(dict.fromkeys([*request.others, *by]))
         request = replace(request, others=others, optional=request.optional.difference(by))
         if len(table := request.read(frame)):

@@ -2,8 +2,9 @@
 
 import functools
 import itertools
+import math
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -15,15 +16,15 @@ from ridgestats.core.factorise.basis import Basis
 from ridgestats.core.inference.averages import Averager
 from ridgestats.core.rows.blocks import Block, slices
 from ridgestats.design.data.table import Table
-from ridgestats.errors import RidgeError, check_flag, listing, shown, warn
+from ridgestats.errors import RidgeError, as_list, check_flag, listing, shown, warn
 from ridgestats.progress import tracked
-from ridgestats.results.averaged_rows import AveragedRows
+from ridgestats.results.averaged_rows import MOST_ESTIMATES, AveragedRows
 from ridgestats.results.estimate_frames import adjusted, averages_frame
 from ridgestats.results.nested_factors import nesting_cautions
 from ridgestats.state import FitState
 
 # Each estimate has a gradient with an entry for each coefficient.
-MOST_GRADIENT_CELLS, MOST_ESTIMATES = 30_000_000, 100_000
+MOST_GRADIENT_CELLS = 30_000_000
 SLICE_CELLS = 2_000_000
 _USE_MEANS = "Compare predictions with means(variable, at=...)."
 
@@ -58,20 +59,22 @@ def margins(
     held, asks, lines = rows.held(at), list[_Ask](), list[_Line]()
     for name in names:
         if rows.is_number(name):
-            for values in _combinations(held):
+            for values in _combinations(fit, held):
                 lines.append(_Line({"term": name, "contrast": "slope"}, values, len(asks)))
                 asks.append(_Ask(values, name, rows.span(name, held.get(name, ()))))
             continue
         if name in held and variables is None:
             continue  # It is being held, and not compared.
         levels = held.get(name) or rows.levels(name)
-        for values in _combinations({key: own for key, own in held.items() if key != name}):
+        others = {key: own for key, own in held.items() if key != name}
+        for values in _combinations(fit, others, len(levels)):
             for place, level in enumerate(levels[1:], len(asks) + 1):
                 labels = {"term": name, "contrast": _contrast(level, levels[0])}
                 lines.append(_Line(labels, values, place, len(asks)))
             asks += [_Ask(values | {name: level}) for level in levels]
     labels, found = _answers(fit, rows, asks, lines, by)
-    if not at and (flat := labels["term"][~found.any(axis=1)].unique().tolist()):
+    moving = set(labels["term"][found.any(axis=1)])
+    if not at and (flat := [name for name in labels["term"].unique() if name not in moving]):
         warn(f"{listing(flat)} enters only by steps, so its slope of 0 says nothing. {_USE_MEANS}")
     told = nesting_cautions(fit, rows, {name for ask in asks for name in ask.held})
     return averages_frame(fit, "Average Marginal Effects", labels, found, alpha, told)
@@ -100,8 +103,7 @@ def means(
     levels = held.pop(variable, None) or rows.grid(variable)
     held = {name: held.get(name) or rows.grid(name, coarse=True) for name in crossed} | held
     places, asks, lines = range(len(levels)), list[_Ask](), list[_Line]()
-    _check_size(fit, len(levels) * (len(levels) - 1) // 2 if pairs else 0)
-    for values in _combinations(held):
+    for values in _combinations(fit, held, math.comb(len(levels), 2 if pairs else 1)):
         first = len(asks)
         asks += [_Ask(values | {variable: level}) for level in levels]
         if not pairs:
@@ -121,8 +123,8 @@ def means(
 
 
 def _names(argument: str, given: Any) -> list[str]:
-    names = [] if given is None else [given] if isinstance(given, str) else given
-    if not np.iterable(names) or not all(isinstance(name, str) for name in names):
+    names = as_list(given)
+    if not all(isinstance(name, str) for name in names):
         raise RidgeError(
             f"{argument} must be a column's name, or a list of them; got {shown(given)}."
         )
@@ -160,7 +162,11 @@ def _with_effects(rows: AveragedRows, variables: Any) -> list[str]:
     return named or [name for name in rows.variables.predictors if name not in lacking]
 
 
-def _combinations(values: Mapping[str, Sequence[Any]]) -> list[dict[str, Any]]:
+def _combinations(
+    fit: FitState, values: Mapping[str, Sequence[Any]], estimates: int = 1
+) -> list[dict[str, Any]]:
+    """Each will give this many `estimates`."""
+    _check_size(fit, estimates * math.prod(map(len, values.values())))
     return [dict(zip(values, each, strict=True)) for each in itertools.product(*values.values())]
 
 
@@ -183,14 +189,13 @@ def _answers(
     """What names each estimate, and (k, 1 + p): the estimate and its gradient."""
     if not lines:
         raise RidgeError("There is nothing to compare: that needs a number, or two levels.")
-    levels = {name: rows.distinct(name) for name in by}
-    _check_size(fit, max(len(asks), len(lines)) * int(np.prod([*map(len, levels.values())])))
-    groups, sums = _combinations(levels), _sums(fit, rows, asks, levels)
+    groups, groups_of = rows.grouping(by)
+    _check_size(fit, max(len(asks), len(lines)) * len(groups))
+    sums, labels = _sums(fit, rows, asks, groups_of, len(groups)), list[dict[str, Any]]()
     rows.warn_of_dropped()
-    present, labels = np.flatnonzero(sums[0, :, 0]), list[dict[str, Any]]()
-    found = np.empty((len(lines) * len(present), sums.shape[2] - 1))
+    found = np.empty((len(lines) * len(groups), sums.shape[2] - 1))
     for _, run in itertools.groupby(lines, lambda line: (line.names.get("term"), line.held)):
-        for group, line in itertools.product(present, list(run)):
+        for group, line in itertools.product(range(len(groups)), list(run)):
             own, others = sums[:, group], line.held | groups[group]
             less = 0 if line.second is None else own[line.second, 1:]
             found[len(labels)] = (own[line.first, 1:] - less) / own[0, 0]
@@ -203,23 +208,17 @@ def _apart(name: str, taken: Mapping[str, Any]) -> str:
 
 
 def _sums(
-    fit: FitState, rows: AveragedRows, asks: list[_Ask], levels: dict[str, list[Any]]
+    fit: FitState,
+    rows: AveragedRows,
+    asks: list[_Ask],
+    groups_of: Callable[[Table], Ints],
+    count: int,
 ) -> Floats:
     """One pass: (asks, groups, 2 + p), as `Averager` gives them."""
     # Names of their own, so that a scheduler ships no more than it needs.
     blueprint, solution, link = fit.spec.blueprint, fit.solution, fit.path.link
-    params, basis = fit.params, fit.basis
-    variables, count = rows.variables, len(_combinations(levels))
+    params, basis, variables = fit.params, fit.basis, rows.variables
     size = max(SLICE_CELLS // max(int(np.sum(~blueprint.of_factor)), 20), 64)
-
-    def groups_of(table: Table) -> Ints:
-        codes = np.zeros(len(table), dtype=int)
-        for name, own in levels.items():
-            places = pd.Index(own, dtype=object).get_indexer(variables.column(table, name))
-            if np.any(places < 0):
-                raise RidgeError(f"by names {name!r}, which has missing values. Fill them in.")
-            codes = codes * len(own) + places
-        return codes
 
     def of_slice(table: Table) -> Floats:
         block = Block(**vars(blueprint.build(table)), y=np.zeros(len(table)), weights=table.weights)

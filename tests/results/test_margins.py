@@ -174,7 +174,7 @@ def test_many_slopes_hold_their_gradients_about_twice():
 
 def test_given_rows_say_what_is_lost_and_keep_the_fits_levels():
     fit = rs.ridge("y ~ g * x0", DATA, 1, weights="w")
-    with pytest.warns(rs.RidgeWarning, match="count equally"):
+    with pytest.warns(rs.RidgeWarning, match="not weighted by them"):
         assert fit.means("g", data={"g": ["b"], "x0": [1]}).g.tolist() == list("abcd")
     with pytest.warns(rs.RidgeWarning, match="leaves out 2 rows"):
         fit.margins(data=DATA.assign(x0=DATA.x0.shift(2)))
