@@ -34,7 +34,12 @@ def data_cautions(design: Design, data: FactorisedData, choice: Choice) -> tuple
         )
     if choice.lams is not None and "folds" not in design.learnt.groups:
         cautions += _repeat_cautions(design, data)
-    return (*cautions, *_order_cautions(design), *_spacing_cautions(design))
+    return (
+        *cautions,
+        *_dropping_cautions(design),
+        *_order_cautions(design),
+        *_spacing_cautions(design),
+    )
 
 
 def time_cautions(design: Design, covariance: CovarianceType | None) -> tuple[str, ...]:
@@ -49,6 +54,35 @@ def time_cautions(design: Design, covariance: CovarianceType | None) -> tuple[st
         "The dates in the index are not in rising order, but the model takes each row to follow "
         "the one above it. Sort them with data.sort_index().",
     )
+
+
+def _dropping_cautions(design: Design) -> list[str]:
+    """Gaps that take most rows, or all of one outcome, leave a sample of something else."""
+    tally = design.source.tally
+    lost = _lost_outcomes(design) if tally.dropped else ""
+    if not lost and tally.dropped <= tally.used:
+        return []
+    rows = lost or f"Most rows ({tally.dropped:,} of {tally.dropped + tally.used:,}) were"
+    return [
+        f"{rows} dropped for missing values, most often in "
+        f"{max(tally.missing, key=tally.missing.__getitem__).rstrip()!r}, so the fit may not "
+        "describe the data. Leave such columns out, or fill them in."
+    ]
+
+
+def _lost_outcomes(design: Design) -> str:
+    """Words for the classes, or the kinds of status, that no complete row has."""
+    blueprint, table = design.plan.blueprint, design.source.first
+    response = blueprint.expressions.get(str(blueprint.response))
+    name = response.variables[-1] if response else str(blueprint.response)
+    if design.inputs.reading not in ("classes", "survival") or table.columns[name].ndim > 1:
+        return ""
+    kept = set(table.columns[name].tolist())
+    if len(kept) > len(blueprint.response_levels or [0, 1]):
+        return ""  # The outcome is cut from a number.
+    every = next(design.source.frames()).column(name).dropna().unique().tolist()
+    lost = [value for value in every if value not in kept]
+    return f"Every row in which {name!r} is {listing(lost, 3)} was" if lost else ""
 
 
 def _order_cautions(design: Design) -> list[str]:

@@ -5,7 +5,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from ridgestats.arrays import Mask
+from ridgestats.arrays import Mask, divided
 from ridgestats.core.inference.covariance_types import SEE_EFFECT
 from ridgestats.core.inference.sandwich import Sandwich
 from ridgestats.core.tuning.choice import edge_cautions
@@ -29,6 +29,8 @@ _TAKES_UP = (
     "often. Put strong predictors in unpenalized=."
 )
 MOST_POOLED = 4
+# This many columns are rare if half of them are not 0 in only this share of the rows.
+MANY_COLUMNS, RARE = 20, 0.05
 # The independent units that robust errors need: in all, for each df spent, and for each tested.
 LEAST_UNITS, UNITS_PER_SPENT, UNITS_PER_TESTED = 50, 20, 50
 UNITS_FOR_LONG_TAILS = 2000
@@ -267,7 +269,7 @@ def _model_cautions(fit: FitState) -> list[str]:
         found.append(
             "What the penalty ties to a coefficient at its bound has no error or test either."
         )
-    classes = fit.spec.blueprint.response_levels or ()
+    classes = fit.spec.blueprint.classes
     sizes = zip(classes, statistics.get("class_sizes", ()), strict=False)
     if single := [name for name, size in sizes if size == 1]:
         found.append(
@@ -353,7 +355,7 @@ def design_notes(fit: FitState) -> list[str]:
         )
     if single := [label for label, levels in blueprint.levels.items() if len(levels) == 1]:
         notes.append(f"Constant, with only one level in the rows used: {listing(single)}.")
-    notes += _group_notes(fit)
+    notes += _group_notes(fit) + _rare_columns(fit)
     if spec.referenced and 0 < fit.lam < np.inf:
         notes.append(
             f"The fit depends on the reference level of {listing(spec.referenced)}, towards which "
@@ -377,6 +379,21 @@ def design_notes(fit: FitState) -> list[str]:
         )
         notes.append(Worded(f"{fact} Write center({far[0]}) to measure it from its mean.", fact))
     return notes
+
+
+def _rare_columns(fit: FitState) -> list[str]:
+    """Counts of words, say. An indicator's mean^2 over its mean square is the share that is 1."""
+    penalty, stats = fit.design.penalty, fit.design.data_stats
+    own = (penalty.factors > 0) & ~fit.spec.blueprint.of_factor & (stats.sd > 0)
+    if not penalty.standardize or not 0 < fit.lam < np.inf or own.sum() < MANY_COLUMNS:
+        return []
+    shares = 1 / (1 + divided(stats.sd[own], stats.mean[own], np.inf) ** 2)
+    if stats.mean[own].min() <= 0 or np.median(shares) > min(RARE, shares.max() / 10):
+        return []
+    return [
+        "Most columns are nearly always 0, and scaling them to unit SD all but frees them from the "
+        "penalty. For counts or indicators, standardize=False often predicts better."
+    ]
 
 
 def _group_notes(fit: FitState) -> list[str]:

@@ -86,3 +86,22 @@ def test_a_package_that_ignores_offsets_has_no_equivalent():
         rs.ridge("y ~ x0 + offset(x1)", DATA, rs.Equivalent("lmridge", 0.1))
     with pytest.raises(rs.RidgeError, match="an offset"):
         rs.ridge("y ~ x0 + offset(x1)", DATA, 1).lam_as("ridge")
+
+
+def test_gaps_that_take_an_outcome_or_most_rows_warn(dataset):
+    with pytest.warns(rs.RidgeWarning, match="Every row in which 'death' is 0 .* 'chapter'"):
+        rs.ridge_cox("Surv(futime, death) ~ age + chapter", dataset("survival", "flchain"), 1)
+    data = sample(500, 20)
+    with pytest.warns(rs.RidgeWarning, match=r"Most rows \(4\d\d of 500\)"):
+        rs.ridge("y ~ .", data.mask(np.random.default_rng(0).random(data.shape) < 0.1), 1)
+    with pytest.warns(rs.RidgeWarning, match="Every row in which 'g' is 'a'"):
+        rs.ridge_glm("g ~ x0", DATA.assign(x0=DATA.x0.mask(DATA.g == "a")), 1, family="multinomial")
+
+
+def test_scaling_rare_columns_is_noted():
+    rng = np.random.default_rng(0)
+    words = rng.poisson(2 / np.arange(1, 201), (300, 200))
+    data = {"words": words, "y": words[:, :9].sum(axis=1) + rng.normal(size=300)}
+    assert "standardize=False" in " ".join(rs.ridge("y ~ words", data, 9).summary().notes)
+    for fit in rs.ridge("y ~ words", data, 9, standardize=False), rs.ridge("y ~ .", sample(80, 30)):
+        assert "nearly always 0" not in " ".join(fit.summary().notes)
