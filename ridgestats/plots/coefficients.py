@@ -9,7 +9,16 @@ from matplotlib import ticker
 from matplotlib.axes import Axes
 
 from ridgestats.errors import RidgeError, check_alpha, check_flag
-from ridgestats.plots.style import COLOURS, DARK, MARKERS, legend, literal, new_axes, shortened
+from ridgestats.plots.style import (
+    COLOURS,
+    DARK,
+    MARKERS,
+    figure,
+    legend,
+    name_ticks,
+    new_axes,
+    shortened,
+)
 from ridgestats.report import shortening
 from ridgestats.report.coefficients import (
     Rows,
@@ -25,6 +34,7 @@ MOST_ROWS = 25
 _Lines = list[tuple[str, list[str]]]
 
 
+@figure
 def plot_coefficients(
     fits: Any,
     rows: Sequence[str] | Mapping[str, str] | None = None,
@@ -61,6 +71,7 @@ def plot_coefficients(
     return ax
 
 
+@figure
 def plot_ratios(
     fits: Any,
     rows: Sequence[str] | Mapping[str, str] | None = None,
@@ -162,7 +173,7 @@ def _draw(
             levels = whole["estimate"].reindex(lines[line][1])
             ax.plot(levels, np.full(len(levels), every[line]), "|", color=colour, alpha=0.3, ms=6)
     texts = [shortened(label) for label, _ in lines]
-    ax.set_yticks(range(len(texts)), texts, **literal(texts))
+    name_ticks(ax.yaxis, range(len(texts)), texts)
     ax.set_ylim(len(texts) - 0.4, -0.6)
     if isinstance(fits, Mapping):
         legend(ax, handles, [str(name) for name in fits], 4)

@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from ridgestats.plots.records import figures_of
-from ridgestats.plots.style import COLOURS, DARK, MARKERS, legend, new_panels, shortened
+from ridgestats.plots.style import COLOURS, DARK, MARKERS, figure, legend, new_panels, shortened
 
 NAMED_ROWS = 3
 _AGAINST = {
@@ -17,6 +17,7 @@ _AGAINST = {
 }
 
 
+@figure
 def plot_diagnostics(fit: Any, ax: Any = None) -> Any:
     """Residuals against fitted values, normal quantiles and leverage; and Cook's distances.
 

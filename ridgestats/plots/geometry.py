@@ -10,13 +10,14 @@ from ridgestats.arrays import Floats
 from ridgestats.errors import RidgeError, check_alpha, check_number
 from ridgestats.plots import style
 from ridgestats.plots.records import figures_of
-from ridgestats.plots.style import COLOURS, DARK, GREY, MARKERS, literal, shortened
+from ridgestats.plots.style import COLOURS, DARK, GREY, MARKERS, figure, literal, shortened
 from ridgestats.report.tables import significant
 
 _ANGLES = np.linspace(0, 2 * np.pi, 721)
 _CIRCLE = np.array([np.cos(_ANGLES), np.sin(_ANGLES)])
 
 
+@figure
 def plot_constraint(fit: Any, fraction: float = 0.5, ax: Any = None) -> Any:
     """The ridge's disc beside the lasso's diamond, for a fit with two penalised columns.
 
@@ -74,6 +75,7 @@ def plot_constraint(fit: Any, fraction: float = 0.5, ax: Any = None) -> Any:
     return np.array(panels, dtype=object)
 
 
+@figure
 def plot_ellipses(
     fit: Any,
     terms: Sequence[str],

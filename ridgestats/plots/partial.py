@@ -11,10 +11,12 @@ from ridgestats.plots.records import figures_of
 from ridgestats.plots.style import (
     COLOURS,
     MARKERS,
+    figure,
     legend,
     legend_columns,
     line_style,
     literal,
+    name_ticks,
     new_axes,
     setting,
     shortened,
@@ -24,6 +26,7 @@ MOST_CURVES = len(COLOURS)
 MOST_NAMED_LEVELS = 40
 
 
+@figure
 def plot_partial(
     fit: Any,
     variable: str,
@@ -79,5 +82,5 @@ def _name_levels(ax: Axes, levels: list[Any]) -> None:
     texts = [shortened(levels[at]) for at in places]
     crowded = len(texts) * max(map(len, texts)) > 75
     slant: Any = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if crowded else {}
-    ax.set_xticks(places, texts, **slant, **literal(texts))
+    name_ticks(ax.xaxis, places, texts, **slant)
     ax.set_xlim(-0.5, len(levels) - 0.5)

@@ -4,18 +4,20 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 
 from ridgestats.arrays import Floats, numbers_in
-from ridgestats.errors import RidgeError, check_alpha, check_flag
+from ridgestats.errors import RidgeError, as_list, check_alpha, check_flag
 from ridgestats.plots.records import figures_of
-from ridgestats.plots.style import COLOURS, DARK, new_axes
+from ridgestats.plots.style import COLOURS, DARK, figure, new_axes
 from ridgestats.report.coefficients import chosen_rows, coefficient_table
 
 # Beyond this many columns, such as markers, a line through them would be a blot.
 MOST_JOINED = 3000
 
 
+@figure
 def plot_profile(
     fit: Any,
     terms: str | Sequence[str] | None = None,
@@ -52,7 +54,11 @@ def plot_profile(
             table = table[penalised]
     else:
         table = table.loc[list(chosen_rows(terms, list(table.index)))]
-    x = _numbered(list(table.index)) if positions is None else np.asarray(positions)
+    x = (
+        _numbered(list(table.index))
+        if positions is None
+        else pd.Series(as_list(positions)).to_numpy()
+    )
     if x.shape != (len(table),) or x.dtype.kind not in "iuf" or not len(table):
         raise RidgeError(
             f"plot_profile has {len(table):,} coefficients to draw, and needs one number for each "

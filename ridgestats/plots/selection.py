@@ -8,12 +8,13 @@ from matplotlib.axes import Axes
 
 from ridgestats.plots.labels import mark_choice
 from ridgestats.plots.records import figures_of
-from ridgestats.plots.style import COLOURS, DARK, legend, line_style, new_axes
+from ridgestats.plots.style import COLOURS, DARK, figure, legend, line_style, new_axes
 from ridgestats.report.tables import significant
 
 MOST_BARS = 45
 
 
+@figure
 def plot_selection(fit: Any, ax: Axes | None = None) -> Axes:
     """The score that chose `lam`; for K-fold, with error bars and the minimum and one-SE choices.
 
@@ -63,6 +64,7 @@ def _moving(curve: Any, marked: list[float]) -> Any:
     return (lams >= low) & (lams <= high)
 
 
+@figure
 def plot_bias_variance(fit: Any, ax: Axes | None = None) -> Axes:
     """Squared bias, variance and their sum for the scaled coefficients, against `lam`.
 

@@ -1,15 +1,21 @@
 """What the figures share: axes, colours that survive greyscale, and text that stays text."""
 
+import functools
+import re
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import matplotlib as mpl
 import numpy as np
 from matplotlib import font_manager
 from matplotlib import pyplot as plt
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.text import Text
+from matplotlib.ticker import FixedLocator, FuncFormatter
 
-from ridgestats.errors import RidgeError, shown
+from ridgestats.errors import RidgeError, listing, shown
+from ridgestats.keywords import F, explained
 
 # Okabe and Ito's colours, less the yellow; dashes and markers repeat what they say.
 COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#000000", "#E69F00", "#56B4E9"]
@@ -18,7 +24,39 @@ MARKERS = ["o", "s", "^", "D", "v", "P", "X"]
 GREY, DARK = "#BBBBBB", "#444444"
 LONGEST_LABEL = 42
 
+_NOT_LATEX = re.compile(r"[^ -~\n]|^[^$]*[%_&#^<>|][^$]*$")
 _WIDE_FONTS = ("Noto Sans CJK JP", "Hiragino Sans", "Yu Gothic", "Microsoft YaHei", "IPAexGothic")
+
+
+def figure(draw: F) -> F:
+    """A public figure. Under `text.usetex`, text that LaTeX cannot take is set without it."""
+    called = explained(draw)
+
+    @functools.wraps(draw)
+    def drawn(*arguments: Any, **options: Any) -> Any:
+        axes = called(*arguments, **options)
+        for ax in np.ravel(axes) if mpl.rcParams["text.usetex"] else ():
+            for text in ax.findobj(Text):
+                if _NOT_LATEX.search(text.get_text()) and "\\" not in text.get_text():
+                    text.set_usetex(False)
+        return axes
+
+    return cast(F, drawn)
+
+
+def name_ticks(axis: Axis, places: Sequence[int], texts: list[str], **style: Any) -> None:
+    """Shared axes share their ticks, so other names would stand beside another panel's points."""
+    formatter = axis.get_major_formatter()
+    is_named = isinstance(axis.get_major_locator(), FixedLocator) and isinstance(
+        formatter, FuncFormatter
+    )
+    named = formatter.format_ticks(list(axis.get_majorticklocs())) if is_named else []
+    if named not in ([], texts):
+        raise RidgeError(
+            f"These axes, or axes that share them, already name {listing(named, 3)}. Draw the fits "
+            "together, or on axes that are not shared."
+        )
+    axis.set_ticks(places, texts, **style, **literal(texts))
 
 
 def new_axes(ax: Axes | None, size: tuple[float, float] = (7, 4.4)) -> Axes:
@@ -31,11 +69,12 @@ def new_axes(ax: Axes | None, size: tuple[float, float] = (7, 4.4)) -> Axes:
 
 def new_panels(axes: Any, rows: int, columns: int, size: tuple[float, float]) -> list[Axes]:
     if axes is not None:
-        if np.size(axes) != rows * columns:
+        axes = np.ravel(np.asarray(axes, dtype=object))
+        if len(axes) != rows * columns:
             raise RidgeError(
                 f"This figure has {rows * columns} panels, so ax must hold that many Axes."
             )
-        return [new_axes(ax) for ax in np.ravel(axes)]
+        return [new_axes(ax) for ax in axes]
     _, grid = plt.subplots(rows, columns, figsize=size, layout="constrained", squeeze=False)
     for ax in grid.flat:
         ax.spines[["top", "right"]].set_visible(False)

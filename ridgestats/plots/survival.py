@@ -3,17 +3,25 @@
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from ridgestats.errors import RidgeError, shown
+from ridgestats.errors import RidgeError, as_list, shown
 from ridgestats.plots.records import figures_of
-from ridgestats.plots.style import COLOURS, legend, legend_columns, line_style, new_axes, shortened
+from ridgestats.plots.style import (
+    COLOURS,
+    figure,
+    legend,
+    legend_columns,
+    line_style,
+    new_axes,
+    shortened,
+)
 
 MOST_CURVES = len(COLOURS)
 
 
+@figure
 def plot_survival(
     fit: Any,
     new: Any,
@@ -35,12 +43,14 @@ def plot_survival(
     """
     figures = figures_of(fit, "survival", "plot_survival", "a fit from rs.ridge_cox")
     curves, names = figures.survival(new, unseen, MOST_CURVES)
-    if labels is not None and (np.ndim(labels) != 1 or len(labels) != len(names)):
+    texts = names if labels is None else list(map(str, as_list(labels)))
+    if len(texts) != len(names):
         raise RidgeError(f"labels must have one text for each row of new; got {shown(labels)}.")
     each = [curves.iloc[:, at].dropna() for at in range(len(names))]
-    return draw_curves(each, names if labels is None else labels, "Predicted survival", ax)
+    return draw_curves(each, texts, "Predicted survival", ax)
 
 
+@figure
 def draw_curves(
     curves: Sequence[pd.Series], names: Sequence[str], height: str, ax: Axes | None
 ) -> Axes:

@@ -13,7 +13,16 @@ from ridgestats.errors import RidgeError, check_choice, check_flag
 from ridgestats.plots.labels import label_lines, mark_choice, room_for_labels
 from ridgestats.plots.names import line_labels, relabelled
 from ridgestats.plots.records import Lines, figures_of
-from ridgestats.plots.style import DARK, GREY, line_style, literal, new_axes, new_panels, shortened
+from ridgestats.plots.style import (
+    DARK,
+    GREY,
+    figure,
+    line_style,
+    literal,
+    new_axes,
+    new_panels,
+    shortened,
+)
 from ridgestats.report.coefficients import chosen_rows
 
 MOST_NAMED, MOST_PANELS = 10, 12
@@ -25,6 +34,7 @@ _X_LABELS = {
 }
 
 
+@figure
 def plot_trace(
     fit: Any,
     x: str = "lam",
@@ -88,6 +98,7 @@ def _draw_trace(
     return ax
 
 
+@figure
 def plot_trace_band(
     fit: Any, terms: str | Sequence[str], alpha: float = 0.05, ax: Axes | None = None
 ) -> Axes:
@@ -118,6 +129,7 @@ def plot_trace_band(
     return ax
 
 
+@figure
 def plot_vif(
     fit: Any,
     ax: Axes | None = None,

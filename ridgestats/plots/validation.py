@@ -11,6 +11,7 @@ from ridgestats.plots.style import (
     COLOURS,
     DARK,
     MARKERS,
+    figure,
     legend,
     line_style,
     literal,
@@ -21,6 +22,7 @@ from ridgestats.plots.style import (
 MANY = 2000
 
 
+@figure
 def plot_observed(y: Floats, predicted: Floats, name: str, ax: Axes | None) -> Axes:
     ax, many = new_axes(ax, (5, 4.8)), len(y) > MANY
     ax.scatter(
@@ -33,6 +35,7 @@ def plot_observed(y: Floats, predicted: Floats, name: str, ax: Axes | None) -> A
     return ax
 
 
+@figure
 def plot_calibration(y: Floats, predicted: Floats, bins: Floats, ax: Axes | None) -> Axes:
     """`bins` has each one's mean prediction, rate and interval. Ticks show the rows."""
     ax, (mean, rate, low, high) = new_axes(ax, (5, 4.8)), bins.T
@@ -46,6 +49,7 @@ def plot_calibration(y: Floats, predicted: Floats, bins: Floats, ax: Axes | None
     return ax
 
 
+@figure
 def plot_class_calibration(bins: Sequence[Floats], classes: Sequence[Any], ax: Axes | None) -> Axes:
     ax, handles = new_axes(ax, (5, 4.8)), []
     ax.plot([0, 1], [0, 1], color=DARK, linewidth=0.8, linestyle="--")

@@ -1,9 +1,11 @@
 import itertools
+import re
 
 import matplotlib as mpl
 import numpy as np
 import pytest
 from matplotlib import pyplot as plt
+from matplotlib.texmanager import TexManager
 
 import ridgestats as rs
 from ridgestats import plots
@@ -200,3 +202,33 @@ def test_diagnostics_mark_the_same_rows_and_show_a_curve():
         assert names == [f"Row {at}" for at in worst.index]
     curve = panels[0].lines[1].get_ydata()
     assert min(curve[0], curve[-1]) > 1 > 0 > curve.min()
+
+
+@pytest.mark.parametrize("plot", [plots.plot_coefficients, plots.plot_ratios])
+def test_shared_axes_never_put_a_point_beside_another_name(mtcars, plot):
+    first, second = (rs.ridge(f"log(mpg) ~ wt + {name}", mtcars, 1) for name in ("hp", "qsec"))
+    _, axes = plt.subplots(1, 3, sharey=True)
+    plot(first, ax=axes[0])
+    plot(first.with_lam(9), ax=axes[1])
+    with pytest.raises(rs.RidgeError, match="already name"):
+        plot(second, ax=axes[2])
+    assert {label.get_text() for label in axes[0].get_yticklabels()} == {"wt", "hp"}
+
+
+@pytest.mark.parametrize("name", FIGURES)
+def test_latex_is_given_no_text_that_it_would_drop_or_fail_on(name, monkeypatch):
+    given = []
+
+    def measure(text, size, renderer=None):
+        given.append(text)
+        return 9.0, 9.0, 0.0
+
+    monkeypatch.setattr(TexManager, "get_text_width_height_descent", staticmethod(measure))
+    draw, count = FIGURES[name]
+    fit = rs.ridge("log(y + 9) ~ .", DATA)
+    with mpl.rc_context({"text.usetex": True}):
+        figure, axes = plt.subplots(1, count)
+        draw(fit, ax=axes)
+        figure.get_tightbbox()
+    assert given
+    assert not [text for text in given if re.search(r"λ|%|_hidden|bad", text)]
