@@ -9,6 +9,7 @@ from scipy import special
 from scipy.sparse import issparse
 
 from ridgestats.arrays import Floats
+from ridgestats.design.data.dtypes import unmasked
 from ridgestats.design.data.frames import Frame, SparseFrame
 from ridgestats.design.evaluate.scope import scoped
 from ridgestats.design.syntax.formula import split_sides
@@ -37,19 +38,22 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
                 f"The first argument is the formula; write lam={self.formula!r} for a penalty."
             )
         if self.formula is None:
-            X, values = validation.validate_data(self, X, y, **checks, **_NUMERIC)
+            X, values = validation.validate_data(
+                self, unmasked(X), unmasked(y), **checks, **_NUMERIC
+            )
             return self._frame(X), y if hasattr(y, "columns") else values
         data = self._with_formula(X)
         named = X if isinstance(X, pd.DataFrame) else pd.DataFrame(columns=data.names)
         validation.validate_data(self, named, skip_check_array=True)
-        return data, y
+        return data, unmasked(y)
 
-    def _fit(self, model: Any, data: Frame, y: Any, sample_weight: Any, **options: Any) -> None:
-        formula = self._with_response(data, y)
+    def _fit(
+        self, model: Any, data: Frame, formula: str, sample_weight: Any, **options: Any
+    ) -> None:
         for name in ("standardize", "unpenalized", "penalty", "coding", "cov_type"):
             options[name] = getattr(self, name)
         with scoped(self.functions or {}):
-            weights = self._weights(sample_weight)
+            weights = self._weights(sample_weight, len(data))
             self.results_ = model(
                 formula, data, self.lam, weights=weights, missing="raise", **options
             )
@@ -57,17 +61,18 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
     def _predict(self, X: Any, **options: Any) -> Any:
         validation.check_is_fitted(self)
         if self.formula is None:
-            X = self._frame(validation.validate_data(self, X, reset=False, **_NUMERIC))
+            X = self._frame(validation.validate_data(self, unmasked(X), reset=False, **_NUMERIC))
         else:
             X = self._with_formula(X)
         return self.results_.predict(X, self.unseen, **options)
 
-    def _weights(self, sample_weight: Any) -> Any:
+    def _weights(self, sample_weight: Any, rows: int) -> Any:
         if sample_weight is None:
             return self.weights
         if self.weights is not None:
             raise RidgeError("Give weights= or sample_weight=, and not both.")
-        weights = validation.check_array(sample_weight, ensure_2d=False, dtype=float)
+        given = np.full(rows, sample_weight) if np.isscalar(sample_weight) else sample_weight
+        weights = validation.check_array(unmasked(given), ensure_2d=False, dtype=float)
         if not weights.any():
             raise RidgeError("Every sample weight is zero. Give some rows a positive weight.")
         return weights if np.any(weights % 1) else Counts(weights)
@@ -190,7 +195,7 @@ class RidgeRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
         are precision weights.
         """
         data, y = self._data(X, y, y_numeric=True, multi_output=True)
-        self._fit(ridge, data, y, sample_weight, bounds=self._bounds())
+        self._fit(ridge, data, self._with_response(data, y), sample_weight, bounds=self._bounds())
         params, lam = self.results_.params, self.results_.lam
         intercept = params.reindex(["Intercept"], fill_value=0.0).to_numpy(copy=True)[0]
         self.coef_ = params.drop("Intercept", errors="ignore").to_numpy(copy=True).T
@@ -259,14 +264,24 @@ class RidgeClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         self.unseen = unseen
         self.functions = functions
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Fit. `sample_weight` is as for `RidgeRegressor`."""
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Fit. `y` and `sample_weight` are as for `RidgeRegressor`."""
         data, y = self._data(X, y)
-        y = validation.column_or_1d(y, warn=True)
-        multiclass.check_classification_targets(y)
+        if y is not None:
+            y = validation.column_or_1d(y, warn=True)
+            multiclass.check_classification_targets(y)
+        response, right = split_sides(self._with_response(data, y))
+        if response not in data.positions:
+            raise RidgeError(
+                f"The response must be a column of X, and {response} is not. Give the right-hand "
+                "side alone, and the classes as y."
+            )
+        if y is None and (y := data.column(response)).isna().any():
+            raise RidgeError(f"Values are missing in {response}. Fill them in.")
         self.classes_, codes = np.unique(y, return_inverse=True)
+        data.derive(response, pd.Series(codes))
         family = "multinomial" if len(self.classes_) > 2 else "binomial"
-        self._fit(ridge_glm, data, codes, sample_weight, family=family)
+        self._fit(ridge_glm, data, f"`{response}` ~ {right}", sample_weight, family=family)
         params = pd.DataFrame(self.results_.params)
         if family == "multinomial":
             # A class whose rows all have weight 0 is never predicted.
@@ -291,11 +306,10 @@ class RidgeClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         )
 
     def predict(self, X: Any) -> Any:
-        """The most probable class."""
+        """The most probable class, or NaN where a formula's input is missing."""
         probabilities = self.predict_proba(X)
-        if np.isnan(probabilities).any():
-            raise RidgeError("X has missing values, whose rows have no class. Fill them in.")
-        return self.classes_[probabilities.argmax(axis=1)]
+        classes, gaps = self.classes_[probabilities.argmax(axis=1)], np.isnan(probabilities[:, 0])
+        return np.where(gaps, np.nan, classes.astype(object)) if gaps.any() else classes
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -99,3 +99,25 @@ def test_the_classifier_is_logistic_regression():
         model = RidgeClassifier(formula, 5, standardize=False).fit(x, y)
         close(model.predict_proba(x), peer.predict_proba(x), 1e-7)
         assert model.predict(x).tolist() == peer.predict(x).tolist()
+
+
+def test_the_classifier_reads_a_formula_as_the_regressor_does():
+    data = DATA[["x0", "x1", "g"]]
+    expected = (
+        RidgeClassifier(lam=1).fit(data[["x0", "x1"]], data.g).predict_proba(data[["x0", "x1"]])
+    )
+    for given in (data,), (data, data.g), (data[["x0", "x1"]], data.g):
+        model = RidgeClassifier("g ~ .", 1).fit(*given)
+        close(model.predict_proba(data), expected)
+        assert model.classes_.tolist() == list("abcd")
+    assert data.g.equals(DATA.g)
+
+
+@pytest.mark.parametrize(("kind", "y"), [(RidgeRegressor, DATA.y), (RidgeClassifier, DATA.y > 3)])
+def test_a_scalar_weight_and_rows_with_gaps(kind, y):
+    model = kind("x0 + x1", 2).fit(DATA, y, sample_weight=2)
+    close(model.coef_, kind("x0 + x1", 1).fit(DATA, y).coef_)
+    found = model.predict(DATA.assign(x0=DATA.x0.shift()))
+    assert (found != found).tolist() == [True] + [False] * 59
+    with pytest.raises(ValueError, match="NaN"):
+        kind().fit(np.ma.masked_greater(design(DATA), 3), y)
