@@ -26,15 +26,15 @@ from ridgestats.models.options import (
     PerTerm,
 )
 from ridgestats.models.ridge import ridge
-from ridgestats.results import load as _stored
 from ridgestats.results.compare import compare
-from ridgestats.results.cox import CoxResults
-from ridgestats.results.glm import GLMResults
-from ridgestats.results.lasso import GLMLassoResults, LassoResults
-from ridgestats.results.load import load
-from ridgestats.results.multi import MultiResults
-from ridgestats.results.multinomial import MultinomialResults
-from ridgestats.results.ridge import RidgeResults
+from ridgestats.results.fits import load as _stored
+from ridgestats.results.fits.cox import CoxResults
+from ridgestats.results.fits.glm import GLMResults
+from ridgestats.results.fits.lasso import GLMLassoResults, LassoResults
+from ridgestats.results.fits.load import load
+from ridgestats.results.fits.multi import MultiResults
+from ridgestats.results.fits.multinomial import MultinomialResults
+from ridgestats.results.fits.ridge import RidgeResults
 
 __version__ = "0.1.0"
 __all__ = [

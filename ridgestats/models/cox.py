@@ -14,7 +14,7 @@ from ridgestats.models.design import Design, DesignOptions
 from ridgestats.models.options import HAC, Cluster, Lam
 from ridgestats.models.outcomes import Outcome
 from ridgestats.models.pipeline import Model, fit_model
-from ridgestats.results.cox import CoxResults
+from ridgestats.results.fits.cox import CoxResults
 
 
 def ridge_cox(

@@ -11,8 +11,8 @@ from ridgestats.models.design import DesignOptions
 from ridgestats.models.families import CLASSES, outcome_of, read_family
 from ridgestats.models.options import HAC, Cluster, Lam
 from ridgestats.models.pipeline import Model, fit_model
-from ridgestats.results.glm import GLMResults
-from ridgestats.results.load import results_of
+from ridgestats.results.fits.glm import GLMResults
+from ridgestats.results.fits.load import results_of
 
 
 def ridge_glm(

@@ -9,8 +9,8 @@ from ridgestats.models.design import DesignOptions
 from ridgestats.models.families import outcome_of, read_family
 from ridgestats.models.options import Lam
 from ridgestats.models.pipeline import Model, fit_model
-from ridgestats.results.lasso import LassoResults
-from ridgestats.results.load import results_of
+from ridgestats.results.fits.lasso import LassoResults
+from ridgestats.results.fits.load import results_of
 
 
 def lasso(

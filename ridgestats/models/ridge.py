@@ -7,8 +7,8 @@ from ridgestats.models.arguments import refuse_unsupported
 from ridgestats.models.design import DesignOptions
 from ridgestats.models.options import HAC, Cluster, Lam
 from ridgestats.models.pipeline import Model, fit_model
-from ridgestats.results.load import results_of
-from ridgestats.results.ridge import RidgeResults
+from ridgestats.results.fits.load import results_of
+from ridgestats.results.fits.ridge import RidgeResults
 
 
 def ridge(

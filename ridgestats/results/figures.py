@@ -17,11 +17,11 @@ from ridgestats.errors import RidgeError, as_list, check_number, listing, shown,
 from ridgestats.plots.records import Diagnostics, Ellipses, Lines, Partial, ScoreLine
 from ridgestats.plots.style import setting
 from ridgestats.plots.trace import MOST_NAMED
+from ridgestats.results.averages.margins import means
 from ridgestats.results.estimate_frames import TIDY
 from ridgestats.results.labels import influence_table
-from ridgestats.results.margins import means
-from ridgestats.results.paths import Selection
-from ridgestats.results.survival import survival_frame
+from ridgestats.results.predicting.survival import survival_frame
+from ridgestats.results.tuning.trace import Selection
 from ridgestats.state import FitState
 
 CROWDED, LEAST_SMOOTHED, MOST_APART = 50, 8, 3

@@ -9,11 +9,11 @@ import pandas as pd
 from ridgestats.arrays import Floats
 from ridgestats.design.logarithm import logarithm_of
 from ridgestats.report.coefficients import Described
-from ridgestats.results.base import Results
+from ridgestats.results.averages.margins import margins, means
+from ridgestats.results.fits.base import Results
 from ridgestats.results.labels import by_column, by_predictor
-from ridgestats.results.margins import margins, means
-from ridgestats.results.new_rows import NewRows
 from ridgestats.results.notes import caveats
+from ridgestats.results.predicting.new_rows import NewRows
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -13,13 +13,14 @@ from ridgestats.core.multinomial.covariance import ClassCovariance
 from ridgestats.design.data.dtypes import original_level
 from ridgestats.errors import RidgeError, check_choice, listing, shown
 from ridgestats.report.summary import Summary
-from ridgestats.results import notes, summaries
-from ridgestats.results.base import Results
+from ridgestats.results import notes
 from ridgestats.results.estimate_frames import ratios_frame, tidy_frame
+from ridgestats.results.fits import summaries
+from ridgestats.results.fits.base import Results
 from ridgestats.results.labels import by_class
-from ridgestats.results.lam_table import lam_table
-from ridgestats.results.new_rows import NewRows
-from ridgestats.results.term_tests import class_terms_frame
+from ridgestats.results.predicting.new_rows import NewRows
+from ridgestats.results.testing.term_tests import class_terms_frame
+from ridgestats.results.tuning.lam_table import lam_table
 
 
 class MultinomialResults(Results):

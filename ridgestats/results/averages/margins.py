@@ -18,9 +18,9 @@ from ridgestats.core.rows.blocks import Block, slices
 from ridgestats.design.data.table import Table
 from ridgestats.errors import RidgeError, as_list, check_flag, listing, shown, warn
 from ridgestats.progress import tracked
-from ridgestats.results.averaged_rows import MOST_ESTIMATES, AveragedRows
+from ridgestats.results.averages.averaged_rows import MOST_ESTIMATES, AveragedRows
+from ridgestats.results.averages.nested_factors import nesting_cautions
 from ridgestats.results.estimate_frames import adjusted, averages_frame
-from ridgestats.results.nested_factors import nesting_cautions
 from ridgestats.state import FitState
 
 # Each estimate has a gradient with an entry for each coefficient.

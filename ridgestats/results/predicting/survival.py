@@ -10,7 +10,7 @@ from ridgestats.arrays import Floats
 from ridgestats.core.cox.curves import Baseline
 from ridgestats.design import limits
 from ridgestats.errors import RidgeError, as_list, shown, warn
-from ridgestats.results.new_rows import NewRows
+from ridgestats.results.predicting.new_rows import NewRows
 from ridgestats.state import FitState
 
 

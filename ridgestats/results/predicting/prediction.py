@@ -16,8 +16,8 @@ from ridgestats.errors import RidgeError, check_alpha, warn
 from ridgestats.keywords import Explained
 from ridgestats.report.frame import reported
 from ridgestats.results import notes
-from ridgestats.results.family import possible
-from ridgestats.results.new_rows import NewRows
+from ridgestats.results.fits.family import possible
+from ridgestats.results.predicting.new_rows import NewRows
 from ridgestats.state import FitState
 from ridgestats.storage.formats import from_pickle_state, pickle_state
 

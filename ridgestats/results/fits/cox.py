@@ -9,12 +9,12 @@ from ridgestats.arrays import Floats
 from ridgestats.core.link import IDENTITY, LOG
 from ridgestats.errors import check_choice
 from ridgestats.report.summary import Summary
-from ridgestats.results import summaries
 from ridgestats.results.estimate_frames import ratios_frame
-from ridgestats.results.inference import InferenceResults
-from ridgestats.results.new_rows import NewRows
-from ridgestats.results.prediction import GLMPrediction
-from ridgestats.results.survival import survival_frame
+from ridgestats.results.fits import summaries
+from ridgestats.results.fits.inference import InferenceResults
+from ridgestats.results.predicting.new_rows import NewRows
+from ridgestats.results.predicting.prediction import GLMPrediction
+from ridgestats.results.predicting.survival import survival_frame
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

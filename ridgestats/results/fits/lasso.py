@@ -4,10 +4,11 @@ import pandas as pd
 
 from ridgestats.report.frame import reported
 from ridgestats.report.summary import Summary
-from ridgestats.results import notes, summaries
-from ridgestats.results.family import FamilyResults
-from ridgestats.results.linear import LinearResults
-from ridgestats.results.predictor import PredictorResults
+from ridgestats.results import notes
+from ridgestats.results.fits import summaries
+from ridgestats.results.fits.family import FamilyResults
+from ridgestats.results.fits.linear import LinearResults
+from ridgestats.results.fits.predictor import PredictorResults
 
 
 class SparseResults(PredictorResults):

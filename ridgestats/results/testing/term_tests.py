@@ -14,7 +14,7 @@ from ridgestats.design.redundancy import containing_terms, operands_of_terms
 from ridgestats.errors import listing
 from ridgestats.report.frame import reported
 from ridgestats.results import notes
-from ridgestats.results.variance_tests import variance_tests
+from ridgestats.results.testing.variance_tests import variance_tests
 from ridgestats.state import FitState
 
 # A smooth is tested on its edf, rounded up unless the excess is as slight as this.

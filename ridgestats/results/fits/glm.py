@@ -8,14 +8,14 @@ import pandas as pd
 from ridgestats.core.link import IDENTITY
 from ridgestats.errors import RidgeError, check_choice
 from ridgestats.report.summary import Summary
-from ridgestats.results import summaries
 from ridgestats.results.estimate_frames import ratios_frame
-from ridgestats.results.family import FamilyResults
-from ridgestats.results.inference import InferenceResults
+from ridgestats.results.fits import summaries
+from ridgestats.results.fits.family import FamilyResults
+from ridgestats.results.fits.inference import InferenceResults
 from ridgestats.results.labels import influence_table
-from ridgestats.results.lam_table import lam_as
-from ridgestats.results.new_rows import NewRows
-from ridgestats.results.prediction import GLMPrediction
+from ridgestats.results.predicting.new_rows import NewRows
+from ridgestats.results.predicting.prediction import GLMPrediction
+from ridgestats.results.tuning.lam_table import lam_as
 
 
 class GLMResults(FamilyResults, InferenceResults):

@@ -11,14 +11,14 @@ from ridgestats.errors import RidgeError, as_list, check_flag
 from ridgestats.report import equations
 from ridgestats.report.model import Worded
 from ridgestats.results import notes
-from ridgestats.results.contrasts import Contrasts
 from ridgestats.results.estimate_frames import tidy_frame
-from ridgestats.results.joint_test import JointTest, joint_test
+from ridgestats.results.fits.predictor import PredictorResults
+from ridgestats.results.fits.summaries import penalty_lams
 from ridgestats.results.labels import by_column, column_named
-from ridgestats.results.lam_table import lam_table
-from ridgestats.results.predictor import PredictorResults
-from ridgestats.results.summaries import penalty_lams
-from ridgestats.results.term_tests import terms_frame
+from ridgestats.results.testing.contrasts import Contrasts
+from ridgestats.results.testing.joint_test import JointTest, joint_test
+from ridgestats.results.testing.term_tests import terms_frame
+from ridgestats.results.tuning.lam_table import lam_table
 
 # A covariance matrix of this many coefficients takes 3 GB.
 MOST_COVARIANCE_COLUMNS = 20_000

@@ -12,13 +12,14 @@ from ridgestats.core.factorise.solution import linear_predictors
 from ridgestats.errors import RidgeError, check_number, counted, shown, suggestion
 from ridgestats.report.frame import with_notes
 from ridgestats.report.summary import Summary
-from ridgestats.results import notes, summaries
-from ridgestats.results.absent import instead_of
+from ridgestats.results import notes
+from ridgestats.results.fits import summaries
+from ridgestats.results.fits.absent import instead_of
+from ridgestats.results.fits.ridge import RidgeResults
+from ridgestats.results.fits.stored import Stored
 from ridgestats.results.labels import lams_by_response
-from ridgestats.results.new_rows import NewRows
-from ridgestats.results.ridge import RidgeResults
-from ridgestats.results.stored import Stored
-from ridgestats.results.validation import Validation, Validations, held_out_of
+from ridgestats.results.predicting.new_rows import NewRows
+from ridgestats.results.predicting.validation import Validation, Validations, held_out_of
 from ridgestats.state import FitState, MultiState
 
 

@@ -6,13 +6,13 @@ from typing import Any
 
 from ridgestats.errors import RidgeError, shown
 from ridgestats.keywords import explained
-from ridgestats.results.base import Results
-from ridgestats.results.cox import CoxResults
-from ridgestats.results.glm import GLMResults
-from ridgestats.results.lasso import GLMLassoResults, LassoResults
-from ridgestats.results.multi import MultiResults
-from ridgestats.results.multinomial import MultinomialResults
-from ridgestats.results.ridge import RidgeResults
+from ridgestats.results.fits.base import Results
+from ridgestats.results.fits.cox import CoxResults
+from ridgestats.results.fits.glm import GLMResults
+from ridgestats.results.fits.lasso import GLMLassoResults, LassoResults
+from ridgestats.results.fits.multi import MultiResults
+from ridgestats.results.fits.multinomial import MultinomialResults
+from ridgestats.results.fits.ridge import RidgeResults
 from ridgestats.state import FitState, MultiState
 from ridgestats.storage.formats import from_pickle_state, read_file
 

@@ -14,14 +14,14 @@ from ridgestats.core.inference.influence import INFLUENCE_COLUMNS, influence_of,
 from ridgestats.core.tuning import criteria
 from ridgestats.errors import RidgeError, user_frame
 from ridgestats.report.summary import Summary
-from ridgestats.results import summaries
-from ridgestats.results.effect import Effect, make_effect
-from ridgestats.results.inference import InferenceResults
+from ridgestats.results.fits import summaries
+from ridgestats.results.fits.inference import InferenceResults
+from ridgestats.results.fits.linear import LinearResults
 from ridgestats.results.labels import by_predictor, influence_table
-from ridgestats.results.lam_table import lam_as
-from ridgestats.results.linear import LinearResults
-from ridgestats.results.new_rows import NewRows
-from ridgestats.results.prediction import Prediction
+from ridgestats.results.predicting.new_rows import NewRows
+from ridgestats.results.predicting.prediction import Prediction
+from ridgestats.results.testing.effect import Effect, make_effect
+from ridgestats.results.tuning.lam_table import lam_as
 
 
 class RidgeResults(LinearResults, InferenceResults):

@@ -8,7 +8,7 @@ import pandas as pd
 from ridgestats.arrays import Floats
 from ridgestats.core.glm.families import Family
 from ridgestats.errors import check_choice, counted, warn
-from ridgestats.results.predictor import PredictorResults
+from ridgestats.results.fits.predictor import PredictorResults
 
 
 class FamilyResults(PredictorResults):

@@ -8,7 +8,7 @@ import pandas as pd
 
 from ridgestats.design.data.table import Table
 from ridgestats.errors import warn
-from ridgestats.results.averaged_rows import AveragedRows
+from ridgestats.results.averages.averaged_rows import AveragedRows
 from ridgestats.state import FitState
 
 

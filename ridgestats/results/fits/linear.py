@@ -9,7 +9,7 @@ import pandas as pd
 from ridgestats.arrays import divided
 from ridgestats.design.logarithm import logarithm_of
 from ridgestats.errors import RidgeError, check_flag, warn
-from ridgestats.results.predictor import PredictorResults
+from ridgestats.results.fits.predictor import PredictorResults
 
 
 class LinearResults(PredictorResults):

@@ -1,0 +1,1 @@
+"""The fit along `lam`, and its choice by each rule."""
