@@ -31,6 +31,7 @@ from ridgestats.design.data.table import Tally
 from ridgestats.design.logarithm import logarithm_of
 from ridgestats.design.redundancy import idle_directions
 from ridgestats.errors import RidgeError
+from ridgestats.notes import Note
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,7 +55,7 @@ class Spec:
     tally: Tally
     weighted: bool
     referenced: list[str]
-    cautions: tuple[str, ...]
+    cautions: tuple[Note, ...]
     covariance: CovarianceType | None = None
     event: Any = None
     groups: PenaltyGroups | None = None

@@ -20,6 +20,13 @@ from ridgestats.design.evaluate.values import Coded, interpret, value_of
 from ridgestats.errors import RidgeError, listing
 
 
+class UnseenLevelError(RidgeError):
+    """Its first argument is the fact, and its second what to do."""
+
+    def __str__(self) -> str:
+        return "; ".join(self.args)
+
+
 @dataclass(frozen=True, eq=False)
 class Columns:
     """The design on one table's rows. `dense_at` and `sparse_at` place the columns in the whole."""
@@ -224,10 +231,8 @@ class Blueprint:
             )
             if label in (self.strata or ()):
                 remedy = "Each stratum has a baseline of its own, so a new one has no curve."
-            raise RidgeError(
-                f"{label} has the level {listing(strangers)}, which the fit never saw; it knows "
-                f"{listing(positions)}. {remedy}"
-            )
+            fact = f"{label} has the level {listing(strangers)}, which the fit never saw"
+            raise UnseenLevelError(fact, f"it knows {listing(positions)}. {remedy}")
         return codes
 
     def _coded(

@@ -21,6 +21,7 @@ from ridgestats.design.evaluate.row_test import is_row_wise, taken
 from ridgestats.design.evaluate.values import Coded, Levels, group_codes, value_of
 from ridgestats.design.inputs import Inputs
 from ridgestats.errors import RidgeError, listing
+from ridgestats.notes import Alarm, Note
 
 MOST_STRANGERS = 8
 
@@ -40,7 +41,7 @@ class Learnt:
     response_levels: list[Any] | None
     response_form: Form | None
     groups: dict[str, dict[Any, int]]
-    cautions: list[str]
+    cautions: list[Note]
     headers: dict[str, list[str]]
 
 
@@ -74,8 +75,8 @@ def learn(inputs: Inputs, source: Source) -> Learnt:
     response_levels = ordered.pop(response) if response in ordered else None
     if response and inputs.reading == "classes" and response not in coded:
         response_levels = _numbered_classes(response, values[response])
-    cautions = [
-        f"In {label!r}, {state['caution']}"
+    cautions: list[Note] = [
+        Alarm(f"In {label!r}, {state['caution']}")
         for label, expression in expressions.items()
         for name, state in expression.transforms
         if name == "ns" and state and "caution" in state

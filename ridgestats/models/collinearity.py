@@ -7,9 +7,10 @@ import numpy as np
 
 from ridgestats.core.factorise.routes import factorise
 from ridgestats.core.inference.collinearity import belsley, dependencies, inflation_factors
-from ridgestats.errors import RidgeError, warn
+from ridgestats.errors import RidgeError
 from ridgestats.keywords import explained
 from ridgestats.models.design import DesignOptions, build_design
+from ridgestats.notes import announce
 from ridgestats.report.collinearity import CollinearityValues
 from ridgestats.results.collinearity import Collinearity
 
@@ -46,8 +47,7 @@ def collinearity(
     uncentred = replace(penalty, factors=np.ones(len(penalty.names)), intercept=False)
     raw = factorise(design.rows, uncentred, with_responses=False).design
     vif = np.nan_to_num(inflation_factors(centred, 0.0), nan=np.inf, posinf=np.inf)
-    for caution in design.learnt.cautions:
-        warn(caution)
+    announce(design.learnt.cautions)
     found = CollinearityValues(
         penalty.names, vif, *belsley(raw), dependencies(raw, MOST_DEPENDENCIES)
     )

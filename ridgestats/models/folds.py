@@ -14,6 +14,7 @@ from ridgestats.models.design import Design
 from ridgestats.models.options import CV, read_grid
 from ridgestats.models.splits import SplitRows, fold_labels, is_a_number, label_of, splits_of
 from ridgestats.models.tuner import Tuned, Tuner
+from ridgestats.notes import Note
 from ridgestats.progress import tracked
 
 # Up to these sizes, the factorising pass keeps each fold's sums apart and so serves both.
@@ -67,6 +68,6 @@ class FoldTuner(Tuner):
             held_out = int(sum(counts[test].sum() for _, test in repeats[0].listed))
         grid = None if option.grid is None else read_grid("grid", option.grid)
         dealt = stats.count > stats.rows and is_a_number(option) and option.groups is None
-        notes = ("The folds keep all the copies of a row together.",) if dealt else ()
+        notes = (Note("The folds keep all the copies of a row together."),) if dealt else ()
         label = label_of(option, repeats[0])
         return KFold(repeats, held_out, grid, bool(option.one_se), label, notes)

@@ -14,6 +14,7 @@ from ridgestats.design.evaluate.values import group_codes
 from ridgestats.design.redundancy import is_indicators
 from ridgestats.errors import listing
 from ridgestats.models.design import Design
+from ridgestats.notes import Alarm, Note
 
 # In this many rows, nearly every column of numbers has met two clusters.
 FIRST_ROWS = 1000
@@ -24,7 +25,7 @@ class Nested:
     """The `untestable` terms have a column that lies in one cluster."""
 
     untestable: tuple[int, ...] = ()
-    cautions: tuple[str, ...] = ()
+    cautions: tuple[Note, ...] = ()
     penalised: Nesting | None = None
 
 
@@ -42,7 +43,7 @@ def nested_in_clusters(design: Design, roles: list[str]) -> Nested:
         homes[role] = np.where((penalty.factors > 0) & ~turned, own, -1)
         pinned += [term for term, cells in zip(factors, of_cells, strict=True) if _most(cells >= 0)]
         pinned += _dummies_but_one(blueprint, homes[role], len(design.learnt.groups[role]))
-    caution = (
+    caution = Alarm(
         f"Each of {listing(np.array(blueprint.names)[alone].tolist(), 3)} occurs in one cluster "
         "only, so its cluster-robust error is far too small. Do not test these, or trust the error "
         "of a prediction that needs them."

@@ -9,15 +9,16 @@ from ridgestats.core.inference.covariance_types import CovarianceType
 from ridgestats.core.paths import PATHS
 from ridgestats.core.tuning.path import Path
 from ridgestats.design.data.sources import is_chunked
-from ridgestats.errors import RidgeError, warn
+from ridgestats.errors import RidgeError
 from ridgestats.models.arguments import read_cov_type, read_lam
-from ridgestats.models.cautions import data_cautions, time_cautions
+from ridgestats.models.cautions import data_cautions
 from ridgestats.models.design import Design, DesignOptions, build_design
 from ridgestats.models.nesting import nested_in_clusters
 from ridgestats.models.options import Difference, snapshot
 from ridgestats.models.outcomes import Outcome
 from ridgestats.models.tuner import GivenTuner, Tuner
 from ridgestats.models.validator import Validator
+from ridgestats.notes import announce
 from ridgestats.results.labels import lams_by_response
 from ridgestats.results.notes import announced
 from ridgestats.state import FitState, MultiState, Spec
@@ -87,9 +88,8 @@ def _fit_design(
     solved = [(tuned.path, tuned.choice, tuned.path.solve(tuned.choice.lam)) for tuned in each]
 
     tuned_data = factorised if several else each[0].path.data
-    cautions = (*design.learnt.cautions, *data_cautions(design, tuned_data, each[0].choice))
+    cautions = tuple(data_cautions(design, tuned_data, each[0].choice, covariance))
     cautions += model.outcome.cautions(design, factorised.design.stats, covariance)
-    cautions += time_cautions(design, covariance)
     nested = nested_in_clusters(design, list(covariance.labels) if covariance else [])
     cautions += nested.cautions
     spec = Spec(
@@ -107,8 +107,7 @@ def _fit_design(
         design.inputs.per_row.get("weights"),
         nested.penalised,
     )
-    for caution in cautions:
-        warn(caution)
+    announce(cautions)
     index = None if design.source.chunked else design.source.first.index.copy()
     held = index, design.source, validator
     fits = [FitState(own, *parts, *held) for own, parts in zip(spec.each(), solved, strict=True)]

@@ -15,6 +15,10 @@ from ridgestats.errors import RidgeError, counted, warn
 from ridgestats.models.options import CV
 
 
+class SplitterError(RidgeError):
+    """The user's splitter does not suit these rows."""
+
+
 @dataclass(frozen=True, eq=False)
 class SplitRows:
     """The `count` rows used, which `keep` marks in the data; `groups` counts their groups."""
@@ -112,9 +116,9 @@ def _given(option: CV, used: SplitRows) -> Splits:
         pairs = [(_positions(train), _positions(test)) for train, test in splits]
     except (TypeError, ValueError) as error:
         advice = "" if is_a_list(option) else " It gets groups from rs.CV(groups=...)."
-        raise RidgeError(f"The splitter failed: {error}{advice}") from None
+        raise SplitterError(f"The splitter failed: {error}{advice}") from None
     if not pairs or not all(len(train) and len(test) for train, test in pairs):
-        raise RidgeError("The splitter must give splits that each have training and test rows.")
+        raise SplitterError("The splitter must give splits that each have training and test rows.")
     if is_a_list(option) and any(np.isin(test, train).any() for train, test in pairs):
         raise RidgeError("A split has rows in both its training and its test set. Keep them apart.")
     last = max(int(rows.max()) for pair in pairs for rows in pair)
@@ -126,7 +130,7 @@ def _given(option: CV, used: SplitRows) -> Splits:
         if not pairs:
             raise RidgeError("No split has both training and test rows among the rows used.")
     elif last >= count:
-        raise RidgeError(f"The splitter names row {last:,}, but the data have {count:,} rows.")
+        raise SplitterError(f"The splitter names row {last:,}, but the data have {count:,} rows.")
     return listed_splits(pairs, count)
 
 

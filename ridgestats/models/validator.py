@@ -11,7 +11,7 @@ from ridgestats.arrays import Floats, Ints, divided
 from ridgestats.core.factorise.solution import linear_predictors
 from ridgestats.core.link import Link
 from ridgestats.core.rows.blocks import Block, HeldRows
-from ridgestats.design.blueprint import Blueprint
+from ridgestats.design.blueprint import Blueprint, UnseenLevelError
 from ridgestats.design.data.sources import Source
 from ridgestats.design.data.table import Table
 from ridgestats.design.evaluate.replay import check_functions
@@ -19,7 +19,7 @@ from ridgestats.design.evaluate.row_test import same
 from ridgestats.errors import RidgeError, RidgeWarning, listing
 from ridgestats.models.design import Design, DesignOptions, learn_design
 from ridgestats.models.options import CV, PerTerm
-from ridgestats.models.splits import SplitRows, fold_labels, label_of, splits_of
+from ridgestats.models.splits import SplitRows, SplitterError, fold_labels, label_of, splits_of
 from ridgestats.muting import muted
 from ridgestats.progress import Progress
 from ridgestats.results.predicting.validation import HeldOut
@@ -85,11 +85,11 @@ class Validator:
                 cause = str(error)
                 if not np.ptp(y[train].reshape(len(train), -1)[:, -1]):
                     cause = "Its training rows all have one outcome. Use stratify=True."
-                elif cause.startswith("The splitter"):
+                elif isinstance(error, SplitterError):
                     cause = f"Choosing lam within its {len(train):,} training rows failed. {cause}"
-                elif "never saw" in cause:
+                elif isinstance(error, UnseenLevelError):
                     cause = (
-                        f"{cause.partition('; it knows')[0]}. Fit with that factor penalised and "
+                        f"{error.args[0]}. Fit with that factor penalised and "
                         "coding='full', pool its rare levels, or choose folds that share them."
                     )
                 raise RidgeError(f"In split {count} of validate(): {cause}") from None

@@ -10,6 +10,7 @@ import pandas as pd
 
 from ridgestats.arrays import Floats, Mask
 from ridgestats.errors import RidgeError, as_list, shown, spelling, suggestion, warn
+from ridgestats.notes import Note
 
 Rows = Sequence[str] | Mapping[str, str]
 _WITHIN = re.compile(r"\[.*?\](?=:|$)")
@@ -28,7 +29,7 @@ class Described:
     sd: Floats
     of_factor: Mask
     error_caveat: str | None = None
-    caveats: Sequence[str] = ()
+    caveats: Sequence[Note] = ()
     ratio: str | None = None
     by_term: bool = False
 

@@ -1,5 +1,6 @@
 """The report of collinearity diagnostics."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from ridgestats.arrays import Floats, Ints
 from ridgestats.report.equations import combination
-from ridgestats.report.model import Grid, Worded
+from ridgestats.report.model import Grid
 from ridgestats.report.summary import Summary
 
 # Belsley's thresholds for a harmful near dependency.
@@ -30,7 +31,9 @@ class CollinearityValues:
         return [_equation(self.names, *relation) for relation in self.relations]
 
 
-def collinearity_report(found: CollinearityValues, vif: Any, rows: int, told: list[str]) -> Summary:
+def collinearity_report(
+    found: CollinearityValues, vif: Any, rows: int, told: Sequence[str]
+) -> Summary:
     """`vif` is a Series of the predictors' factors."""
     indices, exact = found.indices, len(found.names) - len(found.indices)
     largest = vif.sort_values(ascending=False, kind="stable")[:MOST_SHOWN]
@@ -41,7 +44,7 @@ def collinearity_report(found: CollinearityValues, vif: Any, rows: int, told: li
     notes = [
         f"A VIF above 10, or a condition index above {HIGH_INDEX} with two or more variance "
         f"proportions above {HIGH_SHARE}, is the usual sign of harmful collinearity.",
-        *(Worded(f"Exact dependency: {equation}") for equation in found.equations[:5]),
+        *(f"Exact dependency: {equation}" for equation in found.equations[:5]),
     ]
     if exact > 5:
         notes.append(f"{exact - 5:,} more exact dependencies are not shown.")
@@ -50,7 +53,7 @@ def collinearity_report(found: CollinearityValues, vif: Any, rows: int, told: li
     left = [("No. Observations", f"{rows:,}"), ("Columns", f"{len(found.names):,}")]
     condition = "inf" if exact else f"{indices[-1]:,.1f}"
     right = [("Condition No.", condition), ("Rank", f"{len(indices):,}")]
-    return Summary("Collinearity Diagnostics", left, right, grids, notes + told)
+    return Summary("Collinearity Diagnostics", left, right, grids, [*notes, *told])
 
 
 def _sharing(names: list[str], shares: Floats) -> str:

@@ -8,14 +8,14 @@ from typing import Any
 import pandas as pd
 
 from ridgestats.errors import as_list, listing, spelling
+from ridgestats.notes import LAM, Caveat, Note, Text, Worded
 from ridgestats.report.coefficients import Rows, chosen_rows, spelt_alike
-from ridgestats.report.model import LAM, Grid, Worded
+from ridgestats.report.model import Grid
 from ridgestats.report.summary import Summary
 from ridgestats.report.tables import fixed, significant
-from ridgestats.report.typeset import headed, typeset_note
 
 COMPARED: dict[str, tuple[str, Callable[[float], str]]] = {
-    "lam": (LAM, significant),
+    "lam": (Worded(LAM), significant),
     "edf": ("Effective df", lambda value: fixed(value, 2)),
     "rsquared": ("R-squared", lambda value: fixed(value, 3)),
     "deviance": ("Deviance", significant),
@@ -24,6 +24,7 @@ COMPARED: dict[str, tuple[str, Callable[[float], str]]] = {
     "nobs": ("Observations", lambda value: f"{value:,.0f}"),
 }
 STARS = (0.05, 0.01, 0.001)
+_NOT_COMPARABLE = "so the statistics are not comparable."
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,7 +36,7 @@ class FitColumn:
     response: str
     errors: str
     error_caveat: str | None
-    caveats: Sequence[str]
+    caveats: Sequence[Note]
 
 
 @dataclass(frozen=True)
@@ -96,27 +97,23 @@ def _notes(fits: Mapping[str, FitColumn], style: Style) -> list[str]:
         opening = "Standard errors are in parentheses."
         if style.level is not None:
             opening = f"{100 * style.level:g}% intervals are in brackets."
-        told = [(names, f"{caveat}.") for caveat, names in kinds.items() if caveat]
-        plain = "".join(f" {names}: {caveat}" for names, caveat in told)
-        typeset = "".join(f" {names}: {typeset_note(caveat)}" for names, caveat in told)
-        notes.append(Worded(opening + plain, opening + typeset))
+        told = (f" {names}: {caveat}." for caveat, names in kinds.items() if caveat)
+        notes.append(Note(opening + "".join(told)))
     if style.stars:
         notes.append(", ".join(f"{'*' * at} p < {p}" for at, p in enumerate(STARS, 1)) + ".")
     caveats = _owners({name: fit.caveats for name, fit in fits.items()})
-    notes += [headed(names, caveat) for caveat, names in caveats.items()]
+    notes += [caveat.about(names) for caveat, names in caveats.items()]
     responses = dict.fromkeys(str(fit.response) for fit in fits.values())
     if len({spelling(name) for name in responses}) > 1:
-        notes.append(
-            f"The responses differ ({listing(responses)}), so the statistics are not comparable."
-        )
+        notes.append(Caveat(f"The responses differ ({listing(responses)}), {_NOT_COMPARABLE}"))
     elif len({fit.statistics["nobs"] for fit in fits.values()}) > 1:
-        notes.append("The fits use different rows, so the statistics are not comparable.")
+        notes.append(Caveat(f"The fits use different rows, {_NOT_COMPARABLE}"))
     return notes
 
 
-def _owners(notes: Mapping[str, Sequence[str]]) -> dict[str, str]:
+def _owners(notes: Mapping[str, Sequence[Text]]) -> dict[Text, str]:
     """Each note once, with the headings of the fits that have it."""
-    owners: dict[str, list[str]] = {}
+    owners: dict[Text, list[str]] = {}
     for name, own in notes.items():
         for note in own:
             owners.setdefault(note, []).append(name)

@@ -11,10 +11,10 @@ from typing import Any, ClassVar
 
 import pandas as pd
 
-from ridgestats.report.model import Grid, Report, Worded
+from ridgestats.notes import Worded, ordered
+from ridgestats.report.model import Grid, Report
 from ridgestats.report.summary import Formats
 from ridgestats.report.tables import fixed, number, probability, significant
-from ridgestats.report.typeset import typeset_note
 
 # Each column that we name: its heading in a paper, and the format of its numbers. Our p-values are
 # never 0, so one that is has been rounded, and only `round` can say by how much.
@@ -85,7 +85,7 @@ class ReportFrame(pd.DataFrame, Formats):  # type: ignore[misc]
         joined: Any = self  # Through vars(), since pandas warns of lists set as attributes.
         vars(joined).update(
             _title=titles[0] if len(set(titles)) == 1 else "",
-            _notes=tuple(dict.fromkeys(note for each in notes for note in each)),
+            _notes=tuple(ordered(note for each in notes for note in each)),
             _headings=dict(set.intersection(*({*each.items()} for each in headings))),
             _decimals=dict(reversed(counts)),
         )
@@ -104,8 +104,7 @@ class ReportFrame(pd.DataFrame, Formats):  # type: ignore[misc]
             is_unnamed_index = not at and not numbered and self.index.names == [None]
             worded = Worded(str(name), self._headings.get(name, heading))
             header.append("" if is_unnamed_index else worded)
-            cells = [_cell(value, show) for value in values.tolist()]
-            columns.append([Worded(c, typeset_note(c)) for c in cells] if name == "note" else cells)
+            columns.append([_cell(value, show) for value in values.tolist()])
             names_rows = "estimate" in flat.columns[at + 1 :]
             sides += "r" if values.dtype.kind in "iuf" and not names_rows else "l"
         grid = Grid(header, list(zip(*columns, strict=True)), aligns=sides)
@@ -133,12 +132,12 @@ def reported(
     if "p_value" in frame:
         frame = frame.assign(p_value=frame["p_value"].clip(lower=sys.float_info.min))
     made: Any = ReportFrame(frame)
-    vars(made).update(_title=title, _notes=tuple(notes), _headings=dict(headings or {}))
+    vars(made).update(_title=title, _notes=tuple(ordered(notes)), _headings=dict(headings or {}))
     return made
 
 
 def with_notes(frame: pd.DataFrame, notes: Sequence[str]) -> pd.DataFrame:
-    vars(frame)["_notes"] = tuple(notes)
+    vars(frame)["_notes"] = tuple(ordered(notes))
     return frame
 
 

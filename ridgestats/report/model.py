@@ -3,23 +3,10 @@
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
+
+from ridgestats.notes import ordered
 
 Fact = tuple[str, str]
-
-
-class Worded(str):
-    """Text that reads otherwise when it is typeset, as "lam" does. By default it stays as it is."""
-
-    typeset: str
-
-    def __new__(cls, plain: str, typeset: str | None = None) -> Self:
-        text = super().__new__(cls, plain)
-        text.typeset = plain if typeset is None else typeset
-        return text
-
-
-LAM = Worded("lam", "λ")
 
 
 @dataclass(frozen=True)
@@ -46,6 +33,9 @@ class Report:
     right: Sequence[Fact] = ()
     grids: Sequence[Grid] = ()
     notes: Sequence[str] = ()
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "notes", ordered(self.notes))
 
 
 def fact_rows(report: Report) -> list[list[str]]:

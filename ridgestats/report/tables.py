@@ -6,7 +6,8 @@ from functools import partial
 from typing import Any
 
 from ridgestats.arrays import Floats, Mask
-from ridgestats.report.model import LAM, Fact, Grid, Worded
+from ridgestats.notes import CHI2, LAM, Worded
+from ridgestats.report.model import Fact, Grid
 from ridgestats.report.shortening import Shortened
 
 _MISSING = Worded("nan", "–")
@@ -66,7 +67,7 @@ def effect_grid(
 def penalty_grid(lams: Mapping[str, float], edf: Iterable[float]) -> Grid:
     pairs = zip(lams.items(), edf, strict=True)
     rows = [[name, significant(lam), fixed(df, 2)] for (name, lam), df in pairs]
-    return Grid(["Penalty on", LAM, "edf"], rows)
+    return Grid(["Penalty on", Worded(LAM), "edf"], rows)
 
 
 def lasso_grid(names: Iterable[str], params: Floats, sds: Floats, zero: Mask) -> Grid:
@@ -81,7 +82,7 @@ _COUNT, _FIVE_FIGURES = "{:,}".format, partial(significant, digits=5)
 _FACTS: dict[str, tuple[str, Callable[[Any], str]]] = {
     "response": ("Dep. Variable", str),
     "responses": ("Responses", _COUNT),
-    "lam": (LAM, significant),
+    "lam": (Worded(LAM), significant),
     "rule": ("Chosen by", str),
     "edf": ("Effective Df", partial(fixed, decimals=2)),
     "df_resid": ("Df Residuals", partial(fixed, decimals=2)),
@@ -111,7 +112,7 @@ _FACTS: dict[str, tuple[str, Callable[[Any], str]]] = {
     "dispersion": ("Dispersion alpha", significant),
     "link": ("Link Function", str),
     "deviance": ("Deviance", _FIVE_FIGURES),
-    "pearson_chi2": (Worded("Pearson chi2", "Pearson χ²"), _FIVE_FIGURES),
+    "pearson_chi2": (Worded(f"Pearson {CHI2}"), _FIVE_FIGURES),
     "loo_deviance": ("LOO mean deviance", significant),
     "ssr": ("Residual SS", _FIVE_FIGURES),
     "l1_share": ("L1 share", "{:g}".format),

@@ -4,16 +4,9 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ridgestats.report.model import Grid, Report, Worded
+from ridgestats.notes import Worded
+from ridgestats.report.model import Grid, Report
 
-# A note quotes the user's names, or else is `Worded`. Stored fits hold notes as plain text, so
-# advice is known by its code, and must have a sentence to itself.
-_QUOTED = r"""(?<!\w)(?:'[^']*'|"[^"]*")"""
-_SENTENCE = re.compile(rf"(?:{_QUOTED}|.)+?(?:\.(?= )|$)", re.DOTALL)
-_CODE = re.compile(
-    r"\b(?:fit|rs)[.\[][\w'\"]|\w\(\)|center\(x\)|'- 1'|make it NaN"
-    r"|\b(?:lam|cov_type|coding|sigma|standardize|family|unpenalized)="
-)
 _NUMBER = re.compile(r"([(<]?)(-?)(\d[\d,]*|inf)(\.\d+)?(?:e\+?(-?)0*(\d+))?(\)?)(\**)")
 
 
@@ -26,23 +19,8 @@ def typeset(report: Report) -> Report:
         Grid(list(map(_cell, grid.header)), _rows(grid.rows), _rows(grid.footer), grid.aligns)
         for grid in report.grids
     ]
-    notes = [note for note in map(typeset_note, report.notes) if note]
+    notes = [note for note in map(_cell, report.notes) if note]
     return Report(_cell(report.title), left, right, grids, notes)
-
-
-def typeset_note(note: str) -> str:
-    if isinstance(note, Worded):
-        return note.typeset
-    kept = "".join(part for part in _SENTENCE.findall(note) if not _CODE.search(part)).strip()
-    symbols = {"lam": "λ", "= inf": "= ∞", "sigma": "σ", "chi2": "χ²"}
-    pattern = rf"{_QUOTED}|(?:\b|(?==))({'|'.join(symbols)})\b"
-    return re.sub(pattern, lambda found: symbols.get(found[1], found[0]), kept)
-
-
-def headed(heading: str, note: str) -> Worded:
-    """A note about one of several things, under the user's name for it."""
-    rest = typeset_note(note)
-    return Worded(f"{heading}: {note}", rest and f"{heading}: {rest}")
 
 
 def _cell(text: str) -> str:

@@ -6,7 +6,7 @@ from ridgestats.design.data.table import Tally
 from ridgestats.report.collinearity import CollinearityValues, collinearity_report
 from ridgestats.report.frame import reported
 from ridgestats.report.summary import Printable, Summary
-from ridgestats.results.notes import rows_notes
+from ridgestats.results.notes.of_design import left_out
 
 
 class Collinearity(Printable):
@@ -40,4 +40,4 @@ class Collinearity(Printable):
     def summary(self) -> Summary:
         """The diagnostics as a table."""
         tally = self._tally
-        return collinearity_report(self._found, self.vif, tally.used, rows_notes(tally))
+        return collinearity_report(self._found, self.vif, tally.used, list(left_out(tally)))

@@ -10,6 +10,7 @@ from ridgestats.arrays import Floats
 from ridgestats.core.inference.estimates import Estimates
 from ridgestats.core.rows.blocks import slice_rows, slices
 from ridgestats.errors import RidgeError, check_alpha, check_choice, listing
+from ridgestats.notes import Caveat
 from ridgestats.report.frame import interval_headings, reported
 from ridgestats.results import notes
 from ridgestats.state import FitState
@@ -18,6 +19,10 @@ TIDY = ["estimate", "std_error", "statistic", "p_value", "conf_low", "conf_high"
 _AS_IN_R = {"BH": "fdr_bh", "fdr": "fdr_bh", "BY": "fdr_by", "hochberg": "simes-hochberg"}
 _ADJUSTMENTS = (
     "holm bonferroni sidak holm-sidak simes-hochberg hommel fdr_bh fdr_by fdr_tsbh fdr_tsbky"
+)
+_EMPTY_CELL = Caveat(
+    "Some estimates need a combination of values that the data lack, such as an empty cell. Its "
+    "coefficient is taken as 0, and the errors do not allow for that."
 )
 
 
@@ -42,14 +47,14 @@ def ratios_frame(
         values = np.exp(np.column_stack([found.values, found.interval(alpha)]))
     frame = pd.DataFrame(values, index.copy(), ["ratio", "lower", "upper"])
     headings = interval_headings("lower upper", alpha) | {"ratio": name.capitalize()}
-    blueprint, told = fit.spec.blueprint, [*more, *notes.of_errors(fit)]
+    blueprint, told = fit.spec.blueprint, [*more, *notes.of_coefficients(fit)]
     spread = [label for label, own in blueprint.expressions.items() if own.has_basis]
     if bases := [label for label in spread if blueprint.widths.get(label, 1) > 1]:
-        told.insert(
-            0,
+        fact = (
             f"The columns of {listing(bases, 3)} make a curve together, so the ratio of one means "
-            "nothing alone. Compare values with fit.predict(new).",
+            "nothing alone."
         )
+        told.insert(0, Caveat(fact, "Compare values with fit.predict(new)."))
     return reported(frame, f"{name.title()}s", told, headings)
 
 
@@ -71,14 +76,11 @@ def averages_frame(
     estimates = Estimates(found[:, 0], errors, covariance.canonical.df)
     if fit.path.predicted:
         more = [f"These are of the {fit.path.predicted}, relative to the average row.", *more]
-    told = [*more, *notes.of_errors(fit)]
+    told = [*more, *notes.of_coefficients(fit)]
     if fit.lam == 0 and np.isnan(errors).any():
         told.append("An estimate that has no error is not determined by the data.")
     elif any(covariance.needs_constant_column(fit.design.functionals(p)).any() for p in parts):
-        told.append(
-            "Some estimates need a combination of values that the data lack, such as an empty "
-            "cell. Its coefficient is taken as 0, and the errors do not allow for that."
-        )
+        told.append(_EMPTY_CELL)
     return tidy_frame(labels, estimates, alpha, title, told)
 
 

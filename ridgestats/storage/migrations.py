@@ -1,10 +1,12 @@
 """Turn the contents of an old file into today's. Each step knows two formats and no class."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
+from ridgestats.notes import LAM
 from ridgestats.storage.codec import Record
 
 _SOLVED_IN_1 = {"ridge": "", "lasso": "edf ssr", "glm": "deviance pearson_chi2 llf loo separated"}
@@ -24,6 +26,10 @@ _ADDED_IN_3: dict[str, dict[str, Any]] = {
     },
     "response": {"resid": None},
 }
+# Up to version 3 a note was prose, whose advice was the sentences that held code.
+_QUOTED = r"""(?<!\w)(?:'[^']*'|"[^"]*")"""
+_SENTENCE = re.compile(rf"(?:{_QUOTED}|.)+?(?:\.(?= )|$)", re.DOTALL)
+_CODE = re.compile(r"\brs\.CV|\w\(\)|'- 1'|\b(?:lam|cov_type|family|weights|levels|penalty)=")
 _REFIT = (
     "This fit was stored by a release whose cluster errors, at a positive lam, were far too small "
     "beside penalised terms within the clusters. Fit it again."
@@ -150,8 +156,22 @@ def from_version_3(state: dict[str, Any]) -> dict[str, Any]:
     is_wrong = is_wrong and design["penalty"].fields["factors"][within].any()
     told = tuple(own.replace("; the other terms' errors hold", "") for own in spec["cautions"])
     spec["blueprint"].fields["response_form"] = None
-    spec |= {"nesting": None, "cautions": told + (_REFIT,) * bool(is_wrong)}
+    spec |= {"nesting": None, "cautions": _notes("alarm", told + (_REFIT,) * bool(is_wrong))}
+    for record in _records(state["fit"]):
+        if record.name == "choice":
+            alarms = _notes("alarm", record.fields["cautions"])
+            record.fields["notes"] = alarms + _notes("note", record.fields["notes"])
     return state
+
+
+def _notes(kind: str, texts: tuple[str, ...]) -> tuple[Record, ...]:
+    def parted(text: str) -> dict[str, str]:
+        first, *rest = _SENTENCE.findall(text)
+        fact = first + "".join(sentence for sentence in rest if not _CODE.search(sentence))
+        fact = re.sub(rf"({_QUOTED})|\blam\b", lambda found: found[1] or LAM, fact)
+        return {"fact": fact, "advice": "".join(filter(_CODE.search, rest)).strip()}
+
+    return tuple(Record(kind, parted(text)) for text in texts)
 
 
 def _records(value: Any) -> Iterator[Record]:

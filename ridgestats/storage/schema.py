@@ -30,6 +30,7 @@ from ridgestats.design.coding import Product
 from ridgestats.design.data.table import Tally
 from ridgestats.design.evaluate.expression import Expression
 from ridgestats.errors import RidgeError
+from ridgestats.notes import Alarm, Caveat, Note
 from ridgestats.state import PenaltyGroups, Spec
 from ridgestats.storage.codec import Record
 
@@ -39,6 +40,9 @@ RECORDS: dict[str, tuple[type, str]] = {
         "kind settings blueprint tally weighted referenced cautions covariance event groups "
         "untestable weights_column nesting",
     ),
+    "note": (Note, "fact advice"),
+    "caveat": (Caveat, "fact advice"),
+    "alarm": (Alarm, "fact advice"),
     "nesting": (Nesting, "homes pinned"),
     "penalty groups": (PenaltyGroups, "lams of_columns"),
     "tally": (Tally, "used dropped weightless missing"),
@@ -68,10 +72,7 @@ RECORDS: dict[str, tuple[type, str]] = {
     "projection": (Projection, "count free_count singular free_scores scores ols_rss copies"),
     "rows": (HeldRows, "block=held"),
     "block": (Block, "pieces dense_at sparse sparse_at y weights offset groups start counts"),
-    "choice": (
-        Choice,
-        "lam label lams scores se score_name grid lam_min lam_one_se notes rule cautions",
-    ),
+    "choice": (Choice, "lam label lams scores se score_name grid lam_min lam_one_se notes rule"),
     "solution": (Solution, "lam params shifted shift constant statistics working"),
     "meat": (Meat, "matrix df spikes"),
     "trace": (TraceValues, "lams params stats"),

@@ -14,6 +14,7 @@ from ridgestats.core.inference.table import COVARIANCE_TYPES
 from ridgestats.core.tuning.choice import Choice
 from ridgestats.core.tuning.rules import NAMED_RULES, Rule
 from ridgestats.models.arguments import COVARIANCE_OPTIONS, RULE_OPTIONS
+from ridgestats.notes import Note
 from tests.oracle import close, quiet, sample, with_extras
 
 
@@ -114,9 +115,9 @@ def test_a_covariance(model, cov_type, name, models):
         close(2 * fit.bse[1], fit_of("binomial", lam=1, cov_type=cov_type).bse, 1e-7)
     else:
         close(fit.t_test("x0").sd, [fit.bse["x0"]])
-    assert COVARIANCE_TYPES[fit.cov_type].note in " ".join(fit.summary().notes)
+    assert Note(COVARIANCE_TYPES[fit.cov_type].note) in " ".join(fit.summary().notes)
     if model != "multinomial":
-        assert COVARIANCE_TYPES[fit.cov_type].caveat in " ".join(rs.compare({"a": fit}).notes)
+        assert Note(COVARIANCE_TYPES[fit.cov_type].caveat) in " ".join(rs.compare({"a": fit}).notes)
 
 
 GAPPY = pd.concat([DATA, DATA[:2].assign(x0=np.nan)], ignore_index=True)

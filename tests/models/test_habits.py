@@ -94,7 +94,7 @@ def test_a_rounded_frame_claims_no_more_digits_than_it_has():
 def test_a_test_says_what_it_tested_and_how():
     fit = rs.ridge("y ~ x0 + x1", DATA, 1, cov_type="HC3")
     for found in (fit.f_test("x0 + x1, x0 = 2 * x1 + 1"), fit.t_test("x0 + x1, x0 = 2 * x1 + 1")):
-        assert "x0 + x1 = 0; x0 - 2 * x1 = 1." in found.summary().notes[0]
+        assert "x0 + x1 = 0; x0 - 2 * x1 = 1." in " ".join(found.summary().notes)
     for table in (fit.tidy(), fit.anova(), fit.t_test("x0")):
         assert "HC3" in table.as_markdown()
 

@@ -111,11 +111,16 @@ def test_predictions_carry_the_fits_caveats():
 
 
 def test_tests_under_a_penalty_say_what_shrinkage_can_do():
-    fit = rs.ridge("y ~ x + z", drawn(), 5)
+    fit = rs.ridge("y ~ x + z", drawn(), 50)
     for table in (fit.tidy(), fit.terms(), fit.f_test("z = 0"), fit.margins(), fit.summary()):
         assert TAKES_UP in text(table)
     assert TAKES_UP in fit.tidy().as_markdown() and "unpenalized" not in fit.tidy().as_markdown()
-    assert TAKES_UP not in text(fit.with_lam(0).tidy()) + text(rs.ridge("y ~ x", drawn(), 5).tidy())
+    assert TAKES_UP not in text(fit.with_lam(0).tidy()) + text(
+        rs.ridge("y ~ x", drawn(), 50).tidy()
+    )
+    # A slight penalty biases nothing by much, and a term that stands alone has none to take up.
+    assert TAKES_UP not in text(fit.with_lam(0.1).tidy())
+    assert TAKES_UP not in text(rs.ridge("y ~ poly(x, 3)", drawn(), 50).terms())
 
 
 @pytest.mark.parametrize(

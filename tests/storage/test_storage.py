@@ -1,5 +1,6 @@
 import copy
 import dataclasses
+import inspect
 import io
 import json
 import os
@@ -340,7 +341,7 @@ def test_the_schema_lists_every_field():
     """A field that it lacks would be lost in silence."""
     rebuilt = {"blueprint": {"functions"}, "data": {"fold_of", "folds"}}
     for name, (kind, keys) in schema.RECORDS.items():
-        fields = {field.name for field in dataclasses.fields(kind)} - rebuilt.get(name, set())
+        fields = set(inspect.signature(kind).parameters) - rebuilt.get(name, set())
         assert fields == set(schema.attributes(keys).values())
     assert schema.TRANSFORM_STATES.keys() == TRANSFORMS.keys()
 

@@ -35,7 +35,7 @@ class Clustered(Sandwich):
     note = f"Intervals are cluster-robust. {BIASED}"
     assumes_independence = False
     roles: tuple[str, ...] = ("cluster",)
-    safer = " Use rs.Cluster(groups, 'CR3')."
+    safer = "Use rs.Cluster(groups, 'CR3')."
 
     def __init__(self, *groups: Any) -> None:
         self.labels = dict(zip(self.roles, groups or [None] * len(self.roles), strict=True))

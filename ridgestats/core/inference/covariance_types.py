@@ -12,13 +12,13 @@ from ridgestats.arrays import Floats, divided, row_squares
 from ridgestats.core.factorise.svd import triangle_of
 from ridgestats.core.inference.covariance import NEGATIVE, CanonicalCovariance, Fitted
 from ridgestats.core.tuning.posterior import nodes_of
+from ridgestats.notes import LAM, SIGMA
 
 ROUGH = (
     "They hold only roughly, and on average over the coefficients; a large one is covered less "
     "often."
 )
 BIASED = "They ignore the bias from shrinkage, so they can cover far less often than stated."
-SEE_EFFECT = " For a valid interval for one coefficient, use fit.effect(name, bound)."
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,16 +71,12 @@ class CovarianceType(abc.ABC):
         """Refuse too few rows, or too few groups in some role."""
         return None
 
-    def own_notes(self, fitted: Fitted) -> list[str] | None:
-        """Notes that replace the usual ones on where errors are missing."""
-        return None
-
 
 class Bayes(CovarianceType):
     """scale * A."""
 
     name, caveat = "bayes", "Bayesian, valid only on average"
-    note = f"Intervals are Bayesian and take lam as known. {ROUGH}"
+    note = f"Intervals are Bayesian and take {LAM} as known. {ROUGH}"
 
     def estimate(self, fitted: Fitted, meat: Callable[[], Meat]) -> CanonicalCovariance:
         spectrum, lam, scale = fitted.design.spectrum, fitted.lam, fitted.scale
@@ -101,8 +97,8 @@ class Sampling(CovarianceType):
 class Integrated(CovarianceType):
     """The posterior mean of (b - params)(b - params)', over the unknown `lam` and sigma."""
 
-    name, caveat = "integrated", "Bayesian over lam, valid only on average"
-    note = f"Intervals are Bayesian, and allow for not knowing lam or sigma. {ROUGH}"
+    name, caveat = "integrated", f"Bayesian over {LAM}, valid only on average"
+    note = f"Intervals are Bayesian, and allow for not knowing {LAM} or {SIGMA}. {ROUGH}"
     needs, averages_lam = "spectrum", True
 
     def estimate(self, fitted: Fitted, meat: Callable[[], Meat]) -> CanonicalCovariance:
@@ -116,15 +112,3 @@ class Integrated(CovarianceType):
         prior = float(per_df @ (divided(spectrum.ols_rss, lams) + spectrum.scores**2 @ inverse))
         seen = np.append(np.full(free, noise), inverse @ variances)
         return CanonicalCovariance(seen, prior, spectrum.null_df, True, spikes, noise)
-
-    def own_notes(self, fitted: Fitted) -> list[str]:
-        assert fitted.response is not None
-        spectrum = fitted.response.distinct
-        if spectrum.null_df <= 2:
-            return [
-                "There are no errors or tests: cov_type='integrated' needs three more distinct "
-                "rows than unpenalised columns."
-            ]
-        if spectrum.ols_rss == 0 and spectrum.ols_df:
-            return ["The data are free of noise, so each error is the distance from least squares."]
-        return [self.note + SEE_EFFECT] if spectrum.rank else []

@@ -62,7 +62,7 @@ def canonical_columns(design: FactorisedDesign, at: Ints) -> Floats:
 class Sandwich(CovarianceType):
     """`safer` advises a kind that holds with fewer units: one that `deletes` each in turn."""
 
-    needs, deletes, safer = "scores", False, " Use cov_type='HC3'."
+    needs, deletes, safer = "scores", False, "Use cov_type='HC3'."
 
     def units(self, count: float, df: float) -> tuple[float, str]:
         """How many independent parts the meat sums, from the fit's count and its tests' df."""

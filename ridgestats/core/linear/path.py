@@ -25,6 +25,7 @@ from ridgestats.core.tuning.leave_out import leave_one_out
 from ridgestats.core.tuning.path import Path, ScoreCurve, TraceValues, trace_grid
 from ridgestats.core.tuning.per_term import group_penalties
 from ridgestats.core.tuning.refits import fold_errors
+from ridgestats.notes import Note
 
 
 class RidgePath(Path):
@@ -84,7 +85,7 @@ class RidgePath(Path):
             scores, skipped = leave_one_out(self.data, lams)
             return scores
 
-        def notes() -> tuple[str, ...]:
+        def notes() -> tuple[Note, ...]:
             return skipped_note(skipped)
 
         name = "Leave-one-out mean squared error"

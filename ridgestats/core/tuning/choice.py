@@ -7,14 +7,14 @@ import numpy as np
 from ridgestats.arrays import Floats
 from ridgestats.core.factorise.spectrum import Projection
 from ridgestats.errors import RidgeError, counted
+from ridgestats.notes import Note
 
 
 @dataclass(frozen=True, eq=False)
 class Choice:
     """`lams`, `scores` and `se` trace the curve that was searched, if there was one.
 
-    `grid` is the user's own list of candidates. `rule` names the rule as `lam=` does. `cautions`
-    are notes that are also warned.
+    `grid` is the user's own list of candidates. `rule` names the rule as `lam=` does.
     """
 
     lam: float
@@ -26,9 +26,8 @@ class Choice:
     grid: Floats | None = None
     lam_min: float | None = None
     lam_one_se: float | None = None
-    notes: tuple[str, ...] = ()
+    notes: tuple[Note, ...] = ()
     rule: str = "fixed"
-    cautions: tuple[str, ...] = ()
 
     @property
     def at_edge(self) -> bool:
@@ -59,25 +58,9 @@ def best_on_grid(scores: Floats) -> int:
     return len(scores) - 1 - int(np.argmin(np.nan_to_num(scores[::-1], nan=np.inf, posinf=np.inf)))
 
 
-def skipped_note(skipped: int) -> tuple[str, ...]:
-    if not skipped:
-        return ()
-    return (
+def skipped_note(skipped: int) -> tuple[Note, ...]:
+    fact = (
         f"Held-out error leaves out {counted(skipped, 'row')} that the other rows cannot predict, "
-        "such as the only row of an unpenalised level.",
+        "such as the only row of an unpenalised level."
     )
-
-
-def edge_cautions(choice: Choice, limit: str, separated: bool) -> tuple[str, ...]:
-    """`limit` says what the coefficients are at an infinite `lam`."""
-    if not choice.at_edge:
-        return ()
-    if choice.lam == np.inf:
-        meaning = f"the penalised terms do not improve the score, so their coefficients are {limit}"
-    elif choice.lam == 0:
-        meaning = "no penalty improves the score, so this is the unpenalised fit"
-    elif separated and choice.grid is None:
-        meaning = "under separation the score falls without end, so try another rule"
-    else:
-        meaning = "a better value may lie beyond it, so search a wider grid"
-    return (f"{choice.label} chose lam = {choice.lam:g}, at the edge of its range: {meaning}.",)
+    return (Note(fact),) if skipped else ()

@@ -12,6 +12,7 @@ from ridgestats.core.rows.splits import Splits
 from ridgestats.core.tuning import search
 from ridgestats.core.tuning.choice import Choice, best_on_grid, skipped_note
 from ridgestats.errors import RidgeError
+from ridgestats.notes import Note
 
 FEW_NODES = 5
 
@@ -38,7 +39,7 @@ class KFold:
     grid: Floats | None = None
     one_se: bool = False
     label: str | None = None
-    notes: tuple[str, ...] = ()
+    notes: tuple[Note, ...] = ()
 
     def choose(
         self, folds: Sequence[FoldErrors], scan: Floats, loss: str, refine: search.Refine | None

@@ -15,6 +15,7 @@ from ridgestats.core.link import IDENTITY
 from ridgestats.core.rows.blocks import Block
 from ridgestats.core.tuning import search
 from ridgestats.core.tuning.choice import Choice
+from ridgestats.notes import Note
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,7 +32,7 @@ class ScoreCurve:
     refine: search.Refine = "nodes"
     cheap: bool = True
     change: search.Curve | None = None
-    notes: Callable[[], tuple[str, ...]] = tuple
+    notes: Callable[[], tuple[Note, ...]] = tuple
 
 
 @dataclass(frozen=True, eq=False)

@@ -18,6 +18,7 @@ from ridgestats.core.tuning.equivalents import conversion, package_name
 from ridgestats.core.tuning.path import Path, ScoreCurve
 from ridgestats.core.tuning.posterior import Certain, Posterior, posterior_of
 from ridgestats.errors import RidgeError
+from ridgestats.notes import LAM, Alarm, Note
 
 DEFAULT_FOLDS, DEFAULT_SEED = 10, 0
 # GCV has collapsed only if its lam lies below this quantile of the posterior.
@@ -79,11 +80,12 @@ def by_gcv(path: Path, grid: Floats | None = None) -> Choice:
     choice = by_criterion("gcv", path, grid)
     if _collapsed_under(path, choice.lam) is None:
         return choice
-    caution = (
+    alarm = Alarm(
         f"{_collapse_note(path.data.spectrum, choice.lam)} Such a fit can predict far worse than "
-        "its score suggests. Use lam='auto' or lam='bayes'."
+        "its score suggests.",
+        "Use lam='auto' or lam='bayes'.",
     )
-    return replace(choice, cautions=(caution,))
+    return replace(choice, notes=(alarm,))
 
 
 def by_gcv_unless_collapsed(path: Path) -> Choice:
@@ -92,7 +94,7 @@ def by_gcv_unless_collapsed(path: Path) -> Choice:
     if posterior is None:
         return choice
     collapse = _collapse_note(path.data.spectrum, choice.lam)
-    note = f"{collapse} So lam is its posterior median, as with lam='bayes'."
+    note = Note(f"{collapse} So {LAM} is its posterior median.", "That is lam='bayes'.")
     return replace(_median_of(posterior), notes=(note,))
 
 
@@ -114,8 +116,8 @@ def _collapsed_under(path: Any, lam: float) -> Posterior | Certain | None:
 
 def _collapse_note(spectrum: Projection, lam: float) -> str:
     return (
-        f"GCV has collapsed, as it can when rows are scarce: its minimum, lam = {lam:.3g}, spends "
-        f"{at_lam(spectrum.edf, lam):.1f} degrees of freedom on {spectrum.count:,} rows."
+        f"GCV has collapsed, as it can when rows are scarce: its minimum, {LAM} = {lam:.3g}, "
+        f"spends {at_lam(spectrum.edf, lam):.1f} degrees of freedom on {spectrum.count:,} rows."
     )
 
 
@@ -132,7 +134,7 @@ def _median_of(posterior: Posterior | Certain) -> Choice:
 def by_constraint(bound: float, path: Any) -> Choice:
     """The multiplier at which the sum that it multiplies is at most `bound`."""
     lam = path.lam_for_size(bound)
-    slack = ("The constraint does not bind: least squares already satisfies it.",)
+    slack = (Note("The constraint does not bind: least squares already satisfies it."),)
     return Choice(lam, f"Constraint({bound:g})", notes=slack if lam == 0 else ())
 
 

@@ -10,6 +10,7 @@ import pandas as pd
 
 from ridgestats.design.data.foreign import as_series
 from ridgestats.errors import RidgeError, folded, listing, shown
+from ridgestats.notes import Alarm, Note
 
 # Given a type and not a dtype, pandas resolves it under warning filters that are not thread-safe.
 FLOAT = np.dtype(float)
@@ -150,20 +151,21 @@ def _reads_as_float(text: Any) -> bool:
     return True
 
 
-def level_cautions(label: str, levels: Sequence[Any], deliberate: bool) -> list[str]:
+def level_cautions(label: str, levels: Sequence[Any], deliberate: bool) -> list[Note]:
     spellings: dict[str, list[str]] = {}
     for level in levels:
         if isinstance(level, str):
             spellings.setdefault(folded(level).rstrip("."), []).append(level)
-    cautions = [
-        f"The levels {listing(same)} of {label} differ only in case or outer spaces, or in form, "
-        "and are fitted as different levels."
+    cautions: list[Note] = [
+        Alarm(
+            f"The levels {listing(same)} of {label} differ only in case or outer spaces, or in "
+            "form, and are fitted as different levels."
+        )
         for same in spellings.values()
         if len(same) > 1
     ]
     blank = [level for key in ("", "?") for level in spellings.get(key, [])]
     if blank and not deliberate:
-        cautions.append(
-            f"{label} has the level {listing(blank)}; if it means missing, make it NaN."
-        )
+        fact = f"{label} has the level {listing(blank)}."
+        cautions.append(Alarm(fact, "If it means missing, make it NaN."))
     return cautions[:3]

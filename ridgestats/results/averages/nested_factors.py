@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 
 from ridgestats.design.data.table import Table
-from ridgestats.errors import warn
+from ridgestats.notes import Alarm, announce
 from ridgestats.results.averages.averaged_rows import AveragedRows
 from ridgestats.state import FitState
 
 
-def nesting_cautions(fit: FitState, rows: AveragedRows, held: Set[str]) -> list[str]:
+def nesting_cautions(fit: FitState, rows: AveragedRows, held: Set[str]) -> list[Alarm]:
     """Warn of each such pair. `held` has the variables that the average sets."""
     blueprint, uses = fit.spec.blueprint, rows.variables.uses
     read = {label: {name for name in uses if label in uses[name]} for label in blueprint.levels}
@@ -33,14 +33,16 @@ def nesting_cautions(fit: FitState, rows: AveragedRows, held: Set[str]) -> list[
 
     seen = (fit.source or rows).reduce(cells, lambda a, b: pd.concat([a, b]).drop_duplicates())
     cautions = [
-        f"No level of {inner!r} occurs with two levels of {outer!r}, so these estimates are of "
-        "combinations that the data lack, and depend on how the penalty shares the effect between "
-        "the two. Average fit.predict() over each level's own rows."
+        Alarm(
+            f"No level of {inner!r} occurs with two levels of {outer!r}, so these estimates are of "
+            "combinations that the data lack, and depend on how the penalty shares the effect "
+            "between the two.",
+            "Average fit.predict() over each level's own rows.",
+        )
         for inner, outer in pairs
         if seen[outer].nunique() > 1 and seen.groupby(inner)[outer].nunique().max() == 1
     ]
-    for caution in cautions:
-        warn(caution)
+    announce(cautions)
     return cautions
 
 

@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 
 from ridgestats.arrays import Floats
-from ridgestats.core.glm.families import Family
-from ridgestats.errors import check_choice, counted, warn
+from ridgestats.errors import check_choice
 from ridgestats.results.fits.predictor import PredictorResults
+from ridgestats.results.predicting.prediction import possible
 
 
 class FamilyResults(PredictorResults):
@@ -49,13 +49,3 @@ class FamilyResults(PredictorResults):
 
     def _mean(self, linear: Floats) -> Floats:
         return super()._mean(possible(self._fit.path.family, linear))
-
-
-def possible(family: Family, linear: Floats) -> Floats:
-    """The linear predictors, with NaN for those that give no mean."""
-    if (impossible := family.is_impossible(linear)).any():
-        warn(
-            f"The {family.link.name} link gives {counted(int(impossible.sum()), 'row')} an "
-            "impossible mean, so the prediction is NaN. A log or logit link avoids that."
-        )
-    return np.where(impossible, np.nan, linear)

@@ -9,7 +9,6 @@ import pandas as pd
 from ridgestats.design.contrasts import read_hypotheses
 from ridgestats.errors import RidgeError, as_list, check_flag
 from ridgestats.report import equations
-from ridgestats.report.model import Worded
 from ridgestats.results import notes
 from ridgestats.results.estimate_frames import tidy_frame
 from ridgestats.results.fits.predictor import PredictorResults
@@ -76,7 +75,7 @@ class InferenceResults(PredictorResults):
         """
         matrix, values = read_hypotheses(r_matrix, self._fit.spec.blueprint.names)
         tested = equations.hypotheses(self._fit.spec.blueprint.names, matrix, values)
-        told = [Worded(f"Tested, in order: {tested}."), *notes.of_errors(self._fit)]
+        told = [f"Tested, in order: {tested}.", *notes.of_coefficients(self._fit)]
         return Contrasts(replace(self._fit.combinations(matrix), null=values), told)
 
     def f_test(self, r_matrix: Any) -> JointTest:
@@ -107,7 +106,7 @@ class InferenceResults(PredictorResults):
     def tidy(self, alpha: float = 0.05) -> pd.DataFrame:
         """A row for each coefficient, with broom's column names."""
         fit, labels = self._fit, pd.DataFrame({"term": self._fit.names.copy()})
-        return tidy_frame(labels, fit.estimates, alpha, "Coefficients", notes.of_errors(fit))
+        return tidy_frame(labels, fit.estimates, alpha, "Coefficients", notes.of_coefficients(fit))
 
     def terms(self, test: str | None = None) -> pd.DataFrame:
         """Test that each term is 0.

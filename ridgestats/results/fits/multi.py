@@ -138,7 +138,9 @@ class MultiResults(Stored, Mapping[str, RidgeResults]):
         """A row for each `response` and coefficient, with broom's column names."""
         tables = {name: fit.tidy(alpha) for name, fit in self.items()}
         joined = pd.concat(tables, names=["response"]).reset_index("response")
-        return with_notes(joined.reset_index(drop=True), notes.pooled(self._fit, notes.of_errors))
+        return with_notes(
+            joined.reset_index(drop=True), notes.pooled(self._fit, notes.of_coefficients)
+        )
 
     def glance(self) -> pd.DataFrame:
         """The statistics of each response's fit, as a row."""

@@ -127,7 +127,7 @@ class MultinomialResults(Results):
 
     def tidy(self, alpha: float = 0.05) -> pd.DataFrame:
         """A row for each class and coefficient, with broom's column names."""
-        labels, told = by_class(self._fit).to_frame(index=False), notes.of_errors(self._fit)
+        labels, told = by_class(self._fit).to_frame(index=False), notes.of_coefficients(self._fit)
         return tidy_frame(labels, self._stacked, alpha, "Coefficients", told)
 
     def ratios(self, alpha: float = 0.05, *, reference: Any = None) -> pd.DataFrame:

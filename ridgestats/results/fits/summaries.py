@@ -9,7 +9,8 @@ import numpy as np
 from ridgestats.arrays import Floats
 from ridgestats.core.inference.estimates import Estimates
 from ridgestats.errors import RidgeError, shown
-from ridgestats.report.model import Grid, Worded
+from ridgestats.notes import Note
+from ridgestats.report.model import Grid
 from ridgestats.report.shortening import Shortened, shortened
 from ridgestats.report.summary import Summary
 from ridgestats.report.tables import (
@@ -41,8 +42,7 @@ def ridge_summary(fit: FitState, results: Any, alpha: float, max_rows: int | Non
         right["durbin_watson"] = serial[0]
     rows, cut = _rows_shown(fit, max_rows)
     grids = _with_penalties(fit, _coefficients(fit, rows, alpha))
-    told = notes.scale_note(fit) + notes.of_coefficients(fit) + notes.serial_note(fit)
-    told += notes.design_notes(fit) + cut
+    told = notes.of_coefficients(fit, in_summary=True) + cut
     left = facts(_common(fit) | _read(results, "cov_type"))
     return Summary("Ridge Regression Results", left, facts(right), grids, told)
 
@@ -56,10 +56,12 @@ def multi_summary(several: MultiState, results: Any, max_rows: int | None) -> Su
         facts_grid(listed, [_in_brief(first, results[name]) for name in listed]),
         with_folded(values_grid(results.params.iloc[rows.kept, :MOST_SIDE_BY_SIDE]), rows),
     ]
-    told = notes.pooled(several, lambda fit: notes.scale_note(fit) + notes.design_notes(fit)) + cut
+    told = notes.pooled(several, notes.of_summary) + cut
     if len(names) > min(len(listed), MOST_SIDE_BY_SIDE):
-        told.append("Only the first responses are shown. fit.glance() and fit.params give all.")
-    told.append(f"fit[{names[0]!r}].summary() gives one response's errors and tests.")
+        told.append(
+            Note("Only the first responses are shown.", "fit.glance() and fit.params give all.")
+        )
+    told.append(Note("", f"fit[{names[0]!r}].summary() gives one response's errors and tests."))
     left, right = facts({"responses": len(names)}), facts(_counts(first))
     return Summary("Ridge Regression Results", left, right, grids, told)
 
@@ -74,14 +76,12 @@ def glm_summary(fit: FitState, results: Any, alpha: float, max_rows: int | None)
     right |= _read(results, "scale" if fit.path.family.free_scale else "")
     right |= _read(results, "dispersion" if results.family == "negativebinomial" else "")
     right |= _read(results, "cov_type" if np.isnan(results.llf) else "llf aic cov_type")
-    told = [_modelled(fit, ": see fit.ratios()")]
-    told += notes.scale_note(fit) + notes.of_coefficients(fit)
     rows, cut = _rows_shown(fit, max_rows)
     title, grids = (
         "Ridge Generalized Linear Model Results",
         _with_penalties(fit, _coefficients(fit, rows, alpha)),
     )
-    told += notes.design_notes(fit) + cut
+    told = [_modelled(fit, "See fit.ratios()."), *notes.of_coefficients(fit, in_summary=True), *cut]
     return Summary(title, facts(_common(fit)), facts(right), grids, told)
 
 
@@ -90,10 +90,9 @@ def cox_summary(fit: FitState, results: Any, alpha: float, max_rows: int | None)
     right = _read(results, "nevents") | ({"strata": strata} if fit.spec.blueprint.strata else {})
     right |= {"ties": "Efron", "partial_llf": results.llf} | _read(results, "aic cov_type")
     fact = "An event has the status 2, and 1 is censored. " * (fit.spec.event == 2)
-    fact += "exp(coef) is the hazard ratio"
+    fact += "exp(coef) is the hazard ratio."
     rows, cut = _rows_shown(fit, max_rows)
-    told = [Worded(f"{fact}: see fit.ratios().", f"{fact}."), *notes.scale_note(fit)]
-    told += notes.of_coefficients(fit) + notes.design_notes(fit) + cut
+    told = [Note(fact, "See fit.ratios()."), *notes.of_coefficients(fit, in_summary=True), *cut]
     left, grids = facts(_without_df_resid(fit)), [_coefficients(fit, rows, alpha)]
     return Summary("Ridge Cox Regression Results", left, facts(right), grids, told)
 
@@ -108,13 +107,8 @@ def multinomial_summary(fit: FitState, results: Any, alpha: float, max_rows: int
     right = {"classes": len(classes), "deviance": results.deviance, "loo_deviance": results.loo}
     right |= _read(results, "llf aic cov_type")
     fact = "Each coefficient is a departure from its mean over the classes."
-    told = [
-        Worded(f"{fact} fit.ratios() compares them with one class.", fact),
-        *notes.scale_note(fit),
-        *notes.of_coefficients(fit),
-        *notes.design_notes(fit),
-        *cut,
-    ]
+    told = [Note(fact, "fit.ratios() compares them with one class.")]
+    told += notes.of_coefficients(fit, in_summary=True) + cut
     left = facts(_without_df_resid(fit))
     return Summary("Ridge Multinomial Regression Results", left, facts(right), grids, told)
 
@@ -127,7 +121,7 @@ def _family(fit: FitState, results: Any) -> dict[str, Any]:
     return {"family": results.family, "link": fit.path.link.name, "deviance": results.deviance}
 
 
-def _modelled(fit: FitState, advice: str = "") -> str:
+def _modelled(fit: FitState, advice: str = "") -> Note:
     blueprint, ratio = fit.spec.blueprint, fit.path.family.ratio
     fact = f"The model is for the mean of {blueprint.response}"
     if blueprint.has_trials:
@@ -136,11 +130,7 @@ def _modelled(fit: FitState, advice: str = "") -> str:
         blueprint.response_levels or not fit.path.family.free_scale
     ):
         fact = f"The model is for P({blueprint.response} = {fit.spec.event})"
-    if ratio is None:
-        return Worded(f"{fact}.")
-    return Worded(
-        f"{fact}. exp(coef) is the {ratio}{advice}.", f"{fact}. exp(coef) is the {ratio}."
-    )
+    return Note(f"{fact}. exp(coef) is the {ratio}.", advice) if ratio else Note(f"{fact}.")
 
 
 def _with_penalties(fit: FitState, coefficients: Grid) -> list[Grid]:
@@ -162,10 +152,9 @@ def lasso_summary(fit: FitState, results: Any, max_rows: int | None) -> Summary:
     grid = with_folded(lasso_grid(fit.names[at], params[at], fit.column_sd[at], zero[at]), rows)
     told = [
         *([] if is_linear else [_modelled(fit)]),
-        *notes.scale_note(fit),
         "There are no standard errors or p-values: the data chose the columns, which invalidates "
         "the usual ones. Of correlated columns, which one is kept is partly chance.",
-        *notes.design_notes(fit),
+        *notes.of_summary(fit),
         *cut,
     ]
     title = "Lasso" if results.l1_share == 1 else "Elastic Net"
@@ -216,7 +205,7 @@ def _coefficients(
 
 def _rows_shown(
     fit: FitState, most: int | None, sizes: Floats | None = None, tables: int = 1
-) -> tuple[Shortened, list[str]]:
+) -> tuple[Shortened, list[Note]]:
     """The coefficients to show, and a note if that is not all."""
     total, blueprint = len(fit.names), fit.spec.blueprint
     if most is not None and not (isinstance(most, numbers.Integral) and most > 0):
@@ -230,4 +219,4 @@ def _rows_shown(
     if rows.omitted:
         count = len(rows.kept)
         told += f"Shown: {count:,} of {total:,} coefficients, the largest when standardised. "
-    return rows, [f"{told}fit.tidy() and summary(max_rows=None) give all."]
+    return rows, [Note(told.strip(), "fit.tidy() and summary(max_rows=None) give all.")]

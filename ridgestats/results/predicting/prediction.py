@@ -12,11 +12,10 @@ from ridgestats.core.inference.conformal import jackknife_plus
 from ridgestats.core.inference.estimates import Estimates
 from ridgestats.core.link import Link
 from ridgestats.core.rows.blocks import Block
-from ridgestats.errors import RidgeError, check_alpha, warn
+from ridgestats.errors import RidgeError, check_alpha, counted, warn
 from ridgestats.keywords import Explained
 from ridgestats.report.frame import reported
 from ridgestats.results import notes
-from ridgestats.results.fits.family import possible
 from ridgestats.results.predicting.new_rows import NewRows
 from ridgestats.state import FitState
 from ridgestats.storage.formats import from_pickle_state, pickle_state
@@ -127,3 +126,13 @@ class GLMPrediction(Explained):
         se = self._linear.se * np.abs(link.slope(values))
         frame = _mean_frame(link.mean(values), se, means, self._index)
         return reported(frame, "Predictions", self._notes)
+
+
+def possible(family: Family, linear: Floats) -> Floats:
+    """The linear predictors, with NaN for those that give no mean."""
+    if (impossible := family.is_impossible(linear)).any():
+        warn(
+            f"The {family.link.name} link gives {counted(int(impossible.sum()), 'row')} an "
+            "impossible mean, so the prediction is NaN. A log or logit link avoids that."
+        )
+    return np.where(impossible, np.nan, linear)

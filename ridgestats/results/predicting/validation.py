@@ -14,7 +14,8 @@ from ridgestats.core.inference import held_out_scores
 from ridgestats.core.inference.collinearity import repeated_rows, response_repeats
 from ridgestats.core.link import LOG
 from ridgestats.core.rows.blocks import Block
-from ridgestats.errors import RidgeError, warn
+from ridgestats.errors import RidgeError
+from ridgestats.notes import LAM, Alarm, Caveat, Note, announce
 from ridgestats.report.model import Grid
 from ridgestats.report.summary import Printable, Summary
 from ridgestats.report.tables import significant
@@ -32,18 +33,25 @@ _NAMES = {
     "auc": "AUC",
     "calibration_slope": "Calibration slope",
 }
-_CHOSEN = "Each split learnt its columns and lam afresh."
-_GIVEN = (
-    "Each split learnt its columns afresh, at the given lam. If that was chosen from these rows, "
-    "the scores flatter the fit."
+_CHOSEN = Note(f"Each split learnt its columns and {LAM} afresh.")
+_GIVEN = Note(
+    f"Each split learnt its columns afresh, at the given {LAM}. If that was chosen from these "
+    "rows, the scores flatter the fit."
 )
-_LEAKY = (
+_UNGROUPED = Caveat(
+    "Rows were held out at random, though the fit takes them as grouped or in order, so the scores "
+    "may flatter it.",
+    "Give fit.validate() groups= or a splitter.",
+)
+_LEAKY = Alarm(
     "Some rows are copies or replicates of others, and were held out apart from them, so the "
-    "scores flatter the fit. Keep each set together with fit.validate(groups=...)."
+    "scores flatter the fit.",
+    "Keep each set together with fit.validate(groups=...).",
 )
-_RELEARNT = (
+_RELEARNT = Alarm(
     "The response is learnt from the rows, so each split predicted one of its own, but is scored "
-    "on the whole fit's. The scores can be too low. Write the response with fixed numbers."
+    "on the whole fit's. The scores can be too low.",
+    "Write the response with fixed numbers.",
 )
 _POOLED = (
     "Holding out events lowers the rate that their split predicts, so with a weak signal or few "
@@ -96,15 +104,11 @@ class Validation(Printable):
         kind, self._notes = fit.spec.covariance, [_GIVEN if fit.choice.rule == "fixed" else _CHOSEN]
         is_grouped = set(block.groups) - {"strata"} or (kind and not kind.assumes_independence)
         if held_out.dealt and is_grouped:
-            self._notes.append(
-                "Rows were held out at random, though the fit takes them as grouped or in order, "
-                "so the scores may flatter it. Give fit.validate() groups= or a splitter."
-            )
-        for caution in self._cautions(fit, held_out):
-            warn(caution)
-            self._notes.append(caution)
+            self._notes.append(_UNGROUPED)
+        self._notes += self._cautions(fit, held_out)
+        announce(self._notes)
 
-    def _cautions(self, fit: FitState, held_out: HeldOut) -> list[str]:
+    def _cautions(self, fit: FitState, held_out: HeldOut) -> list[Alarm]:
         is_leaky = held_out.dealt and (any(repeated_rows(fit.data)) or response_repeats(fit.data))
         return [_LEAKY] * is_leaky + [_RELEARNT] * (not held_out.same_response)
 
@@ -181,7 +185,7 @@ class _OfEvents(Validation):
         parts = np.repeat([1.0, 0.0], len(rows)), np.tile(odds, 2), shares
         return predicted, held_out_scores.binary_scores(*(part[shares > 0] for part in parts))
 
-    def _cautions(self, fit: FitState, held_out: HeldOut) -> list[str]:
+    def _cautions(self, fit: FitState, held_out: HeldOut) -> list[Alarm]:
         rows, told = self._block.take(self._at), super()._cautions(fit, held_out)
         within = held_out_scores.area_within(
             rows.y, self._predicted, rows.row_weights, held_out.splits
@@ -190,7 +194,7 @@ class _OfEvents(Validation):
         if not self._scores["auc"] < np.nan_to_num(within, nan=0.5) - POOLING_LOSS:
             return told
         own = "" if np.isnan(within) else f" Among rows of the same split the AUC is {within:.2f}."
-        return [*told, _POOLED + own]
+        return [*told, Alarm(_POOLED + own)]
 
     def _draw(self, rows: Block, predicted: Floats, ax: Any) -> Any:
         from ridgestats.plots.validation import plot_calibration

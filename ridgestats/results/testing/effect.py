@@ -1,5 +1,6 @@
 """The result of `fit.effect`."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -7,10 +8,12 @@ import numpy as np
 
 from ridgestats.core.inference import effect
 from ridgestats.errors import RidgeError, check_alpha, check_number
+from ridgestats.notes import SIGMA, Caveat, Note, ordered
 from ridgestats.report.summary import Printable, Summary
 from ridgestats.report.tables import effect_grid
 from ridgestats.results.labels import column_named
-from ridgestats.results.notes import few_units, serial_note
+from ridgestats.results.notes.of_covariance import few_units
+from ridgestats.results.notes.of_fit import serial_correlation
 from ridgestats.state import FitState
 
 _BREAKDOWNS = {
@@ -93,28 +96,26 @@ def make_effect(
     sizes = found.estimate, found.se, found.max_bias
     ends = found.estimate - found.half_width, found.estimate + found.half_width
     notes = (*_noise_notes(source), *_bound_notes(fit, column, bound, found.half_width))
-    notes += (*few_units(fit), *serial_note(fit))
+    notes = tuple(ordered([*notes, *few_units(fit), *serial_correlation(fit)]))
     return Effect(name, bound, alpha, *sizes, *ends, found.pvalue, notes, target, noise)
 
 
-def _bound_notes(fit: FitState, column: int, bound: float, half_width: float) -> list[str]:
-    if half_width == np.inf:
-        return ["The data do not determine this coefficient, so its estimate means nothing."]
+def _bound_notes(fit: FitState, column: int, bound: float, half_width: float) -> Iterator[Note]:
     others = fit.solution.params.copy()
     others[column] *= fit.basis.turned(len(others))[column]
-    if bound >= (norm := fit.design.penalty.norm(others, fit.design.stats)):
-        return []
-    return [
-        f"The fit's own estimates of the others have a norm of {norm:.4g}, which is above this "
-        "bound. Unless that is noise, the bound is false and the interval does not hold."
-    ]
+    if half_width == np.inf:
+        yield Caveat("The data do not determine this coefficient, so its estimate means nothing.")
+    elif bound < (norm := fit.design.penalty.norm(others, fit.design.stats)):
+        yield Caveat(
+            f"The fit's own estimates of the others have a norm of {norm:.4g}, which is above this "
+            "bound. Unless that is noise, the bound is false and the interval does not hold."
+        )
 
 
-def _noise_notes(source: str) -> tuple[str, ...]:
-    if source not in _FROM_PRIOR:
-        return ()
-    return (
-        f"Least squares leaves no residual, so sigma is {_FROM_PRIOR[source]}, which assumes that "
-        "the effects are spread over many columns. Coverage is then approximate; give sigma= if it "
-        "is known.",
-    )
+def _noise_notes(source: str) -> Iterator[Note]:
+    if source in _FROM_PRIOR:
+        yield Caveat(
+            f"Least squares leaves no residual, so {SIGMA} is {_FROM_PRIOR[source]}, which assumes "
+            "that the effects are spread over many columns. Coverage is then approximate.",
+            "Give sigma= if it is known.",
+        )

@@ -8,8 +8,9 @@ import numpy as np
 from ridgestats.core.inference.terms import joint_pvalues, wald
 from ridgestats.design.contrasts import read_hypotheses
 from ridgestats.errors import RidgeError
+from ridgestats.notes import Worded, ordered
 from ridgestats.report import equations
-from ridgestats.report.model import Grid, Worded
+from ridgestats.report.model import Grid
 from ridgestats.report.summary import Printable, Summary
 from ridgestats.report.tables import fixed, probability
 from ridgestats.results import notes
@@ -72,6 +73,6 @@ def joint_test(fit: FitState, hypotheses: Any, use_f: bool | None) -> JointTest:
         df = np.inf if not use_f else df if df < np.inf else fit.df_resid
     statistic, pvalue = joint_pvalues(np.array(ratio), np.array(len(matrix)), df)
     tested = equations.hypotheses(fit.spec.blueprint.names, matrix, values)
-    told = (Worded(f"Tested: {tested}."), *notes.of_tests(fit, len(matrix)))
+    told = tuple(ordered([f"Tested: {tested}.", *notes.of_tests(fit, len(matrix))]))
     kind = "chi2" if df == np.inf else "F"
     return JointTest(float(statistic), float(pvalue), kind, len(matrix), df, told)

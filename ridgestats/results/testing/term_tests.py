@@ -12,6 +12,7 @@ from ridgestats.core.multinomial.covariance import ClassCovariance
 from ridgestats.design.blueprint import Blueprint
 from ridgestats.design.redundancy import containing_terms, operands_of_terms
 from ridgestats.errors import listing
+from ridgestats.notes import Note
 from ridgestats.report.frame import reported
 from ridgestats.results import notes
 from ridgestats.results.testing.variance_tests import variance_tests
@@ -19,7 +20,7 @@ from ridgestats.state import FitState
 
 # A smooth is tested on its edf, rounded up unless the excess is as slight as this.
 SLIGHT_EDF = 0.05
-_SEE_ANOVA = " fit.anova() tests it overall."
+_SEE_ANOVA = "fit.anova() tests it overall."
 
 
 def terms_frame(fit: FitState, adjusted: bool, test: str | None) -> pd.DataFrame:
@@ -51,7 +52,7 @@ def terms_frame(fit: FitState, adjusted: bool, test: str | None) -> pd.DataFrame
         frame, title = frame.iloc[int(blueprint.intercept) :], "Type II Tests"
     else:
         told, title = told + _where_tested(blueprint, above, _SEE_ANOVA), "Tests of Terms"
-    return reported(frame, title, told + _caveats(fit, frame), {"statistic": symbol})
+    return reported(frame, title, [*told, *_caveats(fit, frame)], {"statistic": symbol})
 
 
 def class_terms_frame(fit: FitState, test: str | None) -> pd.DataFrame:
@@ -71,8 +72,9 @@ def class_terms_frame(fit: FitState, test: str | None) -> pd.DataFrame:
     return reported(frame, "Tests of Terms", told, {"statistic": symbol})
 
 
-def _caveats(fit: FitState, frame: pd.DataFrame) -> list[str]:
-    return notes.of_tests(fit, max(frame["df"][frame["p_value"].notna()], default=1))
+def _caveats(fit: FitState, frame: pd.DataFrame) -> list[Note]:
+    blueprint, most = fit.spec.blueprint, max(frame["df"][frame["p_value"].notna()], default=1)
+    return notes.of_tests(fit, most, len(blueprint.terms) > 1 + blueprint.intercept)
 
 
 def _by_term(blueprint: Blueprint, values: Floats) -> Floats:
@@ -128,7 +130,7 @@ def _where_tested(blueprint: Blueprint, above: list[list[int]], advice: str) -> 
         places.append(f"at {listing(numbers)} = 0")
     if not terms:
         return []
+    where = " or ".join(places)
     return [
-        f"A term that is part of an interaction ({listing(terms)}) is tested "
-        f"{' or '.join(places)}.{advice}"
+        Note(f"A term that is part of an interaction ({listing(terms)}) is tested {where}.", advice)
     ]

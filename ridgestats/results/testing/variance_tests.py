@@ -11,6 +11,7 @@ from ridgestats.core.factorise.routes import factorise
 from ridgestats.core.newton.solver import NoFitError
 from ridgestats.design.redundancy import containing_terms
 from ridgestats.errors import RidgeError, check_choice, listing
+from ridgestats.notes import Caveat
 from ridgestats.progress import tracked
 from ridgestats.state import FitState
 from ridgestats.threads import map_reduce
@@ -60,7 +61,7 @@ def variance_tests(
     if test == "variance":
         raise RidgeError(f"The variance test {reason}. Use test='wald'.")
     names = listing((blueprint.terms[at] for at in terms), 3)
-    note = (
+    note = Caveat(
         f"The variance test {reason}. So {names} took Wald's, which has little power for a "
         "penalised block, and can credit it with what a correlated term lost to shrinkage."
     )

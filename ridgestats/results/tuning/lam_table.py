@@ -10,8 +10,8 @@ from ridgestats.core.tuning.choice import Choice, UndefinedRuleError
 from ridgestats.core.tuning.equivalents import conversion, package_name
 from ridgestats.core.tuning.rules import NAMED_RULES
 from ridgestats.errors import RidgeError
+from ridgestats.notes import LAM, Worded
 from ridgestats.report.frame import reported
-from ridgestats.report.model import Worded
 from ridgestats.state import FitState
 
 
@@ -36,13 +36,13 @@ def lam_table(path: Any) -> pd.DataFrame:
     scores = "edf", "gcv" if path.offers("gcv") else "deviance", *["loo"] * path.offers("loo")
     columns = {"lam": found} | {name: path.score(name, found) for name in scores}
     table = pd.DataFrame(columns, list(lams)).reindex(pd.Index(list(notes), name="rule"))
-    return reported(table.assign(note=list(notes.values())), Worded("Rules for lam", "Rules for λ"))
+    return reported(table.assign(note=list(notes.values())), Worded(f"Rules for {LAM}"))
 
 
 def _note(name: str, choice: Choice) -> str:
     if name == "auto":
         return f"the default; here {choice.rule}"
-    if name == "gcv" and choice.cautions:
+    if name == "gcv" and choice.notes:
         return "collapsed"
     return "at the edge of its range" if choice.at_edge else ""
 

@@ -1,0 +1,63 @@
+"""What we tell the reader of a fit, as records that are also their own plain text."""
+
+from collections.abc import Iterable
+from typing import Self, TypeVar
+
+from ridgestats.errors import warn
+
+# These stand for words that a paper has as symbols. They are characters for private use, so that
+# no label of a user's is taken for one. Stored notes hold them.
+LAM, INFINITY, SIGMA, CHI2 = _MARKS = "\ue000", "\ue001", "\ue002", "\ue003"
+_WORDS = dict(zip(map(ord, _MARKS), ["lam", "inf", "sigma", "chi2"], strict=True))
+_SYMBOLS = dict(zip(map(ord, _MARKS), ["λ", "∞", "σ", "χ²"], strict=True))
+
+
+class Worded(str):
+    """Text that reads otherwise when it is typeset."""
+
+    typeset: str
+
+    def __new__(cls, plain: str, typeset: str | None = None) -> Self:
+        text = super().__new__(cls, plain.translate(_WORDS))
+        text.typeset = (plain if typeset is None else typeset).translate(_SYMBOLS)
+        return text
+
+
+class Note(Worded):
+    """A `fact` about the table that it stands under, and `advice`, which a paper leaves out."""
+
+    fact: str
+    advice: str
+
+    def __new__(cls, fact: str, advice: str = "") -> Self:
+        note = super().__new__(cls, f"{fact} {advice}".strip(), fact)
+        note.fact, note.advice = fact, advice
+        return note
+
+    def about(self, heading: str) -> Self:
+        """The same of one of several things, under the user's name for it."""
+        return type(self)(f"{heading}: {self.fact}", self.advice)
+
+
+class Caveat(Note):
+    """A note that follows the numbers into every table."""
+
+
+class Alarm(Caveat):
+    """A caveat that is warned of too."""
+
+
+Text = TypeVar("Text", bound=str)
+
+
+def ordered(notes: Iterable[Text]) -> list[Text]:
+    """Each once, and the gravest first."""
+    return sorted(
+        dict.fromkeys(notes), key=lambda note: -isinstance(note, Caveat) - isinstance(note, Alarm)
+    )
+
+
+def announce(notes: Iterable[Note]) -> None:
+    for note in notes:
+        if isinstance(note, Alarm):
+            warn(str(note))

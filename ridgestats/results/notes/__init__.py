@@ -1,0 +1,90 @@
+"""What a reader of this particular fit must be told, and under which tables."""
+
+from collections.abc import Callable, Iterable
+from typing import TypeVar
+
+import numpy as np
+
+from ridgestats.errors import listing
+from ridgestats.notes import Caveat, Note, announce, ordered
+from ridgestats.results.notes import of_design, of_fit
+from ridgestats.results.notes.of_covariance import few_units, of_intervals, taking_up
+from ridgestats.state import FitState, MultiState
+
+MOST_POOLED = 4
+State = TypeVar("State", FitState, MultiState)
+
+# These are sought as soon as there is a fit, so their alarms are warned of. They must be cheap.
+AT_ONCE: list[Callable[[FitState], Iterable[Note]]] = [
+    lambda fit: fit.choice.notes,
+    of_fit.edge_of_search,
+    of_fit.degenerate,
+]
+# These wait for a table. A summary has them all, and any other table their caveats.
+WHEN_SHOWN: list[Callable[[FitState], Iterable[Note]]] = [
+    lambda fit: fit.spec.cautions,
+    of_fit.serial_correlation,
+    of_fit.pinned_levels,
+    of_fit.binding_bounds,
+    of_fit.scarce_outcomes,
+    of_fit.overdispersion,
+    of_design.scale,
+    lambda fit: of_design.left_out(fit.spec.tally),
+    of_design.copies,
+    of_design.constant_columns,
+    of_design.dropped_groups,
+    of_design.rare_columns,
+    of_design.coding,
+    of_design.origin,
+]
+
+
+def announced(fit: State) -> State:
+    announce(pooled(fit, _at_once) if isinstance(fit, MultiState) else _at_once(fit))
+    return fit
+
+
+def _at_once(fit: FitState) -> list[Note]:
+    return [note for find in AT_ONCE for note in find(fit)]
+
+
+def of_summary(fit: FitState) -> list[Note]:
+    return _at_once(fit) + [note for find in WHEN_SHOWN for note in find(fit)]
+
+
+def caveats(fit: FitState) -> list[Note]:
+    return [note for note in of_summary(fit) if isinstance(note, Caveat)]
+
+
+def of_coefficients(fit: FitState, in_summary: bool = False) -> list[Note]:
+    """Under a table of their errors, intervals and tests."""
+    errors = [*of_intervals(fit, offer_effect=in_summary), *taking_up(fit), *few_units(fit)]
+    return errors + (of_summary(fit) if in_summary else caveats(fit))
+
+
+def of_predictions(fit: FitState) -> list[Note]:
+    return [*of_intervals(fit), *few_units(fit), *caveats(fit)]
+
+
+def of_tests(fit: FitState, tested: int, has_rivals: bool = True) -> list[Note]:
+    """Of joint tests, the largest with `tested` df. Its rivals are terms that it may take up."""
+    joint = list(few_units(fit, tested))
+    if not 0 < fit.lam < np.inf or fit.withholds_errors:
+        return joint + of_coefficients(fit)
+    errors = Note(f"Tests are approximate under a penalty. Errors: {fit.covariance_type.caveat}.")
+    return [*joint, errors, *(taking_up(fit) if has_rivals else ()), *few_units(fit), *caveats(fit)]
+
+
+def pooled(several: MultiState, notes_of: Callable[[FitState], list[Note]]) -> list[Note]:
+    """Each note once, with the responses that it is for unless that is all of them."""
+    owners: dict[Note, list[str]] = {}
+    for fit in several.fits:
+        for note in notes_of(fit):
+            owners.setdefault(note, []).append(fit.spec.blueprint.response_name)
+    notes = [note for note, names in owners.items() if len(names) == len(several.fits)]
+    unshared = ordered(note for note in owners if note not in notes)
+    notes += [note.about(f"For {listing(owners[note], 3)}") for note in unshared[:MOST_POOLED]]
+    if rest := unshared[MOST_POOLED:]:
+        names = listing(dict.fromkeys(name for note in rest for name in owners[note]), 3)
+        notes.append(type(rest[0])(f"There are more such notes in the summaries of {names}."))
+    return notes

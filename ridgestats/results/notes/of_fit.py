@@ -1,0 +1,161 @@
+"""Notes on where the search for `lam` ended, and on what the solution shows."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from ridgestats.errors import counted, listing
+from ridgestats.notes import CHI2, INFINITY, LAM, Alarm, Caveat, Note
+from ridgestats.state import FitState
+
+# With fewer residual degrees of freedom than this, a fit passes through its rows.
+NO_FREEDOM = 0.01
+# Pearson's statistic over its df, beyond which a family's errors are clearly too small.
+OVERDISPERSED, LEAST_GROUPED_DF = 1.5, 3
+# Neighbouring residuals are noted if their correlation is beyond both this and this many errors.
+SERIAL_CORRELATION, SERIAL_Z = 0.2, 3.5
+
+
+def is_shaped(fit: FitState) -> bool:
+    return bool(fit.spec.blueprint.smooths or fit.basis.turns)
+
+
+def infinite_limit(fit: FitState) -> str:
+    """What the penalised coefficients are at lam = inf."""
+    limit = "0" if fit.basis.prior is None else "the prior"
+    if fit.design.penalty.bounds is not None:
+        limit += ", or the nearest bound"
+    return f"as smooth as they can be, or else {limit}" if is_shaped(fit) else limit
+
+
+def averages_lam(fit: FitState) -> bool:
+    return fit.spec.covariance is not None and fit.spec.covariance.averages_lam
+
+
+def offer_integrated(fit: FitState) -> str:
+    one_lam = fit.path.offers("spectrum") and fit.spec.groups is None
+    if one_lam and fit.data.spectrum.rank and fit.data.spectrum.distinct.null_df > 2:
+        return "cov_type='integrated' gives errors that allow for not knowing lam."
+    return ""
+
+
+def edge_of_search(fit: FitState) -> Iterator[Note]:
+    if not fit.choice.at_edge:
+        return
+    if fit.lam == np.inf:
+        meaning = "the penalised terms do not improve the score, so their coefficients are "
+        meaning += infinite_limit(fit)
+    elif fit.lam == 0:
+        meaning = "no penalty improves the score, so this is the unpenalised fit"
+    elif fit.solution.statistics.get("separated") and fit.choice.grid is None:
+        meaning = "under separation the score falls without end, so try another rule"
+    else:
+        meaning = "a better value may lie beyond it, so search a wider grid"
+    lam = INFINITY if fit.lam == np.inf else f"{fit.lam:g}"
+    yield Alarm(f"{fit.choice.label} chose {LAM} = {lam}, at the edge of its range: {meaning}.")
+
+
+def degenerate(fit: FitState) -> Iterator[Note]:
+    spectrum = fit.design.spectrum
+    rank = spectrum.free_count + spectrum.rank
+    searched = fit.choice.lams is not None or fit.choice.rule == "perterm"
+    if searched and fit.path.offers("spectrum") and spectrum.rank and fit.df_resid < NO_FREEDOM:
+        yield Alarm(
+            "At the chosen penalty the fit passes through every row, so its statistics of fit mean "
+            "little.",
+            "Compare the rules with lam_table(), or choose with lam='bayes'.",
+        )
+    if fit.lam == 0 and rank + fit.idle.shape[1] < np.count_nonzero(~fit.inert):
+        fact = (
+            f"The unpenalised fit is not unique ({len(fit.names):,} columns of rank {rank:,}); "
+            "this is the solution of smallest norm."
+        )
+        lack = f"{fact} Coefficients that are not estimable have no errors or tests."
+        yield Alarm(fact) if averages_lam(fit) else Alarm(lack, offer_integrated(fit))
+
+
+def serial_correlation(fit: FitState) -> Iterator[Note]:
+    kind = fit.spec.covariance
+    if not (kind and kind.assumes_independence and fit.path.SQUARED_ERROR) or fit.counted:
+        return
+    statistic, rows = fit.cheap_durbin_watson or (np.nan, 1)
+    if abs(1 - statistic / 2) > max(SERIAL_CORRELATION, SERIAL_Z / np.sqrt(rows)):
+        where = f" in the first {rows:,} rows" if rows < fit.design.stats.rows else ""
+        yield Caveat(
+            f"Neighbouring residuals are correlated (Durbin-Watson {statistic:.3f}{where}), but "
+            "the errors take the rows as independent, so they can be far off if the order is one "
+            "of time or of groups.",
+            "Use cov_type=rs.HAC(lags) or rs.Cluster(groups).",
+        )
+
+
+def pinned_levels(fit: FitState) -> Iterator[Note]:
+    if fit.pinned:
+        result = "there are no errors or tests" if fit.withholds_errors else "the errors are CR3's"
+        yield Caveat(
+            f"The penalty ties together levels of {listing(fit.pinned, 3)} that lie within "
+            f"clusters, which makes the usual cluster errors far too small. So {result}.",
+            "With coding='full' and a plain penalty, each level is a random intercept and the "
+            "usual errors serve.",
+        )
+
+
+def binding_bounds(fit: FitState) -> Iterator[Note]:
+    if fit.at_bound.any():
+        yield Caveat(
+            f"At a bound, and so with no error or test: {listing(fit.names[fit.at_bound])}. The "
+            "other errors take those as fixed, and so understate the uncertainty: their tests can "
+            "reject too often."
+        )
+    if fit.basis.tied_to(fit.at_bound).any():
+        yield Caveat(
+            "What the penalty ties to a coefficient at its bound has no error or test either."
+        )
+
+
+def scarce_outcomes(fit: FitState) -> Iterator[Note]:
+    """The notes on searches follow the study of few events in docs/prediction.md."""
+    statistics = fit.solution.statistics
+    sizes = zip(fit.spec.blueprint.classes, statistics.get("class_sizes", ()), strict=False)
+    if single := [name for name, size in sizes if size == 1]:
+        yield Caveat(
+            f"A class with one row ({listing(single)}) cannot be predicted from the others, so "
+            "held-out error flatters it, and its coefficients mean little.",
+            "Pool it with another.",
+        )
+    if statistics.get("separated"):
+        yield Caveat(
+            "The predictors give perfect separation of the outcome for some rows. The penalty "
+            f"alone keeps the coefficients finite, so their size depends on {LAM}."
+        )
+    if fit.choice.lams is not None and fit.edf > statistics.get("events", np.inf) / 2:
+        yield Caveat(
+            f"The search spent {fit.edf:.1f} degrees of freedom on "
+            f"{counted(statistics['events'], 'event')}. Such a fit often predicts worse than none "
+            "at all.",
+            "Choose its size beforehand with lam=rs.EffectiveDF(k).",
+        )
+    is_binary = fit.spec.kind == "glm" and fit.path.family.is_binomial
+    if is_binary and statistics.get("separated") and fit.choice.rule in ("reml", "aic", "perterm"):
+        yield Caveat(
+            f"Under separation REML and AIC can choose far too small a {LAM}, above all with few "
+            "events.",
+            "To predict, use lam='loo'.",
+        )
+
+
+def overdispersion(fit: FitState) -> Iterator[Note]:
+    """Single trials cannot show it, so groups of them are judged whole."""
+    statistics, has_trials = fit.solution.statistics, fit.spec.blueprint.has_trials
+    if "pearson_chi2" not in statistics or (fit.is_robust and not has_trials):
+        return
+    family, grouped_df = fit.path.family, fit.design.stats.rows - fit.edf
+    dispersion = statistics["pearson_chi2"] / max(fit.df_resid, 1) * (not family.is_binomial)
+    if has_trials and grouped_df >= LEAST_GROUPED_DF:
+        dispersion = statistics["grouped_chi2"] / grouped_df
+    if family.wider and dispersion > OVERDISPERSED:
+        yield Caveat(
+            f"The counts are overdispersed (Pearson {CHI2} / df = {dispersion:.3g}), so the "
+            f"standard errors are too small, and AIC and REML choose too small a {LAM}.",
+            f"Use family={family.wider!r}.",
+        )
