@@ -129,7 +129,7 @@ class FitState:
 
     @property
     def df_resid(self) -> float:
-        if "edf" in self.solution.statistics:
+        if not np.isnan(self.solution.statistics.edf):
             return self.design.spectrum.count - self.edf
         return at_lam(self.design.spectrum.df_resid, self.lam)
 
@@ -140,9 +140,8 @@ class FitState:
     @cached_property
     def params(self) -> Floats:
         params, bounds = self.basis.params(self.solution.params), self.design.penalty.bounds
-        if bounds is None:
+        if bounds is None or (sides := self.solution.statistics.sides) is None:
             return params
-        sides = self.solution.statistics["sides"]
         return np.select([sides < 0, sides > 0], list(bounds), np.clip(params, *bounds))
 
     @property
@@ -151,7 +150,8 @@ class FitState:
 
     @property
     def at_bound(self) -> Mask:
-        return np.asarray(self.solution.statistics.get("sides", np.zeros(len(self.names))) != 0)
+        sides = self.solution.statistics.sides
+        return np.full(len(self.names), False) if sides is None else sides != 0
 
     @property
     def column_sd(self) -> Floats:

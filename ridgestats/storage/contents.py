@@ -33,9 +33,8 @@ def _own(fit: FitState, with_rows: bool, with_map: bool) -> dict[str, Any]:
     """One response's part. What the stored fit will be unable to compute is computed now."""
     solution, statistics, meats = fit.solution, {}, {}
     if not with_rows:
-        withheld = () if with_map else schema.CROSS_PRODUCTS
-        own = {key: value for key, value in solution.statistics.items() if key not in withheld}
-        solution = replace(solution, working=None, statistics=own)
+        found = solution.statistics if with_map else replace(solution.statistics, information=None)
+        solution = replace(solution, working=None, statistics=found)
         keys = schema.STATISTICS[fit.spec.kind] + ("" if with_map else " trace")
         for key, attribute in schema.attributes(keys).items():
             with contextlib.suppress(NotStoredError):

@@ -26,6 +26,11 @@ _ADDED_IN_3: dict[str, dict[str, Any]] = {
     },
     "response": {"resid": None},
 }
+_STATISTICS_IN_4 = {
+    **dict.fromkeys("edf ssr deviance llf loo pearson_chi2 grouped_chi2".split(), np.nan),
+    **dict.fromkeys("alpha sides information events hazards follow_up".split()),
+    **{"scale": 1.0, "separated": False, "class_sizes": ()},
+}
 # Up to version 3 a note was prose, whose advice was the sentences that held code.
 _QUOTED = r"""(?<!\w)(?:'[^']*'|"[^"]*")"""
 _SENTENCE = re.compile(rf"(?:{_QUOTED}|.)+?(?:\.(?= )|$)", re.DOTALL)
@@ -161,6 +166,9 @@ def from_version_3(state: dict[str, Any]) -> dict[str, Any]:
         if record.name == "choice":
             alarms = _notes("alarm", record.fields["cautions"])
             record.fields["notes"] = alarms + _notes("note", record.fields["notes"])
+        if record.name == "solution":
+            found = _STATISTICS_IN_4 | record.fields["statistics"]
+            record.fields["statistics"] = Record("statistics", found)
     return state
 
 

@@ -15,7 +15,7 @@ from ridgestats.core.factorise.coefficient_map import CoefficientMap
 from ridgestats.core.factorise.factorised import FactorisedData, FactorisedDesign, Response
 from ridgestats.core.factorise.penalty import Penalty
 from ridgestats.core.factorise.right_vectors import RightVectors
-from ridgestats.core.factorise.solution import Solution
+from ridgestats.core.factorise.solution import Solution, Statistics
 from ridgestats.core.factorise.spectrum import Projection, Spectrum
 from ridgestats.core.glm.table import FAMILIES
 from ridgestats.core.inference.clusters import Nesting
@@ -74,6 +74,11 @@ RECORDS: dict[str, tuple[type, str]] = {
     "block": (Block, "pieces dense_at sparse sparse_at y weights offset groups start counts"),
     "choice": (Choice, "lam label lams scores se score_name grid lam_min lam_one_se notes rule"),
     "solution": (Solution, "lam params shifted shift constant statistics working"),
+    "statistics": (
+        Statistics,
+        "edf ssr deviance llf loo scale separated pearson_chi2 grouped_chi2 alpha sides "
+        "information class_sizes events hazards follow_up",
+    ),
     "meat": (Meat, "matrix df spikes"),
     "trace": (TraceValues, "lams params stats"),
 }
@@ -99,8 +104,6 @@ STATISTICS = {
     "multinomial": "inert errors trace",
     "cox": "inert errors column_edf trace",
 }
-# The statistics of a `Solution` that are withheld with the cross-products.
-CROSS_PRODUCTS = ["information"]
 _NAMES = {kind: name for name, (kind, _) in RECORDS.items()}
 
 

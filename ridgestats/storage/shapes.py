@@ -31,7 +31,7 @@ def _of_numbers(fit: FitState) -> Iterator[Sized]:
     yield from _fields(fit.basis, "prior", p, *classes)
     yield from _fields(fit.basis, "centre", p)
     yield from (("turn", turn, (len(at), len(at))) for at, turn in fit.basis.turns)
-    yield "sides", fit.solution.statistics.get("sides"), (p,)
+    yield "sides", fit.solution.statistics.sides, (p,)
     yield from _fields(choice, "scores se grid", 0 if choice.lams is None else len(choice.lams))
     for response in fit.data.responses:
         yield from _fields(response.spectrum, "free_scores", free)
@@ -46,7 +46,7 @@ def _of_numbers(fit: FitState) -> Iterator[Sized]:
     yield from ((name, kept.get(name), (p,)) for name in ("column_edf", "inert"))
     yield "errors", kept.get("errors", [None])[0], (p, *classes)
     unknowns = (free + rank) * (classes[0] - 1 if classes else 1)
-    yield "information", fit.solution.statistics.get("information"), (unknowns, unknowns)
+    yield "information", fit.solution.statistics.information, (unknowns, unknowns)
     for meat in fit.meats.values():
         yield from _fields(meat, "matrix", unknowns, unknowns)
     if trace := kept.get("trace"):

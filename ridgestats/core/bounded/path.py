@@ -1,9 +1,8 @@
 """Linear ridge along `lam`, within bounds on the coefficients."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from scipy import linalg
@@ -14,7 +13,7 @@ from ridgestats.core.bounded.covariance import DenseCovariance
 from ridgestats.core.bounded.problem import Problem
 from ridgestats.core.factorise.decompose import Decomposition
 from ridgestats.core.factorise.rotated import Rotated
-from ridgestats.core.factorise.solution import Solution
+from ridgestats.core.factorise.solution import Solution, Statistics
 from ridgestats.core.factorise.spectrum import Projection, at_lam
 from ridgestats.core.inference.covariance import CanonicalCovariance, Covariance, Fitted
 from ridgestats.core.inference.covariance_types import Bayes, CovarianceType, Meat
@@ -65,9 +64,8 @@ class BoundedPath(Path):
     def solve(self, lam: float) -> Solution:
         self._check(lam)
         ((shifted, sides),) = self._problem.along(np.array([lam]))
-        solution = Solution.of(lam, self.data.design.map, shifted, self.data.response.shift)
-        edf, ssr = self._problem.edf(lam, sides), self._rss(shifted)
-        return replace(solution, statistics={"edf": edf, "ssr": ssr, "sides": sides})
+        found = Statistics(edf=self._problem.edf(lam, sides), ssr=self._rss(shifted), sides=sides)
+        return Solution.of(lam, self.data.design.map, shifted, self.data.response.shift, found)
 
     def _missed(self, shifted: Floats) -> Floats:
         """The canonical response, less the fit."""
@@ -109,13 +107,15 @@ class BoundedPath(Path):
 
     def column_edf(self, solution: Solution) -> Floats:
         columns = self._problem.columns
-        whitener, _ = self._problem.whitener(solution.lam, solution.statistics["sides"])
+        whitener, _ = self._problem.whitener(solution.lam, _sides(solution))
         return np.asarray(np.sum(whitener * (columns.T @ columns @ whitener), axis=1))
 
     def spectrum_at(self, solution: Solution) -> Projection:
         """That of a least-squares fit with the same RSS and degrees of freedom."""
-        none, own = np.empty(0), solution.statistics
-        return Projection(self.data.spectrum.count, own["edf"], none, none, none, own["ssr"])
+        none, found = np.empty(0), solution.statistics
+        return Projection(
+            self.data.spectrum.count, cast(int, found.edf), none, none, none, found.ssr
+        )
 
     def fitted(self, solution: Solution) -> Fitted:
         spectrum, lam = self.spectrum_at(solution), solution.lam
@@ -125,7 +125,7 @@ class BoundedPath(Path):
     def covariance(
         self, kind: CovarianceType, solution: Solution, meat: Callable[[], Meat], idle: csr_array
     ) -> Covariance:
-        problem, fitted, sides = self._problem, self.fitted(solution), solution.statistics["sides"]
+        problem, fitted, sides = self._problem, self.fitted(solution), _sides(solution)
         whitener, exists = self._whitener(solution.lam, sides, idle)
         df, loadings = fitted.df, problem.to_shifted @ whitener
         seen = problem.columns @ whitener
@@ -155,7 +155,7 @@ class BoundedPath(Path):
 
     def scores(self, solution: Solution, lam: float) -> Scores:
         missed, df = self._missed(solution.shifted), self.fitted(solution).df
-        seen = self._problem.columns @ self._problem.whitener(lam, solution.statistics["sides"])[0]
+        seen = self._problem.columns @ self._problem.whitener(lam, _sides(solution))[0]
 
         def of(rows: Rotated) -> RowScores:
             counts, rows = rows.block.row_counts, rows.one_copy()
@@ -170,8 +170,13 @@ class BoundedPath(Path):
             return self.data.rotated.reduce(lambda rows: summarise(of(rows)), merge)
 
         def of_columns(at: Ints) -> tuple[Floats, float]:
-            loose = solution.shifted * (solution.statistics["sides"] == 0)
+            loose = solution.shifted * (_sides(solution) == 0)
             fits = canonical_columns(self.data.design, at) * loose[at, None]
             return fits, self.column_edf(solution)[at].sum()
 
         return Scores(self.data.spectrum.count, df, df, reduce, of_columns)
+
+
+def _sides(solution: Solution) -> Ints:
+    assert solution.statistics.sides is not None
+    return solution.statistics.sides

@@ -23,8 +23,10 @@ class Baseline:
 
     @classmethod
     def of(cls, solution: Solution) -> "Baseline":
-        strata, times, log_steps = solution.statistics["hazards"]
-        ends = zip(*(part.tolist() for part in solution.statistics["follow_up"]), strict=True)
+        hazards, follow_up = solution.statistics.hazards, solution.statistics.follow_up
+        assert hazards and follow_up
+        strata, times, log_steps = hazards
+        ends = zip(follow_up[0].tolist(), follow_up[1].tolist(), strict=True)
         return cls(strata[::-1], times[::-1], log_steps[::-1], dict(ends))
 
     def steps_of(self, strata: Ints) -> Floats:

@@ -50,20 +50,19 @@ class CoxPath(NewtonPath):
         fit, design = self.fits.fit(lam), self.data.design
         model, sets = fit.model, fit.model.sets
         latest = np.flatnonzero(~sets.follows)
-        statistics = self._statistics(fit) | {
-            "events": int(model.counts @ model.event),
-            "hazards": (
+        statistics = replace(
+            self._statistics(fit),
+            events=int(model.counts @ model.event),
+            hazards=(
                 model.strata[sets.last],
                 sets.time[sets.last],
                 model.risks(fit.eta).log_hazards,
             ),
-            "follow_up": (model.strata[latest], sets.time[latest]),
-        }
-        shifted = design.canonical_coefficients(fit.theta[:, None])[:, 0]
-        working = reweighted(design, information_root(fit))
-        return replace(
-            Solution.of(lam, design.map, shifted, 0.0), statistics=statistics, working=working
+            follow_up=(model.strata[latest], sets.time[latest]),
         )
+        shifted = design.canonical_coefficients(fit.theta[:, None])[:, 0]
+        solution = Solution.of(lam, design.map, shifted, 0.0, statistics)
+        return replace(solution, working=reweighted(design, information_root(fit)))
 
     def scores(self, solution: Solution, lam: float) -> Scores:
         model, block, working = self.fits.model, self.block, solution.working
@@ -77,5 +76,5 @@ class CoxPath(NewtonPath):
             fits = canonical_columns(working, at) * solution.shifted[at, None]
             return fits, column_edf(working, lam)[at].sum()
 
-        count, edf = self.data.design.stats.count, solution.statistics["edf"]
+        count, edf = self.data.design.stats.count, solution.statistics.edf
         return scores_of(self.data.rows, count, edf, lambda part: scores[part.span], of_columns)

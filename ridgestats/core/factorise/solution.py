@@ -2,22 +2,49 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
-from ridgestats.arrays import Floats
+from ridgestats.arrays import Floats, Ints
 from ridgestats.core.factorise.coefficient_map import CoefficientMap
 from ridgestats.core.factorise.factorised import FactorisedDesign
 from ridgestats.core.rows.blocks import Block, slice_rows
 
 
 @dataclass(frozen=True, eq=False)
+class Statistics:
+    """What a solver finds that no spectrum gives. A model sets only those that it has."""
+
+    edf: float = np.nan
+    ssr: float = np.nan
+    deviance: float = np.nan
+    llf: float = np.nan
+    loo: float = np.nan
+    scale: float = 1.0
+    separated: bool = False
+    # Pearson's statistic, and the same of whole rows of trials.
+    pearson_chi2: float = np.nan
+    grouped_chi2: float = np.nan
+    # A negative binomial's estimated dispersion.
+    alpha: float | None = None
+    # Each coefficient's: -1 at its lower bound, 1 at its upper, and otherwise 0.
+    sides: Ints | None = None
+    # A root of a multinomial's information, and the rows in each class.
+    information: Floats | None = None
+    class_sizes: Sequence[float] = ()
+    # Cox's: the stratum, time and log of each step of the hazard; and each stratum's last time.
+    events: int | None = None
+    hazards: tuple[Ints, Floats, Floats] | None = None
+    follow_up: tuple[Ints, Floats] | None = None
+
+
+@dataclass(frozen=True, eq=False)
 class Solution:
     """`params` are the data's own. For accuracy, predictions are (X - shift) @ shifted + constant.
 
-    `statistics` are those that the spectrum does not give. A GLM's errors come from its `working`
-    design, which has the final weights. With classes, the coefficients have a column for each.
+    A GLM's errors come from its `working` design, which has the final weights. With classes, the
+    coefficients have a column for each.
     """
 
     lam: float
@@ -25,12 +52,20 @@ class Solution:
     shifted: Floats
     shift: Floats
     constant: float
-    statistics: dict[str, Any] = field(default_factory=dict)
+    statistics: Statistics = field(default_factory=Statistics)
     working: FactorisedDesign | None = None
 
     @classmethod
-    def of(cls, lam: float, mapping: CoefficientMap, shifted: Floats, constant: float) -> Self:
-        return cls(lam, mapping.unshifted(shifted, constant), shifted, mapping.shift, constant)
+    def of(
+        cls,
+        lam: float,
+        mapping: CoefficientMap,
+        shifted: Floats,
+        constant: float = 0.0,
+        statistics: Statistics | None = None,
+    ) -> Self:
+        params = mapping.unshifted(shifted, constant)
+        return cls(lam, params, shifted, mapping.shift, constant, statistics or Statistics())
 
     def linear_predictor(self, block: Block) -> Floats:
         """X b + offset."""

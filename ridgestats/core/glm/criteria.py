@@ -5,6 +5,7 @@ from functools import partial
 import numpy as np
 
 from ridgestats.arrays import Floats, Ints, divided, row_squares
+from ridgestats.core.factorise.solution import Statistics
 from ridgestats.core.glm.model import Glm
 from ridgestats.core.newton.solver import Fit
 
@@ -89,17 +90,17 @@ def log_likelihood(fit: Fit[Glm], scale: float) -> float:
     return float(fit.summed(total)) - fit.deviance / (2 * scale)
 
 
-def statistics(fit: Fit[Glm]) -> dict[str, float]:
+def statistics(fit: Fit[Glm]) -> Statistics:
     sums = fit.summed(_pearson_sums)
     scale = scale_of(fit, sums)
-    return {
-        "deviance": fit.deviance,
-        "pearson_chi2": float(sums[0]),
-        "grouped_chi2": float(sums[1]),
-        "scale": scale,
-        "llf": log_likelihood(fit, scale),
-        "loo": approximate_leave_one_out(fit)[0],
-    }
+    return Statistics(
+        deviance=fit.deviance,
+        pearson_chi2=float(sums[0]),
+        grouped_chi2=float(sums[1]),
+        scale=scale,
+        llf=log_likelihood(fit, scale),
+        loo=approximate_leave_one_out(fit)[0],
+    )
 
 
 def aic(fit: Fit[Glm]) -> float:

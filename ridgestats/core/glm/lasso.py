@@ -9,7 +9,7 @@ import numpy as np
 
 from ridgestats.arrays import Floats
 from ridgestats.core.factorise.factorised import FactorisedData
-from ridgestats.core.factorise.solution import Solution
+from ridgestats.core.factorise.solution import Solution, Statistics
 from ridgestats.core.glm.model import Glm
 from ridgestats.core.glm.path import FamilyPath
 from ridgestats.core.lasso.net import DEPENDENT, ElasticNet
@@ -121,10 +121,9 @@ class GlmLassoPath(FamilyPath):
         # Newton's method needs a near start, so come down to it.
         way = self._lams[self._lams > lam][::-6] if lam > 0 and self.penalises else np.empty(0)
         *_, (_, fit, beta) = self._net.along(self._fits, np.append(way, lam))
-        shifted, statistics = self._described(fit, beta, lam)
-        solution = Solution.of(lam, self.data.design.map, shifted, 0.0)
-        solution.statistics.update(edf=statistics["edf"], deviance=statistics["deviance"])
-        return solution
+        shifted, stats = self._described(fit, beta, lam)
+        statistics = Statistics(edf=stats["edf"], deviance=fit.deviance)
+        return Solution.of(lam, self.data.design.map, shifted, 0.0, statistics)
 
     def _described(
         self, fit: Fit[Glm], beta: Floats, lam: float

@@ -54,7 +54,7 @@ class FamilyPath(Path):
         self.estimates_shape = family == "negativebinomial" and shape is None
 
     def family_at(self, solution: Solution) -> Family:
-        alpha = solution.statistics.get("alpha")
+        alpha = solution.statistics.alpha
         return self.family if alpha is None else self._with_shape(alpha)
 
 
@@ -97,23 +97,21 @@ class GlmPath(FamilyPath, NewtonPath):
     def _reml_lam(self, fits: WarmFits[Glm]) -> float:
         return search.minimise(partial(fits.along, measure=self.reml), fits.scan(), "steps").lam
 
-    def _fit(self, lam: float) -> tuple[Fit[Glm], dict[str, float]]:
+    def _fit(self, lam: float) -> tuple[Fit[Glm], float | None]:
+        """With the dispersion, if that is estimated."""
         fit = self._first_fits.fit(lam)
-        if not self.estimates_shape:
-            return fit, {}
-        fit, alpha = with_best_alpha(fit, self._with_shape)
-        return fit, {"alpha": alpha}
+        return with_best_alpha(fit, self._with_shape) if self.estimates_shape else (fit, None)
 
     def solve(self, lam: float) -> Solution:
-        (fit, shape), prior = self._fit(lam), self.data.design
+        (fit, alpha), prior = self._fit(lam), self.data.design
         shifted = prior.canonical_coefficients(fit.theta[:, None])[:, 0]
-        solution = Solution.of(lam, prior.map, shifted, 0.0)
+        solution = Solution.of(lam, prior.map, shifted)
         rows = mapped(self.data.rows, Working(solution, fit.model.family))
         working = factorise(rows, prior.penalty, with_responses=False, like=prior.map).design
         separated = (
             lam < np.inf and self.family.escape(fit.model.y).any() and self._first_fits.separated
         )
-        statistics = criteria.statistics(fit) | shape | {"separated": bool(separated)}
+        statistics = replace(criteria.statistics(fit), alpha=alpha, separated=bool(separated))
         return replace(solution, statistics=statistics, working=replace(working, stats=prior.stats))
 
     def trace(self, choice: Choice) -> TraceValues:
@@ -152,7 +150,7 @@ class GlmPath(FamilyPath, NewtonPath):
     def fitted(self, solution: Solution) -> Fitted:
         design = solution.working or self.data.design
         df = at_lam(design.spectrum.df_resid, solution.lam) if self.family.free_scale else np.inf
-        return Fitted(design, solution.lam, solution.statistics.get("scale", 1.0), df)
+        return Fitted(design, solution.lam, solution.statistics.scale, df)
 
     def scores(self, solution: Solution, lam: float) -> Scores:
         assert solution.working is not None

@@ -73,7 +73,7 @@ def glm_influence(
     )
     working = Working(solution, family)
     data = linearised(solution.working, mapped(rows, lambda own: working(whole(own))))
-    spectrum, lam, scale = data.spectrum, solution.lam, solution.statistics.get("scale", 1.0)
+    spectrum, lam, scale = data.spectrum, solution.lam, solution.statistics.scale
     leverage, held_out, _, cooks = data.rotated.collect(lambda own: influence(spectrum, lam, own)).T
     one, eta = whole(block).one_copy(), solution.linear_predictor(block)
     deviance, weights = (

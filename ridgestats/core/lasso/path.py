@@ -1,6 +1,5 @@
 """The lasso and elastic net along `lam`."""
 
-from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -8,7 +7,7 @@ import numpy as np
 from ridgestats.arrays import Floats, row_squares
 from ridgestats.core.factorise.decompose import Decomposition
 from ridgestats.core.factorise.factorised import FactorisedData
-from ridgestats.core.factorise.solution import Solution
+from ridgestats.core.factorise.solution import Solution, Statistics
 from ridgestats.core.lasso.net import ElasticNet
 from ridgestats.core.lasso.solver import Solver
 from ridgestats.core.rows.splits import Splits
@@ -42,9 +41,10 @@ class LassoPath(Path):
 
     def solve(self, lam: float) -> Solution:
         shifted, stats = self._along(np.array([lam]))
-        solution = Solution.of(lam, self.data.design.map, shifted[:, 0], self.data.response.shift)
-        statistics = {"edf": float(stats["edf"][0]), "ssr": float(stats["rss"][0])}
-        return replace(solution, statistics=statistics)
+        found = Statistics(edf=float(stats["edf"][0]), ssr=float(stats["rss"][0]))
+        return Solution.of(
+            lam, self.data.design.map, shifted[:, 0], self.data.response.shift, found
+        )
 
     def trace(self, choice: Choice) -> TraceValues:
         lams = self._net.scan() if choice.grid is None else choice.grid

@@ -58,12 +58,13 @@ class MultinomialPath(NewtonPath):
     def solve(self, lam: float) -> Solution:
         fit, design = self.fits.fit(lam), self.data.design
         shifted = design.canonical_coefficients(fit.model.by_class(fit.theta))
-        statistics = self._statistics(fit) | {
-            "loo": fit.model.leave_one_out(fit),
-            "information": information_root(fit),
-            "class_sizes": np.bincount(fit.model.y, fit.model.counts),
-        }
-        return replace(Solution.of(lam, design.map, shifted, 0.0), statistics=statistics)
+        statistics = replace(
+            self._statistics(fit),
+            loo=fit.model.leave_one_out(fit),
+            information=information_root(fit),
+            class_sizes=np.bincount(fit.model.y, fit.model.counts).tolist(),
+        )
+        return Solution.of(lam, design.map, shifted, 0.0, statistics)
 
     def _params(self, theta: Floats) -> Floats:
         """(p, K, L)."""
@@ -73,7 +74,8 @@ class MultinomialPath(NewtonPath):
 
     def _working(self, solution: Solution) -> FactorisedDesign:
         design = stacked(self.data.design, solution.params.shape[1] - 1)
-        return reweighted(design, solution.statistics["information"])
+        assert solution.statistics.information is not None
+        return reweighted(design, solution.statistics.information)
 
     def column_edf(self, solution: Solution, lam: float) -> Floats:
         """Of each column, (p,), in all the classes."""
@@ -112,5 +114,5 @@ class MultinomialPath(NewtonPath):
             edf = self.column_edf(solution, lam)[at].sum()
             return fits.reshape(len(at), root.shape[1]) @ root.T, edf
 
-        edf = solution.statistics["edf"]
+        edf = solution.statistics.edf
         return scores_of(self.data.rows, spectrum.count, edf, of_part, of_columns)

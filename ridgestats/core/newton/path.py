@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from ridgestats.arrays import Floats, Ints
-from ridgestats.core.factorise.solution import Solution
+from ridgestats.core.factorise.solution import Solution, Statistics
 from ridgestats.core.inference.covariance import Fitted
 from ridgestats.core.inference.variance_test import VarianceTest, roots_of_terms
 from ridgestats.core.newton.fits import WarmFits
@@ -83,9 +83,9 @@ class NewtonPath(Path):
         stats = {"edf": edf, "deviance": deviance, "norm": np.sqrt(fits.model.precision @ theta**2)}
         return TraceValues(lams, self._params(theta), stats)
 
-    def _statistics(self, fit: Fit[Any]) -> dict[str, Any]:
+    def _statistics(self, fit: Fit[Any]) -> Statistics:
         separated = fit.lam < np.inf and self.fits.separated
-        return {"edf": fit.edf, "deviance": fit.deviance, "separated": bool(separated)}
+        return Statistics(edf=fit.edf, deviance=fit.deviance, separated=bool(separated))
 
     def variance_test(self, term_of: Ints) -> VarianceTest:
         # A dispersion that is fitted beside many columns comes out too small, so it gets a scale.

@@ -114,7 +114,8 @@ class Path(abc.ABC):
 
     def edf(self, solution: Solution) -> float:
         spectrum = (solution.working or self.data.design).spectrum
-        return float(solution.statistics.get("edf", at_lam(spectrum.edf, solution.lam)))
+        edf = solution.statistics.edf
+        return at_lam(spectrum.edf, solution.lam) if np.isnan(edf) else edf
 
     def spectrum_at(self, solution: Solution) -> Projection:
         """What gives a linear fit's RSS, and the statistics that follow from it."""

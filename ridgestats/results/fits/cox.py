@@ -38,12 +38,12 @@ class CoxResults(InferenceResults):
     @property
     def nevents(self) -> int:
         """The number of events in the rows used."""
-        return int(self._fit.solution.statistics["events"])
+        return self._fit.solution.statistics.events or 0
 
     @property
     def llf(self) -> float:
         """The log of the partial likelihood."""
-        return -float(self._fit.solution.statistics["deviance"]) / 2
+        return -self._fit.solution.statistics.deviance / 2
 
     @property
     def aic(self) -> float:

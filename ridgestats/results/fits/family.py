@@ -27,7 +27,7 @@ class FamilyResults(PredictorResults):
     @property
     def deviance(self) -> float:
         """Twice the log-likelihood's shortfall from a perfect fit, at a scale of 1."""
-        return float(self._fit.solution.statistics["deviance"])
+        return self._fit.solution.statistics.deviance
 
     @property
     def resid_response(self) -> pd.Series:

@@ -31,23 +31,23 @@ class GLMResults(FamilyResults, InferenceResults):
     @property
     def scale(self) -> float:
         """1, or for a family with a free scale `pearson_chi2 / df_resid`."""
-        return float(self._fit.solution.statistics.get("scale", 1.0))
+        return self._fit.solution.statistics.scale
 
     @property
     def dispersion(self) -> float:
         """A negative binomial's alpha, in its variance `mu + alpha mu^2`; otherwise NaN."""
         given = self._fit.spec.settings.get("shape") if self.family == "negativebinomial" else None
-        return float(self._fit.solution.statistics.get("alpha", np.nan if given is None else given))
+        return self._fit.solution.statistics.alpha or given or np.nan
 
     @property
     def pearson_chi2(self) -> float:
         """The sum of squared Pearson residuals."""
-        return float(self._fit.solution.statistics["pearson_chi2"])
+        return self._fit.solution.statistics.pearson_chi2
 
     @property
     def llf(self) -> float:
         """The log-likelihood at `scale`; NaN for a quasi family or a Tweedie."""
-        return float(self._fit.solution.statistics["llf"])
+        return self._fit.solution.statistics.llf
 
     @property
     def aic(self) -> float:
@@ -57,7 +57,7 @@ class GLMResults(FamilyResults, InferenceResults):
     @property
     def loo(self) -> float:
         """The one-step approximation to the leave-one-out mean deviance."""
-        return float(self._fit.solution.statistics["loo"])
+        return self._fit.solution.statistics.loo
 
     def ratios(self, alpha: float = 0.05) -> pd.DataFrame:
         """Odds ratios or rate ratios, `exp(params)`, as `ratio`, `lower` and `upper`."""

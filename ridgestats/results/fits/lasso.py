@@ -45,7 +45,7 @@ class LassoResults(SparseResults, LinearResults):
     @property
     def ssr(self) -> float:
         """The weighted residual sum of squares."""
-        return float(self._fit.solution.statistics["ssr"])
+        return self._fit.solution.statistics.ssr
 
     def glance(self) -> pd.DataFrame:
         """The fit's statistics as one row."""

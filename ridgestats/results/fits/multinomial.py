@@ -81,7 +81,7 @@ class MultinomialResults(Results):
     @property
     def deviance(self) -> float:
         """Minus twice `llf`."""
-        return float(self._fit.solution.statistics["deviance"])
+        return self._fit.solution.statistics.deviance
 
     @property
     def llf(self) -> float:
@@ -96,7 +96,7 @@ class MultinomialResults(Results):
     @property
     def loo(self) -> float:
         """The one-step approximation to the leave-one-out mean deviance."""
-        return float(self._fit.solution.statistics["loo"])
+        return self._fit.solution.statistics.loo
 
     @property
     def fittedvalues(self) -> pd.DataFrame:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ridgestats.arrays import Floats
+from ridgestats.core.cox.curves import Baseline
 from ridgestats.core.inference.estimates import Estimates
 from ridgestats.errors import RidgeError, shown
 from ridgestats.notes import Note
@@ -86,7 +87,7 @@ def glm_summary(fit: FitState, results: Any, alpha: float, max_rows: int | None)
 
 
 def cox_summary(fit: FitState, results: Any, alpha: float, max_rows: int | None) -> Summary:
-    strata = len(fit.solution.statistics["follow_up"][0])
+    strata = len(Baseline.of(fit.solution).ends)
     right = _read(results, "nevents") | ({"strata": strata} if fit.spec.blueprint.strata else {})
     right |= {"ties": "Efron", "partial_llf": results.llf} | _read(results, "aic cov_type")
     fact = "An event has the status 2, and 1 is censored. " * (fit.spec.event == 2)

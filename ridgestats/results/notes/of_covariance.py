@@ -117,7 +117,7 @@ def few_units(fit: FitState, tested: int = 1) -> Iterator[Note]:
     kind, statistics = fit.spec.covariance and fit.covariance_type, fit.solution.statistics
     if not isinstance(kind, Sandwich) or fit.withholds_errors:
         return
-    units, name = kind.units(statistics.get("events", fit.design.stats.count), fit.estimates.df)
+    units, name = kind.units(statistics.events or fit.design.stats.count, fit.estimates.df)
     if tested > 1:
         if units < UNITS_PER_TESTED * tested:
             yield Caveat(
@@ -128,7 +128,7 @@ def few_units(fit: FitState, tested: int = 1) -> Iterator[Note]:
         return
     outside = np.isin(fit.spec.blueprint.term_of, fit.spec.untestable, invert=True)
     spent = min(fit.edf, outside.sum() * fit.params[0].size)
-    is_spread = statistics.get("pearson_chi2", 0) > OVERDISPERSED * fit.df_resid > 0
+    is_spread = statistics.pearson_chi2 > OVERDISPERSED * fit.df_resid > 0
     if is_spread and fit.path.link.name == "log" and units < UNITS_FOR_LONG_TAILS:
         cause, advice = "so spread an outcome", ""
     elif not kind.deletes and units < max(LEAST_UNITS, UNITS_PER_SPENT * spent):

@@ -47,7 +47,7 @@ def edge_of_search(fit: FitState) -> Iterator[Note]:
         meaning += infinite_limit(fit)
     elif fit.lam == 0:
         meaning = "no penalty improves the score, so this is the unpenalised fit"
-    elif fit.solution.statistics.get("separated") and fit.choice.grid is None:
+    elif fit.solution.statistics.separated and fit.choice.grid is None:
         meaning = "under separation the score falls without end, so try another rule"
     else:
         meaning = "a better value may lie beyond it, so search a wider grid"
@@ -116,27 +116,27 @@ def binding_bounds(fit: FitState) -> Iterator[Note]:
 def scarce_outcomes(fit: FitState) -> Iterator[Note]:
     """The notes on searches follow the study of few events in docs/prediction.md."""
     statistics = fit.solution.statistics
-    sizes = zip(fit.spec.blueprint.classes, statistics.get("class_sizes", ()), strict=False)
+    sizes = zip(fit.spec.blueprint.classes, statistics.class_sizes, strict=False)
     if single := [name for name, size in sizes if size == 1]:
         yield Caveat(
             f"A class with one row ({listing(single)}) cannot be predicted from the others, so "
             "held-out error flatters it, and its coefficients mean little.",
             "Pool it with another.",
         )
-    if statistics.get("separated"):
+    if statistics.separated:
         yield Caveat(
             "The predictors give perfect separation of the outcome for some rows. The penalty "
             f"alone keeps the coefficients finite, so their size depends on {LAM}."
         )
-    if fit.choice.lams is not None and fit.edf > statistics.get("events", np.inf) / 2:
+    if statistics.events and fit.choice.lams is not None and fit.edf > statistics.events / 2:
         yield Caveat(
             f"The search spent {fit.edf:.1f} degrees of freedom on "
-            f"{counted(statistics['events'], 'event')}. Such a fit often predicts worse than none "
-            "at all.",
+            f"{counted(statistics.events, 'event')}. Such a fit often predicts worse than none at "
+            "all.",
             "Choose its size beforehand with lam=rs.EffectiveDF(k).",
         )
     is_binary = fit.spec.kind == "glm" and fit.path.family.is_binomial
-    if is_binary and statistics.get("separated") and fit.choice.rule in ("reml", "aic", "perterm"):
+    if is_binary and statistics.separated and fit.choice.rule in ("reml", "aic", "perterm"):
         yield Caveat(
             f"Under separation REML and AIC can choose far too small a {LAM}, above all with few "
             "events.",
@@ -147,12 +147,12 @@ def scarce_outcomes(fit: FitState) -> Iterator[Note]:
 def overdispersion(fit: FitState) -> Iterator[Note]:
     """Single trials cannot show it, so groups of them are judged whole."""
     statistics, has_trials = fit.solution.statistics, fit.spec.blueprint.has_trials
-    if "pearson_chi2" not in statistics or (fit.is_robust and not has_trials):
+    if np.isnan(statistics.pearson_chi2) or (fit.is_robust and not has_trials):
         return
     family, grouped_df = fit.path.family, fit.design.stats.rows - fit.edf
-    dispersion = statistics["pearson_chi2"] / max(fit.df_resid, 1) * (not family.is_binomial)
+    dispersion = statistics.pearson_chi2 / max(fit.df_resid, 1) * (not family.is_binomial)
     if has_trials and grouped_df >= LEAST_GROUPED_DF:
-        dispersion = statistics["grouped_chi2"] / grouped_df
+        dispersion = statistics.grouped_chi2 / grouped_df
     if family.wider and dispersion > OVERDISPERSED:
         yield Caveat(
             f"The counts are overdispersed (Pearson {CHI2} / df = {dispersion:.3g}), so the "
