@@ -12,6 +12,8 @@ from scipy.sparse import csr_array
 from ridgestats.arrays import Floats, Mask
 from ridgestats.core.factorise.basis import Basis
 from ridgestats.core.factorise.factorised import FactorisedData, FactorisedDesign
+from ridgestats.core.factorise.penalty import Penalty
+from ridgestats.core.factorise.prepared import PathData
 from ridgestats.core.factorise.solution import Solution
 from ridgestats.core.factorise.spectrum import Projection, at_lam
 from ridgestats.core.inference.clusters import Jackknife, Nesting, TwoWay
@@ -19,12 +21,13 @@ from ridgestats.core.inference.collinearity import condition_numbers, spans_cons
 from ridgestats.core.inference.covariance import Covariance
 from ridgestats.core.inference.covariance_types import CovarianceType, Meat
 from ridgestats.core.inference.estimates import Estimates
+from ridgestats.core.inference.path import HasDeletions, HasErrors
 from ridgestats.core.inference.residuals import durbin_watson, mean_antilog
 from ridgestats.core.inference.sandwich import Sandwich
-from ridgestats.core.inference.terms import column_edf
 from ridgestats.core.rows.blocks import Block, HeldRows, Rows
+from ridgestats.core.rows.moments import ColumnStats
 from ridgestats.core.tuning.choice import Choice
-from ridgestats.core.tuning.path import TraceValues
+from ridgestats.core.tuning.path import FactorisedPath, HasSpectrum, LinearPath, Path, TraceValues
 from ridgestats.design.blueprint import Blueprint
 from ridgestats.design.data.sources import Source
 from ridgestats.design.data.table import Tally
@@ -78,7 +81,7 @@ class FitState:
     """
 
     spec: Spec
-    path: Any
+    path: Path
     choice: Choice
     solution: Solution
     index: pd.Index | None = None
@@ -87,14 +90,21 @@ class FitState:
     meats: dict[float, Meat] = field(default_factory=dict)
 
     @property
-    def data(self) -> FactorisedData:
-        data: FactorisedData = self.path.data
-        return data
+    def data(self) -> PathData:
+        return self.path.data
+
+    @property
+    def penalty(self) -> Penalty:
+        return self.data.design.penalty
+
+    @property
+    def stats(self) -> ColumnStats:
+        return self.data.design.stats
 
     @property
     def design(self) -> FactorisedDesign:
         """The design that gives the errors and the degrees of freedom."""
-        return self.solution.working or self.data.design
+        return self.path.require(FactorisedPath, "this").design_at(self.solution)
 
     @property
     def lam(self) -> float:
@@ -121,32 +131,32 @@ class FitState:
     @property
     def counted(self) -> bool:
         """Whether some row stands for several."""
-        return self.design.stats.count > self.design.stats.rows
+        return self.stats.count > self.stats.rows
 
     @property
     def edf(self) -> float:
-        return float(self.path.edf(self.solution))
+        return self.path.edf(self.solution)
 
     @property
     def df_resid(self) -> float:
         if not np.isnan(self.solution.statistics.edf):
-            return self.design.spectrum.count - self.edf
+            return self.stats.count - self.edf
         return at_lam(self.design.spectrum.df_resid, self.lam)
 
     @property
     def norm(self) -> float:
-        return self.design.penalty.norm(self.solution.params, self.design.stats)
+        return self.penalty.norm(self.solution.params, self.stats)
 
     @cached_property
     def params(self) -> Floats:
-        params, bounds = self.basis.params(self.solution.params), self.design.penalty.bounds
+        params, bounds = self.basis.params(self.solution.params), self.penalty.bounds
         if bounds is None or (sides := self.solution.statistics.sides) is None:
             return params
         return np.select([sides < 0, sides > 0], list(bounds), np.clip(params, *bounds))
 
     @property
     def basis(self) -> Basis:
-        return self.design.penalty.basis
+        return self.penalty.basis
 
     @property
     def at_bound(self) -> Mask:
@@ -155,32 +165,32 @@ class FitState:
 
     @property
     def column_sd(self) -> Floats:
-        return self.design.data_stats.sd
+        return self.data.design.data_stats.sd
 
     @property
     def response_moments(self) -> tuple[float, float]:
         """The mean and SD of a linear fit's response, less any offset of the formula's."""
         stats, at = self.basis.stats, len(self.names) + (self.spec.blueprint.own or 0)
-        own = self.data.response
+        own = self.factorised.response
         return (own.mean, own.sd) if stats is None else (stats.mean[at], stats.sd[at])
 
     @property
     def spectrum(self) -> Projection:
         """What gives a linear fit's RSS, and the statistics that follow from it."""
-        spectrum: Projection = self.path.spectrum_at(self.solution)
-        return spectrum
+        return self.path.require(LinearPath, "this").spectrum_at(self.solution)
 
-    def refuse_bounds(self, feature: str) -> None:
-        if self.design.penalty.bounds is not None:
-            raise RidgeError(
-                f"A fit with bounds= does not support {feature}, which needs a fit that is linear "
-                "in the response. Fit without bounds, or see validate() for held-out error."
-            )
+    @property
+    def factorised(self) -> FactorisedData:
+        return self.path.require(FactorisedPath, "this").data
+
+    @property
+    def with_errors(self) -> HasErrors:
+        return self.path.require(HasErrors, "standard errors")
 
     @property
     def term_lams(self) -> Floats:
         """The `lam` of each term, times its factor if it has just one; 0 if it is unpenalised."""
-        penalty, term_of = self.design.penalty, self.spec.blueprint.term_of
+        penalty, term_of = self.penalty, self.spec.blueprint.term_of
         factors = pd.Series(penalty.factors[penalty.penalised]).groupby(term_of[penalty.penalised])
         own = factors.max().where(factors.max() == factors.min(), 1.0)
         lams = own.reindex(range(len(self.spec.blueprint.terms)), fill_value=0.0).to_numpy(
@@ -200,15 +210,16 @@ class FitState:
 
     @cached_property
     def trace(self) -> TraceValues:
-        trace: TraceValues = self.path.trace(self.choice)
-        params, bounds = self.basis.params(trace.params), self.design.penalty.bounds
+        trace = self.path.trace(self.choice)
+        params, bounds = self.basis.params(trace.params), self.penalty.bounds
         return replace(trace, params=params if bounds is None else np.clip(params.T, *bounds).T)
 
     @cached_property
     def inert(self) -> Mask:
         """The columns that the unpenalised ones span, and so get 0."""
         inert = np.zeros(len(self.names), dtype=bool)
-        inert[self.design.map.penalised] = self.design.map.inert
+        if isinstance(self.path, FactorisedPath):
+            inert[self.design.map.penalised] = self.design.map.inert
         return inert & ~self.basis.turned(len(inert))
 
     @cached_property
@@ -221,20 +232,19 @@ class FitState:
 
     @cached_property
     def column_edf(self) -> Floats:
-        if self.design.penalty.bounds is not None:
-            return np.asarray(self.path.column_edf(self.solution))
-        return column_edf(self.design, self.lam)
+        return self.with_errors.column_edf(self.solution)
 
     @cached_property
     def loo(self) -> float:
-        self.refuse_bounds("loo")
+        path = self.path.require(HasSpectrum, "loo")
         self.data.require_rows("loo")
-        return at_lam(partial(self.path.score, "loo"), self.lam)
+        return at_lam(partial(path.score, "loo"), self.lam)
 
     @cached_property
     def cheap_loo(self) -> float | None:
         """`loo`, if it takes little time and no pass over chunks."""
-        return self.loo if self.path.offers("loo") and self.data.rotates_cheaply else None
+        is_cheap = isinstance(self.path, HasSpectrum) and self.path.data.rotates_cheaply
+        return self.loo if is_cheap else None
 
     @cached_property
     def durbin_watson(self) -> float:
@@ -275,7 +285,7 @@ class FitState:
         """That which was asked for, unless `pinned` terms call for the jackknife."""
         asked = self.spec.covariance
         assert asked is not None
-        has_jackknife = self.path.offers(Jackknife.needs) and not isinstance(asked, TwoWay)
+        has_jackknife = isinstance(self.path, HasDeletions) and not isinstance(asked, TwoWay)
         return Jackknife() if self.pinned and has_jackknife else asked
 
     @property
@@ -288,12 +298,7 @@ class FitState:
             found = self.meat(self.lam)
             return replace(found, matrix=found.matrix * np.nan) if self.withholds_errors else found
 
-        kind = self.covariance_type
-        if self.path.offers("covariance"):
-            given: Covariance = self.path.covariance(kind, self.solution, meat, self.idle)
-            return given
-        canonical = kind.estimate(self.path.fitted(self.solution), meat)
-        return Covariance(self.design, self.lam, canonical, self.idle)
+        return self.with_errors.covariance(self.covariance_type, self.solution, meat, self.idle)
 
     @cached_property
     def idle(self) -> csr_array:
@@ -327,7 +332,7 @@ class FitState:
         if lam not in self.meats:
             _ = self.design.map  # A fit stored without it has no meats either, and says so.
             self.data.require_rows(f"cov_type={kind.name!r} at another lam")
-            scores = self.path.scores(self.solution, lam)
+            scores = self.with_errors.scores(self.solution, lam)
             self.meats[lam] = kind.meat(replace(scores, homes=nesting.homes if nesting else {}))
         return self.meats[lam]
 

@@ -1,4 +1,4 @@
-"""Each kind of model's path. A fit's `settings` are its further arguments."""
+"""Every path, by the name that a stored fit has for it."""
 
 from ridgestats.core.bounded.path import BoundedPath
 from ridgestats.core.cox.path import CoxPath
@@ -9,12 +9,10 @@ from ridgestats.core.linear.path import RidgePath
 from ridgestats.core.multinomial.path import MultinomialPath
 from ridgestats.core.tuning.path import Path
 
-PATHS: dict[str, type[Path]] = {
-    "ridge": RidgePath,
-    "bounded": BoundedPath,
-    "lasso": LassoPath,
-    "glm": GlmPath,
-    "glm lasso": GlmLassoPath,
-    "multinomial": MultinomialPath,
-    "cox": CoxPath,
-}
+
+def _by_name(*paths: type[Path]) -> dict[str, type[Path]]:
+    """mypy refuses a path here if it lacks a method that one of its bases promises."""
+    return {path.name: path for path in paths}
+
+
+PATHS = _by_name(RidgePath, BoundedPath, LassoPath, GlmPath, GlmLassoPath, MultinomialPath, CoxPath)

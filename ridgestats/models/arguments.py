@@ -10,10 +10,21 @@ import numpy as np
 from ridgestats.core.inference.clusters import Clustered, Jackknife, TwoWay
 from ridgestats.core.inference.covariance_types import CovarianceType
 from ridgestats.core.inference.serial import NeweyWest
-from ridgestats.core.inference.table import COVARIANCE_TYPES
+from ridgestats.core.inference.table import COVARIANCE_TYPES, NEEDS
 from ridgestats.core.tuning import rules
 from ridgestats.core.tuning.choice import Choice
-from ridgestats.core.tuning.path import Path
+from ridgestats.core.tuning.path import (
+    Ability,
+    HasEdf,
+    HasEquivalents,
+    HasFolds,
+    HasGroups,
+    HasLeaveOneOut,
+    HasSize,
+    HasSpectrum,
+    P,
+    Path,
+)
 from ridgestats.core.tuning.rules import NAMED_RULES, Rule
 from ridgestats.errors import RidgeError, check_choice, check_number, shown
 from ridgestats.models.folds import FoldTuner
@@ -29,11 +40,17 @@ from ridgestats.models.options import (
     read_grid,
 )
 from ridgestats.models.per_term import PerTermTuner
-from ridgestats.models.tuner import Tuner
+from ridgestats.models.tuner import GivenTuner, Tuner
+
+# What an option needs of a path, and its tuner.
+_RuleOption = tuple[Ability[Path], Callable[[Any], Tuner]]
 
 
-def _aimed(name: str, choose: Callable[..., Choice], *targets: Any) -> Tuner:
-    return Tuner(Rule(name, None, partial(choose, *targets), aimed=True))
+def _aimed(needs: Ability[P], choose: Callable[[Any, P], Choice]) -> _RuleOption:
+    def tuner(option: Any) -> Tuner:
+        return Tuner(Rule(type(option).__name__.lower(), needs, partial(choose, option), True))
+
+    return needs, tuner
 
 
 def _clustered(option: Cluster) -> CovarianceType:
@@ -54,17 +71,16 @@ def _clustered(option: Cluster) -> CovarianceType:
     return TwoWay(*ways)
 
 
-# Each class that `lam=` takes: what it needs of a path, and its tuner.
-RULE_OPTIONS: dict[type, tuple[str, Callable[[Any], Tuner]]] = {
-    CV: ("folds", FoldTuner),
-    Constraint: ("size", lambda option: _aimed("constraint", rules.by_constraint, option.t)),
-    EffectiveDF: ("edf", lambda option: _aimed("effectivedf", rules.by_edf, option.d)),
-    Fraction: ("spectrum", lambda option: _aimed("fraction", rules.by_fraction, option.r)),
-    Equivalent: (
-        "packages",
-        lambda option: _aimed("equivalent", rules.by_equivalent, option.package, option.value),
+# Each class that `lam=` takes.
+RULE_OPTIONS: dict[type, _RuleOption] = {
+    CV: (HasFolds, FoldTuner),
+    Constraint: _aimed(HasSize, lambda option, path: rules.by_constraint(option.t, path)),
+    EffectiveDF: _aimed(HasEdf, lambda option, path: rules.by_edf(option.d, path)),
+    Fraction: _aimed(HasSpectrum, lambda option, path: rules.by_fraction(option.r, path)),
+    Equivalent: _aimed(
+        HasEquivalents, lambda option, path: rules.by_equivalent(option.package, option.value, path)
     ),
-    PerTerm: ("groups", PerTermTuner),
+    PerTerm: (HasGroups, PerTermTuner),
 }
 # Each class that `cov_type=` takes.
 COVARIANCE_OPTIONS: dict[type, Callable[[Any], CovarianceType]] = {
@@ -74,27 +90,28 @@ COVARIANCE_OPTIONS: dict[type, Callable[[Any], CovarianceType]] = {
 
 
 def read_lam(lam: Any, function: str, path: type[Path]) -> Tuner:
-    names = [name for name, rule in NAMED_RULES.items() if path.offers(rule.needs)]
-    options = {kind: make for kind, (needs, make) in RULE_OPTIONS.items() if path.offers(needs)}
+    names = [name for name, rule in NAMED_RULES.items() if issubclass(path, rule.needs)]
+    options = {
+        kind: make for kind, (needs, make) in RULE_OPTIONS.items() if issubclass(path, needs)
+    }
     if isinstance(lam, numbers.Number) or (isinstance(lam, np.ndarray) and not lam.ndim):
         value = check_number("lam", lam[()] if isinstance(lam, np.ndarray) else lam)
-        return _aimed("fixed", lambda path: Choice(value, "fixed"))
-    if isinstance(lam, str) and lam.lower() == "auto" and "auto" not in names:
-        lam = path.GRID_RULE
+        return GivenTuner([value])
+    if isinstance(lam, str) and lam.lower() == "auto":
+        lam = next((name for name in ("auto", "loo", "cv") if name in names), lam)
     if isinstance(lam, str) and lam.lower() in names:
         return FoldTuner(CV()) if lam.lower() == "cv" else Tuner(NAMED_RULES[lam.lower()])
     for kind, make in options.items():
         if isinstance(lam, kind):
             return make(lam)
-    if np.iterable(lam) and not isinstance(lam, str):
+    if np.iterable(lam) and not isinstance(lam, str) and {"loo", "cv"} & {*names}:
         grid = read_grid("lam", lam.values() if isinstance(lam, Mapping) else lam)
-        if path.GRID_RULE == "cv":
-            return FoldTuner(CV(grid=grid))
-        return Tuner(Rule("grid", None, partial(NAMED_RULES[path.GRID_RULE].choose, grid=grid)))
+        if "loo" in names:
+            return Tuner(Rule("grid", HasLeaveOneOut, partial(rules.by_grid, grid)))
+        return FoldTuner(CV(grid=grid))
     taken = ", ".join([*map(repr, names), *(f"rs.{kind.__name__}(...)" for kind in options)])
-    raise RidgeError(
-        f"{function} does not take lam={shown(lam)}. Give a number, a sequence, or one of {taken}."
-    )
+    others = f", a sequence, or one of {taken}" if taken else ""
+    raise RidgeError(f"{function} does not take lam={shown(lam)}. Give a number{others}.")
 
 
 def read_cov_type(cov_type: Any, function: str, path: type[Path], tuner: Tuner) -> CovarianceType:
@@ -104,13 +121,13 @@ def read_cov_type(cov_type: Any, function: str, path: type[Path], tuner: Tuner) 
         for name, kind in COVARIANCE_TYPES.items()
         if not kind.labels and not kind.settings
     }
-    offered = [name for name, kind in named.items() if path.offers(kind.needs)]
+    offered = [name for name in named if issubclass(path, NEEDS[name])]
     makers = [make for option, make in COVARIANCE_OPTIONS.items() if isinstance(cov_type, option)]
     if not makers and not (isinstance(cov_type, str) and cov_type in named):
-        hint = " Or give rs.Cluster(groups) or rs.HAC(lags)." if path.offers("scores") else ""
+        hint = " Or give rs.Cluster(groups) or rs.HAC(lags)."
         check_choice("cov_type", cov_type, offered, hint)
     kind = makers[0](cov_type) if makers else named[cov_type]
-    if not path.offers(kind.needs):
+    if not issubclass(path, NEEDS[kind.name]):
         instead = " or ".join(map(repr, offered))
         given = f"rs.{type(cov_type).__name__}(...)" if makers else repr(cov_type)
         given = given.replace("...", "..., kind='CR3'") if kind.name == "CR3" else given

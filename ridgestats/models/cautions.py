@@ -8,6 +8,7 @@ import pandas as pd
 
 from ridgestats.arrays import Ints, numbers_in
 from ridgestats.core.factorise.factorised import FactorisedData
+from ridgestats.core.factorise.prepared import PathData
 from ridgestats.core.inference.collinearity import repeated_rows, response_repeats, was_centred
 from ridgestats.core.inference.covariance_types import CovarianceType
 from ridgestats.core.inference.serial import NeweyWest
@@ -23,10 +24,10 @@ _ONE_FOLD = "one fold with lam=rs.CV(groups=...)."
 
 
 def data_cautions(
-    design: Design, data: FactorisedData, choice: Choice, covariance: CovarianceType | None
+    design: Design, data: PathData, choice: Choice, covariance: CovarianceType | None
 ) -> Iterator[Note]:
     yield from design.learnt.cautions
-    if was_centred(data):
+    if isinstance(data, FactorisedData) and was_centred(data):
         yield Alarm(
             "The data were centred beforehand and the model has no intercept, so each row is known "
             f"from the others. With this many columns that {_FLATTERS}.",
@@ -38,7 +39,8 @@ def data_cautions(
             "outcome by itself, so its tests and scores mean nothing.",
             "Use only what is known beforehand, such as a lag.",
         )
-    if choice.lams is not None and "folds" not in design.learnt.groups:
+    is_searched = choice.lams is not None and "folds" not in design.learnt.groups
+    if is_searched and isinstance(data, FactorisedData):
         yield from _repeats(design, data)
     yield from _dropped_rows(design)
     yield from _order_of_levels(design)

@@ -1,10 +1,11 @@
 """`ridge_cox()`."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
+from ridgestats.core.cox.path import CoxPath
 from ridgestats.design import limits
 from ridgestats.design.data.dtypes import normalised
 from ridgestats.design.syntax.survival import event_column
@@ -59,9 +60,9 @@ def ridge_cox(
     [0.7071]
     """
     refuse_unsupported("rs.ridge_cox", unsupported)
-    model = Model("rs.ridge_cox", "cox", {}, Outcome("survival", _check_times, free_scale=False))
+    model = Model("rs.ridge_cox", CoxPath, {}, Outcome("survival", _check_times, free_scale=False))
     options = DesignOptions(weights, standardize, unpenalized, penalty, coding, missing, prior)
-    return CoxResults(fit_model(model, formula, data, lam, cov_type, options))
+    return cast(CoxResults, fit_model(model, formula, data, lam, cov_type, options))
 
 
 def _check_times(design: Design) -> int:

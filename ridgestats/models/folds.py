@@ -1,15 +1,14 @@
 """Choose `lam` by an `rs.CV`."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import partial
-from typing import Any
 
 from ridgestats.core.rows.moments import FoldOf
 from ridgestats.core.rows.splits import Listed, Partition, Splits
 from ridgestats.core.tuning.cross_validation import KFold
-from ridgestats.core.tuning.path import Path
-from ridgestats.core.tuning.rules import NAMED_RULES, by_folds
+from ridgestats.core.tuning.path import HasFolds, HasSpectrum, Path
+from ridgestats.core.tuning.refits import fold_errors
+from ridgestats.core.tuning.rules import NAMED_RULES, Rule, by_folds
 from ridgestats.models.design import Design
 from ridgestats.models.options import CV, read_grid
 from ridgestats.models.splits import SplitRows, fold_labels, is_a_number, label_of, splits_of
@@ -38,18 +37,14 @@ class FoldTuner(Tuner):
         return splits.fold_of if few and isinstance(splits, Partition) else None
 
     def tune(self, path: Path, design: Design) -> Tuned:
-        return Tuned(
-            path, replace(self.rule, choose=partial(by_folds, self._plan(path, design)))(path)
-        )
+        return Tuned(path, Rule("cv", HasFolds, partial(by_folds, self._plan(path, design)))(path))
 
-    def tune_each(self, whole: Any, design: Design) -> Iterator[Tuned]:
+    def tune_each(self, whole: HasSpectrum, design: Design) -> Iterator[Tuned]:
         plan = self._plan(whole, design)
-        shared = zip(
-            *map(whole.each_fold_errors, plan.repeats if whole.penalises else ()), strict=True
-        )
+        each = [fold_errors(whole.data, splits) for splits in plan.repeats if whole.penalises]
         for path in tracked(whole.each_response(), "responses"):
-            choose = partial(by_folds, plan, errors=next(shared, ()))
-            yield Tuned(path, replace(self.rule, choose=choose)(path))
+            choose = partial(by_folds, plan, errors=list(map(next, each)))
+            yield Tuned(path, Rule("cv", HasFolds, choose)(path))
 
     def _splits(self, design: Design) -> list[Splits]:
         if not self._repeats:

@@ -4,6 +4,8 @@ import numbers
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from ridgestats.core.glm.path import GlmPath
+from ridgestats.core.multinomial.path import MultinomialPath
 from ridgestats.design.data.sources import is_chunked
 from ridgestats.errors import RidgeError, shown
 from ridgestats.models.arguments import refuse_unsupported
@@ -12,7 +14,6 @@ from ridgestats.models.families import CLASSES, outcome_of, read_family
 from ridgestats.models.options import HAC, Cluster, Lam
 from ridgestats.models.pipeline import Model, fit_model
 from ridgestats.results.fits.glm import GLMResults
-from ridgestats.results.fits.load import results_of
 
 
 def ridge_glm(
@@ -63,12 +64,12 @@ def ridge_glm(
     settings = read_family(family)
     options = DesignOptions(weights, standardize, unpenalized, penalty, coding, missing, prior)
     if settings == {"family": "multinomial"}:
-        model = Model("rs.ridge_glm with family='multinomial'", "multinomial", {}, CLASSES)
+        model = Model("rs.ridge_glm with family='multinomial'", MultinomialPath, {}, CLASSES)
     else:
-        model = Model("rs.ridge_glm", "glm", settings, outcome_of(settings))
+        model = Model("rs.ridge_glm", GlmPath, settings, outcome_of(settings))
         if is_chunked(data):
             _check_chunks(lam, settings)
-    return results_of(fit_model(model, formula, data, lam, cov_type, options))
+    return fit_model(model, formula, data, lam, cov_type, options)
 
 
 def _check_chunks(lam: Any, settings: dict[str, Any]) -> None:

@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from ridgestats.core.glm.lasso import GlmLassoPath
+from ridgestats.core.lasso.path import LassoPath
 from ridgestats.errors import RidgeError, check_number, require_scikit_learn
 from ridgestats.models.arguments import refuse_unsupported
 from ridgestats.models.design import DesignOptions
@@ -10,7 +12,6 @@ from ridgestats.models.families import outcome_of, read_family
 from ridgestats.models.options import Lam
 from ridgestats.models.pipeline import Model, fit_model
 from ridgestats.results.fits.lasso import LassoResults
-from ridgestats.results.fits.load import results_of
 
 
 def lasso(
@@ -56,7 +57,7 @@ def lasso(
     refuse_unsupported("rs.lasso", unsupported)
     require_scikit_learn("rs.lasso")
     settings = {"l1_share": check_number("l1_share", l1_share, 1)}
-    model = Model("rs.lasso", "lasso", settings)
+    model = Model("rs.lasso", LassoPath, settings)
     if family is not None:
         own = read_family(family)
         if own == {"family": "multinomial"}:
@@ -66,6 +67,6 @@ def lasso(
                 "rs.lasso does not estimate a negative binomial's dispersion. Give it, as "
                 "family=sm.families.NegativeBinomial(alpha=1) does."
             )
-        model = Model("rs.lasso with family=", "glm lasso", settings | own, outcome_of(own))
+        model = Model("rs.lasso with family=", GlmLassoPath, settings | own, outcome_of(own))
     options = DesignOptions(weights, standardize, unpenalized, penalty, coding, missing)
-    return results_of(fit_model(model, formula, data, lam, None, options))
+    return fit_model(model, formula, data, lam, None, options)

@@ -1,12 +1,10 @@
 """Fit `rs.PerTerm`: from named terms to groups of columns, and on to their penalties."""
 
-from typing import Any
-
 import numpy as np
 
 from ridgestats.core.factorise.factorised import FactorisedData
 from ridgestats.core.tuning.choice import Choice
-from ridgestats.core.tuning.path import Path
+from ridgestats.core.tuning.path import HasGroups, Path
 from ridgestats.core.tuning.per_term import with_multipliers
 from ridgestats.core.tuning.rules import NAMED_RULES
 from ridgestats.design.term_finder import TermFinder
@@ -28,12 +26,13 @@ class PerTermTuner(Tuner):
         self._option = option
 
     def tune(self, path: Path, design: Design) -> Tuned:
+        path = path.require(HasGroups, "rs.PerTerm")
         data, groups = _with_own_lams(design, path, self._option)
         return Tuned(path.on(data), Choice(1.0, "REML per term", rule="perterm"), groups)
 
 
 def _with_own_lams(
-    design: Design, path: Any, rule: PerTerm
+    design: Design, path: HasGroups, rule: PerTerm
 ) -> tuple[FactorisedData, PenaltyGroups]:
     """The data with each group's `lam` in its penalty factors, and the record of those."""
     blueprint = design.plan.blueprint

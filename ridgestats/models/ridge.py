@@ -3,11 +3,12 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from ridgestats.core.bounded.path import BoundedPath
+from ridgestats.core.linear.path import RidgePath
 from ridgestats.models.arguments import refuse_unsupported
 from ridgestats.models.design import DesignOptions
 from ridgestats.models.options import HAC, Cluster, Lam
 from ridgestats.models.pipeline import Model, fit_model
-from ridgestats.results.fits.load import results_of
 from ridgestats.results.fits.ridge import RidgeResults
 
 
@@ -76,6 +77,8 @@ def ridge(
         weights, standardize, unpenalized, penalty, coding, missing, prior, bounds
     )
     model = (
-        Model("rs.ridge", "ridge") if bounds is None else Model("rs.ridge with bounds=", "bounded")
+        Model("rs.ridge", RidgePath)
+        if bounds is None
+        else Model("rs.ridge with bounds=", BoundedPath)
     )
-    return results_of(fit_model(model, formula, data, lam, cov_type, options))
+    return fit_model(model, formula, data, lam, cov_type, options)

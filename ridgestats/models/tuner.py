@@ -1,12 +1,13 @@
 """A rule for `lam`, with what it needs of the design before and after the factorisation."""
 
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from ridgestats.core.rows.moments import FoldOf
 from ridgestats.core.tuning.choice import Choice
-from ridgestats.core.tuning.path import Path
+from ridgestats.core.tuning.path import HasSpectrum, Path
 from ridgestats.core.tuning.rules import Rule
 from ridgestats.models.design import Design
 from ridgestats.progress import tracked
@@ -36,17 +37,17 @@ class Tuner:
     def tune(self, path: Path, design: Design) -> Tuned:
         return Tuned(path, self.rule(path))
 
-    def tune_each(self, whole: Any, design: Design) -> Iterator[Tuned]:
+    def tune_each(self, whole: HasSpectrum, design: Design) -> Iterator[Tuned]:
         """For a path with several responses."""
         return (self.tune(path, design) for path in tracked(whole.each_response(), "responses"))
 
 
 class GivenTuner(Tuner):
-    """A fixed `lam` for each response."""
+    """A fixed `lam` for each response, or one for them all."""
 
     def __init__(self, lams: list[float]) -> None:
         self._choices = [Choice(lam, "fixed") for lam in lams]
-        super().__init__(Rule("fixed", None, lambda path: self._choices[0], aimed=True))
+        super().__init__(Rule("fixed", Path, lambda path: self._choices[0], aimed=True))
 
-    def tune_each(self, whole: Any, design: Design) -> Iterator[Tuned]:
-        return map(Tuned, whole.each_response(), self._choices)
+    def tune_each(self, whole: HasSpectrum, design: Design) -> Iterator[Tuned]:
+        return map(Tuned, whole.each_response(), itertools.cycle(self._choices))

@@ -11,6 +11,7 @@ from ridgestats.arrays import Floats, Ints, Mask
 from ridgestats.core.inference.collinearity import inflation_factors
 from ridgestats.core.linear.geometry import bias_and_variance, constraint_geometry
 from ridgestats.core.tuning.equivalents import per_lam
+from ridgestats.core.tuning.path import HasSize, HasSpectrum, LinearPath
 from ridgestats.design.data.frames import frame_of
 from ridgestats.design.variables import Variables
 from ridgestats.errors import RidgeError, as_list, check_number, listing, shown, suggestion
@@ -32,7 +33,7 @@ FLAT = 0.02
 class Figures:
     def __init__(self, fit: FitState) -> None:
         self._fit, self.column_sd = fit, fit.column_sd
-        self._predictors = slice(int(fit.design.penalty.intercept), None)
+        self._predictors = slice(int(fit.penalty.intercept), None)
 
     def traces(self, x: str, betas: bool) -> dict[Any, Lines]:
         """That of each class, or else one."""
@@ -65,18 +66,18 @@ class Figures:
         return self._lines(along[drawn], values, names)._replace(chosen=chosen)
 
     def _k_per_lam(self) -> float:
-        if not self._fit.path.offers("spectrum"):
+        if not isinstance(self._fit.path, HasSpectrum):
             raise RidgeError("x='k' needs a linear fit, from rs.ridge. Use x='lam'.")
-        return per_lam(self._fit.data, "hoerl-kennard", has_offset=False)
+        return per_lam(self._fit.path.data, "hoerl-kennard", has_offset=False)
 
     def _response_sd(self) -> float:
-        if not self._fit.path.SQUARED_ERROR or not self._fit.response_moments[1]:
+        if not isinstance(self._fit.path, LinearPath) or not self._fit.response_moments[1]:
             raise RidgeError("betas=True needs a ridge or lasso fit of a response that varies.")
         return self._fit.response_moments[1]
 
     def penalised_names(self) -> pd.Index:
         fit = self._fit
-        return fit.names[(fit.design.penalty.factors > 0) | fit.basis.turned(len(fit.names))]
+        return fit.names[(fit.penalty.factors > 0) | fit.basis.turned(len(fit.names))]
 
     def partial(self, variable: str, by: Any, at: Any, data: Any, alpha: float) -> Partial:
         fit = self._fit
@@ -123,7 +124,7 @@ class Figures:
         return self._lines(lams, centres, list(self._fit.names[at]))._replace(bands=bands)
 
     def vif(self) -> Lines:
-        self._fit.refuse_bounds("plot_vif")
+        self._fit.path.require(HasSpectrum, "plot_vif")
         lams, design = self._some_lams(60), self._fit.design.formed()
         values = np.array([inflation_factors(design, lam) for lam in lams])
         varies = np.isfinite(values).all(axis=0)
@@ -133,10 +134,10 @@ class Figures:
         return self._lines(lams, values[:, varies], list(self._fit.names[varies]))
 
     def bias_variance(self) -> Lines:
-        fit, spectrum = self._fit, self._fit.data.spectrum
-        fit.refuse_bounds("plot_bias_variance")
+        fit = self._fit
+        spectrum = fit.path.require(HasSpectrum, "plot_bias_variance").data.spectrum
         has_noise = spectrum.residual_variance(fit.lam) > 0
-        if fit.lam == np.inf or not has_noise or not len(fit.design.penalty.penalised):
+        if fit.lam == np.inf or not has_noise or not len(fit.penalty.penalised):
             raise RidgeError(
                 "Bias and variance need a finite lam, a penalised term and a noise estimate. Use "
                 "with_lam()."
@@ -174,9 +175,9 @@ class Figures:
         return Diagnostics(table, {x: _smooth(table[x], resid) for x in ("fitted", "leverage")})
 
     def constraint(self, fraction: float) -> Ellipses:
-        penalty = self._fit.design.penalty
-        ols, points, shapes = constraint_geometry(self._fit.data, fraction)
-        self._fit.refuse_bounds("plot_constraint")
+        self._fit.path.require(HasSize, "plot_constraint")
+        penalty, data = self._fit.penalty, self._fit.factorised
+        ols, points, shapes = constraint_geometry(data, fraction)
         if np.any(penalty.factors[penalty.penalised] != 1) or not penalty.basis.is_plain:
             raise RidgeError(
                 "The constraint picture does not support penalty factors or a prior. Refit without "

@@ -2,13 +2,15 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import pandas as pd
 
 from ridgestats.arrays import Floats
-from ridgestats.core.inference.influence import INFLUENCE_COLUMNS, influence
+from ridgestats.core.glm.families import Family
+from ridgestats.core.glm.path import FamilyPath
+from ridgestats.core.inference.influence import INFLUENCE_COLUMNS
+from ridgestats.core.inference.path import HasDeletions
 from ridgestats.design.blueprint import Blueprint
 from ridgestats.errors import RidgeError, check_number, listing, shown, spelling, suggestion
 from ridgestats.state import FitState
@@ -35,7 +37,7 @@ def by_class(fit: FitState, classes: list[Any] | None = None) -> pd.Index:
 
 
 def by_predictor(fit: FitState, values: Floats) -> pd.Series:
-    return by_column(fit, values).iloc[int(fit.design.penalty.intercept) :]
+    return by_column(fit, values).iloc[int(fit.penalty.intercept) :]
 
 
 def column_named(fit: FitState, name: object) -> int:
@@ -49,12 +51,8 @@ def column_named(fit: FitState, name: object) -> int:
 
 
 def influence_table(fit: FitState) -> pd.DataFrame:
-    fit.refuse_bounds("influence()")
-    _, index = fit.held("influence()")
-    if fit.path.SQUARED_ERROR:
-        values = fit.data.rotated.collect(partial(influence, fit.data.spectrum, fit.lam))
-    else:
-        values = fit.path.influence(fit.solution, fit.spec.blueprint.has_trials)
+    path, (_, index) = fit.path.require(HasDeletions, "influence()"), fit.held("influence()")
+    values = path.influence(fit.solution, fit.spec.blueprint.has_trials)
     return pd.DataFrame(values, index, INFLUENCE_COLUMNS)
 
 
@@ -71,3 +69,7 @@ def lams_by_response(lam: Any, blueprint: Blueprint) -> list[float] | None:
             f"{listing(labels)}. For a penalty on each term, use lam=1 with penalty=."
         )
     return None
+
+
+def family_of_fit(fit: FitState) -> Family:
+    return fit.path.require(FamilyPath, "a family").family_at(fit.solution)

@@ -5,10 +5,12 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from ridgestats.core.factorise.factorised import FactorisedData, NotStoredError
+from ridgestats.core.factorise.factorised import FactorisedData
+from ridgestats.core.factorise.prepared import NotStoredError
 from ridgestats.core.inference.covariance_types import Meat
 from ridgestats.core.inference.effect import plain_noise
 from ridgestats.core.paths import PATHS
+from ridgestats.core.tuning.path import HasSpectrum, Path
 from ridgestats.errors import RidgeError
 from ridgestats.state import FitState, MultiState, Spec
 from ridgestats.storage import schema
@@ -17,10 +19,10 @@ from ridgestats.storage.shapes import check_shapes
 
 def contents_of(fit: FitState | MultiState, with_rows: bool, with_map: bool) -> dict[str, Any]:
     """Plain data. The fits of several responses share one spec and one design."""
-    data = fit.data
-    if not with_rows:
+    data = fit.data if with_rows else replace(fit.data, held_rows=None)
+    if not with_rows and isinstance(data, FactorisedData):
         design = fit.design if with_map else replace(fit.design, held_map=None)
-        data = FactorisedData(design, tuple(replace(y, resid=None) for y in data.responses))
+        data = FactorisedData(design, None, tuple(replace(y, resid=None) for y in data.responses))
     if isinstance(fit, MultiState):
         own: dict[str, Any] = {"each": [_own(each, with_rows, with_map) for each in fit.fits]}
     else:
@@ -35,8 +37,7 @@ def _own(fit: FitState, with_rows: bool, with_map: bool) -> dict[str, Any]:
     if not with_rows:
         found = solution.statistics if with_map else replace(solution.statistics, information=None)
         solution = replace(solution, working=None, statistics=found)
-        keys = schema.STATISTICS[fit.spec.kind] + ("" if with_map else " trace")
-        for key, attribute in schema.attributes(keys).items():
+        for key, attribute in schema.statistics_of(fit.path, with_map).items():
             with contextlib.suppress(NotStoredError):
                 statistics[key] = getattr(fit, attribute)
         if with_map and fit.is_robust:
@@ -50,8 +51,8 @@ def _meats(fit: FitState) -> dict[float, Meat]:
     with contextlib.suppress(NotStoredError):
         meats[fit.lam] = fit.meat(fit.lam)
     with contextlib.suppress(RidgeError):
-        if fit.path.offers("spectrum"):
-            lam = plain_noise(fit.data)[1]
+        if isinstance(fit.path, HasSpectrum):
+            lam = plain_noise(fit.path.data)[1]
             meats[lam] = fit.meat(lam)
     return meats
 
@@ -62,16 +63,17 @@ def fit_of(
     parts = schema.read(contents)
     spec = parts["spec"]
     spec = replace(spec, blueprint=replace(spec.blueprint, functions=dict(functions)))
-    path: Any = PATHS[spec.kind](parts["data"], **spec.settings)
+    path = PATHS[spec.kind](parts["data"], **spec.settings)
     if "each" not in parts:
         return _one_fit(spec, path, parts, index)
-    each = zip(spec.each(), path.each_response(), parts["each"], strict=True)
-    return MultiState(spec, path.data, [_one_fit(*own, index=index) for own in each])
+    whole = path.require(HasSpectrum, "several responses")
+    each = zip(spec.each(), whole.each_response(), parts["each"], strict=True)
+    return MultiState(spec, whole.data, [_one_fit(*own, index=index) for own in each])
 
 
-def _one_fit(spec: Spec, path: Any, parts: dict[str, Any], index: Any) -> FitState:
+def _one_fit(spec: Spec, path: Path, parts: dict[str, Any], index: Any) -> FitState:
     fit = FitState(spec, path, parts["choice"], parts["solution"], index, meats=parts["meats"])
-    attributes = schema.attributes(f"{schema.STATISTICS[spec.kind]} trace")
+    attributes = schema.statistics_of(path, with_map=False)
     vars(fit).update({attributes[key]: value for key, value in parts["statistics"].items()})
     check_shapes(fit)
     return fit

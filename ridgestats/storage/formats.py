@@ -60,7 +60,7 @@ def read_file(path: str | os.PathLike[str], functions: Mapping[str, Any]) -> Fit
 
 def pickle_state(fit: FitState | MultiState) -> dict[str, Any]:
     """Plain data, but for the user's functions, which pickle stores by reference."""
-    state, arrays = _state(fit, fit.index is not None, fit.design.held_map is not None)
+    state, arrays = _state(fit, fit.index is not None, fit.data.has_map)
     functions = fit.spec.blueprint.functions
     state["modules"] = {n: f.__name__ for n, f in functions.items() if isinstance(f, ModuleType)}
     state["functions"] = {n: f for n, f in functions.items() if n not in state["modules"]}

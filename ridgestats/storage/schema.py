@@ -14,17 +14,19 @@ from ridgestats.core.factorise.basis import Basis
 from ridgestats.core.factorise.coefficient_map import CoefficientMap
 from ridgestats.core.factorise.factorised import FactorisedData, FactorisedDesign, Response
 from ridgestats.core.factorise.penalty import Penalty
+from ridgestats.core.factorise.prepared import PathData, PenalisedDesign
 from ridgestats.core.factorise.right_vectors import RightVectors
 from ridgestats.core.factorise.solution import Solution, Statistics
 from ridgestats.core.factorise.spectrum import Projection, Spectrum
 from ridgestats.core.glm.table import FAMILIES
 from ridgestats.core.inference.clusters import Nesting
 from ridgestats.core.inference.covariance_types import CovarianceType, Meat
+from ridgestats.core.inference.path import HasErrors
 from ridgestats.core.inference.table import COVARIANCE_TYPES
 from ridgestats.core.rows.blocks import Block, HeldRows
 from ridgestats.core.rows.moments import ColumnStats
 from ridgestats.core.tuning.choice import Choice
-from ridgestats.core.tuning.path import TraceValues
+from ridgestats.core.tuning.path import FactorisedPath, HasSpectrum, LinearPath, Path, TraceValues
 from ridgestats.design.blueprint import Blueprint
 from ridgestats.design.coding import Product
 from ridgestats.design.data.table import Tally
@@ -58,6 +60,8 @@ RECORDS: dict[str, tuple[type, str]] = {
         "label code variables constants functions transforms missing_aware row_wise probe guarded "
         "forms",
     ),
+    "plain data": (PathData, "design rows=held_rows"),
+    "plain design": (PenalisedDesign, "penalty stats"),
     "data": (FactorisedData, "design responses rows=held_rows canonical refinable"),
     "design": (FactorisedDesign, "penalty stats spectrum map=held_map"),
     "penalty": (Penalty, "names factors pools intercept standardize rank basis bounds"),
@@ -92,17 +96,13 @@ TRANSFORM_STATES = {
     "poly": "degree centres lengths",
     "_aggregate": "value",
 }
-# The statistics of a `FitState` that a fit without its rows keeps, by kind.
-STATISTICS = {
-    "ridge": "inert centred conditioning errors column_edf loo cheap_loo smearing durbin_watson "
-    "cheap_durbin_watson",
-    "bounded": "inert centred conditioning errors column_edf smearing durbin_watson "
-    "cheap_durbin_watson",
-    "lasso": "inert centred smearing",
-    "glm lasso": "inert trace",
-    "glm": "inert errors column_edf trace",
-    "multinomial": "inert errors trace",
-    "cox": "inert errors column_edf trace",
+# The statistics of a `FitState` that a fit without its rows keeps, if its path has all these types.
+STATISTICS: dict[tuple[type[Path], ...], str] = {
+    (FactorisedPath,): "inert",
+    (LinearPath,): "centred smearing",
+    (HasErrors,): "errors column_edf",
+    (LinearPath, HasErrors): "conditioning durbin_watson cheap_durbin_watson",
+    (HasSpectrum,): "loo cheap_loo",
 }
 _NAMES = {kind: name for name, (kind, _) in RECORDS.items()}
 
@@ -110,6 +110,14 @@ _NAMES = {kind: name for name, (kind, _) in RECORDS.items()}
 def attributes(keys: str) -> dict[str, str]:
     """The attribute that each key stands for."""
     return {key.partition("=")[0]: key.rpartition("=")[2] for key in keys.split()}
+
+
+def statistics_of(path: Path, with_map: bool) -> dict[str, str]:
+    """As `attributes`. A linear fit can make its trace again from the map."""
+    keys = [keys for types, keys in STATISTICS.items() if all(isinstance(path, t) for t in types)]
+    return attributes(
+        " ".join(keys + ["trace"] * (not with_map or not isinstance(path, LinearPath)))
+    )
 
 
 def written(value: Any) -> Any:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from ridgestats.core.factorise.factorised import FactorisedData
 from ridgestats.design.blueprint import Blueprint
 from ridgestats.state import FitState
 
@@ -19,9 +20,7 @@ def check_shapes(fit: FitState) -> None:
 
 
 def _of_numbers(fit: FitState) -> Iterator[Sized]:
-    design, choice, kept, p = fit.design, fit.choice, vars(fit), len(fit.spec.blueprint.names)
-    free, penalised = len(design.penalty.free), len(design.penalty.penalised)
-    rank = design.spectrum.rank
+    design, choice, kept, p = fit.data.design, fit.choice, vars(fit), len(fit.names)
     classes = (len(fit.spec.blueprint.response_levels or ()),) * (fit.spec.kind == "multinomial")
     yield from _fields(fit.solution, "params shifted", p, *classes)
     yield from _fields(fit.solution, "shift", p)
@@ -33,7 +32,19 @@ def _of_numbers(fit: FitState) -> Iterator[Sized]:
     yield from (("turn", turn, (len(at), len(at))) for at, turn in fit.basis.turns)
     yield "sides", fit.solution.statistics.sides, (p,)
     yield from _fields(choice, "scores se grid", 0 if choice.lams is None else len(choice.lams))
-    for response in fit.data.responses:
+    yield from ((name, kept.get(name), (p,)) for name in ("column_edf", "inert"))
+    yield "errors", kept.get("errors", [None])[0], (p, *classes)
+    if isinstance(fit.data, FactorisedData):
+        yield from _of_factorisation(fit, p, classes)
+    if trace := kept.get("trace"):
+        yield from _fields(trace, "params", p, *classes, len(trace.lams))
+        yield from ((name, values, (len(trace.lams),)) for name, values in trace.stats.items())
+
+
+def _of_factorisation(fit: FitState, p: int, classes: tuple[int, ...]) -> Iterator[Sized]:
+    design, rank = fit.design, fit.design.spectrum.rank
+    free, penalised = len(design.penalty.free), len(design.penalty.penalised)
+    for response in fit.factorised.responses:
         yield from _fields(response.spectrum, "free_scores", free)
         yield from _fields(response.spectrum, "singular scores", rank)
     if mapping := design.held_map:
@@ -43,15 +54,10 @@ def _of_numbers(fit: FitState) -> Iterator[Sized]:
         yield from _fields(mapping, "free_basis", free, free)
         yield from _fields(mapping, "coupling", free, penalised)
         yield from _fields(mapping, "right", penalised, rank)
-    yield from ((name, kept.get(name), (p,)) for name in ("column_edf", "inert"))
-    yield "errors", kept.get("errors", [None])[0], (p, *classes)
     unknowns = (free + rank) * (classes[0] - 1 if classes else 1)
     yield "information", fit.solution.statistics.information, (unknowns, unknowns)
     for meat in fit.meats.values():
         yield from _fields(meat, "matrix", unknowns, unknowns)
-    if trace := kept.get("trace"):
-        yield from _fields(trace, "params", p, *classes, len(trace.lams))
-        yield from ((name, values, (len(trace.lams),)) for name, values in trace.stats.items())
 
 
 def _of_design(blueprint: Blueprint) -> Iterator[Sized]:

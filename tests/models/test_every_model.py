@@ -12,6 +12,7 @@ import pytest
 import ridgestats as rs
 from ridgestats.core.inference.table import COVARIANCE_TYPES
 from ridgestats.core.tuning.choice import Choice
+from ridgestats.core.tuning.path import Path
 from ridgestats.core.tuning.rules import NAMED_RULES, Rule
 from ridgestats.models.arguments import COVARIANCE_OPTIONS, RULE_OPTIONS
 from ridgestats.notes import Note
@@ -227,7 +228,7 @@ def test_a_rule_that_needs_nothing_serves_every_model(model, monkeypatch):
         lam = min(lams, key=lambda lam: abs(path.edf(path.solve(lam)) - 3))
         return Choice(float(lam), "Half")
 
-    monkeypatch.setitem(NAMED_RULES, "half", Rule("half", None, by_half))
+    monkeypatch.setitem(NAMED_RULES, "half", Rule("half", Path, by_half))
     fit = fit_of(model, lam="half")
     assert (fit.selection.rule, round(fit.edf)) == ("half", 3)
 

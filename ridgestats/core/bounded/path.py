@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 from scipy import linalg
@@ -14,26 +14,39 @@ from ridgestats.core.bounded.problem import Problem
 from ridgestats.core.factorise.decompose import Decomposition
 from ridgestats.core.factorise.rotated import Rotated
 from ridgestats.core.factorise.solution import Solution, Statistics
-from ridgestats.core.factorise.spectrum import Projection, at_lam
+from ridgestats.core.factorise.spectrum import at_lam
 from ridgestats.core.inference.covariance import CanonicalCovariance, Covariance, Fitted
 from ridgestats.core.inference.covariance_types import Bayes, CovarianceType, Meat
+from ridgestats.core.inference.path import HasLeverages
 from ridgestats.core.inference.sandwich import RowScores, Sandwich, Scores, canonical_columns
 from ridgestats.core.rows.splits import Splits
 from ridgestats.core.tuning import search
 from ridgestats.core.tuning.choice import Choice
 from ridgestats.core.tuning.cross_validation import FoldErrors
-from ridgestats.core.tuning.path import Path, TraceValues, trace_grid
+from ridgestats.core.tuning.path import (
+    HasFolds,
+    LinearPath,
+    TakesBasis,
+    TakesChunks,
+    TraceValues,
+    trace_grid,
+)
 from ridgestats.core.tuning.refits import Refits
 from ridgestats.errors import RidgeError
 
 SCANNED, TRACED = 80, 60
 
 
-class BoundedPath(Path):
+class BoundedPath(LinearPath, HasFolds, HasLeverages, TakesChunks, TakesBasis):
     """A solution's statistics hold its `sides`, and the edf given those."""
 
-    OFFERS = frozenset("folds errors covariance scores leverages chunks prior structure".split())
-    GRID_RULE = "cv"
+    name = "bounded"
+
+    def _refusal(self, feature: str) -> str:
+        return (
+            f"A fit with bounds= does not support {feature}, which needs a fit that is linear "
+            "in the response. Fit without bounds, or see validate() for held-out error."
+        )
 
     @cached_property
     def _problem(self) -> Problem:
@@ -109,13 +122,6 @@ class BoundedPath(Path):
         columns = self._problem.columns
         whitener, _ = self._problem.whitener(solution.lam, _sides(solution))
         return np.asarray(np.sum(whitener * (columns.T @ columns @ whitener), axis=1))
-
-    def spectrum_at(self, solution: Solution) -> Projection:
-        """That of a least-squares fit with the same RSS and degrees of freedom."""
-        none, found = np.empty(0), solution.statistics
-        return Projection(
-            self.data.spectrum.count, cast(int, found.edf), none, none, none, found.ssr
-        )
 
     def fitted(self, solution: Solution) -> Fitted:
         spectrum, lam = self.spectrum_at(solution), solution.lam

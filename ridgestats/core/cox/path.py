@@ -10,7 +10,6 @@ from ridgestats.core.cox.likelihood import PartialLikelihood
 from ridgestats.core.factorise.factorised import FactorisedData
 from ridgestats.core.factorise.solution import Solution
 from ridgestats.core.inference.sandwich import Scores, canonical_columns
-from ridgestats.core.inference.terms import column_edf
 from ridgestats.core.newton.fits import WarmFits
 from ridgestats.core.newton.likelihood import canonical_rows, precision_of
 from ridgestats.core.newton.path import NewtonPath
@@ -22,8 +21,7 @@ UNINFORMED = 1e-12
 
 
 class CoxPath(NewtonPath):
-    OFFERS = frozenset("aic reml folds edf errors scores prior structure".split())
-    GRID_RULE = "cv"
+    name = "cox"
     ratio, predicted = "hazard ratio", "log hazard ratio"
 
     @cached_property
@@ -65,16 +63,15 @@ class CoxPath(NewtonPath):
         return replace(solution, working=reweighted(design, information_root(fit)))
 
     def scores(self, solution: Solution, lam: float) -> Scores:
-        model, block, working = self.fits.model, self.block, solution.working
-        assert working is not None
-        rows = block.shifted(solution.shift).times(FactorisedData(working, ()).rotation)
+        model, block, working = self.fits.model, self.block, self.design_at(solution)
+        rows = block.shifted(solution.shift).times(FactorisedData(working).rotation)
         scores: Floats = np.empty_like(rows)
         risks = model.risks(solution.linear_predictor(block)[model.order])
         scores[model.order] = risks.scores(rows[model.order]) if rows.size else 0
 
         def of_columns(at: Ints) -> tuple[Floats, float]:
             fits = canonical_columns(working, at) * solution.shifted[at, None]
-            return fits, column_edf(working, lam)[at].sum()
+            return fits, self.column_edf(solution)[at].sum()
 
         count, edf = self.data.design.stats.count, solution.statistics.edf
         return scores_of(self.data.rows, count, edf, lambda part: scores[part.span], of_columns)

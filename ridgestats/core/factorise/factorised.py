@@ -10,27 +10,20 @@ import numpy as np
 from ridgestats.arrays import Floats, Ints
 from ridgestats.core.factorise.coefficient_map import CoefficientMap
 from ridgestats.core.factorise.null_space import NullSpace
-from ridgestats.core.factorise.penalty import Penalty
+from ridgestats.core.factorise.prepared import NotStoredError, PathData, PenalisedDesign
 from ridgestats.core.factorise.rotated import RotatedRows, Rotator
 from ridgestats.core.factorise.spectrum import Projection, Spectrum
-from ridgestats.core.rows.blocks import Block, HeldRows, Rows, with_responses
-from ridgestats.core.rows.moments import ColumnStats, FoldOf, Moments
-from ridgestats.errors import RidgeError
+from ridgestats.core.rows.blocks import Block, HeldRows, with_responses
+from ridgestats.core.rows.moments import FoldOf, Moments
 
 # Rotated rows are kept between passes up to this many cells.
 MOST_KEPT_CELLS = 4_000_000
 
 
-class NotStoredError(RidgeError):
-    """A stored fit lacks what this needs."""
-
-
 @dataclass(frozen=True, eq=False)
-class FactorisedDesign:
+class FactorisedDesign(PenalisedDesign):
     """All that is known of X without its rows. A stored fit may withhold the map."""
 
-    penalty: Penalty
-    stats: ColumnStats
     spectrum: Spectrum
     held_map: CoefficientMap | None
 
@@ -47,12 +40,6 @@ class FactorisedDesign:
     @cached_property
     def null_space(self) -> NullSpace:
         return NullSpace(self.spectrum, self.map)
-
-    @property
-    def data_stats(self) -> ColumnStats:
-        """Of the data's own columns, which the penalty's basis may have turned."""
-        own = self.penalty.basis.stats
-        return self.stats if own is None else own.of(slice(len(self.penalty.names)))
 
     def functionals(self, rows: Floats) -> Floats:
         """Rows a, (k, p), as those that give a'b, up to a constant, from the shifted theta."""
@@ -88,19 +75,22 @@ class Response:
 
 
 @dataclass(frozen=True, eq=False)
-class FactorisedData:
+class FactorisedData(PathData):
     """A design with any number of responses, its rows if they are at hand, and what its route kept.
 
     `canonical` is [Q, F] of the rows. `folds` holds the sums of each fold of `fold_of`.
     """
 
     design: FactorisedDesign
-    responses: tuple[Response, ...]
-    held_rows: Rows | None = None
+    responses: tuple[Response, ...] = ()
     canonical: Floats | None = None
     refinable: bool = False
     fold_of: FoldOf | None = None
     folds: dict[int, Moments] | None = None
+
+    @property
+    def has_map(self) -> bool:
+        return self.design.held_map is not None
 
     @property
     def response(self) -> Response:
@@ -113,7 +103,7 @@ class FactorisedData:
             return self
         rows = None if self.held_rows is None else with_responses(self.held_rows, some)
         responses = self.responses[some]
-        return FactorisedData(self.design, responses, rows, self.canonical, self.refinable)
+        return FactorisedData(self.design, rows, responses, self.canonical, self.refinable)
 
     @property
     def spectrum(self) -> Projection:
@@ -123,18 +113,6 @@ class FactorisedData:
     def shift(self) -> Floats:
         """Of [X, Y]."""
         return np.append(self.design.map.shift, [response.shift for response in self.responses])
-
-    @property
-    def rows(self) -> Rows:
-        return self.require_rows("This")
-
-    def require_rows(self, need: str) -> Rows:
-        if self.held_rows is None:
-            raise NotStoredError(
-                f"{need} needs the training rows, which this stored fit does not hold. Refit, or "
-                "store a fit of data in memory with pickle, which keeps its rows."
-            )
-        return self.held_rows
 
     @cached_property
     def rotation(self) -> Floats:

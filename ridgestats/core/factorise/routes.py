@@ -77,8 +77,8 @@ class _Route:
             found = from_kernel(block, roles, shift, noise)
         found = found or decompose.from_root(block.weighted(shift).toarray(), roles, noise)
         refinable = self._refined_cells(rows) <= 2 * decompose.SMALL
-        parts = self._parts(found, stats, shift)
-        return FactorisedData(*parts, HeldRows(block), found.canonical, refinable)
+        design, responses = self._parts(found, stats, shift)
+        return FactorisedData(design, HeldRows(block), responses, found.canonical, refinable)
 
     def from_cross_products(self, fold_of: FoldOf | None) -> FactorisedData:
         rows, intercept = self.rows, self.penalty.intercept
@@ -96,8 +96,8 @@ class _Route:
             total, shift = total.unshifted(shift), np.zeros_like(shift)
         found, corrected = self._decompose_gram(total.products, stats, shift)
         refinable = corrected and self._refined_cells(stats.rows) <= MOST_REFINED_CELLS
-        parts = self._parts(found, stats, shift)
-        return FactorisedData(*parts, rows, None, refinable, fold_of, folds if fold_of else None)
+        (design, responses), kept = self._parts(found, stats, shift), folds if fold_of else None
+        return FactorisedData(design, rows, responses, None, refinable, fold_of, kept)
 
     def _refined_cells(self, rows: int) -> int:
         """Each response is refined by itself."""

@@ -96,8 +96,7 @@ class _Net:
 
 
 class GlmLassoPath(FamilyPath):
-    OFFERS = frozenset(["folds"])
-    GRID_RULE = "cv"
+    name = "glm lasso"
 
     def __init__(self, data: FactorisedData, l1_share: float, **family: Any) -> None:
         super().__init__(data, **family)

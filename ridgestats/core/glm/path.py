@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -23,25 +23,37 @@ from ridgestats.core.glm.per_term import group_penalties
 from ridgestats.core.glm.table import family_of
 from ridgestats.core.glm.working import Working, glm_influence, linearised
 from ridgestats.core.inference.covariance import Fitted
+from ridgestats.core.inference.path import HasDeletions
 from ridgestats.core.inference.sandwich import Scores
 from ridgestats.core.linear.path import RidgePath
 from ridgestats.core.newton.fits import WarmFits
-from ridgestats.core.newton.path import CRITERIA, NewtonPath
+from ridgestats.core.newton.path import NewtonPath
 from ridgestats.core.newton.reml import Reml
 from ridgestats.core.newton.solver import Fit
 from ridgestats.core.rows.blocks import mapped
 from ridgestats.core.tuning import search
 from ridgestats.core.tuning.choice import Choice, UndefinedRuleError, skipped_note
-from ridgestats.core.tuning.path import Path, ScoreCurve, TraceValues
+from ridgestats.core.tuning.equivalents import WITH_GLMS, per_lam
+from ridgestats.core.tuning.path import (
+    FactorisedPath,
+    HasEquivalents,
+    HasFolds,
+    HasGroups,
+    HasLeaveOneOut,
+    ScoreCurve,
+    TakesChunks,
+    TraceValues,
+)
+from ridgestats.errors import RidgeError, listing
 
 # The rounds that find a dispersion for a search.
 PILOT_ROUNDS = 3
 
 
-class FamilyPath(Path):
+class FamilyPath(HasFolds, FactorisedPath):
     """`link` and `shape` are as for `family_of`."""
 
-    SQUARED_ERROR = False
+    loss = "mean deviance"
 
     def __init__(
         self, data: FactorisedData, family: str, link: Any = None, shape: float | None = None
@@ -58,15 +70,13 @@ class FamilyPath(Path):
         return self.family if alpha is None else self._with_shape(alpha)
 
 
-class GlmPath(FamilyPath, NewtonPath):
-    OFFERS = frozenset(
-        "loo aic reml folds edf groups packages errors scores leverages deletions chunks prior "
-        "structure".split()
-    )
-    GRID_RULE = "loo"
+class GlmPath(
+    FamilyPath, NewtonPath, HasLeaveOneOut, HasGroups, HasEquivalents, HasDeletions, TakesChunks
+):
+    name = "glm"
 
-    def on(self, data: FactorisedData) -> "GlmPath":
-        return GlmPath(data, *self._settings)
+    def on(self, data: FactorisedData) -> Self:
+        return type(self)(data, *self._settings)
 
     @cached_property
     def _first_fits(self) -> WarmFits[Glm]:
@@ -123,11 +133,22 @@ class GlmPath(FamilyPath, NewtonPath):
         return super().measures() | own
 
     def criterion(self, name: str) -> ScoreCurve:
-        if name != "loo":
-            self._require_likelihood(CRITERIA[name][0])
-            return super().criterion(name)
+        self._require_likelihood(name.upper())
+        return super().criterion(name)
+
+    def leave_one_out(self) -> ScoreCurve:
         notes = skipped_note(approximate_leave_one_out(self.fits.null)[1])
-        return replace(super().criterion(name), notes=lambda: notes)
+        return replace(super().criterion("loo"), notes=lambda: notes)
+
+    def conversion(self, package: str, has_offset: bool) -> tuple[float, bool]:
+        if package not in WITH_GLMS:
+            raise RidgeError(f"{package} fits no GLMs. Choose from {listing(WITH_GLMS)}.")
+        factor, stats = per_lam(self.data, package, has_offset), self.data.design.stats
+        if package == "sklearn":
+            # LogisticRegression takes C, and its other GLMs a penalty on the mean deviance.
+            return (1.0, True) if self.family.is_binomial else (1 / stats.weight, False)
+        # statsmodels' GLM ignores the weights' sum.
+        return 1 / stats.rows if package == "statsmodels" else factor, False
 
     def _require_likelihood(self, label: str) -> None:
         if self.family.saturated is None:
@@ -148,14 +169,13 @@ class GlmPath(FamilyPath, NewtonPath):
         return group_penalties(self.reml, fits.fit(common), root, groups)
 
     def fitted(self, solution: Solution) -> Fitted:
-        design = solution.working or self.data.design
+        design = self.design_at(solution)
         df = at_lam(design.spectrum.df_resid, solution.lam) if self.family.free_scale else np.inf
         return Fitted(design, solution.lam, solution.statistics.scale, df)
 
     def scores(self, solution: Solution, lam: float) -> Scores:
-        assert solution.working is not None
         rows = mapped(self.data.rows, Working(solution, self.family_at(solution), split=True))
-        scores = RidgePath(linearised(solution.working, rows)).scores(solution, lam)
+        scores = RidgePath(linearised(self.design_at(solution), rows)).scores(solution, lam)
         return replace(scores, df=self.fitted(solution).df)
 
     def influence(self, solution: Solution, by_trial: bool) -> Floats:

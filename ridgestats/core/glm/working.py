@@ -48,7 +48,7 @@ class Working:
 
 def linearised(design: FactorisedDesign, rows: Rows) -> FactorisedData:
     """The working rows, with their response in the coordinates of the `design` made from them."""
-    rotate = FactorisedData(design, ()).rotator
+    rotate = FactorisedData(design).rotator
 
     def summarise(block: Block) -> Floats:
         response = block.targets[:, 0] * np.sqrt(block.row_weights)
@@ -60,7 +60,7 @@ def linearised(design: FactorisedDesign, rows: Rows) -> FactorisedData:
         design.spectrum.ols_df
     )
     response = Response(design.spectrum.with_response(on_free, scores, rest), 0.0, 0.0, 0.0)
-    return FactorisedData(design, (response,), rows)
+    return FactorisedData(design, rows, (response,))
 
 
 def glm_influence(

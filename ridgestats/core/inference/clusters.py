@@ -68,7 +68,7 @@ class TwoWay(Clustered):
 class Jackknife(Clustered):
     name, caveat = "CR3", "cluster jackknife, ignoring bias"
     note = f"Intervals are cluster-robust, by the jackknife (CR3). {BIASED}"
-    needs, deletes = "deletions", True
+    deletes = True
 
     def meat(self, scores: Scores) -> Meat:
         parts = [(len(some), some.T @ some) for some in scores.deletions()]

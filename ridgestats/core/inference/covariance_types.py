@@ -50,14 +50,13 @@ class Meat:
 class CovarianceType(abc.ABC):
     """`note` goes under a summary, and `caveat` under a comparison.
 
-    `needs` is one of `Path.OFFERS`. `labels` maps each role, by which `Block.groups` will hold the
-    codes, to a column name or a label for each row. `settings` are stored, and make it again.
+    `labels` maps each role, by which `Block.groups` will hold the codes, to a column name or a
+    label for each row. `settings` are stored, and make it again.
     """
 
     name: str
     note: str
     caveat: str
-    needs = "errors"
     labels: Mapping[str, Any] = MappingProxyType({})
     settings: Mapping[str, Any] = MappingProxyType({})
     averages_lam = False
@@ -99,7 +98,7 @@ class Integrated(CovarianceType):
 
     name, caveat = "integrated", f"Bayesian over {LAM}, valid only on average"
     note = f"Intervals are Bayesian, and allow for not knowing {LAM} or {SIGMA}. {ROUGH}"
-    needs, averages_lam = "spectrum", True
+    averages_lam = True
 
     def estimate(self, fitted: Fitted, meat: Callable[[], Meat]) -> CanonicalCovariance:
         assert fitted.response is not None

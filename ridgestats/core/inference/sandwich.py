@@ -62,7 +62,7 @@ def canonical_columns(design: FactorisedDesign, at: Ints) -> Floats:
 class Sandwich(CovarianceType):
     """`safer` advises a kind that holds with fewer units: one that `deletes` each in turn."""
 
-    needs, deletes, safer = "scores", False, "Use cov_type='HC3'."
+    deletes, safer = False, "Use cov_type='HC3'."
 
     def units(self, count: float, df: float) -> tuple[float, str]:
         """How many independent parts the meat sums, from the fit's count and its tests' df."""
@@ -81,10 +81,8 @@ class Sandwich(CovarianceType):
 class Heteroscedastic(Sandwich):
     """`variance` gives each row's from its scores and from n / df_resid."""
 
-    def __init__(
-        self, name: str, variance: Callable[[RowScores, float], Floats], needs: str = "scores"
-    ) -> None:
-        self.needs, self.deletes = needs, name == "HC3"
+    def __init__(self, name: str, variance: Callable[[RowScores, float], Floats]) -> None:
+        self.deletes = name == "HC3"
         self.name, self.caveat, self._variance = name, f"{name}, ignoring bias", variance
         self.note = f"Intervals are heteroscedasticity-robust ({name}). {BIASED}"
 

@@ -2,20 +2,24 @@
 
 from ridgestats.core.inference.clusters import Clustered, Jackknife, TwoWay
 from ridgestats.core.inference.covariance_types import Bayes, CovarianceType, Integrated, Sampling
+from ridgestats.core.inference.path import HasDeletions, HasErrors, HasLeverages
 from ridgestats.core.inference.sandwich import Heteroscedastic
 from ridgestats.core.inference.serial import NeweyWest
+from ridgestats.core.tuning.path import Ability, HasSpectrum, Path
 
-_TYPES = [
-    Bayes(),
-    Integrated(),
-    Sampling(),
-    Heteroscedastic("HC0", lambda rows, inflation: rows.resid**2),
-    Heteroscedastic("HC1", lambda rows, inflation: rows.resid**2 * inflation),
-    Heteroscedastic("HC2", lambda rows, inflation: abs(rows.resid * rows.held_out()), "leverages"),
-    Heteroscedastic("HC3", lambda rows, inflation: rows.held_out() ** 2, "leverages"),
-    Clustered(),
-    TwoWay(),
-    Jackknife(),
-    NeweyWest(),
-]
-COVARIANCE_TYPES: dict[str, CovarianceType] = {kind.name: kind for kind in _TYPES}
+# Each, and what it needs of a path.
+_TYPES: dict[CovarianceType, Ability[Path]] = {
+    Bayes(): HasErrors,
+    Integrated(): HasSpectrum,
+    Sampling(): HasErrors,
+    Heteroscedastic("HC0", lambda rows, inflation: rows.resid**2): HasErrors,
+    Heteroscedastic("HC1", lambda rows, inflation: rows.resid**2 * inflation): HasErrors,
+    Heteroscedastic("HC2", lambda rows, _: abs(rows.resid * rows.held_out())): HasLeverages,
+    Heteroscedastic("HC3", lambda rows, _: rows.held_out() ** 2): HasLeverages,
+    Clustered(): HasErrors,
+    TwoWay(): HasErrors,
+    Jackknife(): HasDeletions,
+    NeweyWest(): HasErrors,
+}
+COVARIANCE_TYPES = {kind.name: kind for kind in _TYPES}
+NEEDS = {kind.name: needs for kind, needs in _TYPES.items()}

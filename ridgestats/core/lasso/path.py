@@ -13,13 +13,12 @@ from ridgestats.core.lasso.solver import Solver
 from ridgestats.core.rows.splits import Splits
 from ridgestats.core.tuning.choice import Choice
 from ridgestats.core.tuning.cross_validation import FoldErrors
-from ridgestats.core.tuning.path import Path, TraceValues
+from ridgestats.core.tuning.path import HasFolds, HasSize, LinearPath, TakesChunks, TraceValues
 from ridgestats.core.tuning.refits import Refits, with_free_fit
 
 
-class LassoPath(Path):
-    OFFERS = frozenset(["folds", "size", "chunks"])
-    GRID_RULE = "cv"
+class LassoPath(LinearPath, HasFolds, HasSize, TakesChunks):
+    name = "lasso"
 
     def __init__(self, data: FactorisedData, l1_share: float) -> None:
         super().__init__(data)

@@ -1,6 +1,6 @@
 """Linear ridge along `lam`: every answer is a diagonal operation on the spectrum."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -12,6 +12,8 @@ from ridgestats.core.factorise.rotated import NEAR_ONE, Rotated, left_out_residu
 from ridgestats.core.factorise.solution import Solution
 from ridgestats.core.factorise.spectrum import at_lam
 from ridgestats.core.inference.covariance import Fitted
+from ridgestats.core.inference.influence import influence
+from ridgestats.core.inference.path import HasDeletions, HasVarianceTest
 from ridgestats.core.inference.sandwich import RowScores, Scores, canonical_columns
 from ridgestats.core.inference.terms import column_edf
 from ridgestats.core.inference.variance_test import VarianceTest, linear_test
@@ -21,23 +23,39 @@ from ridgestats.core.tuning import criteria, search
 from ridgestats.core.tuning.choice import Choice, UndefinedRuleError, require_residual, skipped_note
 from ridgestats.core.tuning.criteria import CRITERIA
 from ridgestats.core.tuning.cross_validation import FoldErrors
+from ridgestats.core.tuning.equivalents import per_lam
 from ridgestats.core.tuning.leave_out import leave_one_out
-from ridgestats.core.tuning.path import Path, ScoreCurve, TraceValues, trace_grid
+from ridgestats.core.tuning.path import (
+    HasEdf,
+    HasEquivalents,
+    HasFolds,
+    HasGroups,
+    HasSize,
+    HasSpectrum,
+    ScoreCurve,
+    TakesBasis,
+    TakesChunks,
+    TraceValues,
+    trace_grid,
+)
 from ridgestats.core.tuning.per_term import group_penalties
 from ridgestats.core.tuning.refits import fold_errors
 from ridgestats.notes import Note
 
 
-class RidgePath(Path):
-    OFFERS = frozenset(
-        [
-            *CRITERIA,
-            *"loo folds size edf groups packages spectrum".split(),
-            *"errors scores leverages deletions".split(),
-            *"chunks responses prior structure".split(),
-        ]
-    )
-    GRID_RULE = "gcv"
+class RidgePath(
+    HasSpectrum,
+    HasFolds,
+    HasSize,
+    HasEdf,
+    HasGroups,
+    HasEquivalents,
+    HasDeletions,
+    HasVarianceTest,
+    TakesChunks,
+    TakesBasis,
+):
+    name = "ridge"
 
     def solve(self, lam: float) -> Solution:
         mapping = self.data.design.map
@@ -57,7 +75,6 @@ class RidgePath(Path):
         return search.scan_grid(self.data.spectrum), "nodes"
 
     def score(self, name: str, lams: Floats) -> Floats:
-        """One of CRITERIA, or "loo" or "edf"."""
         if name == "edf":
             return self.data.spectrum.edf(lams)
         if name == "loo":
@@ -65,8 +82,6 @@ class RidgePath(Path):
         return criteria.score(name, self.data.spectrum, self.data.design.stats.log_weight, lams)
 
     def criterion(self, name: str) -> ScoreCurve:
-        if name == "loo":
-            return self._leave_one_out()
         criterion, spectrum = CRITERIA[name], self.data.spectrum
         label, score = criterion.label, partial(self.score, name)
         if criterion.needs_residual:
@@ -77,7 +92,7 @@ class RidgePath(Path):
         change = partial(criterion.change if spectrum.ols_rss > 0 else criterion.score, spectrum)
         return ScoreCurve(label, label, score, *self.scan(), change=change)
 
-    def _leave_one_out(self) -> ScoreCurve:
+    def leave_one_out(self) -> ScoreCurve:
         cheap, skipped = self.data.rotated.kept, 0
 
         def score(lams: Floats) -> Floats:
@@ -94,14 +109,13 @@ class RidgePath(Path):
         return ScoreCurve("LOO", name, score, scan, refine, cheap, notes=notes)
 
     def fold_errors(self, splits: Splits) -> FoldErrors:
-        return next(self.each_fold_errors(splits))
+        return next(fold_errors(self.data, splits))
 
-    def each_response(self) -> list["RidgePath"]:
-        count = len(self.data.responses)
-        return [RidgePath(self.data.of_responses(slice(at, at + 1))) for at in range(count)]
+    def conversion(self, package: str, has_offset: bool) -> tuple[float, bool]:
+        return per_lam(self.data, package, has_offset), False
 
-    def each_fold_errors(self, splits: Splits) -> Iterator[FoldErrors]:
-        return fold_errors(self.data, splits)
+    def influence(self, solution: Solution, by_trial: bool) -> Floats:
+        return self.data.rotated.collect(partial(influence, self.data.spectrum, solution.lam))
 
     def lam_for_size(self, bound: float) -> float:
         return search.falls_to(self.data.spectrum.norm, np.sqrt(bound))

@@ -3,7 +3,6 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.sparse import csr_array
 
 from ridgestats.arrays import Floats
 from ridgestats.core.factorise.coefficient_map import CoefficientMap
@@ -25,14 +24,10 @@ def stacked(design: FactorisedDesign, copies: int) -> FactorisedDesign:
     )
 
 
-@dataclass(frozen=True, eq=False)
-class ClassCovariance:
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ClassCovariance(Covariance):
     """`joint` is the covariance of the `stacked` design's coefficients, (M + r, K - 1) twice."""
 
-    design: FactorisedDesign
-    lam: float
-    canonical: CanonicalCovariance
-    idle: csr_array
     joint: Floats
     contrasts: Floats
 

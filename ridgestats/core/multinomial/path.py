@@ -22,15 +22,15 @@ from ridgestats.core.newton.path import NewtonPath
 from ridgestats.core.newton.solver import Fit
 from ridgestats.core.newton.working import information_root, reweighted, scores_of
 from ridgestats.core.rows.blocks import Block
+from ridgestats.core.tuning.path import HasLeaveOneOut, ScoreCurve
 from ridgestats.errors import RidgeError
 
 # Each Newton step takes the cube of the unknowns, and the rows' coordinates are held dense.
 MOST_UNKNOWNS, MOST_CELLS = 5_000, 500_000_000
 
 
-class MultinomialPath(NewtonPath):
-    OFFERS = frozenset("loo aic reml folds edf errors scores covariance prior structure".split())
-    GRID_RULE = "loo"
+class MultinomialPath(NewtonPath, HasLeaveOneOut):
+    name = "multinomial"
 
     @property
     def predictors(self) -> int:
@@ -55,6 +55,9 @@ class MultinomialPath(NewtonPath):
     def measures(self) -> dict[str, Callable[[Fit[Any]], float]]:
         return super().measures() | {"loo": lambda fit: fit.model.leave_one_out(fit)}
 
+    def leave_one_out(self) -> ScoreCurve:
+        return self.criterion("loo")
+
     def solve(self, lam: float) -> Solution:
         fit, design = self.fits.fit(lam), self.data.design
         shifted = design.canonical_coefficients(fit.model.by_class(fit.theta))
@@ -77,10 +80,10 @@ class MultinomialPath(NewtonPath):
         assert solution.statistics.information is not None
         return reweighted(design, solution.statistics.information)
 
-    def column_edf(self, solution: Solution, lam: float) -> Floats:
+    def column_edf(self, solution: Solution) -> Floats:
         """Of each column, (p,), in all the classes."""
         mapping, working = self.data.design.map, self._working(solution)
-        turn = working.map.right * np.sqrt(working.spectrum.kept(np.array([lam]))).T
+        turn = working.map.right * np.sqrt(working.spectrum.kept(np.array([solution.lam]))).T
         copies = solution.params.shape[1] - 1
         by_column = turn.reshape(mapping.right.shape[1], copies * turn.shape[1])
         edf = np.full(mapping.width, float(copies))
@@ -95,11 +98,13 @@ class MultinomialPath(NewtonPath):
         width, copies = working.map.width, contrasts.shape[1]
         joint = Covariance(working, solution.lam, canonical).matrix(np.eye(width))
         joint = joint.reshape((width // copies, copies) * 2)
-        return ClassCovariance(self.data.design, solution.lam, canonical, idle, joint, contrasts)
+        return ClassCovariance(
+            self.data.design, solution.lam, canonical, idle, joint=joint, contrasts=contrasts
+        )
 
     def scores(self, solution: Solution, lam: float) -> Scores:
         model, design, working = self.fits.model, self.data.design, self._working(solution)
-        spectrum, rotation = design.spectrum, FactorisedData(working, ()).rotation
+        spectrum, rotation = design.spectrum, FactorisedData(working).rotation
         lengths = np.append(np.ones(spectrum.free_count), spectrum.singular)
         residuals = model.residuals(solution.linear_predictor(self.block))
 
@@ -111,7 +116,7 @@ class MultinomialPath(NewtonPath):
             columns = canonical_columns(design, at) / lengths
             fits = columns[:, :, None] * (solution.shifted[at] @ model.contrasts)[:, None]
             root = working.map.root(working.spectrum.singular)
-            edf = self.column_edf(solution, lam)[at].sum()
+            edf = self.column_edf(solution)[at].sum()
             return fits.reshape(len(at), root.shape[1]) @ root.T, edf
 
         edf = solution.statistics.edf

@@ -4,13 +4,14 @@ import abc
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
 from ridgestats.arrays import Floats, Ints
 from ridgestats.core.factorise.solution import Solution, Statistics
 from ridgestats.core.inference.covariance import Fitted
+from ridgestats.core.inference.path import HasVarianceTest
 from ridgestats.core.inference.variance_test import VarianceTest, roots_of_terms
 from ridgestats.core.newton.fits import WarmFits
 from ridgestats.core.newton.folds import FoldFits
@@ -21,20 +22,21 @@ from ridgestats.core.rows.splits import Splits
 from ridgestats.core.tuning import search
 from ridgestats.core.tuning.choice import Choice
 from ridgestats.core.tuning.cross_validation import FoldErrors
-from ridgestats.core.tuning.path import Path, ScoreCurve, TraceValues, trace_grid
+from ridgestats.core.tuning.path import (
+    HasCriteria,
+    HasEdf,
+    HasFolds,
+    ScoreCurve,
+    TakesBasis,
+    TraceValues,
+    trace_grid,
+)
 
-# Each criterion's label, and what its curve measures.
-CRITERIA = {
-    "loo": ("LOO", "Leave-one-out mean deviance"),
-    "aic": ("AIC",) * 2,
-    "reml": ("REML",) * 2,
-}
 
-
-class NewtonPath(Path):
+class NewtonPath(HasCriteria, HasFolds, HasEdf, HasVarianceTest, TakesBasis):
     """The design under the prior weights sets the scales and the coordinates."""
 
-    SQUARED_ERROR: ClassVar[bool] = False
+    loss = "mean deviance"
     estimates_shape = False
 
     @property
@@ -55,11 +57,12 @@ class NewtonPath(Path):
         }
 
     def score(self, name: str, lams: Floats) -> Floats:
-        """One of the `measures`."""
         return self.fits.along(lams, self.measures()[name])
 
     def criterion(self, name: str) -> ScoreCurve:
-        return ScoreCurve(*CRITERIA[name], partial(self.score, name), *self.scan(), cheap=False)
+        label = name.upper()
+        measured = "Leave-one-out mean deviance" if name == "loo" else label
+        return ScoreCurve(label, measured, partial(self.score, name), *self.scan(), cheap=False)
 
     def scan(self) -> tuple[Floats, search.Refine]:
         return self.fits.scan(), self.fits.refine
@@ -95,7 +98,7 @@ class NewtonPath(Path):
         )
 
     def fitted(self, solution: Solution) -> Fitted:
-        return Fitted(solution.working or self.data.design, solution.lam, 1.0, np.inf)
+        return Fitted(self.design_at(solution), solution.lam, 1.0, np.inf)
 
     def _params(self, theta: Floats) -> Floats:
         """(p, L), of each column of theta."""

@@ -2,14 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
 from ridgestats.core.factorise.factorised import FactorisedData
 from ridgestats.core.factorise.penalty import Penalty
 from ridgestats.core.rows.moments import ColumnStats
-from ridgestats.errors import RidgeError, check_choice, listing
+from ridgestats.errors import RidgeError, check_choice
 
 # What a fit can have that another package cannot express.
 FEATURES: dict[str, Callable[[Penalty, ColumnStats], bool]] = {
@@ -55,7 +54,7 @@ PACKAGES = {
     "SAS": _PER_ROW,
     "hoerl-kennard": _PER_ROW,
 }
-_WITH_GLMS = ("glmnet", "sklearn", "mgcv", "statsmodels", "glum")
+WITH_GLMS = ("glmnet", "sklearn", "mgcv", "statsmodels", "glum")
 _SPELLINGS = {name.lower(): name for name in PACKAGES} | {"scikit-learn": "sklearn"}
 
 
@@ -83,16 +82,3 @@ def per_lam(data: FactorisedData, name: str, has_offset: bool) -> float:
     if not data.design.spectrum.rank or (data.responses and not data.spectrum.scores.any()):
         raise RidgeError(f"No {name} penalty corresponds: every penalty gives these data one fit.")
     return package.per_lam(data)
-
-
-def conversion(path: Any, name: str, has_offset: bool) -> tuple[float, bool]:
-    """The package's parameter is this factor times `lam`; or over `lam`, if it is inverted."""
-    if not path.SQUARED_ERROR and name not in _WITH_GLMS:
-        raise RidgeError(f"{name} fits no GLMs. Choose from {listing(_WITH_GLMS)}.")
-    factor = per_lam(path.data, name, has_offset)
-    if not path.SQUARED_ERROR and name == "statsmodels":
-        return 1 / path.data.design.stats.rows, False  # Its GLM ignores the weights' sum.
-    if path.SQUARED_ERROR or name != "sklearn":
-        return factor, False
-    # LogisticRegression takes C, and its other GLMs a penalty on the mean deviance.
-    return (1.0, True) if path.family.is_binomial else (1 / path.data.design.stats.weight, False)

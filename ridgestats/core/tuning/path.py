@@ -3,19 +3,30 @@
 import abc
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, Self, TypeVar, cast
 
 import numpy as np
 
-from ridgestats.arrays import Floats
-from ridgestats.core.factorise.factorised import FactorisedData
+from ridgestats.arrays import Floats, Ints
+from ridgestats.core.factorise.factorised import FactorisedData, FactorisedDesign
+from ridgestats.core.factorise.penalty import Penalty
+from ridgestats.core.factorise.prepared import PathData, PenalisedDesign
+from ridgestats.core.factorise.routes import factorise
 from ridgestats.core.factorise.solution import Solution
 from ridgestats.core.factorise.spectrum import Projection, at_lam
 from ridgestats.core.link import IDENTITY
-from ridgestats.core.rows.blocks import Block
+from ridgestats.core.rows.blocks import Block, Rows
+from ridgestats.core.rows.moments import FoldOf, column_stats
+from ridgestats.core.rows.splits import Splits
 from ridgestats.core.tuning import search
 from ridgestats.core.tuning.choice import Choice
+from ridgestats.core.tuning.cross_validation import FoldErrors
+from ridgestats.errors import RidgeError
 from ridgestats.notes import Note
+
+P = TypeVar("P", bound="Path")
+# mypy takes no abstract class for a bare type[P].
+Ability = type[P] | tuple[type[P], ...]
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,47 +56,35 @@ class TraceValues:
 
 
 class Path(abc.ABC):
-    """Every path solves, traces and scans. `OFFERS` names what more a rule or covariance may need:
+    """Every path solves, traces and scans. What more it can do, it says by its other bases."""
 
-    "gcv", "loo", ...   `criterion(name)` gives a `ScoreCurve`
-    "folds"             `fold_errors(splits)` gives `FoldErrors`
-    "size"              `lam_for_size(bound)` gives a `lam`
-    "edf"               `lam_for_edf(edf)` gives a `lam`
-    "groups"            `group_penalties(groups)` gives each group of columns its `lam`
-    "packages"          other packages' penalties convert
-    "spectrum"          the fit is the ridge fit of `data.spectrum`
-    "errors"            `fitted(solution)` gives a covariance its `Fitted`; without bounds,
-                        `variance_test(term_of)` gives a `VarianceTest`
-    "covariance"        `covariance(kind, solution, meat, idle)` replaces the usual one
-    "scores"            `scores(solution, lam)` gives a sandwich its `Scores`
-    "leverages"         those `Scores` have `held_out` residuals
-    "deletions"         those `Scores` have their `deletions`
-    "prior", "structure"  the penalty's basis may have a prior, or turns
-    "chunks"            the rows need not be in memory
-    "responses"         `each_response()` gives their paths; `each_fold_errors(splits)` shares work
-    """
-
-    OFFERS: ClassVar[frozenset[str]]
-    # The named rule that searches a sequence of `lam`, and that "auto" is where there is no GCV.
-    GRID_RULE: ClassVar[str]
-    # Whether the response is factorised with the design, as it is for squared error.
-    SQUARED_ERROR: ClassVar[bool] = True
+    # Stored fits name their path, so this never changes.
+    name: ClassVar[str]
     link = IDENTITY
     # The name of exp(coef), if that means anything.
     ratio: str | None = None
     # The name of the linear predictor, if it predicts no mean of the response.
     predicted: str | None = None
 
-    def __init__(self, data: FactorisedData) -> None:
+    def __init__(self, data: PathData) -> None:
         self.data = data
 
     @classmethod
-    def offers(cls, need: str | None) -> bool:
-        return need is None or need in cls.OFFERS
+    def prepare(
+        cls, rows: Rows, penalty: Penalty, fold_of: Callable[[], FoldOf | None]
+    ) -> PathData:
+        """The path's `data`. `fold_of` gives the folds whose sums a pass may keep apart."""
+        stats = column_stats(rows).of(slice(len(penalty.names)))
+        return PathData(PenalisedDesign(penalty, stats), rows)
 
-    def on(self, data: FactorisedData) -> "Path":
-        """The same model of other data."""
-        return type(self)(data)
+    def require(self, ability: "Ability[P]", feature: str) -> P:
+        """This path as one that has the `ability`, or else a refusal of the `feature`."""
+        if not isinstance(self, ability):
+            raise RidgeError(self._refusal(feature))
+        return self
+
+    def _refusal(self, feature: str) -> str:
+        return f"A {self.name} fit does not support {feature}."
 
     @property
     def block(self) -> Block:
@@ -93,17 +92,13 @@ class Path(abc.ABC):
         return self.data.require_rows("This model at another lam").head(1)
 
     @property
-    def predictors(self) -> int:
-        """How many free linear predictors a row has."""
-        return 1
-
-    @property
     def penalises(self) -> bool:
         """Whether `lam` has anything to act on."""
-        return self.data.design.spectrum.rank > 0
+        return len(self.data.design.penalty.penalised) > 0
 
     @abc.abstractmethod
-    def solve(self, lam: float) -> Solution: ...
+    def solve(self, lam: float) -> Solution:
+        """The fit at any `lam` from 0 to infinity."""
 
     @abc.abstractmethod
     def trace(self, choice: Choice) -> TraceValues: ...
@@ -113,17 +108,123 @@ class Path(abc.ABC):
         """Values from 0 to infinity for a search to try, and how to refine its best, if at all."""
 
     def edf(self, solution: Solution) -> float:
-        spectrum = (solution.working or self.data.design).spectrum
-        edf = solution.statistics.edf
-        return at_lam(spectrum.edf, solution.lam) if np.isnan(edf) else edf
-
-    def spectrum_at(self, solution: Solution) -> Projection:
-        """What gives a linear fit's RSS, and the statistics that follow from it."""
-        return self.data.spectrum
+        return solution.statistics.edf
 
     def bounded(self, choice: Choice) -> Choice:
         """A search's choice, held to where the model has a fit."""
         return choice
+
+
+class TakesChunks(Path):
+    """It reads its rows only by passes, so they need not be in memory."""
+
+
+class TakesBasis(Path):
+    """Its penalty is a sum of squares, which a prior may move and a matrix may rotate."""
+
+
+class HasFolds(Path):
+    loss = "mean squared error"
+
+    @abc.abstractmethod
+    def fold_errors(self, splits: Splits) -> FoldErrors: ...
+
+
+class HasSize(Path):
+    @abc.abstractmethod
+    def lam_for_size(self, bound: float) -> float:
+        """The least `lam` at which the sum that it multiplies is at most `bound`."""
+
+
+class HasEquivalents(Path):
+    @abc.abstractmethod
+    def conversion(self, package: str, has_offset: bool) -> tuple[float, bool]:
+        """The package's parameter is this factor times `lam`; or over `lam`, if it is inverted."""
+
+
+class HasCriteria(Path):
+    @abc.abstractmethod
+    def score(self, name: str, lams: Floats) -> Floats:
+        """The "edf", the "deviance" or "gcv", or the score of a rule that it has."""
+
+    @abc.abstractmethod
+    def criterion(self, name: str) -> ScoreCurve:
+        """Of "aic" or "reml"; and if it `HasSpectrum`, of any of CRITERIA."""
+
+
+class HasLeaveOneOut(HasCriteria):
+    @abc.abstractmethod
+    def leave_one_out(self) -> ScoreCurve: ...
+
+
+class FactorisedPath(Path):
+    """It works in the canonical coordinates of its design."""
+
+    data: FactorisedData
+
+    @classmethod
+    def prepare(
+        cls, rows: Rows, penalty: Penalty, fold_of: Callable[[], FoldOf | None]
+    ) -> PathData:
+        return factorise(rows, penalty, with_responses=False)
+
+    def on(self, data: FactorisedData) -> Self:
+        """The same model of other data."""
+        return type(self)(data)
+
+    @property
+    def predictors(self) -> int:
+        """How many free linear predictors a row has."""
+        return 1
+
+    @property
+    def penalises(self) -> bool:
+        return self.data.design.spectrum.rank > 0
+
+    def design_at(self, solution: Solution) -> FactorisedDesign:
+        """The design that gives the errors and the degrees of freedom."""
+        return solution.working or self.data.design
+
+    def edf(self, solution: Solution) -> float:
+        edf, spectrum = solution.statistics.edf, self.design_at(solution).spectrum
+        return at_lam(spectrum.edf, solution.lam) if np.isnan(edf) else edf
+
+
+class HasEdf(FactorisedPath):
+    @abc.abstractmethod
+    def lam_for_edf(self, edf: float) -> float: ...
+
+
+class HasGroups(FactorisedPath):
+    @abc.abstractmethod
+    def group_penalties(self, groups: Ints) -> tuple[Floats, bool]:
+        """Each group's `lam`, and whether the search converged. `groups` labels the q columns."""
+
+
+class LinearPath(FactorisedPath):
+    """Its loss is squared error, so its response is factorised with the design."""
+
+    @classmethod
+    def prepare(
+        cls, rows: Rows, penalty: Penalty, fold_of: Callable[[], FoldOf | None]
+    ) -> PathData:
+        return factorise(rows, penalty, fold_of())
+
+    def spectrum_at(self, solution: Solution) -> Projection:
+        """One that has the solution's RSS and edf at its `lam`: here, of a least-squares fit."""
+        none, found, count = np.empty(0), solution.statistics, self.data.spectrum.count
+        return Projection(count, cast(int, found.edf), none, none, none, found.ssr)
+
+
+class HasSpectrum(LinearPath, HasLeaveOneOut):
+    """Its fit is the ridge fit of `data.spectrum`, so it may have several responses."""
+
+    def spectrum_at(self, solution: Solution) -> Projection:
+        return self.data.spectrum
+
+    def each_response(self) -> list[Self]:
+        places = range(len(self.data.responses))
+        return [self.on(self.data.of_responses(slice(at, at + 1))) for at in places]
 
 
 def trace_grid(choice: Choice, low: float, high: float, count: int) -> Floats:

@@ -1,9 +1,8 @@
-"""The rules for `lam`. Each chooses on any path that offers what it needs."""
+"""The rules for `lam`. Each chooses on any path of the type that it needs."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -12,10 +11,21 @@ from ridgestats.core.factorise.spectrum import Projection, at_lam
 from ridgestats.core.rows.splits import random_partition
 from ridgestats.core.tuning import search
 from ridgestats.core.tuning.choice import Choice, best_on_grid, require_residual
-from ridgestats.core.tuning.criteria import CRITERIA
 from ridgestats.core.tuning.cross_validation import FoldErrors, KFold
-from ridgestats.core.tuning.equivalents import conversion, package_name
-from ridgestats.core.tuning.path import Path, ScoreCurve
+from ridgestats.core.tuning.equivalents import package_name
+from ridgestats.core.tuning.path import (
+    Ability,
+    HasCriteria,
+    HasEdf,
+    HasEquivalents,
+    HasFolds,
+    HasLeaveOneOut,
+    HasSize,
+    HasSpectrum,
+    P,
+    Path,
+    ScoreCurve,
+)
 from ridgestats.core.tuning.posterior import Certain, Posterior, posterior_of
 from ridgestats.errors import RidgeError
 from ridgestats.notes import LAM, Alarm, Note
@@ -28,24 +38,24 @@ COLLAPSE_QUANTILE = 0.05
 SCARCE, FLATTERED = 5, 1.25
 
 
-@dataclass(frozen=True)
 class Rule:
-    """`needs` is one of `Path.OFFERS`, or None. An `aimed` rule has a target, and no search."""
+    """It serves every path of the type that it `needs`. An `aimed` rule has no search."""
 
-    name: str
-    needs: str | None
-    choose: Callable[..., Choice]
-    aimed: bool = False
+    def __init__(
+        self, name: str, needs: Ability[P], choose: Callable[[P], Choice], aimed: bool = False
+    ) -> None:
+        self.name, self.aimed = name, aimed
+        self.needs: Ability[Path] = needs
+        self._choose: Callable[[Path], Choice] = lambda path: choose(path.require(needs, name))
 
     def __call__(self, path: Path) -> Choice:
         if not self.aimed and not path.penalises:
             return Choice(0.0, "nothing to penalise", rule=self.name)
-        choice = path.bounded(self.choose(path))
+        choice = path.bounded(self._choose(path))
         return replace(choice, rule=self.name) if choice.rule == "fixed" else choice
 
 
-def by_criterion(name: str, path: Any, grid: Floats | None = None) -> Choice:
-    curve: ScoreCurve = path.criterion(name)
+def by_curve(curve: ScoreCurve, grid: Floats | None = None) -> Choice:
     if grid is not None:
         lams, scores, label = grid, curve.score(grid), f"{curve.label} on a grid"
         lam = float(grid[best_on_grid(scores)])
@@ -64,20 +74,29 @@ def by_criterion(name: str, path: Any, grid: Floats | None = None) -> Choice:
     return Choice(lam, label, lams, scores, None, curve.score_name, grid, notes=curve.notes())
 
 
-def by_folds(plan: KFold, path: Any, errors: Sequence[FoldErrors] = ()) -> Choice:
-    loss = "mean squared error" if path.SQUARED_ERROR else "mean deviance"
+def by_criterion(name: str, needs: Ability[HasCriteria]) -> Rule:
+    return Rule(name, needs, lambda path: by_curve(path.criterion(name)))
+
+
+def by_grid(grid: Floats, path: HasLeaveOneOut) -> Choice:
+    if isinstance(path, HasSpectrum):
+        return by_gcv(path, grid)
+    return by_curve(path.leave_one_out(), grid)
+
+
+def by_folds(plan: KFold, path: HasFolds, errors: Sequence[FoldErrors] = ()) -> Choice:
     lams, refine = path.scan()
-    return plan.choose(errors or list(map(path.fold_errors, plan.repeats)), lams, loss, refine)
+    return plan.choose(errors or list(map(path.fold_errors, plan.repeats)), lams, path.loss, refine)
 
 
-def by_default_folds(path: Path) -> Choice:
+def by_default_folds(path: HasFolds) -> Choice:
     stats = path.data.design.stats
     splits = random_partition(stats.rows, DEFAULT_FOLDS, DEFAULT_SEED)
     return by_folds(KFold([splits], stats.count), path)
 
 
-def by_gcv(path: Path, grid: Floats | None = None) -> Choice:
-    choice = by_criterion("gcv", path, grid)
+def by_gcv(path: HasSpectrum, grid: Floats | None = None) -> Choice:
+    choice = by_curve(path.criterion("gcv"), grid)
     if _collapsed_under(path, choice.lam) is None:
         return choice
     alarm = Alarm(
@@ -88,8 +107,8 @@ def by_gcv(path: Path, grid: Floats | None = None) -> Choice:
     return replace(choice, notes=(alarm,))
 
 
-def by_gcv_unless_collapsed(path: Path) -> Choice:
-    choice = by_criterion("gcv", path)
+def by_gcv_unless_collapsed(path: HasSpectrum) -> Choice:
+    choice = by_curve(path.criterion("gcv"))
     posterior = _collapsed_under(path, choice.lam)
     if posterior is None:
         return choice
@@ -98,7 +117,7 @@ def by_gcv_unless_collapsed(path: Path) -> Choice:
     return replace(_median_of(posterior), notes=(note,))
 
 
-def _collapsed_under(path: Any, lam: float) -> Posterior | Certain | None:
+def _collapsed_under(path: HasSpectrum, lam: float) -> Posterior | Certain | None:
     """The posterior, if it rules out a `lam` that spends most df or that GCV flatters."""
     spectrum = path.data.spectrum
     spends_most = at_lam(spectrum.distinct.df_resid, lam) < spectrum.distinct.null_df / 2
@@ -121,7 +140,7 @@ def _collapse_note(spectrum: Projection, lam: float) -> str:
     )
 
 
-def by_posterior(path: Path) -> Choice:
+def by_posterior(path: HasSpectrum) -> Choice:
     return _median_of(posterior_of(path.data.spectrum))
 
 
@@ -131,19 +150,19 @@ def _median_of(posterior: Posterior | Certain) -> Choice:
     return Choice(lam, "Bayes", lams, np.pad(density, 1), score_name=name, rule="bayes")
 
 
-def by_constraint(bound: float, path: Any) -> Choice:
+def by_constraint(bound: float, path: HasSize) -> Choice:
     """The multiplier at which the sum that it multiplies is at most `bound`."""
     lam = path.lam_for_size(bound)
     slack = (Note("The constraint does not bind: least squares already satisfies it."),)
     return Choice(lam, f"Constraint({bound:g})", notes=slack if lam == 0 else ())
 
 
-def by_fraction(fraction: float, path: Path) -> Choice:
+def by_fraction(fraction: float, path: HasSpectrum) -> Choice:
     norm = path.data.spectrum.norm
     return Choice(search.falls_to(norm, fraction * at_lam(norm, 0)), f"Fraction({fraction:g})")
 
 
-def by_edf(edf: float, path: Any) -> Choice:
+def by_edf(edf: float, path: HasEdf) -> Choice:
     spectrum = path.data.design.spectrum
     least = spectrum.free_count * path.predictors
     most = least + spectrum.rank * path.predictors
@@ -156,19 +175,19 @@ def by_edf(edf: float, path: Any) -> Choice:
     return Choice(lam, f"EffectiveDF({edf:g})")
 
 
-def by_equivalent(package: str, value: float, path: Path) -> Choice:
+def by_equivalent(package: str, value: float, path: HasEquivalents) -> Choice:
     package, has_offset = package_name(package), path.data.rows.head(1).offset is not None
-    factor, inverted = conversion(path, package, has_offset)
+    factor, inverted = path.conversion(package, has_offset)
     lam = float(divided(factor, value, np.inf) if inverted else value / factor)
     return Choice(lam, f"{package} {value:g}")
 
 
-def by_hkb(path: Path) -> Choice:
+def by_hkb(path: HasSpectrum) -> Choice:
     """Hoerl, Kennard and Baldwin: r sigma^2 / norm^2, both from least squares."""
     return _noise_to_signal(path.data.spectrum, at_lam(path.data.spectrum.norm, 0) ** 2, "HKB")
 
 
-def by_lw(path: Path) -> Choice:
+def by_lw(path: HasSpectrum) -> Choice:
     """Lawless and Wang: as HKB, with the explained sum of squares over a column's for norm^2."""
     spectrum = path.data.spectrum
     per_column = np.sum(spectrum.singular**2) / np.count_nonzero(~path.data.design.map.inert)
@@ -181,12 +200,16 @@ def _noise_to_signal(spectrum: Projection, signal: float, label: str) -> Choice:
     return Choice(noise / signal if signal else np.inf, label)
 
 
-NAMED_RULES: dict[str, Rule] = {
-    **{name: Rule(name, name, partial(by_criterion, name)) for name in [*CRITERIA, "loo"]},
-    "gcv": Rule("gcv", "gcv", by_gcv),
-    "cv": Rule("cv", "folds", by_default_folds),
-    "hkb": Rule("hkb", "spectrum", by_hkb),
-    "lw": Rule("lw", "spectrum", by_lw),
-    "bayes": Rule("bayes", "spectrum", by_posterior),
-    "auto": Rule("gcv", "spectrum", by_gcv_unless_collapsed),
+NAMED_RULES = {
+    "gcv": Rule("gcv", HasSpectrum, by_gcv),
+    "reml": by_criterion("reml", HasCriteria),
+    "aic": by_criterion("aic", HasCriteria),
+    "aicc": by_criterion("aicc", HasSpectrum),
+    "bic": by_criterion("bic", HasSpectrum),
+    "loo": Rule("loo", HasLeaveOneOut, lambda path: by_curve(path.leave_one_out())),
+    "cv": Rule("cv", HasFolds, by_default_folds),
+    "hkb": Rule("hkb", HasSpectrum, by_hkb),
+    "lw": Rule("lw", HasSpectrum, by_lw),
+    "bayes": Rule("bayes", HasSpectrum, by_posterior),
+    "auto": Rule("gcv", HasSpectrum, by_gcv_unless_collapsed),
 }

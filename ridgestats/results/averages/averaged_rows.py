@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from ridgestats.arrays import Floats, Ints
-from ridgestats.core.factorise.factorised import NotStoredError
+from ridgestats.core.factorise.prepared import NotStoredError
 from ridgestats.design import limits
 from ridgestats.design.data import dtypes
 from ridgestats.design.data.sources import Source, source_of

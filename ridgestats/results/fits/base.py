@@ -38,7 +38,7 @@ class Results(Stored):
     @property
     def nobs(self) -> int:
         """The number of rows used."""
-        return self._fit.design.spectrum.count
+        return self._fit.stats.count
 
     @property
     def edf(self) -> float:

@@ -53,7 +53,7 @@ class CoxResults(InferenceResults):
     def ratios(self, alpha: float = 0.05) -> pd.DataFrame:
         """Hazard ratios, `exp(params)`, as `ratio`, `lower` and `upper`."""
         fit = self._fit
-        return ratios_frame(fit, fit.estimates, fit.names, fit.path.ratio, alpha)
+        return ratios_frame(fit, fit.estimates, fit.names, str(fit.path.ratio), alpha)
 
     def predict(self, new: Any = None, unseen: str = "raise", *, which: str = "risk") -> pd.Series:
         """Predict each row's "risk", or its log, the "linear" predictor."""

@@ -8,6 +8,7 @@ import pandas as pd
 from ridgestats.arrays import Floats
 from ridgestats.errors import check_choice
 from ridgestats.results.fits.predictor import PredictorResults
+from ridgestats.results.labels import family_of_fit
 from ridgestats.results.predicting.prediction import possible
 
 
@@ -38,7 +39,7 @@ class FamilyResults(PredictorResults):
     def resid_deviance(self) -> pd.Series:
         """The signed root of each row's deviance; for trials, that of their proportion."""
         fit, (block, index) = self._fit, self._fit.held("resid_deviance")
-        family, linear = fit.path.family_at(fit.solution), fit.solution.linear_predictor(block)
+        family, linear = family_of_fit(fit), fit.solution.linear_predictor(block)
         weights = (block if fit.spec.blueprint.has_trials else block.one_copy()).row_weights
         return pd.Series(family.deviance_residuals(block.y, linear, weights), index)
 
@@ -48,4 +49,4 @@ class FamilyResults(PredictorResults):
         return self._predicted(new, unseen, self._mean if which == "mean" else np.asarray)
 
     def _mean(self, linear: Floats) -> Floats:
-        return super()._mean(possible(self._fit.path.family, linear))
+        return super()._mean(possible(family_of_fit(self._fit), linear))

@@ -12,7 +12,7 @@ from ridgestats.results.estimate_frames import ratios_frame
 from ridgestats.results.fits import summaries
 from ridgestats.results.fits.family import FamilyResults
 from ridgestats.results.fits.inference import InferenceResults
-from ridgestats.results.labels import influence_table
+from ridgestats.results.labels import family_of_fit, influence_table
 from ridgestats.results.predicting.new_rows import NewRows
 from ridgestats.results.predicting.prediction import GLMPrediction
 from ridgestats.results.tuning.lam_table import lam_as
@@ -52,7 +52,7 @@ class GLMResults(FamilyResults, InferenceResults):
     @property
     def aic(self) -> float:
         """AIC with `edf` parameters, and one more for an estimated `dispersion`."""
-        return 2 * (self.edf + bool(self._fit.path.estimates_shape)) - 2 * self.llf
+        return 2 * (self.edf + (self._fit.solution.statistics.alpha is not None)) - 2 * self.llf
 
     @property
     def loo(self) -> float:
@@ -76,7 +76,7 @@ class GLMResults(FamilyResults, InferenceResults):
         fit, rows = self._fit, NewRows.of(self._fit, new, unseen=unseen)
         if which == "linear":
             return GLMPrediction(fit, rows, IDENTITY)
-        return GLMPrediction(fit, rows, fit.path.link, fit.path.family)
+        return GLMPrediction(fit, rows, fit.path.link, family_of_fit(fit))
 
     def influence(self) -> pd.DataFrame:
         """`leverage`, `loo_resid`, `student_resid` and `cooks_d`, from one Newton step."""

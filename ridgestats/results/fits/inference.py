@@ -100,8 +100,7 @@ class InferenceResults(PredictorResults):
 
     def lam_table(self) -> pd.DataFrame:
         """Each named rule's `lam`, `edf`, `gcv` or `deviance`, and `loo`; or a `note` why not."""
-        self._fit.refuse_bounds("lam_table()")
-        return lam_table(self._fit.path)
+        return lam_table(self._fit)
 
     def tidy(self, alpha: float = 0.05) -> pd.DataFrame:
         """A row for each coefficient, with broom's column names."""

@@ -22,7 +22,7 @@ class SparseResults(PredictorResults):
     @property
     def nonzero(self) -> list[str]:
         """The penalised coefficients that are not 0."""
-        kept = (self._fit.params != 0) & (self._fit.design.penalty.factors > 0)
+        kept = (self._fit.params != 0) & (self._fit.penalty.factors > 0)
         return list(self._fit.names[kept])
 
     def tidy(self) -> pd.DataFrame:

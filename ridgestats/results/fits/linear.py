@@ -31,7 +31,7 @@ class LinearResults(PredictorResults):
         """1 - `ssr` over the total sum of squares, centred if the columns can fit a constant."""
         fit = self._fit
         mean, sd = fit.response_moments
-        total = (sd**2 + (0 if fit.centred else mean**2)) * fit.design.stats.weight
+        total = (sd**2 + (0 if fit.centred else mean**2)) * fit.stats.weight
         return 1 - float(divided(self.ssr, total, np.nan))
 
     def predict(self, new: Any = None, unseen: str = "raise", *, smear: bool = False) -> pd.Series:

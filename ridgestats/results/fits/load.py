@@ -4,6 +4,14 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
+from ridgestats.core.bounded.path import BoundedPath
+from ridgestats.core.cox.path import CoxPath
+from ridgestats.core.glm.lasso import GlmLassoPath
+from ridgestats.core.glm.path import GlmPath
+from ridgestats.core.lasso.path import LassoPath
+from ridgestats.core.linear.path import RidgePath
+from ridgestats.core.multinomial.path import MultinomialPath
+from ridgestats.core.tuning.path import Path
 from ridgestats.errors import RidgeError, shown
 from ridgestats.keywords import explained
 from ridgestats.results.fits.base import Results
@@ -12,18 +20,19 @@ from ridgestats.results.fits.glm import GLMResults
 from ridgestats.results.fits.lasso import GLMLassoResults, LassoResults
 from ridgestats.results.fits.multi import MultiResults
 from ridgestats.results.fits.multinomial import MultinomialResults
+from ridgestats.results.fits.predictor import PredictorResults
 from ridgestats.results.fits.ridge import RidgeResults
 from ridgestats.state import FitState, MultiState
 from ridgestats.storage.formats import from_pickle_state, read_file
 
-_CLASSES: dict[str, type[Results]] = {
-    "ridge": RidgeResults,
-    "bounded": RidgeResults,
-    "lasso": LassoResults,
-    "glm": GLMResults,
-    "glm lasso": GLMLassoResults,
-    "multinomial": MultinomialResults,
-    "cox": CoxResults,
+_CLASSES: dict[type[Path], type[Results]] = {
+    RidgePath: RidgeResults,
+    BoundedPath: RidgeResults,
+    LassoPath: LassoResults,
+    GlmPath: GLMResults,
+    GlmLassoPath: GLMLassoResults,
+    MultinomialPath: MultinomialResults,
+    CoxPath: CoxResults,
 }
 
 
@@ -59,4 +68,6 @@ def restore(state: dict[str, Any]) -> Any:
 
 
 def results_of(fit: FitState | MultiState) -> Any:
-    return MultiResults(fit) if isinstance(fit, MultiState) else _CLASSES[fit.spec.kind](fit)
+    if isinstance(fit, MultiState):
+        return MultiResults(fit)
+    return _CLASSES.get(type(fit.path), PredictorResults)(fit)

@@ -82,7 +82,7 @@ class MultiResults(Stored, Mapping[str, RidgeResults]):
     @property
     def nobs(self) -> int:
         """The number of rows used: those that have every predictor and every response."""
-        return self._fit.design.spectrum.count
+        return self._fit.data.design.stats.count
 
     @property
     def params(self) -> pd.DataFrame:

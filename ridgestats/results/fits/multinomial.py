@@ -61,7 +61,7 @@ class MultinomialResults(Results):
     def standardized_params(self) -> pd.DataFrame:
         """`params` times each column's SD, without the intercept."""
         scaled = self._table(self._fit.params * self._fit.column_sd[:, None])
-        return scaled.iloc[int(self._fit.design.penalty.intercept) :]
+        return scaled.iloc[int(self._fit.penalty.intercept) :]
 
     @property
     def bse(self) -> pd.DataFrame:
@@ -164,7 +164,7 @@ class MultinomialResults(Results):
 
     def lam_table(self) -> pd.DataFrame:
         """Each named rule's `lam`, `edf`, `deviance` and `loo`; or a `note` why not."""
-        return lam_table(self._fit.path)
+        return lam_table(self._fit)
 
     def glance(self) -> pd.DataFrame:
         """The fit's statistics as one row."""

@@ -7,9 +7,12 @@ import numpy as np
 import pandas as pd
 
 from ridgestats.arrays import Floats
+from ridgestats.core.tuning.path import LinearPath
 from ridgestats.design.logarithm import logarithm_of
 from ridgestats.report.coefficients import Described
+from ridgestats.report.summary import Summary
 from ridgestats.results.averages.margins import margins, means
+from ridgestats.results.fits import summaries
 from ridgestats.results.fits.base import Results
 from ridgestats.results.labels import by_column, by_predictor
 from ridgestats.results.notes import caveats
@@ -107,6 +110,10 @@ class PredictorResults(Results):
         """
         return means(self._fit, variable, by, at, data, pairs, adjust, alpha)
 
+    def summary(self, *, max_rows: int | None = 100) -> Summary:
+        """The fit as a table. Beyond `max_rows` coefficients, only the largest are shown."""
+        return summaries.plain_summary(self._fit, max_rows)
+
     def plot_partial(
         self, variable: str, by: str | Sequence[str] | None = None, **options: Any
     ) -> "Axes":
@@ -121,7 +128,7 @@ class PredictorResults(Results):
         is_biased = fit.spec.covariance and 0 < fit.lam < np.inf
         caveat = fit.covariance_type.caveat if is_biased else None
         columns = blueprint.column_terms, fit.column_sd, blueprint.of_factor
-        is_of_log = fit.path.SQUARED_ERROR and logarithm_of(blueprint)
+        is_of_log = isinstance(fit.path, LinearPath) and logarithm_of(blueprint)
         ratio = "ratio" if is_of_log else fit.path.ratio
         return Described(*columns, caveat, caveats(fit), ratio, fit.spec.groups is not None)
 

@@ -12,6 +12,7 @@ from ridgestats.core.factorise.spectrum import at_lam
 from ridgestats.core.inference.collinearity import inflation_factors
 from ridgestats.core.inference.influence import INFLUENCE_COLUMNS, influence_of, raw_residuals
 from ridgestats.core.tuning import criteria
+from ridgestats.core.tuning.path import HasSpectrum
 from ridgestats.errors import RidgeError, user_frame
 from ridgestats.report.summary import Summary
 from ridgestats.results.fits import summaries
@@ -49,10 +50,10 @@ class RidgeResults(LinearResults, InferenceResults):
     @property
     def resid(self) -> pd.Series:
         """The response less `fittedvalues`."""
-        if not self._fit.path.offers("spectrum"):
+        if not isinstance(self._fit.path, HasSpectrum):
             return super().resid
         block, index = self._fit.held("resid")
-        return pd.Series(raw_residuals(self._fit.data, block, self._fit.solution), index)
+        return pd.Series(raw_residuals(self._fit.path.data, block, self._fit.solution), index)
 
     @property
     def scale(self) -> float:
@@ -99,7 +100,7 @@ class RidgeResults(LinearResults, InferenceResults):
     @property
     def vif(self) -> pd.Series:
         """Marquardt's variance inflation factors, which are the usual ones at `lam=0`."""
-        self._fit.refuse_bounds("vif")
+        self._fit.path.require(HasSpectrum, "vif")
         return by_predictor(self._fit, inflation_factors(self._fit.design, self.lam))
 
     def get_prediction(
@@ -134,7 +135,6 @@ class RidgeResults(LinearResults, InferenceResults):
         sigma : float, optional
             The known SD of the noise at weight 1. By default it is estimated.
         """
-        self._fit.refuse_bounds("effect()")
         return make_effect(self._fit, name, bound, alpha, sigma)
 
     def influence(self, chunk: Any = None, weights: Any = None) -> pd.DataFrame:
@@ -150,7 +150,7 @@ class RidgeResults(LinearResults, InferenceResults):
         fit = self._fit
         if chunk is None:
             return influence_table(fit)
-        fit.refuse_bounds("influence()")
+        data = fit.path.require(HasSpectrum, "influence()").data
         if fit.spec.weighted != (weights is not None):
             raise RidgeError(
                 "Give influence() the chunk's weights= if, and only if, the fit has weights."
@@ -159,7 +159,7 @@ class RidgeResults(LinearResults, InferenceResults):
         rows = NewRows.read(fit, chunk, weights=weights, response=True)
         if fit.counted and rows.block is not None:
             rows = replace(rows, block=replace(rows.block, counts=rows.block.weights))
-        values = rows.spread(partial(influence_of, fit.data, self.lam), len(INFLUENCE_COLUMNS))
+        values = rows.spread(partial(influence_of, data, self.lam), len(INFLUENCE_COLUMNS))
         return pd.DataFrame(values, rows.index, INFLUENCE_COLUMNS)
 
     def lam_as(self, package: str) -> float:
@@ -168,7 +168,7 @@ class RidgeResults(LinearResults, InferenceResults):
 
     def glance(self) -> pd.DataFrame:
         """The fit's statistics as one row."""
-        loo = "loo" if self._fit.path.offers("loo") else ""
+        loo = "loo" if isinstance(self._fit.path, HasSpectrum) else ""
         return self._glance(
             f"nobs lam edf df_resid rsquared rsquared_adj scale gcv {loo} llf aic bic"
         )
@@ -178,5 +178,5 @@ class RidgeResults(LinearResults, InferenceResults):
         return summaries.ridge_summary(self._fit, self, alpha, max_rows)
 
     def _score(self, name: str) -> float:
-        log_weight = self._fit.design.stats.log_weight
+        log_weight = self._fit.stats.log_weight
         return at_lam(partial(criteria.score, name, self._fit.spectrum, log_weight), self.lam)

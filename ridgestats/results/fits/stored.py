@@ -35,12 +35,12 @@ class Stored(Explained, abc.ABC):
             away, as they do the only row of a level.
         """
         data = self._fit.data
-        if covariance is None:
+        if covariance is None and data.has_map:
             covariance = data.held_rows is None or not isolates_a_row(data)
-            if covariance and data.design.held_map is not None:
+            if covariance:
                 _warn_of_size(data.design)
-        check_flag("covariance", covariance)
-        write_file(self._fit, path, covariance and data.design.held_map is not None)
+        check_flag("covariance", False if covariance is None else covariance)
+        write_file(self._fit, path, bool(covariance) and data.has_map)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return vars(sys.modules["ridgestats"])["_restore"], (pickle_state(self._fit),)

@@ -5,10 +5,12 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from ridgestats.arrays import Floats
 from ridgestats.core.cox.curves import Baseline
 from ridgestats.core.inference.estimates import Estimates
+from ridgestats.core.tuning.path import LinearPath
 from ridgestats.errors import RidgeError, shown
 from ridgestats.notes import Note
 from ridgestats.report.model import Grid
@@ -25,6 +27,7 @@ from ridgestats.report.tables import (
     with_folded,
 )
 from ridgestats.results import notes
+from ridgestats.results.labels import family_of_fit
 from ridgestats.state import FitState, MultiState
 
 # GCV stands in for the leave-one-out error; beyond this ratio between them it is a poor guide.
@@ -39,7 +42,7 @@ def ridge_summary(fit: FitState, results: Any, alpha: float, max_rows: int | Non
         right["loo"] = loo
     right |= {"sigma": np.sqrt(results.scale), **_read(results, "llf aic")}
     right |= dict(zip(["condition_before", "condition_after"], fit.conditioning, strict=True))
-    if (serial := fit.cheap_durbin_watson) and serial[1] == fit.design.stats.rows:
+    if (serial := fit.cheap_durbin_watson) and serial[1] == fit.stats.rows:
         right["durbin_watson"] = serial[0]
     rows, cut = _rows_shown(fit, max_rows)
     grids = _with_penalties(fit, _coefficients(fit, rows, alpha))
@@ -74,7 +77,7 @@ def _in_brief(like: FitState, results: Any) -> dict[str, Any]:
 
 def glm_summary(fit: FitState, results: Any, alpha: float, max_rows: int | None) -> Summary:
     right = _family(fit, results) | _read(results, "pearson_chi2") | {"loo_deviance": results.loo}
-    right |= _read(results, "scale" if fit.path.family.free_scale else "")
+    right |= _read(results, "scale" if family_of_fit(fit).free_scale else "")
     right |= _read(results, "dispersion" if results.family == "negativebinomial" else "")
     right |= _read(results, "cov_type" if np.isnan(results.llf) else "llf aic cov_type")
     rows, cut = _rows_shown(fit, max_rows)
@@ -123,12 +126,12 @@ def _family(fit: FitState, results: Any) -> dict[str, Any]:
 
 
 def _modelled(fit: FitState, advice: str = "") -> Note:
-    blueprint, ratio = fit.spec.blueprint, fit.path.family.ratio
+    blueprint, ratio = fit.spec.blueprint, fit.path.ratio
     fact = f"The model is for the mean of {blueprint.response}"
     if blueprint.has_trials:
         fact = f"The model is for the probability of a success in {blueprint.response}"
     elif fit.spec.event is not None and (
-        blueprint.response_levels or not fit.path.family.free_scale
+        blueprint.response_levels or not family_of_fit(fit).free_scale
     ):
         fact = f"The model is for P({blueprint.response} = {fit.spec.event})"
     return Note(f"{fact}. exp(coef) is the {ratio}.", advice) if ratio else Note(f"{fact}.")
@@ -137,15 +140,22 @@ def _modelled(fit: FitState, advice: str = "") -> Note:
 def _with_penalties(fit: FitState, coefficients: Grid) -> list[Grid]:
     if not fit.spec.groups:
         return [coefficients]
-    edf = np.bincount(fit.spec.groups.of_columns, fit.column_edf[fit.design.penalty.penalised])
+    edf = np.bincount(fit.spec.groups.of_columns, fit.column_edf[fit.penalty.penalised])
     return [coefficients, penalty_grid(penalty_lams(fit), edf)]
+
+
+def plain_summary(fit: FitState, max_rows: int | None) -> Summary:
+    rows, cut = _rows_shown(fit, max_rows)
+    values = pd.DataFrame({"coef": fit.params}, fit.names).iloc[rows.kept]
+    grids, told = [with_folded(values_grid(values), rows)], notes.of_summary(fit) + cut
+    return Summary("Regression Results", facts(_common(fit)), grids=grids, notes=told)
 
 
 def lasso_summary(fit: FitState, results: Any, max_rows: int | None) -> Summary:
     rows, cut = _rows_shown(fit, max_rows)
-    params, penalised = fit.params, fit.design.penalty.factors > 0
+    params, penalised = fit.params, fit.penalty.factors > 0
     zero = penalised & (params == 0)
-    is_linear = fit.path.SQUARED_ERROR
+    is_linear = isinstance(fit.path, LinearPath)
     right = _rsquared(fit, results) | _read(results, "ssr") if is_linear else _family(fit, results)
     right |= _read(results, "l1_share")
     right |= {"penalised": int(penalised.sum()), "zero": int(zero.sum())}
@@ -169,7 +179,7 @@ def penalty_lams(fit: FitState) -> dict[str, float]:
             name: lam * fit.lam if lam < np.inf else lam
             for name, lam in fit.spec.groups.lams.items()
         }
-    blueprint, penalty = fit.spec.blueprint, fit.design.penalty
+    blueprint, penalty = fit.spec.blueprint, fit.penalty
     shrunk = blueprint.term_of[(penalty.factors > 0) | fit.basis.turned(len(fit.names))]
     lams = fit.term_lams.tolist()
     return {blueprint.terms[at]: lams[at] for at in np.unique(shrunk).tolist()}
@@ -189,7 +199,7 @@ def _common(fit: FitState) -> dict[str, Any]:
 
 
 def _counts(fit: FitState) -> dict[str, Any]:
-    tally, stats = fit.spec.tally, fit.data.design.stats
+    tally, stats = fit.spec.tally, fit.stats
     found: dict[str, Any] = {"nobs": stats.count}
     if fit.spec.weighted:
         found |= {"rows": stats.rows} if fit.counted else {"weight": stats.weight}
@@ -214,7 +224,7 @@ def _rows_shown(
     if most is None or total * tables <= most:
         return Shortened(np.arange(total), {}, total), []
     sizes = np.abs(fit.params if sizes is None else sizes) * fit.column_sd
-    sizes[fit.design.penalty.free] = np.inf
+    sizes[fit.penalty.free] = np.inf
     rows = shortened(blueprint.column_terms, blueprint.of_factor, sizes, max(most // tables, 1))
     told = "A large factor has one line. " if rows.folded else ""
     if rows.omitted:

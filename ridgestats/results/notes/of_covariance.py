@@ -6,7 +6,9 @@ import numpy as np
 
 from ridgestats.arrays import divided
 from ridgestats.core.inference.clusters import TwoWay
+from ridgestats.core.inference.path import HasDeletions
 from ridgestats.core.inference.sandwich import Sandwich
+from ridgestats.core.tuning.path import HasSpectrum
 from ridgestats.notes import INFINITY, LAM, Caveat, Note
 from ridgestats.results.notes.of_fit import (
     OVERDISPERSED,
@@ -31,13 +33,13 @@ def of_intervals(fit: FitState, offer_effect: bool = False) -> Iterator[Note]:
     if lack := _lack_of_averaged(fit) if kind.averages_lam else _lack(fit):
         yield lack
     elif is_shrunk or (kind.averages_lam and fit.path.penalises):
-        offer_effect &= fit.path.offers("spectrum") and fit.spec.groups is None
+        offer_effect &= isinstance(fit.path, HasSpectrum) and fit.spec.groups is None
         advice = "For a valid interval for one coefficient, use fit.effect(name, bound)."
         yield Note(kind.note, advice * offer_effect)
 
 
 def _lack_of_averaged(fit: FitState) -> Note | None:
-    spectrum = fit.data.spectrum.distinct
+    spectrum = fit.factorised.spectrum.distinct
     if spectrum.null_df <= 2:
         return Caveat(
             f"{_NONE} integrated errors need three more distinct rows than unpenalised columns."
@@ -53,7 +55,7 @@ def _lack(fit: FitState) -> Note | None:
     """Why some errors are missing, or are not the usual ones."""
     kind, fitted, lacking = (
         fit.covariance_type,
-        fit.path.fitted(fit.solution),
+        fit.with_errors.fitted(fit.solution),
         np.isnan(fit.estimates.se),
     )
     if fitted.df < 1:
@@ -90,7 +92,7 @@ def _lack(fit: FitState) -> Note | None:
 
 
 def taking_up(fit: FitState) -> Iterator[Note]:
-    has_rivals = len(fit.names) > 1 + fit.design.penalty.intercept
+    has_rivals = len(fit.names) > 1 + fit.penalty.intercept
     is_shrunk = fit.lam > 0 and fit.path.penalises and not fit.withholds_errors
     if has_rivals and is_shrunk and not _most_bias(fit) <= HARMLESS_BIAS:
         yield Caveat(
@@ -102,7 +104,7 @@ def taking_up(fit: FitState) -> Iterator[Note]:
 
 def _most_bias(fit: FitState) -> float:
     """A bound on any estimate's bias over its error, if the unpenalised fit were the truth."""
-    fitted, penalty = fit.path.fitted(fit.solution), fit.design.penalty
+    fitted, penalty = fit.with_errors.fitted(fit.solution), fit.penalty
     spectrum = fitted.design.spectrum
     is_determined = spectrum.rank + fit.idle.shape[1] >= len(penalty.penalised) and spectrum.rank
     if not is_determined or fit.params.ndim > 1 or fit.lam == np.inf or penalty.bounds is not None:
@@ -117,7 +119,7 @@ def few_units(fit: FitState, tested: int = 1) -> Iterator[Note]:
     kind, statistics = fit.spec.covariance and fit.covariance_type, fit.solution.statistics
     if not isinstance(kind, Sandwich) or fit.withholds_errors:
         return
-    units, name = kind.units(statistics.events or fit.design.stats.count, fit.estimates.df)
+    units, name = kind.units(statistics.events or fit.stats.count, fit.estimates.df)
     if tested > 1:
         if units < UNITS_PER_TESTED * tested:
             yield Caveat(
@@ -132,7 +134,7 @@ def few_units(fit: FitState, tested: int = 1) -> Iterator[Note]:
     if is_spread and fit.path.link.name == "log" and units < UNITS_FOR_LONG_TAILS:
         cause, advice = "so spread an outcome", ""
     elif not kind.deletes and units < max(LEAST_UNITS, UNITS_PER_SPENT * spent):
-        cause, advice = "a model of this size", kind.safer * fit.path.offers("deletions")
+        cause, advice = "a model of this size", kind.safer * isinstance(fit.path, HasDeletions)
     else:
         return
     far = "far " if units < UNITS_PER_SPENT / 4 * spent else ""

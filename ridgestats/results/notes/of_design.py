@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from ridgestats.arrays import Mask, divided
+from ridgestats.core.factorise.factorised import FactorisedData
 from ridgestats.design.blueprint import Blueprint
 from ridgestats.design.data.table import Tally, describe_missing
 from ridgestats.errors import counted, listing
@@ -25,7 +26,7 @@ def left_out(tally: Tally) -> Iterator[Note]:
 
 
 def scale(fit: FitState) -> Iterator[Note]:
-    penalty = fit.design.penalty
+    penalty = fit.penalty
     spread = "SD" if penalty.intercept or fit.basis.centre is not None else "root mean square"
     if not 0 < fit.lam < np.inf or not len(penalty.penalised):
         return
@@ -39,7 +40,8 @@ def scale(fit: FitState) -> Iterator[Note]:
 
 
 def copies(fit: FitState) -> Iterator[Note]:
-    count = sum(response.spectrum.copies for response in fit.data.responses)
+    responses = fit.data.responses if isinstance(fit.data, FactorisedData) else ()
+    count = sum(response.spectrum.copies for response in responses)
     if count and (fit.choice.rule in ("reml", "bayes", "perterm") or averages_lam(fit)):
         yield Note(
             f"Exact copies of other rows ({count:,}) are fitted, but are not taken as evidence "
@@ -49,7 +51,7 @@ def copies(fit: FitState) -> Iterator[Note]:
 
 def constant_columns(fit: FitState) -> Iterator[Note]:
     blueprint = fit.spec.blueprint
-    if (spanned := fit.inert & (fit.design.penalty.factors < np.inf)).any():
+    if (spanned := fit.inert & (fit.penalty.factors < np.inf)).any():
         where = "" if blueprint.strata is None else " within the risk sets"
         yield Note(
             f"Set to 0 because constant{where}, or spanned by the unpenalised columns: "
@@ -78,7 +80,7 @@ def dropped_groups(fit: FitState) -> Iterator[Note]:
 
 def rare_columns(fit: FitState) -> Iterator[Note]:
     """Counts of words, say. An indicator's mean^2 over its mean square is the share that is 1."""
-    penalty, stats = fit.design.penalty, fit.design.data_stats
+    penalty, stats = fit.penalty, fit.data.design.data_stats
     scaled = (penalty.factors > 0) & ~fit.spec.blueprint.of_factor & (stats.sd > 0)
     if not penalty.standardize or not 0 < fit.lam < np.inf or scaled.sum() < MANY_COLUMNS:
         return
@@ -116,8 +118,8 @@ def coding(fit: FitState) -> Iterator[Note]:
 
 def origin(fit: FitState) -> Iterator[Note]:
     """Of numbers in a penalised interaction whose mean is over an SD from 0, indicators aside."""
-    blueprint, stats = fit.spec.blueprint, fit.design.data_stats
-    crossed = _crossed_numbers(blueprint, fit.design.penalty.factors > 0)
+    blueprint, stats = fit.spec.blueprint, fit.data.design.data_stats
+    crossed = _crossed_numbers(blueprint, fit.penalty.factors > 0)
     is_indicator = np.isclose(stats.sd**2, stats.mean * (1 - stats.mean))
     is_far = (np.abs(stats.mean) > stats.sd) & (stats.sd > 0) & ~is_indicator
     if 0 < fit.lam < np.inf and (far := [name for name in fit.names[is_far] if name in crossed]):

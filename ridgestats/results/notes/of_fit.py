@@ -4,6 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from ridgestats.core.glm.path import GlmPath
+from ridgestats.core.tuning.path import FactorisedPath, HasSpectrum, LinearPath
 from ridgestats.errors import counted, listing
 from ridgestats.notes import CHI2, INFINITY, LAM, Alarm, Caveat, Note
 from ridgestats.state import FitState
@@ -23,7 +25,7 @@ def is_shaped(fit: FitState) -> bool:
 def infinite_limit(fit: FitState) -> str:
     """What the penalised coefficients are at lam = inf."""
     limit = "0" if fit.basis.prior is None else "the prior"
-    if fit.design.penalty.bounds is not None:
+    if fit.penalty.bounds is not None:
         limit += ", or the nearest bound"
     return f"as smooth as they can be, or else {limit}" if is_shaped(fit) else limit
 
@@ -33,8 +35,8 @@ def averages_lam(fit: FitState) -> bool:
 
 
 def offer_integrated(fit: FitState) -> str:
-    one_lam = fit.path.offers("spectrum") and fit.spec.groups is None
-    if one_lam and fit.data.spectrum.rank and fit.data.spectrum.distinct.null_df > 2:
+    is_offered = isinstance(fit.path, HasSpectrum) and fit.spec.groups is None
+    if is_offered and fit.path.penalises and fit.factorised.spectrum.distinct.null_df > 2:
         return "cov_type='integrated' gives errors that allow for not knowing lam."
     return ""
 
@@ -56,10 +58,17 @@ def edge_of_search(fit: FitState) -> Iterator[Note]:
 
 
 def degenerate(fit: FitState) -> Iterator[Note]:
+    if not isinstance(fit.path, FactorisedPath):
+        return
     spectrum = fit.design.spectrum
     rank = spectrum.free_count + spectrum.rank
     searched = fit.choice.lams is not None or fit.choice.rule == "perterm"
-    if searched and fit.path.offers("spectrum") and spectrum.rank and fit.df_resid < NO_FREEDOM:
+    if (
+        searched
+        and isinstance(fit.path, HasSpectrum)
+        and spectrum.rank
+        and fit.df_resid < NO_FREEDOM
+    ):
         yield Alarm(
             "At the chosen penalty the fit passes through every row, so its statistics of fit mean "
             "little.",
@@ -76,11 +85,11 @@ def degenerate(fit: FitState) -> Iterator[Note]:
 
 def serial_correlation(fit: FitState) -> Iterator[Note]:
     kind = fit.spec.covariance
-    if not (kind and kind.assumes_independence and fit.path.SQUARED_ERROR) or fit.counted:
+    if not (kind and kind.assumes_independence and isinstance(fit.path, LinearPath)) or fit.counted:
         return
     statistic, rows = fit.cheap_durbin_watson or (np.nan, 1)
     if abs(1 - statistic / 2) > max(SERIAL_CORRELATION, SERIAL_Z / np.sqrt(rows)):
-        where = f" in the first {rows:,} rows" if rows < fit.design.stats.rows else ""
+        where = f" in the first {rows:,} rows" if rows < fit.stats.rows else ""
         yield Caveat(
             f"Neighbouring residuals are correlated (Durbin-Watson {statistic:.3f}{where}), but "
             "the errors take the rows as independent, so they can be far off if the order is one "
@@ -135,7 +144,7 @@ def scarce_outcomes(fit: FitState) -> Iterator[Note]:
             "all.",
             "Choose its size beforehand with lam=rs.EffectiveDF(k).",
         )
-    is_binary = fit.spec.kind == "glm" and fit.path.family.is_binomial
+    is_binary = isinstance(fit.path, GlmPath) and fit.path.family.is_binomial
     if is_binary and statistics.separated and fit.choice.rule in ("reml", "aic", "perterm"):
         yield Caveat(
             f"Under separation REML and AIC can choose far too small a {LAM}, above all with few "
@@ -147,9 +156,9 @@ def scarce_outcomes(fit: FitState) -> Iterator[Note]:
 def overdispersion(fit: FitState) -> Iterator[Note]:
     """Single trials cannot show it, so groups of them are judged whole."""
     statistics, has_trials = fit.solution.statistics, fit.spec.blueprint.has_trials
-    if np.isnan(statistics.pearson_chi2) or (fit.is_robust and not has_trials):
+    if not isinstance(fit.path, GlmPath) or (fit.is_robust and not has_trials):
         return
-    family, grouped_df = fit.path.family, fit.design.stats.rows - fit.edf
+    family, grouped_df = fit.path.family, fit.stats.rows - fit.edf
     dispersion = statistics.pearson_chi2 / max(fit.df_resid, 1) * (not family.is_binomial)
     if has_trials and grouped_df >= LEAST_GROUPED_DF:
         dispersion = statistics.grouped_chi2 / grouped_df

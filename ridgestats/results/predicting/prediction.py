@@ -12,6 +12,7 @@ from ridgestats.core.inference.conformal import jackknife_plus
 from ridgestats.core.inference.estimates import Estimates
 from ridgestats.core.link import Link
 from ridgestats.core.rows.blocks import Block
+from ridgestats.core.tuning.path import HasSpectrum
 from ridgestats.errors import RidgeError, check_alpha, counted, warn
 from ridgestats.keywords import Explained
 from ridgestats.report.frame import reported
@@ -47,7 +48,7 @@ class Prediction(Explained):
 
     def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
         """As in statsmodels: `mean`, `mean_se`, and intervals for the mean and an observation."""
-        rows, stats = self._rows, self._fit.design.stats
+        rows, stats = self._rows, self._fit.stats
         if rows.averaged:
             raise RidgeError(
                 "The fit's covariance knows nothing of an unseen level, so with unseen='average' "
@@ -77,11 +78,11 @@ class Prediction(Explained):
         `rs.Cluster`, whole clusters are left out, and the intervals are for rows of new clusters.
         """
         fit, alpha = self._fit, check_alpha(alpha)
-        fit.refuse_bounds("conformal()")
-        fit.data.require_rows("conformal()")
+        data = fit.path.require(HasSpectrum, "conformal()").data
+        data.require_rows("conformal()")
 
         def ends(block: Block) -> Floats:
-            reach = jackknife_plus(fit.data, fit.lam, block, alpha)
+            reach = jackknife_plus(data, fit.lam, block, alpha)
             return fit.solution.linear_predictor(block)[:, None] + reach * [-1, 1]
 
         values = self._rows.spread(ends, 2)

@@ -10,6 +10,8 @@ from scipy import special
 from ridgestats.arrays import Floats, Ints, divided
 from ridgestats.core.cox.curves import kaplan_meier
 from ridgestats.core.cox.discrimination import survival_scores
+from ridgestats.core.factorise.factorised import FactorisedData
+from ridgestats.core.glm.path import FamilyPath
 from ridgestats.core.inference import held_out_scores
 from ridgestats.core.inference.collinearity import repeated_rows, response_repeats
 from ridgestats.core.link import LOG
@@ -109,14 +111,18 @@ class Validation(Printable):
         announce(self._notes)
 
     def _cautions(self, fit: FitState, held_out: HeldOut) -> list[Alarm]:
-        is_leaky = held_out.dealt and (any(repeated_rows(fit.data)) or response_repeats(fit.data))
+        data = fit.data
+        is_known = held_out.dealt and isinstance(data, FactorisedData)
+        is_leaky = is_known and (
+            any(repeated_rows(fit.factorised)) or response_repeats(fit.factorised)
+        )
         return [_LEAKY] * is_leaky + [_RELEARNT] * (not held_out.same_response)
 
     def _scored(self, fit: FitState, rows: Block, predictors: Floats) -> _Scored:
         linear = predictors[:, fit.spec.blueprint.own or 0]
         predicted = np.asarray(fit.path.link.mean(linear))
         scores = held_out_scores.numeric_scores(rows.y, predicted, rows.row_weights)
-        if not fit.path.SQUARED_ERROR:
+        if isinstance(fit.path, FamilyPath):
             deviances = fit.path.family_at(fit.solution).deviance(rows.y, linear)
             scores["deviance"] = float(np.average(deviances, weights=rows.row_weights))
         return predicted, scores

@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from ridgestats.core.inference import effect
+from ridgestats.core.tuning.path import HasSpectrum
 from ridgestats.errors import RidgeError, check_alpha, check_number
 from ridgestats.notes import SIGMA, Caveat, Note, ordered
 from ridgestats.report.summary import Printable, Summary
@@ -71,6 +72,7 @@ class Effect(Printable):
 def make_effect(
     fit: FitState, name: str, bound: float, alpha: float, sigma: float | None
 ) -> Effect:
+    data = fit.path.require(HasSpectrum, "effect()").data
     if fit.spec.groups is not None:
         raise RidgeError(
             "effect() does not support lam=rs.PerTerm(). Call it on a fit with one lam."
@@ -81,9 +83,9 @@ def make_effect(
             f"{name!r} is constant, or spanned by the unpenalised columns, so it has no effect to "
             "estimate."
         )
-    target = effect.target_of(fit.data, column)
+    target = effect.target_of(data, column)
     if sigma is None:
-        noise, lam, source = effect.plain_noise(fit.data)
+        noise, lam, source = effect.plain_noise(data)
         if fit.is_robust:
             noise = effect.robust_noise(noise, source, fit.meat(lam).without_negatives())
     elif fit.is_robust:
@@ -105,7 +107,7 @@ def _bound_notes(fit: FitState, column: int, bound: float, half_width: float) ->
     others[column] *= fit.basis.turned(len(others))[column]
     if half_width == np.inf:
         yield Caveat("The data do not determine this coefficient, so its estimate means nothing.")
-    elif bound < (norm := fit.design.penalty.norm(others, fit.design.stats)):
+    elif bound < (norm := fit.penalty.norm(others, fit.stats)):
         yield Caveat(
             f"The fit's own estimates of the others have a norm of {norm:.4g}, which is above this "
             "bound. Unless that is noise, the bound is false and the interval does not hold."

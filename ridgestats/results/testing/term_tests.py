@@ -65,7 +65,7 @@ def class_terms_frame(fit: FitState, test: str | None) -> pd.DataFrame:
         if len(own := hypotheses(covariance.unseen, *columns)[0]):
             estimates = np.ravel(own @ theta @ covariance.contrasts)
             tests[at] = wald(estimates, covariance.matrix(own)), len(estimates)
-    edf = _by_term(blueprint, fit.path.column_edf(fit.solution, fit.lam))
+    edf = _by_term(blueprint, fit.column_edf)
     table, symbol, told = _tests(fit, test, tests[:, 0], tests[:, 1].astype(int), edf, False)
     frame = pd.DataFrame(table, pd.Index(blueprint.terms, name="term"))
     told += [*_where_tested(blueprint, above, ""), *_caveats(fit, frame)]

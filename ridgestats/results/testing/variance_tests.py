@@ -8,7 +8,9 @@ import numpy as np
 from ridgestats.arrays import Floats, Ints
 from ridgestats.core.factorise.factorised import FactorisedData
 from ridgestats.core.factorise.routes import factorise
+from ridgestats.core.inference.path import HasVarianceTest
 from ridgestats.core.newton.solver import NoFitError
+from ridgestats.core.tuning.path import LinearPath
 from ridgestats.design.redundancy import containing_terms
 from ridgestats.errors import RidgeError, check_choice, listing
 from ridgestats.notes import Caveat
@@ -36,7 +38,7 @@ def variance_tests(
     """An `adjusted` test takes the term's interactions as 0."""
     if test is not None:
         check_choice("test", test, ("wald", "variance"))
-    blueprint, penalty = fit.spec.blueprint, fit.data.design.penalty
+    blueprint, penalty = fit.spec.blueprint, fit.penalty
     above = containing_terms(blueprint)
     left_out = [own if adjusted else [] for own in above]
     has_free = np.isin(np.arange(len(df)), blueprint.term_of[penalty.free])
@@ -69,20 +71,19 @@ def variance_tests(
 
 
 def _obstacle(fit: FitState, tests: int) -> str:
-    data, blueprint = fit.data, fit.spec.blueprint
-    penalty, spectrum = data.design.penalty, data.design.spectrum
-    if fit.is_robust or penalty.basis.prior is not None or penalty.bounds is not None:
+    path, blueprint, penalty = fit.path, fit.spec.blueprint, fit.penalty
+    if fit.is_robust or penalty.basis.prior is not None or not isinstance(path, HasVarianceTest):
         return "is not offered under robust errors, a prior or bounds"
-    if fit.path.SQUARED_ERROR and not data.spectrum.ols_rss and data.spectrum.distinct.ols_df:
+    data, spectrum, is_linear = path.data, path.data.design.spectrum, isinstance(path, LinearPath)
+    if is_linear and not data.spectrum.ols_rss and data.spectrum.distinct.ols_df:
         return "needs noise, and these data have none"
-    needs_rows = not fit.path.SQUARED_ERROR or np.isinf(penalty.factors).any()
-    if needs_rows and data.held_rows is None:
+    if data.held_rows is None and (not is_linear or np.isinf(penalty.factors).any()):
         return "needs the training rows, which this stored fit lacks"
-    if not fit.path.SQUARED_ERROR and data.rows.held is None:
+    if not is_linear and data.rows.held is None:
         return "needs a GLM's rows in memory"
     if len(np.unique(blueprint.term_of[penalty.penalised])) > MOST_TERMS:
         return f"takes at most {MOST_TERMS} penalised terms, though a frame of columns is one"
-    if tests * float(spectrum.rank * fit.path.predictors) ** 3 > MOST_WORK:
+    if tests * float(spectrum.rank * path.predictors) ** 3 > MOST_WORK:
         return f"would take too long for {tests} terms at a rank of {spectrum.rank:,}"
     return ""
 
@@ -90,9 +91,9 @@ def _obstacle(fit: FitState, tests: int) -> str:
 def _run(
     fit: FitState, terms: list[int], left_out: list[list[int]]
 ) -> dict[int, tuple[float, float]]:
-    path = fit.path
-    if np.isinf(fit.data.design.penalty.factors).any():
-        path = path.on(_with_dropped_terms(fit.data))
+    path = fit.path.require(HasVarianceTest, "the variance test")
+    if np.isinf(fit.penalty.factors).any():
+        path = path.on(_with_dropped_terms(path.data))
     test = path.variance_test(fit.spec.blueprint.term_of)
     each = tracked(terms, "terms")
     return map_reduce(lambda at: {at: test(at, left_out[at])}, operator.or_, each, threaded=True)

@@ -13,7 +13,7 @@ class Trace:
     """The fit along a grid of `lam`, which is the user's own if they gave one."""
 
     def __init__(self, fit: FitState) -> None:
-        self._values, self._names, self._design = fit.trace, fit.names, fit.design
+        self._values, self._names, self._design = fit.trace, fit.names, fit.data.design
         self._classes = len(fit.trace.params[0]) if fit.trace.params.ndim == 3 else 1
         if self._classes > 1:
             self._names = by_class(fit)

@@ -51,7 +51,7 @@ def test_every_statistic(right, kind, cov_type):
     data.loc[1, ["g", "c"]] = data.loc[0, ["g", "c"]]
     options = {"weights": "w", "unpenalized": ["x7", "g"], "penalty": {"x3": 4}}
     fit = rs.ridge(f"y ~ {right}", data, 30, cov_type=cov_type, **options)
-    x, factors = columns_of(fit), fit._fit.design.penalty.factors
+    x, factors = columns_of(fit), fit._fit.penalty.factors
     intercept = "Intercept" in fit.params
     expected = Dense(x, data.y, 30, data.w, penalty_diagonal(x, data.w, factors, True, intercept))
     assert isinstance(right_of(fit), RightVectors)

@@ -1,0 +1,50 @@
+"""What a path may offer of errors, tests and diagnostics."""
+
+import abc
+from collections.abc import Callable
+
+from scipy.sparse import csr_array
+
+from ridgestats.arrays import Floats, Ints
+from ridgestats.core.factorise.solution import Solution
+from ridgestats.core.inference.covariance import Covariance, Fitted
+from ridgestats.core.inference.covariance_types import CovarianceType, Meat
+from ridgestats.core.inference.sandwich import Scores
+from ridgestats.core.inference.terms import column_edf
+from ridgestats.core.inference.variance_test import VarianceTest
+from ridgestats.core.tuning.path import FactorisedPath
+
+
+class HasErrors(FactorisedPath):
+    @abc.abstractmethod
+    def fitted(self, solution: Solution) -> Fitted: ...
+
+    @abc.abstractmethod
+    def scores(self, solution: Solution, lam: float) -> Scores:
+        """Of the residuals at `lam`, which is the solution's unless the path `HasSpectrum`."""
+
+    def covariance(
+        self, kind: CovarianceType, solution: Solution, meat: Callable[[], Meat], idle: csr_array
+    ) -> Covariance:
+        canonical = kind.estimate(self.fitted(solution), meat)
+        return Covariance(self.design_at(solution), solution.lam, canonical, idle)
+
+    def column_edf(self, solution: Solution) -> Floats:
+        return column_edf(self.design_at(solution), solution.lam)
+
+
+class HasLeverages(HasErrors):
+    """Its `Scores` have `held_out` residuals."""
+
+
+class HasDeletions(HasLeverages):
+    """Its `Scores` have their `deletions`."""
+
+    @abc.abstractmethod
+    def influence(self, solution: Solution, by_trial: bool) -> Floats:
+        """The INFLUENCE_COLUMNS of each row."""
+
+
+class HasVarianceTest(HasErrors):
+    @abc.abstractmethod
+    def variance_test(self, term_of: Ints) -> VarianceTest: ...
