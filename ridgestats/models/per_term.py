@@ -13,7 +13,7 @@ from ridgestats.models.design import Design
 from ridgestats.models.options import PerTerm
 from ridgestats.models.penalties import as_terms
 from ridgestats.models.tuner import Tuned, Tuner
-from ridgestats.state import PenaltyGroups
+from ridgestats.state.spec import PenaltyGroups
 
 MOST_GROUPS = 500
 

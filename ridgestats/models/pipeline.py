@@ -21,7 +21,8 @@ from ridgestats.notes import announce
 from ridgestats.results.fits.load import results_of
 from ridgestats.results.labels import lams_by_response
 from ridgestats.results.notes import announced
-from ridgestats.state import FitState, MultiState, Spec
+from ridgestats.state.fit import FitState, MultiState
+from ridgestats.state.spec import Spec
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,7 +114,7 @@ def _fit_design(
     )
     announce(cautions)
     index = None if design.source.chunked else design.source.first.index.copy()
-    held = index, design.source, validator
+    held = index, design.source, validator.held_out if validator else None
     fits = [FitState(own, *parts, *held) for own, parts in zip(spec.each(), solved, strict=True)]
     return announced(MultiState(spec, whole.data, fits)) if whole else announced(fits[0])
 

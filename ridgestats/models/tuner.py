@@ -11,7 +11,7 @@ from ridgestats.core.tuning.path import HasSpectrum, Path
 from ridgestats.core.tuning.rules import Rule
 from ridgestats.models.design import Design
 from ridgestats.progress import tracked
-from ridgestats.state import PenaltyGroups
+from ridgestats.state.spec import PenaltyGroups
 
 
 @dataclass(frozen=True, eq=False)

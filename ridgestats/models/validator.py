@@ -22,7 +22,7 @@ from ridgestats.models.options import CV, PerTerm
 from ridgestats.models.splits import SplitRows, SplitterError, fold_labels, label_of, splits_of
 from ridgestats.muting import muted
 from ridgestats.progress import Progress
-from ridgestats.results.predicting.validation import HeldOut
+from ridgestats.state.fit import HeldOut
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,7 +13,7 @@ from ridgestats.errors import RidgeError, check_alpha, check_choice, listing
 from ridgestats.notes import Caveat
 from ridgestats.report.frame import interval_headings, reported
 from ridgestats.results import notes
-from ridgestats.state import FitState
+from ridgestats.state.fit import FitState
 
 TIDY = ["estimate", "std_error", "statistic", "p_value", "conf_low", "conf_high"]
 _AS_IN_R = {"BH": "fdr_bh", "fdr": "fdr_bh", "BY": "fdr_by", "hochberg": "simes-hochberg"}
@@ -70,7 +70,7 @@ def averages_frame(
     check_alpha(alpha)
     if fit.spec.covariance is None:
         return reported(labels.assign(estimate=found[:, 0]), title, [*more, *notes.caveats(fit)])
-    covariance = fit.covariance.for_rough_rows()
+    covariance = fit.errors.covariance.for_rough_rows()
     parts = [found[some, 1:] for some in slices(len(found), slice_rows(found.shape[1]))]
     errors = np.sqrt(np.concatenate([covariance.contrast_variances(part) for part in parts]))
     estimates = Estimates(found[:, 0], errors, covariance.canonical.df)

@@ -23,7 +23,7 @@ from ridgestats.results.estimate_frames import TIDY
 from ridgestats.results.labels import influence_table
 from ridgestats.results.predicting.survival import survival_frame
 from ridgestats.results.tuning.trace import Selection
-from ridgestats.state import FitState
+from ridgestats.state.fit import FitState
 
 CROWDED, LEAST_SMOOTHED, MOST_APART = 50, 8, 3
 # A line looks flat while it moves by less than this share of the largest coefficient.
@@ -71,9 +71,12 @@ class Figures:
         return per_lam(self._fit.path.data, "hoerl-kennard", has_offset=False)
 
     def _response_sd(self) -> float:
-        if not isinstance(self._fit.path, LinearPath) or not self._fit.response_moments[1]:
+        if (
+            not isinstance(self._fit.path, LinearPath)
+            or not self._fit.residuals.response_moments[1]
+        ):
             raise RidgeError("betas=True needs a ridge or lasso fit of a response that varies.")
-        return self._fit.response_moments[1]
+        return self._fit.residuals.response_moments[1]
 
     def penalised_names(self) -> pd.Index:
         fit = self._fit
@@ -203,7 +206,7 @@ class Figures:
                     f"These coefficients have no covariance at lam = {fit.lam:g}. Give other lams=."
                 )
             centres.append(fit.params[at] * sd)
-            shapes.append(fit.covariance.matrix(fit.design.units(at) * sd[:, None]))
+            shapes.append(fit.errors.covariance.matrix(fit.design.units(at) * sd[:, None]))
         reach = special.chdtri(2, alpha)
         return Ellipses(
             list(self._fit.names[at]), np.array(centres), reach * np.array(shapes), lams

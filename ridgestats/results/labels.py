@@ -13,7 +13,7 @@ from ridgestats.core.inference.influence import INFLUENCE_COLUMNS
 from ridgestats.core.inference.path import HasDeletions
 from ridgestats.design.blueprint import Blueprint
 from ridgestats.errors import RidgeError, check_number, listing, shown, spelling, suggestion
-from ridgestats.state import FitState
+from ridgestats.state.fit import FitState
 
 
 @dataclass(frozen=True)

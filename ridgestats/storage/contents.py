@@ -1,6 +1,7 @@
 """Which parts of a fit are stored. That follows from the fit, not from what was asked of it."""
 
 import contextlib
+import operator
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -12,7 +13,8 @@ from ridgestats.core.inference.effect import plain_noise
 from ridgestats.core.paths import PATHS
 from ridgestats.core.tuning.path import HasSpectrum, Path
 from ridgestats.errors import RidgeError
-from ridgestats.state import FitState, MultiState, Spec
+from ridgestats.state.fit import FitState, MultiState
+from ridgestats.state.spec import Spec
 from ridgestats.storage import schema
 from ridgestats.storage.shapes import check_shapes
 
@@ -39,8 +41,8 @@ def _own(fit: FitState, with_rows: bool, with_map: bool) -> dict[str, Any]:
         solution = replace(solution, working=None, statistics=found)
         for key, attribute in schema.statistics_of(fit.path, with_map).items():
             with contextlib.suppress(NotStoredError):
-                statistics[key] = getattr(fit, attribute)
-        if with_map and fit.is_robust:
+                statistics[key] = operator.attrgetter(attribute)(fit)
+        if with_map and fit.spec.is_robust:
             meats = _meats(fit)
     return {"choice": fit.choice, "solution": solution, "statistics": statistics, "meats": meats}
 
@@ -49,11 +51,11 @@ def _meats(fit: FitState) -> dict[float, Meat]:
     """At the fit's own `lam`, and at that of the residuals that `effect` uses, if it has them."""
     meats = {}
     with contextlib.suppress(NotStoredError):
-        meats[fit.lam] = fit.meat(fit.lam)
+        meats[fit.lam] = fit.errors.meat(fit.lam)
     with contextlib.suppress(RidgeError):
         if isinstance(fit.path, HasSpectrum):
             lam = plain_noise(fit.path.data)[1]
-            meats[lam] = fit.meat(lam)
+            meats[lam] = fit.errors.meat(lam)
     return meats
 
 
@@ -72,8 +74,12 @@ def fit_of(
 
 
 def _one_fit(spec: Spec, path: Path, parts: dict[str, Any], index: Any) -> FitState:
-    fit = FitState(spec, path, parts["choice"], parts["solution"], index, meats=parts["meats"])
+    fit = FitState(spec, path, parts["choice"], parts["solution"], index)
     attributes = schema.statistics_of(path, with_map=False)
-    vars(fit).update({attributes[key]: value for key, value in parts["statistics"].items()})
-    check_shapes(fit)
+    for key, value in parts["statistics"].items():
+        *part, name = attributes[key].split(".")
+        vars(getattr(fit, *part) if part else fit)[name] = value
+    if parts["meats"]:
+        fit.errors.meats.update(parts["meats"])
+    check_shapes(fit, parts["statistics"], parts["meats"].values())
     return fit

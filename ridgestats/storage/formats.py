@@ -15,7 +15,7 @@ import pandas as pd
 
 from ridgestats.design.evaluate.replay import check_functions
 from ridgestats.errors import RidgeError
-from ridgestats.state import FitState, MultiState
+from ridgestats.state.fit import FitState, MultiState
 from ridgestats.storage.codec import decode, encode
 from ridgestats.storage.contents import contents_of, fit_of
 from ridgestats.storage.migrations import MIGRATIONS

@@ -33,7 +33,7 @@ from ridgestats.design.data.table import Tally
 from ridgestats.design.evaluate.expression import Expression
 from ridgestats.errors import RidgeError
 from ridgestats.notes import Alarm, Caveat, Note
-from ridgestats.state import PenaltyGroups, Spec
+from ridgestats.state.spec import PenaltyGroups, Spec
 from ridgestats.storage.codec import Record
 
 RECORDS: dict[str, tuple[type, str]] = {
@@ -99,17 +99,17 @@ TRANSFORM_STATES = {
 # The statistics of a `FitState` that a fit without its rows keeps, if its path has all these types.
 STATISTICS: dict[tuple[type[Path], ...], str] = {
     (FactorisedPath,): "inert",
-    (LinearPath,): "centred smearing",
-    (HasErrors,): "errors column_edf",
-    (LinearPath, HasErrors): "conditioning durbin_watson cheap_durbin_watson",
-    (HasSpectrum,): "loo cheap_loo",
+    (LinearPath,): "residuals.centred residuals.smearing",
+    (HasErrors,): "errors=errors.standard errors.column_edf",
+    (LinearPath, HasErrors): "conditioning residuals.durbin_watson residuals.cheap_durbin_watson",
+    (HasSpectrum,): "residuals.loo residuals.cheap_loo",
 }
 _NAMES = {kind: name for name, (kind, _) in RECORDS.items()}
 
 
 def attributes(keys: str) -> dict[str, str]:
-    """The attribute that each key stands for."""
-    return {key.partition("=")[0]: key.rpartition("=")[2] for key in keys.split()}
+    """The attribute that each key stands for. That of "part.key" belongs to a part."""
+    return {key.partition("=")[0].split(".")[-1]: key.rpartition("=")[2] for key in keys.split()}
 
 
 def statistics_of(path: Path, with_map: bool) -> dict[str, str]:

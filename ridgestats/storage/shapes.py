@@ -1,26 +1,27 @@
 """Check that the arrays of a stored fit agree in size, as NumPy broadcasts many a misfit."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
 from ridgestats.core.factorise.factorised import FactorisedData
+from ridgestats.core.inference.covariance_types import Meat
 from ridgestats.design.blueprint import Blueprint
-from ridgestats.state import FitState
+from ridgestats.state.fit import FitState
 
 # An array's name, the array, and the shape that it must have.
 Sized = tuple[str, Any, tuple[int, ...]]
 
 
-def check_shapes(fit: FitState) -> None:
-    for name, array, shape in [*_of_numbers(fit), *_of_design(fit.spec.blueprint)]:
+def check_shapes(fit: FitState, kept: dict[str, Any], meats: Iterable[Meat]) -> None:
+    for name, array, shape in [*_of_numbers(fit, kept, meats), *_of_design(fit.spec.blueprint)]:
         if array is not None and np.shape(array) != shape:
             raise ValueError(f"{name} has the shape {np.shape(array)}, and should have {shape}")
 
 
-def _of_numbers(fit: FitState) -> Iterator[Sized]:
-    design, choice, kept, p = fit.data.design, fit.choice, vars(fit), len(fit.names)
+def _of_numbers(fit: FitState, kept: dict[str, Any], meats: Iterable[Meat]) -> Iterator[Sized]:
+    design, choice, p = fit.data.design, fit.choice, len(fit.names)
     classes = (len(fit.spec.blueprint.response_levels or ()),) * (fit.spec.kind == "multinomial")
     yield from _fields(fit.solution, "params shifted", p, *classes)
     yield from _fields(fit.solution, "shift", p)
@@ -35,14 +36,16 @@ def _of_numbers(fit: FitState) -> Iterator[Sized]:
     yield from ((name, kept.get(name), (p,)) for name in ("column_edf", "inert"))
     yield "errors", kept.get("errors", [None])[0], (p, *classes)
     if isinstance(fit.data, FactorisedData):
-        yield from _of_factorisation(fit, p, classes)
+        yield from _of_factorisation(fit, classes, meats)
     if trace := kept.get("trace"):
         yield from _fields(trace, "params", p, *classes, len(trace.lams))
         yield from ((name, values, (len(trace.lams),)) for name, values in trace.stats.items())
 
 
-def _of_factorisation(fit: FitState, p: int, classes: tuple[int, ...]) -> Iterator[Sized]:
-    design, rank = fit.design, fit.design.spectrum.rank
+def _of_factorisation(
+    fit: FitState, classes: tuple[int, ...], meats: Iterable[Meat]
+) -> Iterator[Sized]:
+    design, rank, p = fit.design, fit.design.spectrum.rank, len(fit.names)
     free, penalised = len(design.penalty.free), len(design.penalty.penalised)
     for response in fit.factorised.responses:
         yield from _fields(response.spectrum, "free_scores", free)
@@ -56,7 +59,7 @@ def _of_factorisation(fit: FitState, p: int, classes: tuple[int, ...]) -> Iterat
         yield from _fields(mapping, "right", penalised, rank)
     unknowns = (free + rank) * (classes[0] - 1 if classes else 1)
     yield "information", fit.solution.statistics.information, (unknowns, unknowns)
-    for meat in fit.meats.values():
+    for meat in meats:
         yield from _fields(meat, "matrix", unknowns, unknowns)
 
 

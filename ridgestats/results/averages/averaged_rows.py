@@ -18,7 +18,7 @@ from ridgestats.design.data.table import Table, describe_missing
 from ridgestats.design.evaluate.trials import Trials
 from ridgestats.design.variables import Variables
 from ridgestats.errors import RidgeError, counted, listing, shown, suggestion, warn
-from ridgestats.state import FitState
+from ridgestats.state.fit import FitState
 
 T = TypeVar("T")
 # A number with no more distinct values than this is set to each of them, and not to a grid.

@@ -21,7 +21,7 @@ from ridgestats.progress import tracked
 from ridgestats.results.averages.averaged_rows import MOST_ESTIMATES, AveragedRows
 from ridgestats.results.averages.nested_factors import nesting_cautions
 from ridgestats.results.estimate_frames import adjusted, averages_frame
-from ridgestats.state import FitState
+from ridgestats.state.fit import FitState
 
 # Each estimate has a gradient with an entry for each coefficient.
 MOST_GRADIENT_CELLS = 30_000_000

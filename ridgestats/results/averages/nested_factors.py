@@ -9,7 +9,7 @@ import pandas as pd
 from ridgestats.design.data.table import Table
 from ridgestats.notes import Alarm, announce
 from ridgestats.results.averages.averaged_rows import AveragedRows
-from ridgestats.state import FitState
+from ridgestats.state.fit import FitState
 
 
 def nesting_cautions(fit: FitState, rows: AveragedRows, held: Set[str]) -> list[Alarm]:

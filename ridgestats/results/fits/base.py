@@ -14,7 +14,7 @@ from ridgestats.results.notes import announced
 from ridgestats.results.predicting.new_rows import NewRows
 from ridgestats.results.predicting.validation import Validation, held_out_of, validation_of
 from ridgestats.results.tuning.trace import Selection, Trace
-from ridgestats.state import FitState
+from ridgestats.state.fit import FitState
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -29,7 +29,7 @@ class InferenceResults(PredictorResults):
     @property
     def cov_type(self) -> str:
         """The kind of covariance behind the errors, tests and intervals."""
-        return self._fit.covariance_type.name
+        return self._fit.errors.kind.name
 
     @property
     def bse(self) -> pd.Series:
@@ -60,7 +60,7 @@ class InferenceResults(PredictorResults):
                 f"The covariance of {len(at):,} coefficients is too large; the limit is "
                 f"{MOST_COVARIANCE_COLUMNS:,}. Name some in columns=, or use bse."
             )
-        matrix = self._fit.covariance.matrix(fit.design.units(at))
+        matrix = self._fit.errors.covariance.matrix(fit.design.units(at))
         undefined = np.isnan(self._fit.estimates.se[at])
         matrix[undefined], matrix[:, undefined] = np.nan, np.nan
         return pd.DataFrame(matrix, self._fit.names[at], self._fit.names[at])

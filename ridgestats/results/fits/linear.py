@@ -30,8 +30,8 @@ class LinearResults(PredictorResults):
     def rsquared(self) -> float:
         """1 - `ssr` over the total sum of squares, centred if the columns can fit a constant."""
         fit = self._fit
-        mean, sd = fit.response_moments
-        total = (sd**2 + (0 if fit.centred else mean**2)) * fit.stats.weight
+        mean, sd = fit.residuals.response_moments
+        total = (sd**2 + (0 if fit.residuals.centred else mean**2)) * fit.stats.weight
         return 1 - float(divided(self.ssr, total, np.nan))
 
     def predict(self, new: Any = None, unseen: str = "raise", *, smear: bool = False) -> pd.Series:
@@ -63,4 +63,4 @@ class LinearResults(PredictorResults):
                 f"The fit spends {self.edf:.3g} degrees of freedom on {self.nobs:,} rows, so its "
                 "residuals understate the noise, and smeared means are too low."
             )
-        return np.exp(log.per_unit * predictions) * fit.smearing - log.added
+        return np.exp(log.per_unit * predictions) * fit.residuals.smearing - log.added

@@ -22,7 +22,7 @@ from ridgestats.results.fits.multi import MultiResults
 from ridgestats.results.fits.multinomial import MultinomialResults
 from ridgestats.results.fits.predictor import PredictorResults
 from ridgestats.results.fits.ridge import RidgeResults
-from ridgestats.state import FitState, MultiState
+from ridgestats.state.fit import FitState, MultiState
 from ridgestats.storage.formats import from_pickle_state, read_file
 
 _CLASSES: dict[type[Path], type[Results]] = {

@@ -20,7 +20,7 @@ from ridgestats.results.fits.stored import Stored
 from ridgestats.results.labels import lams_by_response
 from ridgestats.results.predicting.new_rows import NewRows
 from ridgestats.results.predicting.validation import Validation, Validations, held_out_of
-from ridgestats.state import FitState, MultiState
+from ridgestats.state.fit import FitState, MultiState
 
 
 class UnknownResponseError(RidgeError, KeyError):

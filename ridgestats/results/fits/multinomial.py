@@ -50,7 +50,7 @@ class MultinomialResults(Results):
     @property
     def cov_type(self) -> str:
         """The kind of covariance behind the errors, tests and intervals."""
-        return self._fit.covariance_type.name
+        return self._fit.errors.kind.name
 
     @property
     def params(self) -> pd.DataFrame:
@@ -138,7 +138,7 @@ class MultinomialResults(Results):
             raise RidgeError(
                 f"reference must be one of {listing(classes)}; got {shown(reference)}."
             )
-        covariance, at = cast(ClassCovariance, fit.covariance), classes.index(reference)
+        covariance, at = cast(ClassCovariance, fit.errors.covariance), classes.index(reference)
         contrasts = np.delete(np.eye(len(classes)) - np.eye(len(classes))[at], at, axis=0)
         variances = np.ravel([covariance.of(own).coefficient_variances() for own in contrasts])
         found = Estimates(np.ravel(contrasts @ fit.params.T), np.sqrt(variances), fit.estimates.df)

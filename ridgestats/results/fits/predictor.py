@@ -126,7 +126,7 @@ class PredictorResults(Results):
         """The protocol by which tables and figures of several fits ask for more than `params`."""
         fit, blueprint = self._fit, self._fit.spec.blueprint
         is_biased = fit.spec.covariance and 0 < fit.lam < np.inf
-        caveat = fit.covariance_type.caveat if is_biased else None
+        caveat = fit.errors.kind.caveat if is_biased else None
         columns = blueprint.column_terms, fit.column_sd, blueprint.of_factor
         is_of_log = isinstance(fit.path, LinearPath) and logarithm_of(blueprint)
         ratio = "ratio" if is_of_log else fit.path.ratio

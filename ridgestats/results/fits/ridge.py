@@ -45,7 +45,7 @@ class RidgeResults(LinearResults, InferenceResults):
                 "anova_lm compares least-squares fits; under a penalty its F is wrong. Use "
                 "fit.f_test('a = 0, b = 0') on the larger model, or fit.anova()."
             )
-        return at_lam(self._fit.spectrum.rss, self.lam)
+        return at_lam(self._fit.residuals.spectrum.rss, self.lam)
 
     @property
     def resid(self) -> pd.Series:
@@ -58,13 +58,13 @@ class RidgeResults(LinearResults, InferenceResults):
     @property
     def scale(self) -> float:
         """The residual variance, `ssr / df_resid`; NaN if `df_resid` is below 1."""
-        return self._fit.spectrum.residual_variance(self.lam)
+        return self._fit.residuals.spectrum.residual_variance(self.lam)
 
     @property
     def rsquared_adj(self) -> float:
         """R-squared adjusted for `edf`."""
         return 1 - (1 - self.rsquared) * float(
-            divided(self.nobs - self._fit.centred, self.df_resid, np.nan)
+            divided(self.nobs - self._fit.residuals.centred, self.df_resid, np.nan)
         )
 
     @property
@@ -90,12 +90,12 @@ class RidgeResults(LinearResults, InferenceResults):
     @property
     def loo(self) -> float:
         """The exact leave-one-out mean squared error."""
-        return self._fit.loo
+        return self._fit.residuals.loo
 
     @property
     def durbin_watson(self) -> float:
         """Of the weighted residuals in the data's order: near 2 if neighbours are unrelated."""
-        return self._fit.durbin_watson
+        return self._fit.residuals.durbin_watson
 
     @property
     def vif(self) -> pd.Series:
@@ -179,4 +179,6 @@ class RidgeResults(LinearResults, InferenceResults):
 
     def _score(self, name: str) -> float:
         log_weight = self._fit.stats.log_weight
-        return at_lam(partial(criteria.score, name, self._fit.spectrum, log_weight), self.lam)
+        return at_lam(
+            partial(criteria.score, name, self._fit.residuals.spectrum, log_weight), self.lam
+        )

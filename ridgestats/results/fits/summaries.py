@@ -28,7 +28,7 @@ from ridgestats.report.tables import (
 )
 from ridgestats.results import notes
 from ridgestats.results.labels import family_of_fit
-from ridgestats.state import FitState, MultiState
+from ridgestats.state.fit import FitState, MultiState
 
 # GCV stands in for the leave-one-out error; beyond this ratio between them it is a poor guide.
 DISAGREEING = 1.25
@@ -36,13 +36,13 @@ MOST_SIDE_BY_SIDE = 6
 
 
 def ridge_summary(fit: FitState, results: Any, alpha: float, max_rows: int | None) -> Summary:
-    gcv, loo = results.gcv, fit.cheap_loo
+    gcv, loo = results.gcv, fit.residuals.cheap_loo
     right = _rsquared(fit, results) | _read(results, "rsquared_adj gcv")
     if loo is not None and (loo > DISAGREEING * gcv or gcv > DISAGREEING * loo):
         right["loo"] = loo
     right |= {"sigma": np.sqrt(results.scale), **_read(results, "llf aic")}
     right |= dict(zip(["condition_before", "condition_after"], fit.conditioning, strict=True))
-    if (serial := fit.cheap_durbin_watson) and serial[1] == fit.stats.rows:
+    if (serial := fit.residuals.cheap_durbin_watson) and serial[1] == fit.stats.rows:
         right["durbin_watson"] = serial[0]
     rows, cut = _rows_shown(fit, max_rows)
     grids = _with_penalties(fit, _coefficients(fit, rows, alpha))
@@ -140,7 +140,7 @@ def _modelled(fit: FitState, advice: str = "") -> Note:
 def _with_penalties(fit: FitState, coefficients: Grid) -> list[Grid]:
     if not fit.spec.groups:
         return [coefficients]
-    edf = np.bincount(fit.spec.groups.of_columns, fit.column_edf[fit.penalty.penalised])
+    edf = np.bincount(fit.spec.groups.of_columns, fit.errors.column_edf[fit.penalty.penalised])
     return [coefficients, penalty_grid(penalty_lams(fit), edf)]
 
 
@@ -190,7 +190,7 @@ def _read(results: Any, names: str) -> dict[str, Any]:
 
 
 def _rsquared(fit: FitState, results: Any) -> dict[str, Any]:
-    return {"rsquared" if fit.centred else "rsquared_uncentred": results.rsquared}
+    return {"rsquared" if fit.residuals.centred else "rsquared_uncentred": results.rsquared}
 
 
 def _common(fit: FitState) -> dict[str, Any]:

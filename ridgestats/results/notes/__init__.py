@@ -9,7 +9,7 @@ from ridgestats.errors import listing
 from ridgestats.notes import Caveat, Note, announce, ordered
 from ridgestats.results.notes import of_design, of_fit
 from ridgestats.results.notes.of_covariance import few_units, of_intervals, taking_up
-from ridgestats.state import FitState, MultiState
+from ridgestats.state.fit import FitState, MultiState
 
 MOST_POOLED = 4
 State = TypeVar("State", FitState, MultiState)
@@ -69,9 +69,9 @@ def of_predictions(fit: FitState) -> list[Note]:
 def of_tests(fit: FitState, tested: int, has_rivals: bool = True) -> list[Note]:
     """Of joint tests, the largest with `tested` df. Its rivals are terms that it may take up."""
     joint = list(few_units(fit, tested))
-    if not 0 < fit.lam < np.inf or fit.withholds_errors:
+    if not 0 < fit.lam < np.inf or fit.errors.withheld:
         return joint + of_coefficients(fit)
-    errors = Note(f"Tests are approximate under a penalty. Errors: {fit.covariance_type.caveat}.")
+    errors = Note(f"Tests are approximate under a penalty. Errors: {fit.errors.kind.caveat}.")
     return [*joint, errors, *(taking_up(fit) if has_rivals else ()), *few_units(fit), *caveats(fit)]
 
 

@@ -16,7 +16,7 @@ from ridgestats.results.notes.of_fit import (
     is_shaped,
     offer_integrated,
 )
-from ridgestats.state import FitState
+from ridgestats.state.fit import FitState
 
 # The independent units that robust errors need: in all, for each df spent, and for each tested.
 LEAST_UNITS, UNITS_PER_SPENT, UNITS_PER_TESTED = 50, 20, 50
@@ -27,8 +27,8 @@ _NONE = "There are no errors or tests:"
 
 
 def of_intervals(fit: FitState, offer_effect: bool = False) -> Iterator[Note]:
-    kind, is_shrunk = fit.covariance_type, fit.path.penalises and 0 < fit.lam < np.inf
-    if fit.withholds_errors:
+    kind, is_shrunk = fit.errors.kind, fit.path.penalises and 0 < fit.lam < np.inf
+    if fit.errors.withheld:
         return
     if lack := _lack_of_averaged(fit) if kind.averages_lam else _lack(fit):
         yield lack
@@ -53,11 +53,7 @@ def _lack_of_averaged(fit: FitState) -> Note | None:
 
 def _lack(fit: FitState) -> Note | None:
     """Why some errors are missing, or are not the usual ones."""
-    kind, fitted, lacking = (
-        fit.covariance_type,
-        fit.with_errors.fitted(fit.solution),
-        np.isnan(fit.estimates.se),
-    )
+    kind, fitted, lacking = (fit.errors.kind, fit.errors.fitted, np.isnan(fit.estimates.se))
     if fitted.df < 1:
         fact = f"{_NONE} under one residual degree of freedom is left to estimate the noise."
         return Caveat(fact, offer_integrated(fit))
@@ -93,7 +89,7 @@ def _lack(fit: FitState) -> Note | None:
 
 def taking_up(fit: FitState) -> Iterator[Note]:
     has_rivals = len(fit.names) > 1 + fit.penalty.intercept
-    is_shrunk = fit.lam > 0 and fit.path.penalises and not fit.withholds_errors
+    is_shrunk = fit.lam > 0 and fit.path.penalises and not fit.errors.withheld
     if has_rivals and is_shrunk and not _most_bias(fit) <= HARMLESS_BIAS:
         yield Caveat(
             "A term can take up what a correlated one lost to shrinkage, so its test can reject "
@@ -104,9 +100,11 @@ def taking_up(fit: FitState) -> Iterator[Note]:
 
 def _most_bias(fit: FitState) -> float:
     """A bound on any estimate's bias over its error, if the unpenalised fit were the truth."""
-    fitted, penalty = fit.with_errors.fitted(fit.solution), fit.penalty
+    fitted, penalty = fit.errors.fitted, fit.penalty
     spectrum = fitted.design.spectrum
-    is_determined = spectrum.rank + fit.idle.shape[1] >= len(penalty.penalised) and spectrum.rank
+    is_determined = (
+        spectrum.rank + fit.spec.idle.shape[1] >= len(penalty.penalised) and spectrum.rank
+    )
     if not is_determined or fit.params.ndim > 1 or fit.lam == np.inf or penalty.bounds is not None:
         return np.inf
     least = spectrum.singular.min()
@@ -116,8 +114,8 @@ def _most_bias(fit: FitState) -> float:
 
 def few_units(fit: FitState, tested: int = 1) -> Iterator[Note]:
     """A sandwich comes from its clusters, stretches or rows, and is noisy if they are few."""
-    kind, statistics = fit.spec.covariance and fit.covariance_type, fit.solution.statistics
-    if not isinstance(kind, Sandwich) or fit.withholds_errors:
+    kind, statistics = fit.spec.covariance and fit.errors.kind, fit.solution.statistics
+    if not isinstance(kind, Sandwich) or fit.errors.withheld:
         return
     units, name = kind.units(statistics.events or fit.stats.count, fit.estimates.df)
     if tested > 1:

@@ -11,7 +11,7 @@ from ridgestats.design.data.table import Tally, describe_missing
 from ridgestats.errors import counted, listing
 from ridgestats.notes import LAM, Note
 from ridgestats.results.notes.of_fit import averages_lam
-from ridgestats.state import FitState
+from ridgestats.state.fit import FitState
 
 # This many columns are rare if half of them are not 0 in only this share of the rows.
 MANY_COLUMNS, RARE = 20, 0.05
@@ -110,7 +110,7 @@ def coding(fit: FitState) -> Iterator[Note]:
             "on their size. Tests are of 0 itself, and take the prior as known.",
             advice if fit.spec.blueprint.products else "",
         )
-    if fit.idle.shape[1] and fit.spec.covariance:
+    if fit.spec.idle.shape[1] and fit.spec.covariance:
         yield Note(
             "A fully coded factor's coefficients are departures from the mean of its levels."
         )

@@ -8,7 +8,7 @@ from ridgestats.core.glm.path import GlmPath
 from ridgestats.core.tuning.path import FactorisedPath, HasSpectrum, LinearPath
 from ridgestats.errors import counted, listing
 from ridgestats.notes import CHI2, INFINITY, LAM, Alarm, Caveat, Note
-from ridgestats.state import FitState
+from ridgestats.state.fit import FitState
 
 # With fewer residual degrees of freedom than this, a fit passes through its rows.
 NO_FREEDOM = 0.01
@@ -74,7 +74,7 @@ def degenerate(fit: FitState) -> Iterator[Note]:
             "little.",
             "Compare the rules with lam_table(), or choose with lam='bayes'.",
         )
-    if fit.lam == 0 and rank + fit.idle.shape[1] < np.count_nonzero(~fit.inert):
+    if fit.lam == 0 and rank + fit.spec.idle.shape[1] < np.count_nonzero(~fit.inert):
         fact = (
             f"The unpenalised fit is not unique ({len(fit.names):,} columns of rank {rank:,}); "
             "this is the solution of smallest norm."
@@ -87,7 +87,7 @@ def serial_correlation(fit: FitState) -> Iterator[Note]:
     kind = fit.spec.covariance
     if not (kind and kind.assumes_independence and isinstance(fit.path, LinearPath)) or fit.counted:
         return
-    statistic, rows = fit.cheap_durbin_watson or (np.nan, 1)
+    statistic, rows = fit.residuals.cheap_durbin_watson or (np.nan, 1)
     if abs(1 - statistic / 2) > max(SERIAL_CORRELATION, SERIAL_Z / np.sqrt(rows)):
         where = f" in the first {rows:,} rows" if rows < fit.stats.rows else ""
         yield Caveat(
@@ -99,10 +99,10 @@ def serial_correlation(fit: FitState) -> Iterator[Note]:
 
 
 def pinned_levels(fit: FitState) -> Iterator[Note]:
-    if fit.pinned:
-        result = "there are no errors or tests" if fit.withholds_errors else "the errors are CR3's"
+    if fit.spec.nesting and fit.errors.pinned:
+        result = "there are no errors or tests" if fit.errors.withheld else "the errors are CR3's"
         yield Caveat(
-            f"The penalty ties together levels of {listing(fit.pinned, 3)} that lie within "
+            f"The penalty ties together levels of {listing(fit.errors.pinned, 3)} that lie within "
             f"clusters, which makes the usual cluster errors far too small. So {result}.",
             "With coding='full' and a plain penalty, each level is a random intercept and the "
             "usual errors serve.",
@@ -156,7 +156,7 @@ def scarce_outcomes(fit: FitState) -> Iterator[Note]:
 def overdispersion(fit: FitState) -> Iterator[Note]:
     """Single trials cannot show it, so groups of them are judged whole."""
     statistics, has_trials = fit.solution.statistics, fit.spec.blueprint.has_trials
-    if not isinstance(fit.path, GlmPath) or (fit.is_robust and not has_trials):
+    if not isinstance(fit.path, GlmPath) or (fit.spec.is_robust and not has_trials):
         return
     family, grouped_df = fit.path.family, fit.stats.rows - fit.edf
     dispersion = statistics.pearson_chi2 / max(fit.df_resid, 1) * (not family.is_binomial)

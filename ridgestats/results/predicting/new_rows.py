@@ -12,7 +12,7 @@ from ridgestats.core.rows.blocks import Block
 from ridgestats.design.data.frames import frame_of
 from ridgestats.design.data.sources import is_chunked
 from ridgestats.errors import RidgeError, check_choice
-from ridgestats.state import FitState
+from ridgestats.state.fit import FitState
 
 
 @dataclass(frozen=True, eq=False)

@@ -18,13 +18,15 @@ from ridgestats.keywords import Explained
 from ridgestats.report.frame import reported
 from ridgestats.results import notes
 from ridgestats.results.predicting.new_rows import NewRows
-from ridgestats.state import FitState
+from ridgestats.state.fit import FitState
 from ridgestats.storage.formats import from_pickle_state, pickle_state
 
 
 def _linear_estimates(fit: FitState, rows: NewRows) -> Estimates:
-    se = np.sqrt(rows.spread(fit.covariance.row_variances))
-    return Estimates(rows.spread(fit.solution.linear_predictor), se, fit.covariance.canonical.df)
+    se = np.sqrt(rows.spread(fit.errors.covariance.row_variances))
+    return Estimates(
+        rows.spread(fit.solution.linear_predictor), se, fit.errors.covariance.canonical.df
+    )
 
 
 def _mean_frame(mean: Floats, se: Floats, ends: Floats, index: pd.Index) -> pd.DataFrame:
@@ -41,7 +43,7 @@ class Prediction(Explained):
     """The result of `get_prediction` on a ridge fit."""
 
     def __init__(self, fit: FitState, rows: NewRows) -> None:
-        self._fit, self._rows, self._canonical = fit, rows, fit.covariance.canonical
+        self._fit, self._rows, self._canonical = fit, rows, fit.errors.covariance.canonical
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _restored, (pickle_state(self._fit), self._rows)
@@ -64,7 +66,7 @@ class Prediction(Explained):
         mean, noise, df = _linear_estimates(fit, rows), canonical.noise, canonical.df
         if noise is None:
             # The noise is estimated from all the residuals, however few the clusters are.
-            noise, df = fit.spectrum.residual_variance(fit.lam), fit.df_resid
+            noise, df = fit.residuals.spectrum.residual_variance(fit.lam), fit.df_resid
         variances = mean.se**2 + noise / rows.spread(lambda block: block.one_copy().row_weights)
         lower, upper = Estimates(mean.values, np.sqrt(variances), df).interval(alpha).T
         frame = _mean_frame(mean.values, mean.se, mean.interval(alpha), rows.index)

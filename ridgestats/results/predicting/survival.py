@@ -11,7 +11,7 @@ from ridgestats.core.cox.curves import Baseline
 from ridgestats.design import limits
 from ridgestats.errors import RidgeError, as_list, shown, warn
 from ridgestats.results.predicting.new_rows import NewRows
-from ridgestats.state import FitState
+from ridgestats.state.fit import FitState
 
 
 def survival_frame(fit: FitState, new: Any, times: Any, unseen: str) -> pd.DataFrame:

@@ -1,13 +1,13 @@
 """The result of `validate`."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import special
 
-from ridgestats.arrays import Floats, Ints, divided
+from ridgestats.arrays import Floats, divided
 from ridgestats.core.cox.curves import kaplan_meier
 from ridgestats.core.cox.discrimination import survival_scores
 from ridgestats.core.factorise.factorised import FactorisedData
@@ -21,7 +21,7 @@ from ridgestats.notes import LAM, Alarm, Caveat, Note, announce
 from ridgestats.report.model import Grid
 from ridgestats.report.summary import Printable, Summary
 from ridgestats.report.tables import significant
-from ridgestats.state import FitState
+from ridgestats.state.fit import FitState, HeldOut
 
 _NAMES = {
     "rmse": "RMSE",
@@ -66,31 +66,14 @@ MOST_BINS, ROWS_PER_BIN = 10, 15
 _Scored = tuple[Floats, dict[str, float]]
 
 
-@dataclass(frozen=True, eq=False)
-class HeldOut:
-    """Each held-out row's position, its split, and its linear predictor for each response.
-
-    A row may be there several times, or not at all. `dealt` is whether single rows were at random,
-    and `same_response` whether every split's response is the whole fit's, up to its units.
-    """
-
-    positions: Ints
-    splits: Ints
-    predictors: Floats
-    label: str
-    dealt: bool
-    same_response: bool
-
-
 def held_out_of(fit: FitState, lam: Any, **folds: Any) -> HeldOut:
     """The splits keep `lam` if it was given and not chosen."""
-    if fit.validator is None or fit.index is None:
+    if fit.held_out is None or fit.index is None:
         raise RidgeError(
             "validate() refits the model, so it needs a fit that was made here from data in "
             "memory, and not a stored one or one from chunks. Fit again, on a sample if need be."
         )
-    found: HeldOut = fit.validator.held_out(lam if fit.choice.rule == "fixed" else None, **folds)
-    return found
+    return fit.held_out(lam if fit.choice.rule == "fixed" else None, **folds)
 
 
 class Validation(Printable):

@@ -15,7 +15,7 @@ from ridgestats.report.tables import effect_grid
 from ridgestats.results.labels import column_named
 from ridgestats.results.notes.of_covariance import few_units
 from ridgestats.results.notes.of_fit import serial_correlation
-from ridgestats.state import FitState
+from ridgestats.state.fit import FitState
 
 _BREAKDOWNS = {
     0.0: "The interval holds 0 at every bound.",
@@ -86,9 +86,9 @@ def make_effect(
     target = effect.target_of(data, column)
     if sigma is None:
         noise, lam, source = effect.plain_noise(data)
-        if fit.is_robust:
-            noise = effect.robust_noise(noise, source, fit.meat(lam).without_negatives())
-    elif fit.is_robust:
+        if fit.spec.is_robust:
+            noise = effect.robust_noise(noise, source, fit.errors.meat(lam).without_negatives())
+    elif fit.spec.is_robust:
         raise RidgeError(
             "sigma= asserts even, independent noise, so it cannot go with a robust cov_type."
         )

@@ -14,7 +14,7 @@ from ridgestats.report.model import Grid
 from ridgestats.report.summary import Printable, Summary
 from ridgestats.report.tables import fixed, probability
 from ridgestats.results import notes
-from ridgestats.state import FitState
+from ridgestats.state.fit import FitState
 
 
 @dataclass(frozen=True, repr=False)
@@ -60,7 +60,9 @@ def joint_test(fit: FitState, hypotheses: Any, use_f: bool | None) -> JointTest:
             "Some of these hypotheses follow from the others, or contradict them. Remove those."
         )
     found = fit.combinations(matrix)
-    ratio = wald(found.values - values, fit.covariance.matrix(fit.design.functionals(matrix)))
+    ratio = wald(
+        found.values - values, fit.errors.covariance.matrix(fit.design.functionals(matrix))
+    )
     if np.isnan(ratio) or np.isnan(found.se).any():
         raise RidgeError(
             "These hypotheses cannot be tested together: their covariance is singular or "

@@ -16,7 +16,7 @@ from ridgestats.notes import Note
 from ridgestats.report.frame import reported
 from ridgestats.results import notes
 from ridgestats.results.testing.variance_tests import variance_tests
-from ridgestats.state import FitState
+from ridgestats.state.fit import FitState
 
 # A smooth is tested on its edf, rounded up unless the excess is as slight as this.
 SLIGHT_EDF = 0.05
@@ -30,15 +30,15 @@ def terms_frame(fit: FitState, adjusted: bool, test: str | None) -> pd.DataFrame
     starts, above = np.cumsum(sizes) - sizes, containing_terms(blueprint)
     ratios, counts = np.full(len(sizes), np.nan), sizes.copy()
     ratios[sizes == 1] = found.statistics[starts[sizes == 1]] ** 2
-    edf = _by_term(blueprint, fit.column_edf)
+    edf = _by_term(blueprint, fit.errors.column_edf)
     smooth, loose = blueprint.of_smooth | fit.basis.turned(len(fit.names)), ~fit.at_bound
     for at in np.flatnonzero(sizes).tolist():
-        if sizes[at] > 1 or (above[at] and (adjusted or fit.idle.shape[1])):
+        if sizes[at] > 1 or (above[at] and (adjusted or fit.spec.idle.shape[1])):
             own = starts[at] + np.arange(sizes[at])
             columns = own[loose[own]], np.flatnonzero(np.isin(blueprint.term_of, above[at]) & loose)
             most = max(math.ceil(edf[at] - SLIGHT_EDF), 1) if smooth[own[0]] else None
             ratios[at], counts[at] = term_test(
-                fit.covariance, found.values, *columns, adjusted, most
+                fit.errors.covariance, found.values, *columns, adjusted, most
             )
     # A column at its bound had its chance to raise the statistic, so it counts among the df.
     held = np.bincount(blueprint.term_of[fit.at_bound], minlength=len(sizes)) * ~np.isnan(ratios)
@@ -57,7 +57,7 @@ def terms_frame(fit: FitState, adjusted: bool, test: str | None) -> pd.DataFrame
 
 def class_terms_frame(fit: FitState, test: str | None) -> pd.DataFrame:
     """Of a multinomial fit: each term in every class at once."""
-    blueprint, covariance = fit.spec.blueprint, cast(ClassCovariance, fit.covariance)
+    blueprint, covariance = fit.spec.blueprint, cast(ClassCovariance, fit.errors.covariance)
     above, theta = containing_terms(blueprint), fit.basis.functionals(fit.params.T).T
     tests = np.full((len(blueprint.terms), 2), [np.nan, 0])
     for at in np.unique(blueprint.term_of).tolist():
@@ -65,7 +65,7 @@ def class_terms_frame(fit: FitState, test: str | None) -> pd.DataFrame:
         if len(own := hypotheses(covariance.unseen, *columns)[0]):
             estimates = np.ravel(own @ theta @ covariance.contrasts)
             tests[at] = wald(estimates, covariance.matrix(own)), len(estimates)
-    edf = _by_term(blueprint, fit.column_edf)
+    edf = _by_term(blueprint, fit.errors.column_edf)
     table, symbol, told = _tests(fit, test, tests[:, 0], tests[:, 1].astype(int), edf, False)
     frame = pd.DataFrame(table, pd.Index(blueprint.terms, name="term"))
     told += [*_where_tested(blueprint, above, ""), *_caveats(fit, frame)]

@@ -15,7 +15,7 @@ from ridgestats.design.redundancy import containing_terms
 from ridgestats.errors import RidgeError, check_choice, listing
 from ridgestats.notes import Caveat
 from ridgestats.progress import tracked
-from ridgestats.state import FitState
+from ridgestats.state.fit import FitState
 from ridgestats.threads import map_reduce
 
 # A term that keeps this share of its df is all but unpenalised, and Wald's test serves.
@@ -47,7 +47,7 @@ def variance_tests(
     chosen[list(fit.spec.untestable)] = False
     if not adjusted:
         # A fully coded interaction would take its margins' place in the fit without them.
-        fully_coded = set(blueprint.term_of[fit.idle.nonzero()[0]].tolist())
+        fully_coded = set(blueprint.term_of[fit.spec.idle.nonzero()[0]].tolist())
         chosen &= [fully_coded.isdisjoint(own) for own in above]
     terms = np.flatnonzero(chosen).tolist()
     if test == "wald" or not terms:
@@ -72,7 +72,11 @@ def variance_tests(
 
 def _obstacle(fit: FitState, tests: int) -> str:
     path, blueprint, penalty = fit.path, fit.spec.blueprint, fit.penalty
-    if fit.is_robust or penalty.basis.prior is not None or not isinstance(path, HasVarianceTest):
+    if (
+        fit.spec.is_robust
+        or penalty.basis.prior is not None
+        or not isinstance(path, HasVarianceTest)
+    ):
         return "is not offered under robust errors, a prior or bounds"
     data, spectrum, is_linear = path.data, path.data.design.spectrum, isinstance(path, LinearPath)
     if is_linear and not data.spectrum.ols_rss and data.spectrum.distinct.ols_df:

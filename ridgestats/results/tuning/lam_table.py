@@ -17,7 +17,7 @@ from ridgestats.core.tuning.rules import NAMED_RULES
 from ridgestats.errors import RidgeError
 from ridgestats.notes import LAM, Worded
 from ridgestats.report.frame import reported
-from ridgestats.state import FitState
+from ridgestats.state.fit import FitState
 
 
 def lam_table(fit: FitState) -> pd.DataFrame:

@@ -6,7 +6,7 @@ import pandas as pd
 from ridgestats.arrays import Floats
 from ridgestats.core.tuning.choice import Choice
 from ridgestats.results.labels import by_class
-from ridgestats.state import FitState
+from ridgestats.state.fit import FitState
 
 
 class Trace:

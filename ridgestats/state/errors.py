@@ -1,0 +1,78 @@
+"""The errors of a fit, under the covariance that was asked for or the one that must replace it."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+
+from ridgestats.arrays import Floats
+from ridgestats.core.factorise.solution import Solution
+from ridgestats.core.inference.clusters import Jackknife, Nesting, TwoWay
+from ridgestats.core.inference.covariance import Covariance, Fitted
+from ridgestats.core.inference.covariance_types import CovarianceType, Meat
+from ridgestats.core.inference.path import HasDeletions, HasErrors
+from ridgestats.core.inference.sandwich import Sandwich
+from ridgestats.state.spec import Spec
+
+
+@dataclass(frozen=True, eq=False)
+class Errors:
+    spec: Spec
+    path: HasErrors
+    solution: Solution
+    meats: dict[float, Meat] = field(default_factory=dict)
+
+    @property
+    def pinned(self) -> list[str]:
+        """The terms for which the cluster errors that were asked for would be far too small."""
+        nesting = self._nesting_at(self.solution.lam)
+        return [] if nesting is None else nesting.pinned
+
+    def _nesting_at(self, lam: float) -> Nesting | None:
+        matters = 0 < lam < np.inf and not isinstance(self.spec.covariance, Jackknife)
+        return self.spec.nesting if matters else None
+
+    @property
+    def kind(self) -> CovarianceType:
+        """That which was asked for, unless `pinned` terms call for the jackknife."""
+        asked = self.spec.covariance
+        assert asked is not None
+        has_jackknife = isinstance(self.path, HasDeletions) and not isinstance(asked, TwoWay)
+        return Jackknife() if self.pinned and has_jackknife else asked
+
+    @property
+    def withheld(self) -> bool:
+        return bool(self.pinned) and not isinstance(self.kind, Jackknife)
+
+    @property
+    def fitted(self) -> Fitted:
+        return self.path.fitted(self.solution)
+
+    @cached_property
+    def covariance(self) -> Covariance:
+        def meat() -> Meat:
+            found = self.meat(self.solution.lam)
+            return replace(found, matrix=found.matrix * np.nan) if self.withheld else found
+
+        return self.path.covariance(self.kind, self.solution, meat, self.spec.idle)
+
+    @cached_property
+    def standard(self) -> tuple[Floats, float]:
+        """The standard errors, and their tests' degrees of freedom."""
+        return np.sqrt(self.covariance.coefficient_variances()), self.covariance.canonical.df
+
+    @cached_property
+    def column_edf(self) -> Floats:
+        return self.path.column_edf(self.solution)
+
+    def meat(self, lam: float) -> Meat:
+        """The robust covariance's, from the residuals at `lam`."""
+        nesting, data = self._nesting_at(lam), self.path.data
+        kind = self.kind if nesting else self.spec.covariance
+        assert isinstance(kind, Sandwich)
+        if lam not in self.meats:
+            _ = data.design.map  # A fit stored without it has no meats either, and says so.
+            data.require_rows(f"cov_type={kind.name!r} at another lam")
+            scores = self.path.scores(self.solution, lam)
+            self.meats[lam] = kind.meat(replace(scores, homes=nesting.homes if nesting else {}))
+        return self.meats[lam]

@@ -1,0 +1,218 @@
+"""The fit of one response, and those of several."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from ridgestats.arrays import Floats, Ints, Mask
+from ridgestats.core.factorise.basis import Basis
+from ridgestats.core.factorise.factorised import FactorisedData, FactorisedDesign
+from ridgestats.core.factorise.penalty import Penalty
+from ridgestats.core.factorise.prepared import PathData
+from ridgestats.core.factorise.solution import Solution
+from ridgestats.core.factorise.spectrum import at_lam
+from ridgestats.core.inference.collinearity import condition_numbers
+from ridgestats.core.inference.estimates import Estimates
+from ridgestats.core.inference.path import HasErrors
+from ridgestats.core.rows.blocks import Block
+from ridgestats.core.rows.moments import ColumnStats
+from ridgestats.core.tuning.choice import Choice
+from ridgestats.core.tuning.path import FactorisedPath, LinearPath, Path, TraceValues
+from ridgestats.design.data.sources import Source
+from ridgestats.errors import RidgeError
+from ridgestats.state.errors import Errors
+from ridgestats.state.residuals import Residuals
+from ridgestats.state.spec import Spec
+
+
+@dataclass(frozen=True, eq=False)
+class HeldOut:
+    """Each held-out row's position, its split, and its linear predictor for each response.
+
+    A row may be there several times, or not at all. `dealt` is whether single rows were at random,
+    and `same_response` whether every split's response is the whole fit's, up to its units.
+    """
+
+    positions: Ints
+    splits: Ints
+    predictors: Floats
+    label: str
+    dealt: bool
+    same_response: bool
+
+
+@dataclass(frozen=True, eq=False)
+class FitState:
+    """`index` labels the rows if they are in memory, and `source` has their variables.
+
+    `held_out` refits the model to some of them. Neither is stored. A stored fit is given those
+    cached properties, its own and its parts', that it could not compute.
+    """
+
+    spec: Spec
+    path: Path
+    choice: Choice
+    solution: Solution
+    index: pd.Index | None = None
+    source: Source | None = None
+    held_out: Callable[..., HeldOut] | None = None
+
+    @property
+    def data(self) -> PathData:
+        return self.path.data
+
+    @property
+    def penalty(self) -> Penalty:
+        return self.data.design.penalty
+
+    @property
+    def stats(self) -> ColumnStats:
+        return self.data.design.stats
+
+    @property
+    def design(self) -> FactorisedDesign:
+        """The design that gives the errors and the degrees of freedom."""
+        return self.path.require(FactorisedPath, "this").design_at(self.solution)
+
+    @property
+    def lam(self) -> float:
+        return self.solution.lam
+
+    def with_lam(self, lam: float) -> "FitState":
+        solution = self.path.solve(lam)
+        return replace(self, choice=Choice(lam, "fixed"), solution=solution)
+
+    def held(self, need: str) -> tuple[Block, pd.Index]:
+        block = self.data.require_rows(need).held
+        if block is None or self.index is None:
+            raise RidgeError(
+                f"{need} has a value for each row, and these data came in chunks. Get the values "
+                "chunk by chunk: fit.predict(chunk) for fitted values, the response less that for "
+                "residuals, and fit.influence(chunk) for a ridge fit's diagnostics."
+            )
+        return block, self.index.copy()
+
+    @cached_property
+    def names(self) -> pd.Index:
+        return pd.Index(self.spec.blueprint.names)
+
+    @property
+    def counted(self) -> bool:
+        """Whether some row stands for several."""
+        return self.stats.count > self.stats.rows
+
+    @property
+    def edf(self) -> float:
+        return self.path.edf(self.solution)
+
+    @property
+    def df_resid(self) -> float:
+        if not np.isnan(self.solution.statistics.edf):
+            return self.stats.count - self.edf
+        return at_lam(self.design.spectrum.df_resid, self.lam)
+
+    @property
+    def norm(self) -> float:
+        return self.penalty.norm(self.solution.params, self.stats)
+
+    @cached_property
+    def params(self) -> Floats:
+        params, bounds = self.basis.params(self.solution.params), self.penalty.bounds
+        if bounds is None or (sides := self.solution.statistics.sides) is None:
+            return params
+        return np.select([sides < 0, sides > 0], list(bounds), np.clip(params, *bounds))
+
+    @property
+    def basis(self) -> Basis:
+        return self.penalty.basis
+
+    @property
+    def at_bound(self) -> Mask:
+        sides = self.solution.statistics.sides
+        return np.full(len(self.names), False) if sides is None else sides != 0
+
+    @property
+    def column_sd(self) -> Floats:
+        return self.data.design.data_stats.sd
+
+    @property
+    def factorised(self) -> FactorisedData:
+        return self.path.require(FactorisedPath, "this").data
+
+    @property
+    def term_lams(self) -> Floats:
+        """The `lam` of each term, times its factor if it has just one; 0 if it is unpenalised."""
+        penalty, term_of = self.penalty, self.spec.blueprint.term_of
+        factors = pd.Series(penalty.factors[penalty.penalised]).groupby(term_of[penalty.penalised])
+        own = factors.max().where(factors.max() == factors.min(), 1.0)
+        lams = own.reindex(range(len(self.spec.blueprint.terms)), fill_value=0.0).to_numpy(
+            copy=True
+        )
+        by_column = np.ones(len(term_of))
+        if groups := self.spec.groups:
+            by_column[penalty.penalised] = np.array([*groups.lams.values()])[groups.of_columns]
+            uneven = np.isin(term_of, own.index[factors.max() != factors.min()]) & (
+                penalty.factors > 0
+            )
+            lams[term_of[uneven]] = by_column[uneven]
+        for at, _ in self.basis.turns:
+            lams[term_of[at]] = by_column[at][penalty.factors[at].argmax()]
+        lams[(lams > 0) & (lams < np.inf)] *= self.lam
+        return np.asarray(lams)
+
+    @cached_property
+    def trace(self) -> TraceValues:
+        trace = self.path.trace(self.choice)
+        params, bounds = self.basis.params(trace.params), self.penalty.bounds
+        return replace(trace, params=params if bounds is None else np.clip(params.T, *bounds).T)
+
+    @cached_property
+    def inert(self) -> Mask:
+        """The columns that the unpenalised ones span, and so get 0."""
+        inert = np.zeros(len(self.names), dtype=bool)
+        if isinstance(self.path, FactorisedPath):
+            inert[self.design.map.penalised] = self.design.map.inert
+        return inert & ~self.basis.turned(len(inert))
+
+    @cached_property
+    def conditioning(self) -> tuple[float, float]:
+        return condition_numbers(self.design, self.lam)
+
+    @cached_property
+    def residuals(self) -> Residuals:
+        return Residuals(self.spec, self.path.require(LinearPath, "residuals"), self.solution)
+
+    @cached_property
+    def errors(self) -> Errors:
+        return Errors(self.spec, self.path.require(HasErrors, "errors"), self.solution)
+
+    @property
+    def estimates(self) -> Estimates:
+        return Estimates(self.params, *self.errors.standard)
+
+    def combinations(self, rows: Floats) -> Estimates:
+        """Of `rows` @ params, (k, p). A bound that binds has cut off one side of their errors."""
+        covariance = self.errors.covariance
+        errors = np.sqrt(covariance.contrast_variances(rows))
+        errors[rows[:, self.at_bound].any(axis=1)] = np.nan
+        return Estimates(rows @ self.params, errors, covariance.canonical.df)
+
+
+@dataclass(frozen=True, eq=False)
+class MultiState:
+    """The fits of several responses, and what they share."""
+
+    spec: Spec
+    data: FactorisedData
+    fits: list[FitState]
+
+    @property
+    def design(self) -> FactorisedDesign:
+        return self.data.design
+
+    @property
+    def index(self) -> pd.Index | None:
+        return self.fits[0].index

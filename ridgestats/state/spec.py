@@ -1,0 +1,60 @@
+"""What a fit was asked to be."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+from scipy.sparse import csr_array
+
+from ridgestats.core.inference.clusters import Nesting
+from ridgestats.core.inference.covariance_types import CovarianceType
+from ridgestats.core.inference.sandwich import Sandwich
+from ridgestats.design.blueprint import Blueprint
+from ridgestats.design.data.table import Tally
+from ridgestats.design.redundancy import idle_directions
+from ridgestats.notes import Note
+
+
+@dataclass(frozen=True, eq=False)
+class PenaltyGroups:
+    """PerTerm's `lam` for each group, and each penalised column's place among them."""
+
+    lams: dict[str, float]
+    of_columns: Sequence[int]
+
+
+@dataclass(frozen=True, eq=False)
+class Spec:
+    """What was asked for and what the data were like: all that does not change with `lam`.
+
+    `kind` and `settings` make the path. `untestable` lists the terms whose errors mean nothing.
+    """
+
+    kind: str
+    settings: dict[str, Any]
+    blueprint: Blueprint
+    tally: Tally
+    weighted: bool
+    referenced: list[str]
+    cautions: tuple[Note, ...]
+    covariance: CovarianceType | None = None
+    event: Any = None
+    groups: PenaltyGroups | None = None
+    untestable: Sequence[int] = ()
+    weights_column: str | None = None
+    nesting: Nesting | None = None
+
+    def each(self) -> list["Spec"]:
+        """That of each response."""
+        places = range(len(self.blueprint.responses))
+        return [replace(self, blueprint=replace(self.blueprint, own=at)) for at in places] or [self]
+
+    @cached_property
+    def idle(self) -> csr_array:
+        """The directions, (p, k), that full coding leaves unidentified."""
+        return idle_directions(self.blueprint)
+
+    @property
+    def is_robust(self) -> bool:
+        return isinstance(self.covariance, Sandwich)
