@@ -8,13 +8,13 @@
 import importlib as _importlib
 from typing import Any as _Any
 
+from ridgestats.core.tuning.folds import CV
 from ridgestats.errors import RidgeError, RidgeWarning
 from ridgestats.models.collinearity import collinearity
 from ridgestats.models.cox import ridge_cox
 from ridgestats.models.glm import ridge_glm
 from ridgestats.models.lasso import lasso
 from ridgestats.models.options import (
-    CV,
     HAC,
     Cluster,
     Constraint,

@@ -139,3 +139,9 @@ def check_alpha(alpha: object) -> float:
     if level in (0, 1):
         raise RidgeError(f"alpha must lie between 0 and 1, as 0.05 does; got {shown(alpha)}.")
     return level
+
+
+def is_whole(value: object, least: int) -> bool:
+    return (
+        isinstance(value, numbers.Integral) and not isinstance(value, bool) and int(value) >= least
+    )

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Any
 
 from ridgestats.arrays import Mask
 from ridgestats.design.blueprint import variables_of
@@ -22,8 +22,18 @@ from ridgestats.design.syntax.formula import Formula, parse
 from ridgestats.design.syntax.survival import as_survival
 from ridgestats.errors import RidgeError
 
-# What the response may be. Only "numbers" refuses text, and "classes" takes numbers as labels.
-Reading = Literal["numbers", "numbers or levels", "classes", "survival"]
+
+@dataclass(frozen=True)
+class Reading:
+    """What the response may be besides numbers: `text`, numbers `as_labels`, or a `timed` event.
+
+    If `trials` is given, a cbind response has them, and they act as "counts" or as "weights".
+    """
+
+    text: bool = False
+    as_labels: bool = False
+    timed: bool = False
+    trials: str | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,22 +67,18 @@ def read_inputs(
     scope: Mapping[str, Any],
     per_row: Mapping[str, Any],
     missing: str,
-    one_sided: bool = False,
-    counted: bool = False,
-    trials: str | None = None,
-    reading: Reading = "numbers",
+    reading: Reading,
+    one_sided: bool,
+    counted: bool,
 ) -> Inputs:
-    """`per_row` maps "weights" and the roles of groups to a column name or a value per row.
-
-    If `trials` is given, a cbind response has them, and they act as "counts" or as "weights".
-    """
+    """`per_row` maps "weights" and the roles of groups to a column name or a value per row."""
     frames = source.frames()
     first = next(frames, None)
     if first is None:
         raise RidgeError("The data function yielded no chunks. Open the file inside the function.")
     named = [value for value in per_row.values() if isinstance(value, str)]
     formula = parse(text, first.positions, named, one_sided)
-    formula = as_survival(formula) if reading == "survival" else formula
+    formula = as_survival(formula) if reading.timed else formula
     binder = Binder(first, scope)
     bound = {label: binder.bind(atom) for label, atom in formula.atoms.items()}
 
@@ -90,7 +96,7 @@ def read_inputs(
     functions = binder.functions
     groups = [name for role, name in columns.items() if role != "weights"]
 
-    trials = trials if formula.bound else None
+    trials = reading.trials if formula.bound else None
     if trials and "weights" in columns and counted != (trials == "counts"):
         raise RidgeError(
             f"The trials of {formula.response} are already its {trials}, so weights= must be "

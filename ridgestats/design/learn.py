@@ -66,14 +66,14 @@ def learn(inputs: Inputs, source: Source) -> Learnt:
         for label, value in values.items()
         if isinstance(value, Coded) and label not in offsets
     ]
-    if response in coded and inputs.reading == "numbers":
+    if response in coded and not inputs.reading.text:
         _check_numeric_response(response, values[response])
         coded.remove(response)
 
     levels, groups = _survey(inputs, source, expressions, coded)
     ordered = {label: found.ordered() for label, found in levels.items()}
     response_levels = ordered.pop(response) if response in ordered else None
-    if response and inputs.reading == "classes" and response not in coded:
+    if response and inputs.reading.as_labels and response not in coded:
         response_levels = _numbered_classes(response, values[response])
     cautions: list[Note] = [
         Alarm(f"In {label!r}, {state['caution']}")

@@ -154,7 +154,7 @@ def _response_names(inputs: Inputs, learnt: Learnt) -> list[str]:
     """Those of a response that is `cbind` or a matrix; none for a plain one."""
     label, names = inputs.formula.response, inputs.formula.bound
     width = learnt.widths.get(label or "", 1)
-    if (width == 1 and not names) or inputs.request.trials or inputs.reading == "survival":
+    if (width == 1 and not names) or inputs.request.trials or inputs.reading.timed:
         return []
     if len(names) != width:
         numbered = [f"{label}[{at}]" for at in range(width)]

@@ -1,4 +1,4 @@
-"""Read `lam=` and `cov_type=`, and refuse by name what a model's path does not offer."""
+"""Read `lam=`, `cov_type=` and `family=`, and refuse by name what a model's path does not offer."""
 
 import numbers
 from collections.abc import Callable, Mapping
@@ -7,12 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from ridgestats.core.glm.table import NAMED
 from ridgestats.core.inference.clusters import Clustered, Jackknife, TwoWay
 from ridgestats.core.inference.covariance_types import CovarianceType
 from ridgestats.core.inference.serial import NeweyWest
 from ridgestats.core.inference.table import COVARIANCE_TYPES, NEEDS
 from ridgestats.core.tuning import rules
-from ridgestats.core.tuning.choice import Choice
+from ridgestats.core.tuning.choice import Choice, read_grid
+from ridgestats.core.tuning.folds import CV
 from ridgestats.core.tuning.path import (
     Ability,
     HasEdf,
@@ -29,7 +31,6 @@ from ridgestats.core.tuning.rules import NAMED_RULES, Rule
 from ridgestats.errors import RidgeError, check_choice, check_number, shown
 from ridgestats.models.folds import FoldTuner
 from ridgestats.models.options import (
-    CV,
     HAC,
     Cluster,
     Constraint,
@@ -37,7 +38,6 @@ from ridgestats.models.options import (
     Equivalent,
     Fraction,
     PerTerm,
-    read_grid,
 )
 from ridgestats.models.per_term import PerTermTuner
 from ridgestats.models.tuner import GivenTuner, Tuner
@@ -170,3 +170,18 @@ def refuse_unsupported(model: str, options: Mapping[str, Any]) -> None:
         if name == "alpha":
             advice += " glmnet's mixing of penalties is rs.lasso's l1_share=."
         raise RidgeError(f"{model} does not support {name}=. {advice}")
+
+
+def read_family(family: Any) -> dict[str, Any]:
+    """The settings of its path."""
+    if isinstance(family, str):
+        check_choice(
+            "family",
+            family,
+            [*NAMED, "multinomial"],
+            " Or give one of statsmodels' family objects.",
+        )
+        return {"family": family}
+    from ridgestats.core.glm.from_statsmodels import described
+
+    return described(family)

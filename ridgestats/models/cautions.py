@@ -77,10 +77,11 @@ def _dropped_rows(design: Design) -> Iterator[Note]:
 
 def _lost_outcomes(design: Design) -> str:
     """Words for the classes, or the kinds of status, that no complete row has."""
-    blueprint, table = design.plan.blueprint, design.source.first
+    blueprint, table = design.blueprint, design.source.first
     response = blueprint.expressions.get(str(blueprint.response))
     name = response.variables[-1] if response else str(blueprint.response)
-    if design.inputs.reading not in ("classes", "survival") or table.columns[name].ndim > 1:
+    reading = design.inputs.reading
+    if not (reading.as_labels or reading.timed) or table.columns[name].ndim > 1:
         return ""
     kept = set(table.columns[name].tolist())
     if len(kept) > len(blueprint.response_levels or [0, 1]):
@@ -92,7 +93,7 @@ def _lost_outcomes(design: Design) -> str:
 
 def _order_of_levels(design: Design) -> Iterator[Note]:
     """A difference takes a factor's levels as equal steps, in the order in which they stand."""
-    blueprint = design.plan.blueprint
+    blueprint = design.blueprint
     stepped = [term for entry in _differences(design) for term in entry.terms]
     products = [p for p in blueprint.products if blueprint.column_terms[p.start] in stepped]
     for label in dict.fromkeys(label for product in products for label, _ in product.parts):
@@ -117,7 +118,7 @@ def _order_of_levels(design: Design) -> Iterator[Note]:
 
 def _spacing_of_columns(design: Design) -> Iterator[Note]:
     """Columns that are named by their wavelength or lag show whether they are equal steps."""
-    blueprint = design.plan.blueprint
+    blueprint = design.blueprint
     # A key that lists its terms has chosen their order.
     for entry in (entry for entry in _differences(design) if "+" not in entry.key):
         at = np.flatnonzero(np.isin(blueprint.column_terms, entry.terms))

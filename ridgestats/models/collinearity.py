@@ -7,14 +7,20 @@ import numpy as np
 
 from ridgestats.core.factorise.routes import factorise
 from ridgestats.core.inference.collinearity import belsley, dependencies, inflation_factors
+from ridgestats.design.inputs import Reading
 from ridgestats.errors import RidgeError
 from ridgestats.keywords import explained
 from ridgestats.models.design import DesignOptions, build_design
 from ridgestats.notes import announce
+from ridgestats.outcomes.base import Outcome
 from ridgestats.report.collinearity import CollinearityValues
 from ridgestats.results.collinearity import Collinearity
 
 MOST_DEPENDENCIES = 20
+
+
+class _AnyResponse(Outcome):
+    reading = Reading(text=True)
 
 
 @explained
@@ -38,7 +44,7 @@ def collinearity(
     {'GNP': 56.4, 'POP': 56.4}
     """
     options = DesignOptions(weights=weights, missing=missing)
-    design = build_design(formula, data, options, {}, "numbers or levels", one_sided=True)
+    design = build_design(formula, data, options, {}, _AnyResponse(), one_sided=True)
     penalty = design.penalty
     if not len(penalty.penalised):
         raise RidgeError("The formula has no predictor to diagnose. Add some after '~'.")

@@ -13,13 +13,13 @@ from ridgestats.design.data.sources import Chunks, Source, source_of
 from ridgestats.design.data.table import Table
 from ridgestats.design.evaluate.scope import caller_scope
 from ridgestats.design.evaluate.values import group_codes
-from ridgestats.design.inputs import Inputs, Reading, read_inputs
+from ridgestats.design.inputs import Inputs, read_inputs
 from ridgestats.design.learn import Learnt, learn
-from ridgestats.design.plan import DesignPlan, Size, plan_design
+from ridgestats.design.plan import Size, plan_design
 from ridgestats.design.term_finder import TermFinder
 from ridgestats.errors import RidgeError, check_choice, check_flag, shown
 from ridgestats.models.columns import ColumnFinder
-from ridgestats.models.options import Counts, snapshot
+from ridgestats.models.options import Counts, Difference, snapshot
 from ridgestats.models.penalties import (
     Shaped,
     read_penalty,
@@ -28,6 +28,8 @@ from ridgestats.models.penalties import (
     with_prior,
     with_shapes,
 )
+from ridgestats.outcomes.base import Outcome, Sample
+from ridgestats.state.spec import block_of
 
 T = TypeVar("T")
 _MAPPINGS = {
@@ -62,18 +64,12 @@ class DesignOptions:
 
 
 @dataclass(frozen=True, eq=False)
-class Design:
-    source: Source
-    inputs: Inputs
+class Design(Sample):
+    outcome: Outcome
     learnt: Learnt
-    plan: DesignPlan
-    rows: Rows
+    referenced: list[str]
     penalty: Penalty
     shaped: list[Shaped]
-
-    @property
-    def is_survival(self) -> bool:
-        return self.inputs.reading == "survival"
 
 
 def build_design(
@@ -81,9 +77,8 @@ def build_design(
     data: Any,
     options: DesignOptions,
     groups: Mapping[str, Any],
-    reading: Reading = "numbers",
+    outcome: Outcome,
     one_sided: bool = False,
-    trials: str | None = None,
 ) -> Design:
     """`groups` maps a role, such as "folds" or "cluster", to a column name or a label per row."""
     source = source_of(data)
@@ -92,12 +87,14 @@ def build_design(
     per_row = {role: value for role, value in given.items() if value is not None}
     scope = caller_scope()
     inputs = read_inputs(
-        formula, source, scope, per_row, options.missing, one_sided, counted, trials, reading
+        formula, source, scope, per_row, options.missing, outcome.reading, one_sided, counted
     )
-    return learn_design(source, inputs, options)
+    return learn_design(source, inputs, options, outcome)
 
 
-def learn_design(source: Source, inputs: Inputs, options: DesignOptions) -> Design:
+def learn_design(
+    source: Source, inputs: Inputs, options: DesignOptions, outcome: Outcome
+) -> Design:
     terms = TermFinder(inputs)
     penalty_factors, shaped = read_penalty(terms, options.unpenalized, options.penalty)
     learnt = learn(inputs, source)
@@ -114,7 +111,7 @@ def learn_design(source: Source, inputs: Inputs, options: DesignOptions) -> Desi
     columns = ColumnFinder(terms, blueprint)
     penalty = with_shapes(penalty, shaped, columns)
     if options.prior is not None:
-        add_prior = with_class_priors if inputs.reading == "classes" else with_prior
+        add_prior = with_class_priors if outcome.columns(blueprint) else with_prior
         penalty = add_prior(penalty, options.prior, columns)
     penalty = penalty if options.bounds is None else with_bounds(penalty, options.bounds, columns)
     roles = {role: (inputs.per_row[role], codes) for role, codes in learnt.groups.items()}
@@ -137,7 +134,11 @@ def learn_design(source: Source, inputs: Inputs, options: DesignOptions) -> Desi
         penalty = replace(
             penalty, basis=replace(penalty.basis, stats=column_stats(rows_in(Basis())))
         )
-    return Design(source, inputs, learnt, plan, rows_in(penalty.basis), penalty, shaped)
+    # Differences between levels have no reference.
+    apart = [entry.terms for entry in shaped if isinstance(entry.value, Difference)]
+    referenced = [label for label in plan.referenced if [label] not in apart]
+    sample = source, inputs, blueprint, rows_in(penalty.basis)
+    return Design(*sample, outcome, learnt, referenced, penalty, shaped)
 
 
 @dataclass(frozen=True, eq=False)
@@ -158,14 +159,8 @@ class _BlockBuilder:
         }
         if self.blueprint.strata:
             groups["strata"] = self.blueprint.cells_of(table, self.blueprint.strata)
-        block = Block(
-            **vars(self.blueprint.build(table)),
-            y=self.blueprint.response_of(table),
-            weights=table.weights,
-            groups=groups,
-            start=start,
-            counts=table.weights if self.counted else None,
-        )
+        more = {"groups": groups, "start": start, "counts": table.weights if self.counted else None}
+        block = block_of(self.blueprint, table, "raise", True, **more)
         return self.basis.block(block)
 
 

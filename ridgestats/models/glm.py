@@ -8,11 +8,12 @@ from ridgestats.core.glm.path import GlmPath
 from ridgestats.core.multinomial.path import MultinomialPath
 from ridgestats.design.data.sources import is_chunked
 from ridgestats.errors import RidgeError, shown
-from ridgestats.models.arguments import refuse_unsupported
+from ridgestats.models.arguments import read_family, refuse_unsupported
 from ridgestats.models.design import DesignOptions
-from ridgestats.models.families import CLASSES, outcome_of, read_family
 from ridgestats.models.options import HAC, Cluster, Lam
 from ridgestats.models.pipeline import Model, fit_model
+from ridgestats.outcomes.classes import Classes
+from ridgestats.outcomes.families import outcome_of
 from ridgestats.results.fits.glm import GLMResults
 
 
@@ -64,7 +65,7 @@ def ridge_glm(
     settings = read_family(family)
     options = DesignOptions(weights, standardize, unpenalized, penalty, coding, missing, prior)
     if settings == {"family": "multinomial"}:
-        model = Model("rs.ridge_glm with family='multinomial'", MultinomialPath, {}, CLASSES)
+        model = Model("rs.ridge_glm with family='multinomial'", MultinomialPath, {}, Classes())
     else:
         model = Model("rs.ridge_glm", GlmPath, settings, outcome_of(settings))
         if is_chunked(data):

@@ -32,7 +32,7 @@ class Nested:
 def nested_in_clusters(design: Design, roles: list[str]) -> Nested:
     if not roles:
         return Nested()
-    blueprint, penalty = design.plan.blueprint, design.penalty
+    blueprint, penalty = design.blueprint, design.penalty
     turned = penalty.basis.turned(len(blueprint.names))
     factors = _factors_to_watch(blueprint, (penalty.factors > 0) | turned, turned)
     homes, pinned, alone = {}, list[str](), np.full(len(turned), False)
@@ -81,7 +81,7 @@ def _most(marks: Mask) -> bool:
 
 def _homes(design: Design, role: str, factors: Mapping[str, list[str]]) -> list[pd.Series]:
     """The cluster of each column, and then of each term's cells; or -1 if it has several."""
-    blueprint, source = design.plan.blueprint, design.source
+    blueprint, source = design.blueprint, design.source
     name, numbering = design.inputs.per_row[role], design.learnt.groups[role]
 
     def summarise(table: Table, start: int) -> list[pd.Series]:

@@ -1,70 +1,14 @@
 """The objects that `lam=` and `cov_type=` take."""
 
 import copy
-import numbers
 from collections.abc import Iterator, KeysView, Mapping, Sequence, ValuesView
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-import numpy as np
-
 from ridgestats.arrays import Floats
 from ridgestats.core.tuning.equivalents import package_name
-from ridgestats.core.tuning.rules import DEFAULT_FOLDS, DEFAULT_SEED
-from ridgestats.errors import RidgeError, check_choice, check_flag, check_number, shown
-
-
-@dataclass(frozen=True, eq=False)
-class CV:
-    """Choose `lam` by K-fold cross-validation.
-
-    Parameters
-    ----------
-    folds : int, column name, array, scikit-learn splitter or list of pairs
-        A number of folds (at most one for each row or group); a fold label for each row; a
-        splitter, whose own training rows are used; or (training, test) positions in the data.
-    groups : column name or array, optional
-        Rows of one group stay in one fold. A splitter receives them as its `groups`.
-    seed : int
-        Seeds the dealing of rows or groups into a number of folds.
-    one_se : bool
-        Take the largest `lam` whose error is within one standard error of the least.
-    grid : sequence of float, optional
-        Search these values only.
-    repeats : int
-        Deal a number of folds this often, with seeds from `seed` on, and average the curves.
-    stratify : bool
-        Spread each class of the response, or each part of its range, evenly over the folds.
-
-    Examples
-    --------
-    >>> rs.ridge("TOTEMP ~ GNP + POP", longley, rs.CV(4, one_se=True)).selection.label
-    '4-fold CV, one SE'
-    """
-
-    folds: Any = DEFAULT_FOLDS
-    groups: Any = None
-    seed: int = DEFAULT_SEED
-    one_se: bool = False
-    grid: Sequence[float] | Floats | None = None
-    repeats: int = 1
-    stratify: bool = False
-
-    def __post_init__(self) -> None:
-        if isinstance(self.folds, Iterator):
-            object.__setattr__(self, "folds", list(self.folds))
-        if not _is_whole(self.repeats, 1):
-            raise RidgeError(
-                f"repeats must be a whole number of 1 or more; got {shown(self.repeats)}."
-            )
-        check_flag("stratify", self.stratify)
-        if isinstance(self.folds, numbers.Number | None) and not _is_whole(self.folds, 2):
-            raise RidgeError(f"folds must be a whole number of 2 or more; got {shown(self.folds)}.")
-        if not _is_whole(self.seed, 0):
-            raise RidgeError(f"seed must be a whole number of 0 or more; got {shown(self.seed)}.")
-        check_flag("one_se", self.one_se)
-        if self.grid is not None:
-            read_grid("grid", self.grid)
+from ridgestats.core.tuning.folds import CV
+from ridgestats.errors import RidgeError, check_choice, check_number, is_whole, shown
 
 
 @dataclass(frozen=True)
@@ -211,7 +155,7 @@ class HAC:
     lags: int
 
     def __post_init__(self) -> None:
-        if not _is_whole(self.lags, 0):
+        if not is_whole(self.lags, 0):
             raise RidgeError(f"lags must be a whole number of 0 or more; got {shown(self.lags)}.")
 
 
@@ -256,7 +200,7 @@ class Difference:
     order: int = 1
 
     def __post_init__(self) -> None:
-        if not _is_whole(self.order, 1) or self.order > 4:
+        if not is_whole(self.order, 1) or self.order > 4:
             raise RidgeError(f"order must be a whole number from 1 to 4; got {shown(self.order)}.")
 
 
@@ -274,27 +218,9 @@ Lam: TypeAlias = (
 )
 
 
-def _is_whole(value: object, least: int) -> bool:
-    return (
-        isinstance(value, numbers.Integral) and not isinstance(value, bool) and int(value) >= least
-    )
-
-
-def read_grid(argument: str, values: Any) -> Floats:
-    if (
-        isinstance(values, str | Mapping)
-        or not np.iterable(values)
-        or not len(values := list(values))
-    ):
-        raise RidgeError(
-            f"{argument} must be a sequence of one or more numbers; got {shown(values)}."
-        )
-    return np.unique([check_number(f"Each value of {argument}", value) for value in values])
-
-
 def snapshot(value: Any) -> Any:
     """A copy of an option that the caller's later changes cannot reach, and that can be reread."""
-    if type(value).__module__ == __name__:
+    if type(value).__module__ in (__name__, CV.__module__):
         return type(value)(**snapshot(vars(value)))
     if isinstance(value, Mapping):
         return {key: snapshot(own) for key, own in value.items()}

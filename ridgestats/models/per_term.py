@@ -35,7 +35,7 @@ def _with_own_lams(
     design: Design, path: HasGroups, rule: PerTerm
 ) -> tuple[FactorisedData, PenaltyGroups]:
     """The data with each group's `lam` in its penalty factors, and the record of those."""
-    blueprint = design.plan.blueprint
+    blueprint = design.blueprint
     terms = [blueprint.column_terms[at] for at in design.penalty.penalised]
     group_of = _named_groups(design, rule)
     labels = [group_of.get(term, term) for term in terms]
@@ -58,7 +58,7 @@ def _with_own_lams(
 
 
 def _named_groups(design: Design, rule: PerTerm) -> dict[str, str]:
-    penalty, column_terms = design.penalty, np.array(design.plan.blueprint.column_terms)
+    penalty, column_terms = design.penalty, np.array(design.blueprint.column_terms)
     penalised = set(
         column_terms[(penalty.factors > 0) | penalty.basis.turned(len(column_terms))].tolist()
     )

@@ -13,11 +13,11 @@ from ridgestats.models.arguments import read_cov_type, read_lam
 from ridgestats.models.cautions import data_cautions
 from ridgestats.models.design import Design, DesignOptions, build_design
 from ridgestats.models.nesting import nested_in_clusters
-from ridgestats.models.options import Difference, snapshot
-from ridgestats.models.outcomes import Outcome
+from ridgestats.models.options import snapshot
 from ridgestats.models.tuner import GivenTuner, Tuner
 from ridgestats.models.validator import Validator
 from ridgestats.notes import announce
+from ridgestats.outcomes.base import Outcome
 from ridgestats.results.fits.load import results_of
 from ridgestats.results.labels import lams_by_response
 from ridgestats.results.notes import announced
@@ -49,8 +49,7 @@ def fit_model(
         )
 
     labels = {**tuner.labels, **(covariance.labels if covariance else {})}
-    outcome = model.outcome
-    design = build_design(formula, data, options, labels, outcome.reading, trials=outcome.trials)
+    design = build_design(formula, data, options, labels, model.outcome)
     validator = Validator(design, options, lam, partial(_refit, model))
     return results_of(_fit_design(model, design, lam, tuner, covariance, validator))
 
@@ -67,7 +66,7 @@ def _fit_design(
     covariance: CovarianceType | None = None,
     validator: Validator | None = None,
 ) -> FitState | MultiState:
-    path_type, blueprint = model.path, design.plan.blueprint
+    path_type, blueprint = model.path, design.blueprint
     if own_lams := lams_by_response(lam, blueprint):
         tuner = GivenTuner(own_lams)
     if blueprint.responses and not (issubclass(path_type, HasSpectrum) and tuner.gives_one_lam):
@@ -82,7 +81,7 @@ def _fit_design(
         )
     if design.penalty.basis.prior is not None and not issubclass(path_type, TakesBasis):
         raise RidgeError(f"{model.function} does not support prior=.")
-    event = model.outcome.check(design)
+    outcome = model.outcome.checked(design)
     data = path_type.prepare(design.rows, design.penalty, partial(tuner.fold_of, design))
     if covariance:
         groups = {role: len(codes) for role, codes in design.learnt.groups.items()}
@@ -94,7 +93,7 @@ def _fit_design(
 
     tuned_data = data if whole else each[0].path.data
     cautions = tuple(data_cautions(design, tuned_data, each[0].choice, covariance))
-    cautions += model.outcome.cautions(design, data.design.stats, covariance)
+    cautions += outcome.cautions(design, data.design.stats, covariance)
     nested = nested_in_clusters(design, list(covariance.labels) if covariance else [])
     cautions += nested.cautions
     spec = Spec(
@@ -103,10 +102,10 @@ def _fit_design(
         blueprint,
         design.source.tally,
         design.source.first.weights is not None,
-        _referenced(design),
+        design.referenced,
         cautions,
         covariance,
-        event,
+        outcome,
         each[0].groups,
         nested.untestable,
         design.inputs.per_row.get("weights"),
@@ -117,9 +116,3 @@ def _fit_design(
     held = index, design.source, validator.held_out if validator else None
     fits = [FitState(own, *parts, *held) for own, parts in zip(spec.each(), solved, strict=True)]
     return announced(MultiState(spec, whole.data, fits)) if whole else announced(fits[0])
-
-
-def _referenced(design: Design) -> list[str]:
-    """Differences between levels have no reference."""
-    apart = [entry.terms for entry in design.shaped if isinstance(entry.value, Difference)]
-    return [label for label in design.plan.referenced if [label] not in apart]

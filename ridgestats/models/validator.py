@@ -10,7 +10,15 @@ import pandas as pd
 from ridgestats.arrays import Floats, Ints, divided
 from ridgestats.core.factorise.solution import linear_predictors
 from ridgestats.core.link import Link
-from ridgestats.core.rows.blocks import Block, HeldRows
+from ridgestats.core.rows.blocks import HeldRows
+from ridgestats.core.tuning.folds import (
+    CV,
+    SplitRows,
+    SplitterError,
+    fold_labels,
+    label_of,
+    splits_of,
+)
 from ridgestats.design.blueprint import Blueprint, UnseenLevelError
 from ridgestats.design.data.sources import Source
 from ridgestats.design.data.table import Table
@@ -18,21 +26,21 @@ from ridgestats.design.evaluate.replay import check_functions
 from ridgestats.design.evaluate.row_test import same
 from ridgestats.errors import RidgeError, RidgeWarning, listing
 from ridgestats.models.design import Design, DesignOptions, learn_design
-from ridgestats.models.options import CV, PerTerm
-from ridgestats.models.splits import SplitRows, SplitterError, fold_labels, label_of, splits_of
+from ridgestats.models.options import PerTerm
 from ridgestats.muting import muted
 from ridgestats.progress import Progress
-from ridgestats.state.fit import HeldOut
+from ridgestats.state.fit import FitState, HeldOut, MultiState
+from ridgestats.state.spec import block_of
 
 
 @dataclass(frozen=True, eq=False)
 class Validator:
-    """`fit(design, lam)` gives a `FitState` or a `MultiState`."""
+    """`fit(design, lam)` fits the same model to another design."""
 
     design: Design
     options: DesignOptions
     lam: Any
-    fit: Callable[[Design, Any], Any]
+    fit: Callable[[Design, Any], FitState | MultiState]
 
     def held_out(self, fixed: Any, **folds: Any) -> HeldOut:
         """`folds` are an `rs.CV`'s arguments. A `fixed` lam replaces the one that is chosen."""
@@ -44,7 +52,7 @@ class Validator:
             codes, names = pd.factorize(source.labels(argument, labels), sort=True)
             block, groups = replace(block, groups={"folds": codes}), len(names)
         used = SplitRows(
-            HeldRows(block), len(block), source.first.keep, groups, self.design.is_survival
+            HeldRows(block), len(block), source.first.keep, groups, self.design.outcome.labels_of
         )
         repeats = splits_of(option, used)
         pairs = (pair for splits in repeats for pair in splits.pairs(block))
@@ -103,25 +111,17 @@ class Validator:
         used = np.full(len(table), True) if table.keep is None else table.keep
         keep = np.isin(np.arange(len(used)), np.flatnonzero(used)[train])
         source = Source.of_table(replace(table.take(train), keep=keep))
-        design = learn_design(source, self.design.inputs, self.options)
-        known = design.plan.blueprint.response_levels or []
-        every = self.design.plan.blueprint.response_levels or []
-        if lacking := [level for level in every if level not in known]:
-            raise RidgeError(
-                f"Its training rows lack the class {listing(lacking)}. Use stratify=True, and pool "
-                "any class that has one row."
-            )
-        if design.is_survival and _top_status(design) < _top_status(self.design):
-            raise RidgeError("Its training rows have no events.")
+        design = learn_design(source, self.design.inputs, self.options, self.design.outcome)
+        design.outcome.check_training(design, self.design)
         multiplies = isinstance(self.lam, PerTerm)
         found = self.fit(design, self.lam if fixed is None or multiplies else fixed)
-        fits = getattr(found, "fits", [found])
+        fits = found.fits if isinstance(found, MultiState) else [found]
         if fixed is not None and multiplies:
             fits = [fit.with_lam(fixed) for fit in fits]
-        predictors = _linear_predictors(design, design.plan.blueprint, fits, table.take(test))
-        if design.is_survival:
+        predictors = _linear_predictors(design, design.blueprint, fits, table.take(test))
+        if design.penalty.basis.centre is not None:
             # Each split centres on its own rows, and scores that pool them need one origin.
-            blueprint = replace(design.plan.blueprint, averaged=list(design.plan.blueprint.levels))
+            blueprint = replace(design.blueprint, averaged=list(design.blueprint.levels))
             origin = np.average(
                 _linear_predictors(design, blueprint, fits, table), 0, table.weights
             )
@@ -131,9 +131,9 @@ class Validator:
 
 
 def _linear_predictors(
-    design: Design, blueprint: Blueprint, fits: list[Any], table: Table
+    design: Design, blueprint: Blueprint, fits: list[FitState], table: Table
 ) -> Floats:
-    block = Block(**vars(blueprint.build(table, "average")), y=np.zeros(len(table)))
+    block = block_of(blueprint, table, "average")
     return linear_predictors([fit.solution for fit in fits], design.penalty.basis.block(block))
 
 
@@ -152,7 +152,3 @@ def _in_whole_units(
     if not same(converted(own), whole):
         return predictors, False
     return link.linear(converted(link.mean(predictors))), True
-
-
-def _top_status(design: Design) -> float:
-    return float(design.rows.head(1).y[:, 1].max())

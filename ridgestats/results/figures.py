@@ -89,9 +89,11 @@ class Figures:
         response = fit.spec.blueprint.response_name
         if fit.path.predicted:
             response = fit.path.predicted
-        elif fit.spec.event is not None:
+        elif fit.spec.outcome.event is not None:
             response = (
-                f"P({response} = {fit.spec.event})" if fit.spec.event != 1 else f"P({response})"
+                f"P({response} = {fit.spec.outcome.event})"
+                if fit.spec.outcome.event != 1
+                else f"P({response})"
             )
         is_factor = Variables(fit.spec.blueprint).levels(variable) is not None
         return Partial(pd.DataFrame(table), labels, response, is_factor)

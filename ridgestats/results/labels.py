@@ -7,8 +7,6 @@ from typing import Any
 import pandas as pd
 
 from ridgestats.arrays import Floats
-from ridgestats.core.glm.families import Family
-from ridgestats.core.glm.path import FamilyPath
 from ridgestats.core.inference.influence import INFLUENCE_COLUMNS
 from ridgestats.core.inference.path import HasDeletions
 from ridgestats.design.blueprint import Blueprint
@@ -69,7 +67,3 @@ def lams_by_response(lam: Any, blueprint: Blueprint) -> list[float] | None:
             f"{listing(labels)}. For a penalty on each term, use lam=1 with penalty=."
         )
     return None
-
-
-def family_of_fit(fit: FitState) -> Family:
-    return fit.path.require(FamilyPath, "a family").family_at(fit.solution)

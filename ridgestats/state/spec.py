@@ -1,19 +1,22 @@
-"""What a fit was asked to be."""
+"""What a fit was asked to be, and its rows as that makes them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 from scipy.sparse import csr_array
 
 from ridgestats.core.inference.clusters import Nesting
 from ridgestats.core.inference.covariance_types import CovarianceType
 from ridgestats.core.inference.sandwich import Sandwich
+from ridgestats.core.rows.blocks import Block
 from ridgestats.design.blueprint import Blueprint
-from ridgestats.design.data.table import Tally
+from ridgestats.design.data.table import Table, Tally
 from ridgestats.design.redundancy import idle_directions
 from ridgestats.notes import Note
+from ridgestats.outcomes.base import Outcome
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +42,7 @@ class Spec:
     referenced: list[str]
     cautions: tuple[Note, ...]
     covariance: CovarianceType | None = None
-    event: Any = None
+    outcome: Outcome = field(default_factory=Outcome)
     groups: PenaltyGroups | None = None
     untestable: Sequence[int] = ()
     weights_column: str | None = None
@@ -58,3 +61,11 @@ class Spec:
     @property
     def is_robust(self) -> bool:
         return isinstance(self.covariance, Sandwich)
+
+
+def block_of(
+    blueprint: Blueprint, table: Table, unseen: str = "raise", response: bool = False, **more: Any
+) -> Block:
+    """The table's rows as the core takes them, before any basis. `more` are its other fields."""
+    y = blueprint.response_of(table) if response else np.zeros(len(table))
+    return Block(**vars(blueprint.build(table, unseen)), y=y, weights=table.weights, **more)

@@ -161,6 +161,10 @@ def from_version_3(state: dict[str, Any]) -> dict[str, Any]:
     is_wrong = is_wrong and design["penalty"].fields["factors"][within].any()
     told = tuple(own.replace("; the other terms' errors hold", "") for own in spec["cautions"])
     spec["blueprint"].fields["response_form"] = None
+    family = {key: value for key, value in spec["settings"].items() if key != "l1_share"}
+    name = ("amounts" if spec["event"] is None else "events") if family else "numbers"
+    name = {"multinomial": "classes", "cox": "survival"}.get(spec["kind"], name)
+    spec["outcome"] = Record(name, {"settings": family, "event": spec["event"]})
     spec |= {"nesting": None, "cautions": _notes("alarm", told + (_REFIT,) * bool(is_wrong))}
     for record in _records(state["fit"]):
         if record.name == "choice":

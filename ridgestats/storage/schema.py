@@ -33,15 +33,24 @@ from ridgestats.design.data.table import Tally
 from ridgestats.design.evaluate.expression import Expression
 from ridgestats.errors import RidgeError
 from ridgestats.notes import Alarm, Caveat, Note
+from ridgestats.outcomes.base import Outcome
+from ridgestats.outcomes.classes import Classes
+from ridgestats.outcomes.families import Amounts, Events
+from ridgestats.outcomes.survival import Survival
 from ridgestats.state.spec import PenaltyGroups, Spec
 from ridgestats.storage.codec import Record
 
 RECORDS: dict[str, tuple[type, str]] = {
     "spec": (
         Spec,
-        "kind settings blueprint tally weighted referenced cautions covariance event groups "
+        "kind settings blueprint tally weighted referenced cautions covariance outcome groups "
         "untestable weights_column nesting",
     ),
+    "numbers": (Outcome, "event"),
+    "amounts": (Amounts, "settings event"),
+    "events": (Events, "settings event"),
+    "classes": (Classes, "event"),
+    "survival": (Survival, "event"),
     "note": (Note, "fact advice"),
     "caveat": (Caveat, "fact advice"),
     "alarm": (Alarm, "fact advice"),

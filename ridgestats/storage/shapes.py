@@ -22,7 +22,7 @@ def check_shapes(fit: FitState, kept: dict[str, Any], meats: Iterable[Meat]) -> 
 
 def _of_numbers(fit: FitState, kept: dict[str, Any], meats: Iterable[Meat]) -> Iterator[Sized]:
     design, choice, p = fit.data.design, fit.choice, len(fit.names)
-    classes = (len(fit.spec.blueprint.response_levels or ()),) * (fit.spec.kind == "multinomial")
+    classes = (len(columns),) if (columns := fit.spec.outcome.columns(fit.spec.blueprint)) else ()
     yield from _fields(fit.solution, "params shifted", p, *classes)
     yield from _fields(fit.solution, "shift", p)
     yield from _fields(design.penalty, "names factors pools", p)

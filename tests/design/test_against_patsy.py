@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 import ridgestats as rs
 from ridgestats.models.design import DesignOptions, build_design
+from ridgestats.outcomes.base import Outcome
 from tests.oracle import close, quiet, sample, with_extras
 
 DATA = with_extras(sample(60, 3)).assign(
@@ -34,9 +35,9 @@ def cube(x):
 
 def design_of(formula, data, **options):
     with quiet():
-        design = build_design(formula, data, DesignOptions(**options), {})
+        design = build_design(formula, data, DesignOptions(**options), {}, Outcome())
     block = design.rows.held
-    return design.plan.blueprint.names, block.shifted(np.zeros(block.width + 1)).toarray()
+    return design.blueprint.names, block.shifted(np.zeros(block.width + 1)).toarray()
 
 
 def check(right):

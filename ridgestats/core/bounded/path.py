@@ -22,8 +22,8 @@ from ridgestats.core.inference.sandwich import RowScores, Sandwich, Scores, cano
 from ridgestats.core.rows.splits import Splits
 from ridgestats.core.tuning import search
 from ridgestats.core.tuning.choice import Choice
-from ridgestats.core.tuning.cross_validation import FoldErrors
 from ridgestats.core.tuning.path import (
+    FoldErrors,
     HasFolds,
     LinearPath,
     TakesBasis,

@@ -1,7 +1,7 @@
 """The lasso and elastic net for a GLM: each Newton step is a linear elastic net."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -16,16 +16,26 @@ from ridgestats.core.lasso.net import DEPENDENT, ElasticNet
 from ridgestats.core.lasso.solver import on_working_set
 from ridgestats.core.newton.fits import WarmFits
 from ridgestats.core.newton.folds import FoldFits
-from ridgestats.core.newton.solver import SAFE_STEP, Fit, NoFitError, not_converged
+from ridgestats.core.newton.solver import Fit, NoFitError, Step, descend
 from ridgestats.core.rows.splits import Splits
 from ridgestats.core.tuning.choice import Choice
-from ridgestats.core.tuning.cross_validation import FoldErrors
-from ridgestats.core.tuning.path import TraceValues
+from ridgestats.core.tuning.path import FoldErrors, TraceValues
 from ridgestats.progress import tracked
 
-MOST_STEPS = 100
 # A step this small squares to less than the linear solver's check of optimality can see.
 LAST_STEP = 3e-5
+
+
+@dataclass(frozen=True, eq=False)
+class _NetFit(Fit[Glm]):
+    """`beta` has its scaled coefficients, and `size` the sum that `lam` multiplies."""
+
+    beta: Floats
+    size: float
+
+    @property
+    def penalty(self) -> float:
+        return self.lam * self.size
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,41 +68,34 @@ class _Net:
         net = ElasticNet(roots, right, scores, self.penalty_factors, self.share)
         return net, theta_of
 
-    def along(self, fits: WarmFits[Glm], lams: Floats) -> Iterator[tuple[int, Fit[Glm], Floats]]:
-        """From the largest `lam` down, until one has no fit: its place, the fit and beta."""
-        fit = fits.null
-        beta: Floats = np.zeros(len(self.right))
+    def along(self, fits: WarmFits[Glm], lams: Floats) -> Iterator[tuple[int, _NetFit]]:
+        """From the largest `lam` down, until one has no fit: its place, and the fit."""
+        fit = self._of_ridge(fits.null)
         for at in tracked(np.argsort(-lams), "fits"):
             lam = float(lams[at])
             if lam == 0 or (self.share == 0 and lam < np.inf):
-                fit = fits.fit(lam)
-                beta = self.right @ (
-                    fit.theta[len(fit.theta) - len(self.singular) :] / self.singular
-                )
+                fit = self._of_ridge(fits.fit(lam))
             elif lam < np.inf and len(self.singular):
-                fit, beta = self._solve(fit, beta, lam)
-            yield at, fit, beta
+                fit = descend(replace(fit, lam=lam), self._step_from, LAST_STEP)
+            yield at, fit
 
-    def _solve(self, fit: Fit[Glm], beta: Floats, lam: float) -> tuple[Fit[Glm], Floats]:
-        glm, roots = fit.model, np.sqrt(self.penalty_factors)
-        for _ in range(MOST_STEPS):
-            net, theta_of = self.near(fit)
-            start = fit.deviance + lam * float(net.size(beta[:, None])[0])
-            step = on_working_set(net, lam, beta * roots) / roots - beta
-            move = theta_of(beta + step) - fit.theta
-            change = glm.coordinates.times(move)
-            size, length = glm.step_size(fit.eta, change), 1.0
-            while True:
-                tried = Fit(glm, lam, fit.theta + length * move, fit.eta + length * change)
-                value = tried.deviance + lam * float(net.size((beta + length * step)[:, None])[0])
-                if value <= start or (length * size <= SAFE_STEP and value < np.inf):
-                    break
-                length /= 2
-            fit, beta = tried, beta + length * step
-            if size < LAST_STEP and length == 1:
-                glm.check_fit(lam, fit.eta)
-                return fit, beta
-        raise not_converged(lam, MOST_STEPS)
+    def _of_ridge(self, fit: Fit[Glm]) -> _NetFit:
+        """No step follows one that is not the null fit, so its size is never read."""
+        beta = self.right @ (fit.theta[len(fit.theta) - len(self.singular) :] / self.singular)
+        return _NetFit(fit.model, fit.lam, fit.theta, fit.eta, beta, 0.0)
+
+    def _step_from(self, fit: _NetFit, renew: bool) -> Step[_NetFit]:
+        (net, theta_of), roots = self.near(fit), np.sqrt(self.penalty_factors)
+        step = on_working_set(net, fit.lam, fit.beta * roots) / roots - fit.beta
+        move = theta_of(fit.beta + step) - fit.theta
+        change = fit.model.change(move)
+
+        def fit_at(length: float) -> _NetFit:
+            theta, eta = fit.theta + length * move, fit.eta + length * change
+            beta = fit.beta + length * step
+            return _NetFit(fit.model, fit.lam, theta, eta, beta, net.size(beta[:, None])[0])
+
+        return Step(fit.model.step_size(fit.eta, change), fit_at)
 
 
 class GlmLassoPath(FamilyPath):
@@ -119,15 +122,13 @@ class GlmLassoPath(FamilyPath):
     def solve(self, lam: float) -> Solution:
         # Newton's method needs a near start, so come down to it.
         way = self._lams[self._lams > lam][::-6] if lam > 0 and self.penalises else np.empty(0)
-        *_, (_, fit, beta) = self._net.along(self._fits, np.append(way, lam))
-        shifted, stats = self._described(fit, beta, lam)
+        *_, (_, fit) = self._net.along(self._fits, np.append(way, lam))
+        shifted, stats = self._described(fit, lam)
         statistics = Statistics(edf=stats["edf"], deviance=fit.deviance)
         return Solution.of(lam, self.data.design.map, shifted, 0.0, statistics)
 
-    def _described(
-        self, fit: Fit[Glm], beta: Floats, lam: float
-    ) -> tuple[Floats, dict[str, float]]:
-        free = self.data.design.spectrum.free_count
+    def _described(self, fit: _NetFit, lam: float) -> tuple[Floats, dict[str, float]]:
+        free, beta = self.data.design.spectrum.free_count, fit.beta
         shifted = self.data.design.map.coefficients(fit.theta[:free, None], beta[:, None])[:, 0]
         edf = free + (self._net.near(fit)[0].edf(beta, lam) if beta.any() else 0.0)
         sizes = {"norm": float(np.linalg.norm(beta)), "nonzero": int(np.count_nonzero(beta))}
@@ -136,16 +137,13 @@ class GlmLassoPath(FamilyPath):
     def trace(self, choice: Choice) -> TraceValues:
         lams = self._lams if choice.grid is None else choice.grid
         lams = np.union1d(lams, [choice.lam]) if 0 < choice.lam < np.inf else lams
-        found = {
-            at: self._described(fit, beta, lams[at])
-            for at, fit, beta in self._reached(self._fits, lams)
-        }
+        found = {at: self._described(fit, lams[at]) for at, fit in self._reached(self._fits, lams)}
         columns, rows = zip(*(found[at] for at in sorted(found)), strict=True)
         stats = {name: np.array([row[name] for row in rows]) for name in rows[0]}
         params = self.data.design.map.unshifted(np.array(columns).T, 0.0)
         return TraceValues(lams[sorted(found)], params, stats)
 
-    def _reached(self, fits: WarmFits[Glm], lams: Floats) -> Iterator[tuple[int, Fit[Glm], Floats]]:
+    def _reached(self, fits: WarmFits[Glm], lams: Floats) -> Iterator[tuple[int, _NetFit]]:
         """A search or a trace ends where there is no fit."""
         try:
             yield from self._net.along(fits, lams)
@@ -160,7 +158,7 @@ class GlmLassoPath(FamilyPath):
             fits: WarmFits[Glm], lams: Floats, measure: Callable[[Fit[Glm]], float]
         ) -> Floats:
             values = np.full(len(lams), np.inf)
-            for at, fit, _ in self._reached(fits, lams):
+            for at, fit in self._reached(fits, lams):
                 values[at] = measure(fit)
             return values
 

@@ -3,21 +3,22 @@
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from ridgestats.arrays import Floats, row_squares
+from ridgestats.arrays import Floats, divided
 from ridgestats.core.factorise.factorised import FactorisedData
 from ridgestats.core.glm.families import Family
 from ridgestats.core.glm.model import Coordinates, Glm
 from ridgestats.core.newton.fits import WarmFits
 from ridgestats.core.newton.likelihood import precision_of
-from ridgestats.core.newton.solver import Fit, NoFitError
-from ridgestats.core.rows.blocks import SLICE_ROWS, Block, Rows, added, sweep
+from ridgestats.core.newton.solver import Fit, NoFitError, Step, descend
+from ridgestats.core.rows.blocks import SLICE_ROWS, Block, Rows, sweep
 from ridgestats.core.tuning import search
 
-MOST_PASSES = 40
+MOST_STEPS = 40
 # A step this small squares to round-off, so it is taken without another pass.
 LAST_STEP = 1e-6
 
@@ -37,30 +38,54 @@ class _Parts:
         return Glm.at(coordinates, block, self.precision, self.family, self.blur)
 
 
+class _Sums(NamedTuple):
+    deviance: float
+    pull: Floats
+    gram: Floats
+    expected_gram: Floats
+    # Of the step that led to them.
+    step_size: float
+
+    def merged(self, other: Self) -> "_Sums":
+        deviance, pull, gram, expected = map(operator.add, self[:-1], other[:-1])
+        return _Sums(deviance, pull, gram, expected, max(self.step_size, other.step_size))
+
+
 @dataclass(frozen=True, eq=False)
 class PassFit(Fit[Glm]):
-    """Its `model` and `eta` are those of the first rows alone, and its sums are of all."""
+    """Its `model` and `eta` are those of the first rows alone, and its `sums` are of all."""
 
     rows: Rows
     parts: _Parts
-    sums: tuple[Floats, ...]
+    sums: _Sums
 
     @cached_property
     def deviance(self) -> float:
-        return float(self.sums[0])
+        return self.sums.deviance
 
     @cached_property
     def gram(self) -> Floats:
-        return self.sums[2]
+        return self.sums.gram
 
     @cached_property
     def whitener(self) -> Floats:
-        return _whitener(self.model, self.lam, self.gram)
+        active, hessian = self.model.active(self.lam), np.diag(self.model.restraint(self.lam))
+        try:
+            lower = np.linalg.cholesky((hessian + self.gram)[np.ix_(active, active)])
+        except np.linalg.LinAlgError:
+            raise NoFitError(
+                f"The fit did not converge at lam = {self.lam:g}: some rows' outcomes are "
+                "predicted perfectly (separation). Penalise more."
+            ) from None
+        return np.asarray(np.eye(len(active))[:, active] @ np.linalg.inv(lower).T)
 
     @property
-    def edf(self) -> float:
-        whitener = _whitener(self.model, self.lam, self.sums[3])
-        return float(whitener.shape[1] - self.model.restraint(self.lam) @ row_squares(whitener))
+    def expected(self) -> Self:
+        return replace(self, sums=self.sums._replace(gram=self.sums.expected_gram))
+
+    @property
+    def is_possible(self) -> bool:
+        return self.deviance < np.inf
 
     def summed(self, sums: Callable[[Fit[Glm]], Floats]) -> Floats:
         # Names of their own, so that a scheduler ships no more than it needs.
@@ -110,61 +135,32 @@ class PassFits(WarmFits[Glm]):
         return sweep(rows, lambda block: parts(block).start(mean), operator.add, 8 * SLICE_ROWS)
 
     def _solve(self, lam: float, theta: Floats, gram: Floats | None = None) -> Fit[Glm]:
+        size_per_norm = np.nan
+
+        def step_from(fit: PassFit, renew: bool) -> Step[PassFit]:
+            nonlocal size_per_norm
+            step = fit.newton_step(fit.whitener, fit.sums.pull)
+            # A step's size takes a pass to measure, but it is in proportion to the last one's.
+            if (size := size_per_norm * float(np.linalg.norm(step))) < LAST_STEP:
+                return Step(size, lambda length: replace(fit, theta=fit.theta + step))
+            fit_at = cache(lambda length: self._at(lam, fit.theta + length * step, step))
+            size = fit_at(1.0).sums.step_size
+            size_per_norm = float(divided(size, float(np.linalg.norm(step))))
+            return Step(size, fit_at)
+
         theta = theta * self.model.active(lam)
-        best, step, is_full = None, np.zeros_like(theta), False
-        for _ in range(MOST_PASSES):
-            fit, size = self._at(lam, theta + step, step)
-            value = fit.deviance + fit.penalty
-            if best is not None and not (value <= best or (size < 1e-3 and value < np.inf)):
-                step, is_full = step / 2, False
-                continue
-            theta, best = fit.theta, value
-            following = fit.whitener @ (
-                (fit.sums[1] - self.model.restraint(lam) * theta) @ fit.whitener
-            )
-            # The step just taken has a known size, and the next is smaller in proportion.
-            if is_full and size * np.linalg.norm(following) <= LAST_STEP * np.linalg.norm(step):
-                return replace(fit, theta=theta + following)
-            step, is_full = following, True
-        raise NoFitError(
-            f"The fit did not converge in {MOST_PASSES} passes at lam = {lam:g}. Look for "
-            "separation, or for extreme values in the predictors, or use a larger lam."
-        )
+        return descend(self._at(lam, theta, np.zeros_like(theta)), step_from, LAST_STEP, MOST_STEPS)
 
-    def _at(self, lam: float, theta: Floats, step: Floats) -> tuple[PassFit, float]:
-        """The fit at `theta`, and the size of the `step` that led there."""
-        parts = self._parts
+    def _at(self, lam: float, theta: Floats, step: Floats) -> PassFit:
+        rows, parts = self._data.rows, self._parts
 
-        def summarise(block: Block) -> tuple[tuple[Floats, ...], float]:
+        def summarise(block: Block) -> _Sums:
             glm = parts(block)
-            eta, family = glm.linear(theta), glm.family
+            eta = glm.linear(theta)
             with np.errstate(all="ignore"):
-                gram = expected = glm.gram(eta)
-                if family.curvature:
-                    expected = glm.coordinates.gram(glm.weights * family.information(eta))
-                sums = np.array(glm.deviance(eta)), glm.pull(eta), gram, expected
-            return sums, glm.step_size(eta, glm.coordinates.times(step))
+                gram, size = glm.gram(eta), glm.step_size(eta, glm.change(step))
+                expected = glm.expected.gram(eta) if glm.family.curvature else gram
+                return _Sums(glm.deviance(eta), glm.pull(eta), gram, expected, size)
 
-        sums, size = sweep(
-            self._data.rows,
-            summarise,
-            lambda a, b: (added(a[0], b[0]), max(a[1], b[1])),
-            8 * SLICE_ROWS,
-        )
-        return PassFit(
-            self.model, lam, theta, self.model.linear(theta), self._data.rows, parts, sums
-        ), size
-
-
-def _whitener(glm: Glm, lam: float, gram: Floats) -> Floats:
-    active = glm.active(lam)
-    whitener = np.zeros((len(active), active.sum()))
-    try:
-        lower = np.linalg.cholesky((gram + np.diag(glm.restraint(lam)))[np.ix_(active, active)])
-    except np.linalg.LinAlgError:
-        raise NoFitError(
-            f"The fit did not converge at lam = {lam:g}: some rows' outcomes are predicted "
-            "perfectly (separation). Penalise more."
-        ) from None
-    whitener[active] = np.linalg.inv(lower).T
-    return whitener
+        sums = sweep(rows, summarise, _Sums.merged, 8 * SLICE_ROWS)
+        return PassFit(self.model, lam, theta, self.model.linear(theta), rows, parts, sums)

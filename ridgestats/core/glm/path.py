@@ -40,6 +40,7 @@ from ridgestats.core.tuning.path import (
     HasFolds,
     HasGroups,
     HasLeaveOneOut,
+    Path,
     ScoreCurve,
     TakesChunks,
     TraceValues,
@@ -68,6 +69,10 @@ class FamilyPath(HasFolds, FactorisedPath):
     def family_at(self, solution: Solution) -> Family:
         alpha = solution.statistics.alpha
         return self.family if alpha is None else self._with_shape(alpha)
+
+
+def family_at(path: Path, solution: Solution) -> Family:
+    return path.require(FamilyPath, "a family").family_at(solution)
 
 
 class GlmPath(

@@ -5,6 +5,9 @@ from scipy import special
 
 from ridgestats.arrays import Floats, Ints, divided, row_squares
 from ridgestats.core.link import LOGIT
+from ridgestats.core.rows.blocks import Block
+
+MOST_BINS, ROWS_PER_BIN = 10, 15
 
 
 def numeric_scores(y: Floats, predicted: Floats, weights: Floats) -> dict[str, float]:
@@ -78,8 +81,10 @@ def _calibration_slope(y: Floats, log_odds: Floats, weights: Floats) -> float:
     return float(found.x[1] / log_odds.std())
 
 
-def calibration_bins(y: Floats, predicted: Floats, weights: Floats, count: int) -> Floats:
+def calibration_bins(rows: Block, y: Floats, predicted: Floats) -> Floats:
     """Bins of equal weight, (k, 4): the mean prediction, the rate, and Wilson's 95% interval."""
+    weights = rows.row_weights * rows.row_counts.sum() / rows.row_weights.sum()
+    count = int(np.clip(weights.sum() // ROWS_PER_BIN, 2, MOST_BINS))
     order = np.argsort(predicted, kind="stable")
     y, predicted, weights = y[order], predicted[order], weights[order]
     below = np.cumsum(weights) - weights

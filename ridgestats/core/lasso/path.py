@@ -12,8 +12,14 @@ from ridgestats.core.lasso.net import ElasticNet
 from ridgestats.core.lasso.solver import Solver
 from ridgestats.core.rows.splits import Splits
 from ridgestats.core.tuning.choice import Choice
-from ridgestats.core.tuning.cross_validation import FoldErrors
-from ridgestats.core.tuning.path import HasFolds, HasSize, LinearPath, TakesChunks, TraceValues
+from ridgestats.core.tuning.path import (
+    FoldErrors,
+    HasFolds,
+    HasSize,
+    LinearPath,
+    TakesChunks,
+    TraceValues,
+)
 from ridgestats.core.tuning.refits import Refits, with_free_fit
 
 

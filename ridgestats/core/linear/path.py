@@ -22,10 +22,10 @@ from ridgestats.core.rows.splits import Splits
 from ridgestats.core.tuning import criteria, search
 from ridgestats.core.tuning.choice import Choice, UndefinedRuleError, require_residual, skipped_note
 from ridgestats.core.tuning.criteria import CRITERIA
-from ridgestats.core.tuning.cross_validation import FoldErrors
 from ridgestats.core.tuning.equivalents import per_lam
 from ridgestats.core.tuning.leave_out import leave_one_out
 from ridgestats.core.tuning.path import (
+    FoldErrors,
     HasEdf,
     HasEquivalents,
     HasFolds,

@@ -21,8 +21,8 @@ from ridgestats.core.newton.variance_test import variance_test
 from ridgestats.core.rows.splits import Splits
 from ridgestats.core.tuning import search
 from ridgestats.core.tuning.choice import Choice
-from ridgestats.core.tuning.cross_validation import FoldErrors
 from ridgestats.core.tuning.path import (
+    FoldErrors,
     HasCriteria,
     HasEdf,
     HasFolds,

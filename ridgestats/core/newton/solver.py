@@ -7,7 +7,7 @@ solver serves collinear, rank-deficient and wide data, with at most min(n, p) un
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Generic, TypeVar
+from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
 
@@ -63,12 +63,15 @@ class Fit(Generic[L]):
         return _whitener(self.model, self.lam, self.eta, self.gram)
 
     @property
+    def expected(self) -> Self:
+        """With the expected information for its `gram`, as the covariance has."""
+        model = self.model.expected
+        return self if model is self.model else replace(self, model=model)
+
+    @property
     def edf(self) -> float:
-        """From the expected information, as the covariance is."""
-        model, whitener = self.model, self.whitener
-        if (expected := model.expected) is not model:
-            whitener = replace(self, model=expected).whitener
-        return float(whitener.shape[1] - model.restraint(self.lam) @ row_squares(whitener))
+        whitener = self.expected.whitener
+        return float(whitener.shape[1] - self.model.restraint(self.lam) @ row_squares(whitener))
 
     def summed(self, sums: Callable[["Fit[L]"], Floats]) -> Floats:
         """`sums` over all the rows, which here are at hand."""
@@ -76,78 +79,109 @@ class Fit(Generic[L]):
 
     @property
     def penalty(self) -> float:
-        return _penalty(self.model, self.lam, self.theta)
+        return float(self.model.restraint(self.lam) @ self.theta**2)
+
+    @property
+    def objective(self) -> float:
+        return self.deviance + self.penalty
+
+    @property
+    def is_possible(self) -> bool:
+        return self.model.allows(self.eta)
+
+    def newton_step(self, whitener: Floats, pull: Floats) -> Floats:
+        penalised = pull - self.model.restraint(self.lam) * self.theta
+        return np.asarray(whitener @ (penalised @ whitener))
 
 
-def maximise(model: L, lam: float, theta: Floats, gram: Floats | None = None) -> Fit[L]:
-    """Newton's method from `theta`, halving any step that does not lower the objective.
+F = TypeVar("F", bound=Fit[Any])
 
-    A Gram matrix costs as much as many steps, so the last one (at first a neighbouring fit's
-    `gram`) is kept for as long as the steps shrink quickly.
+
+@dataclass(frozen=True, eq=False)
+class Step(Generic[F]):
+    """`fit_at` gives the fit after a share of it, up to the `longest`. `size` is in eta.
+
+    It is `exact` if its Gram matrix is that of the fit that it starts from.
     """
-    theta, restraint = theta * model.active(lam), model.restraint(lam)
-    eta = model.linear(theta)
-    if not model.allows(eta):
+
+    size: float
+    fit_at: Callable[[float], F]
+    longest: float = 1.0
+    exact: bool = True
+
+
+def descend(
+    fit: F, step_from: Callable[[F, bool], Step[F]], last_step: float = 0, most_steps: int = 0
+) -> F:
+    """Take steps until they vanish, halving any that does not lower the objective.
+
+    `step_from` is told when an old Gram matrix will no longer do. Where steps are dear, a whole one
+    below `last_step` ends the descent.
+    """
+    if not fit.is_possible:
         raise NoFitError(
             "The link gives some rows an impossible mean from the start. Keep the intercept, or "
             "use the family's default link."
         )
-    if not model.active(lam).any():
-        return Fit(model, lam, theta, eta)
-    whitener = None if gram is None else _whitener(model, lam, eta, gram)
-    previous = np.inf
-    for _ in range(MOST_STEPS):
-        fresh = whitener is None
-        if whitener is None:
-            gram = model.gram(eta)
-            whitener = _whitener(model, lam, eta, gram)
-        step = whitener @ ((model.pull(eta) - restraint * theta) @ whitener)
-        change = model.change(step)
-        size = model.step_size(eta, change)
-        if lam in (0, np.inf) and size > SAFE_STEP:
-            _check_separation(model, lam, change, eta - model.offset)
-        length = (
-            1.0 if size <= SAFE_STEP else _step_length(model, lam, (theta, step), (eta, change))
-        )
-        while length and not model.allows(eta + length * change):
-            length /= 2
-        theta, eta = theta + length * step, eta + length * change
+    previous, renew, most_steps = np.inf, False, most_steps or MOST_STEPS
+    for _ in range(most_steps):
+        step = step_from(fit, renew)
+        size, (fit, length) = step.size, _halved(fit, step)
         # Steps shrink geometrically, so the ratio of the last two foretells the next.
         shrinkage = size / previous
-        at_round_off = fresh and size < ROUND_OFF_STEP and shrinkage > 0.5
+        at_round_off = step.exact and size < ROUND_OFF_STEP and shrinkage > 0.5
         foretold = size * shrinkage if 0 < shrinkage < 1 and previous <= SAFE_STEP else size
-        if foretold < TOLERANCE or at_round_off:
-            model.check_fit(lam, eta)
-            return Fit(model, lam, theta, eta, last_gram=gram)
-        if length < 1 or shrinkage > 1 / 8 or size > 1:
-            whitener = None
-        previous = size
-    model.check_fit(lam, eta)
-    raise not_converged(lam, MOST_STEPS)
-
-
-def not_converged(lam: float, steps: int) -> NoFitError:
-    return NoFitError(
-        f"The fit did not converge in {steps} steps at lam = {lam:g}. Look for extreme values in "
-        "the predictors or the offset, or use a larger lam."
+        if foretold < TOLERANCE or at_round_off or (size < last_step and length == 1):
+            fit.model.check_fit(fit.lam, fit.eta)
+            return fit
+        previous, renew = size, length < 1 or shrinkage > 1 / 8 or size > 1
+    fit.model.check_fit(fit.lam, fit.eta)
+    raise NoFitError(
+        f"The fit did not converge in {most_steps} steps at lam = {fit.lam:g}. Look for "
+        "separation, or for extreme values in the predictors or the offset, or use a larger lam."
     )
 
 
-def _step_length(
-    model: Likelihood, lam: float, thetas: tuple[Floats, Floats], etas: tuple[Floats, Floats]
-) -> float:
-    """Halve a step, given as (start, change) of theta and of eta, until the objective falls."""
-    eta, change = etas
-
-    def objective(length: float) -> float:
-        deviance = model.deviance(eta + length * change)
-        return deviance + _penalty(model, lam, thetas[0] + length * thetas[1])
-
-    length = 1 / max(float(model.setbacks(eta, change, LONGEST_SETBACK).max()), 1)
-    start, size = objective(0), model.step_size(eta, change)
-    while length * size > SAFE_STEP and not objective(length) <= start:
+def _halved(start: F, step: Step[F]) -> tuple[F, float]:
+    length = step.longest
+    while length:
+        fit = step.fit_at(length)
+        if fit.objective <= start.objective if length * step.size > SAFE_STEP else fit.is_possible:
+            return fit, length
         length /= 2
-    return length
+    return start, 0.0
+
+
+def maximise(model: L, lam: float, theta: Floats, gram: Floats | None = None) -> Fit[L]:
+    """Newton's method from `theta`, on rows in memory.
+
+    A Gram matrix costs as much as many steps, so the last one (at first a neighbouring fit's
+    `gram`) is kept for as long as the steps shrink quickly.
+    """
+    theta, whitener = theta * model.active(lam), None
+
+    def step_from(fit: Fit[L], renew: bool) -> Step[Fit[L]]:
+        nonlocal gram, whitener
+        theta, eta, exact = fit.theta, fit.eta, renew or gram is None
+        if gram is None or renew:
+            gram, whitener = model.gram(eta), None
+        if whitener is None:
+            whitener = _whitener(model, lam, eta, gram)
+        step = fit.newton_step(whitener, model.pull(eta))
+        change, longest = model.change(step), 1.0
+        if (size := model.step_size(eta, change)) > SAFE_STEP:
+            if lam in (0, np.inf):
+                _check_separation(model, lam, change, eta - model.offset)
+            longest /= max(float(model.setbacks(eta, change, LONGEST_SETBACK).max()), 1)
+
+        def fit_at(length: float) -> Fit[L]:
+            return Fit(model, lam, theta + length * step, eta + length * change, last_gram=gram)
+
+        return Step(size, fit_at, longest, exact)
+
+    start = Fit(model, lam, theta, model.linear(theta))
+    is_fixed = not model.active(lam).any() and start.is_possible
+    return start if is_fixed else descend(start, step_from)
 
 
 def _check_separation(model: Likelihood, lam: float, *directions: Floats) -> None:
@@ -168,10 +202,6 @@ def _is_loose(model: Likelihood, lam: float, change: Floats, least_gain: float) 
     gainless, every = (np.linalg.svd(root, compute_uv=False) for root in roots)
     least = model.blur * every.max()
     return bool(np.sum(gainless > least) < np.sum(every > least))
-
-
-def _penalty(model: Likelihood, lam: float, theta: Floats) -> float:
-    return float(model.restraint(lam) @ theta**2)
 
 
 def _whitener(model: Likelihood, lam: float, eta: Floats, gram: Floats) -> Floats:

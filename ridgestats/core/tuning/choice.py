@@ -1,12 +1,14 @@
 """The record of how `lam` was chosen."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from ridgestats.arrays import Floats
 from ridgestats.core.factorise.spectrum import Projection
-from ridgestats.errors import RidgeError, counted
+from ridgestats.errors import RidgeError, check_number, counted, shown
 from ridgestats.notes import Note
 
 
@@ -64,3 +66,15 @@ def skipped_note(skipped: int) -> tuple[Note, ...]:
         "such as the only row of an unpenalised level."
     )
     return (Note(fact),) if skipped else ()
+
+
+def read_grid(argument: str, values: Any) -> Floats:
+    if (
+        isinstance(values, str | Mapping)
+        or not np.iterable(values)
+        or not len(values := list(values))
+    ):
+        raise RidgeError(
+            f"{argument} must be a sequence of one or more numbers; got {shown(values)}."
+        )
+    return np.unique([check_number(f"Each value of {argument}", value) for value in values])

@@ -1,54 +1,45 @@
 """The K-fold choice of `lam`, for any model that can give each fold's loss."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from functools import cached_property
 
 import numpy as np
 from numpy.polynomial import Chebyshev
 
 from ridgestats.arrays import Floats
-from ridgestats.core.rows.splits import Splits
+from ridgestats.core.rows.moments import ColumnStats
+from ridgestats.core.rows.splits import Listed, Splits
 from ridgestats.core.tuning import search
-from ridgestats.core.tuning.choice import Choice, best_on_grid, skipped_note
+from ridgestats.core.tuning.choice import Choice, best_on_grid, read_grid, skipped_note
+from ridgestats.core.tuning.folds import CV, SplitRows, is_a_number, label_of, splits_of
+from ridgestats.core.tuning.path import FoldErrors, HasFolds
 from ridgestats.errors import RidgeError
 from ridgestats.notes import Note
 
 FEW_NODES = 5
 
 
-class FoldErrors(Protocol):
-    @property
-    def counts(self) -> Floats:
-        """The number of rows scored in each fold, (K,)."""
-
-    @property
-    def errors(self) -> Callable[[Floats], Floats]:
-        """From `lams` to each fold's total loss, (K, L)."""
-
-
 @dataclass(frozen=True, eq=False)
 class KFold:
-    """`repeats` are ways to split the rows, and `held_out` counts the test rows of one.
+    """An `rs.CV` on the rows that are `used`."""
 
-    `grid` is the user's list of candidates.
-    """
+    option: CV
+    used: SplitRows
 
-    repeats: Sequence[Splits]
-    held_out: int
-    grid: Floats | None = None
-    one_se: bool = False
-    label: str | None = None
-    notes: tuple[Note, ...] = ()
+    @cached_property
+    def repeats(self) -> list[Splits]:
+        return splits_of(self.option, self.used)
 
-    def choose(
-        self, folds: Sequence[FoldErrors], scan: Floats, loss: str, refine: search.Refine | None
-    ) -> Choice:
-        """The best of the user's grid, or of `scan`, refined unless `refine` is None."""
-        lams = scan if self.grid is None else self.grid
+    def choose(self, path: HasFolds, folds: Sequence[FoldErrors] = ()) -> Choice:
+        """The best of the user's grid, or of the path's scan. The `folds` may be known already."""
+        option, (lams, refine), grid = self.option, path.scan(), None
+        if option.grid is not None:
+            lams = grid = read_grid("grid", option.grid)
+            refine = None
+        folds = folds or list(map(path.fold_errors, self.repeats))
         curve = np.vstack([lams, *_mean_and_se(folds, lams)])
         lam_min = float(lams[best_on_grid(curve[1])])
-        refine = refine if self.grid is None else None
         if refine:
             best = search.minimise(lambda at: _mean_and_se(folds, at)[0], lams, refine, curve[1])
             lam_min = best.lam
@@ -63,18 +54,26 @@ class KFold:
             nodes = FEW_NODES if refine == "steps" else search.NODES
             lam_one_se = _crossing(folds, level, lams[last], lams[last + 1], nodes)
         return Choice(
-            lam_one_se if self.one_se else lam_min,
-            (self.label or f"{self.repeats[0].count}-fold CV")
-            + (", one SE" if self.one_se else ""),
+            lam_one_se if option.one_se else lam_min,
+            label_of(option, self.repeats[0]) + (", one SE" if option.one_se else ""),
             lams,
             scores,
             se,
-            score_name=f"Cross-validated {loss}",
-            grid=self.grid,
+            score_name=f"Cross-validated {path.loss}",
+            grid=grid,
             lam_min=lam_min,
             lam_one_se=lam_one_se,
-            notes=self.notes + skipped_note(self.held_out - int(folds[0].counts.sum())),
+            notes=self._notes(path.data.design.stats, int(folds[0].counts.sum())),
         )
+
+    def _notes(self, stats: ColumnStats, scored: int) -> tuple[Note, ...]:
+        held_out, splits = stats.count, self.repeats[0]
+        if isinstance(splits, Listed):
+            counts = self.used.rows.head(1).row_counts
+            held_out = int(sum(counts[test].sum() for _, test in splits.listed))
+        dealt = stats.count > stats.rows and is_a_number(self.option) and not self.used.groups
+        together = (Note("The folds keep all the copies of a row together."),) * dealt
+        return together + skipped_note(held_out - scored)
 
 
 def _mean_and_se(repeats: Sequence[FoldErrors], lams: Floats) -> Floats:

@@ -3,7 +3,7 @@
 import abc
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import ClassVar, Self, TypeVar, cast
+from typing import ClassVar, Protocol, Self, TypeVar, cast
 
 import numpy as np
 
@@ -20,7 +20,6 @@ from ridgestats.core.rows.moments import FoldOf, column_stats
 from ridgestats.core.rows.splits import Splits
 from ridgestats.core.tuning import search
 from ridgestats.core.tuning.choice import Choice
-from ridgestats.core.tuning.cross_validation import FoldErrors
 from ridgestats.errors import RidgeError
 from ridgestats.notes import Note
 
@@ -53,6 +52,16 @@ class TraceValues:
     lams: Floats
     params: Floats
     stats: dict[str, Floats]
+
+
+class FoldErrors(Protocol):
+    @property
+    def counts(self) -> Floats:
+        """The number of rows scored in each fold, (K,)."""
+
+    @property
+    def errors(self) -> Callable[[Floats], Floats]:
+        """From `lams` to each fold's total loss, (K, L)."""
 
 
 class Path(abc.ABC):

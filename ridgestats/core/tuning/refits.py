@@ -20,8 +20,8 @@ from ridgestats.core.factorise.svd import TRUSTED_CONDITION, triangle_of
 from ridgestats.core.rows.blocks import added
 from ridgestats.core.rows.moments import fold_moments
 from ridgestats.core.rows.splits import UNSEEN_SHARE, Partition, Splits
-from ridgestats.core.tuning.cross_validation import FoldErrors
 from ridgestats.core.tuning.leave_out import GroupDeletion
+from ridgestats.core.tuning.path import FoldErrors
 from ridgestats.errors import RidgeError
 from ridgestats.progress import tracked
 

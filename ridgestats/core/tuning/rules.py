@@ -1,6 +1,6 @@
 """The rules for `lam`. Each chooses on any path of the type that it needs."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
@@ -8,11 +8,11 @@ import numpy as np
 
 from ridgestats.arrays import Floats, divided
 from ridgestats.core.factorise.spectrum import Projection, at_lam
-from ridgestats.core.rows.splits import random_partition
 from ridgestats.core.tuning import search
 from ridgestats.core.tuning.choice import Choice, best_on_grid, require_residual
-from ridgestats.core.tuning.cross_validation import FoldErrors, KFold
+from ridgestats.core.tuning.cross_validation import KFold
 from ridgestats.core.tuning.equivalents import package_name
+from ridgestats.core.tuning.folds import CV, SplitRows
 from ridgestats.core.tuning.path import (
     Ability,
     HasCriteria,
@@ -30,7 +30,6 @@ from ridgestats.core.tuning.posterior import Certain, Posterior, posterior_of
 from ridgestats.errors import RidgeError
 from ridgestats.notes import LAM, Alarm, Note
 
-DEFAULT_FOLDS, DEFAULT_SEED = 10, 0
 # GCV has collapsed only if its lam lies below this quantile of the posterior.
 COLLAPSE_QUANTILE = 0.05
 # With fewer rows than this for each unit of rank, leverage can be so uneven that GCV, which takes
@@ -84,15 +83,8 @@ def by_grid(grid: Floats, path: HasLeaveOneOut) -> Choice:
     return by_curve(path.leave_one_out(), grid)
 
 
-def by_folds(plan: KFold, path: HasFolds, errors: Sequence[FoldErrors] = ()) -> Choice:
-    lams, refine = path.scan()
-    return plan.choose(errors or list(map(path.fold_errors, plan.repeats)), lams, path.loss, refine)
-
-
-def by_default_folds(path: HasFolds) -> Choice:
-    stats = path.data.design.stats
-    splits = random_partition(stats.rows, DEFAULT_FOLDS, DEFAULT_SEED)
-    return by_folds(KFold([splits], stats.count), path)
+def by_folds(path: HasFolds) -> Choice:
+    return KFold(CV(), SplitRows(path.data.rows, path.data.design.stats.rows)).choose(path)
 
 
 def by_gcv(path: HasSpectrum, grid: Floats | None = None) -> Choice:
@@ -207,7 +199,7 @@ NAMED_RULES = {
     "aicc": by_criterion("aicc", HasSpectrum),
     "bic": by_criterion("bic", HasSpectrum),
     "loo": Rule("loo", HasLeaveOneOut, lambda path: by_curve(path.leave_one_out())),
-    "cv": Rule("cv", HasFolds, by_default_folds),
+    "cv": Rule("cv", HasFolds, by_folds),
     "hkb": Rule("hkb", HasSpectrum, by_hkb),
     "lw": Rule("lw", HasSpectrum, by_lw),
     "bayes": Rule("bayes", HasSpectrum, by_posterior),

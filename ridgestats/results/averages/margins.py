@@ -14,7 +14,7 @@ import pandas as pd
 from ridgestats.arrays import Floats, Ints
 from ridgestats.core.factorise.basis import Basis
 from ridgestats.core.inference.averages import Averager
-from ridgestats.core.rows.blocks import Block, slices
+from ridgestats.core.rows.blocks import slices
 from ridgestats.design.data.table import Table
 from ridgestats.errors import RidgeError, as_list, check_flag, listing, shown, warn
 from ridgestats.progress import tracked
@@ -22,6 +22,7 @@ from ridgestats.results.averages.averaged_rows import MOST_ESTIMATES, AveragedRo
 from ridgestats.results.averages.nested_factors import nesting_cautions
 from ridgestats.results.estimate_frames import adjusted, averages_frame
 from ridgestats.state.fit import FitState
+from ridgestats.state.spec import block_of
 
 # Each estimate has a gradient with an entry for each coefficient.
 MOST_GRADIENT_CELLS = 30_000_000
@@ -221,7 +222,7 @@ def _sums(
     size = max(SLICE_CELLS // max(int(np.sum(~blueprint.of_factor)), 20), 64)
 
     def of_slice(table: Table) -> Floats:
-        block = Block(**vars(blueprint.build(table)), y=np.zeros(len(table)), weights=table.weights)
+        block = block_of(blueprint, table)
         eta = solution.linear_predictor(basis.block(block))
         centred = Basis(centre=basis.centre).block(block)
         averager, sums = Averager(params, link, centred, eta, groups_of(table), count), []

@@ -12,7 +12,7 @@ from ridgestats.results.fits.stored import Stored
 from ridgestats.results.labels import ModelNames
 from ridgestats.results.notes import announced
 from ridgestats.results.predicting.new_rows import NewRows
-from ridgestats.results.predicting.validation import Validation, held_out_of, validation_of
+from ridgestats.results.predicting.validation import Validation, held_out_of
 from ridgestats.results.tuning.trace import Selection, Trace
 from ridgestats.state.fit import FitState
 
@@ -101,7 +101,7 @@ class Results(Stored):
         ['rmse', 'mae', 'rsquared']
         """
         options = {"groups": groups, "repeats": repeats, "seed": seed, "stratify": stratify}
-        return validation_of(self._fit, held_out_of(self._fit, self.lam, folds=folds, **options))
+        return Validation(self._fit, held_out_of(self._fit, self.lam, folds=folds, **options))
 
     def plot_trace(self, x: str = "lam", ax: "Axes | None" = None, **options: Any) -> "Axes":
         """Standardised coefficients along `lam`. See `ridgestats.plots.plot_trace`."""

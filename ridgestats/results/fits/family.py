@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 
 from ridgestats.arrays import Floats
+from ridgestats.core.glm.path import family_at
 from ridgestats.errors import check_choice
 from ridgestats.results.fits.predictor import PredictorResults
-from ridgestats.results.labels import family_of_fit
 from ridgestats.results.predicting.prediction import possible
 
 
@@ -23,7 +23,7 @@ class FamilyResults(PredictorResults):
     @property
     def event(self) -> Any:
         """The level of a binomial response whose probability is modelled."""
-        return self._fit.spec.event
+        return self._fit.spec.outcome.event
 
     @property
     def deviance(self) -> float:
@@ -39,7 +39,7 @@ class FamilyResults(PredictorResults):
     def resid_deviance(self) -> pd.Series:
         """The signed root of each row's deviance; for trials, that of their proportion."""
         fit, (block, index) = self._fit, self._fit.held("resid_deviance")
-        family, linear = family_of_fit(fit), fit.solution.linear_predictor(block)
+        family, linear = family_at(fit.path, fit.solution), fit.solution.linear_predictor(block)
         weights = (block if fit.spec.blueprint.has_trials else block.one_copy()).row_weights
         return pd.Series(family.deviance_residuals(block.y, linear, weights), index)
 
@@ -49,4 +49,4 @@ class FamilyResults(PredictorResults):
         return self._predicted(new, unseen, self._mean if which == "mean" else np.asarray)
 
     def _mean(self, linear: Floats) -> Floats:
-        return super()._mean(possible(family_of_fit(self._fit), linear))
+        return super()._mean(possible(family_at(self._fit.path, self._fit.solution), linear))

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ridgestats.core.glm.path import family_at
 from ridgestats.core.link import IDENTITY
 from ridgestats.errors import RidgeError, check_choice
 from ridgestats.report.summary import Summary
@@ -12,7 +13,7 @@ from ridgestats.results.estimate_frames import ratios_frame
 from ridgestats.results.fits import summaries
 from ridgestats.results.fits.family import FamilyResults
 from ridgestats.results.fits.inference import InferenceResults
-from ridgestats.results.labels import family_of_fit, influence_table
+from ridgestats.results.labels import influence_table
 from ridgestats.results.predicting.new_rows import NewRows
 from ridgestats.results.predicting.prediction import GLMPrediction
 from ridgestats.results.tuning.lam_table import lam_as
@@ -76,7 +77,7 @@ class GLMResults(FamilyResults, InferenceResults):
         fit, rows = self._fit, NewRows.of(self._fit, new, unseen=unseen)
         if which == "linear":
             return GLMPrediction(fit, rows, IDENTITY)
-        return GLMPrediction(fit, rows, fit.path.link, family_of_fit(fit))
+        return GLMPrediction(fit, rows, fit.path.link, family_at(fit.path, fit.solution))
 
     def influence(self) -> pd.DataFrame:
         """`leverage`, `loo_resid`, `student_resid` and `cooks_d`, from one Newton step."""

@@ -9,6 +9,7 @@ import pandas as pd
 
 from ridgestats.arrays import Floats
 from ridgestats.core.cox.curves import Baseline
+from ridgestats.core.glm.path import family_at
 from ridgestats.core.inference.estimates import Estimates
 from ridgestats.core.tuning.path import LinearPath
 from ridgestats.errors import RidgeError, shown
@@ -27,7 +28,6 @@ from ridgestats.report.tables import (
     with_folded,
 )
 from ridgestats.results import notes
-from ridgestats.results.labels import family_of_fit
 from ridgestats.state.fit import FitState, MultiState
 
 # GCV stands in for the leave-one-out error; beyond this ratio between them it is a poor guide.
@@ -77,7 +77,7 @@ def _in_brief(like: FitState, results: Any) -> dict[str, Any]:
 
 def glm_summary(fit: FitState, results: Any, alpha: float, max_rows: int | None) -> Summary:
     right = _family(fit, results) | _read(results, "pearson_chi2") | {"loo_deviance": results.loo}
-    right |= _read(results, "scale" if family_of_fit(fit).free_scale else "")
+    right |= _read(results, "scale" if family_at(fit.path, fit.solution).free_scale else "")
     right |= _read(results, "dispersion" if results.family == "negativebinomial" else "")
     right |= _read(results, "cov_type" if np.isnan(results.llf) else "llf aic cov_type")
     rows, cut = _rows_shown(fit, max_rows)
@@ -93,7 +93,7 @@ def cox_summary(fit: FitState, results: Any, alpha: float, max_rows: int | None)
     strata = len(Baseline.of(fit.solution).ends)
     right = _read(results, "nevents") | ({"strata": strata} if fit.spec.blueprint.strata else {})
     right |= {"ties": "Efron", "partial_llf": results.llf} | _read(results, "aic cov_type")
-    fact = "An event has the status 2, and 1 is censored. " * (fit.spec.event == 2)
+    fact = "An event has the status 2, and 1 is censored. " * (fit.spec.outcome.event == 2)
     fact += "exp(coef) is the hazard ratio."
     rows, cut = _rows_shown(fit, max_rows)
     told = [Note(fact, "See fit.ratios()."), *notes.of_coefficients(fit, in_summary=True), *cut]
@@ -130,10 +130,10 @@ def _modelled(fit: FitState, advice: str = "") -> Note:
     fact = f"The model is for the mean of {blueprint.response}"
     if blueprint.has_trials:
         fact = f"The model is for the probability of a success in {blueprint.response}"
-    elif fit.spec.event is not None and (
-        blueprint.response_levels or not family_of_fit(fit).free_scale
+    elif fit.spec.outcome.event is not None and (
+        blueprint.response_levels or not family_at(fit.path, fit.solution).free_scale
     ):
-        fact = f"The model is for P({blueprint.response} = {fit.spec.event})"
+        fact = f"The model is for P({blueprint.response} = {fit.spec.outcome.event})"
     return Note(f"{fact}. exp(coef) is the {ratio}.", advice) if ratio else Note(f"{fact}.")
 
 

@@ -13,6 +13,7 @@ from ridgestats.design.data.frames import frame_of
 from ridgestats.design.data.sources import is_chunked
 from ridgestats.errors import RidgeError, check_choice
 from ridgestats.state.fit import FitState
+from ridgestats.state.spec import block_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,12 +49,10 @@ class NewRows:
         table = blueprint.read_new(frame, weights, response)
         if not len(table):
             return cls(None, frame.index.copy())
-        y = blueprint.response_of(table) if response else np.zeros(len(table))
-        block = Block(**vars(blueprint.build(table, unseen)), y=y, weights=table.weights)
+        block = block_of(blueprint, table, unseen, response)
         if strata:
-            block = replace(
-                block, groups={"strata": blueprint.cells_of(table, blueprint.strata or [])}
-            )
+            cells = blueprint.cells_of(table, blueprint.strata or [])
+            block = replace(block, groups={"strata": cells})
         return cls(
             fit.basis.block(block),
             frame.index.copy(),

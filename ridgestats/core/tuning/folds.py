@@ -1,7 +1,8 @@
-"""Turn an `rs.CV` into splits of the rows that a fit uses."""
+"""`rs.CV`, and its splits of the rows that a fit uses."""
 
 import numbers
 import operator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,9 +11,63 @@ import numpy as np
 from ridgestats.arrays import Floats, Ints, Mask
 from ridgestats.core.rows.blocks import Rows
 from ridgestats.core.rows.splits import Partition, Splits, listed_splits, random_partition
-from ridgestats.core.tuning.rules import DEFAULT_FOLDS
-from ridgestats.errors import RidgeError, counted, warn
-from ridgestats.models.options import CV
+from ridgestats.core.tuning.choice import read_grid
+from ridgestats.errors import RidgeError, check_flag, counted, is_whole, shown, warn
+
+DEFAULT_FOLDS = 10
+
+
+@dataclass(frozen=True, eq=False)
+class CV:
+    """Choose `lam` by K-fold cross-validation.
+
+    Parameters
+    ----------
+    folds : int, column name, array, scikit-learn splitter or list of pairs
+        A number of folds (at most one for each row or group); a fold label for each row; a
+        splitter, whose own training rows are used; or (training, test) positions in the data.
+    groups : column name or array, optional
+        Rows of one group stay in one fold. A splitter receives them as its `groups`.
+    seed : int
+        Seeds the dealing of rows or groups into a number of folds.
+    one_se : bool
+        Take the largest `lam` whose error is within one standard error of the least.
+    grid : sequence of float, optional
+        Search these values only.
+    repeats : int
+        Deal a number of folds this often, with seeds from `seed` on, and average the curves.
+    stratify : bool
+        Spread each class of the response, or each part of its range, evenly over the folds.
+
+    Examples
+    --------
+    >>> rs.ridge("TOTEMP ~ GNP + POP", longley, rs.CV(4, one_se=True)).selection.label
+    '4-fold CV, one SE'
+    """
+
+    folds: Any = DEFAULT_FOLDS
+    groups: Any = None
+    seed: int = 0
+    one_se: bool = False
+    grid: Sequence[float] | Floats | None = None
+    repeats: int = 1
+    stratify: bool = False
+
+    def __post_init__(self) -> None:
+        if isinstance(self.folds, Iterator):
+            object.__setattr__(self, "folds", list(self.folds))
+        if not is_whole(self.repeats, 1):
+            raise RidgeError(
+                f"repeats must be a whole number of 1 or more; got {shown(self.repeats)}."
+            )
+        check_flag("stratify", self.stratify)
+        if isinstance(self.folds, numbers.Number | None) and not is_whole(self.folds, 2):
+            raise RidgeError(f"folds must be a whole number of 2 or more; got {shown(self.folds)}.")
+        if not is_whole(self.seed, 0):
+            raise RidgeError(f"seed must be a whole number of 0 or more; got {shown(self.seed)}.")
+        check_flag("one_se", self.one_se)
+        if self.grid is not None:
+            read_grid("grid", self.grid)
 
 
 class SplitterError(RidgeError):
@@ -21,13 +76,16 @@ class SplitterError(RidgeError):
 
 @dataclass(frozen=True, eq=False)
 class SplitRows:
-    """The `count` rows used, which `keep` marks in the data; `groups` counts their groups."""
+    """The `count` rows used, which `keep` marks in the data; `groups` counts their groups.
+
+    `labels_of` takes from the response what a fold should have its share of.
+    """
 
     rows: Rows
     count: int
-    keep: Mask | None
-    groups: int
-    is_survival: bool
+    keep: Mask | None = None
+    groups: int = 0
+    labels_of: Callable[[Floats], Floats] = np.asarray
 
 
 def is_a_number(option: CV) -> bool:
@@ -87,8 +145,7 @@ def _dealt(option: CV, used: SplitRows) -> list[Splits]:
 def _outcomes(used: SplitRows) -> Floats:
     """Each row's response or status, or each group's mean."""
     parts = used.rows.reduce(lambda block: [(block.y, block.groups.get("folds"))], operator.add)
-    y = np.concatenate([own for own, _ in parts])
-    y = y[:, -1] if used.is_survival else y
+    y = used.labels_of(np.concatenate([y for y, _ in parts]))
     if y.ndim > 1:
         raise RidgeError("stratify=True does not support several responses. Give fold labels.")
     if not used.groups:
@@ -111,7 +168,7 @@ def _given(option: CV, used: SplitRows) -> Splits:
     try:
         splits = option.folds
         if not is_a_list(option):
-            y = block.y[:, -1] if used.is_survival else block.y
+            y = used.labels_of(block.y)
             splits = splits.split(np.empty((count, 1)), y, block.groups.get("folds"))
         pairs = [(_positions(train), _positions(test)) for train, test in splits]
     except (TypeError, ValueError) as error:

@@ -1,0 +1,50 @@
+"""A response of several classes."""
+
+from typing import Any, Self
+
+import numpy as np
+from scipy import special
+
+from ridgestats.arrays import Floats
+from ridgestats.core.factorise.solution import Solution
+from ridgestats.core.inference.held_out_scores import calibration_bins, class_scores
+from ridgestats.core.rows.blocks import Block
+from ridgestats.core.tuning.path import Path
+from ridgestats.design.blueprint import Blueprint
+from ridgestats.design.inputs import Reading
+from ridgestats.errors import RidgeError
+from ridgestats.outcomes.base import Outcome, Sample, Scored
+
+MOST_CLASSES = 100
+
+
+class Classes(Outcome):
+    reading, free_scale = Reading(text=True, as_labels=True), False
+
+    def checked(self, sample: Sample) -> Self:
+        blueprint = sample.blueprint
+        count = len(np.unique(sample.rows.head(1).y))
+        if not 2 <= count <= MOST_CLASSES:
+            raise RidgeError(
+                f"A multinomial response must have from 2 to {MOST_CLASSES} classes, but "
+                f"{blueprint.response} has {'one class only' if count == 1 else f'{count:,}'}."
+            )
+        if blueprint.offsets:
+            raise RidgeError(
+                "family='multinomial' does not support an offset: one that all the classes share "
+                "changes no probability. Remove it."
+            )
+        return self
+
+    def columns(self, blueprint: Blueprint) -> list[Any]:
+        return blueprint.classes
+
+    def scored(self, path: Path, solution: Solution, rows: Block, linear: Floats) -> Scored:
+        scores = class_scores(rows.y.astype(int), linear, rows.row_weights)
+        return special.softmax(linear, axis=1), scores
+
+    def draw(self, rows: Block, predicted: Floats, blueprint: Blueprint, ax: Any) -> Any:
+        from ridgestats.plots.validation import plot_class_calibration
+
+        bins = [calibration_bins(rows, (rows.y == at) * 1.0, p) for at, p in enumerate(predicted.T)]
+        return plot_class_calibration(bins, blueprint.classes, ax)
