@@ -71,4 +71,4 @@ Piece: TypeAlias = NDArray[Any] | KeptColumn
 def numbers_in(names: list[str]) -> Floats:
     """The last number in each name, such as a wavelength or a lag; NaN if it has none."""
     found = [re.findall(r"\d+(?:\.\d+)?", name) for name in names]
-    return np.array([float(own[-1]) if own else np.nan for own in found])
+    return np.array([float(digits[-1]) if digits else np.nan for digits in found])

@@ -45,7 +45,7 @@ class Blueprint:
     The `plain` columns of the data are design columns as they stand, at `plain_at`. All others come
     from `products`. `averaged` lists the factors for which an unseen level has a pooled prediction.
     `headers` names the columns within each matrix that was given as a table. If the response has
-    several columns, they are named in `responses`, and the fit of one has its place in `own`.
+    several columns, they are named in `responses`, and `response_at` picks the fit of one.
     Only a survival model has `strata`, though they may be none; its response is time and status.
     A response that is a Categorical has its `response_form`.
     """
@@ -69,7 +69,7 @@ class Blueprint:
     functions: Functions = field(default_factory=dict)
     headers: dict[str, list[str]] = field(default_factory=dict)
     responses: list[str] = field(default_factory=list)
-    own: int | None = None
+    response_at: int | None = None
     strata: list[str] | None = None
     response_form: Form | None = None
 
@@ -80,7 +80,7 @@ class Blueprint:
 
     @property
     def response_name(self) -> str:
-        return str(self.response) if self.own is None else self.responses[self.own]
+        return str(self.response) if self.response_at is None else self.responses[self.response_at]
 
     @property
     def has_trials(self) -> bool:
@@ -158,14 +158,14 @@ class Blueprint:
 
     def has_unseen_level(self, table: Table) -> bool:
         codes = (self._codes(table, x, self._positions[x], "average") for x in self.averaged)
-        return any(np.any(own < 0) for own in codes)
+        return any(np.any(column < 0) for column in codes)
 
     def cells_of(self, table: Table, factors: list[str]) -> Ints:
         """One code for each combination of the levels of these factors."""
         codes = np.zeros(len(table), dtype=np.int64)
         for label in factors:
-            own = self._codes(table, label, self._positions[label], "raise")
-            codes = codes * len(self.levels[label]) + own
+            levels = self._codes(table, label, self._positions[label], "raise")
+            codes = codes * len(self.levels[label]) + levels
         return codes
 
     def response_of(self, table: Table) -> Floats:
@@ -176,8 +176,8 @@ class Blueprint:
             values = self.floats(table, self.response)
             if self.has_trials:
                 return np.asarray(values[:, 0] / values.sum(axis=1))
-            several = self.own is None and values.shape[1] > 1
-            return values if several else values[:, self.own or 0]
+            several = self.response_at is None and values.shape[1] > 1
+            return values if several else values[:, self.response_at or 0]
         positions = {level: at for at, level in enumerate(self.response_levels)}
         return self._codes(table, self.response, positions, "raise").astype(float)
 
@@ -261,10 +261,10 @@ def _in_order(pieces: list[Any], at: Ints) -> list[Piece]:
     runs: list[tuple[int, Piece]] = []
     first = 0
     for piece in pieces:
-        own = at[first : first + piece.shape[1]]
-        cuts = [0, *(np.flatnonzero(np.diff(own) != 1) + 1), len(own)]
+        places = at[first : first + piece.shape[1]]
+        cuts = [0, *(np.flatnonzero(np.diff(places) != 1) + 1), len(places)]
         parts = [piece[:, a:b] for a, b in itertools.pairwise(cuts)] if len(cuts) > 2 else [piece]
-        runs += zip(own[cuts[:-1]], parts, strict=True)
+        runs += zip(places[cuts[:-1]], parts, strict=True)
         first += piece.shape[1]
     return [piece for _, piece in sorted(runs, key=lambda run: run[0])]
 

@@ -74,17 +74,21 @@ class Coder:
 
     def full(self, term: Term, reference: list[Subterm]) -> list[Subterm] | None:
         """One subterm with a column for every level; None if the term has no factor to recode."""
-        own = {label: self._factors[label].contrast for label in term if label in self._factors}
-        if all(contrast is not None for contrast in own.values()):
+        contrasts = {
+            label: self._factors[label].contrast for label in term if label in self._factors
+        }
+        if all(contrast is not None for contrast in contrasts.values()):
             return None
-        written = [label for label, contrast in own.items() if contrast is not None]
+        written = [label for label, contrast in contrasts.items() if contrast is not None]
         if any(self._factor_width(x, True) < len(self._factors[x].levels) for x in written):
             # A contrast given as a matrix cannot take in the margins, so patsy's subterms stay.
-            return [{x: full or own[x] is None for x, full in part.items()} for part in reference]
+            return [
+                {x: full or contrasts[x] is None for x, full in part.items()} for part in reference
+            ]
         return [
             {
                 label: contrast is None or any(subterm.get(label, True) for subterm in reference)
-                for label, contrast in own.items()
+                for label, contrast in contrasts.items()
             }
         ]
 

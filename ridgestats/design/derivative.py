@@ -26,8 +26,8 @@ def derivative(
     typical = np.ptp(centre, axis=0).max() / (high - low)
     best, doubt, abrupt = np.zeros_like(centre), np.full(len(x), np.inf), np.full(len(x), False)
     # A variable that spans decades needs steps that are relative to each value.
-    own_scale = np.minimum(np.where(magnitude > 0, magnitude, 1), high - low)
-    for scale in np.full(len(x), high - low), own_scale:
+    value_scale = np.minimum(np.where(magnitude > 0, magnitude, 1), high - low)
+    for scale in np.full(len(x), high - low), value_scale:
         last, last_gap = np.full_like(centre, np.nan), np.full(len(x), np.nan)
         for share in FIRST_STEP * 0.1 ** np.arange(MOST_STEPS):
             sizes = np.abs(best).max(axis=1) + typical

@@ -92,7 +92,7 @@ def read_inputs(
             raise RidgeError(f"With data in chunks, {name} must be a column of the chunks.")
         first.attach(name, values)
 
-    bound = {label: own.with_headers(first.headers) for label, own in bound.items()}
+    bound = {label: expression.with_headers(first.headers) for label, expression in bound.items()}
     functions = binder.functions
     groups = [name for role, name in columns.items() if role != "weights"]
 
@@ -148,7 +148,7 @@ def _as_given(
         if expression.is_known_row_wise:
             continue
         if chunked:
-            if looks_across(expression.tree, expression.own_names):
+            if looks_across(expression.tree, expression.callers_names):
                 raise chunk_dependent_error(label)
             doubted.append(label)
             continue

@@ -111,21 +111,25 @@ def learn(inputs: Inputs, source: Source) -> Learnt:
         cautions,
         {
             label: names
-            for label, own in expressions.items()
-            if (names := _headers(own, source.first, functions, widths.get(label)))
+            for label, expression in expressions.items()
+            if (names := _headers(expression, source.first, functions, widths.get(label)))
         },
     )
 
 
-def _headers(own: Expression, table: Table, functions: Functions, width: int | None) -> list[str]:
+def _headers(
+    expression: Expression, table: Table, functions: Functions, width: int | None
+) -> list[str]:
     """Those of a resulting frame, or of the one table that is transformed cell by cell."""
-    tables = list(own.headers.values())
+    tables = list(expression.headers.values())
     if not tables or not width:
         return []
-    if own.is_known_row_wise:
+    if expression.is_known_row_wise:
         names = tables[0] if all(other == tables[0] for other in tables) else []
     else:
-        names = list(map(str, getattr(own.evaluate(table.columns, functions), "columns", [])))
+        names = list(
+            map(str, getattr(expression.evaluate(table.columns, functions), "columns", []))
+        )
     return names if len(set(names)) == width else []
 
 

@@ -32,26 +32,26 @@ def made_from_outcome(
         return []
     outcomes = _outcomes(bound[response], has_trials) if response in bound else [{response}]
     # A response such as y.shift(-1) belongs to another row, so this row's y may predict it.
-    is_own = response not in split or split[response].row_wise
+    same_row = response not in split or split[response].row_wise
     # Successes and failures together give the trials, which are no outcome.
     trials = set(bound[response].variables) if has_trials else None
 
     def leaks(label: str, outcome: set[str]) -> bool:
         if label not in bound:
-            return is_own and outcome == {label}
+            return same_row and outcome == {label}
         used = set(bound[label].variables)
         if not outcome <= used or (trials and trials <= used):
             return False
-        if is_own and outcome <= set(_read_by_row(split[label], split[label].tree)):
+        if same_row and outcome <= set(_read_by_row(split[label], split[label].tree)):
             return True
         return not split[label].row_wise and _looks_ahead(
-            bound[label], outcome, frame, functions, is_own
+            bound[label], outcome, frame, functions, same_row
         )
 
     names = set().union(*outcomes)
     operands = [*formula.offsets, *(formula.strata or ()), *(x for t in formula.terms for x in t)]
     suspects = dict.fromkeys(label for label in operands if label in bound or label in names)
-    return [label for label in suspects if any(leaks(label, own) for own in outcomes)]
+    return [label for label in suspects if any(leaks(label, variables) for variables in outcomes)]
 
 
 def _outcomes(response: Expression, has_trials: bool) -> list[set[str]]:
@@ -59,9 +59,9 @@ def _outcomes(response: Expression, has_trials: bool) -> list[set[str]]:
     tree = response.tree
     parts: list[ast.expr] = [tree]
     if isinstance(tree, ast.Call) and ast.unparse(tree.func) in ("cbind", "_surv"):
-        parts = [*tree.args, *(own.value for own in tree.keywords)]
+        parts = [*tree.args, *(keyword.value for keyword in tree.keywords)]
     found = [{response.variables[at] for at in reach.columns_in(part)} for part in parts]
-    return [own for own in found[: 1 if has_trials else None] if own]
+    return [names for names in found[: 1 if has_trials else None] if names]
 
 
 def _read_by_row(expression: Expression, node: ast.AST) -> Iterator[str]:
@@ -76,7 +76,7 @@ def _read_by_row(expression: Expression, node: ast.AST) -> Iterator[str]:
 
 
 def _looks_ahead(
-    expression: Expression, outcome: set[str], frame: Frame, functions: Functions, is_own: bool
+    expression: Expression, outcome: set[str], frame: Frame, functions: Functions, same_row: bool
 ) -> bool:
     """Whether a row's value changes with the outcomes of later rows, or with its own."""
     columns, rows = columns_of(expression, frame), np.arange(len(frame))
@@ -84,13 +84,15 @@ def _looks_ahead(
         altered = columns | {name: _altered(columns[name], cut) for name in outcome}
         try:
             before, after = (
-                AsGiven(expression, own, frame.index, functions, rows < cut).columns
-                for own in (columns, altered)
+                AsGiven(expression, version, frame.index, functions, rows < cut).columns
+                for version in (columns, altered)
             )
         except RidgeError:
             continue  # Made-up outcomes may be more than a function can take, which shows nothing.
         for old, new in zip(before.values(), after.values(), strict=False):
-            if not row_test.same(*(row_test.comparable(own[: cut + is_own]) for own in (new, old))):
+            if not row_test.same(
+                *(row_test.comparable(values[: cut + same_row]) for values in (new, old))
+            ):
                 return True
     return False
 

@@ -142,11 +142,13 @@ def _straight_lines(blueprint: Blueprint, coded: list[_Coded]) -> Mask:
             blueprint.of_smooth[product.start]
             and blueprint.term_of[product.start] not in overlapping
         ):
-            own = np.array([True])
+            is_plain = np.array([True])
             for label, coding in product.parts:
                 places = np.arange(blueprint.widths[label] if coding is None else coding.shape[1])
-                own = np.outer((places == 0) | (label not in blueprint.smooths), own).ravel()
-            straight[product.start : product.start + len(own)] = own
+                is_plain = np.outer(
+                    (places == 0) | (label not in blueprint.smooths), is_plain
+                ).ravel()
+            straight[product.start : product.start + len(is_plain)] = is_plain
     return straight
 
 

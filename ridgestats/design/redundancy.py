@@ -22,12 +22,12 @@ def operands_of_terms(blueprint: Blueprint) -> list[frozenset[str]]:
 def containing_terms(blueprint: Blueprint) -> list[list[int]]:
     """For each term but the intercept, the interactions that it is part of."""
     operands, crossed = operands_of_terms(blueprint), dict[str, list[int]]()
-    for at, own in enumerate(operands):
-        for label in own if len(own) > 1 else ():
+    for at, labels in enumerate(operands):
+        for label in labels if len(labels) > 1 else ():
             crossed.setdefault(label, []).append(at)
     return [
-        [at for at in crossed.get(min(own, default=""), ()) if own < operands[at]]
-        for own in operands
+        [at for at in crossed.get(min(labels, default=""), ()) if labels < operands[at]]
+        for labels in operands
     ]
 
 
@@ -111,7 +111,11 @@ def _maker(
         matrices.append(wanted if is_plain else np.linalg.pinv(coding.toarray()) @ wanted.toarray())
         keys.append([None, *((label, at) for at in range(wanted.shape[1] - 1))])
     # The first part varies fastest.
-    own = sparse.coo_array(functools.reduce(lambda fast, slow: sparse.kron(slow, fast), matrices))
-    shape = len(blueprint.names), own.shape[1]
-    maker = sparse.csr_array((own.data, (own.row + product.start, own.col)), shape=shape)
+    kronecker = sparse.coo_array(
+        functools.reduce(lambda fast, slow: sparse.kron(slow, fast), matrices)
+    )
+    shape = len(blueprint.names), kronecker.shape[1]
+    maker = sparse.csr_array(
+        (kronecker.data, (kronecker.row + product.start, kronecker.col)), shape=shape
+    )
     return maker, [frozenset(each) - {None} for each in itertools.product(*keys[::-1])]

@@ -91,7 +91,9 @@ class Variables:
         ]
         for product in blueprint.products:
             if labels.intersection(label for label, _ in product.parts):
-                new, old = (blueprint.product(own, product).astype(float) for own in (other, table))
+                new, old = (
+                    blueprint.product(rows, product).astype(float) for rows in (other, table)
+                )
                 runs.append((product.start, new - old))
         offsets = (
             blueprint.floats(other, label)[:, 0] - blueprint.floats(table, label)[:, 0]
@@ -109,7 +111,7 @@ class Variables:
             # A product is linear in each of its parts.
             nudged = replace(table, values=table.values | {label: rate})
             for product in blueprint.products:
-                if any(label == own for own, _ in product.parts):
+                if any(label == operand for operand, _ in product.parts):
                     runs.append((product.start, blueprint.product(nudged, product)))
         return runs, offset
 

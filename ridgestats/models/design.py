@@ -116,7 +116,7 @@ def learn_design(
     penalty = penalty if options.bounds is None else with_bounds(penalty, options.bounds, columns)
     roles = {role: (inputs.per_row[role], codes) for role, codes in learnt.groups.items()}
     size = replace(
-        plan.size, derived=plan.size.derived + sum(len(at) for at, _ in penalty.basis.turns)
+        plan.size, derived=plan.size.derived + sum(len(at) for at, _ in penalty.basis.rotations)
     )
 
     def rows_in(basis: Basis) -> Rows:

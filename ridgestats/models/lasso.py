@@ -59,14 +59,16 @@ def lasso(
     settings = {"l1_share": check_number("l1_share", l1_share, 1)}
     model = Model("rs.lasso", LassoPath, settings)
     if family is not None:
-        own = read_family(family)
-        if own == {"family": "multinomial"}:
+        of_family = read_family(family)
+        if of_family == {"family": "multinomial"}:
             raise RidgeError("rs.lasso does not support family='multinomial'. Use rs.ridge_glm.")
-        if own == {"family": "negativebinomial"}:
+        if of_family == {"family": "negativebinomial"}:
             raise RidgeError(
                 "rs.lasso does not estimate a negative binomial's dispersion. Give it, as "
                 "family=sm.families.NegativeBinomial(alpha=1) does."
             )
-        model = Model("rs.lasso with family=", GlmLassoPath, settings | own, outcome_of(own))
+        model = Model(
+            "rs.lasso with family=", GlmLassoPath, settings | of_family, outcome_of(of_family)
+        )
     options = DesignOptions(weights, standardize, unpenalized, penalty, coding, missing)
     return fit_model(model, formula, data, lam, None, options)

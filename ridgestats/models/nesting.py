@@ -33,14 +33,14 @@ def nested_in_clusters(design: Design, roles: list[str]) -> Nested:
     if not roles:
         return Nested()
     blueprint, penalty = design.blueprint, design.penalty
-    turned = penalty.basis.turned(len(blueprint.names))
-    factors = _factors_to_watch(blueprint, (penalty.factors > 0) | turned, turned)
-    homes, pinned, alone = {}, list[str](), np.full(len(turned), False)
+    structured = penalty.structured
+    factors = _factors_to_watch(blueprint, penalty.shrunk, structured)
+    homes, pinned, alone = {}, list[str](), np.full(len(structured), False)
     for role in roles:
         of_columns, *of_cells = _homes(design, role, factors)
-        own = of_columns.reindex(range(len(turned)), fill_value=-1).to_numpy()
-        alone |= own >= 0
-        homes[role] = np.where((penalty.factors > 0) & ~turned, own, -1)
+        home = of_columns.reindex(range(len(structured)), fill_value=-1).to_numpy()
+        alone |= home >= 0
+        homes[role] = np.where((penalty.factors > 0) & ~structured, home, -1)
         pinned += [term for term, cells in zip(factors, of_cells, strict=True) if _most(cells >= 0)]
         pinned += _dummies_but_one(blueprint, homes[role], len(design.learnt.groups[role]))
     caution = Alarm(
@@ -48,7 +48,7 @@ def nested_in_clusters(design: Design, roles: list[str]) -> Nested:
         "only, so its cluster-robust error is far too small. Do not test these, or trust the error "
         "of a prediction that needs them."
     )
-    matters = pinned or any(np.any(own >= 0) for own in homes.values())
+    matters = pinned or any(np.any(places >= 0) for places in homes.values())
     return Nested(
         tuple(np.unique(blueprint.term_of[alone]).tolist()),
         (caution,) if alone.any() else (),
@@ -56,13 +56,13 @@ def nested_in_clusters(design: Design, roles: list[str]) -> Nested:
     )
 
 
-def _factors_to_watch(blueprint: Blueprint, shrunk: Mask, turned: Mask) -> dict[str, list[str]]:
+def _factors_to_watch(blueprint: Blueprint, shrunk: Mask, structured: Mask) -> dict[str, list[str]]:
     """The factors of each penalised term that does not shrink its levels one by one."""
     found = {}
     for product in blueprint.products:
         term = blueprint.term_of == blueprint.term_of[product.start]
         codings = {label: coding for label, coding in product.parts if coding is not None}
-        is_plain = all(map(is_indicators, codings.values())) and not turned[term].any()
+        is_plain = all(map(is_indicators, codings.values())) and not structured[term].any()
         if codings and shrunk[term].any() and not is_plain:
             found[blueprint.column_terms[product.start]] = list(codings)
     return found
@@ -72,7 +72,11 @@ def _dummies_but_one(blueprint: Blueprint, homes: Ints, clusters: int) -> list[s
     """A factor that the user has coded as numbers shows by the few clusters that it leaves out."""
     at = np.flatnonzero((homes >= 0) & ~blueprint.of_factor)
     has_column = np.isin(np.arange(clusters), homes[at])
-    return [blueprint.column_terms[own] for own in at if _most(has_column) and not has_column.all()]
+    return [
+        blueprint.column_terms[column]
+        for column in at
+        if _most(has_column) and not has_column.all()
+    ]
 
 
 def _most(marks: Mask) -> bool:
@@ -86,7 +90,9 @@ def _homes(design: Design, role: str, factors: Mapping[str, list[str]]) -> list[
 
     def summarise(table: Table, start: int) -> list[pd.Series]:
         clusters = group_codes(name, table).recoded(numbering)
-        cells = [pd.Series(clusters, blueprint.cells_of(table, own)) for own in factors.values()]
+        cells = [
+            pd.Series(clusters, blueprint.cells_of(table, labels)) for labels in factors.values()
+        ]
         return list(map(_sole, [_clusters_of(blueprint.build(table), clusters), *cells]))
 
     def merge(left: list[pd.Series], right: list[pd.Series]) -> list[pd.Series]:

@@ -223,7 +223,7 @@ def snapshot(value: Any) -> Any:
     if type(value).__module__ in (__name__, CV.__module__):
         return type(value)(**snapshot(vars(value)))
     if isinstance(value, Mapping):
-        return {key: snapshot(own) for key, own in value.items()}
+        return {key: snapshot(item) for key, item in value.items()}
     if isinstance(value, tuple):
         return tuple(map(snapshot, value))
     if isinstance(value, list | Iterator | KeysView | ValuesView):

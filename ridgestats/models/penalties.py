@@ -70,8 +70,8 @@ def read_penalty(
 
 
 def with_shapes(penalty: Penalty, shaped: list[Shaped], finder: ColumnFinder) -> Penalty:
-    """A matrix becomes a turn of its columns, which then share one scale."""
-    factors, pools, turns = penalty.factors.copy(), penalty.pools.copy(), []
+    """A matrix becomes a rotation of its columns, which then share one scale."""
+    factors, pools, rotations = penalty.factors.copy(), penalty.pools.copy(), []
     for entry in shaped:
         at, argument = finder.of_terms(entry.terms), f"penalty[{entry.key!r}]"
         if entry.is_vector:
@@ -85,12 +85,14 @@ def with_shapes(penalty: Penalty, shaped: list[Shaped], finder: ColumnFinder) ->
                 f"{argument} must be for one term that is no s(), or for terms of one column each."
             )
         limits.check(len(at), limits.STRUCTURED_COLUMNS, "columns", argument, "Split it in parts.")
-        turn, own = _directions(argument, entry, at, finder)
-        turn, own = structure.without_idle(turn, own, _idle_within(at, factors, finder))
+        rotation, eigenvalues = _directions(argument, entry, at, finder)
+        rotation, eigenvalues = structure.without_idle(
+            rotation, eigenvalues, _idle_within(at, factors, finder)
+        )
         order = np.argsort(at)
-        factors[at[order]], pools[at] = own, at.min()
-        turns.append((at[order], turn[order]))
-    return replace(penalty, factors=factors, pools=pools, basis=Basis(turns=tuple(turns)))
+        factors[at[order]], pools[at] = eigenvalues, at.min()
+        rotations.append((at[order], rotation[order]))
+    return replace(penalty, factors=factors, pools=pools, basis=Basis(rotations=tuple(rotations)))
 
 
 def _directions(
@@ -108,19 +110,19 @@ def _directions(
     matrix = finder.numbers(argument, entry.value, at, square=True)
     if not np.isfinite(matrix).all() or not structure.is_symmetric(matrix):
         raise RidgeError(f"{argument} must be finite and symmetric. For a root D, give D.T @ D.")
-    turn, factors = structure.of_matrix(matrix)
+    rotation, factors = structure.of_matrix(matrix)
     if factors.min() < 0:
         raise RidgeError(
             f"{argument} must be positive semi-definite, but has the eigenvalue "
             f"{factors.min():.3g}. If rounding did that, give it with more digits."
         )
-    return turn, factors
+    return rotation, factors
 
 
 def _successive(argument: str, at: Ints, finder: ColumnFinder) -> Floats:
     """Rows that give a factor's effect at each level, or else each coefficient."""
     parts = [each.parts for each in finder.blueprint.products if each.start in at]
-    codings = [coding for own in parts for _, coding in own if coding is not None]
+    codings = [coding for product in parts for _, coding in product if coding is not None]
     if not codings or len(np.unique(finder.blueprint.term_of[at])) > 1:
         return np.eye(len(at))
     if len(codings) > 1 or codings[0].shape[1] != len(at):
@@ -135,13 +137,13 @@ def _idle_within(at: Ints, factors: Floats, finder: ColumnFinder) -> Floats:
     """The directions among these columns that unpenalised columns of other terms can cancel."""
     idle = idle_directions(finder.blueprint)
     others = idle[np.setdiff1d(np.flatnonzero(factors), at)]
-    own = idle[at].toarray()
-    return np.asarray(own @ linalg.null_space(others.toarray()) if others.nnz else own)
+    within = idle[at].toarray()
+    return np.asarray(within @ linalg.null_space(others.toarray()) if others.nnz else within)
 
 
 def with_prior(penalty: Penalty, prior: Mapping[str, Any], finder: ColumnFinder) -> Penalty:
     values, blueprint = np.full(len(penalty.names), np.nan), finder.blueprint
-    shrunk = (penalty.factors > 0) | penalty.basis.turned(len(values)) | blueprint.of_smooth
+    shrunk = penalty.shrunk | blueprint.of_smooth
     for key, value in prior.items():
         at = finder.find("prior", key)
         given = finder.numbers(f"prior[{key!r}]", value, at)
@@ -164,13 +166,13 @@ def with_class_priors(penalty: Penalty, prior: Mapping[Any, Any], finder: Column
     """What all the classes share changes no probability, so it is taken out."""
     classes = finder.blueprint.classes
     values = np.zeros((len(penalty.names), len(classes)))
-    for key, own in prior.items():
-        if key not in classes or not hasattr(own, "items"):
+    for key, of_class in prior.items():
+        if key not in classes or not hasattr(of_class, "items"):
             raise RidgeError(
                 f"With classes, prior must map each of {listing(classes, 3)} to its coefficients, "
                 f"as {{{classes[0]!r}: {{'x': 0.5}}}} does; got the key {shown(key)}."
             )
-        given = with_prior(penalty, own, finder).basis.prior
+        given = with_prior(penalty, of_class, finder).basis.prior
         values[:, classes.index(key)] = 0 if given is None else given
     centred = values - values.mean(axis=1, keepdims=True)
     return replace(penalty, basis=replace(penalty.basis, prior=centred if values.any() else None))
@@ -181,7 +183,7 @@ def with_bounds(penalty: Penalty, bounds: Mapping[str, Any], finder: ColumnFinde
     width, blueprint = len(penalty.names), finder.blueprint
     limits.check(width, limits.BOUNDED_COLUMNS, "columns", "bounds=", "Fit fewer, or without it.")
     ends, named = np.array([[-np.inf], [np.inf]]).repeat(width, axis=1), np.full(width, False)
-    shrunk = np.flatnonzero((penalty.factors > 0) | penalty.basis.turned(width))
+    shrunk = np.flatnonzero(penalty.shrunk)
     for key, pair in sorted(bounds.items(), key=lambda entry: entry[0] != "."):
         at, argument = shrunk if key == "." else finder.find("bounds", key), f"bounds[{key!r}]"
         if not isinstance(pair, tuple | list | np.ndarray) or len(pair) != 2:
@@ -194,13 +196,15 @@ def with_bounds(penalty: Penalty, bounds: Mapping[str, Any], finder: ColumnFinde
                 "other terms."
             )
         sides = zip(pair, (-np.inf, np.inf), strict=True)
-        own = np.array([finder.numbers(argument, far if v is None else v, at) for v, far in sides])
-        clash = (own[0] > own[1]) | (own[0] == np.inf) | (own[1] == -np.inf)
-        clash |= named[at] & np.any(ends[:, at] != own, axis=0)
+        limit = np.array(
+            [finder.numbers(argument, far if v is None else v, at) for v, far in sides]
+        )
+        clash = (limit[0] > limit[1]) | (limit[0] == np.inf) | (limit[1] == -np.inf)
+        clash |= named[at] & np.any(ends[:, at] != limit, axis=0)
         if clash.any():
             raise RidgeError(
                 f"The bounds of {listing(penalty.names[column] for column in at[clash])} "
                 f"contradict each other; got {shown(pair)}. Give each one pair, the lower first."
             )
-        ends[:, at], named[at] = own, key != "."
+        ends[:, at], named[at] = limit, key != "."
     return replace(penalty, bounds=ends)

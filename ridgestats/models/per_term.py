@@ -27,11 +27,11 @@ class PerTermTuner(Tuner):
 
     def tune(self, path: Path, design: Design) -> Tuned:
         path = path.require(HasGroups, "rs.PerTerm")
-        data, groups = _with_own_lams(design, path, self._option)
+        data, groups = _with_group_lams(design, path, self._option)
         return Tuned(path.on(data), Choice(1.0, "REML per term", rule="perterm"), groups)
 
 
-def _with_own_lams(
+def _with_group_lams(
     design: Design, path: HasGroups, rule: PerTerm
 ) -> tuple[FactorisedData, PenaltyGroups]:
     """The data with each group's `lam` in its penalty factors, and the record of those."""
@@ -59,9 +59,7 @@ def _with_own_lams(
 
 def _named_groups(design: Design, rule: PerTerm) -> dict[str, str]:
     penalty, column_terms = design.penalty, np.array(design.blueprint.column_terms)
-    penalised = set(
-        column_terms[(penalty.factors > 0) | penalty.basis.turned(len(column_terms))].tolist()
-    )
+    penalised = set(column_terms[penalty.shrunk].tolist())
     finder, group_of = TermFinder(design.inputs), dict[str, str]()
     for name, texts in (rule.groups or {}).items():
         argument = f"PerTerm's group {name!r}"

@@ -67,15 +67,15 @@ def _fit_design(
     validator: Validator | None = None,
 ) -> FitState | MultiState:
     path_type, blueprint = model.path, design.blueprint
-    if own_lams := lams_by_response(lam, blueprint):
-        tuner = GivenTuner(own_lams)
+    if given := lams_by_response(lam, blueprint):
+        tuner = GivenTuner(given)
     if blueprint.responses and not (issubclass(path_type, HasSpectrum) and tuner.gives_one_lam):
         refuser = "lam=rs.PerTerm()" if issubclass(path_type, HasSpectrum) else model.function
         raise RidgeError(
             f"{refuser} does not support several responses, as in {blueprint.response}. Fit one at "
             "a time."
         )
-    if design.penalty.basis.turns and not issubclass(path_type, TakesBasis):
+    if design.penalty.basis.rotations and not issubclass(path_type, TakesBasis):
         raise RidgeError(
             f"{model.function} does not support a matrix or rs.Difference in penalty=."
         )
@@ -114,5 +114,5 @@ def _fit_design(
     announce(cautions)
     index = None if design.source.chunked else design.source.first.index.copy()
     held = index, design.source, validator.held_out if validator else None
-    fits = [FitState(own, *parts, *held) for own, parts in zip(spec.each(), solved, strict=True)]
+    fits = [FitState(one, *parts, *held) for one, parts in zip(spec.each(), solved, strict=True)]
     return announced(MultiState(spec, whole.data, fits)) if whole else announced(fits[0])

@@ -126,8 +126,8 @@ class Validator:
                 _linear_predictors(design, blueprint, fits, table), 0, table.weights
             )
             return predictors - origin, True
-        own, whole = design.rows.head(1).y, self.design.rows.head(1).y[train]
-        return _in_whole_units(predictors, fits[0].path.link, own, whole)
+        learnt, whole = design.rows.head(1).y, self.design.rows.head(1).y[train]
+        return _in_whole_units(predictors, fits[0].path.link, learnt, whole)
 
 
 def _linear_predictors(
@@ -138,17 +138,17 @@ def _linear_predictors(
 
 
 def _in_whole_units(
-    predictors: Floats, link: Link, own: Floats, whole: Floats
+    predictors: Floats, link: Link, learnt: Floats, whole: Floats
 ) -> tuple[Floats, bool]:
-    """A split learns its `own` response, as scale(y). A line may take that to the `whole`'s."""
-    if np.array_equal(own, whole):
+    """A split has a `learnt` response, as scale(y). A line may take that to the `whole`'s."""
+    if np.array_equal(learnt, whole):
         return predictors, True
-    own, whole = own.reshape(len(own), -1), whole.reshape(len(own), -1)
-    slope = divided(whole.std(axis=0), own.std(axis=0), 1.0)
+    learnt, whole = learnt.reshape(len(learnt), -1), whole.reshape(len(learnt), -1)
+    slope = divided(whole.std(axis=0), learnt.std(axis=0), 1.0)
 
     def converted(values: Floats) -> Floats:
-        return np.asarray(whole.mean(axis=0) + slope * (values - own.mean(axis=0)))
+        return np.asarray(whole.mean(axis=0) + slope * (values - learnt.mean(axis=0)))
 
-    if not same(converted(own), whole):
+    if not same(converted(learnt), whole):
         return predictors, False
     return link.linear(converted(link.mean(predictors))), True

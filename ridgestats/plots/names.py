@@ -19,8 +19,10 @@ def line_labels(names: Sequence[str], given: Mapping[str, str]) -> list[str]:
     """The user's own, or the names without the settings of their calls; on a few short lines."""
     short = [_abridged(name) if len(name) > LINE_LENGTH else name for name in names]
     counts = Counter(short)
-    short = [own if counts[own] == 1 else name for own, name in zip(short, names, strict=True)]
-    return [_wrapped(given.get(name, own)) for name, own in zip(names, short, strict=True)]
+    short = [
+        brief if counts[brief] == 1 else name for brief, name in zip(short, names, strict=True)
+    ]
+    return [_wrapped(given.get(name, brief)) for name, brief in zip(names, short, strict=True)]
 
 
 def relabelled(labels: Mapping[str, str] | None, names: list[str]) -> dict[str, str]:

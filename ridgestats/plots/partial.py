@@ -56,15 +56,15 @@ def plot_partial(
         )
     ax, handles, levels = new_axes(ax), [], list(dict.fromkeys(table[along]))
     as_points = is_factor or table[along].dtype.kind not in "iufM" or len(levels) <= 2
-    for place, (_, own) in enumerate(curves):
-        ends = own.reindex(columns=["conf_low", "conf_high"]).to_numpy().T
+    for place, (_, curve) in enumerate(curves):
+        ends = curve.reindex(columns=["conf_low", "conf_high"]).to_numpy().T
         if as_points:
-            x = np.arange(len(own)) + 0.5 * ((place + 0.5) / len(curves) - 0.5)
+            x = np.arange(len(curve)) + 0.5 * ((place + 0.5) / len(curves) - 0.5)
             ax.vlines(x, *ends, color=COLOURS[place], linewidth=1.3)
-            handles += ax.plot(x, own["estimate"], MARKERS[place], color=COLOURS[place], ms=5)
+            handles += ax.plot(x, curve["estimate"], MARKERS[place], color=COLOURS[place], ms=5)
         else:
-            ax.fill_between(own[along], *ends, color=COLOURS[place], alpha=0.16, linewidth=0)
-            handles += ax.plot(own[along], own["estimate"], linewidth=1.8, **line_style(place))
+            ax.fill_between(curve[along], *ends, color=COLOURS[place], alpha=0.16, linewidth=0)
+            handles += ax.plot(curve[along], curve["estimate"], linewidth=1.8, **line_style(place))
     if as_points:
         _name_levels(ax, levels)
     has_band = "conf_low" in table and table["conf_low"].notna().any()

@@ -40,8 +40,8 @@ def coefficient_table(fit: Any, alpha: float, standardized: bool) -> pd.DataFram
     sizes = {"estimate": fit.params, "se": getattr(fit, "bse", np.nan)}
     table = pd.DataFrame(sizes | {"lower": ends[0], "upper": ends[1]})
     if hasattr(fit, "__report__"):
-        own = fit.__report__()
-        terms, of_factor, sd = own.terms, own.of_factor, own.sd
+        described = fit.__report__()
+        terms, of_factor, sd = described.terms, described.of_factor, described.sd
     else:
         names = list(map(str, table.index))
         terms, of_factor = [_WITHIN.sub("", name) for name in names], ["[T." in n for n in names]
@@ -91,20 +91,20 @@ def chosen_rows(rows: Rows | None, names: list[str]) -> dict[str, str]:
             raise RidgeError(f"No fit has a coefficient {shown(row)}. {suggestion(row, names)}")
         for name, rest in found[spelling(row)].items():
             labels[name] = (
-                f"{rows[row]}{rest}" if isinstance(rows, Mapping) else _own(row, name, rest)
+                f"{rows[row]}{rest}" if isinstance(rows, Mapping) else _row_label(row, name, rest)
             )
     return labels
 
 
-def _own(row: str, name: str, rest: str) -> str:
+def _row_label(row: str, name: str, rest: str) -> str:
     return name if "]:" in name or ":" in row else row + rest
 
 
 def _keys(name: str) -> Iterable[tuple[str, str]]:
     """Each spelling that picks the coefficient, with what is left of its name."""
-    own = spelling(name)
-    yield own, ""
-    for bracket in re.finditer(r"\[", own):
-        if "]:" not in (rest := own[bracket.start() :]):
-            yield own[: bracket.start()], rest
-    yield spelling(_WITHIN.sub("", str(name))), "".join(_WITHIN.findall(own))
+    spelt = spelling(name)
+    yield spelt, ""
+    for bracket in re.finditer(r"\[", spelt):
+        if "]:" not in (rest := spelt[bracket.start() :]):
+            yield spelt[: bracket.start()], rest
+    yield spelling(_WITHIN.sub("", str(name))), "".join(_WITHIN.findall(spelt))

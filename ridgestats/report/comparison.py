@@ -57,10 +57,10 @@ def comparison(
     by_name = [table.to_dict("index") for table in tables]
     body, footer, indicated = [], [], set[str]()
     for term in as_list(indicators):
-        own = chosen_rows([term], names)
+        of_term = chosen_rows([term], names)
         label = str(indicators[term] if isinstance(indicators, Mapping) else term)
-        footer.append([label, *("Yes" if own.keys() & fit else "No" for fit in by_name)])
-        indicated.update(own)
+        footer.append([label, *("Yes" if of_term.keys() & fit else "No" for fit in by_name)])
+        indicated.update(of_term)
     for name, label in chosen_rows(rows, names).items():
         if rows is not None or name not in indicated:
             cells = [_cells(fit[name], style) if name in fit else ("", "") for fit in by_name]
@@ -114,7 +114,7 @@ def _notes(fits: Mapping[str, FitColumn], style: Style) -> list[str]:
 def _owners(notes: Mapping[str, Sequence[Text]]) -> dict[Text, str]:
     """Each note once, with the headings of the fits that have it."""
     owners: dict[Text, list[str]] = {}
-    for name, own in notes.items():
-        for note in own:
+    for name, told in notes.items():
+        for note in told:
             owners.setdefault(note, []).append(name)
     return {note: ", ".join(names) for note, names in owners.items()}

@@ -61,8 +61,8 @@ class ReportFrame(pd.DataFrame, Formats):  # type: ignore[misc]
         """As pandas', and the four formats then show that many decimals."""
         rounded = super().round(decimals, *args, **kwargs)
         is_shared = isinstance(decimals, numbers.Integral)
-        own = dict.fromkeys(self.columns, decimals) if is_shared else dict(decimals)
-        kept = {name: min(count, self._decimals.get(name, count)) for name, count in own.items()}
+        digits = dict.fromkeys(self.columns, decimals) if is_shared else dict(decimals)
+        kept = {name: min(count, self._decimals.get(name, count)) for name, count in digits.items()}
         vars(rounded)["_decimals"] = {**self._decimals, **kept}
         return rounded
 

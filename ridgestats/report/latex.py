@@ -174,14 +174,14 @@ def _total(widths: Sequence[float]) -> float:
 
 def _facts(rows: list[list[str]]) -> _Table:
     pairs = zip("lrlr", zip(*rows, strict=True), strict=True)
-    return _Table([_Column(side, _cells(own, side, False)) for side, own in pairs], False, -1)
+    return _Table([_Column(side, _cells(texts, side, False)) for side, texts in pairs], False, -1)
 
 
 def _table(grid: Grid) -> _Table:
     def with_points(aligned: bool) -> _Table:
         columns = [
-            _Column(side, [_Cell(heading, width_of(heading)), *_cells(own, side, aligned)])
-            for side, (heading, *own) in zip(
+            _Column(side, [_Cell(heading, width_of(heading)), *_cells(below, side, aligned)])
+            for side, (heading, *below) in zip(
                 grid.sides, zip(grid.header, *grid.rows, *grid.footer, strict=True), strict=True
             )
         ]

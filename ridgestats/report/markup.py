@@ -50,9 +50,11 @@ def _cells(grid: Grid) -> list[Sequence[str]]:
     columns = []
     for side, texts in zip(grid.sides, zip(*grid.rows, *grid.footer, strict=True), strict=False):
         lacks = [None] * len(texts) if side == "l" else paddings(texts)
-        marks = max((len(own.closing + own.stars) for own in lacks if own), default=0)
+        marks = max((len(lack.closing + lack.stars) for lack in lacks if lack), default=0)
         pairs = zip(texts, lacks, strict=True)
-        columns.append([_padded(text, own, marks) if own else _html(text) for text, own in pairs])
+        columns.append(
+            [_padded(text, lack, marks) if lack else _html(text) for text, lack in pairs]
+        )
     return list(zip(*columns, strict=True))
 
 

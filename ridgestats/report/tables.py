@@ -129,7 +129,7 @@ def facts(values: Mapping[str, Any]) -> list[Fact]:
 def facts_grid(names: Sequence[str], values: Sequence[Mapping[str, Any]]) -> Grid:
     """The same facts of several fits, a row for each."""
     pairs = zip(names, map(facts, values), strict=True)
-    rows = [[name, *(text for _, text in own)] for name, own in pairs]
+    rows = [[name, *(text for _, text in entries)] for name, entries in pairs]
     return Grid(["", *(label for label, _ in facts(values[0]))], rows)
 
 

@@ -25,8 +25,8 @@ def render_text(summary: Report) -> str:
     lines = [summary.title.center(width).rstrip()] if summary.title else []
     if facts:
         lines += ["=" * width, *_lines(facts, _widths(facts), width, "lrlr")]
-    for grid, rows, own in zip(summary.grids, grids, sizes, strict=True):
-        header, *body = _lines(rows, own, width, grid.sides.replace("c", "r"))
+    for grid, rows, size in zip(summary.grids, grids, sizes, strict=True):
+        header, *body = _lines(rows, size, width, grid.sides.replace("c", "r"))
         lines += ["=" * width, header, "-" * width, *body[: len(grid.rows)]]
         if grid.footer:
             lines += ["-" * width, *body[len(grid.rows) :]]

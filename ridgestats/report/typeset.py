@@ -55,7 +55,7 @@ def paddings(cells: Sequence[str]) -> list[Number | None]:
     longest = [max(parts, key=len) for parts in zip(*filter(None, numbers), strict=True)]
 
     def lacking(number: Number) -> Number:
-        parts = Number(*(full[len(own) :] for own, full in zip(number, longest, strict=True)))
+        parts = Number(*(full[len(part) :] for part, full in zip(number, longest, strict=True)))
         whole = longest[2][: len(longest[2]) - len(number.whole)]
         blanked = (re.sub(r"\d", "0", digits) for digits in (whole, parts.fraction))
         return parts._replace(**dict(zip(["whole", "fraction"], blanked, strict=True)))

@@ -107,14 +107,16 @@ def _column(fit: Any, table: pd.DataFrame) -> FitColumn:
     statistics = {name: getattr(fit, name, None) for name in COMPARED}
     if statistics["edf"] is None and hasattr(fit, "df_resid"):
         statistics["edf"] = fit.nobs - fit.df_resid
-    own = fit.__report__() if hasattr(fit, "__report__") else None
-    if own and own.by_term:
+    described = fit.__report__() if hasattr(fit, "__report__") else None
+    if described and described.by_term:
         statistics["lam"] = "by term" if fit.lam == 1 else f"by term, times {fit.lam:.4g}"
-    errors, caveat = getattr(fit, "cov_type", ""), own and own.error_caveat
+    errors, caveat = getattr(fit, "cov_type", ""), described and described.error_caveat
     if errors in ("bayes", "sampling") and not caveat:
         errors = "nonrobust"  # Without a penalty they are least squares'.
     if table["se"].isna().all():
         errors = caveat = "none"
     response = getattr(getattr(fit, "model", None), "endog_names", "")
     errors = _ERROR_NAMES.get(errors, errors)
-    return FitColumn(table, statistics, response, errors, caveat, own.caveats if own else ())
+    return FitColumn(
+        table, statistics, response, errors, caveat, described.caveats if described else ()
+    )

@@ -48,7 +48,7 @@ def ratios_frame(
     frame = pd.DataFrame(values, index.copy(), ["ratio", "lower", "upper"])
     headings = interval_headings("lower upper", alpha) | {"ratio": name.capitalize()}
     blueprint, told = fit.spec.blueprint, [*more, *notes.of_coefficients(fit)]
-    spread = [label for label, own in blueprint.expressions.items() if own.has_basis]
+    spread = [label for label, expression in blueprint.expressions.items() if expression.has_basis]
     if bases := [label for label in spread if blueprint.widths.get(label, 1) > 1]:
         fact = (
             f"The columns of {listing(bases, 3)} make a curve together, so the ratio of one means "
@@ -108,6 +108,6 @@ def adjusted(
     within = ", within each group" if families.any() else ""
     note = f"P-values are adjusted ({name}{within}); the intervals are not."
     frame = averages_frame(fit, title, labels, found, alpha, [*more, note])
-    for _, own in frame["p_value"].dropna().groupby(families):
-        frame.loc[own.index, "p_value"] = multipletests(own, alpha, method)[1]
+    for _, pvalues in frame["p_value"].dropna().groupby(families):
+        frame.loc[pvalues.index, "p_value"] = multipletests(pvalues, alpha, method)[1]
     return frame

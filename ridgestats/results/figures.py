@@ -80,7 +80,7 @@ class Figures:
 
     def penalised_names(self) -> pd.Index:
         fit = self._fit
-        return fit.names[(fit.penalty.factors > 0) | fit.basis.turned(len(fit.names))]
+        return fit.names[fit.penalty.shrunk]
 
     def partial(self, variable: str, by: Any, at: Any, data: Any, alpha: float) -> Partial:
         fit = self._fit
@@ -227,7 +227,7 @@ class Figures:
         predictors = range(len(blueprint.names))[self._predictors]
         for term in as_list(terms):
             named = ((at, blueprint.terms[blueprint.term_of[at]]) for at in predictors)
-            found = [at for at, own in named if term in (blueprint.names[at], own)]
+            found = [at for at, owner in named if term in (blueprint.names[at], owner)]
             if not found:
                 advice = suggestion(term, blueprint.names[self._predictors])
                 raise RidgeError(f"The fit has no predictor {shown(term)}. {advice}")

@@ -147,18 +147,18 @@ class FitState:
         """The `lam` of each term, times its factor if it has just one; 0 if it is unpenalised."""
         penalty, term_of = self.penalty, self.spec.blueprint.term_of
         factors = pd.Series(penalty.factors[penalty.penalised]).groupby(term_of[penalty.penalised])
-        own = factors.max().where(factors.max() == factors.min(), 1.0)
-        lams = own.reindex(range(len(self.spec.blueprint.terms)), fill_value=0.0).to_numpy(
+        shared = factors.max().where(factors.max() == factors.min(), 1.0)
+        lams = shared.reindex(range(len(self.spec.blueprint.terms)), fill_value=0.0).to_numpy(
             copy=True
         )
         by_column = np.ones(len(term_of))
         if groups := self.spec.groups:
             by_column[penalty.penalised] = np.array([*groups.lams.values()])[groups.of_columns]
-            uneven = np.isin(term_of, own.index[factors.max() != factors.min()]) & (
+            uneven = np.isin(term_of, shared.index[factors.max() != factors.min()]) & (
                 penalty.factors > 0
             )
             lams[term_of[uneven]] = by_column[uneven]
-        for at, _ in self.basis.turns:
+        for at, _ in self.basis.rotations:
             lams[term_of[at]] = by_column[at][penalty.factors[at].argmax()]
         lams[(lams > 0) & (lams < np.inf)] *= self.lam
         return np.asarray(lams)
@@ -175,7 +175,7 @@ class FitState:
         inert = np.zeros(len(self.names), dtype=bool)
         if isinstance(self.path, FactorisedPath):
             inert[self.design.map.penalised] = self.design.map.inert
-        return inert & ~self.basis.turned(len(inert))
+        return inert & ~self.penalty.structured
 
     @cached_property
     def conditioning(self) -> tuple[float, float]:

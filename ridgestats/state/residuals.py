@@ -30,7 +30,10 @@ class Residuals:
     def response_moments(self) -> tuple[float, float]:
         """The response's mean and SD, less any offset of the formula's."""
         data, blueprint = self.path.data, self.spec.blueprint
-        stats, at = data.design.penalty.basis.stats, len(blueprint.names) + (blueprint.own or 0)
+        stats, at = (
+            data.design.penalty.basis.stats,
+            len(blueprint.names) + (blueprint.response_at or 0),
+        )
         if stats is None:
             return data.response.mean, data.response.sd
         return stats.mean[at], stats.sd[at]

@@ -51,7 +51,9 @@ class Spec:
     def each(self) -> list["Spec"]:
         """That of each response."""
         places = range(len(self.blueprint.responses))
-        return [replace(self, blueprint=replace(self.blueprint, own=at)) for at in places] or [self]
+        return [
+            replace(self, blueprint=replace(self.blueprint, response_at=at)) for at in places
+        ] or [self]
 
     @cached_property
     def idle(self) -> csr_array:

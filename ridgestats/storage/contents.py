@@ -26,14 +26,14 @@ def contents_of(fit: FitState | MultiState, with_rows: bool, with_map: bool) -> 
         design = fit.design if with_map else replace(fit.design, held_map=None)
         data = FactorisedData(design, None, tuple(replace(y, resid=None) for y in data.responses))
     if isinstance(fit, MultiState):
-        own: dict[str, Any] = {"each": [_own(each, with_rows, with_map) for each in fit.fits]}
+        solved: dict[str, Any] = {"each": [_solved(each, with_rows, with_map) for each in fit.fits]}
     else:
-        own = _own(fit, with_rows, with_map)
-    contents: dict[str, Any] = schema.written({"spec": fit.spec, "data": data} | own)
+        solved = _solved(fit, with_rows, with_map)
+    contents: dict[str, Any] = schema.written({"spec": fit.spec, "data": data} | solved)
     return contents
 
 
-def _own(fit: FitState, with_rows: bool, with_map: bool) -> dict[str, Any]:
+def _solved(fit: FitState, with_rows: bool, with_map: bool) -> dict[str, Any]:
     """One response's part. What the stored fit will be unable to compute is computed now."""
     solution, statistics, meats = fit.solution, {}, {}
     if not with_rows:
@@ -70,7 +70,7 @@ def fit_of(
         return _one_fit(spec, path, parts, index)
     whole = path.require(HasSpectrum, "several responses")
     each = zip(spec.each(), whole.each_response(), parts["each"], strict=True)
-    return MultiState(spec, whole.data, [_one_fit(*own, index=index) for own in each])
+    return MultiState(spec, whole.data, [_one_fit(*one, index=index) for one in each])
 
 
 def _one_fit(spec: Spec, path: Path, parts: dict[str, Any], index: Any) -> FitState:

@@ -159,7 +159,7 @@ def from_version_3(state: dict[str, Any]) -> dict[str, Any]:
     within = np.isin(spec["blueprint"].fields["term_of"], spec["untestable"])
     is_wrong = spec["covariance"] and spec["covariance"].fields["name"] != "CR3"
     is_wrong = is_wrong and design["penalty"].fields["factors"][within].any()
-    told = tuple(own.replace("; the other terms' errors hold", "") for own in spec["cautions"])
+    told = tuple(text.replace("; the other terms' errors hold", "") for text in spec["cautions"])
     spec["blueprint"].fields["response_form"] = None
     family = {key: value for key, value in spec["settings"].items() if key != "l1_share"}
     name = ("amounts" if spec["event"] is None else "events") if family else "numbers"

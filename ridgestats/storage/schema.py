@@ -60,8 +60,8 @@ RECORDS: dict[str, tuple[type, str]] = {
     "blueprint": (
         Blueprint,
         "formula response response_levels intercept names terms term_of plain plain_at products "
-        "offsets expressions levels widths kinds averaged headers responses own strata "
-        "response_form",
+        "offsets expressions levels widths kinds averaged headers responses "
+        "own=response_at strata response_form",
     ),
     "product": (Product, "start parts"),
     "expression": (
@@ -74,7 +74,7 @@ RECORDS: dict[str, tuple[type, str]] = {
     "data": (FactorisedData, "design responses rows=held_rows canonical refinable"),
     "design": (FactorisedDesign, "penalty stats spectrum map=held_map"),
     "penalty": (Penalty, "names factors pools intercept standardize rank basis bounds"),
-    "basis": (Basis, "prior turns stats centre"),
+    "basis": (Basis, "prior turns=rotations stats centre"),
     "column stats": (ColumnStats, "rows count weight log_weight mean sd"),
     "spectrum": (Spectrum, "count free_count singular"),
     "map": (
@@ -138,7 +138,9 @@ def written(value: Any) -> Any:
     if type(value) not in _NAMES:
         return _each(written, value)
     name = _NAMES[type(value)]
-    fields = {key: getattr(value, own) for key, own in attributes(RECORDS[name][1]).items()}
+    fields = {
+        key: getattr(value, attribute) for key, attribute in attributes(RECORDS[name][1]).items()
+    }
     if name == "expression":
         fields["transforms"] = _states(fields, to_file=True)
     return Record(name, _each(written, fields))
@@ -156,7 +158,7 @@ def read(value: Any) -> Any:
     if value.name == "expression":
         fields["transforms"] = _states(fields, to_file=False)
     kind, keys = RECORDS[value.name]
-    return kind(**{own: fields[key] for key, own in attributes(keys).items()})
+    return kind(**{attribute: fields[key] for key, attribute in attributes(keys).items()})
 
 
 def _known(name: str, table: Collection[str]) -> str:

@@ -30,7 +30,7 @@ def _of_numbers(fit: FitState, kept: dict[str, Any], meats: Iterable[Meat]) -> I
     yield from _fields(design.penalty, "bounds", 2, p)
     yield from _fields(fit.basis, "prior", p, *classes)
     yield from _fields(fit.basis, "centre", p)
-    yield from (("turn", turn, (len(at), len(at))) for at, turn in fit.basis.turns)
+    yield from (("rotation", rotation, (len(at), len(at))) for at, rotation in fit.basis.rotations)
     yield "sides", fit.solution.statistics.sides, (p,)
     yield from _fields(choice, "scores se grid", 0 if choice.lams is None else len(choice.lams))
     yield from ((name, kept.get(name), (p,)) for name in ("column_edf", "inert"))

@@ -60,7 +60,9 @@ class BoundedPath(LinearPath, HasFolds, HasLeverages, TakesChunks, TakesBasis):
     def _stiffest(self) -> float:
         penalty = self.data.design.penalty
         bounded = np.isfinite(np.array(penalty.bounds)).any(axis=0)
-        return self._problem.stiffest([at for at, _ in penalty.basis.turns if bounded[at].any()])
+        return self._problem.stiffest(
+            [at for at, _ in penalty.basis.rotations if bounded[at].any()]
+        )
 
     def _check(self, lam: float) -> None:
         if lam > self._stiffest:
@@ -93,14 +95,16 @@ class BoundedPath(LinearPath, HasFolds, HasLeverages, TakesChunks, TakesBasis):
         lams = trace_grid(choice, *self._range(100), TRACED)
         lams = lams[lams <= self._stiffest]
         found = list(self._problem.along(lams))
-        shifted = np.array([own for own, _ in found]).T
+        shifted = np.array([b for b, _ in found]).T
         stats = {
-            "edf": [self._problem.edf(lam, own[1]) for lam, own in zip(lams, found, strict=True)],
+            "edf": [
+                self._problem.edf(lam, solved[1]) for lam, solved in zip(lams, found, strict=True)
+            ],
             "rss": list(map(self._rss, shifted.T)),
-            "norm": [np.linalg.norm(mapping.scaled(own)) for own in shifted.T],
+            "norm": [np.linalg.norm(mapping.scaled(b)) for b in shifted.T],
         }
         params = mapping.unshifted(shifted, self.data.response.shift)
-        return TraceValues(lams, params, {name: np.array(own) for name, own in stats.items()})
+        return TraceValues(lams, params, {name: np.array(values) for name, values in stats.items()})
 
     def scan(self) -> tuple[Floats, None]:
         """The error curve has corners, so it is not refined. It has 0 if that fit is unique."""
@@ -114,7 +118,7 @@ class BoundedPath(LinearPath, HasFolds, HasLeverages, TakesChunks, TakesBasis):
         def solve(training: Decomposition, informed: Floats, lams: Floats) -> Floats:
             self._check(lams.max())
             fold = self._problem.on_training(training, informed, self._root)
-            return self._root @ np.array([own for own, _ in fold.along(lams[::-1])]).T[:, ::-1]
+            return self._root @ np.array([b for b, _ in fold.along(lams[::-1])]).T[:, ::-1]
 
         return Refits(self.data, splits, solve)
 

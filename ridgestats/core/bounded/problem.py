@@ -58,9 +58,11 @@ class Problem:
 
     def on_training(self, training: Decomposition, informed: Floats, root: Floats) -> Self:
         """On a fold's rows. `root` has the full data's shifted columns."""
-        own, free = training.projections[0], len(informed)
-        seen = training.map.root(own.singular) @ np.vstack([informed.T @ root[:free], root[free:]])
-        target = np.append(own.free_scores, own.scores) - seen @ self.origin
+        response, free = training.projections[0], len(informed)
+        seen = training.map.root(response.singular) @ np.vstack(
+            [informed.T @ root[:free], root[free:]]
+        )
+        target = np.append(response.free_scores, response.scores) - seen @ self.origin
         return replace(self, columns=seen @ self.to_shifted, target=target)
 
     @cached_property

@@ -9,7 +9,7 @@ from scipy import linalg
 from ridgestats.arrays import Floats, Ints
 from ridgestats.errors import RidgeError
 
-# Allowed breach of the optimality conditions, relative to the sizes that make up the gradient.
+# Allowed violation of the optimality conditions, relative to the sizes that make up the gradient.
 TOLERANCE = 1e-11
 # The same for a bound, relative to the terms of its own gradient: a stiff penalty dwarfs the data.
 ROUND_OFF = 1e-14
@@ -62,14 +62,14 @@ class Box:
     def _by_exchanges(self, sides: Ints) -> tuple[Floats, Ints] | None:
         for _ in range(MOST_EXCHANGES):
             x = self._given(sides)
-            pull = (self.target - self.matrix @ x) @ self.matrix
+            descent = (self.target - self.matrix @ x) @ self.matrix
             least = TOLERANCE * np.linalg.norm(self.target)
             room = least + ROUND_OFF * (np.abs(self.gram) @ np.abs(x))
             beyond = (x > self.upper + room) * 1 - (x < self.lower - room)
-            released = (sides * pull < -room) & (self._fixed == 0)
+            released = (sides * descent < -room) & (self._fixed == 0)
             if not beyond.any() and not released.any():
                 is_stationary = np.all(
-                    np.abs(pull[sides == 0]) <= least + TOLERANCE * np.abs(x).sum()
+                    np.abs(descent[sides == 0]) <= least + TOLERANCE * np.abs(x).sum()
                 )
                 return (np.clip(x, self.lower, self.upper), sides) if is_stationary else None
             sides = np.where(released, 0, sides) + beyond
@@ -86,6 +86,6 @@ class Box:
             x[loose] = np.linalg.lstsq(self.matrix[:, loose], missed, None)[0]
             return x
         for _ in range(3):
-            pull = ((self.target - self.matrix @ x) @ self.matrix)[loose]
-            x[loose] += linalg.cho_solve((triangle, False), pull, check_finite=False)
+            descent = ((self.target - self.matrix @ x) @ self.matrix)[loose]
+            x[loose] += linalg.cho_solve((triangle, False), descent, check_finite=False)
         return x

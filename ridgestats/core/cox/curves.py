@@ -38,9 +38,9 @@ class Baseline:
         """(rows, times), with NaN beyond a stratum's follow-up, and where eta is."""
         curves = np.empty((len(eta), len(times)))
         for stratum in np.unique(strata).tolist():
-            own, rows = self.strata == stratum, np.flatnonzero(strata == stratum)
-            logs = np.logaddexp.accumulate(np.append(-np.inf, self.log_steps[own]))
-            logs = logs[np.searchsorted(self.times[own], times * (1 + TIED), "right")]
+            steps, rows = self.strata == stratum, np.flatnonzero(strata == stratum)
+            logs = np.logaddexp.accumulate(np.append(-np.inf, self.log_steps[steps]))
+            logs = logs[np.searchsorted(self.times[steps], times * (1 + TIED), "right")]
             logs[~self.follows(stratum, times)] = np.nan
             for some in slices(len(rows), max(SLAB_CELLS // max(len(times), 1), 1)):
                 with np.errstate(over="ignore"):

@@ -7,11 +7,11 @@ from ridgestats.core.cox.likelihood import PartialLikelihood
 from ridgestats.core.newton.solver import NoFitError, maximise
 from ridgestats.core.rows.blocks import Block
 
-BLUR = 1e-12
+NULL_SHARE = 1e-12
 
 
 def survival_scores(block: Block, eta: Floats) -> dict[str, float]:
-    model = PartialLikelihood.of(block, eta[:, None], np.zeros(1), BLUR)
+    model = PartialLikelihood.of(block, eta[:, None], np.zeros(1), NULL_SHARE)
     return {"concordance": _concordance(model), "calibration_slope": _slope(model)}
 
 
@@ -22,11 +22,11 @@ def _concordance(model: PartialLikelihood) -> float:
     ranks = np.unique(model.rows[:, 0].round(10), return_inverse=True)[1]
     origins = sets.strata * len(ranks)
     keys = np.unique(origins + ranks)
-    own, least = (np.searchsorted(keys, values) for values in (origins + ranks, origins))
+    places, least = (np.searchsorted(keys, values) for values in (origins + ranks, origins))
     ends, events = sets.first[sets.tie_of_event], sets.events
-    edges = least[events], own[events], own[events] + 1, np.full(len(events), len(keys))
+    edges = least[events], places[events], places[events] + 1, np.full(len(events), len(keys))
     earlier, below, within, every = (
-        model.weights[events] @ _weight_below(own, model.weights, ends, edge) for edge in edges
+        model.weights[events] @ _weight_below(places, model.weights, ends, edge) for edge in edges
     )
     return float(divided((below + within) / 2 - earlier, every - earlier, np.nan))
 

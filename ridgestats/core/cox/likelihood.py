@@ -26,13 +26,21 @@ class PartialLikelihood(Likelihood):
     _latest: list[tuple[Floats, Risks]] = field(init=False, default_factory=list)
 
     @classmethod
-    def of(cls, block: Block, rows: Floats, precision: Floats, blur: float) -> "PartialLikelihood":
+    def of(
+        cls, block: Block, rows: Floats, precision: Floats, null_share: float
+    ) -> "PartialLikelihood":
         """`block.y` is a time and a status, whose largest value is the event."""
         event = block.y[:, 1] == block.y[:, 1].max()
         strata = block.groups.get("strata", np.zeros(len(block), dtype=int))
         order, time = sorted_rows(block.y[:, 0], event, strata)
         offset = np.zeros(len(block)) if block.offset is None else block.offset
-        shared = block.row_weights[order], block.row_counts[order], offset[order], precision, blur
+        shared = (
+            block.row_weights[order],
+            block.row_counts[order],
+            offset[order],
+            precision,
+            null_share,
+        )
         return cls(*shared, tall_rows(rows, order), time, event[order], strata[order], order)
 
     @cached_property
@@ -52,7 +60,7 @@ class PartialLikelihood(Likelihood):
     def deviance(self, eta: Floats) -> float:
         return self.risks(eta).deviance
 
-    def pull(self, eta: Floats) -> Floats:
+    def score(self, eta: Floats) -> Floats:
         return self.risks(eta).residuals @ self.rows
 
     def gram(self, eta: Floats) -> Floats:
@@ -64,12 +72,12 @@ class PartialLikelihood(Likelihood):
             return np.empty((0, 0))
         return triangle_of(self.risks(eta).root(self.rows[:, columns]))
 
-    def harm(self, change: Floats) -> Floats:
+    def adverse_change(self, change: Floats) -> Floats:
         """How far each event falls behind the foremost of its risk set."""
-        sets, harm = self.sets, np.zeros(len(change))
+        sets, adverse_change = self.sets, np.zeros(len(change))
         foremost = sets.running_max(change)[sets.last[sets.tie_of_event]]
-        harm[sets.events] = foremost - change[sets.events]
-        return harm
+        adverse_change[sets.events] = foremost - change[sets.events]
+        return adverse_change
 
     def places(self, train: Ints, test: Ints) -> tuple[Ints, Ints]:
         return np.flatnonzero(np.isin(self.order, train)), np.flatnonzero(np.isin(self.order, test))
@@ -77,11 +85,11 @@ class PartialLikelihood(Likelihood):
     def take(self, rows: Ints) -> "PartialLikelihood":
         """`rows` must rise."""
         names = "weights counts offset time event strata order".split()
-        own = {name: getattr(self, name)[rows] for name in names}
-        return replace(self, rows=tall_rows(self.rows, rows), **own)
+        taken = {name: getattr(self, name)[rows] for name in names}
+        return replace(self, rows=tall_rows(self.rows, rows), **taken)
 
-    def turned(self, turn: Floats, precision: Floats) -> "PartialLikelihood":
-        return replace(self, rows=tall_product(self.rows, turn), precision=precision)
+    def rotated(self, rotation: Floats, precision: Floats) -> "PartialLikelihood":
+        return replace(self, rows=tall_product(self.rows, rotation), precision=precision)
 
     def check_training(self, train: Ints) -> None:
         if not self.event[train].any():

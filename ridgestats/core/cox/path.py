@@ -27,8 +27,8 @@ class CoxPath(NewtonPath):
     @cached_property
     def fits(self) -> WarmFits[PartialLikelihood]:
         data, block = self.data, self.block
-        rows, blur = canonical_rows(data, block), data.design.map.null_share
-        model = PartialLikelihood.of(block, rows, precision_of(data), blur)
+        rows, null_share = canonical_rows(data, block), data.design.map.null_share
+        model = PartialLikelihood.of(block, rows, precision_of(data), null_share)
         self._check_free_columns(model)
         return WarmFits(model)
 

@@ -95,9 +95,9 @@ class Risks:
     @property
     def deviance(self) -> float:
         sets = self.sets
-        own = self._eta[sets.events] - self.top[sets.last][sets.tie_of_event]
+        of_events = self._eta[sets.events] - self.top[sets.last][sets.tie_of_event]
         return -2 * float(
-            sets.weights[sets.events] @ own - sets.term_weights @ np.log(self._totals)
+            sets.weights[sets.events] @ of_events - sets.term_weights @ np.log(self._totals)
         )
 
     @property

@@ -1,7 +1,7 @@
 """Rows that repeat other rows, which a model of independent noise reads as no noise.
 
 A matrix product can round two equal rows differently, as in a spline's constraint, a structured
-penalty's turn or a prior's offset. So values that differ by round-off count as equal here.
+penalty's rotation or a prior's offset. So values that differ by round-off count as equal here.
 """
 
 from collections.abc import Callable

@@ -112,8 +112,8 @@ def with_targets(
             resid[:] = 0
             if np.linalg.norm(scores[:, at]) <= round_off:
                 scores[:, at] = 0
-        own = free_scores[:, at].copy(), scores[:, at].copy()
-        projections.append(spectrum.with_response(*own, float(np.sum(resid**2))))
+        on_axes = free_scores[:, at].copy(), scores[:, at].copy()
+        projections.append(spectrum.with_response(*on_axes, float(np.sum(resid**2))))
     mapping = roles.map(free.to_basis, coupling, svd.right, max(svd.error, free.error))
     return Decomposition(spectrum, mapping, projections, np.hstack([free.basis, left]), resids)
 
@@ -160,9 +160,9 @@ def from_gram(gram: Floats, roles: ColumnRoles, squares: Floats) -> Decompositio
 
 def keeps_ols_rss(found: Decomposition, squares: Floats) -> bool:
     """Whether RSS survives the cancellation that cross-products bring to a nearly exact fit."""
-    for projection, own in zip(found.projections, squares[found.map.width :], strict=True):
+    for projection, total in zip(found.projections, squares[found.map.width :], strict=True):
         least_squares = found.map.ridge_path(projection, np.zeros(1))[:, 0]
-        terms = own + squares[: found.map.width] @ least_squares**2
+        terms = total + squares[: found.map.width] @ least_squares**2
         if projection.ols_rss * TRUSTED_CONDITION <= terms:
             return False
     return True

@@ -145,8 +145,8 @@ class FactorisedData(PathData):
         if self.canonical is None:
             basis, resid = self.rotator.canonical(block)
         else:
-            own: list[Any] = [response.resid for response in self.responses]
-            basis, resid = self.canonical, np.reshape(own, (len(own), len(block))).T
+            residuals: list[Any] = [response.resid for response in self.responses]
+            basis, resid = self.canonical, np.reshape(residuals, (len(residuals), len(block))).T
         rotator = self._rotator(lambda part: (basis[part.span], resid[part.span]))
         return RotatedRows(HeldRows(block), rotator, kept=True)
 

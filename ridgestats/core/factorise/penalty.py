@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from ridgestats.arrays import Floats, Ints, divided
+from ridgestats.arrays import Floats, Ints, Mask, divided
 from ridgestats.core.factorise.basis import Basis
 from ridgestats.core.rows.moments import ColumnStats
 
@@ -35,6 +35,17 @@ class Penalty:
     @property
     def penalised(self) -> Ints:
         return np.flatnonzero(self.factors > 0)
+
+    @property
+    def structured(self) -> Mask:
+        """The columns that a matrix or a difference acts on."""
+        places = np.concatenate([[], *(at for at, _ in self.basis.rotations)])
+        return np.isin(np.arange(len(self.factors)), places)
+
+    @property
+    def shrunk(self) -> Mask:
+        """The data's columns that the penalty acts on."""
+        return (self.factors > 0) | self.structured
 
     def spread(self, stats: ColumnStats) -> Floats:
         """Each column's SD, or its root mean square if there is no intercept, (p,)."""

@@ -21,9 +21,9 @@ class PenalisedDesign:
 
     @property
     def data_stats(self) -> ColumnStats:
-        """Of the data's own columns, which the penalty's basis may have turned."""
-        own = self.penalty.basis.stats
-        return self.stats if own is None else own.of(slice(len(self.penalty.names)))
+        """Of the data's own columns, which the penalty's basis may have rotated."""
+        original = self.penalty.basis.stats
+        return self.stats if original is None else original.of(slice(len(self.penalty.names)))
 
 
 @dataclass(frozen=True, eq=False)

@@ -66,10 +66,10 @@ def _step(
     mapping = design.map
     on_free, on_scaled = mapping.split(gradient[None, :])
     scaled = mapping.scaled(coefficients)
-    pull = (on_scaled[0] - lam * scaled) @ mapping.right
-    gains = pull / (design.spectrum.singular**2 + lam)
+    gradient = (on_scaled[0] - lam * scaled) @ mapping.right
+    gains = gradient / (design.spectrum.singular**2 + lam)
     step = mapping.coefficients(on_free.T, (mapping.right @ gains)[:, None])[:, 0]
-    return step, float(np.sqrt(np.sum(on_free**2) + pull @ gains))
+    return step, float(np.sqrt(np.sum(on_free**2) + gradient @ gains))
 
 
 def _unshifted(data: FactorisedData, coefficients: Pair) -> Floats:

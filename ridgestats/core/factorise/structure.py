@@ -18,8 +18,10 @@ def of_matrix(matrix: Floats) -> tuple[Floats, Floats]:
     values, vectors = np.linalg.eigh((matrix + matrix.T) / 2)
     largest = np.abs(values).max()
     # Where rounding has left a negative value, it can have left a positive one as large.
-    blur = max(10 * np.sqrt(len(values)) * EPS * largest, min(-2 * values[0], ROUNDED * largest))
-    return vectors, np.where(np.abs(values) <= blur, 0, values)
+    round_off = max(
+        10 * np.sqrt(len(values)) * EPS * largest, min(-2 * values[0], ROUNDED * largest)
+    )
+    return vectors, np.where(np.abs(values) <= round_off, 0, values)
 
 
 def of_root(root: Floats) -> tuple[Floats, Floats]:
@@ -29,16 +31,16 @@ def of_root(root: Floats) -> tuple[Floats, Floats]:
     return right.T, np.pad(singular**2, (0, len(right) - len(singular)))
 
 
-def without_idle(turn: Floats, factors: Floats, idle: Floats) -> tuple[Floats, Floats]:
+def without_idle(rotation: Floats, factors: Floats, idle: Floats) -> tuple[Floats, Floats]:
     """Penalise the part of the null space that `idle`, (k, j), shows other free columns to span.
 
     That changes no fit, and picks the coefficients that have nothing along it.
     """
-    null, turn, factors = np.flatnonzero(factors == 0), turn.copy(), factors.copy()
+    null, rotation, factors = np.flatnonzero(factors == 0), rotation.copy(), factors.copy()
     if not len(null) or not idle.size:
-        return turn, factors
+        return rotation, factors
     spanned = linalg.orth(idle, ROUNDED)
-    left, cosines, _ = np.linalg.svd(turn[:, null].T @ spanned)
-    turn[:, null] = turn[:, null] @ left
+    left, cosines, _ = np.linalg.svd(rotation[:, null].T @ spanned)
+    rotation[:, null] = rotation[:, null] @ left
     factors[null[: np.count_nonzero(cosines > 1 - ROUNDED)]] = factors.max() or 1
-    return turn, factors
+    return rotation, factors

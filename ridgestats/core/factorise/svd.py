@@ -73,8 +73,8 @@ def _full_rank_svd(matrix: Floats, noise: Floats) -> tuple[Floats, Floats, Float
         # A long duplicate column must not lend its round-off to the short columns. So clear that,
         # and work in a basis of the row space that keeps the zeros.
         triangle[np.abs(triangle) < noise[order] / 8] = 0
-        turn, triangle, again = linalg.qr(triangle, mode="economic", pivoting=True)
-        basis, order = basis @ turn, order[again]
+        rotation, triangle, again = linalg.qr(triangle, mode="economic", pivoting=True)
+        basis, order = basis @ rotation, order[again]
         rows, mixing = np.linalg.qr(linalg.solve_triangular(triangle[:, :rank], triangle).T)
         triangle = triangle[:, :rank] @ mixing.T
     # Jacobi's method has high relative accuracy under row and column scaling (joba="F").

@@ -39,23 +39,25 @@ def _shift_near_one(fit: Fit[Glm], near: Ints) -> Floats:
     With z = A x, h (1 - h) / w is z'Pz plus the others' sum of w (z'x)^2, and the row's own score
     times z'x is z'Pb less the others' sum of score times z'x.
     """
-    glm, restraint = fit.model, fit.model.restraint(fit.lam)
+    glm, ridge = fit.model, fit.model.ridge(fit.lam)
     weights, scores = glm.working_weights(fit.eta), glm.weights * glm.family.score(glm.y, fit.eta)
     rows = glm.coordinates.take(near).times(np.eye(len(fit.theta)))
     reaches = rows @ fit.whitener @ fit.whitener.T
-    spread, pulled = np.empty((2, len(near)))
+    spread, of_others = np.empty((2, len(near)))
     for some in np.array_split(np.arange(len(near)), len(near) * len(weights) // MOST_CELLS + 1):
         links = glm.coordinates.times(reaches[some].T)
         links[near[some], np.arange(len(some))] = 0
-        spread[some], pulled[some] = weights @ links**2, scores @ links
-    own = np.sum(reaches * rows, axis=1)
-    pull, hold = reaches @ (restraint * fit.theta) - pulled, reaches**2 @ restraint + spread
-    shift = own * divided(pull, hold)
+        spread[some], of_others[some] = weights @ links**2, scores @ links
+    leverage = np.sum(reaches * rows, axis=1)
+    numerator, denominator = reaches @ (ridge * fit.theta) - of_others, reaches**2 @ ridge + spread
+    shift = leverage * divided(numerator, denominator)
     # Where the other rows say nothing at all, both parts vanish with lam.
-    alone = spread * weights[near] <= glm.blur**2
+    alone = spread * weights[near] <= glm.null_share**2
     if alone.any() and fit.lam in (0, np.inf):
-        pulls = reaches[alone] * glm.precision
-        shift[alone] = own[alone] * divided(pulls @ fit.theta, np.sum(pulls * reaches[alone], 1))
+        penalised = reaches[alone] * glm.precision
+        shift[alone] = leverage[alone] * divided(
+            penalised @ fit.theta, np.sum(penalised * reaches[alone], 1)
+        )
     on_free = glm.weights[near] * row_squares(rows[:, glm.precision == 0])
     return np.where(alone & (on_free > 1 - LOST_LEVERAGE), np.nan, shift)
 
@@ -64,10 +66,10 @@ def _pearson_sums(fit: Fit[Glm]) -> Floats:
     """Pearson's statistic; the same of whole rows of trials; and the number of observations."""
     glm, eta = fit.model, fit.eta
     scores, information = glm.weights * glm.family.score(glm.y, eta), glm.family.information(eta)
-    own = divided(scores**2, glm.weights * information).sum()
+    pearson = divided(scores**2, glm.weights * information).sum()
     row_scores = np.bincount(glm.origin, scores).astype(float)
     row_information = np.bincount(glm.origin, glm.weights * information).astype(float)
-    return np.array([own, divided(row_scores**2, row_information).sum(), glm.counts.sum()])
+    return np.array([pearson, divided(row_scores**2, row_information).sum(), glm.counts.sum()])
 
 
 def scale_of(fit: Fit[Glm], sums: Floats | None = None) -> float:

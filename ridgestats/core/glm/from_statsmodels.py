@@ -51,19 +51,19 @@ def described(family: Any) -> dict[str, Any]:
             "name, or one of statsmodels' families, as in sm.families.Gamma(), with a power link "
             f"or one of {', '.join(_LINKS)}."
         )
-    own, shaped_by = _FAMILIES[kind]
+    named, shaped_by = _FAMILIES[kind]
     shape = None if shaped_by is None else float(getattr(family, shaped_by))
-    if shape is not None and not (0 < shape < np.inf or (own, shape) == ("tweedie", 0)):
+    if shape is not None and not (0 < shape < np.inf or (named, shape) == ("tweedie", 0)):
         raise RidgeError(f"{kind.__name__}'s {shaped_by} must be positive; got {shape:g}.")
     # R writes the log as the power 0.
-    return {"family": own, "link": name or float(family.link.power) or "log", "shape": shape}
+    return {"family": named, "link": name or float(family.link.power) or "log", "shape": shape}
 
 
 def built(name: str, link_name: str | float, shape: float | None) -> Family:
     """`link_name` may be a power."""
     is_power = not isinstance(link_name, str)
     theirs = links.Power(link_name) if is_power else _LINKS[str(link_name)]()
-    kind, shaped_by = next((kind, by) for kind, (own, by) in _FAMILIES.items() if own == name)
+    kind, shaped_by = next((kind, by) for kind, (known, by) in _FAMILIES.items() if known == name)
     with muted(Warning):
         family = kind(theirs, check_link=False, **({shaped_by: shape} if shaped_by else {}))
     link = _link(theirs, link_name)

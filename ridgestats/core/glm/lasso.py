@@ -50,14 +50,14 @@ class _Net:
     def near(self, fit: Fit[Glm]) -> tuple[ElasticNet, Callable[[Floats], Floats]]:
         """The objective to second order with the free columns solved for, and beta's theta."""
         free, gram = len(fit.theta) - len(self.singular), fit.gram
-        pull = fit.model.pull(fit.eta) + gram @ fit.theta
+        score = fit.model.score(fit.eta) + gram @ fit.theta
         links = np.linalg.lstsq(
-            gram[:free, :free], np.column_stack([gram[:free, free:], pull[:free]]), None
+            gram[:free, :free], np.column_stack([gram[:free, free:], score[:free]]), None
         )[0]
         values, vectors = np.linalg.eigh(gram[free:, free:] - gram[free:, :free] @ links[:, :-1])
         kept = values > DEPENDENT * values.max(initial=0) / 100
         roots, vectors = np.sqrt(values[kept]), vectors[:, kept]
-        scores = (pull[free:] - gram[free:, :free] @ links[:, -1]) @ vectors / roots
+        scores = (score[free:] - gram[free:, :free] @ links[:, -1]) @ vectors / roots
 
         def theta_of(beta: Floats) -> Floats:
             penalised = self.singular * (beta @ self.right)

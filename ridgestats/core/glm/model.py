@@ -31,8 +31,8 @@ class Coordinates:
     def take(self, rows: slice | Ints) -> "Coordinates":
         return replace(self, matrix=self.matrix.take(rows))
 
-    def turned(self, turn: Floats) -> "Coordinates":
-        return replace(self, rotation=turn if self.rotation is None else self.rotation @ turn)
+    def rotated(self, change: Floats) -> "Coordinates":
+        return replace(self, rotation=change if self.rotation is None else self.rotation @ change)
 
     def times(self, right: Floats) -> Floats:
         return self.matrix.times(right if self.rotation is None else self.rotation @ right)
@@ -85,13 +85,18 @@ class Glm(Likelihood):
 
     @classmethod
     def at(
-        cls, coordinates: Coordinates, block: Block, precision: Floats, family: Family, blur: float
+        cls,
+        coordinates: Coordinates,
+        block: Block,
+        precision: Floats,
+        family: Family,
+        null_share: float,
     ) -> "Glm":
         origin, y, shares = outcomes(block.y, family)
         coordinates = coordinates if len(origin) == len(block) else coordinates.take(origin)
         offset = np.zeros(len(block)) if block.offset is None else block.offset
         weights, counts = block.row_weights[origin] * shares, block.row_counts[origin] * shares
-        shared = weights, np.round(counts), offset[origin], precision, blur
+        shared = weights, np.round(counts), offset[origin], precision, null_share
         return cls(*shared, coordinates, y, family, origin)
 
     def places(self, train: Ints, test: Ints) -> tuple[Ints, Ints]:
@@ -127,8 +132,8 @@ class Glm(Likelihood):
             origin=self.origin[rows],
         )
 
-    def turned(self, turn: Floats, precision: Floats) -> "Glm":
-        return replace(self, coordinates=self.coordinates.turned(turn), precision=precision)
+    def rotated(self, change: Floats, precision: Floats) -> "Glm":
+        return replace(self, coordinates=self.coordinates.rotated(change), precision=precision)
 
     def pearson(self, eta: Floats) -> float:
         return float(
@@ -141,7 +146,7 @@ class Glm(Likelihood):
     def deviance(self, eta: Floats) -> float:
         return float(self.weights @ self.family.deviance(self.y, eta))
 
-    def pull(self, eta: Floats) -> Floats:
+    def score(self, eta: Floats) -> Floats:
         return self.coordinates.transposed_times(self.weights * self.family.score(self.y, eta))
 
     def working_weights(self, eta: Floats) -> Floats:
@@ -157,12 +162,14 @@ class Glm(Likelihood):
         return self.coordinates.root(self.working_weights(eta), columns)
 
     def root_without(self, change: Floats, least_gain: float, columns: Mask) -> Floats:
-        return self.coordinates.root(self.weights * (self.harm(change) > -least_gain), columns)
+        return self.coordinates.root(
+            self.weights * (self.adverse_change(change) > -least_gain), columns
+        )
 
     def plain_root(self, columns: Mask) -> Floats:
         return self.coordinates.root(self.weights, columns)
 
-    def harm(self, change: Floats) -> Floats:
+    def adverse_change(self, change: Floats) -> Floats:
         escape = self.family.escape(self.y)
         return np.where(escape == 0, np.abs(change), -escape * change)
 
@@ -217,5 +224,5 @@ def outcomes(y: Floats, family: Family) -> tuple[Ints, Floats, Floats]:
     mixed = (y % 1 != 0) & (family.range is TRIALS)
     origin = np.repeat(np.arange(len(y)), 1 + mixed)
     is_second = np.append(False, np.diff(origin) == 0)
-    own = np.where(mixed[origin], 1.0 * is_second, y[origin])
-    return origin, own, 1 - np.abs(own - y[origin])
+    outcome = np.where(mixed[origin], 1.0 * is_second, y[origin])
+    return origin, outcome, 1 - np.abs(outcome - y[origin])

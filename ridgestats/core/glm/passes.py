@@ -31,24 +31,24 @@ class _Parts:
     rotation: Floats
     precision: Floats
     family: Family
-    blur: float
+    null_share: float
 
     def __call__(self, block: Block) -> Glm:
         coordinates = Coordinates(block.shifted(self.shift), self.rotation)
-        return Glm.at(coordinates, block, self.precision, self.family, self.blur)
+        return Glm.at(coordinates, block, self.precision, self.family, self.null_share)
 
 
 class _Sums(NamedTuple):
     deviance: float
-    pull: Floats
+    score: Floats
     gram: Floats
     expected_gram: Floats
     # Of the step that led to them.
     step_size: float
 
     def merged(self, other: Self) -> "_Sums":
-        deviance, pull, gram, expected = map(operator.add, self[:-1], other[:-1])
-        return _Sums(deviance, pull, gram, expected, max(self.step_size, other.step_size))
+        deviance, score, gram, expected = map(operator.add, self[:-1], other[:-1])
+        return _Sums(deviance, score, gram, expected, max(self.step_size, other.step_size))
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,7 +69,7 @@ class PassFit(Fit[Glm]):
 
     @cached_property
     def whitener(self) -> Floats:
-        active, hessian = self.model.active(self.lam), np.diag(self.model.restraint(self.lam))
+        active, hessian = self.model.active(self.lam), np.diag(self.model.ridge(self.lam))
         try:
             lower = np.linalg.cholesky((hessian + self.gram)[np.ix_(active, active)])
         except np.linalg.LinAlgError:
@@ -139,7 +139,7 @@ class PassFits(WarmFits[Glm]):
 
         def step_from(fit: PassFit, renew: bool) -> Step[PassFit]:
             nonlocal size_per_norm
-            step = fit.newton_step(fit.whitener, fit.sums.pull)
+            step = fit.newton_step(fit.whitener, fit.sums.score)
             # A step's size takes a pass to measure, but it is in proportion to the last one's.
             if (size := size_per_norm * float(np.linalg.norm(step))) < LAST_STEP:
                 return Step(size, lambda length: replace(fit, theta=fit.theta + step))
@@ -160,7 +160,7 @@ class PassFits(WarmFits[Glm]):
             with np.errstate(all="ignore"):
                 gram, size = glm.gram(eta), glm.step_size(eta, glm.change(step))
                 expected = glm.expected.gram(eta) if glm.family.curvature else gram
-                return _Sums(glm.deviance(eta), glm.pull(eta), gram, expected, size)
+                return _Sums(glm.deviance(eta), glm.score(eta), gram, expected, size)
 
         sums = sweep(rows, summarise, _Sums.merged, 8 * SLICE_ROWS)
         return PassFit(self.model, lam, theta, self.model.linear(theta), rows, parts, sums)

@@ -134,8 +134,8 @@ class GlmPath(
         return self._traced(fits, choice)
 
     def measures(self) -> dict[str, Callable[[Fit[Any]], float]]:
-        own = {"loo": lambda fit: approximate_leave_one_out(fit)[0], "aic": criteria.aic}
-        return super().measures() | own
+        added = {"loo": lambda fit: approximate_leave_one_out(fit)[0], "aic": criteria.aic}
+        return super().measures() | added
 
     def criterion(self, name: str) -> ScoreCurve:
         self._require_likelihood(name.upper())

@@ -28,12 +28,12 @@ def group_penalties(reml: Reml, start: Fit[Glm], root: Floats, groups: Ints) -> 
     def value_and_gradient(logs: Floats) -> tuple[float, Floats]:
         nonlocal theta, edf
         left, singular, right = np.linalg.svd(root * np.exp(-logs / 2)[groups], full_matrices=False)
-        turn = np.eye(len(theta))
-        turn[free:, free:] = left
+        rotation = np.eye(len(theta))
+        rotation[free:, free:] = left
         precision = np.append(np.zeros(free), singular**-2.0)
-        glm = start.model.turned(turn, precision)
-        fit = maximise(glm, 1.0, theta @ turn)
-        theta, whitener = turn @ fit.theta, fit.whitener
+        glm = start.model.rotated(rotation, precision)
+        fit = maximise(glm, 1.0, theta @ rotation)
+        theta, whitener = rotation @ fit.theta, fit.whitener
         scaled, spread = (
             fit.theta[free:] / singular @ right,
             right.T @ (whitener[free:] / singular[:, None]),
@@ -44,8 +44,10 @@ def group_penalties(reml: Reml, start: Fit[Glm], root: Floats, groups: Ints) -> 
         slopes = (glm.working_weights(fit.eta + step) - glm.working_weights(fit.eta - step)) / (
             2 * step
         )
-        pull = glm.coordinates.transposed_times(slopes * glm.coordinates.squared_lengths(whitener))
-        through_weights = members @ (scaled * (spread @ (pull @ whitener)))
+        log_det_slope = glm.coordinates.transposed_times(
+            slopes * glm.coordinates.squared_lengths(whitener)
+        )
+        through_weights = members @ (scaled * (spread @ (log_det_slope @ whitener)))
         progress.advance()
         return reml(fit), members @ scaled**2 / reml.fit_and_scale(fit)[1] - edf - through_weights
 

@@ -69,12 +69,14 @@ def glm_influence(
     """As `influence`, after one step towards each row's deletion. Rows of trials count whole."""
     assert solution.working is not None
     whole: Callable[[Block], Block] = (
-        (lambda own: replace(own, counts=None)) if by_trial else (lambda own: own)
+        (lambda part: replace(part, counts=None)) if by_trial else (lambda part: part)
     )
     working = Working(solution, family)
-    data = linearised(solution.working, mapped(rows, lambda own: working(whole(own))))
+    data = linearised(solution.working, mapped(rows, lambda part: working(whole(part))))
     spectrum, lam, scale = data.spectrum, solution.lam, solution.statistics.scale
-    leverage, held_out, _, cooks = data.rotated.collect(lambda own: influence(spectrum, lam, own)).T
+    leverage, held_out, _, cooks = data.rotated.collect(
+        lambda part: influence(spectrum, lam, part)
+    ).T
     one, eta = whole(block).one_copy(), solution.linear_predictor(block)
     deviance, weights = (
         family.deviance_residuals(one.y, eta, one.row_weights),

@@ -95,8 +95,8 @@ def _meats(scores: Scores, ways: list[tuple[str, ...]]) -> list[Meat]:
         fits, edf = scores.of_columns(within)
         scores = replace(scores, df_resid=scores.df_resid + edf)
         for parts, roles in zip(found, ways, strict=True):
-            own = np.min([scores.homes[role][within] for role in roles], axis=0) >= 0
-            parts.append((_cells(scores.homes, roles)[within][own], fits[own]))
+            nested = np.min([scores.homes[role][within] for role in roles], axis=0) >= 0
+            parts.append((_cells(scores.homes, roles)[within][nested], fits[nested]))
     meats = []
     for _, sums in map(_pooled, found):
         correction = len(sums) / (len(sums) - 1) * (1 - 1 / scores.count) * scores.inflation

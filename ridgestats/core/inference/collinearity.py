@@ -39,7 +39,7 @@ def inflation_factors(design: FactorisedDesign, lam: float) -> Floats:
     if lam == 0:
         inflation[np.isnan(inflation)] = np.inf
     penalised = design.map.penalised
-    plain = ~design.penalty.basis.turned(design.map.width)[penalised]
+    plain = ~design.penalty.structured[penalised]
     if lam == np.inf:
         inflation[penalised[plain]] = 0
     inflation[penalised[design.map.inert & plain]] = np.nan

@@ -66,7 +66,7 @@ class Covariance:
         if self.idle is None or not self.idle.shape[1]:
             return self.design.null_space
         basis, idle = self.design.penalty.basis, self.idle
-        if basis.turns:
+        if basis.rotations:
             idle = csr_array(basis.functionals(idle.T.toarray()).T)
         return NullSpace(self.design.spectrum, self.design.map, idle)
 
@@ -115,7 +115,7 @@ class Covariance:
             scaled = self._total(mapping.right, self.null_space.column_squares, free)
         variances[mapping.penalised] = mapping.unscaled_variances(scaled)
         variances[self.fixed_at_zero()] = np.nan
-        for at, _ in self.design.penalty.basis.turns:
+        for at, _ in self.design.penalty.basis.rotations:
             variances[at] = self.contrast_variances((at[:, None] == np.arange(mapping.width)) * 1.0)
         return variances
 

@@ -87,13 +87,13 @@ class Target:
     on_gains: Floats
     uninformed: float
     constant: float
-    own_scale: float | None
+    column_scale: float | None
 
     def estimators(self, penalties: Floats) -> tuple[Floats, Floats]:
         """Weights on the canonical response, (M + r, L), and the worst bias per unit of bound."""
         spectrum, shares = self.spectrum, self.on_gains**2
         on_free = np.outer(self.on_free, np.ones(len(penalties)))
-        if self.own_scale is None:
+        if self.column_scale is None:
             gains = (self.on_gains / spectrum.singular)[:, None] * spectrum.kept(penalties)
             bias = np.sqrt(shares @ spectrum.shrunk(penalties) ** 2 + self.uninformed)
             return np.vstack([on_free, gains]), bias
@@ -103,21 +103,21 @@ class Target:
         gains = (self.on_gains / spectrum.singular)[:, None] * kept / kappa
         bias = np.sqrt(shares @ (kept / kappa - 1) ** 2 + self.uninformed)
         bias[(penalties == 0) & (self.uninformed == 0)] = 0
-        return np.vstack([on_free, self.own_scale * gains]), self.own_scale * bias
+        return np.vstack([on_free, self.column_scale * gains]), self.column_scale * bias
 
 
 def target_of(data: FactorisedData, column: int) -> Target:
     mapping, basis = data.design.map, data.design.penalty.basis
     on_free, scaled = mapping.split(data.design.units(np.array([column])))
-    own_scale = None
-    if column in mapping.penalised and not basis.turned(mapping.width)[column]:
-        own_scale = float(scaled[0, np.searchsorted(mapping.penalised, column)])
-        scaled = scaled / own_scale
+    column_scale = None
+    if column in mapping.penalised and not data.design.penalty.structured[column]:
+        column_scale = float(scaled[0, np.searchsorted(mapping.penalised, column)])
+        scaled = scaled / column_scale
     seen = scaled @ mapping.right
     uninformed = float(data.design.null_space.squares(scaled, seen)[0])
     constant = data.response.shift if column == 0 else 0.0
     constant += 0.0 if basis.prior is None else basis.prior[column]
-    return Target(data.spectrum, on_free[0], seen[0], uninformed, constant, own_scale)
+    return Target(data.spectrum, on_free[0], seen[0], uninformed, constant, column_scale)
 
 
 def shortest_interval(target: Target, noise: Noise, bound: float, alpha: float) -> Interval:

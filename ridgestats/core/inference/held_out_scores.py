@@ -31,10 +31,10 @@ def binary_scores(y: Floats, log_odds: Floats, weights: Floats) -> dict[str, flo
 
 
 def class_scores(y: Ints, eta: Floats, weights: Floats) -> dict[str, float]:
-    shares, is_own = weights / weights.sum(), y[:, None] == np.arange(eta.shape[1])
+    shares, observed = weights / weights.sum(), y[:, None] == np.arange(eta.shape[1])
     return {
-        "log_loss": -float(shares @ special.log_softmax(eta, axis=1)[is_own]),
-        "brier": float(shares @ row_squares(is_own - special.softmax(eta, axis=1))),
+        "log_loss": -float(shares @ special.log_softmax(eta, axis=1)[observed]),
+        "brier": float(shares @ row_squares(observed - special.softmax(eta, axis=1))),
         "accuracy": float(shares @ (eta.argmax(axis=1) == y)),
     }
 
@@ -46,7 +46,9 @@ def _area_under_curve(y: Floats, scores: Floats, weights: Floats) -> float:
 
 def area_within(y: Floats, scores: Floats, weights: Floats, splits: Ints) -> float:
     """The same, of pairs from one split. `splits` must not fall."""
-    parts = (np.split(own, np.flatnonzero(np.diff(splits)) + 1) for own in (y, scores, weights))
+    parts = (
+        np.split(values, np.flatnonzero(np.diff(splits)) + 1) for values in (y, scores, weights)
+    )
     wins, pairs = np.sum(list(map(_wins_and_pairs, *parts)), axis=0)
     return float(divided(wins, pairs, np.nan))
 

@@ -65,10 +65,10 @@ def influence_of(data: FactorisedData, lam: float, block: Block) -> Floats:
     """`influence` for some of the training rows. Only leverages near one need the other rows."""
     rotate = data.rotator
     parts = [rotate(part) for part in block.slices(slice_rows(len(data.shift)))]
-    blurred = GAP_ROOM * data.design.map.null_share if data.spectrum.ols_df else -np.inf
+    round_off = GAP_ROOM * data.design.map.null_share if data.spectrum.ols_df else -np.inf
     if data.held_rows is None:
-        return np.concatenate([_without_rows(data, lam, rows, blurred) for rows in parts])
-    near = [rows.one_minus_h < min(blurred / PRECISION, NEAR_ONE) for rows in parts]
+        return np.concatenate([_without_rows(data, lam, rows, round_off) for rows in parts])
+    near = [rows.one_minus_h < min(round_off / PRECISION, NEAR_ONE) for rows in parts]
     basis = np.vstack([rows.basis[some] for rows, some in zip(parts, near, strict=True)])
     if len(basis):
         exact = zip(*data.rotated.exact(basis), strict=True)
@@ -79,13 +79,13 @@ def influence_of(data: FactorisedData, lam: float, block: Block) -> Floats:
     return np.concatenate([influence(data.spectrum, lam, rows) for rows in parts])
 
 
-def _without_rows(data: FactorisedData, lam: float, rows: Rotated, blurred: float) -> Floats:
-    """A 1 - h below `blurred` may be 0 or not. Unless the penalty dwarfs it, the row gets NaN."""
-    doubtful = rows.one_minus_h < blurred
+def _without_rows(data: FactorisedData, lam: float, rows: Rotated, round_off: float) -> Floats:
+    """A 1 - h below `round_off` may be 0 or not. Unless the penalty dwarfs it, the row gets NaN."""
+    doubtful = rows.one_minus_h < round_off
     rounded = np.where(doubtful, 0, rows.one_minus_h)
     rows = data.rotator.settled(rows.block, rows.basis, rows.resid, rounded)
     values = influence(data.spectrum, lam, rows)
-    lost = doubtful & (1 - values[:, 0] < blurred / PRECISION)
+    lost = doubtful & (1 - values[:, 0] < round_off / PRECISION)
     if lost.any():
         warn(
             "Without the other rows, a leverage this near one cannot be told from one, so "

@@ -41,13 +41,17 @@ class NeweyWest(Sandwich):
         lags = self.lags
 
         def summarise(rows: RowScores) -> _Stretch:
-            own = rows.basis * rows.resid
+            row_scores = rows.basis * rows.resid
             # Each copy of a row beyond a window's length adds one window that holds it alone.
             copies = np.minimum(rows.counts, lags + 1)
             more = rows.counts > copies
-            inner = own[more] * np.sqrt((rows.counts - copies)[more, None] * (lags + 1))
-            own = np.repeat(own, copies.astype(int), axis=0)
-            return _Stretch(_bartlett(own, lags) + inner.T @ inner, own[:lags], _last(own, lags))
+            inner = row_scores[more] * np.sqrt((rows.counts - copies)[more, None] * (lags + 1))
+            row_scores = np.repeat(row_scores, copies.astype(int), axis=0)
+            return _Stretch(
+                _bartlett(row_scores, lags) + inner.T @ inner,
+                row_scores[:lags],
+                _last(row_scores, lags),
+            )
 
         def merge(left: _Stretch, right: _Stretch) -> _Stretch:
             across = _bartlett(np.vstack([left.tail, right.head]), lags)

@@ -21,11 +21,11 @@ def column_edf(design: FactorisedDesign, lam: float) -> Floats:
     edf = np.ones(mapping.width)
     kept = design.spectrum.kept(np.array([lam]))[:, 0]
     edf[mapping.penalised] = mapping.seen_squares(np.sqrt(kept))
-    for at, turn in design.penalty.basis.turns:
+    for at, rotation in design.penalty.basis.rotations:
         # Column j of A G is the fit to the response that column j of the design would be.
         canonical, free = mapping.root(design.spectrum.singular)[:, at], design.spectrum.free_count
         canonical[free:] *= kept[:, None]
-        edf[at] = np.sum(turn @ design.canonical_coefficients(canonical)[at] * turn, axis=1)
+        edf[at] = np.sum(rotation @ design.canonical_coefficients(canonical)[at] * rotation, axis=1)
     return edf
 
 
@@ -62,23 +62,23 @@ def term_test(
     """
     basis = covariance.design.penalty.basis
     theta = basis.functionals(params[None, :])[0]  # With the prior in it, as b = 0 is tested.
-    own, given = hypotheses(covariance, columns, above)
+    tested, given = hypotheses(covariance, columns, above)
     if not adjusted and _has_empty_cell(covariance, above):
-        return np.nan, len(own)
+        return np.nan, len(tested)
     if most is not None:
         kept = covariance.design.spectrum.kept(np.array([covariance.lam]))[:, 0]
-        own = _informed(covariance.design.map, own, np.sqrt(kept))[:most]
+        tested = _informed(covariance.design.map, tested, np.sqrt(kept))[:most]
     if not adjusted or not len(given):
-        return wald(own @ theta, covariance.matrix(own)), len(own)
-    both = np.vstack([own, given])
-    matrix, count = covariance.matrix(both), len(own)
+        return wald(tested @ theta, covariance.matrix(tested)), len(tested)
+    both = np.vstack([tested, given])
+    matrix, count = covariance.matrix(both), len(tested)
     if np.isnan(wald(given @ theta, matrix[count:, count:])):
         return np.nan, count
     unit = np.diag(matrix)[count:, None] ** -0.5
     links = unit * np.linalg.solve(
         unit * matrix[count:, count:] * unit.T, unit * matrix[count:, :count]
     )
-    rest = own - links.T @ given
+    rest = tested - links.T @ given
     return wald(rest @ theta, covariance.matrix(rest)), count
 
 
@@ -96,23 +96,23 @@ def hypotheses(covariance: Covariance, columns: Ints, above: Ints) -> tuple[Floa
     that no idle direction moves, and a margin's are the others that none moves: its means.
     """
     mapping, basis = covariance.design.map, covariance.design.penalty.basis
-    idle, turned = covariance.null_space.idle, basis.turned(mapping.width)
-    inert = np.setdiff1d(mapping.penalised[mapping.inert], np.flatnonzero(turned))
+    idle, structured = covariance.null_space.idle, covariance.design.penalty.structured
+    inert = np.setdiff1d(mapping.penalised[mapping.inert], np.flatnonzero(structured))
     columns, above = np.setdiff1d(columns, inert), np.setdiff1d(above, inert)
     both = np.append(columns, above)
-    if not idle[both].nnz and not turned[both].any():
+    if not idle[both].nnz and not structured[both].any():
         return _of_columns(mapping, columns), _of_columns(mapping, above)
     moved = basis.directions(idle.toarray())[both]
     moved[np.abs(moved) < UNMOVED] = 0
     given = np.pad(_unmoved(moved[len(columns) :]), [(len(columns), 0), (0, 0)])
-    own = _unmoved(np.hstack([moved, given])) if len(columns) else given[:, :0]
+    tested = _unmoved(np.hstack([moved, given])) if len(columns) else given[:, :0]
 
     def informed(combinations: Floats) -> Floats:
         rows = np.zeros((combinations.shape[1], mapping.width))
         rows[:, both] = combinations.T
         return _informed(mapping, basis.functionals(rows))
 
-    return informed(own), informed(given)
+    return informed(tested), informed(given)
 
 
 def _unmoved(directions: Floats) -> Floats:
@@ -135,10 +135,10 @@ def _informed(mapping: CoefficientMap, functionals: Floats, shares: Floats | flo
     if not len(functionals):
         return functionals
     # A dropped column has no scale, so some combinations may be of nothing.
-    turn, lengths, weights = np.linalg.svd(np.hstack(mapping.split(functionals)), False)
+    rotation, lengths, weights = np.linalg.svd(np.hstack(mapping.split(functionals)), False)
     real = lengths > SINGULAR * lengths[0]
     on_free, scaled = np.hsplit(weights[real], [len(mapping.free)])
     left, singular, _ = np.linalg.svd(np.hstack([on_free, scaled @ mapping.right * shares]), False)
     return np.asarray(
-        (turn[:, real] / lengths[real] @ left[:, singular > INFORMED]).T @ functionals
+        (rotation[:, real] / lengths[real] @ left[:, singular > INFORMED]).T @ functionals
     )

@@ -45,20 +45,20 @@ class Components:
             return np.empty(0)
         roots = [self.roots[term] for term in terms]
         if start is None:
-            start = -np.log([np.sum((own @ own.T) ** 2) / np.sum(own**2) for own in roots])
+            start = -np.log([np.sum((root @ root.T) ** 2) / np.sum(root**2) for root in roots])
         return group_variances(GroupReml(self.response, roots), start, AIMED_GRADIENT)
 
     def test(self, term: int, others: list[int], logs: Floats | None = None) -> tuple[float, float]:
         """The statistic and its p-value, beside the `others`, whose variances may be known."""
-        own, response = self.roots[term], self.response
-        white, scores = own.T, response.scores
+        root, response = self.roots[term], self.response
+        white, scores = root.T, response.scores
         if others:
             null = GroupReml(response, [self.roots[at] for at in others])
             logs = self.variances(others) if logs is None else logs
             solved = null.whitened(logs, np.column_stack([white, scores]))
             white, scores = solved[:, :-1], solved[:, -1]
         left, singular, _ = np.linalg.svd(white, full_matrices=False)
-        seen = singular > UNSEEN * np.linalg.norm(own)
+        seen = singular > UNSEEN * np.linalg.norm(root)
         along = scores @ left[:, seen]
         rest = np.sum((scores - left[:, seen] @ along) ** 2) * (seen.sum() < len(scores))
         whitened = {"singular": singular[seen], "scores": along}
@@ -75,7 +75,9 @@ def roots_of_terms(data: FactorisedData, term_of: Ints) -> dict[int, Floats]:
     mapping, spectrum = data.design.map, data.design.spectrum
     root, owners = mapping.right * spectrum.singular, term_of[mapping.penalised]
     roots = {term: root[owners == term] for term in np.unique(owners[~mapping.inert]).tolist()}
-    return {at: triangle_of(own) if len(own) > spectrum.rank else own for at, own in roots.items()}
+    return {
+        at: triangle_of(part) if len(part) > spectrum.rank else part for at, part in roots.items()
+    }
 
 
 def _ratio_test(term: Projection) -> tuple[float, float]:

@@ -16,7 +16,7 @@ from ridgestats.arrays import Floats, Mask, row_squares
 from ridgestats.core.factorise.decompose import Decomposition
 from ridgestats.core.factorise.svd import triangle_of
 
-# Allowed breach of the optimality conditions, relative to the L1 penalty.
+# Allowed violation of the optimality conditions, relative to the L1 penalty.
 TOLERANCE = 1e-6
 # With a smaller L1 share the fit is all but ridge, so the scan starts where it would for this one.
 LEAST_SHARE = 1e-3
@@ -90,15 +90,15 @@ class ElasticNet:
     def ridge(self, lam: float) -> Floats:
         return self.right @ (self.scores * self.singular / (self.singular**2 + lam))
 
-    def pull(self, lam: float, u: Floats) -> Floats:
+    def descent(self, lam: float, u: Floats) -> Floats:
         """Minus the gradient of the objective's smooth part."""
         from_rss = 2 * (self.scores - self.columns @ u) @ self.columns
         return np.asarray(from_rss - 2 * lam * (1 - self.share) * u / self.penalty_factors)
 
-    def breaches(self, lam: float, u: Floats) -> Floats:
+    def violations(self, lam: float, u: Floats) -> Floats:
         """How far each coefficient is from the optimality conditions."""
-        pull, limit = self.pull(lam, u), lam * self.share
-        breach = np.where(u == 0, np.abs(pull) - limit, np.abs(pull - limit * np.sign(u)))
+        descent, limit = self.descent(lam, u), lam * self.share
+        violation = np.where(u == 0, np.abs(descent) - limit, np.abs(descent - limit * np.sign(u)))
         # A long column's gradient cannot be known to a small share of a small penalty.
-        blur = TOLERANCE * np.linalg.norm(self.scores) * self.lengths
-        return np.asarray(breach / np.maximum(limit, blur))
+        round_off = TOLERANCE * np.linalg.norm(self.scores) * self.lengths
+        return np.asarray(violation / np.maximum(limit, round_off))

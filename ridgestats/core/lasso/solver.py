@@ -83,16 +83,16 @@ class Solver:
 
 def on_working_set(net: ElasticNet, lam: float, start: Floats) -> Floats:
     """Solve for the columns that are in or would enter, until no other would."""
-    found, breaches = start.copy(), net.breaches(lam, start)
+    found, violations = start.copy(), net.violations(lam, start)
     working = np.zeros(len(start), dtype=bool)
-    while (wanted := ((found != 0) | (breaches > TOLERANCE / 100)) & ~working).any():
+    while (wanted := ((found != 0) | (violations > TOLERANCE / 100)) & ~working).any():
         working |= wanted
         found[working] = _converged(net.of_columns(working), lam, found[working])
-        breaches = net.breaches(lam, found)
-    if breaches.max() > TOLERANCE:
+        violations = net.violations(lam, found)
+    if violations.max() > TOLERANCE:
         warn(
             f"The lasso did not converge at lam = {lam:.4g}: its optimality conditions are off by "
-            f"{breaches.max():.1g} of the penalty. Use a larger lam, or l1_share below 1."
+            f"{violations.max():.1g} of the penalty. Use a larger lam, or l1_share below 1."
         )
     return found
 
@@ -101,7 +101,7 @@ def _converged(net: ElasticNet, lam: float, start: Floats) -> Floats:
     for sweeps in (0 if net.share == 1 else 30, 1000, 100_000):
         start = _descend(net, lam, start, sweeps) if sweeps else start
         polished = _polish(net, lam, start)
-        if net.breaches(lam, polished).max() <= TOLERANCE:
+        if net.violations(lam, polished).max() <= TOLERANCE:
             return polished
     return start
 
@@ -140,16 +140,20 @@ def _polish(net: ElasticNet, lam: float, guess: Floats) -> Floats:
     sizes = np.abs(guess) * net.lengths
     guess = guess * (sizes > ROUND_OFF * sizes.max())
     for _ in range(MOST_POLISHES):
-        breaches, pull, signs = net.breaches(lam, guess), net.pull(lam, guess), np.sign(guess)
-        if breaches.max() <= TOLERANCE / 100:
+        violations, descent, signs = (
+            net.violations(lam, guess),
+            net.descent(lam, guess),
+            np.sign(guess),
+        )
+        if violations.max() <= TOLERANCE / 100:
             break
-        if breaches[signs != 0].max(initial=0) <= TOLERANCE / 100:
-            signs[breaches.argmax()] = np.sign(pull[breaches.argmax()])
+        if violations[signs != 0].max(initial=0) <= TOLERANCE / 100:
+            signs[violations.argmax()] = np.sign(descent[violations.argmax()])
         active = np.flatnonzero(signs)
         design, square = net.columns[:, active], lam * (1 - net.share) / net.penalty_factors[active]
         # The slight ridge sends a step along dependent columns on until one of them drops out.
         square += ROUND_OFF * net.lengths[active] ** 2
-        step = _ridge_solve(design, square, (pull - lam * net.share * signs)[active] / 2)
+        step = _ridge_solve(design, square, (descent - lam * net.share * signs)[active] / 2)
         lengths = np.where(step * signs[active] < 0, divided(-guess[active], step), np.inf)
         guess[active] += min(lengths.min(), 1) * step
         guess[active[lengths <= min(lengths.min(), 1)]] = 0

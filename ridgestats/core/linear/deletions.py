@@ -27,9 +27,9 @@ def cluster_deletions(data: FactorisedData, lam: float) -> Iterator[Floats]:
     for turn in range(passes):
         clusters, rows = _gathered(data, turn, passes)
         held_out, _ = GroupDeletion(data, clusters, rows).residuals(lam)
-        own = np.flatnonzero(clusters >= 0)
+        members = np.flatnonzero(clusters >= 0)
         sums = csr_array(
-            (held_out[own], (clusters[own], own)), shape=(clusters.max() + 1, len(rows))
+            (held_out[members], (clusters[members], members)), shape=(clusters.max() + 1, len(rows))
         )
         yield sums @ rows[:, :-1]
 
@@ -54,9 +54,9 @@ def _gathered(data: FactorisedData, turn: int, passes: int) -> _Held:
     """This turn's clusters, numbered from 0, and all other rows as the cluster -1."""
 
     def summarise(rows: Rotated) -> list[_Held]:
-        place, own = np.divmod(rows.block.groups["cluster"], passes)
+        place, share = np.divmod(rows.block.groups["cluster"], passes)
         matrix = np.column_stack([rows.basis, rows.resid])
-        return [_compressed([(np.where(own == turn, place, -1), matrix)])]
+        return [_compressed([(np.where(share == turn, place, -1), matrix)])]
 
     return _compressed(data.rotated.reduce(summarise, partial(merged_lazily, _compressed)))
 

@@ -17,8 +17,8 @@ def stacked(design: FactorisedDesign, copies: int) -> FactorisedDesign:
     free, rank = design.spectrum.free_count * copies, len(singular)
     places = np.arange(free), np.arange(free, free + rank)
     scales = np.zeros(free + rank), np.ones(rank)
-    turns = np.eye(free), np.zeros((free, rank)), np.eye(rank)
-    mapping = CoefficientMap(*places, *scales, *turns, design.map.error)
+    rotations = np.eye(free), np.zeros((free, rank)), np.eye(rank)
+    mapping = CoefficientMap(*places, *scales, *rotations, design.map.error)
     return replace(
         design, spectrum=Spectrum(design.spectrum.count, free, singular), held_map=mapping
     )
@@ -33,9 +33,9 @@ class ClassCovariance(Covariance):
 
     def of(self, weights: Floats) -> Covariance:
         """Of the sum of the classes' coefficients under these `weights`, (K,)."""
-        own = weights @ self.contrasts
-        seen = np.einsum("acbd,c,d->ab", self.joint, own, own, optimize=True)
-        return self._with(seen, float(own @ own))
+        contrast = weights @ self.contrasts
+        seen = np.einsum("acbd,c,d->ab", self.joint, contrast, contrast, optimize=True)
+        return self._with(seen, float(contrast @ contrast))
 
     def coefficient_variances(self) -> Floats:
         """(p, K)."""

@@ -35,7 +35,7 @@ class Multinomial(Likelihood):
         return contrasts_of(self.offset.shape[1])
 
     @cached_property
-    def _own(self) -> tuple[Ints, Ints]:
+    def _observed(self) -> tuple[Ints, Ints]:
         return np.arange(len(self.y)), self.y
 
     @property
@@ -51,16 +51,16 @@ class Multinomial(Likelihood):
         return np.asfortranarray(tall_product(self.rows, self.by_class(step)))
 
     def deviance(self, eta: Floats) -> float:
-        return -2 * float(self.weights @ special.log_softmax(eta, axis=1)[self._own])
+        return -2 * float(self.weights @ special.log_softmax(eta, axis=1)[self._observed])
 
     def residuals(self, eta: Floats) -> Floats:
         """Weighted, in contrasts. The own class's is the others' sum, which does not cancel."""
         residuals = -special.softmax(eta, axis=1)
-        residuals[self._own] = 0
-        residuals[self._own] = -residuals.sum(axis=1)
+        residuals[self._observed] = 0
+        residuals[self._observed] = -residuals.sum(axis=1)
         return np.asarray(residuals @ self.contrasts * self.weights[:, None])
 
-    def pull(self, eta: Floats) -> Floats:
+    def score(self, eta: Floats) -> Floats:
         return np.ravel(self.rows.T @ self.residuals(eta))
 
     def gram(self, eta: Floats) -> Floats:
@@ -87,15 +87,15 @@ class Multinomial(Likelihood):
         root: Floats = np.empty((0, columns.sum()))
         used = columns.reshape(self.rows.shape[1], -1)[:, 0]
         for at in self._slices(len(columns) * eta.shape[1]):
-            own = np.einsum("ia,ikc->ikac", self.rows[at][:, used], self._class_roots(eta, at))
-            root = triangle_of(np.vstack([root, own.reshape(len(own) * eta.shape[1], -1)]))
+            roots = np.einsum("ia,ikc->ikac", self.rows[at][:, used], self._class_roots(eta, at))
+            root = triangle_of(np.vstack([root, roots.reshape(len(roots) * eta.shape[1], -1)]))
         return root
 
-    def harm(self, change: Floats) -> Floats:
+    def adverse_change(self, change: Floats) -> Floats:
         """How far the foremost other class gains on each row's own."""
         others = change.copy(order="K")
-        others[self._own] = -np.inf
-        return np.asarray(others.max(axis=1) - change[self._own])
+        others[self._observed] = -np.inf
+        return np.asarray(others.max(axis=1) - change[self._observed])
 
     def start(self) -> Floats:
         """The least-squares fit of the free columns to the log of each class's share."""
@@ -104,14 +104,14 @@ class Multinomial(Likelihood):
         return np.asarray(start * (self.precision == 0))
 
     def take(self, rows: Ints) -> "Multinomial":
-        own = {name: getattr(self, name)[rows] for name in ("weights", "counts", "y")}
+        taken = {name: getattr(self, name)[rows] for name in ("weights", "counts", "y")}
         offset = tall_rows(self.offset, rows)
-        return replace(self, rows=tall_rows(self.rows, rows), offset=offset, **own)
+        return replace(self, rows=tall_rows(self.rows, rows), offset=offset, **taken)
 
-    def turned(self, turn: Floats, precision: Floats) -> "Multinomial":
+    def rotated(self, rotation: Floats, precision: Floats) -> "Multinomial":
         each = self.contrasts.shape[1]
         return replace(
-            self, rows=tall_product(self.rows, turn[::each, ::each]), precision=precision
+            self, rows=tall_product(self.rows, rotation[::each, ::each]), precision=precision
         )
 
     def check_training(self, train: Ints) -> None:
@@ -134,7 +134,9 @@ class Multinomial(Likelihood):
             roots = self._class_roots(fit.eta, at)
             one_minus_h = np.eye(free) - spread @ (roots.transpose(0, 2, 1) @ roots)
             # Round-off must not make a leverage of one exact.
-            shifts = np.linalg.solve(one_minus_h + self.blur * np.eye(free), spread @ residuals[at])
+            shifts = np.linalg.solve(
+                one_minus_h + self.null_share * np.eye(free), spread @ residuals[at]
+            )
             eta[at] -= shifts[:, :, 0] @ self.contrasts.T
         return self.deviance(eta) / float(self.counts.sum())
 

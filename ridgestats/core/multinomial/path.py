@@ -71,7 +71,7 @@ class MultinomialPath(NewtonPath, HasLeaveOneOut):
 
     def _params(self, theta: Floats) -> Floats:
         """(p, K, L)."""
-        columns = np.stack([self.fits.model.by_class(own) for own in theta.T], axis=2)
+        columns = np.stack([self.fits.model.by_class(column) for column in theta.T], axis=2)
         params = super()._params(columns.reshape(len(columns), -1))
         return params.reshape(-1, *columns.shape[1:])
 
@@ -83,9 +83,9 @@ class MultinomialPath(NewtonPath, HasLeaveOneOut):
     def column_edf(self, solution: Solution) -> Floats:
         """Of each column, (p,), in all the classes."""
         mapping, working = self.data.design.map, self._working(solution)
-        turn = working.map.right * np.sqrt(working.spectrum.kept(np.array([solution.lam]))).T
+        rotation = working.map.right * np.sqrt(working.spectrum.kept(np.array([solution.lam]))).T
         copies = solution.params.shape[1] - 1
-        by_column = turn.reshape(mapping.right.shape[1], copies * turn.shape[1])
+        by_column = rotation.reshape(mapping.right.shape[1], copies * rotation.shape[1])
         edf = np.full(mapping.width, float(copies))
         edf[mapping.penalised] = row_squares(mapping.right @ by_column)
         return edf

@@ -132,7 +132,9 @@ class WarmFits(Generic[L]):
             return 1 / margin, margin
         squares = np.diag(self.null.gram)[penalised] / model.precision[penalised]
         # The likelihood may say nothing of some directions, as of rows that no risk set holds.
-        informed = np.diag(self.null.gram)[penalised] > model.blur * np.diag(self.null.gram).max()
+        informed = (
+            np.diag(self.null.gram)[penalised] > model.null_share * np.diag(self.null.gram).max()
+        )
         squares = squares[informed] if informed.any() else 1 / model.precision[penalised]
         # Scaled coefficients of order 1 call for a lam of order 1 per unit of the mean weight.
         typical = np.median(1 / model.precision[penalised]) / self.weight

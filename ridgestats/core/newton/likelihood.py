@@ -22,14 +22,14 @@ class Likelihood(abc.ABC):
     """A deviance in theta, the canonical coefficients, by way of the linear predictor eta.
 
     `precision` is the penalty on each of theta at lam = 1, and the free ones come first. A
-    direction that is shorter than `blur`, relative to the longest, is null.
+    direction that is shorter than `null_share`, relative to the longest, is null.
     """
 
     weights: Floats
     counts: Floats
     offset: Floats
     precision: Floats
-    blur: float
+    null_share: float
 
     @abc.abstractmethod
     def change(self, step: Floats) -> Floats:
@@ -39,7 +39,7 @@ class Likelihood(abc.ABC):
     def deviance(self, eta: Floats) -> float: ...
 
     @abc.abstractmethod
-    def pull(self, eta: Floats) -> Floats:
+    def score(self, eta: Floats) -> Floats:
         """Minus half the deviance's gradient in theta."""
 
     @abc.abstractmethod
@@ -51,15 +51,15 @@ class Likelihood(abc.ABC):
         """R with R'R = `gram` of these columns, by QR, which keeps directions that `gram` loses."""
 
     @abc.abstractmethod
-    def harm(self, change: Floats) -> Floats:
+    def adverse_change(self, change: Floats) -> Floats:
         """How far each row moves in a direction in which its likelihood must in the end fall."""
 
     @abc.abstractmethod
     def take(self, rows: Ints) -> Self: ...
 
     @abc.abstractmethod
-    def turned(self, turn: Floats, precision: Floats) -> Self:
-        """The model in u, where theta = `turn` @ u."""
+    def rotated(self, rotation: Floats, precision: Floats) -> Self:
+        """The model in u, where theta = `rotation` @ u."""
 
     @abc.abstractmethod
     def check_training(self, train: Ints) -> None:
@@ -109,9 +109,9 @@ class Likelihood(abc.ABC):
         return float(sizes.max())
 
     def setbacks(self, eta: Floats, change: Floats, least: float) -> Floats:
-        """Each row's `harm`, relative to the size of its eta, or to `least`."""
+        """Each row's `adverse_change`, relative to the size of its eta, or to `least`."""
         sizes = np.abs(eta).reshape(len(eta), -1).max(axis=1)
-        return np.asarray(self.harm(change) / np.maximum(sizes, least))
+        return np.asarray(self.adverse_change(change) / np.maximum(sizes, least))
 
     def root_without(self, change: Floats, least_gain: float, columns: Mask) -> Floats:
         """The `root` of the outcomes that gain less than this from the `change`."""
@@ -128,14 +128,14 @@ class Likelihood(abc.ABC):
         """The coefficients that are not fixed at 0."""
         return np.asarray((self.precision == 0) | (lam < np.inf))
 
-    def restraint(self, lam: float) -> Floats:
+    def ridge(self, lam: float) -> Floats:
         """The penalty on each coefficient that is `active`."""
         return self.precision * (lam if lam < np.inf else 0)
 
     def informed(self, root: Floats) -> tuple[Floats, Floats]:
         """Bases of the directions that a root informs, and of the others."""
         _, singular, right = np.linalg.svd(root)
-        rank = int(np.count_nonzero(singular > self.blur * singular.max(initial=0)))
+        rank = int(np.count_nonzero(singular > self.null_share * singular.max(initial=0)))
         return right[:rank].T, right[rank:].T
 
 

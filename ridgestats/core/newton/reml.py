@@ -44,10 +44,10 @@ class Reml:
         return cls(spectrum.null_df - copies, spectrum.free_count, precisions)
 
     def __call__(self, fit: Fit[Any]) -> float:
-        active, restraint = fit.model.active(fit.lam), fit.model.restraint(fit.lam)
+        active, ridge = fit.model.active(fit.lam), fit.model.ridge(fit.lam)
         if fit.lam == 0 or fit.whitener.shape[1] < active.sum():
             return np.inf
-        scaled = fit.whitener * np.where(restraint > 0, np.sqrt(restraint), 1)[:, None]
+        scaled = fit.whitener * np.where(ridge > 0, np.sqrt(ridge), 1)[:, None]
         return self.fit_and_scale(fit)[0] - 2 * float(np.linalg.slogdet(scaled[active])[1])
 
     def fit_and_scale(self, fit: Fit[Any]) -> tuple[float, float]:

@@ -25,8 +25,8 @@ ROUND_OFF_STEP = TOLERANCE**0.5
 SAFE_STEP = 0.1
 # A row moved much further against its outcome loses its weight, and with it the way back.
 LONGEST_SETBACK = 10.0
-# A direction whose worst harm to a row is under this share of its gain is tested for separation.
-HARMLESS = 1e-9
+# A direction whose worst loss to a row is under this share of its gain is tested for separation.
+NOT_ADVERSE = 1e-9
 
 L = TypeVar("L", bound=Likelihood)
 
@@ -71,7 +71,7 @@ class Fit(Generic[L]):
     @property
     def edf(self) -> float:
         whitener = self.expected.whitener
-        return float(whitener.shape[1] - self.model.restraint(self.lam) @ row_squares(whitener))
+        return float(whitener.shape[1] - self.model.ridge(self.lam) @ row_squares(whitener))
 
     def summed(self, sums: Callable[["Fit[L]"], Floats]) -> Floats:
         """`sums` over all the rows, which here are at hand."""
@@ -79,7 +79,7 @@ class Fit(Generic[L]):
 
     @property
     def penalty(self) -> float:
-        return float(self.model.restraint(self.lam) @ self.theta**2)
+        return float(self.model.ridge(self.lam) @ self.theta**2)
 
     @property
     def objective(self) -> float:
@@ -89,8 +89,8 @@ class Fit(Generic[L]):
     def is_possible(self) -> bool:
         return self.model.allows(self.eta)
 
-    def newton_step(self, whitener: Floats, pull: Floats) -> Floats:
-        penalised = pull - self.model.restraint(self.lam) * self.theta
+    def newton_step(self, whitener: Floats, score: Floats) -> Floats:
+        penalised = score - self.model.ridge(self.lam) * self.theta
         return np.asarray(whitener @ (penalised @ whitener))
 
 
@@ -167,7 +167,7 @@ def maximise(model: L, lam: float, theta: Floats, gram: Floats | None = None) ->
             gram, whitener = model.gram(eta), None
         if whitener is None:
             whitener = _whitener(model, lam, eta, gram)
-        step = fit.newton_step(whitener, model.pull(eta))
+        step = fit.newton_step(whitener, model.score(eta))
         change, longest = model.change(step), 1.0
         if (size := model.step_size(eta, change)) > SAFE_STEP:
             if lam in (0, np.inf):
@@ -187,11 +187,11 @@ def maximise(model: L, lam: float, theta: Floats, gram: Floats | None = None) ->
 def _check_separation(model: Likelihood, lam: float, *directions: Floats) -> None:
     """Raise if the likelihood of no row falls along one of these changes of eta."""
     for change in directions:
-        harm, longest = model.harm(change), np.abs(change).max()
-        if longest <= SAFE_STEP or harm.max() > HARMLESS * longest:
+        adverse_change, longest = model.adverse_change(change), np.abs(change).max()
+        if longest <= SAFE_STEP or adverse_change.max() > NOT_ADVERSE * longest:
             continue
         # One far outlier looks the same, but then the rows that gain nothing still fix the fit.
-        if harm.max() <= 0 or _is_loose(model, lam, change, 1e3 * harm.max()):
+        if adverse_change.max() <= 0 or _is_loose(model, lam, change, 1e3 * adverse_change.max()):
             raise SeparationError("The outcome is perfectly predicted for some rows (separation).")
 
 
@@ -200,25 +200,25 @@ def _is_loose(model: Likelihood, lam: float, change: Floats, least_gain: float) 
     active = model.active(lam)
     roots = model.root_without(change, least_gain, active), model.plain_root(active)
     gainless, every = (np.linalg.svd(root, compute_uv=False) for root in roots)
-    least = model.blur * every.max()
+    least = model.null_share * every.max()
     return bool(np.sum(gainless > least) < np.sum(every > least))
 
 
 def _whitener(model: Likelihood, lam: float, eta: Floats, gram: Floats) -> Floats:
     """Directions that neither the rows nor the penalty inform, as in a fold, are left out."""
-    active, restraint = model.active(lam), model.restraint(lam)
-    hessian = (gram + np.diag(restraint))[np.ix_(active, active)]
+    active, ridge = model.active(lam), model.ridge(lam)
+    hessian = (gram + np.diag(ridge))[np.ix_(active, active)]
     unit = divided(1.0, np.sqrt(np.maximum(np.diag(hessian), 0)))
     inverse = _inverse_root(hessian * np.outer(unit, unit))
     if inverse is None:
         from_rows = model.root(eta, active)
-        root = np.vstack([from_rows, np.diag(restraint[active] ** 0.5)])
+        root = np.vstack([from_rows, np.diag(ridge[active] ** 0.5)])
         # A direction that is all round-off must not be scaled up to look informed.
         unit = divided(1.0, np.maximum(np.sqrt(row_squares(root.T)), np.linalg.norm(from_rows)))
         _, singular, right = np.linalg.svd(root * unit, full_matrices=False)
-        kept = singular > model.blur * singular.max(initial=0)
+        kept = singular > model.null_share * singular.max(initial=0)
         inverse = right[kept].T / singular[kept]
-    whitener = np.zeros((len(restraint), inverse.shape[1]))
+    whitener = np.zeros((len(ridge), inverse.shape[1]))
     whitener[active] = unit[:, None] * inverse
     return whitener
 

@@ -28,7 +28,7 @@ def variance_test(
     others = sorted(roots.keys() - {term, *left_out})
     # Each class of a multinomial has its own copy of a term, and they share its variance.
     copies = np.eye(np.count_nonzero(model.precision) // roots[term].shape[1])
-    copied = {at: np.kron(own, copies) for at, own in roots.items()}
+    copied = {at: np.kron(root, copies) for at, root in roots.items()}
     for _ in range(MOST_ROUNDS if others else 0):
         logs = _linearised(model, theta, copied, free_scale).variances(others, logs)
         parts = [roots[at] * np.exp(log / 2) for at, log in zip(others, logs, strict=True)]
@@ -44,9 +44,11 @@ def _fitted(model: Likelihood, theta: Floats, root: Floats, copies: Floats) -> F
     free = int(np.sum(model.precision == 0))
     variances, vectors = np.linalg.eigh(root.T @ root)
     kept = variances > SLIGHT * variances[-1]
-    turn = linalg.block_diag(np.eye(free), np.kron(vectors[:, kept], copies))
+    rotation = linalg.block_diag(np.eye(free), np.kron(vectors[:, kept], copies))
     precision = np.append(np.zeros(free), np.repeat(1 / variances[kept], len(copies)))
-    return np.asarray(turn @ maximise(model.turned(turn, precision), 1.0, theta @ turn).theta)
+    return np.asarray(
+        rotation @ maximise(model.rotated(rotation, precision), 1.0, theta @ rotation).theta
+    )
 
 
 def _linearised(
@@ -54,15 +56,15 @@ def _linearised(
 ) -> Components:
     """The working response and the terms, under the weights at theta, less the free columns."""
     eta, free = model.linear(theta), int(np.sum(model.precision == 0))
-    gram, pull = model.expected.gram(eta), model.pull(eta)
+    gram, score = model.expected.gram(eta), model.score(eta)
     links = np.linalg.lstsq(gram[:free, :free], gram[:free, free:], rcond=None)[0]
     values, vectors = np.linalg.eigh(gram[free:, free:] - gram[free:, :free] @ links)
     informed = values > SLIGHT * values[-1]
     lengths, vectors = np.sqrt(values[informed]), vectors[:, informed]
-    resid = (pull[free:] - pull[:free] @ links) @ vectors / lengths
+    resid = (score[free:] - score[:free] @ links) @ vectors / lengths
     count, rest = KNOWN + free + len(resid), float(KNOWN)
     if free_scale:
         count, rest = int(model.counts.sum()), max(model.pearson(eta) - resid @ resid, 0)
     scores = theta[free:] @ vectors * lengths + resid
     response = Projection(count, free, lengths, np.empty(0), scores, rest)
-    return Components(response, {at: own @ vectors * lengths for at, own in roots.items()})
+    return Components(response, {at: root @ vectors * lengths for at, root in roots.items()})

@@ -38,7 +38,7 @@ def reweighted(design: FactorisedDesign, root: Floats) -> FactorisedDesign:
     # A column that the likelihood ignores, as strata absorb one, must not keep its round-off.
     before, after = row_squares(mapping.right * singular), row_squares(right * found.singular)
     right[after <= noise**2 * before] = 0
-    turned = replace(
+    rotated = replace(
         mapping,
         free_basis=mapping.free_basis @ np.linalg.inv(head),
         coupling=head @ mapping.coupling + coupling,
@@ -46,7 +46,7 @@ def reweighted(design: FactorisedDesign, root: Floats) -> FactorisedDesign:
         error=max(mapping.error, found.error),
     )
     spectrum = replace(design.spectrum, singular=found.singular)
-    return replace(design, spectrum=spectrum, held_map=turned)
+    return replace(design, spectrum=spectrum, held_map=rotated)
 
 
 def scores_of(

@@ -91,14 +91,14 @@ class Block:
     def of_columns(self, at: Ints) -> Self:
         """Only the columns at these positions, which must rise."""
         dense, sparse = (
-            np.flatnonzero(np.isin(own, at)) for own in (self.dense_at, self.sparse_at)
+            np.flatnonzero(np.isin(places, at)) for places in (self.dense_at, self.sparse_at)
         )
         ends = np.cumsum([0, *(piece.shape[1] for piece in self.pieces)])
         cuts, pieces = np.searchsorted(dense, ends), []
         for place in np.flatnonzero(np.diff(cuts)).tolist():
-            piece, own = self.pieces[place], dense[cuts[place] : cuts[place + 1]] - ends[place]
-            whole = len(own) == piece.shape[1]
-            pieces.append(piece if whole else np.asarray(piece)[:, as_slice(own)])
+            piece, within = self.pieces[place], dense[cuts[place] : cuts[place + 1]] - ends[place]
+            whole = len(within) == piece.shape[1]
+            pieces.append(piece if whole else np.asarray(piece)[:, as_slice(within)])
         return replace(
             self,
             pieces=tuple(pieces),
@@ -177,8 +177,10 @@ class Block:
 
     def weighted_targets(self, shift: Floats) -> Floats:
         """The last columns of `weighted`: none if `shift` has length p."""
-        own = shift[self.width :]
-        return np.asarray((self.targets[:, : len(own)] - own) * np.sqrt(self.row_weights)[:, None])
+        of_y = shift[self.width :]
+        return np.asarray(
+            (self.targets[:, : len(of_y)] - of_y) * np.sqrt(self.row_weights)[:, None]
+        )
 
 
 def joined(blocks: Sequence[Block]) -> Block:

@@ -150,7 +150,7 @@ def _outcomes(used: SplitRows) -> Floats:
         raise RidgeError("stratify=True does not support several responses. Give fold labels.")
     if not used.groups:
         return y
-    groups = np.concatenate([own for _, own in parts])
+    groups = np.concatenate([codes for _, codes in parts])
     return np.asarray(np.bincount(groups, y) / np.bincount(groups))
 
 

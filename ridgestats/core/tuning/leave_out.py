@@ -36,11 +36,11 @@ def leave_one_out(data: FactorisedData, lams: Floats) -> tuple[Floats, int]:
 
 @dataclass(frozen=True, eq=False)
 class _Batch:
-    """G groups of m rows, turned so that least squares' I - H is diagonal within each group."""
+    """G groups of m rows, rotated so that least squares' I - H is diagonal within each group."""
 
     folds: Ints
     positions: Ints
-    turn: Floats
+    rotation: Floats
     one_minus_h: Floats
     resid: Floats
     penalised: Floats
@@ -49,7 +49,7 @@ class _Batch:
     @cached_property
     def scored(self) -> Floats:
         """1 for the rows that have a held-out prediction, (G, m)."""
-        blind = np.einsum("gij,gjk,gik->gi", self.turn, self.blind, self.turn)
+        blind = np.einsum("gij,gjk,gik->gi", self.rotation, self.blind, self.rotation)
         return np.where(blind < BLIND_SHARE, 1.0, 0.0)
 
     def held_out(self, spectrum: Projection, lams: Floats) -> Iterator[Floats]:
@@ -58,10 +58,10 @@ class _Batch:
         vanishing = (self.one_minus_h == 0)[:, :, None]
         pairs = list(zip(spectrum.shrunk(lams).T, spectrum.relative(lams).T, strict=True))
         for shrunk, relative in tracked(pairs, "penalties"):
-            pulled = self.penalised * np.where(vanishing, relative, shrunk)
-            system = fixed + pulled @ self.penalised.transpose(0, 2, 1)
-            resid = self.resid + pulled @ spectrum.scores
-            yield (self.turn @ np.linalg.solve(system, resid[:, :, None]))[:, :, 0]
+            weighted = self.penalised * np.where(vanishing, relative, shrunk)
+            system = fixed + weighted @ self.penalised.transpose(0, 2, 1)
+            resid = self.resid + weighted @ spectrum.scores
+            yield (self.rotation @ np.linalg.solve(system, resid[:, :, None]))[:, :, 0]
 
 
 class GroupDeletion:
@@ -102,8 +102,8 @@ class GroupDeletion:
         def complement(basis: Floats) -> Floats:
             return np.eye(basis.shape[1]) - basis @ basis.transpose(0, 2, 1)
 
-        one_minus_h, turn = np.linalg.eigh(complement(members[:, :, :-1]))
-        turned = turn.transpose(0, 2, 1) @ members
+        one_minus_h, rotation = np.linalg.eigh(complement(members[:, :, :-1]))
+        rotated = rotation.transpose(0, 2, 1) @ members
         if not self._spectrum.ols_df:
             one_minus_h[:] = 0
         else:
@@ -111,19 +111,19 @@ class GroupDeletion:
             for some in np.array_split(near, len(near) * len(rows) // MOST_LINKS + 1):
                 # From H's entries outside the group, as in `RotatedRows.exact`.
                 groups, at = some.T
-                others = turned[groups, at, :-1] @ rows[:, :-1].T
+                others = rotated[groups, at, :-1] @ rows[:, :-1].T
                 np.put_along_axis(others, positions[groups], 0, axis=1)
                 squares = row_squares(others)
                 share = (squares > self._mapping.negligible) / (1 - one_minus_h[groups, at])
                 one_minus_h[groups, at] = share * squares
-                turned[groups, at, -1] = -share * (others @ rows[:, -1])
+                rotated[groups, at, -1] = -share * (others @ rows[:, -1])
         free = self._spectrum.free_count
         # Directions that the free columns fit exactly; adding their projector makes them solvable.
-        left, free_turn = np.linalg.eigh(complement(turned[:, :, :free]))
-        at_one = np.einsum("gi,gij->gj", one_minus_h == 0, free_turn**2) > 0.5
-        exact = free_turn * ((left <= tolerance) & at_one)[:, None, :]
-        blind, resid = exact @ exact.transpose(0, 2, 1), turned[:, :, -1] * (one_minus_h > 0)
-        return _Batch(folds, positions, turn, one_minus_h, resid, turned[:, :, free:-1], blind)
+        left, free_rotation = np.linalg.eigh(complement(rotated[:, :, :free]))
+        at_one = np.einsum("gi,gij->gj", one_minus_h == 0, free_rotation**2) > 0.5
+        exact = free_rotation * ((left <= tolerance) & at_one)[:, None, :]
+        blind, resid = exact @ exact.transpose(0, 2, 1), rotated[:, :, -1] * (one_minus_h > 0)
+        return _Batch(folds, positions, rotation, one_minus_h, resid, rotated[:, :, free:-1], blind)
 
     def errors(self, lams: Floats) -> Floats:
         """Each fold's sum of squared held-out residuals, (K, L)."""

@@ -45,7 +45,7 @@ class GroupReml:
         self, spectrum: Projection, roots: list[Floats], progress: Progress | None = None
     ) -> None:
         self._spectrum, self._root, self._progress = spectrum, np.vstack(roots), progress
-        self._members = np.repeat(np.eye(len(roots)), [len(own) for own in roots], axis=1)
+        self._members = np.repeat(np.eye(len(roots)), [len(root) for root in roots], axis=1)
         self._last: tuple[bytes, _Point] | None = None
 
     def at(self, logs: Floats) -> _Point:
@@ -73,10 +73,10 @@ class GroupReml:
         )
         white, scores = solved[:, :-1], solved[:, -1]
         total = spectrum.ols_rss + scores @ scores
-        links, pulls = white.T @ white, scores @ white
-        edf, penalties = members @ np.diag(links), members @ pulls**2 / total
+        links, term_scores = white.T @ white, scores @ white
+        edf, penalties = members @ np.diag(links), members @ term_scores**2 / total
         gradient = edf - df * penalties
-        crossed = (members * pulls) @ links @ (members * pulls).T / total
+        crossed = (members * term_scores) @ links @ (members * term_scores).T / total
         hessian = np.diag(gradient) - members @ links**2 @ members.T
         hessian += df * (2 * crossed - np.outer(penalties, penalties))
         fit = np.log1p(scores @ scores / spectrum.ols_rss) if spectrum.ols_rss else np.log(total)
@@ -97,7 +97,7 @@ def group_penalties(data: FactorisedData, groups: Ints) -> tuple[Floats, bool]:
     root = data.design.map.right * spectrum.singular
     parts = [root[groups == group] for group in range(count)]
     # A group with more columns than r needs only a root of its kernel.
-    parts = [triangle_of(own) if len(own) > spectrum.rank else own for own in parts]
+    parts = [triangle_of(part) if len(part) > spectrum.rank else part for part in parts]
     common = reml_lam(spectrum)
     common = common if 0 < common < np.inf else float(np.median(spectrum.singular**2))
     with Progress("REML steps") as progress:
@@ -146,14 +146,14 @@ def with_multipliers(data: FactorisedData, multipliers: Floats) -> FactorisedDat
         design.map.rescaled(shrink, svd.right),
     )
     before = None if data.canonical is None else data.canonical[:, free:]
-    responses = tuple(_turned(response, svd, before) for response in data.responses)
+    responses = tuple(_rotated(response, svd, before) for response in data.responses)
     canonical = data.canonical
     if canonical is not None:
         canonical = np.column_stack([canonical[:, :free], canonical[:, free:] @ svd.left])
     return FactorisedData(design, data.rows, responses, canonical, data.refinable)
 
 
-def _turned(response: Response, svd: Svd, penalised: Floats | None) -> Response:
+def _rotated(response: Response, svd: Svd, penalised: Floats | None) -> Response:
     """`penalised` is F as it was, if the rows were decomposed."""
     spectrum, resid = response.spectrum, response.resid
     scores = spectrum.scores @ svd.left

@@ -77,8 +77,8 @@ class Refits:
         """Each fold's sum of squared held-out residuals, (K, L)."""
         errors, size = [], len(self._least_squares)
         for fold, test in zip(tracked(self._folds, "folds"), self._tests, strict=True):
-            own = replace(fold.training, projections=[fold.training.projections[response]])
-            change = self._solve(own, fold.informed, lams)
+            training = replace(fold.training, projections=[fold.training.projections[response]])
+            change = self._solve(training, fold.informed, lams)
             missed, resid = self._least_squares[:, [response]] - change, test[size + response]
             squares = np.einsum("il,il->l", missed, test[:size, :size] @ missed)
             errors.append(squares + 2 * resid[:size] @ missed + resid[size + response])

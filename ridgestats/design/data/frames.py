@@ -43,9 +43,9 @@ class Frame:
     def shallow_copy(self) -> "Frame":
         """One that keeps its columns when others are added to, or taken from, the data."""
         twin = copy.copy(self)
-        own = {name: dict(vars(self)[name]) for name in ("extra", "headers", "positions")}
+        copied = {name: dict(vars(self)[name]) for name in ("extra", "headers", "positions")}
         table = self._table.copy(deep=False) if self.is_pandas else self._table.clone()
-        vars(twin).update(own, _table=table)
+        vars(twin).update(copied, _table=table)
         return twin
 
     def _adopt(self, data: Any) -> Any:
@@ -299,10 +299,12 @@ def _own_sparse(name: str, matrix: Any) -> csr_array:
     """A copy in one form, in which equal rows are stored alike."""
     if matrix.dtype.kind not in "biuf":
         raise RidgeError(f"{name!r} must hold real numbers; it holds {matrix.dtype} values.")
-    own = csr_array(matrix.reshape(-1, 1) if matrix.ndim == 1 else matrix, dtype=float, copy=True)
-    own.sum_duplicates()
-    own.eliminate_zeros()
-    return own
+    copied = csr_array(
+        matrix.reshape(-1, 1) if matrix.ndim == 1 else matrix, dtype=float, copy=True
+    )
+    copied.sum_duplicates()
+    copied.eliminate_zeros()
+    return copied
 
 
 def _is_plain_number(dtype: Any) -> bool:

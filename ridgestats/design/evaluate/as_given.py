@@ -56,9 +56,9 @@ class AsGiven(ast.NodeTransformer):
     def visit(self, node: ast.AST) -> ast.AST:
         if not isinstance(node, _OPAQUE):
             self.generic_visit(node)
-        own = self._expression.own_names
+        callers = self._expression.callers_names
         waiting = any(child in self._pending for child in ast.iter_child_nodes(node))
-        if not waiting and reach.is_known_row_wise(node, own):
+        if not waiting and reach.is_known_row_wise(node, callers):
             return node
         settled = self._settled(node) if isinstance(node, _VALUES) else None
         if settled is None:
@@ -69,7 +69,7 @@ class AsGiven(ast.NodeTransformer):
         """`node` if it is row-wise, a column if it is not, and None if it has no value a row."""
         if not reach.columns_in(node):
             return None
-        across = reach.looks_across(node, self._expression.own_names)
+        across = reach.looks_across(node, self._expression.callers_names)
         try:
             part, columns, complete = self._on_complete_rows(node)
             value = part.evaluate(columns, self._functions)

@@ -29,7 +29,8 @@ def as_in_r(call: ast.Call, constants: Mapping[str, Any]) -> ast.Call:
         return ast.Call(ast.Name("_r_scale"), call.args, call.keywords)
     if name == "lag":
         named = [
-            ast.keyword("k" if own.arg == "n" else own.arg, own.value) for own in call.keywords
+            ast.keyword("k" if keyword.arg == "n" else keyword.arg, keyword.value)
+            for keyword in call.keywords
         ]
         return ast.Call(call.func, call.args, named)
     if name == "factor":

@@ -51,7 +51,7 @@ class Expression:
         return ast.parse(self.code, mode="eval").body
 
     @property
-    def own_names(self) -> list[str]:
+    def callers_names(self) -> list[str]:
         """What the code calls the caller's functions, stateful transforms included."""
         learnt = [at for at, (name, _) in enumerate(self.transforms) if name in self.functions]
         return [*self.functions, *(f"_learnt{at}" for at in learnt)]
@@ -59,8 +59,8 @@ class Expression:
     @property
     def is_known_row_wise(self) -> bool:
         """Whether the syntax alone shows that each row's value depends on no other row."""
-        own = self.own_names
-        known = all(reach.is_known_row_wise(node, own) for node in ast.walk(self.tree))
+        callers = self.callers_names
+        known = all(reach.is_known_row_wise(node, callers) for node in ast.walk(self.tree))
         return known and not self.has_live_summary
 
     @property
@@ -109,8 +109,8 @@ class Expression:
 
     def with_headers(self, headers: Mapping[str, list[str]]) -> "Expression":
         """Knowing the names within each matrix that was given as a table."""
-        own = {name: {"columns": headers[name]} for name in self.variables if name in headers}
-        return replace(self, forms=own) if own else self
+        added = {name: {"columns": headers[name]} for name in self.variables if name in headers}
+        return replace(self, forms=added) if added else self
 
     @property
     def headers(self) -> dict[str, list[str]]:
@@ -169,8 +169,8 @@ class Expression:
         return names
 
     def new_transform(self, name: str, functions: Functions) -> Any:
-        own = name in self.functions
-        return functions[name].__patsy_stateful_transform__() if own else TRANSFORMS[name]()
+        is_callers = name in self.functions
+        return functions[name].__patsy_stateful_transform__() if is_callers else TRANSFORMS[name]()
 
     @contextlib.contextmanager
     def blamed(self) -> Iterator[None]:

@@ -17,21 +17,21 @@ def memorised(
 ) -> dict[str, Expression]:
     """The expressions with their transforms learnt, in one pass for each depth of nesting."""
     learnt = dict(expressions)
-    while pupils := [
-        _Pupil(expression, at, call, functions)
+    while learning := [
+        _LearningTransform(expression, at, call, functions)
         for expression in learnt.values()
         if expression.transforms
         for at, call in expression.ready_calls().items()
     ]:
         for columns in chunks():
-            for pupil in pupils:
-                pupil.read(columns)
-        for pupil in pupils:
-            learnt[pupil.label] = pupil.stored_in(learnt[pupil.label])
+            for transform in learning:
+                transform.read(columns)
+        for transform in learning:
+            learnt[transform.label] = transform.stored_in(learnt[transform.label])
     return learnt
 
 
-class _Pupil:
+class _LearningTransform:
     """Transform `at` of an expression, while it learns."""
 
     def __init__(self, expression: Expression, at: int, call: str, functions: Functions) -> None:

@@ -35,23 +35,23 @@ def _name(node: ast.AST) -> str:
     return node.attr if isinstance(node, ast.Attribute) else getattr(node, "id", "")
 
 
-def looks_across(node: ast.AST, own: Collection[str]) -> bool:
-    """Whether some part of `node` is known to look at other rows. `own` names are the caller's."""
+def looks_across(node: ast.AST, callers: Collection[str]) -> bool:
+    """Whether some part of `node` is known to look at other rows. `callers` names are not ours."""
     calls = [part for part in ast.walk(node) if isinstance(part, ast.Call)]
-    return any(_call_looks_across(call, own) for call in calls)
+    return any(_call_looks_across(call, callers) for call in calls)
 
 
-def _call_looks_across(call: ast.Call, own: Collection[str]) -> bool:
+def _call_looks_across(call: ast.Call, callers: Collection[str]) -> bool:
     name = _name(call.func)
     if name == "fillna":
         return any(keyword.arg in ("method", "limit") for keyword in call.keywords)
     axes = [ast.unparse(keyword.value) for keyword in call.keywords if keyword.arg == "axis"]
     if ast.unparse(call.func) == "np.diff" or {"1", "-1", "'columns'"}.intersection(axes):
         return False  # It may run along a matrix's rows, which a test will show.
-    return name in _ACROSS and (isinstance(call.func, ast.Attribute) or name not in own)
+    return name in _ACROSS and (isinstance(call.func, ast.Attribute) or name not in callers)
 
 
-def is_known_row_wise(node: ast.AST, own: Collection[str]) -> bool:
+def is_known_row_wise(node: ast.AST, callers: Collection[str]) -> bool:
     """Whether this one operation is sure to treat each row by itself. A summary counts as one."""
     if isinstance(node, ast.Attribute):
         return _is_known_attribute(node)
@@ -60,10 +60,10 @@ def is_known_row_wise(node: ast.AST, own: Collection[str]) -> bool:
     name = _name(node.func)
     if name == "isin":
         return not any(map(columns_in, [*node.args, *node.keywords]))
-    if _call_looks_across(node, own):
+    if _call_looks_across(node, callers):
         return False
     if isinstance(node.func, ast.Name):
-        return name not in own and (name in BUILT_IN or name.startswith("_learnt"))
+        return name not in callers and (name in BUILT_IN or name.startswith("_learnt"))
     return isinstance(node.func, ast.Attribute)
 
 

@@ -158,17 +158,19 @@ class Binder(ast.NodeTransformer):
         named = isinstance(node.func, ast.Name) and node.func.id not in self._local
         node.func = self._function(ast.unparse(node.func)) if named else self.visit(node.func)
         name = ast.unparse(node.func)
-        own = self.functions[name] if name in self._used else None
-        if own is None and (named or name.startswith("np.")):
+        known = self.functions[name] if name in self._used else None
+        if known is None and (named or name.startswith("np.")):
             node = as_in_r(node, self._constants)
         called = ast.unparse(node.func)
         if any(getattr(part, "id", None) in self._parameters for part in ast.walk(node)):
-            if own is None and called in TRANSFORMS:
+            if known is None and called in TRANSFORMS:
                 raise RidgeError(f"{name}() learns from all the rows, so it cannot be in a lambda.")
             return node  # A summary of a lambda's own argument is not one of the training rows.
-        if hasattr(own, "__patsy_stateful_transform__") or (own is None and called in TRANSFORMS):
+        if hasattr(known, "__patsy_stateful_transform__") or (
+            known is None and called in TRANSFORMS
+        ):
             node.func = self._transform(called)
-        elif own is None and name.rsplit(".", 1)[-1] in AGGREGATES:
+        elif known is None and name.rsplit(".", 1)[-1] in AGGREGATES:
             return ast.Call(self._transform("_aggregate"), [node], [])
         return node
 
@@ -196,7 +198,7 @@ class Binder(ast.NodeTransformer):
                 self._variables.append(name)
             return ast.Name(placeholder(self._variables.index(name)))
         if not is_plain(value):
-            return self._own(name, value.copy() if isinstance(value, pd.Series) else value)
+            return self._of_caller(name, value.copy() if isinstance(value, pd.Series) else value)
         self._constants[name] = copy.deepcopy(value)
         return node
 
@@ -210,11 +212,11 @@ class Binder(ast.NodeTransformer):
         if callable(value) and not (ours and any(value is theirs for theirs in libraries)):
             if isinstance(value, np.ufunc) and vars(np).get(called := value.__name__) is value:
                 return ast.Attribute(ast.Name("np"), called)
-            return self._own(name, value)
+            return self._of_caller(name, value)
         if ours:
             return ast.Name(name)
         if callable(vars(builtins).get(name)):
-            return self._own(name, vars(builtins)[name])
+            return self._of_caller(name, vars(builtins)[name])
         if name in SELECTORS:
             raise RidgeError(
                 f"{name}() takes one text in quotes, as in {name}('x_'), and stands for terms. It "
@@ -231,7 +233,7 @@ class Binder(ast.NodeTransformer):
         is_numbered = self._frame.index.equals(pd.RangeIndex(len(self._frame)))
         return not is_numbered and getattr(owner, "attr", "") != "str" and bool(columns_in(owner))
 
-    def _own(self, name: str, value: Any) -> ast.Name:
+    def _of_caller(self, name: str, value: Any) -> ast.Name:
         self.functions[name], self._used[name] = value, None
         return ast.Name(name)
 

@@ -21,8 +21,8 @@ class Trials:
     whole: bool
 
     def __call__(self, columns: dict[str, Any], index: pd.Index) -> Floats:
-        own = {name: settled(columns[name]) for name in self.response.variables}
-        values = np.asarray(self.response.evaluate(own, self.functions), dtype=float)
+        inputs = {name: settled(columns[name]) for name in self.response.variables}
+        values = np.asarray(self.response.evaluate(inputs, self.functions), dtype=float)
         if values.shape[1:] != (2,):
             raise RidgeError(
                 f"{self.response.label} must have two columns, the successes and the failures."

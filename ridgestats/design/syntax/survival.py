@@ -48,6 +48,9 @@ def event_column(formula: Formula) -> str | None:
     atom = formula.atoms[str(formula.response)]
     call = _call(atom)
     assert call is not None
-    given = [*call.args[1:], *(own.value for own in call.keywords if own.arg == "event")]
+    given = [
+        *call.args[1:],
+        *(keyword.value for keyword in call.keywords if keyword.arg == "event"),
+    ]
     names = {placeholder(at): name for at, name in enumerate(atom.variables)}
     return names.get(ast.unparse(given[0])) if given else None

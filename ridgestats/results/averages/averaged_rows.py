@@ -69,7 +69,7 @@ class AveragedRows:
     def __init__(self, fit: FitState, data: Any, by: Sequence[str]) -> None:
         self.variables = Variables(fit.spec.blueprint)
         self._is_given = data is not None
-        self._source = _given(fit, data, by) if self._is_given else _own(fit, by)
+        self._source = _given(fit, data, by) if self._is_given else _of_fit(fit, by)
         self.first = self._source.first
         self._seen: dict[str, Seen] = {}
 
@@ -134,8 +134,10 @@ class AveragedRows:
 
         def places(table: Table) -> pd.MultiIndex:
             codes = []
-            for name, own in levels.items():
-                codes.append(pd.Index(own, dtype=object).get_indexer(variables.column(table, name)))
+            for name, known in levels.items():
+                codes.append(
+                    pd.Index(known, dtype=object).get_indexer(variables.column(table, name))
+                )
                 if np.any(codes[-1] < 0):
                     raise RidgeError(f"by names {name!r}, which has missing values. Fill them in.")
             return pd.MultiIndex.from_arrays(codes)
@@ -145,7 +147,8 @@ class AveragedRows:
         present = self.reduce(lambda table: places(table).unique(), pd.MultiIndex.union)
         present = present.sort_values()
         groups = [
-            {name: levels[name][at] for name, at in zip(by, own, strict=True)} for own in present
+            {name: levels[name][at] for name, at in zip(by, combination, strict=True)}
+            for combination in present
         ]
         return groups, lambda table: present.get_indexer(places(table))
 
@@ -188,7 +191,7 @@ class AveragedRows:
         return lists
 
 
-def _own(fit: FitState, by: Sequence[str]) -> Source:
+def _of_fit(fit: FitState, by: Sequence[str]) -> Source:
     fit.spec.blueprint.request()  # It refuses a term that looks at other rows.
     if fit.source is None:
         raise NotStoredError(

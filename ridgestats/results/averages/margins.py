@@ -67,7 +67,7 @@ def margins(
         if name in held and variables is None:
             continue  # It is being held, and not compared.
         levels = held.get(name) or rows.levels(name)
-        others = {key: own for key, own in held.items() if key != name}
+        others = {key: levels_held for key, levels_held in held.items() if key != name}
         for values in _combinations(fit, others, len(levels)):
             for place, level in enumerate(levels[1:], len(asks) + 1):
                 labels = {"term": name, "contrast": _contrast(level, levels[0])}
@@ -197,9 +197,9 @@ def _answers(
     found = np.empty((len(lines) * len(groups), sums.shape[2] - 1))
     for _, run in itertools.groupby(lines, lambda line: (line.names.get("term"), line.held)):
         for group, line in itertools.product(range(len(groups)), list(run)):
-            own, others = sums[:, group], line.held | groups[group]
-            less = 0 if line.second is None else own[line.second, 1:]
-            found[len(labels)] = (own[line.first, 1:] - less) / own[0, 0]
+            of_group, others = sums[:, group], line.held | groups[group]
+            less = 0 if line.second is None else of_group[line.second, 1:]
+            found[len(labels)] = (of_group[line.first, 1:] - less) / of_group[0, 0]
             labels.append(line.names | {_apart(k, line.names): v for k, v in others.items()})
     return pd.DataFrame(labels), found
 

@@ -48,5 +48,7 @@ def nesting_cautions(fit: FitState, rows: AveragedRows, held: Set[str]) -> list[
 
 def _is_penalised(fit: FitState, label: str) -> bool:
     blueprint = fit.spec.blueprint
-    starts = [own.start for own in blueprint.products if [x for x, _ in own.parts] == [label]]
+    starts = [
+        product.start for product in blueprint.products if [x for x, _ in product.parts] == [label]
+    ]
     return not starts or bool(np.any(fit.penalty.factors[starts] > 0))

@@ -49,7 +49,7 @@ class MultiResults(Stored, Mapping[str, RidgeResults]):
 
     def __init__(self, fit: MultiState) -> None:
         super().__init__(fit)
-        self._each = {own.spec.blueprint.response_name: RidgeResults(own) for own in fit.fits}
+        self._each = {one.spec.blueprint.response_name: RidgeResults(one) for one in fit.fits}
 
     def __getitem__(self, name: str) -> RidgeResults:
         if name not in self._each:

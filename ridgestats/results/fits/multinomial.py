@@ -140,7 +140,9 @@ class MultinomialResults(Results):
             )
         covariance, at = cast(ClassCovariance, fit.errors.covariance), classes.index(reference)
         contrasts = np.delete(np.eye(len(classes)) - np.eye(len(classes))[at], at, axis=0)
-        variances = np.ravel([covariance.of(own).coefficient_variances() for own in contrasts])
+        variances = np.ravel(
+            [covariance.of(weights).coefficient_variances() for weights in contrasts]
+        )
         found = Estimates(np.ravel(contrasts @ fit.params.T), np.sqrt(variances), fit.estimates.df)
         index = by_class(fit, classes[:at] + classes[at + 1 :])
         return ratios_frame(

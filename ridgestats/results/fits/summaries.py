@@ -105,8 +105,8 @@ def multinomial_summary(fit: FitState, results: Any, alpha: float, max_rows: int
     classes, found, grids = results.classes, fit.estimates, []
     rows, cut = _rows_shown(fit, max_rows, np.abs(fit.params).max(axis=1), len(classes))
     for at, name in enumerate(classes):
-        own = Estimates(found.values[:, at], found.se[:, at], found.df)
-        grid = _coefficients(fit, rows, alpha, own)
+        of_class = Estimates(found.values[:, at], found.se[:, at], found.df)
+        grid = _coefficients(fit, rows, alpha, of_class)
         grids.append(replace(grid, header=[f"Class {name}", *grid.header[1:]]))
     right = {"classes": len(classes), "deviance": results.deviance, "loo_deviance": results.loo}
     right |= _read(results, "llf aic cov_type")
@@ -180,7 +180,7 @@ def penalty_lams(fit: FitState) -> dict[str, float]:
             for name, lam in fit.spec.groups.lams.items()
         }
     blueprint, penalty = fit.spec.blueprint, fit.penalty
-    shrunk = blueprint.term_of[(penalty.factors > 0) | fit.basis.turned(len(fit.names))]
+    shrunk = blueprint.term_of[penalty.shrunk]
     lams = fit.term_lams.tolist()
     return {blueprint.terms[at]: lams[at] for at in np.unique(shrunk).tolist()}
 

@@ -32,7 +32,7 @@ def scale(fit: FitState) -> Iterator[Note]:
         return
     if not penalty.standardize:
         yield Note(f"{LAM} acts on the coefficients in the data's own units.")
-    elif fit.basis.turns:
+    elif fit.basis.rotations:
         yield Note(f"{LAM} acts on scaled columns; those of a structured penalty share one scale.")
     else:
         units = "coefficients are in the data's own units"
@@ -65,7 +65,7 @@ def dropped_groups(fit: FitState) -> Iterator[Note]:
     if fit.spec.groups is None:
         return
     blueprint = fit.spec.blueprint
-    shaped = blueprint.of_smooth | fit.basis.turned(len(fit.names))
+    shaped = blueprint.of_smooth | fit.penalty.structured
     partly_free = {blueprint.terms[at] for at in blueprint.term_of[shaped]}
     infinite = [name for name, lam in fit.spec.groups.lams.items() if lam == np.inf]
     if dropped := listing(name for name in infinite if name not in partly_free):

@@ -19,7 +19,7 @@ SERIAL_CORRELATION, SERIAL_Z = 0.2, 3.5
 
 
 def is_shaped(fit: FitState) -> bool:
-    return bool(fit.spec.blueprint.smooths or fit.basis.turns)
+    return bool(fit.spec.blueprint.smooths or fit.basis.rotations)
 
 
 def infinite_limit(fit: FitState) -> str:

@@ -23,7 +23,7 @@ def survival_frame(fit: FitState, new: Any, times: Any, unseen: str) -> pd.DataF
     at = baseline.steps_of(present) if times is None else _read_times(times)
     remedy = "Give fewer rows, or some times=."
     limits.check(len(eta) * len(at), limits.SURVIVAL_CELLS, "cells", "survival()", remedy)
-    if times is not None and not all(baseline.follows(own, at).all() for own in present):
+    if times is not None and not all(baseline.follows(stratum, at).all() for stratum in present):
         warn("Some times are beyond the follow-up of a row's stratum, so survival is NaN there.")
     curves = baseline.survival(eta, strata.astype(int), at)
     return pd.DataFrame(curves.T, pd.Index(at, name="time"), rows.index, copy=False)

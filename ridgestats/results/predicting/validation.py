@@ -69,7 +69,9 @@ class Validation(Printable):
         self._block = replace(block.of_columns(np.arange(0)), offset=None)
         self._outcome, self._blueprint = fit.spec.outcome, replace(fit.spec.blueprint, functions={})
         self._columns, rows = self._outcome.columns(self._blueprint), self._block.take(self._at)
-        linear = held_out.predictors[:, slice(None) if self._columns else self._blueprint.own or 0]
+        linear = held_out.predictors[
+            :, slice(None) if self._columns else self._blueprint.response_at or 0
+        ]
         scored = self._outcome.scored(fit.path, fit.solution, rows, linear)
         self._predicted, self._scores = scored
         kind, self._notes = fit.spec.covariance, [_GIVEN if fit.choice.rule == "fixed" else _CHOSEN]
@@ -128,7 +130,7 @@ class Validations(dict[str, Validation]):
     """Those of several responses, which print side by side."""
 
     def __repr__(self) -> str:
-        summaries = [own.summary() for own in self.values()]
+        summaries = [validation.summary() for validation in self.values()]
         lines = zip(*(summary.grids[0].rows for summary in summaries), strict=True)
         rows = [[cells[0][0], *(value for _, value in cells)] for cells in lines]
         grid = Grid([summaries[0].grids[0].header[1], *self], rows)

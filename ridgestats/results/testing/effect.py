@@ -104,7 +104,7 @@ def make_effect(
 
 def _bound_notes(fit: FitState, column: int, bound: float, half_width: float) -> Iterator[Note]:
     others = fit.solution.params.copy()
-    others[column] *= fit.basis.turned(len(others))[column]
+    others[column] *= fit.penalty.structured[column]
     if half_width == np.inf:
         yield Caveat("The data do not determine this coefficient, so its estimate means nothing.")
     elif bound < (norm := fit.penalty.norm(others, fit.stats)):

@@ -31,12 +31,15 @@ def terms_frame(fit: FitState, adjusted: bool, test: str | None) -> pd.DataFrame
     ratios, counts = np.full(len(sizes), np.nan), sizes.copy()
     ratios[sizes == 1] = found.statistics[starts[sizes == 1]] ** 2
     edf = _by_term(blueprint, fit.errors.column_edf)
-    smooth, loose = blueprint.of_smooth | fit.basis.turned(len(fit.names)), ~fit.at_bound
+    smooth, loose = blueprint.of_smooth | fit.penalty.structured, ~fit.at_bound
     for at in np.flatnonzero(sizes).tolist():
         if sizes[at] > 1 or (above[at] and (adjusted or fit.spec.idle.shape[1])):
-            own = starts[at] + np.arange(sizes[at])
-            columns = own[loose[own]], np.flatnonzero(np.isin(blueprint.term_of, above[at]) & loose)
-            most = max(math.ceil(edf[at] - SLIGHT_EDF), 1) if smooth[own[0]] else None
+            places = starts[at] + np.arange(sizes[at])
+            columns = (
+                places[loose[places]],
+                np.flatnonzero(np.isin(blueprint.term_of, above[at]) & loose),
+            )
+            most = max(math.ceil(edf[at] - SLIGHT_EDF), 1) if smooth[places[0]] else None
             ratios[at], counts[at] = term_test(
                 fit.errors.covariance, found.values, *columns, adjusted, most
             )
@@ -46,7 +49,7 @@ def terms_frame(fit: FitState, adjusted: bool, test: str | None) -> pd.DataFrame
     tests, symbol, told = _tests(fit, test, ratios, counts, edf, adjusted)
     table = {"columns": sizes, "lam": fit.term_lams, "edf": edf} | tests
     frame = pd.DataFrame(table, pd.Index(blueprint.terms, name="term"))
-    if np.isnan(ratios[[bool(own) for own in above]]).any() and fit.lam == 0:
+    if np.isnan(ratios[[bool(containing) for containing in above]]).any() and fit.lam == 0:
         told.append("A term has no test if it needs a combination of levels that the data lack.")
     if adjusted:
         frame, title = frame.iloc[int(blueprint.intercept) :], "Type II Tests"
@@ -61,10 +64,10 @@ def class_terms_frame(fit: FitState, test: str | None) -> pd.DataFrame:
     above, theta = containing_terms(blueprint), fit.basis.functionals(fit.params.T).T
     tests = np.full((len(blueprint.terms), 2), [np.nan, 0])
     for at in np.unique(blueprint.term_of).tolist():
-        columns = (np.flatnonzero(np.isin(blueprint.term_of, own)) for own in (at, above[at]))
-        if len(own := hypotheses(covariance.unseen, *columns)[0]):
-            estimates = np.ravel(own @ theta @ covariance.contrasts)
-            tests[at] = wald(estimates, covariance.matrix(own)), len(estimates)
+        columns = (np.flatnonzero(np.isin(blueprint.term_of, terms)) for terms in (at, above[at]))
+        if len(tested := hypotheses(covariance.unseen, *columns)[0]):
+            estimates = np.ravel(tested @ theta @ covariance.contrasts)
+            tests[at] = wald(estimates, covariance.matrix(tested)), len(estimates)
     edf = _by_term(blueprint, fit.errors.column_edf)
     table, symbol, told = _tests(fit, test, tests[:, 0], tests[:, 1].astype(int), edf, False)
     frame = pd.DataFrame(table, pd.Index(blueprint.terms, name="term"))
@@ -89,8 +92,8 @@ def _tests(
     statistics, pvalues = joint_pvalues(ratios, df, resid_df)
     statistics[list(fit.spec.untestable)] = pvalues[list(fit.spec.untestable)] = np.nan
     refitted = variance_tests(fit, test, df, edf, adjusted)
-    for at, own in refitted.found.items():
-        statistics[at], pvalues[at] = own
+    for at, result in refitted.found.items():
+        statistics[at], pvalues[at] = result
     symbol, kind = ("F", f"F, on df and {resid_df:,.6g}")
     if resid_df == np.inf:
         symbol, kind = "χ²", "chi-squared, on df"
@@ -115,8 +118,10 @@ def _where_tested(blueprint: Blueprint, above: list[list[int]], advice: str) -> 
         if coding is None or not np.diff(coding.indptr).all()
     }
     others: dict[str, None] = {}
-    for at, own in enumerate(above):
-        parts = [(term, label) for term in own for label in sorted(operands[term] - operands[at])]
+    for at, containing in enumerate(above):
+        parts = [
+            (term, label) for term in containing for label in sorted(operands[term] - operands[at])
+        ]
         if found := [label for term, label in parts if (term, label) in at_reference]:
             terms.append(blueprint.terms[at])
             others |= dict.fromkeys(found)

@@ -40,7 +40,7 @@ def variance_tests(
         check_choice("test", test, ("wald", "variance"))
     blueprint, penalty = fit.spec.blueprint, fit.penalty
     above = containing_terms(blueprint)
-    left_out = [own if adjusted else [] for own in above]
+    left_out = [containing if adjusted else [] for containing in above]
     has_free = np.isin(np.arange(len(df)), blueprint.term_of[penalty.free])
     is_shrunk = (edf < KEPT * df) & (fit.lam > 0)
     chosen = ~has_free & (df > 1) & (is_shrunk | (test == "variance"))
@@ -48,7 +48,7 @@ def variance_tests(
     if not adjusted:
         # A fully coded interaction would take its margins' place in the fit without them.
         fully_coded = set(blueprint.term_of[fit.spec.idle.nonzero()[0]].tolist())
-        chosen &= [fully_coded.isdisjoint(own) for own in above]
+        chosen &= [fully_coded.isdisjoint(containing) for containing in above]
     terms = np.flatnonzero(chosen).tolist()
     if test == "wald" or not terms:
         return VarianceTests()
