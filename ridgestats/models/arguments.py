@@ -29,7 +29,6 @@ from ridgestats.core.tuning.path import (
 )
 from ridgestats.core.tuning.rules import NAMED_RULES, Rule
 from ridgestats.errors import RidgeError, check_choice, check_number, shown
-from ridgestats.models.folds import FoldTuner
 from ridgestats.models.options import (
     HAC,
     Cluster,
@@ -40,7 +39,7 @@ from ridgestats.models.options import (
     PerTerm,
 )
 from ridgestats.models.per_term import PerTermTuner
-from ridgestats.models.tuner import GivenTuner, Tuner
+from ridgestats.models.tuner import FoldTuner, GivenTuner, Tuner
 
 # What an option needs of a path, and its tuner.
 _RuleOption = tuple[Ability[Path], Callable[[Any], Tuner]]

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 from ridgestats.core.factorise.basis import Basis, centre_of
-from ridgestats.core.factorise.penalty import Penalty
+from ridgestats.core.factorise.prepared import Penalty
 from ridgestats.core.rows.blocks import Block, HeldRows, Rows, joined
 from ridgestats.core.rows.moments import column_stats
 from ridgestats.design.blueprint import Blueprint

@@ -11,7 +11,7 @@ from scipy import linalg
 from ridgestats.arrays import Floats, Ints
 from ridgestats.core.factorise import structure
 from ridgestats.core.factorise.basis import Basis
-from ridgestats.core.factorise.penalty import Penalty
+from ridgestats.core.factorise.prepared import Penalty
 from ridgestats.design import limits
 from ridgestats.design.plan import INTERCEPT
 from ridgestats.design.redundancy import idle_directions

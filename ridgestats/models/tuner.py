@@ -3,15 +3,23 @@
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from ridgestats.core.rows.moments import FoldOf
+from ridgestats.core.rows.splits import Partition
 from ridgestats.core.tuning.choice import Choice
-from ridgestats.core.tuning.path import HasSpectrum, Path
-from ridgestats.core.tuning.rules import Rule
+from ridgestats.core.tuning.cross_validation import KFold
+from ridgestats.core.tuning.folds import CV, SplitRows, fold_labels, is_a_number
+from ridgestats.core.tuning.path import HasFolds, HasSpectrum, Path
+from ridgestats.core.tuning.refits import fold_errors
+from ridgestats.core.tuning.rules import NAMED_RULES, Rule
 from ridgestats.models.design import Design
 from ridgestats.progress import tracked
 from ridgestats.state.spec import PenaltyGroups
+
+# Up to these sizes, the factorising pass keeps each fold's sums apart and so serves both.
+MOST_FUSED_FOLDS, MOST_FUSED_COLUMNS = 20, 3000
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,3 +59,36 @@ class GivenTuner(Tuner):
 
     def tune_each(self, whole: HasSpectrum, design: Design) -> Iterator[Tuned]:
         return map(Tuned, whole.each_response(), itertools.cycle(self._choices))
+
+
+class FoldTuner(Tuner):
+    def __init__(self, option: CV) -> None:
+        super().__init__(NAMED_RULES["cv"])
+        self._option = option
+        self._made: KFold | None = None
+        labels = fold_labels(option)
+        self.labels = {} if labels is None else {"folds": labels}
+
+    def fold_of(self, design: Design) -> FoldOf | None:
+        # Rows in chunks cannot be dealt into folds until a pass has counted them.
+        if design.source.chunked and not self.labels and is_a_number(self._option):
+            return None
+        splits = self._plan(design).repeats[0]
+        few = splits.count <= MOST_FUSED_FOLDS and len(design.penalty.names) <= MOST_FUSED_COLUMNS
+        return splits.fold_of if few and isinstance(splits, Partition) else None
+
+    def tune(self, path: Path, design: Design) -> Tuned:
+        return Tuned(path, Rule("cv", HasFolds, self._plan(design).choose)(path))
+
+    def tune_each(self, whole: HasSpectrum, design: Design) -> Iterator[Tuned]:
+        plan = self._plan(design)
+        each = [fold_errors(whole.data, splits) for splits in plan.repeats if whole.penalises]
+        for path in tracked(whole.each_response(), "responses"):
+            choose = partial(plan.choose, folds=list(map(next, each)))
+            yield Tuned(path, Rule("cv", HasFolds, choose)(path))
+
+    def _plan(self, design: Design) -> KFold:
+        source, groups = design.source, len(design.learnt.groups.get("folds", ()))
+        rows = design.rows, source.tally.used, source.first.keep, groups, design.outcome.labels_of
+        self._made = self._made or KFold(self._option, SplitRows(*rows))
+        return self._made

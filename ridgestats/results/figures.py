@@ -21,8 +21,8 @@ from ridgestats.plots.trace import MOST_NAMED
 from ridgestats.results.averages.margins import means
 from ridgestats.results.estimate_frames import TIDY
 from ridgestats.results.labels import influence_table
-from ridgestats.results.predicting.survival import survival_frame
-from ridgestats.results.tuning.trace import Selection
+from ridgestats.results.predicting.prediction import survival_frame
+from ridgestats.results.tuning import Selection
 from ridgestats.state.fit import FitState
 
 CROWDED, LEAST_SMOOTHED, MOST_APART = 50, 8, 3

@@ -10,8 +10,7 @@ import pandas as pd
 from ridgestats.arrays import Floats, Ints, Mask
 from ridgestats.core.factorise.basis import Basis
 from ridgestats.core.factorise.factorised import FactorisedData, FactorisedDesign
-from ridgestats.core.factorise.penalty import Penalty
-from ridgestats.core.factorise.prepared import PathData
+from ridgestats.core.factorise.prepared import PathData, Penalty
 from ridgestats.core.factorise.solution import Solution
 from ridgestats.core.factorise.spectrum import at_lam
 from ridgestats.core.inference.collinearity import condition_numbers

@@ -8,7 +8,7 @@ import numpy as np
 from ridgestats.core.factorise.solution import Solution
 from ridgestats.core.factorise.spectrum import Projection, at_lam
 from ridgestats.core.inference.collinearity import spans_constant
-from ridgestats.core.inference.residuals import durbin_watson, mean_antilog
+from ridgestats.core.inference.influence import durbin_watson, mean_antilog
 from ridgestats.core.rows.blocks import HeldRows, Rows
 from ridgestats.core.tuning.path import HasSpectrum, LinearPath
 from ridgestats.design.logarithm import logarithm_of

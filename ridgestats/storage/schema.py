@@ -13,8 +13,7 @@ from ridgestats.arrays import KeptColumn
 from ridgestats.core.factorise.basis import Basis
 from ridgestats.core.factorise.coefficient_map import CoefficientMap
 from ridgestats.core.factorise.factorised import FactorisedData, FactorisedDesign, Response
-from ridgestats.core.factorise.penalty import Penalty
-from ridgestats.core.factorise.prepared import PathData, PenalisedDesign
+from ridgestats.core.factorise.prepared import PathData, PenalisedDesign, Penalty
 from ridgestats.core.factorise.right_vectors import RightVectors
 from ridgestats.core.factorise.solution import Solution, Statistics
 from ridgestats.core.factorise.spectrum import Projection, Spectrum

@@ -1,11 +1,69 @@
-"""What every path holds of its data, whether it factorises them or not."""
+"""Which columns are penalised and on what scale, and what every path holds of its data."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from ridgestats.core.factorise.penalty import Penalty
+import numpy as np
+
+from ridgestats.arrays import Floats, Ints, Mask, divided
+from ridgestats.core.factorise.basis import Basis
 from ridgestats.core.rows.blocks import Rows
 from ridgestats.core.rows.moments import ColumnStats
 from ridgestats.errors import RidgeError
+
+
+@dataclass(frozen=True, eq=False)
+class Penalty:
+    """The penalty sum f (s b)^2 before the data give s. The intercept, if any, is column 0.
+
+    Columns with the same `pools` entry share one scale. `rank` bounds the design's rank: it is
+    below p when the coding makes columns dependent by construction.
+
+    All of that is in the coordinates of the `basis`. `bounds`, (2, p), are on the coefficients.
+    """
+
+    names: list[str]
+    factors: Floats
+    pools: Ints
+    intercept: bool
+    standardize: bool
+    rank: int
+    basis: Basis = field(default_factory=Basis)
+    bounds: Floats | None = None
+
+    @property
+    def free(self) -> Ints:
+        return np.flatnonzero(self.factors == 0)
+
+    @property
+    def penalised(self) -> Ints:
+        return np.flatnonzero(self.factors > 0)
+
+    @property
+    def structured(self) -> Mask:
+        """The columns that a matrix or a difference acts on."""
+        places = np.concatenate([[], *(at for at, _ in self.basis.rotations)])
+        return np.isin(np.arange(len(self.factors)), places)
+
+    @property
+    def shrunk(self) -> Mask:
+        """The data's columns that the penalty acts on."""
+        return (self.factors > 0) | self.structured
+
+    def spread(self, stats: ColumnStats) -> Floats:
+        """Each column's SD, or its root mean square if there is no intercept, (p,)."""
+        return stats.sd if self.intercept else stats.rms
+
+    def inverse_scale(self, stats: ColumnStats) -> Floats:
+        """1 / (s sqrt(f)) of the penalised columns, (q,); 0 removes a column that has no scale."""
+        scale = np.ones(len(self.factors))
+        if self.standardize:
+            scale = np.sqrt(np.bincount(self.pools, self.spread(stats) ** 2)[self.pools])
+        return divided(self.factors[self.penalised] ** -0.5, scale[self.penalised])
+
+    def norm(self, coefficients: Floats, stats: ColumnStats) -> float:
+        """sqrt(sum f (s b)^2)."""
+        scaled = divided(coefficients[self.penalised].T, self.inverse_scale(stats))
+        return float(np.linalg.norm(scaled))
 
 
 class NotStoredError(RidgeError):

@@ -13,7 +13,7 @@ from ridgestats.core.factorise.copies import SCARCE_ROWS_PER_COLUMN, equal_rows,
 from ridgestats.core.factorise.correction import corrected_root
 from ridgestats.core.factorise.decompose import ColumnRoles, Decomposition, DependentColumnsError
 from ridgestats.core.factorise.factorised import FactorisedData, FactorisedDesign, Response
-from ridgestats.core.factorise.penalty import Penalty
+from ridgestats.core.factorise.prepared import Penalty
 from ridgestats.core.factorise.wide import from_kernel
 from ridgestats.core.rows.blocks import SLICE_ROWS, Block, HeldRows, Rows
 from ridgestats.core.rows.moments import ColumnStats, FoldOf, fold_moments, held_moments

@@ -14,8 +14,7 @@ from ridgestats.core.glm.model import Glm
 from ridgestats.core.glm.path import FamilyPath
 from ridgestats.core.lasso.net import DEPENDENT, ElasticNet
 from ridgestats.core.lasso.solver import on_working_set
-from ridgestats.core.newton.fits import WarmFits
-from ridgestats.core.newton.folds import FoldFits
+from ridgestats.core.newton.fits import FoldFits, WarmFits
 from ridgestats.core.newton.solver import Fit, NoFitError, Step, descend
 from ridgestats.core.rows.splits import Splits
 from ridgestats.core.tuning.choice import Choice

@@ -1,12 +1,13 @@
-"""Fits along `lam` with warm starts."""
+"""Fits along `lam` with warm starts, to all the rows and to each fold's."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
-from typing import Generic
+from typing import Any, Generic
 
 import numpy as np
 
-from ridgestats.arrays import Floats
+from ridgestats.arrays import Floats, Ints
+from ridgestats.core.newton.likelihood import Likelihood
 from ridgestats.core.newton.solver import Fit, L, NoFitError, SeparationError, maximise
 from ridgestats.core.tuning import search
 from ridgestats.errors import RidgeError
@@ -161,3 +162,33 @@ def _least_norm(fit: Fit[L]) -> Fit[L]:
     )
     step = np.linalg.lstsq(roots[:, None] * uninformed, roots * fit.theta, rcond=None)[0]
     return replace(fit, theta=fit.theta - uninformed @ step)
+
+
+# From a fold's fits, `lams` and a measure, to that measure of a model's fit at each.
+Along = Callable[[WarmFits[Any], Floats, Callable[[Fit[Any]], float]], Floats]
+
+
+class FoldFits:
+    """Training rows are taken afresh for each call. Only the coefficients are kept, as starts."""
+
+    def __init__(
+        self, model: Likelihood, pairs: Iterable[tuple[Ints, Ints]], along: Along = WarmFits.along
+    ) -> None:
+        self._model, self._along = model, along
+        self._folds = [(*model.places(*pair), dict[float, Floats]()) for pair in pairs]
+        self.counts = np.array([model.counts[test].sum() for _, test, _ in self._folds])
+
+    def errors(self, lams: Floats) -> Floats:
+        return np.array([self._of_fold(*fold, lams) for fold in tracked(self._folds, "folds")])
+
+    def _of_fold(self, train: Ints, test: Ints, known: dict[float, Floats], lams: Floats) -> Floats:
+        self._model.check_training(train)
+        try:
+            fits = WarmFits(self._model.take(train), known)
+        except SeparationError as error:
+            raise RidgeError(
+                f"In the training rows of a fold: {error} Or use a rule without folds, such as "
+                "lam='reml'."
+            ) from None
+        loss = self._model.held_out_loss(train, test)
+        return self._along(fits, lams, lambda fit: loss(fit.theta) if len(test) else 0.0)

@@ -13,8 +13,7 @@ from ridgestats.core.factorise.solution import Solution, Statistics
 from ridgestats.core.inference.covariance import Fitted
 from ridgestats.core.inference.path import HasVarianceTest
 from ridgestats.core.inference.variance_test import VarianceTest, roots_of_terms
-from ridgestats.core.newton.fits import WarmFits
-from ridgestats.core.newton.folds import FoldFits
+from ridgestats.core.newton.fits import FoldFits, WarmFits
 from ridgestats.core.newton.reml import Reml
 from ridgestats.core.newton.solver import Fit
 from ridgestats.core.newton.variance_test import variance_test

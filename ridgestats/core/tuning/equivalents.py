@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ridgestats.core.factorise.factorised import FactorisedData
-from ridgestats.core.factorise.penalty import Penalty
+from ridgestats.core.factorise.prepared import Penalty
 from ridgestats.core.rows.moments import ColumnStats
 from ridgestats.errors import RidgeError, check_choice
 

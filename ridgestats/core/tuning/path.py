@@ -9,8 +9,7 @@ import numpy as np
 
 from ridgestats.arrays import Floats, Ints
 from ridgestats.core.factorise.factorised import FactorisedData, FactorisedDesign
-from ridgestats.core.factorise.penalty import Penalty
-from ridgestats.core.factorise.prepared import PathData, PenalisedDesign
+from ridgestats.core.factorise.prepared import PathData, PenalisedDesign, Penalty
 from ridgestats.core.factorise.routes import factorise
 from ridgestats.core.factorise.solution import Solution
 from ridgestats.core.factorise.spectrum import Projection, at_lam

@@ -18,7 +18,7 @@ from ridgestats.design.data.table import gaps_of, not_a_number_error, subset
 from ridgestats.design.evaluate import reach, row_test
 from ridgestats.design.evaluate.expression import Expression, Functions
 from ridgestats.design.evaluate.memorise import memorised
-from ridgestats.design.syntax.placeholders import placeholder
+from ridgestats.design.syntax.tokens import placeholder
 from ridgestats.errors import RidgeError
 
 _OPAQUE = (ast.Lambda, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)

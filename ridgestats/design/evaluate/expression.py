@@ -17,7 +17,7 @@ from ridgestats.design.evaluate.arithmetic import GUARDS, compiled
 from ridgestats.design.evaluate.forms import Form, conformed, form_of
 from ridgestats.design.evaluate.transforms import BASES, TRANSFORMS, Aggregate
 from ridgestats.design.evaluate.vocabulary import BUILT_IN, unknown_part
-from ridgestats.design.syntax.placeholders import placeholder
+from ridgestats.design.syntax.tokens import placeholder
 from ridgestats.errors import RidgeError
 
 Functions = Mapping[str, Any]

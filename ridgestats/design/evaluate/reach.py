@@ -11,7 +11,7 @@ from ridgestats.design.evaluate.vocabulary import (
     MISSING_AWARE,
     ROW_WISE_ATTRIBUTES,
 )
-from ridgestats.design.syntax.placeholders import is_column
+from ridgestats.design.syntax.tokens import is_column
 
 # Functions and methods that look at other rows, whatever a test on these rows would find.
 _ACROSS = frozenset(

@@ -23,8 +23,8 @@ from ridgestats.design.evaluate.reach import columns_in
 from ridgestats.design.evaluate.transforms import TRANSFORMS
 from ridgestats.design.evaluate.vocabulary import AGGREGATES, BUILT_IN
 from ridgestats.design.syntax.atoms import Atom
-from ridgestats.design.syntax.placeholders import is_column, placeholder
 from ridgestats.design.syntax.selectors import SELECTORS
+from ridgestats.design.syntax.tokens import is_column, placeholder
 from ridgestats.errors import RidgeError, user_frame
 
 # A list given for one of these is a setting, even if it happens to have one entry per row.

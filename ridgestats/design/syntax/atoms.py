@@ -9,9 +9,8 @@ from dataclasses import dataclass
 
 from patsy.tokens import pretty_untokenize
 
-from ridgestats.design.syntax.placeholders import placeholder
 from ridgestats.design.syntax.precedence import in_r_order
-from ridgestats.design.syntax.tokens import CLOSING, Token, syntax_error
+from ridgestats.design.syntax.tokens import CLOSING, Token, placeholder, syntax_error
 from ridgestats.errors import near_match
 
 _FROM_R = {"^": "**", "as.factor": "factor", "as.numeric": "_as_numeric", "is.na": "_is_na"}

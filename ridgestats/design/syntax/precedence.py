@@ -2,7 +2,7 @@
 
 import ast
 
-from ridgestats.design.syntax.placeholders import is_column
+from ridgestats.design.syntax.tokens import is_column
 
 _JOINS = {ast.BitAnd: "&", ast.BitOr: "|"}
 _COMPARISONS = {

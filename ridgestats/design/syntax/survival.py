@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from ridgestats.design.syntax.atoms import Atom
 from ridgestats.design.syntax.formula import Formula
-from ridgestats.design.syntax.placeholders import placeholder
+from ridgestats.design.syntax.tokens import placeholder
 from ridgestats.errors import RidgeError
 
 

@@ -1,5 +1,6 @@
 """Split a formula into tokens, so that nothing later reaches inside a name or a string."""
 
+import ast
 import re
 from dataclasses import dataclass
 
@@ -75,3 +76,12 @@ def syntax_error(message: str, formula: str, first: Token, last: Token | None = 
     left = max(start - 30, 0)
     excerpt = re.sub(r"\s", " ", formula[left : end + 30])
     return RidgeError(f"{message}\n    {excerpt}\n    {' ' * (start - left)}{'^' * (end - start)}")
+
+
+# In an operand's code, its column i is called `_column{i}`, whatever the name looks like.
+def placeholder(position: int) -> str:
+    return f"_column{position}"
+
+
+def is_column(node: ast.AST) -> bool:
+    return isinstance(node, ast.Name) and node.id.startswith("_column")

@@ -7,13 +7,13 @@ import pandas as pd
 
 from ridgestats.design import limits
 from ridgestats.errors import check_number
-from ridgestats.results.fits.absent import instead_of
+from ridgestats.keywords import instead_of
 from ridgestats.results.fits.stored import Stored
 from ridgestats.results.labels import ModelNames
 from ridgestats.results.notes import announced
 from ridgestats.results.predicting.new_rows import NewRows
 from ridgestats.results.predicting.validation import Validation, held_out_of
-from ridgestats.results.tuning.trace import Selection, Trace
+from ridgestats.results.tuning import Selection, Trace
 from ridgestats.state.fit import FitState
 
 if TYPE_CHECKING:

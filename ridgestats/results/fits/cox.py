@@ -13,8 +13,7 @@ from ridgestats.results.estimate_frames import ratios_frame
 from ridgestats.results.fits import summaries
 from ridgestats.results.fits.inference import InferenceResults
 from ridgestats.results.predicting.new_rows import NewRows
-from ridgestats.results.predicting.prediction import GLMPrediction
-from ridgestats.results.predicting.survival import survival_frame
+from ridgestats.results.predicting.prediction import GLMPrediction, survival_frame
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -14,10 +14,9 @@ from ridgestats.results.estimate_frames import tidy_frame
 from ridgestats.results.fits.predictor import PredictorResults
 from ridgestats.results.fits.summaries import penalty_lams
 from ridgestats.results.labels import by_column, column_named
-from ridgestats.results.testing.contrasts import Contrasts
-from ridgestats.results.testing.joint_test import JointTest, joint_test
+from ridgestats.results.testing.hypotheses import Contrasts, JointTest, joint_test
 from ridgestats.results.testing.term_tests import terms_frame
-from ridgestats.results.tuning.lam_table import lam_table
+from ridgestats.results.tuning import lam_table
 
 # A covariance matrix of this many coefficients takes 3 GB.
 MOST_COVARIANCE_COLUMNS = 20_000

@@ -6,7 +6,7 @@ from ridgestats.report.frame import reported
 from ridgestats.report.summary import Summary
 from ridgestats.results import notes
 from ridgestats.results.fits import summaries
-from ridgestats.results.fits.family import FamilyResults
+from ridgestats.results.fits.glm import FamilyResults
 from ridgestats.results.fits.linear import LinearResults
 from ridgestats.results.fits.predictor import PredictorResults
 

@@ -10,11 +10,11 @@ import pandas as pd
 from ridgestats.arrays import Floats
 from ridgestats.core.factorise.solution import linear_predictors
 from ridgestats.errors import RidgeError, check_number, counted, shown, suggestion
+from ridgestats.keywords import instead_of
 from ridgestats.report.frame import with_notes
 from ridgestats.report.summary import Summary
 from ridgestats.results import notes
 from ridgestats.results.fits import summaries
-from ridgestats.results.fits.absent import instead_of
 from ridgestats.results.fits.ridge import RidgeResults
 from ridgestats.results.fits.stored import Stored
 from ridgestats.results.labels import lams_by_response

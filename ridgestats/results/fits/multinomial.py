@@ -20,7 +20,7 @@ from ridgestats.results.fits.base import Results
 from ridgestats.results.labels import by_class
 from ridgestats.results.predicting.new_rows import NewRows
 from ridgestats.results.testing.term_tests import class_terms_frame
-from ridgestats.results.tuning.lam_table import lam_table
+from ridgestats.results.tuning import lam_table
 
 
 class MultinomialResults(Results):

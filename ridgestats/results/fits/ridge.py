@@ -22,7 +22,7 @@ from ridgestats.results.labels import by_predictor, influence_table
 from ridgestats.results.predicting.new_rows import NewRows
 from ridgestats.results.predicting.prediction import Prediction
 from ridgestats.results.testing.effect import Effect, make_effect
-from ridgestats.results.tuning.lam_table import lam_as
+from ridgestats.results.tuning import lam_as
 
 
 class RidgeResults(LinearResults, InferenceResults):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import ridgestats as rs
-from ridgestats.core.factorise.penalty import Penalty
+from ridgestats.core.factorise.prepared import Penalty
 from ridgestats.core.factorise.routes import factorise
 from ridgestats.core.rows.blocks import Block, HeldRows
 from ridgestats.core.rows.matrix import Matrix

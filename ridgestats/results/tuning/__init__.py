@@ -1,1 +1,0 @@
-"""The fit along `lam`, and its choice by each rule."""
