@@ -14,6 +14,7 @@ lint: .venv/dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/python .ci/docstrings.py
 
 # Rewrites the output and figures that the README and the manual show.
 examples: .venv/dev

@@ -49,6 +49,7 @@ plugins:
             docstring_options:
               warn_missing_types: false
               warn_unknown_params: false
+            force_inspection: true # Shared parameters are filled in on import.
             filters: ["!^_"]
             heading_level: 3
             inherited_members: true

@@ -1,6 +1,9 @@
 """Ridge regression with an R-style formula interface.
 
->>> fit = rs.ridge("TOTEMP ~ GNP + UNEMP + ARMED + POP + YEAR", longley)
+>>> import ridgestats as rs
+>>> from statsmodels.datasets import longley
+>>> data = longley.load_pandas().data
+>>> fit = rs.ridge("TOTEMP ~ GNP + UNEMP + ARMED + POP + YEAR", data)
 >>> fit.selection.rule
 'gcv'
 """

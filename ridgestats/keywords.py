@@ -3,11 +3,10 @@
 import functools
 import inspect
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 from ridgestats.errors import RidgeError, near_match
-
-F = TypeVar("F", bound=Callable[..., Any])
+from ridgestats.parameters import F, documented
 
 # statsmodels' and R's names, and ours.
 _OURS = {
@@ -64,7 +63,7 @@ def explained(function: F) -> F:
                 raise  # It came from within, and not from the call.
             raise ArgumentError(f"{error}. {_advice(function, options)}") from None
 
-    return cast(F, called)
+    return cast(F, documented(called))
 
 
 def _advice(function: Callable[..., Any], options: dict[str, Any]) -> str:

@@ -18,6 +18,7 @@ from ridgestats.models.glm import ridge_glm
 from ridgestats.models.options import HAC, Cluster, Counts, Lam
 from ridgestats.models.penalties import as_terms
 from ridgestats.models.ridge import ridge
+from ridgestats.parameters import documented
 
 require_scikit_learn("ridgestats.sklearn")
 
@@ -126,6 +127,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         return f"`{name}` ~ {right}"
 
 
+@documented
 class RidgeRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
     """Ridge regression for pipelines and model selection.
 
@@ -136,12 +138,14 @@ class RidgeRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
         named x0, x1, ...
         With one, `X` is a frame. If it is a right-hand side alone, such as `"a + log(b)"`, the
         response is `y`. If it names a response, that is `y` too, or else a column of `X`.
-    lam, standardize, unpenalized, penalty, coding, cov_type
+    lam : float, sequence, str or rule
         As for `ridge`.
     weights : str, optional
         The column of `X` that holds precision weights. For counts, see `fit`.
-    unseen : {"raise", "average"}
-        As for `predict`.
+    standardize, unpenalized, penalty, coding
+    cov_type : str, Cluster or HAC
+        As for `ridge`.
+    unseen
     functions : mapping of name to object, optional
         Your own functions and values that the formula names.
     positive : bool
@@ -156,7 +160,9 @@ class RidgeRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
     Examples
     --------
     >>> from ridgestats.sklearn import RidgeRegressor
-    >>> model = RidgeRegressor("log(GNP) + POP", lam=1).fit(longley, longley["TOTEMP"])
+    >>> from statsmodels.datasets import longley
+    >>> data = longley.load_pandas().data
+    >>> model = RidgeRegressor("log(GNP) + POP", lam=1).fit(data, data["TOTEMP"])
     >>> list(model.results_.params.index)
     ['Intercept', 'log(GNP)', 'POP']
     """
@@ -188,11 +194,18 @@ class RidgeRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
         self.functions = functions
         self.positive = positive
 
+    @documented
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Fit. A missing value is an error.
+        """Fit the model. A missing value is an error.
 
-        Whole `sample_weight`s are `Counts`, so that a weight of 2 is a repeated row. Any others
-        are precision weights.
+        Parameters
+        ----------
+        X, y, sample_weight
+
+        Returns
+        -------
+        self
+            With `results_` and the other attributes.
         """
         data, y = self._data(X, y, y_numeric=True, multi_output=True)
         self._fit(ridge, data, self._with_response(data, y), sample_weight, bounds=self._bounds())
@@ -203,8 +216,19 @@ class RidgeRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
         self.lam_ = np.array(lam) if params.ndim == 2 else lam
         return self
 
+    @documented
     def predict(self, X: Any) -> Floats:
-        """Predict each row."""
+        """Predict each row.
+
+        Parameters
+        ----------
+        X
+
+        Returns
+        -------
+        ndarray
+            (n,), or with several responses a column for each.
+        """
         return np.array(self._predict(X))
 
     def __sklearn_tags__(self) -> Any:
@@ -221,10 +245,24 @@ class RidgeRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
         return dict.fromkeys([".", *named], (0, None)) if self.positive else None
 
 
+@documented
 class RidgeClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
     """Logistic or multinomial ridge regression. scikit-learn's of this name is least squares.
 
-    The parameters are `RidgeRegressor`'s but for `positive`, with `lam` as for `ridge_glm`.
+    Parameters
+    ----------
+    formula : str, optional
+        As for `RidgeRegressor`.
+    lam : float, sequence, str or rule
+        As for `ridge_glm`.
+    weights : str, optional
+        The column of `X` that holds precision weights. For counts, see `fit`.
+    standardize, unpenalized, penalty, coding
+    cov_type : str, Cluster or HAC
+        As for `ridge_glm`.
+    unseen
+    functions : mapping of name to object, optional
+        Your own functions and values that the formula names.
 
     Attributes
     ----------
@@ -264,8 +302,19 @@ class RidgeClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         self.unseen = unseen
         self.functions = functions
 
+    @documented
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Fit. `y` and `sample_weight` are as for `RidgeRegressor`."""
+        """Fit the model. A missing value is an error.
+
+        Parameters
+        ----------
+        X, y, sample_weight
+
+        Returns
+        -------
+        self
+            With `results_` and the other attributes.
+        """
         data, y = self._data(X, y)
         if y is not None:
             y = validation.column_or_1d(y, warn=True)
@@ -291,22 +340,55 @@ class RidgeClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         self.lam_ = self.results_.lam
         return self
 
+    @documented
     def decision_function(self, X: Any) -> Floats:
-        """The linear predictor of each class; or with two, the log odds of the second."""
+        """The linear predictors.
+
+        Parameters
+        ----------
+        X
+
+        Returns
+        -------
+        ndarray
+            A column for each class; or with two, the log odds of the second, (n,).
+        """
         linear = self._predict(X, which="linear")
         if linear.ndim > 1:
             linear = linear.reindex(columns=range(len(self.classes_)), fill_value=-np.inf)
         return np.array(linear)
 
+    @documented
     def predict_proba(self, X: Any) -> Floats:
-        """The probability of each class."""
+        """The probability of each class.
+
+        Parameters
+        ----------
+        X
+
+        Returns
+        -------
+        ndarray
+            A column for each of `classes_`.
+        """
         linear = self.decision_function(X)
         return np.asarray(
             special.softmax(linear if linear.ndim > 1 else np.outer(linear, [0, 1]), 1)
         )
 
+    @documented
     def predict(self, X: Any) -> Any:
-        """The most probable class, or NaN where a formula's input is missing."""
+        """The most probable class of each row.
+
+        Parameters
+        ----------
+        X
+
+        Returns
+        -------
+        ndarray
+            Of `classes_`, or NaN where a formula's input is missing.
+        """
         probabilities = self.predict_proba(X)
         classes, gaps = self.classes_[probabilities.argmax(axis=1)], np.isnan(probabilities[:, 0])
         return np.where(gaps, np.nan, classes.astype(object)) if gaps.any() else classes

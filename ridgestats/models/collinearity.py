@@ -31,16 +31,21 @@ def collinearity(
 
     Parameters
     ----------
-    formula, data, weights, missing
+    formula : str
         As for `ridge`. The response may be left out; if given, it only selects rows.
+    data, weights, missing
 
     Returns
     -------
     Collinearity
+        It prints as a report, and has `vif`, `condition_indices` and `dependencies`.
 
     Examples
     --------
-    >>> rs.collinearity("TOTEMP ~ GNP + POP", longley).vif.round(1).to_dict()
+    >>> import ridgestats as rs
+    >>> from statsmodels.datasets import longley
+    >>> data = longley.load_pandas().data
+    >>> rs.collinearity("TOTEMP ~ GNP + POP", data).vif.round(1).to_dict()
     {'GNP': 56.4, 'POP': 56.4}
     """
     options = DesignOptions(weights=weights, missing=missing)

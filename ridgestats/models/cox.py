@@ -9,9 +9,11 @@ from ridgestats.models.design import DesignOptions
 from ridgestats.models.options import HAC, Cluster, Lam
 from ridgestats.models.pipeline import Model, fit_model
 from ridgestats.outcomes.survival import Survival
+from ridgestats.parameters import documented
 from ridgestats.results.fits.cox import CoxResults
 
 
+@documented
 def ridge_cox(
     formula: str,
     data: Any,
@@ -36,19 +38,23 @@ def ridge_cox(
     formula : str
         As `"Surv(time, event) ~ x + strata(g)"`. The event is bool, 0/1, or 1/2 with 2 the event.
     data : table
+        A pandas or polars frame, a pyarrow table or a dict of arrays.
     lam : float, sequence, {"cv", "reml", "aic"}, CV or EffectiveDF
         "cv" is Verweij and van Houwelingen's cross-validated partial likelihood, in ten folds. It
         also searches a sequence.
-    weights, standardize, unpenalized, penalty, coding, missing, prior
-        As for `ridge`.
+    weights, standardize, unpenalized, penalty, coding
     cov_type : {"bayes", "sampling", "HC0", "HC1"}, Cluster or HAC
+        The covariance behind the errors, tests and intervals.
+    missing, prior, **unsupported
 
     Returns
     -------
     CoxResults
+        With hazard ratios and survival curves.
 
     Examples
     --------
+    >>> import ridgestats as rs
     >>> data = {"time": [1, 2, 3], "died": [1, 1, 1], "x": [1, 0, 1]}
     >>> rs.ridge_cox("Surv(time, died) ~ x", data, 0).ratios()["ratio"].round(4).tolist()
     [0.7071]

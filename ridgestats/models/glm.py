@@ -14,9 +14,11 @@ from ridgestats.models.options import HAC, Cluster, Lam
 from ridgestats.models.pipeline import Model, fit_model
 from ridgestats.outcomes.classes import Classes
 from ridgestats.outcomes.families import outcome_of
+from ridgestats.parameters import documented
 from ridgestats.results.fits.glm import GLMResults
 
 
+@documented
 def ridge_glm(
     formula: str,
     data: Any,
@@ -37,10 +39,10 @@ def ridge_glm(
 
     Parameters
     ----------
-    formula, weights, standardize, unpenalized, penalty, coding, missing, prior
-        As for `ridge`. Give an exposure as `offset(log(exposure))` in the formula.
+    formula : str
+        As for `ridge`. Give an exposure as `offset(log(exposure))`.
     data : table, function or Dask DataFrame
-        With chunks, `lam` is a number or "reml".
+        As for `ridge`. With chunks, `lam` is a number or "reml".
     lam : float, sequence, {"loo", "cv", "aic", "reml"}, CV, EffectiveDF, Equivalent or PerTerm
         "loo" is the one-step approximation to leave-one-out deviance; it also searches a sequence.
     family : str or statsmodels family
@@ -48,14 +50,19 @@ def ridge_glm(
         binomial response is bool, 0/1, text with two levels, of which the last is modelled, or
         `cbind(successes, failures)`. With "multinomial" the response is labels of classes, and the
         result is a `MultinomialResults`.
+    weights, standardize, unpenalized, penalty, coding
     cov_type : {"bayes", "sampling", "HC0", "HC1", "HC2", "HC3"}, Cluster or HAC
+        The covariance behind the errors, tests and intervals.
+    missing, prior, **unsupported
 
     Returns
     -------
     GLMResults
+        Or `MultinomialResults`, for that family.
 
     Examples
     --------
+    >>> import ridgestats as rs
     >>> data = {"dose": [1, 2, 3, 4, 5, 6], "ill": ["no", "no", "yes", "no", "yes", "yes"]}
     >>> fit = rs.ridge_glm("ill ~ dose", data, lam=1, family="binomial")
     >>> fit.event, fit.predict({"dose": [3.5]}).round(9).tolist()

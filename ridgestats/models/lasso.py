@@ -11,9 +11,11 @@ from ridgestats.models.design import DesignOptions
 from ridgestats.models.options import Lam
 from ridgestats.models.pipeline import Model, fit_model
 from ridgestats.outcomes.families import outcome_of
+from ridgestats.parameters import documented
 from ridgestats.results.fits.lasso import LassoResults
 
 
+@documented
 def lasso(
     formula: str,
     data: Any,
@@ -35,22 +37,26 @@ def lasso(
 
     Parameters
     ----------
-    formula, data, weights, standardize, unpenalized, penalty, coding, missing
-        As for `ridge`.
+    formula, data
     lam : float, sequence, "cv", CV or Constraint
         A sequence is searched by 10-fold cross-validation. `Constraint(t)` bounds the sum above.
     l1_share : float
         1 is the lasso and 0 is ridge. It is not scikit-learn's `l1_ratio`.
     family : str or statsmodels family, optional
         As for `ridge_glm`. The deviance then replaces RSS, and the result is a `GLMLassoResults`.
+    weights, standardize, unpenalized, penalty, coding, missing, **unsupported
 
     Returns
     -------
     LassoResults
+        Or `GLMLassoResults`, with a `family`. Neither has standard errors.
 
     Examples
     --------
-    >>> fit = rs.lasso("TOTEMP ~ GNP + UNEMP + ARMED + POP", longley, lam=20_000)
+    >>> import ridgestats as rs
+    >>> from statsmodels.datasets import longley
+    >>> data = longley.load_pandas().data
+    >>> fit = rs.lasso("TOTEMP ~ GNP + UNEMP + ARMED + POP", data, lam=20_000)
     >>> fit.nonzero
     ['GNP']
     """

@@ -9,6 +9,7 @@ from ridgestats.arrays import Floats
 from ridgestats.core.tuning.equivalents import package_name
 from ridgestats.core.tuning.folds import CV
 from ridgestats.errors import RidgeError, check_choice, check_number, is_whole, shown
+from ridgestats.parameters import documented
 
 
 @dataclass(frozen=True)
@@ -17,9 +18,17 @@ class Constraint:
 
     For ridge that is `sum f (s b)^2`. `fit.lam` is the multiplier, 0 if the bound is slack.
 
+    Parameters
+    ----------
+    t : float
+        The bound.
+
     Examples
     --------
-    >>> fit = rs.ridge("TOTEMP ~ GNP + POP", longley, rs.Constraint(4e6))
+    >>> import ridgestats as rs
+    >>> from statsmodels.datasets import longley
+    >>> data = longley.load_pandas().data
+    >>> fit = rs.ridge("TOTEMP ~ GNP + POP", data, rs.Constraint(4e6))
     >>> round((fit.standardized_params**2).sum())
     4000000
     """
@@ -34,9 +43,17 @@ class Constraint:
 class EffectiveDF:
     """The `lam` that gives `d` effective degrees of freedom, the intercept counted.
 
+    Parameters
+    ----------
+    d : float
+        From the number of unpenalised columns to the design's rank.
+
     Examples
     --------
-    >>> round(rs.ridge("TOTEMP ~ GNP + POP", longley, rs.EffectiveDF(2.5)).edf, 9)
+    >>> import ridgestats as rs
+    >>> from statsmodels.datasets import longley
+    >>> data = longley.load_pandas().data
+    >>> round(rs.ridge("TOTEMP ~ GNP + POP", data, rs.EffectiveDF(2.5)).edf, 9)
     2.5
     """
 
@@ -50,9 +67,17 @@ class EffectiveDF:
 class Fraction:
     """The `lam` that shrinks the coefficients' norm to the fraction `r` of least squares'.
 
+    Parameters
+    ----------
+    r : float
+        From 0 to 1.
+
     Examples
     --------
-    >>> rs.ridge("TOTEMP ~ GNP + POP", longley, rs.Fraction(1)).lam
+    >>> import ridgestats as rs
+    >>> from statsmodels.datasets import longley
+    >>> data = longley.load_pandas().data
+    >>> rs.ridge("TOTEMP ~ GNP + POP", data, rs.Fraction(1)).lam
     0.0
     """
 
@@ -62,20 +87,23 @@ class Fraction:
         check_number("Fraction's r", self.r, 1)
 
 
+@documented
 @dataclass(frozen=True)
 class Equivalent:
     """Another package's penalty. `fit.lam_as(package)` goes the other way.
 
     Parameters
     ----------
-    package : str
-        "MASS", "mgcv", "sklearn", "glmnet", "statsmodels", "glum", "lmridge", "ridge", "SAS" or
-        "hoerl-kennard".
+    package
     value : float
+        The penalty as that package takes it.
 
     Examples
     --------
-    >>> rs.ridge("TOTEMP ~ GNP + POP", longley, rs.Equivalent("lmridge", 0.25)).lam
+    >>> import ridgestats as rs
+    >>> from statsmodels.datasets import longley
+    >>> data = longley.load_pandas().data
+    >>> rs.ridge("TOTEMP ~ GNP + POP", data, rs.Equivalent("lmridge", 0.25)).lam
     4.0
     """
 
@@ -98,8 +126,11 @@ class PerTerm:
 
     Examples
     --------
+    >>> import ridgestats as rs
+    >>> from statsmodels.datasets import longley
+    >>> data = longley.load_pandas().data
     >>> rule = rs.PerTerm({"size": ["GNP", "POP"]})
-    >>> list(rs.ridge("TOTEMP ~ GNP + POP + UNEMP", longley, rule).penalties.index)
+    >>> list(rs.ridge("TOTEMP ~ GNP + POP + UNEMP", data, rule).penalties.index)
     ['size', 'UNEMP']
     """
 
@@ -125,7 +156,10 @@ class Cluster:
 
     Examples
     --------
-    >>> fit = rs.ridge("TOTEMP ~ GNP", longley, 1, cov_type=rs.Cluster(longley.YEAR // 2))
+    >>> import ridgestats as rs
+    >>> from statsmodels.datasets import longley
+    >>> data = longley.load_pandas().data
+    >>> fit = rs.ridge("TOTEMP ~ GNP", data, 1, cov_type=rs.Cluster(data.YEAR // 2))
     >>> fit.cov_type
     'cluster'
     """
@@ -148,7 +182,10 @@ class HAC:
 
     Examples
     --------
-    >>> rs.ridge("TOTEMP ~ GNP", longley, 1, cov_type=rs.HAC(2)).cov_type
+    >>> import ridgestats as rs
+    >>> from statsmodels.datasets import longley
+    >>> data = longley.load_pandas().data
+    >>> rs.ridge("TOTEMP ~ GNP", data, 1, cov_type=rs.HAC(2)).cov_type
     'HAC'
     """
 
@@ -165,10 +202,12 @@ class Counts:
 
     Parameters
     ----------
-    counts : column name or one whole number per row
+    counts : column name or array
+        A whole number for each row.
 
     Examples
     --------
+    >>> import ridgestats as rs
     >>> rs.ridge("y ~ x", {"x": [0, 1, 1], "y": [1, 2, 4]}, 1, weights=rs.Counts([5, 2, 3])).nobs
     10
     """
@@ -191,6 +230,7 @@ class Difference:
 
     Examples
     --------
+    >>> import ridgestats as rs
     >>> data = {"g": [1, 2, 3], "y": [0, 5, 4]}
     >>> fit = rs.ridge("y ~ C(g)", data, float("inf"), penalty={"C(g)": rs.Difference(2)})
     >>> fit.fittedvalues.round(6).tolist()

@@ -9,9 +9,11 @@ from ridgestats.models.arguments import refuse_unsupported
 from ridgestats.models.design import DesignOptions
 from ridgestats.models.options import HAC, Cluster, Lam
 from ridgestats.models.pipeline import Model, fit_model
+from ridgestats.parameters import documented
 from ridgestats.results.fits.ridge import RidgeResults
 
 
+@documented
 def ridge(
     formula: str,
     data: Any,
@@ -32,34 +34,19 @@ def ridge(
 
     Parameters
     ----------
-    formula : str
-        As in R and patsy, such as `"log(y) ~ . - id"`. It is run as Python code.
-    data : table, function or Dask DataFrame
-        A pandas or polars frame, a pyarrow table or a dict of arrays; or a function that returns
-        an iterator of them, for data beyond memory.
+    formula, data
     lam : float, sequence, str or rule
         A penalty from 0 to `inf`; a grid to search by GCV; one of "auto", "gcv", "bayes", "loo",
         "cv", "reml", "aic", "aicc", "bic", "hkb", "lw"; or `CV`, `Constraint`, `EffectiveDF`,
         `Fraction`, `Equivalent` or `PerTerm`. "auto" is "gcv", or "bayes" if GCV has collapsed.
-    weights : column name, array or Counts, optional
-        Precision weights `w`, not normalised; or `Counts` of repeated rows.
-        A row of weight 0 is deleted.
-    standardize : bool
-        Whether `s` is each column's SD or 1. Coefficients are in the data's units either way.
-    unpenalized : term or list of terms
-        Terms with `f = 0`. The intercept is never penalised.
-    penalty : mapping of term to number, vector, matrix or Difference, optional
-        Penalty factors `f` other than 1, or a structure in their place.
-    coding : {"reference", "full"}
-        "full" gives every level of a penalised factor a column, so that no level is special.
+    weights, standardize, unpenalized, penalty, coding
     cov_type : {"bayes", "integrated", "sampling", "HC0", "HC1", "HC2", "HC3"}, Cluster or HAC
         "integrated" allows for not knowing `lam` or the noise level, and suits scarce rows.
-    missing : {"drop", "raise"}
-    prior : mapping of coefficient or term to number or vector, optional
-        What the coefficients shrink towards, in the data's units. It is 0 for the others.
+    missing, prior
     bounds : mapping of coefficient or term to (lower, upper), optional
         None is no bound, and "." is every penalised coefficient. Then `lam` is a number, a
         sequence or K-fold, and "auto" is "cv".
+    **unsupported
 
     Returns
     -------
@@ -68,6 +55,7 @@ def ridge(
 
     Examples
     --------
+    >>> import ridgestats as rs
     >>> fit = rs.ridge("y ~ x", {"x": [-1, -1, 1, 1], "y": [97, 99, 101, 103]}, lam=4)
     >>> fit.params.round(9).to_dict(), fit.edf
     ({'Intercept': 100.0, 'x': 1.0}, 1.5)

@@ -46,19 +46,19 @@ def plot_coefficients(
 
     Parameters
     ----------
-    fits : fit, or mapping of name to fit
-        Ridge, lasso, GLM or statsmodels results.
-    rows : list of coefficients, or mapping of coefficient to label, optional
-        By default all but the intercept. Beyond 25, a large factor has one line, with a tick for
-        each level; if there are still too many, the largest are shown.
-    alpha : float
-    standardized : bool
-        Whether to multiply each coefficient by its column's SD.
-    ax : Axes, optional
+    fits, rows, alpha, standardized, ax
+
+    Returns
+    -------
+    Axes
+        Those that it drew on.
 
     Examples
     --------
-    >>> fit = rs.ridge("TOTEMP ~ GNP + POP", longley, 1)
+    >>> import ridgestats as rs
+    >>> from statsmodels.datasets import longley
+    >>> data = longley.load_pandas().data
+    >>> fit = rs.ridge("TOTEMP ~ GNP + POP", data, 1)
     >>> ax = rs.plots.plot_coefficients({"OLS": fit.with_lam(0), "Ridge": fit})
     >>> [label.get_text() for label in ax.get_yticklabels()]
     ['GNP', 'POP']
@@ -79,12 +79,20 @@ def plot_ratios(
     standardized: bool = False,
     ax: Axes | None = None,
 ) -> Axes:
-    """A forest plot of `exp(coef)` on a log axis, with the figures beside it.
+    """A forest plot of `exp(coef)`, for GLMs, Cox fits and models of a log.
 
-    The arguments are those of `plot_coefficients`. It is for GLMs, and models of a log.
+    Parameters
+    ----------
+    fits, rows, alpha, standardized, ax
+
+    Returns
+    -------
+    Axes
+        Those that it drew on.
 
     Examples
     --------
+    >>> import ridgestats as rs
     >>> fit = rs.ridge_glm("n ~ x", {"x": [0, 0, 1, 1], "n": [1, 3, 5, 7]}, 0, family="poisson")
     >>> rs.plots.plot_ratios(fit).get_xlabel()
     'Rate ratio, 95% interval'

@@ -21,13 +21,26 @@ _AGAINST = {
 def plot_diagnostics(fit: Any, ax: Any = None) -> Any:
     """Residuals against fitted values, normal quantiles and leverage; and Cook's distances.
 
-    `ax` is four Axes, and so is the result. Each panel marks the same rows, those of
-    largest Cook's distance. The curves are lowess smoothers. A GLM's fitted values are on the
-    scale of its link.
+    Each panel marks the same rows, those of largest Cook's distance. The curves are lowess
+    smoothers. A GLM's fitted values are on the scale of its link.
+
+    Parameters
+    ----------
+    fit
+    ax : four Axes, optional
+        Where to draw. By default, a new figure.
+
+    Returns
+    -------
+    array of Axes
+        The four panels.
 
     Examples
     --------
-    >>> rs.plots.plot_diagnostics(rs.ridge("TOTEMP ~ GNP + POP", longley, 1)).shape
+    >>> import ridgestats as rs
+    >>> from statsmodels.datasets import longley
+    >>> data = longley.load_pandas().data
+    >>> rs.plots.plot_diagnostics(rs.ridge("TOTEMP ~ GNP + POP", data, 1)).shape
     (2, 2)
     """
     table, smooths = figures_of(

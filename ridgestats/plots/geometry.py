@@ -23,18 +23,24 @@ def plot_constraint(fit: Any, fraction: float = 0.5, ax: Any = None) -> Any:
 
     Parameters
     ----------
-    fit : ridge or lasso fit
+    fit : results
+        Of `ridge` or `lasso`.
     fraction : float
         Each region's size, as a fraction of the least-squares point's distance in that norm.
     ax : pair of Axes, optional
+        Where to draw. By default, a new figure.
 
     Returns
     -------
-    array of two Axes
+    array of Axes
+        The ridge's panel, and the lasso's.
 
     Examples
     --------
-    >>> axes = rs.plots.plot_constraint(rs.ridge("TOTEMP ~ GNP + ARMED", longley, 1))
+    >>> import ridgestats as rs
+    >>> from statsmodels.datasets import longley
+    >>> data = longley.load_pandas().data
+    >>> axes = rs.plots.plot_constraint(rs.ridge("TOTEMP ~ GNP + ARMED", data, 1))
     >>> [ax.get_title() for ax in axes]
     ['Ridge: L2 disc', 'Lasso: L1 diamond']
     """
@@ -85,9 +91,26 @@ def plot_ellipses(
 ) -> Axes:
     """Covariance ellipses of two standardised coefficients as `lam` grows.
 
+    Parameters
+    ----------
+    fit
+    terms : list of coefficients or terms
+        They must come to two coefficients.
+    lams : sequence of float, optional
+        One for each ellipse. By default, four along the trace.
+    alpha, ax
+
+    Returns
+    -------
+    Axes
+        Those that it drew on.
+
     Examples
     --------
-    >>> fit = rs.ridge("TOTEMP ~ GNP + POP", longley, 1)
+    >>> import ridgestats as rs
+    >>> from statsmodels.datasets import longley
+    >>> data = longley.load_pandas().data
+    >>> fit = rs.ridge("TOTEMP ~ GNP + POP", data, 1)
     >>> rs.plots.plot_ellipses(fit, ["GNP", "POP"], lams=[0, 1]).get_xlabel()
     'GNP, standardised coefficient'
     """

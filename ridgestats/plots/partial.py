@@ -39,9 +39,21 @@ def plot_partial(
 ) -> Axes:
     """`fit.means(variable, ...)`, drawn: a curve with its band, or points with their intervals.
 
+    Parameters
+    ----------
+    fit, variable, by, at, data (averaged), alpha, ax
+
+    Returns
+    -------
+    Axes
+        Those that it drew on.
+
     Examples
     --------
-    >>> fit = rs.ridge("TOTEMP ~ cr(GNP, df=4) + POP", longley, 1)
+    >>> import ridgestats as rs
+    >>> from statsmodels.datasets import longley
+    >>> data = longley.load_pandas().data
+    >>> fit = rs.ridge("TOTEMP ~ cr(GNP, df=4) + POP", data, 1)
     >>> rs.plots.plot_partial(fit, "GNP").get_xlabel()
     'GNP'
     """

@@ -30,18 +30,24 @@ def plot_profile(
 
     Parameters
     ----------
-    fit : fit
+    fit
     terms : coefficient or term, or a list of them, optional
         By default, those of the penalised terms that are not factors.
     positions : sequence of numbers, optional
         Such as wavelengths. By default, the last number in each name, if those run in order.
-    alpha : float
-    standardized : bool
-    ax : Axes, optional
+    alpha, standardized, ax
+
+    Returns
+    -------
+    Axes
+        Those that it drew on.
 
     Examples
     --------
-    >>> fit = rs.ridge("TOTEMP ~ GNP + POP + YEAR", longley, 1)
+    >>> import ridgestats as rs
+    >>> from statsmodels.datasets import longley
+    >>> data = longley.load_pandas().data
+    >>> fit = rs.ridge("TOTEMP ~ GNP + POP + YEAR", data, 1)
     >>> rs.plots.plot_profile(fit).lines[-1].get_xdata().tolist()
     [1.0, 2.0, 3.0]
     """

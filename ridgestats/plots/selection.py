@@ -18,9 +18,21 @@ MOST_BARS = 45
 def plot_selection(fit: Any, ax: Axes | None = None) -> Axes:
     """The score that chose `lam`; for K-fold, with error bars and the minimum and one-SE choices.
 
+    Parameters
+    ----------
+    fit, ax
+
+    Returns
+    -------
+    Axes
+        Those that it drew on.
+
     Examples
     --------
-    >>> rs.plots.plot_selection(rs.ridge("TOTEMP ~ GNP + UNEMP + POP", longley)).get_ylabel()
+    >>> import ridgestats as rs
+    >>> from statsmodels.datasets import longley
+    >>> data = longley.load_pandas().data
+    >>> rs.plots.plot_selection(rs.ridge("TOTEMP ~ GNP + UNEMP + POP", data)).get_ylabel()
     'GCV'
     """
     found = figures_of(fit, "selection", "plot_selection", "a fit from ridgestats").selection()
@@ -71,9 +83,21 @@ def plot_bias_variance(fit: Any, ax: Axes | None = None) -> Axes:
     Bias depends on the true coefficients, so this fit's stand in for them: the picture is an
     illustration of the trade-off, and no rule for `lam`.
 
+    Parameters
+    ----------
+    fit, ax
+
+    Returns
+    -------
+    Axes
+        Those that it drew on.
+
     Examples
     --------
-    >>> ax = rs.plots.plot_bias_variance(rs.ridge("TOTEMP ~ GNP + UNEMP + POP", longley))
+    >>> import ridgestats as rs
+    >>> from statsmodels.datasets import longley
+    >>> data = longley.load_pandas().data
+    >>> ax = rs.plots.plot_bias_variance(rs.ridge("TOTEMP ~ GNP + UNEMP + POP", data))
     >>> [text.get_text() for text in ax.get_legend().get_texts()][:3]
     ['Variance', 'Squared bias', 'Sum']
     """

@@ -15,7 +15,8 @@ from matplotlib.text import Text
 from matplotlib.ticker import FixedLocator, FuncFormatter
 
 from ridgestats.errors import RidgeError, listing, shown
-from ridgestats.keywords import F, explained
+from ridgestats.keywords import explained
+from ridgestats.parameters import F
 
 # Okabe and Ito's colours, less the yellow; dashes and markers repeat what they say.
 COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#000000", "#E69F00", "#56B4E9"]
@@ -32,7 +33,7 @@ def figure(draw: F) -> F:
     """A public figure. Under `text.usetex`, text that LaTeX cannot take is set without it."""
     called = explained(draw)
 
-    @functools.wraps(draw)
+    @functools.wraps(called)
     def drawn(*arguments: Any, **options: Any) -> Any:
         axes = called(*arguments, **options)
         for ax in np.ravel(axes) if mpl.rcParams["text.usetex"] else ():

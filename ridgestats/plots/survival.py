@@ -30,12 +30,25 @@ def plot_survival(
     unseen: str = "raise",
     ax: Axes | None = None,
 ) -> Axes:
-    """A Cox fit's survival curve for each row of `new`.
+    """A Cox fit's survival curves.
 
-    Without `labels`, each is named by the values in which the rows differ.
+    Parameters
+    ----------
+    fit
+    new : table
+        A row for each curve.
+    labels : sequence of str, optional
+        One for each curve. By default, the values in which the rows differ.
+    unseen, ax
+
+    Returns
+    -------
+    Axes
+        Those that it drew on.
 
     Examples
     --------
+    >>> import ridgestats as rs
     >>> data = {"time": [1, 2, 3], "died": [1, 1, 1], "x": [1, 0, 1]}
     >>> fit = rs.ridge_cox("Surv(time, died) ~ x", data, 1)
     >>> len(rs.plots.plot_survival(fit, {"x": [0, 1]}).lines)

@@ -48,20 +48,24 @@ def plot_trace(
 
     Parameters
     ----------
-    fit : fit
-    x : {"lam", "k", "edf", "norm"}
-        "k" is what Hoerl and Kennard add to the diagonal of the correlation matrix.
+    fit, x
     ax : Axes, optional
         A multinomial fit has a panel for each class, and takes and returns that many.
-    terms : coefficient or term, or a list of them, optional
-        Those to name; the rest are grey. By default, the ten largest.
-    labels : mapping of coefficient or term to text, optional
+    terms, labels
     betas : bool
         Standardise the response too.
 
+    Returns
+    -------
+    Axes
+        Those that it drew on; with classes, an array of them.
+
     Examples
     --------
-    >>> rs.plots.plot_trace(rs.ridge("TOTEMP ~ GNP + POP", longley, 1), x="edf").get_xlabel()
+    >>> import ridgestats as rs
+    >>> from statsmodels.datasets import longley
+    >>> data = longley.load_pandas().data
+    >>> rs.plots.plot_trace(rs.ridge("TOTEMP ~ GNP + POP", data, 1), x="edf").get_xlabel()
     'Effective degrees of freedom'
     """
     figures = figures_of(fit, "trace", "plot_trace", "a fit from ridgestats")
@@ -104,9 +108,24 @@ def plot_trace_band(
 ) -> Axes:
     """The trace of some coefficients or terms, each with its pointwise interval as a band.
 
+    Parameters
+    ----------
+    fit
+    terms : coefficient or term, or a list of them
+        Those to draw.
+    alpha, ax
+
+    Returns
+    -------
+    Axes
+        Those that it drew on.
+
     Examples
     --------
-    >>> fit = rs.ridge("TOTEMP ~ GNP + POP", longley, 1)
+    >>> import ridgestats as rs
+    >>> from statsmodels.datasets import longley
+    >>> data = longley.load_pandas().data
+    >>> fit = rs.ridge("TOTEMP ~ GNP + POP", data, 1)
     >>> len(rs.plots.plot_trace_band(fit, ["GNP", "POP"]).collections)
     2
     """
@@ -139,11 +158,21 @@ def plot_vif(
 ) -> Axes:
     """Marquardt's variance inflation factors against `lam`, with lines at 1 and 10.
 
-    `terms` and `labels` are as for `plot_trace`.
+    Parameters
+    ----------
+    fit, ax, terms, labels
+
+    Returns
+    -------
+    Axes
+        Those that it drew on.
 
     Examples
     --------
-    >>> rs.plots.plot_vif(rs.ridge("TOTEMP ~ GNP + POP", longley, 1)).get_yscale()
+    >>> import ridgestats as rs
+    >>> from statsmodels.datasets import longley
+    >>> data = longley.load_pandas().data
+    >>> rs.plots.plot_vif(rs.ridge("TOTEMP ~ GNP + POP", data, 1)).get_yscale()
     'log'
     """
     lines, ax = figures_of(fit, "vif", "plot_vif").vif(), new_axes(ax)

@@ -43,7 +43,10 @@ class ReportFrame(pd.DataFrame, Formats):  # type: ignore[misc]
 
     Examples
     --------
-    >>> rs.ridge("TOTEMP ~ GNP + POP", longley, lam=1).margins().as_markdown().split("\\n")[2]
+    >>> import ridgestats as rs
+    >>> from statsmodels.datasets import longley
+    >>> data = longley.load_pandas().data
+    >>> rs.ridge("TOTEMP ~ GNP + POP", data, lam=1).margins().as_markdown().split("\\n")[2]
     '| Term | Contrast | Estimate | Std. error | t | p | 2.5% | 97.5% |'
     """
 
@@ -58,7 +61,22 @@ class ReportFrame(pd.DataFrame, Formats):  # type: ignore[misc]
         return ReportFrame
 
     def round(self, decimals: Any = 0, *args: Any, **kwargs: Any) -> Any:
-        """As pandas', and the four formats then show that many decimals."""
+        """As pandas', and the four formats then show that many decimals.
+
+        Parameters
+        ----------
+        decimals : int, or mapping of column to int
+            How many to keep.
+        *args : any
+            Passed to pandas.
+        **kwargs : any
+            Passed to pandas.
+
+        Returns
+        -------
+        ReportFrame
+            With the same notes.
+        """
         rounded = super().round(decimals, *args, **kwargs)
         is_shared = isinstance(decimals, numbers.Integral)
         digits = dict.fromkeys(self.columns, decimals) if is_shared else dict(decimals)

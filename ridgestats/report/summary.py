@@ -21,21 +21,66 @@ class Formats(Explained):
         raise NotImplementedError
 
     def as_text(self, *, caption: str | None = None) -> str:
-        """Plain text for a fixed-width font. In every format, a `caption` replaces the title."""
+        """Plain text for a fixed-width font.
+
+        Parameters
+        ----------
+        caption
+
+        Returns
+        -------
+        str
+            With the advice that the other formats leave out.
+        """
         from ridgestats.report.text import render_text
 
         return render_text(self._titled(caption))
 
     def as_html(self, *, caption: str | None = None, label: str | None = None) -> str:
-        """An HTML fragment, whose id is `label`."""
+        """The table as HTML.
+
+        Parameters
+        ----------
+        caption
+        label : str, optional
+            Its id.
+
+        Returns
+        -------
+        str
+            A fragment, to put in a page.
+        """
         return markup.render_html(typeset(self._titled(caption)), label)
 
     def as_latex(self, *, caption: str | None = None, label: str | None = None) -> str:
-        """LaTeX, which needs the booktabs package. With a `caption` it is a numbered table."""
+        """The table as LaTeX.
+
+        Parameters
+        ----------
+        caption : str, optional
+            It replaces the title, and makes a numbered table.
+        label : str, optional
+            Its label, for references.
+
+        Returns
+        -------
+        str
+            It needs the booktabs package.
+        """
         return render_latex(typeset(self._titled(caption)), caption, label)
 
     def as_markdown(self, *, caption: str | None = None) -> str:
-        """Markdown pipe tables."""
+        """The table as Markdown.
+
+        Parameters
+        ----------
+        caption
+
+        Returns
+        -------
+        str
+            Pipe tables, and their notes.
+        """
         return markup.render_markdown(typeset(self._titled(caption)))
 
     def _titled(self, caption: str | None) -> Report:
@@ -49,13 +94,27 @@ class Summary(Report, Formats):
 
     Examples
     --------
-    >>> summary = rs.ridge("TOTEMP ~ GNP + POP", longley, lam=1).summary()
+    >>> import ridgestats as rs
+    >>> from statsmodels.datasets import longley
+    >>> data = longley.load_pandas().data
+    >>> summary = rs.ridge("TOTEMP ~ GNP + POP", data, lam=1).summary()
     >>> summary.as_text().split("\\n")[0].strip()
     'Ridge Regression Results'
     """
 
     def to_frame(self, table: int = 0) -> pd.DataFrame:
-        """The cells as text, under their labels. `table` picks one of a report that has several."""
+        """One table as a frame.
+
+        Parameters
+        ----------
+        table : int
+            Which one, in a report that has several.
+
+        Returns
+        -------
+        DataFrame
+            The cells as text, under their labels.
+        """
         if np.iterable(table) or table not in range(len(self.grids)):
             count = counted(len(self.grids), "table")
             raise RidgeError(f"table={shown(table)} is not known: there is {count}, from 0 on.")

@@ -38,6 +38,12 @@ class Collinearity(Printable):
         return self._found.equations
 
     def summary(self) -> Summary:
-        """The diagnostics as a table."""
+        """The diagnostics as a table.
+
+        Returns
+        -------
+        Summary
+            It prints, and has `as_text`, `as_html`, `as_latex` and `as_markdown`.
+        """
         tally = self._tally
         return collinearity_report(self._found, self.vif, tally.used, list(left_out(tally)))

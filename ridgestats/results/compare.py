@@ -51,7 +51,7 @@ def compare(
         Mark p-values below 0.05, 0.01 and 0.001.
     intervals : bool, optional
         Show intervals of level `1 - alpha` and not errors. By default, only for ratios.
-    alpha : float
+    alpha
     standardized : bool
         Multiply each coefficient by its column's SD, and leave out the intercept.
     exponentiate : bool
@@ -60,10 +60,14 @@ def compare(
     Returns
     -------
     Summary
+        It prints, and has `as_text`, `as_html`, `as_latex` and `as_markdown`.
 
     Examples
     --------
-    >>> fit = rs.ridge("TOTEMP ~ GNP + POP", longley, lam=1)
+    >>> import ridgestats as rs
+    >>> from statsmodels.datasets import longley
+    >>> data = longley.load_pandas().data
+    >>> fit = rs.ridge("TOTEMP ~ GNP + POP", data, lam=1)
     >>> rs.compare({"OLS": fit.with_lam(0), "Ridge": fit}).as_markdown().split("\\n")[0]
     '|  | OLS | Ridge |'
     """

@@ -13,35 +13,33 @@ from ridgestats.core.rows.blocks import Rows
 from ridgestats.core.rows.splits import Partition, Splits, listed_splits, random_partition
 from ridgestats.core.tuning.choice import read_grid
 from ridgestats.errors import RidgeError, check_flag, counted, is_whole, shown, warn
+from ridgestats.parameters import documented
 
 DEFAULT_FOLDS = 10
 
 
+@documented
 @dataclass(frozen=True, eq=False)
 class CV:
     """Choose `lam` by K-fold cross-validation.
 
     Parameters
     ----------
-    folds : int, column name, array, scikit-learn splitter or list of pairs
-        A number of folds (at most one for each row or group); a fold label for each row; a
-        splitter, whose own training rows are used; or (training, test) positions in the data.
-    groups : column name or array, optional
-        Rows of one group stay in one fold. A splitter receives them as its `groups`.
-    seed : int
-        Seeds the dealing of rows or groups into a number of folds.
+    folds, groups, seed
     one_se : bool
         Take the largest `lam` whose error is within one standard error of the least.
     grid : sequence of float, optional
         Search these values only.
     repeats : int
         Deal a number of folds this often, with seeds from `seed` on, and average the curves.
-    stratify : bool
-        Spread each class of the response, or each part of its range, evenly over the folds.
+    stratify
 
     Examples
     --------
-    >>> rs.ridge("TOTEMP ~ GNP + POP", longley, rs.CV(4, one_se=True)).selection.label
+    >>> import ridgestats as rs
+    >>> from statsmodels.datasets import longley
+    >>> data = longley.load_pandas().data
+    >>> rs.ridge("TOTEMP ~ GNP + POP", data, rs.CV(4, one_se=True)).selection.label
     '4-fold CV, one SE'
     """
 

@@ -67,11 +67,41 @@ class Results(Stored):
         return Trace(self._fit)
 
     def with_lam(self, lam: float) -> Self:
-        """A new fit at another `lam`, from the same factorisation."""
+        """A new fit at another `lam`, from the same factorisation.
+
+        Parameters
+        ----------
+        lam : float
+            From 0 to `inf`.
+
+        Returns
+        -------
+        results
+            Of this class. This fit does not change.
+
+        Examples
+        --------
+        >>> import ridgestats as rs
+        >>> from statsmodels.datasets import longley
+        >>> data = longley.load_pandas().data
+        >>> fit = rs.ridge("TOTEMP ~ GNP + POP", data, lam=1)
+        >>> fit.with_lam(0).edf
+        3.0
+        """
         return type(self)(announced(self._fit.with_lam(check_number("lam", lam))))
 
     def design(self, new: Any = None) -> pd.DataFrame:
-        """The model's columns for `new`, or for the rows of the fit; NaN if an input is missing."""
+        """The model's columns.
+
+        Parameters
+        ----------
+        new
+
+        Returns
+        -------
+        DataFrame
+            A column for each coefficient, before any scaling.
+        """
         rows, names = NewRows.of(self._fit, new), self._fit.names.copy()
         remedy = "Give design() fewer rows at a time."
         limits.check(len(rows.index) * len(names), limits.CELLS, "cells", "design()", remedy)
@@ -93,24 +123,65 @@ class Results(Stored):
     ) -> Validation:
         """Honest held-out predictions: each split learns its columns, scales and `lam` afresh.
 
-        The arguments are those of `rs.CV`.
+        Parameters
+        ----------
+        folds, groups, repeats, seed, stratify
+
+        Returns
+        -------
+        Validation
+            It prints, and has `scores`, `predictions` and `plot()`.
 
         Examples
         --------
-        >>> list(rs.ridge("TOTEMP ~ GNP + POP", longley).validate(4).scores.index)
+        >>> import ridgestats as rs
+        >>> from statsmodels.datasets import longley
+        >>> data = longley.load_pandas().data
+        >>> list(rs.ridge("TOTEMP ~ GNP + POP", data).validate(4).scores.index)
         ['rmse', 'mae', 'rsquared']
         """
         options = {"groups": groups, "repeats": repeats, "seed": seed, "stratify": stratify}
         return Validation(self._fit, held_out_of(self._fit, self.lam, folds=folds, **options))
 
     def plot_trace(self, x: str = "lam", ax: "Axes | None" = None, **options: Any) -> "Axes":
-        """Standardised coefficients along `lam`. See `ridgestats.plots.plot_trace`."""
+        """Standardised coefficients along `lam`.
+
+        Parameters
+        ----------
+        x, ax
+        **options : any
+            The other arguments of `ridgestats.plots.plot_trace`.
+
+        Returns
+        -------
+        Axes
+            Those that it drew on; with classes, an array of them.
+
+        Examples
+        --------
+        >>> import ridgestats as rs
+        >>> from statsmodels.datasets import longley
+        >>> data = longley.load_pandas().data
+        >>> fit = rs.ridge("TOTEMP ~ GNP + POP", data, lam=1)
+        >>> fit.plot_trace(x="edf").get_xlabel()
+        'Effective degrees of freedom'
+        """
         from ridgestats.plots import plot_trace
 
         return plot_trace(self, x, ax, **options)
 
     def plot_selection(self, ax: "Axes | None" = None) -> "Axes":
-        """The score that chose `lam`."""
+        """The score that chose `lam`.
+
+        Parameters
+        ----------
+        ax
+
+        Returns
+        -------
+        Axes
+            Those that it drew on.
+        """
         from ridgestats.plots import plot_selection
 
         return plot_selection(self, ax)

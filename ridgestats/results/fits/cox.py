@@ -28,6 +28,7 @@ class CoxResults(InferenceResults):
 
     Examples
     --------
+    >>> import ridgestats as rs
     >>> data = {"time": [1, 2, 3], "died": [1, 1, 1], "x": [1, 0, 1]}
     >>> fit = rs.ridge_cox("Surv(time, died) ~ x", data, lam=float("inf"))
     >>> fit.survival({"x": [0]}, times=[1]).round(4).to_numpy().tolist()
@@ -50,43 +51,128 @@ class CoxResults(InferenceResults):
         return 2 * (self.edf - self.llf)
 
     def ratios(self, alpha: float = 0.05) -> pd.DataFrame:
-        """Hazard ratios, `exp(params)`, as `ratio`, `lower` and `upper`."""
+        """Hazard ratios, `exp(params)`.
+
+        Parameters
+        ----------
+        alpha
+
+        Returns
+        -------
+        DataFrame
+            By coefficient: `ratio`, `lower` and `upper`.
+        """
         fit = self._fit
         return ratios_frame(fit, fit.estimates, fit.names, str(fit.path.ratio), alpha)
 
     def predict(self, new: Any = None, unseen: str = "raise", *, which: str = "risk") -> pd.Series:
-        """Predict each row's "risk", or its log, the "linear" predictor."""
+        """Predict each row.
+
+        Parameters
+        ----------
+        new, unseen, which (Cox)
+
+        Returns
+        -------
+        Series
+            Under the index of `new`.
+
+        Examples
+        --------
+        >>> import ridgestats as rs
+        >>> data = {"time": [1, 2, 3], "died": [1, 1, 1], "x": [1, 0, 1]}
+        >>> fit = rs.ridge_cox("Surv(time, died) ~ x", data, lam=float("inf"))
+        >>> fit.predict({"x": [0]}).tolist()
+        [1.0]
+        """
         check_choice("which", which, _LINKS)
         return self._predicted(new, unseen, _LINKS[which].mean)
 
     def get_prediction(
         self, new: Any = None, *, which: str = "risk", unseen: str = "raise"
     ) -> GLMPrediction:
-        """As `predict`, with intervals."""
+        """Predictions with their uncertainty.
+
+        Parameters
+        ----------
+        new, which (Cox), unseen
+
+        Returns
+        -------
+        GLMPrediction
+            Its `summary_frame()` gives the intervals.
+        """
         check_choice("which", which, _LINKS)
         return GLMPrediction(self._fit, NewRows.of(self._fit, new, unseen=unseen), _LINKS[which])
 
     def survival(
         self, new: Any = None, times: Any = None, *, unseen: str = "raise"
     ) -> pd.DataFrame:
-        """The chance of no event up to each time, with a column for each row of `new`.
+        """The chance of no event up to each time.
 
-        By default the `times` are those of the events. Beyond a stratum's follow-up it is NaN.
+        Parameters
+        ----------
+        new
+        times : number or sequence, optional
+            By default, those of the events. Beyond a stratum's follow-up the chance is NaN.
+        unseen
+
+        Returns
+        -------
+        DataFrame
+            By `time`, a column for each row of `new`.
+
+        Examples
+        --------
+        >>> import ridgestats as rs
+        >>> data = {"time": [1, 2, 3], "died": [1, 1, 1], "x": [1, 0, 1]}
+        >>> fit = rs.ridge_cox("Surv(time, died) ~ x", data, lam=float("inf"))
+        >>> fit.survival({"x": [0]}, times=[1])[0].round(4).tolist()
+        [0.7165]
         """
         return survival_frame(self._fit, new, times, unseen)
 
     def plot_survival(self, new: Any, **options: Any) -> "Axes":
-        """`survival`, drawn. See `ridgestats.plots.plot_survival`."""
+        """`survival`, drawn.
+
+        Parameters
+        ----------
+        new : table
+            A row for each curve.
+        **options : any
+            The other arguments of `ridgestats.plots.plot_survival`.
+
+        Returns
+        -------
+        Axes
+            Those that it drew on.
+        """
         from ridgestats.plots import plot_survival
 
         return plot_survival(self, new, **options)
 
     def glance(self) -> pd.DataFrame:
-        """The fit's statistics as one row."""
+        """The fit's statistics as one row.
+
+        Returns
+        -------
+        DataFrame
+            One row, with `nobs`, `nevents`, `lam`, `edf`, `llf` and `aic`.
+        """
         return self._glance("nobs nevents lam edf llf aic")
 
     def summary(self, alpha: float = 0.05, *, max_rows: int | None = 100) -> Summary:
-        """The fit as a table. Beyond `max_rows` coefficients, only the largest are shown."""
+        """The fit as a table.
+
+        Parameters
+        ----------
+        alpha, max_rows
+
+        Returns
+        -------
+        Summary
+            It prints, and has `as_text`, `as_html`, `as_latex` and `as_markdown`.
+        """
         return summaries.cox_summary(self._fit, self, alpha, max_rows)
 
     def _mean(self, linear: Floats) -> Floats:

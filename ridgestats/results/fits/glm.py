@@ -52,7 +52,24 @@ class FamilyResults(PredictorResults):
         return pd.Series(family.deviance_residuals(block.y, linear, weights), index)
 
     def predict(self, new: Any = None, unseen: str = "raise", *, which: str = "mean") -> pd.Series:
-        """Predict each row's "mean", or its "linear" predictor. See `RidgeResults.predict`."""
+        """Predict each row.
+
+        Parameters
+        ----------
+        new, unseen, which
+
+        Returns
+        -------
+        Series
+            Under the index of `new`.
+
+        Examples
+        --------
+        >>> import ridgestats as rs
+        >>> fit = rs.ridge_glm("n ~ x", {"x": [0, 0, 1, 1], "n": [1, 3, 5, 7]}, 0, family="poisson")
+        >>> fit.predict({"x": [0, 1]}).round(6).tolist()
+        [2.0, 6.0]
+        """
         check_choice("which", which, ("mean", "linear"))
         return self._predicted(new, unseen, self._mean if which == "mean" else np.asarray)
 
@@ -65,6 +82,7 @@ class GLMResults(FamilyResults, InferenceResults):
 
     Examples
     --------
+    >>> import ridgestats as rs
     >>> fit = rs.ridge_glm("n ~ x", {"x": [0, 0, 1, 1], "n": [1, 3, 5, 7]}, 0, family="poisson")
     >>> fit.ratios()["ratio"].round(9).to_dict()
     {'Intercept': 2.0, 'x': 3.0}
@@ -102,7 +120,24 @@ class GLMResults(FamilyResults, InferenceResults):
         return self._fit.solution.statistics.loo
 
     def ratios(self, alpha: float = 0.05) -> pd.DataFrame:
-        """Odds ratios or rate ratios, `exp(params)`, as `ratio`, `lower` and `upper`."""
+        """Odds ratios or rate ratios, `exp(params)`.
+
+        Parameters
+        ----------
+        alpha
+
+        Returns
+        -------
+        DataFrame
+            By coefficient: `ratio`, `lower` and `upper`.
+
+        Examples
+        --------
+        >>> import ridgestats as rs
+        >>> fit = rs.ridge_glm("n ~ x", {"x": [0, 0, 1, 1], "n": [1, 3, 5, 7]}, 0, family="poisson")
+        >>> fit.ratios()["ratio"].round(6).tolist()
+        [2.0, 3.0]
+        """
         fit, name = self._fit, self._fit.path.ratio
         if name is None:
             raise RidgeError(
@@ -113,7 +148,24 @@ class GLMResults(FamilyResults, InferenceResults):
     def get_prediction(
         self, new: Any = None, *, which: str = "mean", unseen: str = "raise"
     ) -> GLMPrediction:
-        """Predictions with intervals, of the "mean" or of the "linear" predictor."""
+        """Predictions with their uncertainty.
+
+        Parameters
+        ----------
+        new, which, unseen
+
+        Returns
+        -------
+        GLMPrediction
+            Its `summary_frame()` gives the intervals.
+
+        Examples
+        --------
+        >>> import ridgestats as rs
+        >>> fit = rs.ridge_glm("n ~ x", {"x": [0, 0, 1, 1], "n": [1, 3, 5, 7]}, 0, family="poisson")
+        >>> fit.get_prediction({"x": [0]}).summary_frame()["mean_se"].round(6).tolist()
+        [1.0]
+        """
         check_choice("which", which, ("mean", "linear"))
         fit, rows = self._fit, NewRows.of(self._fit, new, unseen=unseen)
         if which == "linear":
@@ -121,17 +173,50 @@ class GLMResults(FamilyResults, InferenceResults):
         return GLMPrediction(fit, rows, fit.path.link, family_at(fit.path, fit.solution))
 
     def influence(self) -> pd.DataFrame:
-        """`leverage`, `loo_resid`, `student_resid` and `cooks_d`, from one Newton step."""
+        """What each row does to the fit, by one Newton step towards its deletion.
+
+        Returns
+        -------
+        DataFrame
+            `leverage`, `loo_resid`, `student_resid` and `cooks_d`.
+        """
         return influence_table(self._fit)
 
     def lam_as(self, package: str) -> float:
-        """The penalty that gives this fit in another package; see `Equivalent`."""
+        """The penalty that gives this fit in another package; see `Equivalent`.
+
+        Parameters
+        ----------
+        package
+
+        Returns
+        -------
+        float
+            The penalty as that package takes it.
+        """
         return lam_as(self._fit, package)
 
     def glance(self) -> pd.DataFrame:
-        """The fit's statistics as one row."""
+        """The fit's statistics as one row.
+
+        Returns
+        -------
+        DataFrame
+            One row, with `nobs`, `lam`, `edf`, `df_resid`, `deviance`, `pearson_chi2`, `loo`, `llf`
+            and `aic`.
+        """
         return self._glance("nobs lam edf df_resid deviance pearson_chi2 loo llf aic")
 
     def summary(self, alpha: float = 0.05, *, max_rows: int | None = 100) -> Summary:
-        """The fit as a table. Beyond `max_rows` coefficients, only the largest are shown."""
+        """The fit as a table.
+
+        Parameters
+        ----------
+        alpha, max_rows
+
+        Returns
+        -------
+        Summary
+            It prints, and has `as_text`, `as_html`, `as_latex` and `as_markdown`.
+        """
         return summaries.glm_summary(self._fit, self, alpha, max_rows)

@@ -46,11 +46,39 @@ class InferenceResults(PredictorResults):
         return by_column(self._fit, self._fit.estimates.pvalues)
 
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
-        """Intervals of level `1 - alpha`, with columns 0 and 1 as in statsmodels."""
+        """An interval for each coefficient.
+
+        Parameters
+        ----------
+        alpha
+
+        Returns
+        -------
+        DataFrame
+            The lower and upper ends, in columns 0 and 1 as in statsmodels.
+
+        Examples
+        --------
+        >>> import ridgestats as rs
+        >>> fit = rs.ridge("y ~ x", {"x": [0, 0, 1, 1], "y": [1, 3, 5, 7]}, lam=0)
+        >>> fit.conf_int().loc["x"].round(2).tolist()
+        [-2.08, 10.08]
+        """
         return pd.DataFrame(self._fit.estimates.interval(alpha), self._fit.names.copy())
 
     def cov_params(self, columns: list[str] | None = None) -> pd.DataFrame:
-        """The covariance matrix of all the coefficients, or of those named in `columns`."""
+        """The covariance matrix of the coefficients.
+
+        Parameters
+        ----------
+        columns : list of str, optional
+            The coefficients to include. By default, all.
+
+        Returns
+        -------
+        DataFrame
+            A row and a column for each.
+        """
         fit, at = self._fit, np.arange(len(self._fit.names))
         if columns is not None:
             at = np.array([column_named(fit, name) for name in as_list(columns)], dtype=int)
@@ -69,8 +97,19 @@ class InferenceResults(PredictorResults):
 
         Parameters
         ----------
-        r_matrix : str, list of str, array or (array, values)
-            As in statsmodels: `"x1 = x2, x3 = 1"`, or a row of multipliers for each hypothesis.
+        r_matrix
+
+        Returns
+        -------
+        Contrasts
+            It prints, and has `effect`, `sd`, `tvalue`, `pvalue` and `conf_int()`.
+
+        Examples
+        --------
+        >>> import ridgestats as rs
+        >>> fit = rs.ridge("y ~ x", {"x": [0, 0, 1, 1], "y": [1, 3, 5, 7]}, lam=0)
+        >>> fit.t_test("x = 4").pvalue.round(6).tolist()
+        [1.0]
         """
         matrix, values = read_hypotheses(r_matrix, self._fit.spec.blueprint.names)
         tested = equations.hypotheses(self._fit.spec.blueprint.names, matrix, values)
@@ -78,17 +117,41 @@ class InferenceResults(PredictorResults):
         return Contrasts(replace(self._fit.combinations(matrix), null=values), told)
 
     def f_test(self, r_matrix: Any) -> JointTest:
-        """Test linear hypotheses together, by F. They are written as for `t_test`.
+        """Test linear hypotheses together, by F.
+
+        Parameters
+        ----------
+        r_matrix
+
+        Returns
+        -------
+        JointTest
+            It prints, and has `statistic`, `pvalue`, `df_num` and `df_denom`.
 
         Examples
         --------
-        >>> rs.ridge("TOTEMP ~ GNP + POP + ARMED", longley, 1).f_test("GNP = 0, POP = 0").df_num
+        >>> import ridgestats as rs
+        >>> from statsmodels.datasets import longley
+        >>> data = longley.load_pandas().data
+        >>> rs.ridge("TOTEMP ~ GNP + POP + ARMED", data, 1).f_test("GNP = 0, POP = 0").df_num
         2
         """
         return joint_test(self._fit, r_matrix, use_f=True)
 
     def wald_test(self, r_matrix: Any, *, use_f: bool | None = None) -> JointTest:
-        """As `f_test`, but by chi-squared where single tests use z, or if `use_f` is False."""
+        """Test linear hypotheses together.
+
+        Parameters
+        ----------
+        r_matrix
+        use_f : bool, optional
+            Test by F, or else by chi-squared. By default, by F where single tests use t.
+
+        Returns
+        -------
+        JointTest
+            As for `f_test`.
+        """
         check_flag("use_f", False if use_f is None else use_f)
         return joint_test(self._fit, r_matrix, use_f)
 
@@ -98,11 +161,44 @@ class InferenceResults(PredictorResults):
         return pd.Series(penalty_lams(self._fit), dtype=float, name="lam")
 
     def lam_table(self) -> pd.DataFrame:
-        """Each named rule's `lam`, `edf`, `gcv` or `deviance`, and `loo`; or a `note` why not."""
+        """The choice of each named rule.
+
+        Returns
+        -------
+        DataFrame
+            By rule: `lam`, `edf`, `gcv` or `deviance`, `loo` if the model has it, and a `note`,
+            which says why a rule has no answer.
+
+        Examples
+        --------
+        >>> import ridgestats as rs
+        >>> from statsmodels.datasets import longley
+        >>> data = longley.load_pandas().data
+        >>> fit = rs.ridge("TOTEMP ~ GNP + POP", data, lam=1)
+        >>> list(fit.lam_table().columns)
+        ['lam', 'edf', 'gcv', 'loo', 'note']
+        """
         return lam_table(self._fit)
 
     def tidy(self, alpha: float = 0.05) -> pd.DataFrame:
-        """A row for each coefficient, with broom's column names."""
+        """The coefficients, with broom's column names.
+
+        Parameters
+        ----------
+        alpha
+
+        Returns
+        -------
+        DataFrame
+            `term`, `estimate`, `std_error`, `statistic`, `p_value`, `conf_low` and `conf_high`.
+
+        Examples
+        --------
+        >>> import ridgestats as rs
+        >>> fit = rs.ridge("y ~ x", {"x": [0, 0, 1, 1], "y": [1, 3, 5, 7]}, lam=0)
+        >>> fit.tidy()["estimate"].round(6).tolist()
+        [2.0, 4.0]
+        """
         fit, labels = self._fit, pd.DataFrame({"term": self._fit.names.copy()})
         return tidy_frame(labels, fit.estimates, alpha, "Coefficients", notes.of_coefficients(fit))
 
@@ -111,16 +207,20 @@ class InferenceResults(PredictorResults):
 
         Parameters
         ----------
-        test : {"wald", "variance"}, optional
-            "variance" refits without each wholly penalised term of several columns, and tests that
-            its variance is 0. By default that is done where `edf < 0.9 df`, since Wald's test has
-            little power there.
+        test
 
         Returns
         -------
         DataFrame
             A row for each term, with `columns`, `lam`, `edf`, `df`, `statistic` and `p_value`. The
             note below it says which terms took which test.
+
+        Examples
+        --------
+        >>> import ridgestats as rs
+        >>> fit = rs.ridge("y ~ x", {"x": [0, 0, 1, 1], "y": [1, 3, 5, 7]}, lam=0)
+        >>> fit.terms()["statistic"].round(6).to_dict()
+        {'Intercept': 4.0, 'x': 8.0}
         """
         return terms_frame(self._fit, False, test)
 
@@ -129,12 +229,21 @@ class InferenceResults(PredictorResults):
 
         Parameters
         ----------
-        test : {"wald", "variance"}, optional
-            As for `terms`.
+        test
 
         Returns
         -------
         DataFrame
-            As for `terms`, without the intercept.
+            A row for each term but the intercept, with `columns`, `lam`, `edf`, `df`, `statistic`
+            and `p_value`.
+
+        Examples
+        --------
+        >>> import ridgestats as rs
+        >>> from statsmodels.datasets import longley
+        >>> data = longley.load_pandas().data
+        >>> fit = rs.ridge("TOTEMP ~ GNP + POP", data, lam=1)
+        >>> list(fit.anova().index)
+        ['GNP', 'POP']
         """
         return terms_frame(self._fit, True, test)

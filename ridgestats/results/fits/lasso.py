@@ -25,8 +25,28 @@ class SparseResults(PredictorResults):
         kept = (self._fit.params != 0) & (self._fit.penalty.factors > 0)
         return list(self._fit.names[kept])
 
+    def summary(self, *, max_rows: int | None = 100) -> Summary:
+        """The fit as a table.
+
+        Parameters
+        ----------
+        max_rows
+
+        Returns
+        -------
+        Summary
+            It prints, and has `as_text`, `as_html`, `as_latex` and `as_markdown`.
+        """
+        return summaries.lasso_summary(self._fit, self, max_rows)
+
     def tidy(self) -> pd.DataFrame:
-        """A row for each coefficient: `term` and `estimate`."""
+        """The coefficients, with broom's column names.
+
+        Returns
+        -------
+        DataFrame
+            `term` and `estimate`.
+        """
         frame = self.params.rename_axis("term").reset_index(name="estimate")
         return reported(frame, "Coefficients", notes.caveats(self._fit))
 
@@ -38,7 +58,10 @@ class LassoResults(SparseResults, LinearResults):
 
     Examples
     --------
-    >>> rs.lasso("TOTEMP ~ GNP + UNEMP + ARMED + POP", longley, lam=20_000).edf
+    >>> import ridgestats as rs
+    >>> from statsmodels.datasets import longley
+    >>> data = longley.load_pandas().data
+    >>> rs.lasso("TOTEMP ~ GNP + UNEMP + ARMED + POP", data, lam=20_000).edf
     2.0
     """
 
@@ -48,12 +71,14 @@ class LassoResults(SparseResults, LinearResults):
         return self._fit.solution.statistics.ssr
 
     def glance(self) -> pd.DataFrame:
-        """The fit's statistics as one row."""
-        return self._glance("nobs lam l1_share edf df_resid rsquared ssr")
+        """The fit's statistics as one row.
 
-    def summary(self, *, max_rows: int | None = 100) -> Summary:
-        """The fit as a table. Beyond `max_rows` coefficients, only the largest are shown."""
-        return summaries.lasso_summary(self._fit, self, max_rows)
+        Returns
+        -------
+        DataFrame
+            One row, with `nobs`, `lam`, `l1_share`, `edf`, `df_resid`, `rsquared` and `ssr`.
+        """
+        return self._glance("nobs lam l1_share edf df_resid rsquared ssr")
 
 
 class GLMLassoResults(SparseResults, FamilyResults):
@@ -61,15 +86,18 @@ class GLMLassoResults(SparseResults, FamilyResults):
 
     Examples
     --------
+    >>> import ridgestats as rs
     >>> data = {"x": [0, 0, 1, 1], "n": [1, 3, 5, 7]}
     >>> rs.lasso("n ~ x", data, lam=99, family="poisson").nonzero
     []
     """
 
     def glance(self) -> pd.DataFrame:
-        """The fit's statistics as one row."""
-        return self._glance("nobs lam l1_share edf df_resid deviance")
+        """The fit's statistics as one row.
 
-    def summary(self, *, max_rows: int | None = 100) -> Summary:
-        """The fit as a table. Beyond `max_rows` coefficients, only the largest are shown."""
-        return summaries.lasso_summary(self._fit, self, max_rows)
+        Returns
+        -------
+        DataFrame
+            One row, with `nobs`, `lam`, `l1_share`, `edf`, `df_resid` and `deviance`.
+        """
+        return self._glance("nobs lam l1_share edf df_resid deviance")

@@ -35,18 +35,26 @@ class LinearResults(PredictorResults):
         return 1 - float(divided(self.ssr, total, np.nan))
 
     def predict(self, new: Any = None, unseen: str = "raise", *, smear: bool = False) -> pd.Series:
-        """Predict each row of `new`, with NaN where an input is missing.
+        """Predict each row.
 
         Parameters
         ----------
-        new : table, optional
-            By default, the rows of the fit.
-        unseen : {"raise", "average"}
-            "average" gives a level that the fit never saw the pooled prediction. It needs
-            `coding="full"`.
+        new, unseen
         smear : bool
             For a model of `log(y)`, give the mean of y: the prediction's antilog, times the mean
             of the residuals' antilogs. It assumes that the noise is alike in every row.
+
+        Returns
+        -------
+        Series
+            The means, under the index of `new`.
+
+        Examples
+        --------
+        >>> import ridgestats as rs
+        >>> fit = rs.ridge("y ~ x", {"x": [0, 0, 1, 1], "y": [1, 3, 5, 7]}, lam=0)
+        >>> fit.predict({"x": [0.5, None]}).round(6).tolist()
+        [4.0, nan]
         """
         check_flag("smear", smear)
         fit, predictions = self._fit, super().predict(new, unseen)

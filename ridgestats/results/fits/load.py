@@ -42,18 +42,25 @@ def load(path: str | os.PathLike[str], functions: Mapping[str, Any] | None = Non
 
     Parameters
     ----------
-    path : path
+    path : str or path
+        The file.
     functions : mapping of name to function, optional
         Your own functions, modules or objects that the formula names.
 
     Returns
     -------
-    The results class of the fit that was saved
+    results
+        Of the class that was saved.
 
     Examples
     --------
-    >>> rs.ridge("TOTEMP ~ log(GNP)", longley, lam=2).save(tmp_path / "fit.ridge")
-    >>> rs.load(tmp_path / "fit.ridge").lam
+    >>> import pathlib, tempfile
+    >>> import ridgestats as rs
+    >>> from statsmodels.datasets import longley
+    >>> data = longley.load_pandas().data
+    >>> path = pathlib.Path(tempfile.mkdtemp(), "fit.ridge")
+    >>> rs.ridge("TOTEMP ~ log(GNP)", data, lam=2).save(path)
+    >>> rs.load(path).lam
     2.0
     """
     if not isinstance(functions, Mapping | None):

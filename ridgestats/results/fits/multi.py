@@ -37,7 +37,10 @@ class MultiResults(Stored, Mapping[str, RidgeResults]):
 
     Examples
     --------
-    >>> fit = rs.ridge("cbind(TOTEMP, UNEMP) ~ GNP + POP + YEAR", longley, lam=0)
+    >>> import ridgestats as rs
+    >>> from statsmodels.datasets import longley
+    >>> data = longley.load_pandas().data
+    >>> fit = rs.ridge("cbind(TOTEMP, UNEMP) ~ GNP + POP + YEAR", data, lam=0)
     >>> list(fit), fit.params.shape, fit["UNEMP"].edf
     (['TOTEMP', 'UNEMP'], (4, 2), 4.0)
     """
@@ -107,18 +110,49 @@ class MultiResults(Stored, Mapping[str, RidgeResults]):
         return pd.DataFrame(columns, self._fit.fits[0].held("resid")[1])
 
     def design(self, new: Any = None) -> pd.DataFrame:
-        """The model's columns, which the responses share."""
+        """The model's columns, which the responses share.
+
+        Parameters
+        ----------
+        new
+
+        Returns
+        -------
+        DataFrame
+            A column for each coefficient, before any scaling.
+        """
         return next(iter(self.values())).design(new)
 
     def predict(self, new: Any = None, unseen: str = "raise") -> pd.DataFrame:
-        """A column for each response. See `RidgeResults.predict`."""
+        """Predict each row.
+
+        Parameters
+        ----------
+        new, unseen
+
+        Returns
+        -------
+        DataFrame
+            A column for each response, under the index of `new`.
+        """
         rows = NewRows.of(self._fit.fits[0], new, unseen=unseen)
         solutions = [fit.solution for fit in self._fit.fits]
         values = rows.spread(lambda block: linear_predictors(solutions, block), len(self))
         return pd.DataFrame(values, rows.index, list(self))
 
     def with_lam(self, lam: float | pd.Series | Mapping[str, float]) -> "MultiResults":
-        """New fits from the same factorisation, at one `lam` or at one for each response's name."""
+        """New fits at other penalties, from the same factorisation.
+
+        Parameters
+        ----------
+        lam : float, or mapping of response to float
+            One for all the responses, or one for each.
+
+        Returns
+        -------
+        MultiResults
+            This fit does not change.
+        """
         lams = lams_by_response(lam, self._fit.spec.blueprint)
         lams = lams or [check_number("lam", lam)] * len(self)
         fits = list(map(FitState.with_lam, self._fit.fits, lams))
@@ -127,7 +161,17 @@ class MultiResults(Stored, Mapping[str, RidgeResults]):
     def validate(
         self, folds: Any = 10, groups: Any = None, repeats: int = 1, seed: int = 0
     ) -> dict[str, Validation]:
-        """Each response's validation, from one refit for each split."""
+        """Each response's validation, from one refit for each split.
+
+        Parameters
+        ----------
+        folds, groups, repeats, seed
+
+        Returns
+        -------
+        dict of str to Validation
+            By response. It prints them side by side.
+        """
         fits = self._fit.fits
         found = held_out_of(
             fits[0], self.lam, folds=folds, groups=groups, repeats=repeats, seed=seed
@@ -135,7 +179,18 @@ class MultiResults(Stored, Mapping[str, RidgeResults]):
         return Validations(zip(self, (Validation(fit, found) for fit in fits), strict=True))
 
     def tidy(self, alpha: float = 0.05) -> pd.DataFrame:
-        """A row for each `response` and coefficient, with broom's column names."""
+        """The coefficients, with broom's column names.
+
+        Parameters
+        ----------
+        alpha
+
+        Returns
+        -------
+        DataFrame
+            `response`, `term`, `estimate`, `std_error`, `statistic`, `p_value`, `conf_low` and
+            `conf_high`.
+        """
         tables = {name: fit.tidy(alpha) for name, fit in self.items()}
         joined = pd.concat(tables, names=["response"]).reset_index("response")
         return with_notes(
@@ -143,12 +198,29 @@ class MultiResults(Stored, Mapping[str, RidgeResults]):
         )
 
     def glance(self) -> pd.DataFrame:
-        """The statistics of each response's fit, as a row."""
+        """The statistics of each response's fit, as a row.
+
+        Returns
+        -------
+        DataFrame
+            By `response`, the columns of `RidgeResults.glance`.
+        """
         rows = pd.concat([fit.glance() for fit in self.values()])
         return rows.set_axis(pd.Index(list(self), name="response"))
 
     def summary(self, *, max_rows: int | None = 100) -> Summary:
-        """The fits side by side. Beyond `max_rows` responses or coefficients, some are shown."""
+        """The fits side by side.
+
+        Parameters
+        ----------
+        max_rows : int or None
+            Beyond this many responses or coefficients, only some are shown.
+
+        Returns
+        -------
+        Summary
+            It prints, and has `as_text`, `as_html`, `as_latex` and `as_markdown`.
+        """
         return summaries.multi_summary(self._fit, self, max_rows)
 
     def _in_brief(self) -> str:

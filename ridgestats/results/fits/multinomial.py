@@ -31,6 +31,7 @@ class MultinomialResults(Results):
 
     Examples
     --------
+    >>> import ridgestats as rs
     >>> data = {"x": [0, 0, 0, 1, 1, 1, 1], "y": list("abcabcc")}
     >>> fit = rs.ridge_glm("y ~ x", data, lam=0, family="multinomial")
     >>> fit.predict({"x": [1]}).round(9).to_numpy().tolist()
@@ -104,9 +105,26 @@ class MultinomialResults(Results):
         return cast(pd.DataFrame, self.predict())
 
     def predict(self, new: Any = None, unseen: str = "raise", *, which: str = "mean") -> Any:
-        """Predict the probabilities ("mean"), the "linear" predictors, or the likeliest "class".
+        """Predict each row.
 
-        A row with a missing input gets NaN.
+        Parameters
+        ----------
+        new, unseen
+        which : {"mean", "linear", "class"}
+            The probabilities, the linear predictors, or the likeliest class.
+
+        Returns
+        -------
+        DataFrame or Series
+            A column for each class; or for "class", a categorical Series.
+
+        Examples
+        --------
+        >>> import ridgestats as rs
+        >>> data = {"x": [0, 0, 0, 1, 1, 1, 1], "y": list("abcabcc")}
+        >>> fit = rs.ridge_glm("y ~ x", data, lam=0, family="multinomial")
+        >>> fit.predict({"x": [1]}, which="class").tolist()
+        ['c']
         """
         check_choice("which", which, ("mean", "linear", "class"))
         rows, classes = NewRows.of(self._fit, new, unseen=unseen), self.classes
@@ -122,16 +140,49 @@ class MultinomialResults(Results):
         return pd.DataFrame(values, rows.index, classes)
 
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
-        """Intervals of level `1 - alpha`, by class and coefficient, with columns 0 and 1."""
+        """An interval for each class and coefficient.
+
+        Parameters
+        ----------
+        alpha
+
+        Returns
+        -------
+        DataFrame
+            By `class` and `term`: the lower and upper ends, in columns 0 and 1.
+        """
         return pd.DataFrame(self._stacked.interval(alpha), by_class(self._fit))
 
     def tidy(self, alpha: float = 0.05) -> pd.DataFrame:
-        """A row for each class and coefficient, with broom's column names."""
+        """The coefficients, with broom's column names.
+
+        Parameters
+        ----------
+        alpha
+
+        Returns
+        -------
+        DataFrame
+            `class`, `term`, `estimate`, `std_error`, `statistic`, `p_value`, `conf_low` and
+            `conf_high`.
+        """
         labels, told = by_class(self._fit).to_frame(index=False), notes.of_coefficients(self._fit)
         return tidy_frame(labels, self._stacked, alpha, "Coefficients", told)
 
     def ratios(self, alpha: float = 0.05, *, reference: Any = None) -> pd.DataFrame:
-        """Odds ratios of each class against the `reference`, which by default is the first."""
+        """Odds ratios of each class against one.
+
+        Parameters
+        ----------
+        alpha
+        reference : class, optional
+            By default, the first.
+
+        Returns
+        -------
+        DataFrame
+            By `class` and `term`: `ratio`, `lower` and `upper`.
+        """
         fit, classes = self._fit, self.classes
         reference = classes[0] if reference is None else reference
         if not isinstance(reference, Hashable) or reference not in classes:
@@ -154,8 +205,7 @@ class MultinomialResults(Results):
 
         Parameters
         ----------
-        test : {"wald", "variance"}, optional
-            As for `RidgeResults.terms`.
+        test
 
         Returns
         -------
@@ -165,15 +215,38 @@ class MultinomialResults(Results):
         return class_terms_frame(self._fit, test)
 
     def lam_table(self) -> pd.DataFrame:
-        """Each named rule's `lam`, `edf`, `deviance` and `loo`; or a `note` why not."""
+        """The choice of each named rule.
+
+        Returns
+        -------
+        DataFrame
+            By rule: `lam`, `edf`, `deviance`, `loo`, and a `note`, which says why a rule has no
+            answer.
+        """
         return lam_table(self._fit)
 
     def glance(self) -> pd.DataFrame:
-        """The fit's statistics as one row."""
+        """The fit's statistics as one row.
+
+        Returns
+        -------
+        DataFrame
+            One row, with `nobs`, `lam`, `edf`, `deviance`, `loo`, `llf` and `aic`.
+        """
         return self._glance("nobs lam edf deviance loo llf aic")
 
     def summary(self, alpha: float = 0.05, *, max_rows: int | None = 100) -> Summary:
-        """A table for each class. Beyond `max_rows` coefficients in all, the largest are shown."""
+        """The fit as a table for each class.
+
+        Parameters
+        ----------
+        alpha, max_rows
+
+        Returns
+        -------
+        Summary
+            It prints, and has `as_text`, `as_html`, `as_latex` and `as_markdown`.
+        """
         return summaries.multinomial_summary(self._fit, self, alpha, max_rows)
 
     def _table(self, values: Floats) -> pd.DataFrame:

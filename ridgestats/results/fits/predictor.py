@@ -42,7 +42,17 @@ class PredictorResults(Results):
         return pd.Series(self._mean(self._fit.solution.linear_predictor(block)), index)
 
     def predict(self, new: Any = None, unseen: str = "raise") -> pd.Series:
-        """Predict the mean of each row of `new`, with NaN where an input is missing."""
+        """Predict each row.
+
+        Parameters
+        ----------
+        new, unseen
+
+        Returns
+        -------
+        Series
+            The means, under the index of `new`.
+        """
         return self._predicted(new, unseen, self._mean)
 
     def margins(
@@ -62,14 +72,18 @@ class PredictorResults(Results):
             Columns of the data, and not terms. By default, all that the predictors use.
         by : name or list of names, optional
             Average within each group of rows that these columns make.
-        at : mapping of variable to a value or a list of values, optional
-            Hold variables at each combination of these, in every row.
-        data : table, function or Dask DataFrame, optional
-            The rows to average over. By default, those of the fit, with its weights.
-        alpha : float
+        at, data (averaged), alpha
+
+        Returns
+        -------
+        DataFrame
+            `term`, `contrast`, any variables of `by` and `at`, `estimate`, `std_error`,
+            `statistic`, `p_value`, `conf_low` and `conf_high`. A lasso has no columns after
+            `estimate`.
 
         Examples
         --------
+        >>> import ridgestats as rs
         >>> data = {"x": [1, 2, 3, 4], "y": [1, 4, 9, 16]}
         >>> rs.ridge("y ~ x + I(x^2)", data, lam=0).margins()["estimate"].round(6).tolist()
         [5.0]
@@ -91,19 +105,23 @@ class PredictorResults(Results):
 
         Parameters
         ----------
-        variable : name
-            Give its own values in `at`, if the grid will not do.
-        by : name or list of names, optional
-            A variable of the model is set to each of its levels too. Any other splits the rows.
-        at, data, alpha
-            As for `margins`.
+        variable, by, at, data (averaged)
         pairs : bool
             Give the difference of each pair of means, the later less the earlier.
         adjust : str, optional
             Adjust the p-values, by "holm" or another method of statsmodels' `multipletests`.
+        alpha
+
+        Returns
+        -------
+        DataFrame
+            The variable or a pair's `contrast`, any variables of `by` and `at`, `estimate`,
+            `std_error`, `statistic`, `p_value`, `conf_low` and `conf_high`. A lasso has no columns
+            after `estimate`.
 
         Examples
         --------
+        >>> import ridgestats as rs
         >>> fit = rs.ridge("y ~ g", {"g": list("aabb"), "y": [1, 3, 6, 8]}, lam=0)
         >>> fit.means("g")["estimate"].round(6).tolist()
         [2.0, 7.0]
@@ -111,13 +129,35 @@ class PredictorResults(Results):
         return means(self._fit, variable, by, at, data, pairs, adjust, alpha)
 
     def summary(self, *, max_rows: int | None = 100) -> Summary:
-        """The fit as a table. Beyond `max_rows` coefficients, only the largest are shown."""
+        """The fit as a table.
+
+        Parameters
+        ----------
+        max_rows
+
+        Returns
+        -------
+        Summary
+            It prints, and has `as_text`, `as_html`, `as_latex` and `as_markdown`.
+        """
         return summaries.plain_summary(self._fit, max_rows)
 
     def plot_partial(
         self, variable: str, by: str | Sequence[str] | None = None, **options: Any
     ) -> "Axes":
-        """`means`, drawn with its band. See `ridgestats.plots.plot_partial`."""
+        """`means`, drawn with its band.
+
+        Parameters
+        ----------
+        variable, by
+        **options : any
+            The other arguments of `ridgestats.plots.plot_partial`.
+
+        Returns
+        -------
+        Axes
+            Those that it drew on.
+        """
         from ridgestats.plots import plot_partial
 
         return plot_partial(self, variable, by, **options)

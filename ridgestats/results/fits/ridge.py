@@ -30,7 +30,10 @@ class RidgeResults(LinearResults, InferenceResults):
 
     Examples
     --------
-    >>> fit = rs.ridge("TOTEMP ~ GNP + UNEMP + ARMED + POP + YEAR", longley)
+    >>> import ridgestats as rs
+    >>> from statsmodels.datasets import longley
+    >>> data = longley.load_pandas().data
+    >>> fit = rs.ridge("TOTEMP ~ GNP + UNEMP + ARMED + POP + YEAR", data)
     >>> fit.with_lam(0).edf
     6.0
     """
@@ -110,12 +113,23 @@ class RidgeResults(LinearResults, InferenceResults):
 
         Parameters
         ----------
-        new : table, optional
-            By default, the rows of the fit.
+        new
         weights : column name, number or array, optional
             The new rows' precision weights, for the intervals of observations.
         unseen : {"raise", "average"}
             As for `predict`. With "average", only `conformal` gives intervals.
+
+        Returns
+        -------
+        Prediction
+            Its `summary_frame()` and `conformal()` give the intervals.
+
+        Examples
+        --------
+        >>> import ridgestats as rs
+        >>> fit = rs.ridge("y ~ x", {"x": [0, 0, 1, 1], "y": [1, 3, 5, 7]}, lam=0)
+        >>> fit.get_prediction({"x": [1]}).summary_frame()["mean_se"].round(6).tolist()
+        [1.0]
         """
         return Prediction(self._fit, NewRows.of(self._fit, new, weights, unseen))
 
@@ -131,14 +145,26 @@ class RidgeResults(LinearResults, InferenceResults):
         bound : float
             The interval is valid if the other coefficients' `norm` is at most this. With the
             defaults, that is the length of their `standardized_params`. `inf` gives least squares.
-        alpha : float
+        alpha
         sigma : float, optional
             The known SD of the noise at weight 1. By default it is estimated.
+
+        Returns
+        -------
+        Effect
+            It prints, and has `estimate`, `se`, `max_bias`, `lower`, `upper` and `pvalue`.
+
+        Examples
+        --------
+        >>> import ridgestats as rs
+        >>> fit = rs.ridge("y ~ x", {"x": [0, 0, 1, 1], "y": [1, 3, 5, 7]}, lam=0)
+        >>> round(fit.effect("x", bound=1).estimate, 6)
+        4.0
         """
         return make_effect(self._fit, name, bound, alpha, sigma)
 
     def influence(self, chunk: Any = None, weights: Any = None) -> pd.DataFrame:
-        """`leverage`, `loo_resid`, `student_resid` (externally studentised) and `cooks_d`.
+        """What each row does to the fit.
 
         Parameters
         ----------
@@ -146,6 +172,18 @@ class RidgeResults(LinearResults, InferenceResults):
             Some of the training rows, for a fit that does not hold them.
         weights : column name or array, optional
             Their weights, if the fit has weights.
+
+        Returns
+        -------
+        DataFrame
+            `leverage`, `loo_resid`, `student_resid` (externally studentised) and `cooks_d`.
+
+        Examples
+        --------
+        >>> import ridgestats as rs
+        >>> fit = rs.ridge("y ~ x", {"x": [0, 0, 1, 1], "y": [1, 3, 5, 7]}, lam=0)
+        >>> fit.influence()["leverage"].round(6).tolist()
+        [0.5, 0.5, 0.5, 0.5]
         """
         fit = self._fit
         if chunk is None:
@@ -163,18 +201,63 @@ class RidgeResults(LinearResults, InferenceResults):
         return pd.DataFrame(values, rows.index, INFLUENCE_COLUMNS)
 
     def lam_as(self, package: str) -> float:
-        """The penalty that gives this fit in another package; see `Equivalent`."""
+        """The penalty that gives this fit in another package; see `Equivalent`.
+
+        Parameters
+        ----------
+        package
+
+        Returns
+        -------
+        float
+            The penalty as that package takes it.
+
+        Examples
+        --------
+        >>> import ridgestats as rs
+        >>> from statsmodels.datasets import longley
+        >>> data = longley.load_pandas().data
+        >>> fit = rs.ridge("TOTEMP ~ GNP + POP", data, lam=1)
+        >>> fit.lam_as("lmridge")
+        0.0625
+        """
         return lam_as(self._fit, package)
 
     def glance(self) -> pd.DataFrame:
-        """The fit's statistics as one row."""
+        """The fit's statistics as one row.
+
+        Returns
+        -------
+        DataFrame
+            One row, with `nobs`, `lam`, `edf`, `df_resid`, `rsquared`, `rsquared_adj`, `scale`,
+            `gcv`, `loo` (without bounds), `llf`, `aic` and `bic`.
+        """
         loo = "loo" if isinstance(self._fit.path, HasSpectrum) else ""
         return self._glance(
             f"nobs lam edf df_resid rsquared rsquared_adj scale gcv {loo} llf aic bic"
         )
 
     def summary(self, alpha: float = 0.05, *, max_rows: int | None = 100) -> Summary:
-        """The fit as a table. Beyond `max_rows` coefficients, only the largest are shown."""
+        """The fit as a table.
+
+        Parameters
+        ----------
+        alpha, max_rows
+
+        Returns
+        -------
+        Summary
+            It prints, and has `as_text`, `as_html`, `as_latex` and `as_markdown`.
+
+        Examples
+        --------
+        >>> import ridgestats as rs
+        >>> from statsmodels.datasets import longley
+        >>> data = longley.load_pandas().data
+        >>> fit = rs.ridge("TOTEMP ~ GNP + POP", data, lam=1)
+        >>> fit.summary().title
+        'Ridge Regression Results'
+        """
         return summaries.ridge_summary(self._fit, self, alpha, max_rows)
 
     def _score(self, name: str) -> float:

@@ -28,11 +28,23 @@ class Stored(Explained, abc.ABC):
 
         Parameters
         ----------
-        path : path
+        path : str or path
+            The file, which is replaced whole or not at all.
         covariance : bool, optional
             Whether to keep the cross-products, which `with_lam`, `cov_params`, `t_test` and
             intervals for new rows need. By default they are kept unless they would give a row
             away, as they do the only row of a level.
+
+        Examples
+        --------
+        >>> import pathlib, tempfile
+        >>> import ridgestats as rs
+        >>> from statsmodels.datasets import longley
+        >>> data = longley.load_pandas().data
+        >>> path = pathlib.Path(tempfile.mkdtemp(), "fit.ridge")
+        >>> rs.ridge("TOTEMP ~ GNP", data, lam=2).save(path)
+        >>> rs.load(path).nobs
+        16
         """
         data = self._fit.data
         if covariance is None and data.has_map:

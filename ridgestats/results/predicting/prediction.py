@@ -52,7 +52,17 @@ class Prediction(Explained):
         return _restored, (pickle_state(self._fit), self._rows)
 
     def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
-        """As in statsmodels: `mean`, `mean_se`, and intervals for the mean and an observation."""
+        """Intervals for the mean and for an observation, as in statsmodels.
+
+        Parameters
+        ----------
+        alpha
+
+        Returns
+        -------
+        DataFrame
+            `mean`, `mean_se`, `mean_ci_lower`, `mean_ci_upper`, `obs_ci_lower` and `obs_ci_upper`.
+        """
         rows, stats = self._rows, self._fit.stats
         if rows.averaged:
             raise RidgeError(
@@ -77,10 +87,28 @@ class Prediction(Explained):
         return reported(frame, "Predictions", notes.of_predictions(fit))
 
     def conformal(self, alpha: float = 0.05) -> pd.DataFrame:
-        """Jackknife+ intervals for new observations, as `lower` and `upper`.
+        """Jackknife+ intervals for new observations.
 
         They assume only that the new rows are exchangeable with the training rows. Under
         `rs.Cluster`, whole clusters are left out, and the intervals are for rows of new clusters.
+
+        Parameters
+        ----------
+        alpha
+
+        Returns
+        -------
+        DataFrame
+            `lower` and `upper`.
+
+        Examples
+        --------
+        >>> import ridgestats as rs
+        >>> from statsmodels.datasets import longley
+        >>> data = longley.load_pandas().data
+        >>> fit = rs.ridge("TOTEMP ~ GNP + POP", data, lam=1)
+        >>> fit.get_prediction(data[:2]).conformal(alpha=0.2).shape
+        (2, 2)
         """
         fit, alpha = self._fit, check_alpha(alpha)
         data = fit.path.require(HasSpectrum, "conformal()").data
@@ -122,7 +150,17 @@ class GLMPrediction(Explained):
         self._linear = replace(linear, values=possible(family, linear.values)) if family else linear
 
     def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
-        """`mean`, `mean_se`, and an interval that is formed on the link scale."""
+        """Intervals that are formed on the link scale.
+
+        Parameters
+        ----------
+        alpha
+
+        Returns
+        -------
+        DataFrame
+            `mean`, `mean_se`, `mean_ci_lower` and `mean_ci_upper`.
+        """
         values, link = self._linear.values, self._link
         ends = np.clip(self._linear.interval(alpha), *self._limits)
         with np.errstate(divide="ignore"):

@@ -107,7 +107,17 @@ class Validation(Printable):
         return pd.Series(self._scores)
 
     def plot(self, ax: Any = None) -> Any:
-        """Observed against predicted values, a calibration curve, or survival by predicted risk."""
+        """Observed against predicted values, a calibration curve, or survival by predicted risk.
+
+        Parameters
+        ----------
+        ax
+
+        Returns
+        -------
+        Axes
+            Those that it drew on.
+        """
         predicted = self.predictions.to_numpy()
         held = np.unique(self._at)
         return self._outcome.draw(self._block.take(held), predicted[held], self._blueprint, ax)
@@ -120,7 +130,13 @@ class Validation(Printable):
         return divided(sums, counts, np.nan)
 
     def summary(self) -> Summary:
-        """The scores as a table."""
+        """The scores as a table.
+
+        Returns
+        -------
+        Summary
+            It prints, and has `as_text`, `as_html`, `as_latex` and `as_markdown`.
+        """
         rows = [[_NAMES[name], significant(value)] for name, value in self._scores.items()]
         rows.append(["Rows held out", f"{len(np.unique(self._at)):,}"])
         return Summary("Validation", grids=[Grid(["", self._label], rows)], notes=self._notes)

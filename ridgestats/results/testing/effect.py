@@ -58,7 +58,13 @@ class Effect(Printable):
         return effect.breakdown_bound(self._target, self._noise, self.alpha)
 
     def summary(self) -> Summary:
-        """The interval as a table."""
+        """The interval as a table.
+
+        Returns
+        -------
+        Summary
+            It prints, and has `as_text`, `as_html`, `as_latex` and `as_markdown`.
+        """
         sizes, ends = (self.estimate, self.se, self.max_bias), (self.lower, self.upper)
         grid = effect_grid(self.name, sizes, self.pvalue, ends, self.alpha)
         promise = "This is least squares."

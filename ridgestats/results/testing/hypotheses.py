@@ -48,17 +48,47 @@ class Contrasts(Printable):
         return self._estimates.pvalues
 
     def conf_int(self, alpha: float = 0.05) -> Floats:
-        """The interval for each `effect`, (k, 2)."""
+        """The interval for each `effect`.
+
+        Parameters
+        ----------
+        alpha
+
+        Returns
+        -------
+        ndarray
+            The lower and upper ends, (k, 2).
+        """
         return self._estimates.interval(alpha)
 
     def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
-        """All of the above as a frame."""
+        """The tests as a frame.
+
+        Parameters
+        ----------
+        alpha
+
+        Returns
+        -------
+        DataFrame
+            `coef`, `std err`, `t` or `z`, its p-value, `Conf. Int. Low` and `Conf. Int. Upp.`.
+        """
         letter = self._estimates.letter
         columns = ["coef", "std err", letter, f"P>|{letter}|", "Conf. Int. Low", "Conf. Int. Upp."]
         return pd.DataFrame(self._estimates.table(alpha), self._names, columns)
 
     def summary(self, alpha: float = 0.05) -> Summary:
-        """All of the above as a table."""
+        """The tests as a table.
+
+        Parameters
+        ----------
+        alpha
+
+        Returns
+        -------
+        Summary
+            It prints, and has `as_text`, `as_html`, `as_latex` and `as_markdown`.
+        """
         found = self._estimates
         grid = coefficient_grid(self._names, found.table(alpha), found.letter, alpha)
         return Summary("Test for Constraints", grids=[grid], notes=self._notes)
@@ -90,7 +120,13 @@ class JointTest(Printable):
         return self.statistic / (1 if self.distribution == "F" else self.df_num)
 
     def summary(self) -> Summary:
-        """The test as a table."""
+        """The test as a table.
+
+        Returns
+        -------
+        Summary
+            It prints, and has `as_text`, `as_html`, `as_latex` and `as_markdown`.
+        """
         cells = {self.distribution: fixed(self.statistic, 3), "df": str(self.df_num)}
         if self.distribution == "F":
             cells["residual df"] = f"{self.df_denom:.6g}"

@@ -1,0 +1,137 @@
+"""The parameters that several public functions share, described once."""
+
+import inspect
+import re
+import textwrap
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+# By name, or by a name and its sense: the type, and what it means.
+SHARED = {
+    "formula": ("str", 'As in R and patsy, such as `"log(y) ~ . - id"`. It is run as Python code.'),
+    "data": (
+        "table, function or Dask DataFrame",
+        "A pandas or polars frame, a pyarrow table or a dict of arrays; or a function that returns "
+        "an iterator of them, for data beyond memory.",
+    ),
+    "weights": (
+        "column name, array or Counts, optional",
+        "Precision weights `w`, not normalised; or `Counts` of repeated rows. A row of weight 0 is "
+        "deleted.",
+    ),
+    "standardize": (
+        "bool",
+        "Whether `s` is each column's SD or 1. Coefficients are in the data's units either way.",
+    ),
+    "unpenalized": ("term or list of terms", "Terms with `f = 0`, as the intercept always has."),
+    "penalty": (
+        "mapping of term to number, vector, matrix or Difference, optional",
+        "Penalty factors `f` other than 1; or, except in a lasso, a structure in their place.",
+    ),
+    "coding": (
+        '{"reference", "full"}',
+        '"full" gives every level of a penalised factor a column, so that no level is special.',
+    ),
+    "missing": ('{"drop", "raise"}', "Drop and count the rows that have a gap, or refuse them."),
+    "prior": (
+        "mapping of coefficient or term to number or vector, optional",
+        "What the coefficients shrink towards, in the data's units. It is 0 for the others.",
+    ),
+    "**unsupported": ("any", "Refused, with the name of our option for the same thing."),
+    "new": (
+        "table, optional",
+        "Rows with the formula's variables; one with a gap gets NaN. By default, those of the fit.",
+    ),
+    "unseen": (
+        '{"raise", "average"}',
+        '"average" gives a level that the fit never saw the pooled prediction. It needs '
+        '`coding="full"`.',
+    ),
+    "which": ('{"mean", "linear"}', "The response's mean, or the linear predictor."),
+    "which (Cox)": ('{"risk", "linear"}', "The hazard over the average row's, or the log of that."),
+    "alpha": ("float", "Intervals have the level `1 - alpha`."),
+    "max_rows": ("int or None", "Beyond this many coefficients, only the largest are shown."),
+    "r_matrix": (
+        "str, list of str, array or (array, values)",
+        'As in statsmodels: `"x1 = x2, x3 = 1"`, or a row of multipliers for each hypothesis.',
+    ),
+    "test": (
+        '{"wald", "variance"}, optional',
+        '"variance" refits without each wholly penalised term of several columns, and tests that '
+        "its variance is 0. By default that is done where `edf < 0.9 df`, since Wald's test has "
+        "little power there.",
+    ),
+    "package": (
+        "str",
+        '"MASS", "mgcv", "sklearn", "glmnet", "statsmodels", "glum", "lmridge", "ridge", "SAS" or '
+        '"hoerl-kennard".',
+    ),
+    "folds": (
+        "int, column name, array, scikit-learn splitter or list of pairs",
+        "A number of folds (at most one for each row or group); a fold label for each row; a "
+        "splitter, whose own training rows are used; or (training, test) positions in the data.",
+    ),
+    "groups": (
+        "column name or array, optional",
+        "Rows of one group stay in one fold. A splitter receives them as its `groups`.",
+    ),
+    "seed": ("int", "Seeds the dealing of rows or groups into a number of folds."),
+    "repeats": ("int", "Deal a number of folds this often, with seeds from `seed` on."),
+    "stratify": ("bool", "Spread each class, or each part of the response's range, evenly."),
+    "variable": ("name", "A column of the data. Give its values in `at`, if the grid will not do."),
+    "by": (
+        "name or list of names, optional",
+        "A variable of the model is set to each of its levels too. Any other splits the rows.",
+    ),
+    "at": (
+        "mapping of variable to a value or a list of values, optional",
+        "Hold variables at each combination of these, in every row.",
+    ),
+    "data (averaged)": (
+        "table, function or Dask DataFrame, optional",
+        "The rows to average over. By default, those of the fit, with its weights.",
+    ),
+    "caption": ("str, optional", "It replaces the title."),
+    "fit": ("results", "What a fitting function returned, for one response."),
+    "fits": ("results, or mapping of name to results", "Ours or statsmodels'."),
+    "rows": (
+        "list of coefficients, or mapping of coefficient to label, optional",
+        "By default all but the intercept. Beyond 25, a large factor has one line, with a tick for "
+        "each level; if there are still too many, the largest are shown.",
+    ),
+    "standardized": ("bool", "Multiply each coefficient by its column's SD."),
+    "terms": (
+        "coefficient or term, or a list of them, optional",
+        "Those to name; the rest are grey. By default, the ten largest.",
+    ),
+    "labels": ("mapping of coefficient or term to text, optional", "Names to show in their place."),
+    "x": (
+        '{"lam", "k", "edf", "norm"}',
+        'The axis. "k" is what Hoerl and Kennard add to the diagonal of the correlation matrix.',
+    ),
+    "ax": ("Axes, optional", "Where to draw. By default, a new figure."),
+    "X": ("array or frame", "Numbers; or with a formula, a frame that has its variables."),
+    "y": ("array, optional", "The response, unless the formula names a column of `X`."),
+    "sample_weight": (
+        "array, optional",
+        "Whole ones are `Counts`, so that 2 is a repeated row. Any others are precision weights.",
+    ),
+}
+
+
+def documented(function: F) -> F:
+    """Describe each shared parameter that its docstring only names."""
+
+    def entry(key: str) -> str:
+        kind, meaning = SHARED[key]
+        return f"{key.split()[0]} : {kind}\n{textwrap.indent(textwrap.fill(meaning, 88), '    ')}"
+
+    def entries(line: re.Match[str]) -> str:
+        keys = line[0].split(", ")
+        return "\n".join(map(entry, keys)) if SHARED.keys() >= {*keys} else line[0]
+
+    if function.__doc__:
+        function.__doc__ = re.sub(r"(?m)^\S.*", entries, inspect.cleandoc(function.__doc__))
+    return function
