@@ -10,12 +10,18 @@ import pandas as pd
 import pytest
 
 import ridgestats as rs
+from ridgestats.core.factorise.solution import Solution, Statistics
+from ridgestats.core.inference import path as inference
 from ridgestats.core.inference.table import COVARIANCE_TYPES
+from ridgestats.core.paths import PATHS
+from ridgestats.core.tuning import path as paths
 from ridgestats.core.tuning.choice import Choice
-from ridgestats.core.tuning.path import Path
 from ridgestats.core.tuning.rules import NAMED_RULES, Rule
 from ridgestats.models.arguments import COVARIANCE_OPTIONS, RULE_OPTIONS
+from ridgestats.models.design import DesignOptions
+from ridgestats.models.pipeline import Model, fit_model
 from ridgestats.notes import Note
+from tests.manual import ROOT
 from tests.oracle import close, quiet, sample, with_extras
 
 
@@ -228,7 +234,7 @@ def test_a_rule_that_needs_nothing_serves_every_model(model, monkeypatch):
         lam = min(lams, key=lambda lam: abs(path.edf(path.solve(lam)) - 3))
         return Choice(float(lam), "Half")
 
-    monkeypatch.setitem(NAMED_RULES, "half", Rule("half", Path, by_half))
+    monkeypatch.setitem(NAMED_RULES, "half", Rule("half", paths.Path, by_half))
     fit = fit_of(model, lam="half")
     assert (fit.selection.rule, round(fit.edf)) == ("half", 3)
 
@@ -283,3 +289,69 @@ def test_a_figure(model, name, arguments, models):
         return
     with pytest.raises(rs.RidgeError, match=f"{name} needs"):
         draw()
+
+
+PATH_NAMES = ["ridge", "bounded", "glm", "multinomial", "cox", "lasso", "glm lasso"]
+# The start of a row of the manual's table, and the types that it stands for.
+TYPED_ROWS = {
+    "A number, a sequence": [paths.HasFolds],
+    '`"aic"`': [paths.HasCriteria, paths.HasEdf],
+    '`"loo"`': [paths.HasLeaveOneOut],
+    "`Equivalent`": [paths.HasEquivalents, paths.HasGroups],
+    '`"gcv"`': [paths.HasSpectrum],
+    "`Constraint`": [paths.HasSize],
+    "Errors, intervals": [inference.HasErrors],
+    "The variance test": [inference.HasVarianceTest],
+    "HC0": [inference.HasErrors],
+    "HC2": [inference.HasLeverages],
+    "CR3": [inference.HasDeletions],
+    '`"integrated"`': [paths.HasSpectrum],
+    "`prior=`": [paths.TakesBasis],
+    "Several responses": [paths.HasSpectrum],
+    "Chunks": [paths.TakesChunks],
+}
+
+
+@pytest.mark.parametrize("start", TYPED_ROWS)
+def test_the_manual_s_table_follows_the_types(start):
+    lines = (ROOT / "docs/models.md").read_text("utf-8").splitlines()
+    (row,) = (line for line in lines if line.startswith(f"| {start}"))
+    said = dict(zip(PATH_NAMES, ("yes" in cell for cell in row.split("|")[2:-1]), strict=True))
+    for ability in TYPED_ROWS[start]:
+        assert said == {name: issubclass(path, ability) for name, path in PATHS.items()}
+
+
+class Ratio(paths.Path):
+    """A path with no spectrum: y'x / (x'x + lam), for one column."""
+
+    name = "ratio"
+
+    def solve(self, lam):
+        x, y = self.block.shifted(np.zeros(1)).toarray()[:, 0], self.block.y
+        slope, edf = np.array([x @ y / (x @ x + lam)]), x @ x / (x @ x + lam)
+        return Solution(lam, slope, slope, np.zeros(1), 0.0, Statistics(edf=edf))
+
+    def trace(self, choice):
+        lams = self.scan()[0]
+        return paths.TraceValues(lams, np.array([self.solve(lam).params for lam in lams]).T, {})
+
+    def scan(self):
+        return np.geomspace(0.1, 100, 4), None
+
+
+def test_a_path_with_no_spectrum_goes_through_the_pipeline(monkeypatch, tmp_path):
+    def fitted(lam):
+        data, model = {"x": [1, 2, 1, 2], "y": [1, 4, 2, 4]}, Model("ratio", Ratio)
+        return fit_model(model, "y ~ x - 1", data, lam, None, DesignOptions(standardize=False))
+
+    monkeypatch.setitem(PATHS, "ratio", Ratio)
+    fit = fitted(9)
+    fit.save(tmp_path / "fit")
+    for each in fit, rs.load(tmp_path / "fit"), pickle.loads(pickle.dumps(fit)):
+        close(each.predict({"x": [3]}), [3])
+        close(each.trace.params["x"], 19 / (10 + np.geomspace(0.1, 100, 4)))
+        assert "1.0000" in str(each.summary())
+    close(fit.validate([0, 0, 1, 1]).predictions, np.array([10, 20, 9, 18]) / 14)
+    for lam in "auto", "gcv", [1, 2]:
+        with pytest.raises(rs.RidgeError, match="ratio does not take lam="):
+            fitted(lam)
