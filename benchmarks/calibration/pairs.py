@@ -52,6 +52,8 @@ REFUSED = [
 ]
 # A small cluster often has one outcome only, and then its unpenalised level has no finite fit.
 SEPARATED = [(model, "unpenalised", "nested") for model in list(MODELS)[3:]]
+# A wide design separates a binary outcome, and under heavy weights REML then has no minimum.
+SEPARATED.append(("logistic", "PerTerm", "weights", "wide"))
 # Precisions make counts into rates, which have no likelihood. Classes and times have no precision.
 NO_PRECISION = [
     (*own, covariance, "weights")

@@ -68,6 +68,7 @@ def blocks():
     for name, fitter, outcome in (
         ("gamma", gamma, "gamma"),
         ("negative binomial", partial(glm, "negativebinomial"), "spread"),
+        ("negative binomial, of Poisson counts", partial(glm, "negativebinomial"), "count"),
     ):
         world = World(outcome, columns=20, block=20)
         yield Row(f"blocks: {name}", world, fitter("x + X + B", 100), told, 150)

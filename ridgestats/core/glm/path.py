@@ -25,11 +25,13 @@ from ridgestats.core.glm.working import Working, glm_influence, linearised
 from ridgestats.core.inference.covariance import Fitted
 from ridgestats.core.inference.path import HasDeletions
 from ridgestats.core.inference.sandwich import Scores
+from ridgestats.core.inference.variance_test import VarianceTest, roots_of_terms
 from ridgestats.core.linear.path import RidgePath
 from ridgestats.core.newton.fits import WarmFits
 from ridgestats.core.newton.path import NewtonPath
 from ridgestats.core.newton.reml import Reml
 from ridgestats.core.newton.solver import Fit
+from ridgestats.core.newton.variance_test import variance_test
 from ridgestats.core.rows.blocks import mapped
 from ridgestats.core.tuning import search
 from ridgestats.core.tuning.choice import Choice, UndefinedRuleError, skipped_note
@@ -171,7 +173,20 @@ class GlmPath(
         fits, design = self.fits, self.data.design
         common = float(np.clip(self._reml_lam(fits), *fits.range(1)))
         root = (design.map.right * design.spectrum.singular).T
-        return group_penalties(self.reml, fits.fit(common), root, groups)
+        lams, converged = group_penalties(self.reml, fits.fit(common), root, groups)
+        if not converged and fits.separated:
+            reason = "the predictors separate the outcome, so it falls without end as lam does"
+            raise UndefinedRuleError("PerTerm's REML", reason, ". Use lam='loo'.")
+        return lams, converged
+
+    def variance_test(self, term_of: Ints) -> VarianceTest:
+        if not self.estimates_shape:
+            return super().variance_test(term_of)
+        # A dispersion that is fitted beside many columns comes out too small. That of the free
+        # columns alone is too large, which a scale can make up for.
+        return partial(
+            variance_test, self._fit(np.inf)[0], roots_of_terms(self.data, term_of), True
+        )
 
     def fitted(self, solution: Solution) -> Fitted:
         design = self.design_at(solution)

@@ -36,7 +36,6 @@ class NewtonPath(HasCriteria, HasFolds, HasEdf, HasVarianceTest, TakesBasis):
     """The design under the prior weights sets the scales and the coordinates."""
 
     loss = "mean deviance"
-    estimates_shape = False
 
     @property
     @abc.abstractmethod
@@ -90,11 +89,8 @@ class NewtonPath(HasCriteria, HasFolds, HasEdf, HasVarianceTest, TakesBasis):
         return Statistics(edf=fit.edf, deviance=fit.deviance, separated=bool(separated))
 
     def variance_test(self, term_of: Ints) -> VarianceTest:
-        # A dispersion that is fitted beside many columns comes out too small, so it gets a scale.
-        free_scale = self.fits.model.free_scale or self.estimates_shape
-        return partial(
-            variance_test, self.fits.null, roots_of_terms(self.data, term_of), free_scale
-        )
+        roots, null = roots_of_terms(self.data, term_of), self.fits.null
+        return partial(variance_test, null, roots, null.model.free_scale)
 
     def fitted(self, solution: Solution) -> Fitted:
         return Fitted(self.design_at(solution), solution.lam, 1.0, np.inf)

@@ -258,3 +258,11 @@ def test_a_fit_in_chunks_takes_its_edf_from_the_expected_information(tall_route)
 
     close(fit.scale, np.sum((data.y / mean - 1) ** 2) / (120 - edf(20)), 1e-6)
     close(fit.trace.stats["edf"][1:-1], list(map(edf, fit.trace.lams[1:-1])), 1e-6)
+
+
+def test_per_term_names_separation_as_its_obstacle():
+    rng = np.random.default_rng(0)
+    data = {"X": rng.normal(size=(20, 3)), "B": rng.normal(size=(20, 5))}
+    data["y"] = data["X"].sum(axis=1) > 0
+    with pytest.raises(rs.RidgeError, match="separate the outcome.*lam='loo'"):
+        rs.ridge_glm("y ~ X + B", data, rs.PerTerm(), family="binomial", weights=np.full(20, 4))
