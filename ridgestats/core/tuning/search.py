@@ -47,7 +47,7 @@ def search_range(spectrum: Projection, margin: float) -> tuple[float, float]:
     if not spectrum.rank:
         return 1 / margin, margin
     low, high = spectrum.singular[-1] ** 2 / margin, spectrum.singular[0] ** 2 * margin
-    if spectrum.ols_rss > 0 and spectrum.scores.any():
+    if spectrum.ols_rss > 0 and spectrum.ols_df and spectrum.scores.any():
         largest = np.max((spectrum.scores / spectrum.singular) ** 2)
         low = min(low, spectrum.ols_rss / spectrum.ols_df / largest / 30)
     return float(low), float(high)

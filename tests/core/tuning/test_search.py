@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from ridgestats.core.factorise.spectrum import Projection
 from ridgestats.core.tuning import search
 from tests.oracle import close
 
@@ -50,3 +51,9 @@ def test_where_a_falling_curve_reaches_a_level(scale):
 
     close(search.falls_to(falling, 0.25), 3 * scale, 1e-13)
     assert (search.falls_to(falling, 1), search.falls_to(falling, 0)) == (0, np.inf)
+
+
+def test_a_range_needs_no_residual_degrees_of_freedom():
+    """A term's whitened scores can leave round-off in `ols_rss`."""
+    spectrum = Projection(2, 0, np.array([2.0, 1.0]), np.empty(0), np.ones(2), np.float64(1e-30))
+    assert search.search_range(spectrum, 10) == (0.1, 40)
