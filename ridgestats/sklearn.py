@@ -167,6 +167,8 @@ class RidgeRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
     ['Intercept', 'log(GNP)', 'POP']
     """
 
+    positive = False  # The first release's pickles lack it.
+
     def __init__(
         self,
         formula: str | None = None,

@@ -359,3 +359,15 @@ def test_a_large_file_is_announced(tmp_path, monkeypatch):
     with pytest.warns(rs.RidgeWarning, match="covariance=False"):
         fit.save(tmp_path / "fit")
     fit.save(tmp_path / "small", covariance=False)
+
+
+@pytest.mark.parametrize("release", ["f2a5e72", "6e41dda"])
+def test_a_released_estimator_opens(release):
+    """With a formula and without, at lam = 4 on the data below; and one that was never fitted."""
+    base = pytest.importorskip("sklearn.base")
+    *fitted, unfitted = pickle.loads((STORED / f"estimators-{release}.pkl").read_bytes())
+    x, y = pd.DataFrame({"x": [-1, -1, 1, 1]}), [97, 99, 101, 103]
+    for estimator in fitted:
+        for each in estimator, base.clone(estimator).fit(x, y):
+            close(each.predict(x), [99, 99, 101, 101])
+    assert base.clone(unfitted).lam.folds == 2
