@@ -23,12 +23,13 @@ SHARED = {
     ),
     "standardize": (
         "bool",
-        "Whether `s` is each column's SD or 1. Coefficients are in the data's units either way.",
+        "Whether the penalty's scale `s` is each column's SD or 1. Coefficients are in the data's "
+        "units either way.",
     ),
-    "unpenalized": ("term or list of terms", "Terms with `f = 0`, as the intercept always has."),
+    "unpenalized": ("term or list of terms", "Terms left out of the penalty, as the intercept is."),
     "penalty": (
         "mapping of term to number, vector, matrix or Difference, optional",
-        "Penalty factors `f` other than 1; or, except in a lasso, a structure in their place.",
+        "Factors `f` that multiply the penalty, 1 by default; or for ridge, a structure instead.",
     ),
     "coding": (
         '{"reference", "full"}',
@@ -109,7 +110,8 @@ SHARED = {
     "labels": ("mapping of coefficient or term to text, optional", "Names to show in their place."),
     "x": (
         '{"lam", "k", "edf", "norm"}',
-        'The axis. "k" is what Hoerl and Kennard add to the diagonal of the correlation matrix.',
+        'The axis. "k", for `ridge` alone, is what Hoerl and Kennard add to the diagonal of the '
+        "correlation matrix.",
     ),
     "ax": ("Axes, optional", "Where to draw. By default, a new figure."),
     "X": ("array or frame", "Numbers; or with a formula, a frame that has its variables."),

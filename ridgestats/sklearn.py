@@ -149,7 +149,7 @@ class RidgeRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
     functions : mapping of name to object, optional
         Your own functions and values that the formula names.
     positive : bool
-        Keep every coefficient but the intercept at 0 or more, by `bounds=`.
+        Keep every coefficient but the intercept at 0 or more.
 
     Attributes
     ----------

@@ -103,13 +103,14 @@ def read_lam(lam: Any, function: str, path: type[Path]) -> Tuner:
     for kind, make in options.items():
         if isinstance(lam, kind):
             return make(lam)
-    if np.iterable(lam) and not isinstance(lam, str) and {"loo", "cv"} & {*names}:
+    has_grid = "loo" in names or "cv" in names
+    if np.iterable(lam) and not isinstance(lam, str) and has_grid:
         grid = read_grid("lam", lam.values() if isinstance(lam, Mapping) else lam)
         if "loo" in names:
             return Tuner(Rule("grid", HasLeaveOneOut, partial(rules.by_grid, grid)))
         return FoldTuner(CV(grid=grid))
     taken = ", ".join([*map(repr, names), *(f"rs.{kind.__name__}(...)" for kind in options)])
-    others = f", a sequence, or one of {taken}" if taken else ""
+    others = ", a sequence" * has_grid + (f", or one of {taken}" if taken else "")
     raise RidgeError(f"{function} does not take lam={shown(lam)}. Give a number{others}.")
 
 

@@ -6,7 +6,15 @@ from typing import Any
 
 from ridgestats.core.inference.covariance_types import CovarianceType
 from ridgestats.core.inference.path import HasErrors
-from ridgestats.core.tuning.path import HasSpectrum, Path, TakesBasis, TakesChunks
+from ridgestats.core.paths import PATHS
+from ridgestats.core.tuning.path import (
+    Ability,
+    HasSpectrum,
+    Path,
+    TakesBasis,
+    TakesBounds,
+    TakesChunks,
+)
 from ridgestats.design.data.sources import is_chunked
 from ridgestats.errors import RidgeError
 from ridgestats.models.arguments import read_cov_type, read_lam
@@ -34,6 +42,11 @@ class Model:
     settings: dict[str, Any] = field(default_factory=dict)
     outcome: Outcome = field(default_factory=Outcome)
 
+    def __post_init__(self) -> None:
+        # A stored fit would otherwise open as another model, or not at all.
+        if PATHS.get(self.path.name) is not self.path:
+            raise TypeError(f"{self.path.__name__} must be in PATHS, under a name of its own.")
+
 
 def fit_model(
     model: Model, formula: str, data: Any, lam: Any, cov_type: Any, options: DesignOptions
@@ -43,15 +56,18 @@ def fit_model(
     tuner, covariance = read_lam(lam, model.function, path_type), None
     if issubclass(path_type, HasErrors):
         covariance = read_cov_type(cov_type, model.function, path_type, tuner)
-    if is_chunked(data) and not issubclass(path_type, TakesChunks):
-        raise RidgeError(
-            f"{model.function} does not support data in chunks or in Dask. Pass one frame."
-        )
+    _require(model, HasErrors, cov_type is not None, "cov_type=")
+    _require(model, TakesChunks, is_chunked(data), "data in chunks or in Dask. Pass one frame")
 
     labels = {**tuner.labels, **(covariance.labels if covariance else {})}
     design = build_design(formula, data, options, labels, model.outcome)
     validator = Validator(design, options, lam, partial(_refit, model))
     return results_of(_fit_design(model, design, lam, tuner, covariance, validator))
+
+
+def _require(model: Model, ability: Ability[Path], is_asked: bool, feature: str) -> None:
+    if is_asked and not issubclass(model.path, ability):
+        raise RidgeError(f"{model.function} does not support {feature}.")
 
 
 def _refit(model: Model, design: Design, lam: Any) -> FitState | MultiState:
@@ -75,12 +91,10 @@ def _fit_design(
             f"{refuser} does not support several responses, as in {blueprint.response}. Fit one at "
             "a time."
         )
-    if design.penalty.basis.rotations and not issubclass(path_type, TakesBasis):
-        raise RidgeError(
-            f"{model.function} does not support a matrix or rs.Difference in penalty=."
-        )
-    if design.penalty.basis.prior is not None and not issubclass(path_type, TakesBasis):
-        raise RidgeError(f"{model.function} does not support prior=.")
+    basis = design.penalty.basis
+    _require(model, TakesBasis, bool(basis.rotations), "a matrix or rs.Difference in penalty=")
+    _require(model, TakesBasis, basis.prior is not None, "prior=")
+    _require(model, TakesBounds, design.penalty.bounds is not None, "bounds=")
     outcome = model.outcome.checked(design)
     data = path_type.prepare(design.rows, design.penalty, partial(tuner.fold_of, design))
     if covariance:

@@ -34,7 +34,8 @@ def plot_survival(
 
     Parameters
     ----------
-    fit
+    fit : CoxResults
+        The model.
     new : table
         A row for each curve.
     labels : sequence of str, optional

@@ -53,7 +53,7 @@ def plot_trace(
         A multinomial fit has a panel for each class, and takes and returns that many.
     terms, labels
     betas : bool
-        Standardise the response too.
+        Standardise the response too, in a linear fit.
 
     Returns
     -------

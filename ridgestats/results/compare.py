@@ -40,7 +40,7 @@ def compare(
     Parameters
     ----------
     fits : mapping of heading to fit
-        Ridge, lasso, GLM or statsmodels results.
+        Ridge, lasso, GLM, Cox or statsmodels results.
     rows : list of coefficients or terms, or mapping of those to labels, optional
         Which to show, in what order, and under what names. By default, all.
     digits : int

@@ -14,7 +14,15 @@ from ridgestats.core.tuning.equivalents import per_lam
 from ridgestats.core.tuning.path import HasSize, HasSpectrum, LinearPath
 from ridgestats.design.data.frames import frame_of
 from ridgestats.design.variables import Variables
-from ridgestats.errors import RidgeError, as_list, check_number, listing, shown, suggestion
+from ridgestats.errors import (
+    RidgeError,
+    as_list,
+    check_choice,
+    check_number,
+    listing,
+    shown,
+    suggestion,
+)
 from ridgestats.plots.records import Diagnostics, Ellipses, Lines, Partial, ScoreLine
 from ridgestats.plots.style import setting
 from ridgestats.plots.trace import MOST_NAMED
@@ -53,6 +61,7 @@ class Figures:
             unit = self._k_per_lam() if x == "k" else 1.0
             along, chosen, drawn = trace.lams * unit, fit.lam * unit, _drawable(trace.lams)
         else:
+            check_choice("x", x, ["lam", *trace.stats])
             along, chosen, drawn = trace.stats[x], getattr(fit, x), np.isfinite(trace.stats[x])
         values = (params * self.column_sd[:, None]).T[:, self._predictors]
         if len(names) > CROWDED and fit.choice.grid is None and fit.lam < np.inf:
@@ -157,7 +166,7 @@ class Figures:
         if curve.empty:
             raise RidgeError(
                 f"This fit's lam ({choice.label}) was not found along one curve. Fit with a rule "
-                "such as lam='gcv' or lam='cv'."
+                "such as lam='cv'."
             )
         curve = curve[_drawable(curve.index.to_numpy()) & np.isfinite(curve["score"])]
         if curve.empty:

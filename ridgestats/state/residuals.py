@@ -63,7 +63,7 @@ class Residuals:
         """With no pass over chunks: that of the first rows, and their number."""
         if self.path.data.held_rows is None:
             return None
-        head = self.path.block
+        head = self.path.data.rows.head(1)
         return self._durbin_watson(HeldRows(head)), len(head)
 
     def _durbin_watson(self, rows: Rows) -> float:

@@ -22,6 +22,7 @@ from ridgestats.core.inference.clusters import Nesting
 from ridgestats.core.inference.covariance_types import CovarianceType, Meat
 from ridgestats.core.inference.path import HasErrors
 from ridgestats.core.inference.table import COVARIANCE_TYPES
+from ridgestats.core.paths import PATHS
 from ridgestats.core.rows.blocks import Block, HeldRows
 from ridgestats.core.rows.moments import ColumnStats
 from ridgestats.core.tuning.choice import Choice
@@ -152,6 +153,8 @@ def read(value: Any) -> Any:
     if value.name == "covariance":
         covariance = COVARIANCE_TYPES[_known(fields["name"], COVARIANCE_TYPES)]
         return type(covariance)(**fields["settings"]) if fields["settings"] else covariance
+    if value.name == "spec":
+        _known(fields["kind"], PATHS)
     if value.name == "spec" and "family" in fields["settings"]:
         _known(fields["settings"]["family"], FAMILIES)
     if value.name == "expression":

@@ -340,10 +340,13 @@ class Ratio(paths.Path):
 
 
 def test_a_path_with_no_spectrum_goes_through_the_pipeline(monkeypatch, tmp_path):
-    def fitted(lam):
+    def fitted(lam, cov_type=None, **options):
         data, model = {"x": [1, 2, 1, 2], "y": [1, 4, 2, 4]}, Model("ratio", Ratio)
-        return fit_model(model, "y ~ x - 1", data, lam, None, DesignOptions(standardize=False))
+        options = DesignOptions(standardize=False, **options)
+        return fit_model(model, "y ~ x - 1", data, lam, cov_type, options)
 
+    with pytest.raises(TypeError, match="must be in PATHS"):
+        fitted(9)
     monkeypatch.setitem(PATHS, "ratio", Ratio)
     fit = fitted(9)
     fit.save(tmp_path / "fit")
@@ -355,3 +358,13 @@ def test_a_path_with_no_spectrum_goes_through_the_pipeline(monkeypatch, tmp_path
     for lam in "auto", "gcv", [1, 2]:
         with pytest.raises(rs.RidgeError, match="ratio does not take lam="):
             fitted(lam)
+    for name, value in {"cov_type": "HC3", "bounds": {"x": (0, 1)}, "prior": {"x": 1}}.items():
+        with pytest.raises(rs.RidgeError, match=f"ratio does not support {name}="):
+            fitted(9, **{name: value})
+
+
+def test_a_rule_that_gives_no_lam_is_refused(monkeypatch):
+    rule = Rule("lost", paths.Path, lambda path: Choice(np.nan, "Lost"))
+    monkeypatch.setitem(NAMED_RULES, "lost", rule)
+    with pytest.raises(rs.RidgeError, match="Lost is undefined"):
+        fit_of("ridge", lam="lost")

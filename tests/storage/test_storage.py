@@ -346,7 +346,7 @@ def test_the_schema_lists_every_field():
     assert schema.TRANSFORM_STATES.keys() == TRANSFORMS.keys()
 
 
-@pytest.mark.parametrize("name", ["poisson", "sampling"])
+@pytest.mark.parametrize("name", ["glm", "poisson", "sampling"])
 def test_a_name_from_a_later_release_asks_for_an_upgrade(name, tmp_path):
     rs.ridge_glm("y ~ x", A, 1, family="poisson", cov_type="sampling").save(tmp_path / "fit")
     with pytest.raises(rs.RidgeError, match="'later'.*Upgrade"):

@@ -27,6 +27,7 @@ from ridgestats.core.tuning.path import (
     HasFolds,
     LinearPath,
     TakesBasis,
+    TakesBounds,
     TakesChunks,
     TraceValues,
     trace_grid,
@@ -37,7 +38,7 @@ from ridgestats.errors import RidgeError
 SCANNED, TRACED = 80, 60
 
 
-class BoundedPath(LinearPath, HasFolds, HasLeverages, TakesChunks, TakesBasis):
+class BoundedPath(LinearPath, HasFolds, HasLeverages, TakesChunks, TakesBasis, TakesBounds):
     """A solution's statistics hold its `sides`, and the edf given those."""
 
     name = "bounded"

@@ -46,7 +46,7 @@ class ScoreCurve:
 
 @dataclass(frozen=True, eq=False)
 class TraceValues:
-    """`params` is (p, L), and each of `stats` is (L,)."""
+    """`params` is (p, L), and each of `stats` is (L,). Plots can take "edf" and "norm"."""
 
     lams: Floats
     params: Floats
@@ -96,8 +96,11 @@ class Path(abc.ABC):
 
     @property
     def block(self) -> Block:
-        """The rows, if they are in memory; otherwise the first of them."""
-        return self.data.require_rows("This model at another lam").head(1)
+        """All the rows. A path that `TakesChunks` may have none in memory."""
+        block = self.data.require_rows("This model at another lam").held
+        if block is None:
+            raise RidgeError(self._refusal("this for data in chunks"))
+        return block
 
     @property
     def penalises(self) -> bool:
@@ -129,6 +132,10 @@ class TakesChunks(Path):
 
 class TakesBasis(Path):
     """Its penalty is a sum of squares, which a prior may move and a matrix may rotate."""
+
+
+class TakesBounds(Path):
+    """It keeps its coefficients within `penalty.bounds`."""
 
 
 class HasFolds(Path):

@@ -9,7 +9,7 @@ import numpy as np
 from ridgestats.arrays import Floats, divided
 from ridgestats.core.factorise.spectrum import Projection, at_lam
 from ridgestats.core.tuning import search
-from ridgestats.core.tuning.choice import Choice, best_on_grid, require_residual
+from ridgestats.core.tuning.choice import Choice, UndefinedRuleError, best_on_grid, require_residual
 from ridgestats.core.tuning.cross_validation import KFold
 from ridgestats.core.tuning.equivalents import package_name
 from ridgestats.core.tuning.folds import CV, SplitRows
@@ -51,6 +51,8 @@ class Rule:
         if not self.aimed and not path.penalises:
             return Choice(0.0, "nothing to penalise", rule=self.name)
         choice = path.bounded(self._choose(path))
+        if not choice.lam >= 0:
+            raise UndefinedRuleError(choice.label, f"it gave lam = {choice.lam}", ". Use another.")
         return replace(choice, rule=self.name) if choice.rule == "fixed" else choice
 
 

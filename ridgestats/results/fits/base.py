@@ -63,11 +63,13 @@ class Results(Stored):
 
     @property
     def trace(self) -> Trace:
-        """The fit along `lam`."""
+        """The fit along `lam`: see its `lams`, `params`, `standardized_params` and `stats`."""
         return Trace(self._fit)
 
     def with_lam(self, lam: float) -> Self:
         """A new fit at another `lam`, from the same factorisation.
+
+        A GLM, multinomial or Cox fit needs its rows for this, so one from `load` refuses it.
 
         Parameters
         ----------
@@ -122,6 +124,8 @@ class Results(Stored):
         stratify: bool = False,
     ) -> Validation:
         """Honest held-out predictions: each split learns its columns, scales and `lam` afresh.
+
+        A `lam` that was given as a number is kept.
 
         Parameters
         ----------

@@ -31,9 +31,9 @@ class Stored(Explained, abc.ABC):
         path : str or path
             The file, which is replaced whole or not at all.
         covariance : bool, optional
-            Whether to keep the cross-products, which `with_lam`, `cov_params`, `t_test` and
-            intervals for new rows need. By default they are kept unless they would give a row
-            away, as they do the only row of a level.
+            Whether to keep the cross-products, which `cov_params`, `t_test`, intervals for new
+            rows and a linear fit's `with_lam` need. By default they are kept unless they would give
+            a row away, as they do the only row of a level.
 
         Examples
         --------
