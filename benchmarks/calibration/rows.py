@@ -98,6 +98,9 @@ def clusters():
     told = [size(coefficient("z"))]
     fit = linear("z + C(g)", cov_type=CLUSTER)
     yield Row("clusters: default coding", world, fit, told, 300)
+    fit = linear("z + C(g)", 2, cov_type=CLUSTER, unpenalized="z", coding="full")
+    told_here = [size(say.bounded_effect("z", 0.1))]
+    yield Row("clusters: effect", replace(world, shared=0), fit, told_here, 300)
     for name, (fitter, outcome) in KINDS.items():
         own = replace(world, outcome=outcome, shared=2 if name == "linear" else 0.7)
         fit = fitter("z + C(g)", 2, cov_type=CLUSTER, unpenalized="z", **FULL)

@@ -83,6 +83,14 @@ def coefficient(name):
     return _named(f"{name}'s coefficient", test)
 
 
+def bounded_effect(name, bound):
+    def test(fit):
+        found = fit.effect(name, bound)
+        return found.pvalue, found
+
+    return _named(f"{name}'s effect()", test)
+
+
 def term(name, method="terms", **options):
     def test(fit):
         table = getattr(fit, method)(**options)

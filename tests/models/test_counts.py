@@ -43,7 +43,8 @@ def test_a_rule(lam, free, each_route):
 def test_a_covariance(cov_type, each_route):
     fit, expected = both(rs.ridge, f"y ~ {RIGHT}", DATA, 3, cov_type=cov_type)
     close(fit.conf_int(), expected.conf_int(), 1e-7)
-    close(fit.effect("x2", 1).upper, expected.effect("x2", 1).upper, 1e-6)
+    with quiet():
+        close(fit.effect("x2", 1).upper, expected.effect("x2", 1).upper, 1e-6)
 
 
 @pytest.mark.parametrize("cov_type", ["bayes", rs.Cluster("c")], ids=str)

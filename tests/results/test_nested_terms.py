@@ -10,7 +10,7 @@ import pytest
 from scipy import special
 
 import ridgestats as rs
-from tests.oracle import close
+from tests.oracle import close, quiet
 
 pytestmark = pytest.mark.filterwarnings("ignore:Each of.*one cluster only")
 R = json.loads((Path(__file__).parents[1] / "reference/mixed.json").read_text())
@@ -186,3 +186,21 @@ def test_an_older_file_owns_to_its_errors(name):
     told = " ".join(repr(rs.load(Path(__file__).parents[1] / "stored" / name).tidy()).split())
     assert "Fit it again" in told
     assert "errors hold" not in told
+
+
+def test_effect_beside_levels_within_the_clusters_leaves_each_cluster_out():
+    g = np.repeat(np.arange(40), 8)
+    data = {"g": g, "arm": g % 2, "y": np.random.default_rng(999).normal(size=320)}
+    options = {"coding": "full", "unpenalized": "arm", "cov_type": rs.Cluster("g")}
+    with quiet():
+        found = rs.ridge("y ~ arm + C(g)", data, 5, **options).effect("arm", 0)
+    # At a bound of 0 the estimate is the difference of the arms' means.
+    kept = [(data["y"][g != at], data["arm"][g != at]) for at in range(40)]
+    refits = np.array([y[arm == 1].mean() - y[arm == 0].mean() for y, arm in kept])
+    close(found.se, np.sqrt(39 / 40 * np.sum((refits - found.estimate) ** 2)), 1e-6)
+    assert "CR3" in str(found)
+    with quiet():
+        options["cov_type"] = rs.Cluster([g, np.arange(320) % 8])
+        two_way = rs.ridge("y ~ arm + C(g)", data, 5, **options)
+    with pytest.warns(rs.RidgeWarning, match="far too small"):
+        two_way.effect("arm", 0)

@@ -7,9 +7,11 @@ from functools import cached_property
 import numpy as np
 
 from ridgestats.core.inference import effect
+from ridgestats.core.inference.clusters import Jackknife, TwoWay
+from ridgestats.core.inference.covariance_types import Meat
 from ridgestats.core.tuning.path import HasSpectrum
 from ridgestats.errors import RidgeError, check_alpha, check_number
-from ridgestats.notes import SIGMA, Caveat, Note, ordered
+from ridgestats.notes import SIGMA, Alarm, Caveat, Note, announce, ordered
 from ridgestats.report.summary import Printable, Summary
 from ridgestats.report.tables import effect_grid
 from ridgestats.results.labels import column_named
@@ -21,6 +23,11 @@ _BREAKDOWNS = {
     0.0: "The interval holds 0 at every bound.",
     np.inf: "The interval excludes 0 however large the other coefficients are.",
 }
+_JACKKNIFE = Note("A penalised term lies within the clusters, so the error is CR3's.")
+_TOO_SMALL = Alarm(
+    "A penalised term lies within two-way clusters, so this error can be far too small.",
+    "Cluster one way.",
+)
 _FROM_PRIOR = {"REML": "REML's estimate", "posterior": "taken from its posterior"}
 
 
@@ -89,11 +96,12 @@ def make_effect(
             f"{name!r} is constant, or spanned by the unpenalised columns, so it has no effect to "
             "estimate."
         )
-    target = effect.target_of(data, column)
+    target, robust = effect.target_of(data, column), list[Note]()
     if sigma is None:
         noise, lam, source = effect.plain_noise(data)
         if fit.spec.is_robust:
-            noise = effect.robust_noise(noise, source, fit.errors.meat(lam).without_negatives())
+            meat, robust = _robust(fit, lam)
+            noise = effect.robust_noise(noise, source, meat.without_negatives())
     elif fit.spec.is_robust:
         raise RidgeError(
             "sigma= asserts even, independent noise, so it cannot go with a robust cov_type."
@@ -104,8 +112,20 @@ def make_effect(
     sizes = found.estimate, found.se, found.max_bias
     ends = found.estimate - found.half_width, found.estimate + found.half_width
     notes = (*_noise_notes(source), *_bound_notes(fit, column, bound, found.half_width))
-    notes = tuple(ordered([*notes, *few_units(fit), *serial_correlation(fit)]))
+    announce(robust)
+    notes = tuple(ordered([*notes, *robust, *serial_correlation(fit)]))
     return Effect(name, bound, alpha, *sizes, *ends, found.pvalue, notes, target, noise)
+
+
+def _robust(fit: FitState, lam: float) -> tuple[Meat, list[Note]]:
+    """Least squares gives a level within a cluster all the noise that the cluster shares."""
+    kind = fit.spec.covariance
+    if fit.spec.nesting is None or isinstance(kind, Jackknife):
+        return fit.errors.meat(lam), list(few_units(fit))
+    if isinstance(kind, TwoWay):
+        return fit.errors.meat(lam), [_TOO_SMALL]
+    fit.data.require_rows("effect() beside a penalised term within the clusters")
+    return Jackknife().meat(fit.errors.path.scores(fit.solution, lam)), [_JACKKNIFE]
 
 
 def _bound_notes(fit: FitState, column: int, bound: float, half_width: float) -> Iterator[Note]:
