@@ -13,6 +13,8 @@ AIMED, ACCEPTED = 1e-8, 1e-4
 # A smooth function's error falls a hundredfold with each step. It falls by more than this only
 # when the step has passed a jump; and if that is so for this share of the rows, they are rounding.
 ABRUPT, ROUNDED = 1e-5, 0.25
+# What a term does within this share of a value is rounding, and not its shape.
+FINEST = 1e-7
 
 
 def derivative(
@@ -25,6 +27,7 @@ def derivative(
     centre, magnitude = function(x), np.abs(np.nan_to_num(x))
     typical = np.ptp(centre, axis=0).max() / (high - low)
     best, doubt, abrupt = np.zeros_like(centre), np.full(len(x), np.inf), np.full(len(x), False)
+    round_off = 1000 * EPS * np.maximum(np.abs(centre).max(axis=1), 1)
     # A variable that spans decades needs steps that are relative to each value.
     value_scale = np.minimum(np.where(magnitude > 0, magnitude, 1), high - low)
     for scale in np.full(len(x), high - low), value_scale:
@@ -39,15 +42,19 @@ def derivative(
             # What is flat at two steps has no round-off to doubt.
             errors = gap + EPS * np.abs(centre).max(axis=1) / step * found.any(axis=1)
             better = unsettled & (errors < doubt) & (step == share * scale)
+            moved = np.abs(found - best).max(axis=1)
+            is_fine = (moved * step < round_off) | (step < FINEST * magnitude)
+            # Finer steps can agree on a wrong slope, often 0, where they meet rounding.
+            better &= ~(is_fine & (moved > 10 * doubt))
             best[better], doubt[better] = found[better], errors[better]
             abrupt |= better & (gap < ABRUPT * last_gap) & (last_gap > ACCEPTED * sizes)
             last, last_gap = found, gap
     steep = doubt > ACCEPTED * (np.abs(best).max(axis=1) + typical)
     if steep.any() or abrupt.mean() > ROUNDED:
         raise RidgeError(
-            f"{label} jumps, is rounded, or has no finite slope, at {x[steep | abrupt][0]:g}. Name "
-            "the other variables, or compare predictions at two values with "
-            "means(variable, at=..., pairs=True)."
+            f"{label} jumps, is rounded, or has no finite slope, at {x[steep | abrupt][0]:g}; or "
+            "it varies too little to measure. Name the other variables, or compare predictions at "
+            "two values with means(variable, at=..., pairs=True)."
         )
     return best
 

@@ -287,3 +287,19 @@ def test_a_step_has_a_warning_and_a_probability_stays_in_range(mtcars):
         rs.ridge("mpg ~ floor(wt) + hp", mtcars, 1).margins()
     found = rs.ridge_glm("am ~ wt", mtcars, 0.1, family="binomial").means("wt")
     assert (found.conf_low.min(), found.conf_high.max()) == (0, 1)
+
+
+@pytest.mark.parametrize(
+    ("term", "x", "slope"),
+    [
+        ("log(x + 1)", np.logspace(-8, 8, 200), lambda x: 1 / (x + 1)),
+        ("log(x + 1)", np.logspace(-15, 3, 200), lambda x: 1 / (x + 1)),
+        ("sqrt(x + 1)", np.logspace(-8, 8, 200), lambda x: 0.5 / np.sqrt(x + 1)),
+        ("exp(-x)", np.logspace(-12, 1, 200), lambda x: -np.exp(-x)),
+        ("round(x, 8)", np.linspace(1.513, 5.424, 200), np.ones_like),
+        ("round(x, 10)", np.linspace(1.513, 5.424, 200), np.ones_like),
+    ],
+)
+def test_a_slope_is_not_lost_in_steps_that_meet_rounding(term, x, slope):
+    fit = rs.ridge(f"y ~ {term}", {"x": x, "y": np.sin(np.arange(200))}, 0)
+    close(fit.margins()["estimate"] / fit.params.iloc[1], [slope(x).mean()], 1e-5)
