@@ -41,7 +41,8 @@ class Inputs:
     """`operands` are the labels that need evaluating; `per_row` names each role's column.
 
     The `doubted` expressions are not yet known to treat each row by itself. The `marked`
-    columns are text whose type says that it is a factor. The operands `from_outcome` give it away.
+    columns are text whose type says that it is a factor. The operands `from_outcome` give it away,
+    and those `from_part` of it may.
     """
 
     formula: Formula
@@ -54,6 +55,7 @@ class Inputs:
     request: Request
     reading: Reading
     from_outcome: Sequence[str] = ()
+    from_part: Sequence[str] = ()
 
 
 def _argument(role: str) -> str:
@@ -130,8 +132,8 @@ def read_inputs(
             inputs = _with_types(inputs, frame, table)
             source.settle(inputs.request, table)
             split = inputs.expressions
-            leaks = made_from_outcome(formula, bound, split, frame, functions, bool(trials))
-            return replace(inputs, from_outcome=leaks)
+            sure, part = made_from_outcome(formula, bound, split, frame, functions, bool(trials))
+            return replace(inputs, from_outcome=sure, from_part=part)
     raise _no_rows_error(tally)
 
 

@@ -25,11 +25,14 @@ def made_from_outcome(
     frame: Frame,
     functions: Functions,
     has_trials: bool,
-) -> list[str]:
-    """`bound` has the expressions as written, and `split` with their parts made into columns."""
+) -> tuple[list[str], list[str]]:
+    """Those that are; and those that look ahead at one of its variables, which may be a baseline.
+
+    `bound` has the expressions as written, and `split` with their parts made into columns.
+    """
     response = formula.response
     if response is None:
-        return []
+        return [], []
     outcomes = _outcomes(bound[response], has_trials) if response in bound else [{response}]
     # A response such as y.shift(-1) belongs to another row, so this row's y may predict it.
     same_row = response not in split or split[response].row_wise
@@ -51,7 +54,15 @@ def made_from_outcome(
     names = set().union(*outcomes)
     operands = [*formula.offsets, *(formula.strata or ()), *(x for t in formula.terms for x in t)]
     suspects = dict.fromkeys(label for label in operands if label in bound or label in names)
-    return [label for label in suspects if any(leaks(label, variables) for variables in outcomes)]
+    sure = [label for label in suspects if any(leaks(label, variables) for variables in outcomes)]
+    parts = {name for variables in outcomes if len(variables) > 1 for name in variables}
+    return sure, [
+        label
+        for label in suspects
+        if label not in sure and label in bound and not split[label].row_wise
+        if (used := parts.intersection(bound[label].variables))
+        and _looks_ahead(bound[label], used, frame, functions, same_row)
+    ]
 
 
 def _outcomes(response: Expression, has_trials: bool) -> list[set[str]]:
@@ -80,7 +91,8 @@ def _looks_ahead(
 ) -> bool:
     """Whether a row's value changes with the outcomes of later rows, or with its own."""
     columns, rows = columns_of(expression, frame), np.arange(len(frame))
-    for cut in (int(share * len(frame)) for share in CUTS):
+    # Two in a row, so that they cannot all fall between groups.
+    for cut in {int(share * (len(frame) - 1)) + step for share in CUTS for step in (0, 1)}:
         altered = columns | {name: _altered(columns[name], cut) for name in outcome}
         try:
             before, after = (

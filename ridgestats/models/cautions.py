@@ -39,6 +39,12 @@ def data_cautions(
             "outcome by itself, so its tests and scores mean nothing.",
             "Use only what is known beforehand, such as a lag.",
         )
+    if leaks := design.inputs.from_part:
+        yield Alarm(
+            f"A predictor is made from later rows of a variable of the response: "
+            f"{listing(leaks, 3)}. Unless that variable is known beforehand, the fit's tests and "
+            "scores mean nothing."
+        )
     is_searched = choice.lams is not None and "folds" not in design.learnt.groups
     if is_searched and isinstance(data, FactorisedData):
         yield from _repeats(design, data)

@@ -190,3 +190,22 @@ def test_several_responses_print_side_by_side():
     found = rs.ridge("cbind(y, w) ~ x0 + x1", DATA, 3).validate(3)
     (line,) = (line for line in repr(found).splitlines() if line.startswith("RMSE"))
     close(line.split()[1:], [found[name].scores["rmse"] for name in "yw"], 1e-3)
+
+
+PAIRS = pd.DataFrame(np.random.default_rng(0).normal(size=(200, 2)), columns=["y", "x"]).assign(
+    g=np.arange(200) // 2
+)
+
+
+def test_a_lag_of_a_group_s_mean_still_holds_the_outcome():
+    with pytest.warns(rs.RidgeWarning, match="made from the outcome"):
+        fit = rs.ridge("y ~ lag(y.groupby(g).transform('mean'))", PAIRS, 1)
+    with pytest.raises(rs.RidgeError, match="cannot hold an outcome out"):
+        fit.validate()
+
+
+@pytest.mark.parametrize("response", ["I(y - x)", "I(y / exp(x / 9))"])
+def test_a_predictor_from_part_of_the_response_is_warned_of(response):
+    with pytest.warns(rs.RidgeWarning, match="a variable of the response"):
+        rs.ridge(f"{response} ~ y.groupby(g).transform('mean')", PAIRS, 1)
+    assert "of the response" not in str(rs.ridge(f"{response} ~ x + lag(y)", PAIRS, 1).summary())
