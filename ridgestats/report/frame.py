@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 
 import pandas as pd
 
-from ridgestats.notes import Worded, ordered
+from ridgestats.notes import Note, Worded, ordered
 from ridgestats.report.model import Grid, Report
 from ridgestats.report.summary import Formats
 from ridgestats.report.tables import fixed, number, probability, significant
@@ -36,6 +36,7 @@ _COLUMNS: dict[str, tuple[str, Callable[[float], str]]] = {
     **{name: (name.capitalize(), "{:g}".format) for name in "term contrast columns".split()},
     **{name: (name.capitalize(), str) for name in "rule note response".split()},
 }
+_SOME = "For part of this table"
 
 
 class ReportFrame(pd.DataFrame, Formats):  # type: ignore[misc]
@@ -103,7 +104,7 @@ class ReportFrame(pd.DataFrame, Formats):  # type: ignore[misc]
         joined: Any = self  # Through vars(), since pandas warns of lists set as attributes.
         vars(joined).update(
             _title=titles[0] if len(set(titles)) == 1 else "",
-            _notes=tuple(ordered(note for each in notes for note in each)),
+            _notes=tuple(ordered(_of_join(note, notes) for each in notes for note in each)),
             _headings=dict(set.intersection(*({*each.items()} for each in headings))),
             _decimals=dict(reversed(counts)),
         )
@@ -140,6 +141,12 @@ class ReportFrame(pd.DataFrame, Formats):  # type: ignore[misc]
         return table and f'{table}<div class="tex2jax_ignore mathjax_ignore">{notes[4:]}</div>'
 
 
+def _of_join(note: str, every: Sequence[Sequence[str]]) -> str:
+    if all(note in notes for notes in every) or note.startswith(_SOME):
+        return note
+    return (note if isinstance(note, Note) else Note(note)).about(_SOME)
+
+
 def reported(
     frame: pd.DataFrame,
     title: str,
@@ -166,5 +173,5 @@ def interval_headings(names: str, alpha: float) -> dict[str, str]:
 
 def _cell(value: Any, show: Callable[[float], str]) -> str:
     if isinstance(value, numbers.Real) and not isinstance(value, numbers.Integral):
-        return show(float(value))
+        return show(float(value) + 0.0)  # Rounding can leave -0.
     return value if isinstance(value, str) else str(value)

@@ -224,7 +224,8 @@ def test_a_reshaped_table_claims_no_more_than_its_numbers_show(mtcars, reshaped)
 def test_joined_tables_keep_each_ones_caveats(mtcars):
     tables = [rs.ridge("mpg ~ wt", mtcars, 1, cov_type=kind).tidy() for kind in ("bayes", "HC0")]
     notes = {note for table in tables for note in table._notes}
-    assert {*pd.concat(tables)._notes} == {*tables[0].merge(tables[1], on="term")._notes} == notes
+    for joined in pd.concat(tables), tables[0].merge(tables[1], on="term"):
+        assert {note.removeprefix("For part of this table: ") for note in joined._notes} == notes
     assert len(notes) > len(tables[0]._notes)
 
 

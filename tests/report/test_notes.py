@@ -43,3 +43,11 @@ def test_the_prose_of_an_old_file_becomes_a_record():
     note = next(note for note in fit.summary().notes if "in one cluster only" in note)
     assert isinstance(note, Alarm)
     assert note in fit.tidy()._notes
+
+
+def test_a_join_says_which_notes_are_not_of_all_its_rows():
+    data = sample(40, 2)
+    shrunk, plain = rs.ridge("y ~ .", data, 9), rs.ridge("y ~ .", data, 0, cov_type="HC3")
+    part = "For part of this table: Intervals are Bayesian"
+    assert part in pd.concat([shrunk.tidy(), plain.tidy()]).as_markdown()
+    assert part not in pd.concat([shrunk.tidy(), shrunk.tidy()]).as_markdown()
