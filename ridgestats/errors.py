@@ -4,6 +4,7 @@ import difflib
 import importlib.util
 import inspect
 import numbers
+import os
 import re
 import unicodedata
 import warnings
@@ -145,3 +146,9 @@ def is_whole(value: object, least: int) -> bool:
     return (
         isinstance(value, numbers.Integral) and not isinstance(value, bool) and int(value) >= least
     )
+
+
+def check_path(path: object) -> None:
+    """open() would take a number for a file descriptor."""
+    if not isinstance(path, str | bytes | os.PathLike):
+        raise RidgeError(f"path must be a file's name or path; got {shown(path)}.")

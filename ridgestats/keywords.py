@@ -3,7 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from ridgestats.errors import RidgeError, near_match
 from ridgestats.parameters import F, documented
@@ -15,6 +15,7 @@ _OURS = {
     **dict.fromkeys(["column", "cols"], "columns"),
     **dict.fromkeys(["cv", "nfolds", "k"], "folds"),
     **dict.fromkeys(["s", "lambda_"], "lam"),
+    "maxlags": "lags",
     "specs": "variable",
     "random_state": "seed",
     "title": "caption",
@@ -29,7 +30,7 @@ _ADVICE = {
 }
 _ONLY_SOME = (
     "bse pvalues conf_int t_test f_test anova get_prediction margins means vif effect influence "
-    "lam_as lam_table ratios resid rsquared"
+    "lam_as lam_table ratios resid rsquared terms cov_params"
 )
 _FIGURES = (
     "vif bias_variance coefficients ratios profile diagnostics trace_band ellipses constraint"
@@ -45,6 +46,10 @@ _INSTEAD = {
     "get_influence": "Use fit.influence().",
     "get_margeff": "Use fit.margins().",
     "get_robustcov_results": "Fit again with cov_type=.",
+    "wald_test_terms": "Use fit.terms().",
+    "summary2": "Use fit.summary() or fit.tidy().",
+    **dict.fromkeys(["tables", "as_csv"], "Use to_frame() for a summary, or fit.tidy()."),
+    **dict.fromkeys(["predicted_mean", "se_mean", "se_obs"], "Use summary_frame()."),
     "score": "Use fit.validate().",
 }
 
@@ -54,6 +59,11 @@ class ArgumentError(RidgeError, TypeError):
 
 
 def explained(function: F) -> F:
+    """Of a function, or of a class's constructor."""
+    if isinstance(function, type):
+        setattr(function, "__init__", explained(vars(function)["__init__"]))  # noqa: B010
+        return cast(F, documented(function))
+
     @functools.wraps(function)
     def called(*arguments: Any, **options: Any) -> Any:
         try:
@@ -77,7 +87,16 @@ def _advice(function: Callable[..., Any], options: dict[str, Any]) -> str:
 
 
 class Explained:
-    """A class whose public methods are all `explained`."""
+    """A class whose public methods are all `explained`, as is the lack of a well-known one."""
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            if name == "conf_int" and hasattr(self, "summary_frame"):
+                raise AttributeError("A prediction has no 'conf_int'. Use summary_frame().")
+            if advice := instead_of(name):
+                raise AttributeError(f"{type(self).__name__} has no {name!r}. {advice}")
+            return object.__getattribute__(self, name)
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)

@@ -8,17 +8,17 @@ from ridgestats.core.glm.path import GlmPath
 from ridgestats.core.multinomial.path import MultinomialPath
 from ridgestats.design.data.sources import is_chunked
 from ridgestats.errors import RidgeError, shown
+from ridgestats.keywords import explained
 from ridgestats.models.arguments import read_family, refuse_unsupported
 from ridgestats.models.design import DesignOptions
 from ridgestats.models.options import HAC, Cluster, Lam
 from ridgestats.models.pipeline import Model, fit_model
 from ridgestats.outcomes.classes import Classes
 from ridgestats.outcomes.families import outcome_of
-from ridgestats.parameters import documented
 from ridgestats.results.fits.glm import GLMResults
 
 
-@documented
+@explained
 def ridge_glm(
     formula: str,
     data: Any,

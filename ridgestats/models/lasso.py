@@ -6,16 +6,16 @@ from typing import Any
 from ridgestats.core.glm.lasso import GlmLassoPath
 from ridgestats.core.lasso.path import LassoPath
 from ridgestats.errors import RidgeError, check_number, require_scikit_learn
+from ridgestats.keywords import explained
 from ridgestats.models.arguments import read_family, refuse_unsupported
 from ridgestats.models.design import DesignOptions
 from ridgestats.models.options import Lam
 from ridgestats.models.pipeline import Model, fit_model
 from ridgestats.outcomes.families import outcome_of
-from ridgestats.parameters import documented
 from ridgestats.results.fits.lasso import LassoResults
 
 
-@documented
+@explained
 def lasso(
     formula: str,
     data: Any,

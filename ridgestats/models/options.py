@@ -9,9 +9,10 @@ from ridgestats.arrays import Floats
 from ridgestats.core.tuning.equivalents import package_name
 from ridgestats.core.tuning.folds import CV
 from ridgestats.errors import RidgeError, check_choice, check_number, is_whole, shown
-from ridgestats.parameters import documented
+from ridgestats.keywords import explained
 
 
+@explained
 @dataclass(frozen=True)
 class Constraint:
     """The constrained form: the sum that `lam` multiplies is at most `t`.
@@ -39,6 +40,7 @@ class Constraint:
         check_number("Constraint's t", self.t)
 
 
+@explained
 @dataclass(frozen=True)
 class EffectiveDF:
     """The `lam` that gives `d` effective degrees of freedom, the intercept counted.
@@ -63,6 +65,7 @@ class EffectiveDF:
         check_number("EffectiveDF's d", self.d)
 
 
+@explained
 @dataclass(frozen=True)
 class Fraction:
     """The `lam` that shrinks the coefficients' norm to the fraction `r` of least squares'.
@@ -87,7 +90,7 @@ class Fraction:
         check_number("Fraction's r", self.r, 1)
 
 
-@documented
+@explained
 @dataclass(frozen=True)
 class Equivalent:
     """Another package's penalty. `fit.lam_as(package)` goes the other way.
@@ -115,6 +118,7 @@ class Equivalent:
         check_number("Equivalent's value", self.value)
 
 
+@explained
 @dataclass(frozen=True, eq=False)
 class PerTerm:
     """One `lam` for each term, by REML. They are in `fit.penalties`, and `fit.lam` is 1.
@@ -143,6 +147,7 @@ class PerTerm:
             )
 
 
+@explained
 @dataclass(frozen=True, eq=False)
 class Cluster:
     """A cluster-robust covariance, for `cov_type`. Tests use t with clusters - 1 df.
@@ -171,6 +176,7 @@ class Cluster:
         check_choice("kind", self.kind, ("CR1", "CR3"))
 
 
+@explained
 @dataclass(frozen=True)
 class HAC:
     """Newey and West's covariance, for `cov_type`. The rows must be in time order.
@@ -196,6 +202,7 @@ class HAC:
             raise RidgeError(f"lags must be a whole number of 0 or more; got {shown(self.lags)}.")
 
 
+@explained
 @dataclass(frozen=True, eq=False)
 class Counts:
     """Frequency weights, for `weights=`: the fit is that of the data with each row repeated.
@@ -219,6 +226,7 @@ class Counts:
             raise RidgeError("Counts needs a column name, or a count for each row; got None.")
 
 
+@explained
 @dataclass(frozen=True)
 class Difference:
     """For `penalty=`: penalise the differences between successive columns, or a factor's levels.

@@ -5,15 +5,15 @@ from typing import Any
 
 from ridgestats.core.bounded.path import BoundedPath
 from ridgestats.core.linear.path import RidgePath
+from ridgestats.keywords import explained
 from ridgestats.models.arguments import refuse_unsupported
 from ridgestats.models.design import DesignOptions
 from ridgestats.models.options import HAC, Cluster, Lam
 from ridgestats.models.pipeline import Model, fit_model
-from ridgestats.parameters import documented
 from ridgestats.results.fits.ridge import RidgeResults
 
 
-@documented
+@explained
 def ridge(
     formula: str,
     data: Any,

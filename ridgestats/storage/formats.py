@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 
 from ridgestats.design.evaluate.replay import check_functions
-from ridgestats.errors import RidgeError
+from ridgestats.errors import RidgeError, check_path
 from ridgestats.state.fit import FitState, MultiState
 from ridgestats.storage.codec import decode, encode
 from ridgestats.storage.contents import contents_of, fit_of
@@ -29,6 +29,7 @@ _DAMAGE = (
 
 
 def write_file(fit: FitState | MultiState, path: str | os.PathLike[str], with_map: bool) -> None:
+    check_path(path)
     remedy = "A file cannot hold it: wrap it in a function and pass that to rs.load, or use pickle."
     _check_expressions(fit, remedy)
     state, arrays = _state(fit, False, with_map)
@@ -40,6 +41,7 @@ def write_file(fit: FitState | MultiState, path: str | os.PathLike[str], with_ma
 
 
 def read_file(path: str | os.PathLike[str], functions: Mapping[str, Any]) -> FitState | MultiState:
+    check_path(path)
     with open(path, "rb") as file:
         try:
             with zipfile.ZipFile(file) as archive:

@@ -94,3 +94,29 @@ def test_other_packages_names_get_ours(kind, method, options, advice):
 
 def test_no_columns_have_an_empty_covariance():
     assert made("ridge").cov_params([]).shape == (0, 0)
+
+
+SMALL = {"x": [0, 1, 2, 3], "y": [0, 1, 0, 1]}
+
+
+@pytest.mark.parametrize(
+    ("call", "words"),
+    [
+        (lambda fit: rs.ridge_glm("y ~ x", SMALL), "family"),
+        (lambda fit: rs.HAC(maxlags=2), "Write lags="),
+        (lambda fit: rs.CV(nfolds=3), "Write folds="),
+        (lambda fit: rs.Cluster("a", type="CR2"), "It takes groups, kind"),
+        (lambda fit: fit.save(3), "path must be"),
+        (lambda fit: rs.load(3), "path must be"),
+    ],
+)
+def test_a_call_that_cannot_start_is_explained(call, words):
+    with pytest.raises(rs.RidgeError, match=words):
+        call(rs.ridge("y ~ x", SMALL, 1))
+
+
+def test_statsmodels_names_on_what_a_fit_returns():
+    fit = rs.ridge("y ~ x", SMALL, 1)
+    for owner, name in [(fit.summary(), "tables"), (fit.get_prediction(), "conf_int")]:
+        with pytest.raises(AttributeError, match=r"Use \w+_frame"):
+            getattr(owner, name)

@@ -13,12 +13,12 @@ from ridgestats.core.rows.blocks import Rows
 from ridgestats.core.rows.splits import Partition, Splits, listed_splits, random_partition
 from ridgestats.core.tuning.choice import read_grid
 from ridgestats.errors import RidgeError, check_flag, counted, is_whole, shown, warn
-from ridgestats.parameters import documented
+from ridgestats.keywords import explained
 
 DEFAULT_FOLDS = 10
 
 
-@documented
+@explained
 @dataclass(frozen=True, eq=False)
 class CV:
     """Choose `lam` by K-fold cross-validation.

@@ -7,7 +7,6 @@ import pandas as pd
 
 from ridgestats.design import limits
 from ridgestats.errors import check_number
-from ridgestats.keywords import instead_of
 from ridgestats.results.fits.stored import Stored
 from ridgestats.results.labels import ModelNames
 from ridgestats.results.notes import announced
@@ -195,13 +194,6 @@ class Results(Stored):
         from ridgestats.results.figures import Figures
 
         return Figures(self._fit)
-
-    if not TYPE_CHECKING:
-
-        def __getattr__(self, name: str) -> Any:
-            if advice := instead_of(name):
-                raise AttributeError(f"{type(self).__name__} has no {name!r}. {advice}")
-            return object.__getattribute__(self, name)
 
     def _in_brief(self) -> str:
         formula = self._fit.spec.blueprint.formula
