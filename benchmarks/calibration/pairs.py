@@ -95,6 +95,8 @@ def row_of(features):
         size=size_of_cluster,
         factor=0.5,
         nested=nesting == "nested",
+        # A free level for each cluster would leave nothing of such a z.
+        treats_clusters=(factor, nesting, noise) != ("unpenalised", "nested", "clustered"),
         weights=weights and ("sampling" if is_robust else "precision"),
     )
     options = {"cov_type": cov_type, "coding": coding, "unpenalized": ["x", "z"]}

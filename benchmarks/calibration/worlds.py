@@ -37,6 +37,7 @@ class World:
     size: int = 5  # The rows of a cluster.
     factor: float = 0.0  # The SD of the effects of f's levels.
     nested: bool = False
+    treats_clusters: bool = True  # Whether z is constant within clusters whose noise is shared.
     weights: str = ""  # "precision" if a row's variance is 1 / w, or "sampling" if it is not.
 
     def draw(self, rng):
@@ -69,7 +70,7 @@ class Sample:
         g, year = np.divmod(np.arange(n), world.size)
         x, t = self._related(n), rng.uniform(-1, 1, n)
         own = np.sqrt(1 - world.overlap**2)
-        z = world.overlap * x + own * self._related(n, treatment=True)
+        z = world.overlap * x + own * self._related(n, treatment=world.treats_clusters)
         block = world.overlap * x[:, None] + own * self._block(n, world.block)
         matrix = self._block(n, world.columns)
         f = g % world.levels if world.nested else rng.permutation(n) % world.levels
