@@ -257,7 +257,7 @@ def test_a_fit_in_chunks_takes_its_edf_from_the_expected_information(tall_route)
         return np.trace(np.linalg.solve(gram + lam * np.diag(penalty_diagonal(x, None)), gram))
 
     close(fit.scale, np.sum((data.y / mean - 1) ** 2) / (120 - edf(20)), 1e-6)
-    close(fit.trace.stats["edf"][1:-1], list(map(edf, fit.trace.lams[1:-1])), 1e-6)
+    close(fit.trace.stats["edf"].iloc[1:-1], list(map(edf, fit.trace.lams[1:-1])), 1e-6)
 
 
 def test_per_term_names_separation_as_its_obstacle():

@@ -31,7 +31,7 @@ def test_as_a_response_weights_or_a_functions_result(mtcars):
     close(rs.ridge("mpg ~ wt", mtcars, 1, weights=hidden(np.ones(32))).params, expected)
 
     def screened(x):
-        return np.ma.masked_equal(x, 2.62)
+        return np.ma.masked_equal(np.asarray(x), 2.62)  # NumPy 1 masks nothing in a Series.
 
     with pytest.raises(rs.RidgeError, match="not finite in 1 row"):
         rs.ridge("mpg ~ screened(wt)", mtcars, 1)
