@@ -61,6 +61,15 @@ class Errors:
         """The standard errors, and their tests' degrees of freedom."""
         return np.sqrt(self.covariance.coefficient_variances()), self.covariance.canonical.df
 
+    @property
+    def noise(self) -> tuple[float, float]:
+        """A linear fit's variance of an observation of weight 1, and its degrees of freedom."""
+        canonical = self.covariance.canonical
+        if canonical.noise is not None:
+            return canonical.noise, canonical.df
+        # It is estimated from all the residuals, however few the clusters are.
+        return self.fitted.scale, self.fitted.df
+
     @cached_property
     def column_edf(self) -> Floats:
         return self.path.column_edf(self.solution)

@@ -33,6 +33,7 @@ class HeldOut:
 
     A row may be there several times, or not at all. `dealt` is whether single rows were at random,
     and `same_response` whether every split's response is the whole fit's, up to its units.
+    `groups` has the code of each row's, if any were given.
     """
 
     positions: Ints
@@ -41,6 +42,7 @@ class HeldOut:
     label: str
     dealt: bool
     same_response: bool
+    groups: Ints | None = None
 
 
 @dataclass(frozen=True, eq=False)

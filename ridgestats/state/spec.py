@@ -32,6 +32,7 @@ class Spec:
     """What was asked for and what the data were like: all that does not change with `lam`.
 
     `kind` and `settings` make the path. `untestable` lists the terms whose errors mean nothing.
+    `clusters` counts those of each way.
     """
 
     kind: str
@@ -47,6 +48,7 @@ class Spec:
     untestable: Sequence[int] = ()
     weights_column: str | None = None
     nesting: Nesting | None = None
+    clusters: Sequence[int] = ()
 
     def each(self) -> list["Spec"]:
         """That of each response."""

@@ -21,7 +21,7 @@ from ridgestats.storage.contents import contents_of, fit_of
 from ridgestats.storage.migrations import MIGRATIONS
 from ridgestats.storage.replace import replacing
 
-FORMAT, VERSION = "ridgestats fit", 4
+FORMAT, VERSION = "ridgestats fit", 5
 _DAMAGE = (
     *(zipfile.BadZipFile, zlib.error, EOFError, OSError, NotImplementedError, RuntimeError),
     *(AttributeError, LookupError, SyntaxError, TypeError, ValueError),

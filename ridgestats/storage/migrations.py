@@ -31,6 +31,11 @@ _STATISTICS_IN_4 = {
     **dict.fromkeys("alpha sides information events hazards follow_up".split()),
     **{"scale": 1.0, "separated": False, "class_sizes": ()},
 }
+_ADDED_IN_5: dict[str, dict[str, Any]] = {
+    "expression": {"derived": {}},
+    "spec": {"clusters": ()},
+    **{name: {"events": None} for name in "numbers amounts events classes survival".split()},
+}
 # Up to version 3 a note was prose, whose advice was the sentences that held code.
 _QUOTED = r"""(?<!\w)(?:'[^']*'|"[^"]*")"""
 _SENTENCE = re.compile(rf"(?:{_QUOTED}|.)+?(?:\.(?= )|$)", re.DOTALL)
@@ -176,6 +181,15 @@ def from_version_3(state: dict[str, Any]) -> dict[str, Any]:
     return state
 
 
+def from_version_4(state: dict[str, Any]) -> dict[str, Any]:
+    for record in _records(state["fit"]):
+        record.fields = _ADDED_IN_5.get(record.name, {}) | record.fields
+    if state["fit"]["spec"].fields["kind"] == "cox":
+        events = state["fit"]["solution"].fields["statistics"].fields["events"]
+        state["fit"]["spec"].fields["outcome"].fields["events"] = events
+    return state
+
+
 def _notes(kind: str, texts: tuple[str, ...]) -> tuple[Record, ...]:
     def parted(text: str) -> dict[str, str]:
         first, *rest = _SENTENCE.findall(text)
@@ -196,4 +210,4 @@ def _records(value: Any) -> Iterator[Record]:
 
 
 # Entry v turns a state of version v into one of version v + 1.
-MIGRATIONS = {1: from_version_1, 2: from_version_2, 3: from_version_3}
+MIGRATIONS = {1: from_version_1, 2: from_version_2, 3: from_version_3, 4: from_version_4}

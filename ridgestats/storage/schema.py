@@ -44,13 +44,13 @@ RECORDS: dict[str, tuple[type, str]] = {
     "spec": (
         Spec,
         "kind settings blueprint tally weighted referenced cautions covariance outcome groups "
-        "untestable weights_column nesting",
+        "untestable weights_column nesting clusters",
     ),
-    "numbers": (Outcome, "event"),
-    "amounts": (Amounts, "settings event"),
-    "events": (Events, "settings event"),
-    "classes": (Classes, "event"),
-    "survival": (Survival, "event"),
+    "numbers": (Outcome, "event events"),
+    "amounts": (Amounts, "settings event events"),
+    "events": (Events, "settings event events"),
+    "classes": (Classes, "event events"),
+    "survival": (Survival, "event events"),
     "note": (Note, "fact advice"),
     "caveat": (Caveat, "fact advice"),
     "alarm": (Alarm, "fact advice"),
@@ -67,7 +67,7 @@ RECORDS: dict[str, tuple[type, str]] = {
     "expression": (
         Expression,
         "label code variables constants functions transforms missing_aware row_wise probe guarded "
-        "forms",
+        "forms derived",
     ),
     "plain data": (PathData, "design rows=held_rows"),
     "plain design": (PenalisedDesign, "penalty stats"),
@@ -102,6 +102,7 @@ TRANSFORM_STATES = {
     "ns": "knots",
     "s": "knots weights",
     "cut": "breaks",
+    "impute": "value filled",
     "poly": "degree centres lengths",
     "_aggregate": "value",
 }

@@ -371,3 +371,11 @@ def test_a_released_estimator_opens(release):
         for each in estimator, base.clone(estimator).fit(x, y):
             close(each.predict(x), [99, 99, 101, 101])
     assert base.clone(unfitted).lam.folds == 2
+
+
+def test_effect_of_a_released_fit_beside_levels_within_its_clusters():
+    with quiet():
+        expected = make_stored.MORE_KINDS["clusters"]().effect("x", 1)
+        close(make_stored.opened(STORED / "clusters-v3.pickle").effect("x", 1).se, expected.se)
+    with pytest.raises(rs.RidgeError, match="needs the training rows"):
+        make_stored.opened(STORED / "clusters-v3.ridge").effect("x", 1)
