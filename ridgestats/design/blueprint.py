@@ -98,13 +98,13 @@ class Blueprint:
     def read_new(self, frame: Frame, weights: str | None = None, response: bool = False) -> Table:
         """The rows of new data that have every input."""
         table = self.request(weights, response).read(frame)
-        check_new_rows(self._replayed(response), table, self.functions)
+        check_new_rows(self.replayed(response), table, self.functions)
         return table
 
     def request(self, weights: str | None = None, response: bool = False) -> Request:
         """What to read of new data, if the formula means the same there."""
-        check_replayable(self._replayed(response))
-        check_functions(self._replayed(response), self.functions)
+        check_replayable(self.replayed(response))
+        check_functions(self.replayed(response), self.functions)
         others, optional = variables_of(self._operands(response), self.expressions)
         return Request(self.plain, others, optional, weights, "drop", self.kinds, self.headers)
 
@@ -113,13 +113,19 @@ class Blueprint:
         labels += self.strata or []
         return labels + ([self.response] if response and self.response else [])
 
-    def _replayed(self, response: bool) -> list[Expression]:
+    def replayed(self, response: bool) -> list[Expression]:
         labels = dict.fromkeys(self._operands(response))
         return [self.expressions[label] for label in labels if label in self.expressions]
 
     @cached_property
     def column_terms(self) -> list[str]:
         return [self.terms[at] for at in self.term_of.tolist()]
+
+    @property
+    def fillings(self) -> dict[str, tuple[Any, int]]:
+        """Those of every expression, and of what its lags are made from."""
+        every = [part for e in self.expressions.values() for part in (*e.derived.values(), e)]
+        return {name: found for part in every for name, found in part.fillings.items()}
 
     @cached_property
     def smooths(self) -> set[str]:
@@ -167,6 +173,10 @@ class Blueprint:
             levels = self._codes(table, label, self._positions[label], "raise")
             codes = codes * len(self.levels[label]) + levels
         return codes
+
+    def strata_of(self, table: Table) -> dict[str, Ints]:
+        """The rows' codes under the role "strata", if the model has any."""
+        return {"strata": self.cells_of(table, self.strata)} if self.strata else {}
 
     def response_of(self, table: Table) -> Floats:
         """(m,), or (m, k) for several responses."""

@@ -84,6 +84,11 @@ def read_inputs(
     binder = Binder(first, scope)
     bound = {label: binder.bind(atom) for label, atom in formula.atoms.items()}
 
+    if formula.response in bound and bound[formula.response].calls_of("impute"):
+        raise RidgeError(
+            "impute() is for predictors: an outcome that is made up would bias the fit. Leave it "
+            "out of the response, and those rows are dropped."
+        )
     columns = {
         role: value if isinstance(value, str) else _argument(role)
         for role, value in per_row.items()

@@ -198,7 +198,7 @@ def _examined(
                 f"{label} depends on the other rows, and cannot be computed before incomplete rows "
                 "are dropped. Compute it as a column first."
             )
-    return expressions | {label: replace(expressions[label], row_wise=False) for label in failed}
+    return expressions | {x: replace(expressions[x], row_wise=False, derived={}) for x in failed}
 
 
 def _survey(

@@ -16,6 +16,9 @@ SHORTER_SIDE = 15_000
 CELLS = 500_000_000
 # Survival curves are one array of floats.
 SURVIVAL_CELLS = 100_000_000
+# A forecast that is fed from earlier ones links each pair of steps in a series.
+FORECAST_CELLS = 25_000_000
+EQUATION_PARTS = 20_000
 # A transform learns from each copy of a row that has a count.
 COPIES = 100_000_000
 # Efron's likelihood has a term for each copy of an event.

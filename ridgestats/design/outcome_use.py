@@ -77,8 +77,7 @@ def _outcomes(response: Expression, has_trials: bool) -> list[set[str]]:
 
 def _read_by_row(expression: Expression, node: ast.AST) -> Iterator[str]:
     """The variables that `node` reads outside any summary, which each split learns for itself."""
-    learnt = enumerate(expression.transforms)
-    summaries = [f"_learnt{at}" for at, (name, _) in learnt if name == "_aggregate"]
+    summaries = expression.calls_of("_aggregate")
     if isinstance(node, ast.Name):
         yield from (expression.variables[at] for at in reach.columns_in(node))
     elif not isinstance(node, ast.Call) or ast.unparse(node.func) not in summaries:

@@ -7,24 +7,29 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.sparse import issparse
+from scipy.sparse import csr_array, issparse
 
 from ridgestats.arrays import Floats
 from ridgestats.design.blueprint import Blueprint
+from ridgestats.design.data.frames import Frame
 from ridgestats.design.data.table import Table
 from ridgestats.design.derivative import derivative
+from ridgestats.design.evaluate.expression import Expression
 from ridgestats.design.evaluate.values import Coded
+from ridgestats.design.lags import Lags, steady
+from ridgestats.errors import RidgeError, listing, shown, suggestion
 
 # Runs of columns, each with its first position; and the offset.
 Change = tuple[list[tuple[int, Any]], Floats | float]
-_AS_IT_STANDS = re.compile(r"(?:(?:C|factor|relevel)\()+_column0[,)].*")
+_AS_IT_STANDS = re.compile(r"(?:(?:C|factor|relevel|impute)\()+_column0[,)].*")
 
 
 class Variables:
     """`uses` gives the operands that read each variable, and `predictors` omits offsets' own."""
 
     def __init__(self, blueprint: Blueprint) -> None:
-        self._blueprint = blueprint
+        self._lags = Lags(blueprint)
+        self._blueprint = blueprint = self._lags.blueprint
         self._plain = {name: at for at, name in enumerate(blueprint.plain)}
         self.uses: dict[str, list[str]] = {}
         starts = [(at, name) for name, at in zip(blueprint.plain, blueprint.plain_at, strict=True)]
@@ -40,13 +45,54 @@ class Variables:
 
     def _read_by(self, label: str) -> tuple[str, ...]:
         expression = self._blueprint.expressions.get(label)
-        return (label,) if expression is None else expression.variables
+        names = (label,) if expression is None else expression.variables
+        return tuple(dict.fromkeys(x for name in names for x in self._lags.sources(name)))
+
+    @property
+    def lagged(self) -> set[str]:
+        return {name for part in self._lags.parts for name in self._lags.sources(part)}
+
+    def check(self, argument: str, name: object) -> str:
+        if not isinstance(name, str) or name not in self.uses:
+            raise RidgeError(
+                f"{argument} names {shown(name)}, which is not a variable of the model. "
+                f"{suggestion(name, self.uses)}"
+            )
+        return name
+
+    def step(
+        self, name: str, pair: list[Any], at: Mapping[str, Any]
+    ) -> tuple[Floats, float, list[str]]:
+        """The change in the columns and the offset from one value to another; and what was held."""
+        whole, labels = self._blueprint, set(self.uses[name])
+        products = [each for each in whole.products if labels & {x for x, _ in each.parts}]
+        offsets = [label for label in whole.offsets if label in labels]
+        lags = Lags(replace(whole, plain=[], products=products, offsets=offsets, strata=None))
+        read = [*(label for each in products for label, _ in each.parts), *offsets]
+        held = [*dict.fromkeys(x for label in read for x in self._read_by(label) if x != name)]
+        if lacking := [other for other in held if other not in at]:
+            raise RidgeError(
+                f"The ratio for {name!r} depends on {listing(lacking)}. Say where to hold that, as "
+                f"in at={{{lacking[0]!r}: ...}}."
+            )
+        values = dict.fromkeys(lags.inputs, 0) | {other: [at[other]] * 2 for other in held}
+        frame = lags.added_to(Frame(values | {name: pair}, "between="), lag=steady)
+        table = replace(lags.blueprint.request(), plain=[name] * (name in self._plain)).read(frame)
+        if table.tally.dropped:
+            raise RidgeError(f"The values of {listing(table.tally.missing)} must not be missing.")
+        row = np.zeros(len(whole.names))
+        if name in self._plain:
+            row[self._position(name)] = np.diff(np.ravel(table.plain[0]).astype(float))[0]
+        for product in products:
+            first, second = csr_array(whole.product(table, product), dtype=float).toarray()
+            row[product.start : product.start + len(first)] = second - first
+        return row, float(sum(np.diff(whole.floats(table, x)[:, 0])[0] for x in offsets)), held
 
     def levels(self, name: str) -> list[Any] | None:
         """If the variable is a factor as it stands."""
         for label in self.uses.get(name, ()):
             expression = self._blueprint.expressions.get(label)
-            direct = expression is None or _AS_IT_STANDS.fullmatch(expression.code)
+            direct = expression is None or _AS_IT_STANDS.fullmatch(_with_impute(expression))
             if direct and label in self._blueprint.levels and self._read_by(label)[0] == name:
                 return self._blueprint.levels[label]
         return None
@@ -141,3 +187,8 @@ def _repeated(value: Any, rows: int) -> Any:
     if isinstance(value, Coded):
         return replace(value, codes=np.repeat(value.codes, rows))
     return np.broadcast_to(value, (rows, value.shape[1]))
+
+
+def _with_impute(expression: Expression) -> str:
+    fillers = expression.calls_of("impute")
+    return expression.code.replace(f"{fillers[0]}(", "impute(") if fillers else expression.code

@@ -65,6 +65,7 @@ class DesignOptions:
 
 @dataclass(frozen=True, eq=False)
 class Design(Sample):
+    inputs: Inputs
     outcome: Outcome
     learnt: Learnt
     referenced: list[str]
@@ -137,7 +138,7 @@ def learn_design(
     # Differences between levels have no reference.
     apart = [entry.terms for entry in shaped if isinstance(entry.value, Difference)]
     referenced = [label for label in plan.referenced if [label] not in apart]
-    sample = source, inputs, blueprint, rows_in(penalty.basis)
+    sample = source, blueprint, rows_in(penalty.basis), inputs
     return Design(*sample, outcome, learnt, referenced, penalty, shaped)
 
 
@@ -157,8 +158,7 @@ class _BlockBuilder:
             role: group_codes(name, table).recoded(codes)
             for role, (name, codes) in self.groups.items()
         }
-        if self.blueprint.strata:
-            groups["strata"] = self.blueprint.cells_of(table, self.blueprint.strata)
+        groups |= self.blueprint.strata_of(table)
         more = {"groups": groups, "start": start, "counts": table.weights if self.counted else None}
         block = block_of(self.blueprint, table, "raise", True, **more)
         return self.basis.block(block)

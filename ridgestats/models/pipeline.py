@@ -107,7 +107,7 @@ def _fit_design(
 
     tuned_data = data if whole else each[0].path.data
     cautions = tuple(data_cautions(design, tuned_data, each[0].choice, covariance))
-    cautions += outcome.cautions(design, data.design.stats, covariance)
+    cautions += outcome.cautions(design.inputs.request, data.design.stats, covariance)
     nested = nested_in_clusters(design, list(covariance.labels) if covariance else [])
     cautions += nested.cautions
     spec = Spec(
@@ -124,6 +124,7 @@ def _fit_design(
         nested.untestable,
         design.inputs.per_row.get("weights"),
         nested.penalised,
+        [len(design.learnt.groups[role]) for role in (covariance.labels if covariance else ())],
     )
     announce(cautions)
     index = None if design.source.chunked else design.source.first.index.copy()

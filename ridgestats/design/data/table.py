@@ -135,7 +135,8 @@ class Request:
             weights = None if weights is None else weights[kept]
         columns = {name: dtypes.settled(column) for name, column in columns.items()}
         for name, column in columns.items():
-            if used and name in self.kinds:
+            is_empty = name in self.optional and gaps_of(column).all()
+            if used and name in self.kinds and not is_empty:
                 _check_kind(name, column, self.kinds[name])
         owners = [*owners, *columns.values()]
         tally = Tally(used, len(frame) - used - weightless, weightless, counts)

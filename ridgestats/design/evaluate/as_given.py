@@ -16,7 +16,7 @@ from ridgestats.design.data import dtypes
 from ridgestats.design.data.frames import Frame
 from ridgestats.design.data.table import gaps_of, not_a_number_error, subset
 from ridgestats.design.evaluate import reach, row_test
-from ridgestats.design.evaluate.expression import Expression, Functions
+from ridgestats.design.evaluate.expression import Expression, Functions, Variables
 from ridgestats.design.evaluate.memorise import memorised
 from ridgestats.design.syntax.tokens import placeholder
 from ridgestats.errors import RidgeError
@@ -46,11 +46,17 @@ class AsGiven(ast.NodeTransformer):
         self._columns = dict(columns)
         # Nodes in doubt that are not a value for each row, such as a window: their parents decide.
         self._pending: set[ast.AST] = set()
+        # How each column was made, if it could be made so from other rows; and the lags' names.
+        self._derived: dict[str, Expression | None] = {}
+        self._headers = dict(expression.headers)
         tree: Any = self.visit(ast.parse(expression.code, mode="eval").body)
         self.decided = tree not in self._pending
         self.expression = self._expression.part(tree)
         if made := [name for name in self.expression.variables if name not in expression.variables]:
-            self.expression = replace(self.expression, row_wise=False)
+            derived = {name: part for name, part in self._derived.items() if part}
+            derived = derived if len(derived) == len(self._derived) else {}
+            named = self.expression.with_headers(self._headers)
+            self.expression = replace(named, row_wise=False, derived=derived)
         self.columns = {name: self._columns[name] for name in made}
 
     def visit(self, node: ast.AST) -> ast.AST:
@@ -85,33 +91,28 @@ class AsGiven(ast.NodeTransformer):
             # It has no use for the gaps, and one of them would turn NumPy's summaries to NaN.
             if part.has_live_summary:
                 return node
-            return self._as_finite_column(part, value, complete)
-        return self._as_column(self._on_all_rows(node, across and isinstance(node, ast.Call)))
+            return self._as_column(_among_gaps(part, value, complete, self._index))
+        return self._on_all_rows(node, across and isinstance(node, ast.Call))
 
     def _on_complete_rows(self, node: ast.expr) -> tuple[Expression, dict[str, Any], Mask]:
         """`node` with its transforms learnt, its columns on its complete rows, and those rows."""
         part = self._expression.part(node)
-        complete = np.full(len(self._keep), True)
-        for name in set(part.variables) - part.optional:
-            complete &= ~gaps_of(self._columns[name])
-        learning = self._taken(part, complete & self._keep)
+        complete = _complete(part, self._columns)
+        learning = _taken(part, self._columns, complete & self._keep)
         part = memorised({part.label: part}, self._functions, lambda: [learning])[part.label]
-        return part, self._taken(part, complete), complete
+        return part, _taken(part, self._columns, complete), complete
 
-    def _taken(self, part: Expression, rows: Mask) -> dict[str, Any]:
-        return {name: dtypes.settled(subset(self._columns[name], rows)) for name in part.variables}
-
-    def _on_all_rows(self, node: ast.expr, knows_gaps: bool) -> Any:
+    def _on_all_rows(self, node: ast.expr, knows_gaps: bool) -> ast.Name:
         self._extract_operands(node)
         part, _, complete = self._on_complete_rows(node)
-        columns = self._taken(part, np.full(len(complete), True))
+        columns = _taken(part, self._columns, np.full(len(complete), True))
         value = part.evaluate(columns, self._functions)
         if not _has_a_value_a_row(value, len(complete)):
             raise RidgeError(f"{part.label} must give one value for each row, gaps included.")
         if knows_gaps or complete.all():
-            return value
+            return self._as_column(value, part if part.is_lag else None)
         usable = complete | self._indifferent_to_gaps(part, columns, complete)
-        return _spread(subset(_as_stored(value), usable), usable)
+        return self._as_column(_spread(subset(_as_stored(value), usable), usable))
 
     def _indifferent_to_gaps(
         self, part: Expression, columns: dict[str, Any], complete: Mask
@@ -150,27 +151,53 @@ class AsGiven(ast.NodeTransformer):
             part, columns, complete = self._on_complete_rows(node)
             value = part.evaluate(columns, self._functions)
             if _has_a_value_a_row(value, int(complete.sum())):
-                return self._as_finite_column(part, value, complete)
+                return self._as_column(_among_gaps(part, value, complete, self._index), part)
         self._extract_operands(node)
         return node
 
-    def _as_finite_column(self, part: Expression, value: Any, rows: Mask) -> ast.Name:
-        """`value` is the part's on these rows, where only gaps that it deals with may stay."""
-        value = _as_stored(value)
-        if value.dtype.kind == "f":
-            bad = np.asarray(np.isinf(value) if part.optional else ~np.isfinite(value))
-            if bad.any():
-                at = self._index[rows][bad.reshape(len(bad), -1).any(axis=1)]
-                raise not_a_number_error(self._expression.label, at)
-        return self._as_column(_spread(value, rows))
-
-    def _as_column(self, value: Any) -> ast.Name:
+    def _as_column(self, value: Any, part: Expression | None = None) -> ast.Name:
+        """`part` made it, and is given if it is a lag or treats each row by itself."""
         variables, name = self._expression.variables, self._expression.label
         while name in self._columns:
             name += " "  # The summary counts gaps by name, and this one reads as the label.
-        self._columns[name] = dtypes.normalised(_as_stored(value))
+        self._columns[name], self._derived[name] = dtypes.normalised(_as_stored(value)), None
+        if part and not part.functions and not part.unstorable_part():
+            self._derived[name] = part.with_forms(self._columns)
+        if part and part.is_lag and isinstance(value, pd.DataFrame):
+            self._headers[name] = list(map(str, value.columns))
         self._expression = replace(self._expression, variables=(*variables, name))
         return ast.Name(placeholder(len(variables)), ast.Load())
+
+
+def column_of(part: Expression, columns: Variables, index: pd.Index, **names: Any) -> Any:
+    """A lag, or a row-wise part that has none of the caller's functions, on all these rows."""
+    rows = np.full(len(index), True) if part.is_lag else _complete(part, columns)
+    if not rows.any():
+        return pd.Series(np.full(len(index), np.nan))
+    value = part.evaluate(_taken(part, columns, rows), {}, **names)
+    stored = _as_stored(value) if part.is_lag else _among_gaps(part, value, rows, index)
+    return dtypes.normalised(stored)
+
+
+def _complete(part: Expression, columns: Variables) -> Mask:
+    complete = np.full(columns[part.variables[0]].shape[0], True)
+    for name in set(part.variables) - part.optional:
+        complete &= ~gaps_of(columns[name])
+    return complete
+
+
+def _taken(part: Expression, columns: Variables, rows: Mask) -> dict[str, Any]:
+    return {name: dtypes.settled(subset(columns[name], rows)) for name in part.variables}
+
+
+def _among_gaps(part: Expression, value: Any, rows: Mask, index: pd.Index) -> Any:
+    """`value` is the part's on these rows, where only gaps that it deals with may stay."""
+    value = _as_stored(value)
+    if value.dtype.kind == "f":
+        bad = np.asarray(np.isinf(value) if part.optional else ~np.isfinite(value))
+        if bad.any():
+            raise not_a_number_error(part.label, index[rows][bad.reshape(len(bad), -1).any(axis=1)])
+    return _spread(value, rows)
 
 
 def _has_a_value_a_row(value: Any, rows: int) -> bool:

@@ -32,6 +32,7 @@ class Expression:
     what the caller's `functions` gave for them, by which another function of the name is noticed.
     `forms` are those of its variables on the training rows. Only an old stored expression is not
     `guarded` by arithmetic.py; that one is `missing_aware` if any variable may have gaps.
+    If it looks at other rows by `lag` alone, `derived` says how to make those of its variables.
     """
 
     label: str
@@ -45,6 +46,7 @@ class Expression:
     probe: tuple[dict[str, Any], Any] | None = None
     guarded: bool = False
     forms: dict[str, Form] = field(default_factory=dict)
+    derived: dict[str, "Expression"] = field(default_factory=dict)
 
     @cached_property
     def tree(self) -> ast.expr:
@@ -72,9 +74,11 @@ class Expression:
     @property
     def is_smooth(self) -> bool:
         """Whether it is a call of the built-in `s`."""
-        calls = [f"_learnt{at}" for at, (name, _) in enumerate(self.transforms) if name == "s"]
-        called = ast.unparse(self.tree.func) if isinstance(self.tree, ast.Call) else None
-        return called in calls and "s" not in self.functions
+        return isinstance(self.tree, ast.Call) and ast.unparse(self.tree.func) in self.calls_of("s")
+
+    @property
+    def is_lag(self) -> bool:
+        return isinstance(self.tree, ast.Call) and ast.unparse(self.tree.func) == "lag"
 
     @property
     def has_basis(self) -> bool:
@@ -86,7 +90,27 @@ class Expression:
         """The variables whose missing values the expression deals with itself."""
         if not self.guarded:
             return set(self.variables if self.missing_aware else ())
-        return {self.variables[at] for at in reach.gap_tolerant(self.tree)}
+        fillers = self.calls_of("impute")
+        return {self.variables[at] for at in reach.gap_tolerant(self.tree, fillers)}
+
+    def calls_of(self, transform: str) -> list[str]:
+        """The names that the code has for this built-in transform."""
+        learnt = [at for at, (name, _) in enumerate(self.transforms) if name == transform]
+        return [f"_learnt{at}" for at in learnt if transform not in self.functions]
+
+    @property
+    def fillings(self) -> dict[str, tuple[Any, int]]:
+        """For each column that it imputes: the value, and the number of gaps that it filled."""
+        found, fillers = {}, self.calls_of("impute")
+        for node in ast.walk(self.tree) if fillers else ():
+            if isinstance(node, ast.Call) and ast.unparse(node.func) in fillers:
+                state = self.state_of(node)
+                found[self.variables[reach.columns_in(node)[0]]] = state["value"], state["filled"]
+        return found
+
+    def state_of(self, call: ast.Call) -> dict[str, Any]:
+        """What the transform that is called has learnt."""
+        return self.transforms[int(ast.unparse(call.func).removeprefix("_learnt"))][1] or {}
 
     def part(self, node: ast.expr) -> "Expression":
         """`node` as an expression, with only the variables and functions that it names."""
@@ -216,7 +240,11 @@ class Expression:
         """What keeps this from being loaded without running code from a file, if anything does."""
         names = [*self.constants, *self.functions, *map(placeholder, range(len(self.variables)))]
         names += [f"_learnt{at}" for at in range(len(self.transforms))]
-        return unknown_part(self.code, names)
+        found = [
+            unknown_part(self.code, names),
+            *map(Expression.unstorable_part, self.derived.values()),
+        ]
+        return next(filter(None, found), None)
 
 
 def is_plain(value: Any) -> bool:

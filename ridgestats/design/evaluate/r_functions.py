@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import patsy.builtins
 
+from ridgestats.design import limits
 from ridgestats.design.evaluate.arithmetic import as_number, kind
 from ridgestats.errors import RidgeError, listing, shown
 
@@ -135,17 +136,36 @@ def _one_collection(values: tuple[Any, ...], by_row: str) -> pd.Series:
     return _flat(values[0] if len(values) == 1 else values)
 
 
-def lag(x: Any, k: int = 1) -> Any:
-    """The value `k` rows earlier, as dplyr's."""
-    if np.ndim(k):
-        raise RidgeError("k must be one number. Write a term for each lag: lag(x, 1) + lag(x, 2).")
-    if kind(k) not in ("i", "f") or k < 0 or k % 1:
-        raise RidgeError(
-            f"k must be a whole number of 0 or more; got {shown(k)}. For a lead, write x.shift(-1)."
-        )
+def lag(x: Any, k: Any = 1, *, by: Any = None) -> Any:
+    """The value `k` rows earlier, as dplyr's. Several `k` give a column each."""
+    steps = lag_steps(k)
     if np.ndim(x) not in (1, 2):
         raise RidgeError("lag takes a column. For a factor, write C(lag(x)).")
-    return (pd.Series(x) if np.ndim(x) == 1 else pd.DataFrame(x)).shift(int(k))
+    values = pd.Series(x) if np.ndim(x) == 1 else pd.DataFrame(x)
+    if by is not None:
+        ways = by if isinstance(by, list | tuple) else [by]
+        if any(np.shape(way) != (len(x),) for way in ways):
+            raise RidgeError("by must be a column, without quotes, or a list of them.")
+        values = values.groupby([np.asarray(way) for way in ways], sort=False)
+    if not np.ndim(k):
+        return values.shift(steps[0])
+    if np.ndim(x) != 1 or kind(x) not in ("b", "i", "f"):
+        raise RidgeError("several lags need one column of numbers. Write a term for each.")
+    limits.check_basis(len(steps), len(x), "lag")
+    return pd.DataFrame({step: values.shift(step) for step in steps}).astype(float)
+
+
+def lag_steps(k: Any) -> list[int]:
+    if isinstance(k, range):
+        limits.check_basis(len(k), 1, "lag")
+    steps = np.ravel(k)
+    is_whole = kind(steps) in ("i", "f") and np.all(steps >= 0) and not np.any(steps % 1)
+    if not is_whole or not 0 < len(steps) == len(np.unique(steps)):
+        raise RidgeError(
+            f"k must be a whole number of 0 or more, or several that differ; got {shown(k)}. For "
+            "a lead, write x.shift(-1)."
+        )
+    return list(map(int, steps))
 
 
 def relevel(x: Any, ref: str) -> Any:

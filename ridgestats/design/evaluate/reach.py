@@ -1,6 +1,7 @@
 """What an expression's syntax tells of the rows that its value for one row depends on."""
 
 import ast
+from collections import Counter
 from collections.abc import Collection
 
 import numpy as np
@@ -11,7 +12,7 @@ from ridgestats.design.evaluate.vocabulary import (
     MISSING_AWARE,
     ROW_WISE_ATTRIBUTES,
 )
-from ridgestats.design.syntax.tokens import is_column
+from ridgestats.design.syntax.tokens import is_column, placeholder
 
 # Functions and methods that look at other rows, whatever a test on these rows would find.
 _ACROSS = frozenset(
@@ -77,9 +78,18 @@ def _is_known_attribute(node: ast.Attribute) -> bool:
     return node.attr in ROW_WISE_ATTRIBUTES
 
 
-def gap_tolerant(node: ast.AST) -> set[int]:
-    """The positions of the variables whose missing values `node` deals with itself."""
+def gap_tolerant(node: ast.AST, fillers: Collection[str]) -> set[int]:
+    """The positions of the variables whose missing values `node` deals with itself.
+
+    `fillers` are what it calls `impute`.
+    """
     calls = [part for part in ast.walk(node) if isinstance(part, ast.Call)]
+    filled = {at for call in calls if _name(call.func) in fillers for at in columns_in(call)}
+    if filled:
+        # Outside impute(), a gap in a comparison would pass for False.
+        uses = Counter(part.id for part in ast.walk(node) if isinstance(part, ast.Name))
+        uses.subtract(ast.unparse(c.args[0]) for c in calls if _name(c.func) in fillers)
+        filled = {at for at in filled if not uses[placeholder(at)]}
     aware = [call for call in calls if _name(call.func) in MISSING_AWARE]
     tolerant = {at for call in aware for at in columns_in(call)}
     for call in calls:
@@ -87,7 +97,7 @@ def gap_tolerant(node: ast.AST) -> set[int]:
             # A gap in a branch shows in the result; in a comparison it would pass for False.
             tests = [part for part in ast.walk(call) if isinstance(part, ast.Compare)]
             tolerant |= set(columns_in(call)) - {at for test in tests for at in columns_in(test)}
-    return tolerant
+    return tolerant | filled
 
 
 def reads_codes(node: ast.AST) -> bool:

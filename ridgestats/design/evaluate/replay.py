@@ -52,10 +52,16 @@ def _usable_probe(expression: Expression) -> dict[str, Any] | None:
 
 
 def _not_replayed_error(expression: Expression) -> RidgeError:
+    if expression.derived:
+        return RidgeError(
+            f"{expression.label} gives a row a value that depends on the other rows. For rows that "
+            "follow the data, use fit.forecast(new); for the fit's own, give no new rows."
+        )
     return RidgeError(
         f"{expression.label} gives a row a value that depends on the other rows, so it would mean "
         "something else on new data. Compute it as a column, and fit again. To centre or cut, use "
-        "center(), standardize() or fixed cut points."
+        "center(), standardize() or fixed cut points. To forecast, use lag(), with any function "
+        "of yours outside it."
     )
 
 

@@ -160,7 +160,7 @@ class Binder(ast.NodeTransformer):
         name = ast.unparse(node.func)
         known = self.functions[name] if name in self._used else None
         if known is None and (named or name.startswith("np.")):
-            node = as_in_r(node, self._constants)
+            node = self._with_gaps_filled(as_in_r(node, self._constants))
         called = ast.unparse(node.func)
         if any(getattr(part, "id", None) in self._parameters for part in ast.walk(node)):
             if known is None and called in TRANSFORMS:
@@ -173,6 +173,23 @@ class Binder(ast.NodeTransformer):
         elif known is None and name.rsplit(".", 1)[-1] in AGGREGATES:
             return ast.Call(self._transform("_aggregate"), [node], [])
         return node
+
+    def _with_gaps_filled(self, call: ast.Call) -> ast.Call:
+        """Within C(), impute() takes numbers as levels, whose median may be none of them."""
+        name = ast.unparse(call.func)
+        first: Any = call.args[0] if call.args else call
+        if name == "impute" and (len(call.args) != 1 or call.keywords or not is_column(first)):
+            raise RidgeError(
+                "impute takes one column as it stands. Put anything else around it, as in "
+                "log(impute(x)) or C(impute(k))."
+            )
+        if name in ("C", "factor", "relevel"):
+            inner = first.args[0] if ast.unparse(first).startswith("_relabelled(") else first
+            fillers = [f"_learnt{at}" for at, own in enumerate(self._transforms) if own == "impute"]
+            is_ours = isinstance(inner, ast.Call) and "impute" not in self._used
+            if is_ours and ast.unparse(inner.func) in fillers and len(inner.args) == 1:
+                inner.args.append(ast.Constant(True))
+        return call
 
     def visit_Name(self, node: ast.Name) -> ast.AST:
         name = node.id

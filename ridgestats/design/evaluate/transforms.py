@@ -8,7 +8,9 @@ import pandas as pd
 
 from ridgestats.arrays import EPS, Floats
 from ridgestats.design import limits
+from ridgestats.design.data.dtypes import original_level, plain_level
 from ridgestats.design.evaluate import splines
+from ridgestats.design.evaluate.arithmetic import as_number
 from ridgestats.errors import RidgeError, check_flag
 
 
@@ -209,6 +211,44 @@ class Aggregate:
         return value if self.value is None else self.value
 
 
+class Impute:
+    """Fills gaps with the median, or with the commonest level. `filled` counts those it met."""
+
+    def __init__(self) -> None:
+        self.chunks: list[Any] = []
+        self.as_levels = False
+        self.value: Any = None
+        self.filled = 0
+
+    def memorize_chunk(self, x: Any, as_levels: bool = False) -> None:
+        self.filled += int(np.asarray(pd.isna(x)).sum())
+        self.as_levels |= as_levels or x.dtype.kind not in "biuf"
+        # Truth values come as numbers wherever they have a gap, so they always do.
+        self.chunks.append(pd.DataFrame(as_number(x)))
+
+    def memorize_finish(self) -> None:
+        columns, self.chunks = pd.concat(self.chunks), []
+        if columns.isna().all().any():
+            raise RidgeError("a column has no value in the rows used. Remove it.")
+        if not self.as_levels:
+            self.value = columns.median().to_numpy(float)
+        elif columns.shape[1] > 1:
+            raise RidgeError("a matrix must hold numbers.")
+        else:
+            # Of equal counts the first in order of text, so that the rows' order cannot matter.
+            counts = columns.iloc[:, 0].value_counts().to_dict()
+            self.value = plain_level(max(sorted(counts, key=str), key=counts.__getitem__))
+
+    def transform(self, x: Any, as_levels: bool = False) -> Any:
+        x = as_number(x)
+        if isinstance(self.value, np.ndarray):
+            return x.fillna(self.value[0]) if x.ndim == 1 else np.where(pd.isna(x), self.value, x)
+        level = original_level(self.value)
+        if x.dtype == "category":
+            return (x if level in x.cat.categories else x.cat.add_categories(level)).fillna(level)
+        return pd.Series(np.where(x.isna(), level, x.astype(object))).infer_objects()
+
+
 BASES = frozenset("poly bs ns cr cc s te".split())
 TRANSFORMS: dict[str, Any] = {
     "center": Center,
@@ -217,6 +257,7 @@ TRANSFORMS: dict[str, Any] = {
     "poly": Poly,
     "_r_scale": Scale,
     "cut": Cut,
+    "impute": Impute,
     "bs": splines.BSpline,
     "ns": splines.NaturalBSpline,
     "cr": splines.NaturalSpline,

@@ -51,7 +51,7 @@ BUILT_IN: dict[str, Any] = {
     "_is_na": pd.isna,
     "_bits": bits,
     "_number": as_number,
-    **{kind.__name__: kind for kind in (float, int, bool, str, min, max, sum)},
+    **{kind.__name__: kind for kind in (float, int, bool, str, min, max, sum, range)},
 }
 
 AGGREGATES = frozenset(

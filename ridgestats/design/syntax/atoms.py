@@ -59,7 +59,7 @@ def _advice(tokens: list[Token], written: str, columns: Collection[str]) -> str:
         if in_r in bare:
             return f"For R's {in_r}, write {in_python}."
     if re.search(r"[(,=]\d+:\d+[,)]", bare):
-        return "R's a:b is range(a, b + 1). For several lags, write a term for each."
+        return "R's a:b is range(a, b + 1), as in lag(x, range(0, 5))."
     match = near_match(written, columns)
     return f"Did you mean `{match}`?" if match else "Put a name with spaces in `backticks`."
 

@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Collection
+from typing import Any
 
-from ridgestats.design.syntax.tokens import Token, syntax_error
+from ridgestats.design.syntax.tokens import Token, syntax_error, tokenize
 from ridgestats.errors import listing
 
 SELECTORS = ("starts_with", "matches")
@@ -31,3 +32,10 @@ def selected(tokens: list[Token], formula: str, names: Collection[str]) -> list[
         message = f"This picks none of {listing(names)}. Case matters."
         raise syntax_error(message, formula, tokens[0], tokens[-1])
     return found
+
+
+def expanded(text: Any, names: Collection[str]) -> list[Any]:
+    """The names that `text` picks if it is a selector, and otherwise itself."""
+    is_call = isinstance(text, str) and text.lstrip().startswith(tuple(f"{x}(" for x in SELECTORS))
+    tokens = tokenize(text) if is_call and text not in names else []
+    return selected(tokens, text, names) if is_selector(tokens) else [text]

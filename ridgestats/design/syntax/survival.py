@@ -5,7 +5,6 @@ from dataclasses import replace
 
 from ridgestats.design.syntax.atoms import Atom
 from ridgestats.design.syntax.formula import Formula
-from ridgestats.design.syntax.tokens import placeholder
 from ridgestats.errors import RidgeError
 
 
@@ -41,16 +40,3 @@ def as_survival(formula: Formula) -> Formula:
 def _call(atom: Atom) -> ast.Call | None:
     node = ast.parse(atom.code, mode="eval").body
     return node if isinstance(node, ast.Call) else None
-
-
-def event_column(formula: Formula) -> str | None:
-    """Its name, if the event is a column as it stands."""
-    atom = formula.atoms[str(formula.response)]
-    call = _call(atom)
-    assert call is not None
-    given = [
-        *call.args[1:],
-        *(keyword.value for keyword in call.keywords if keyword.arg == "event"),
-    ]
-    names = {placeholder(at): name for at, name in enumerate(atom.variables)}
-    return names.get(ast.unparse(given[0])) if given else None

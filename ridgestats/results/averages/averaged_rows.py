@@ -13,11 +13,11 @@ from ridgestats.arrays import Floats, Ints
 from ridgestats.core.factorise.prepared import NotStoredError
 from ridgestats.design import limits
 from ridgestats.design.data import dtypes
-from ridgestats.design.data.sources import Source, source_of
+from ridgestats.design.data.sources import Source
 from ridgestats.design.data.table import Table, describe_missing
-from ridgestats.design.evaluate.trials import Trials
 from ridgestats.design.variables import Variables
-from ridgestats.errors import RidgeError, counted, listing, shown, suggestion, warn
+from ridgestats.errors import RidgeError, counted, listing, shown, warn
+from ridgestats.results.predicting.new_rows import source_for
 from ridgestats.state.fit import FitState
 
 T = TypeVar("T")
@@ -69,7 +69,8 @@ class AveragedRows:
     def __init__(self, fit: FitState, data: Any, by: Sequence[str]) -> None:
         self.variables = Variables(fit.spec.blueprint)
         self._is_given = data is not None
-        self._source = _given(fit, data, by) if self._is_given else _of_fit(fit, by)
+        fit.spec.blueprint.request()  # It refuses a term that looks at other rows.
+        self._source = source_for(fit.spec, data, by) if self._is_given else _of_fit(fit, by)
         self.first = self._source.first
         self._seen: dict[str, Seen] = {}
 
@@ -94,11 +95,7 @@ class AveragedRows:
             self._seen |= dict(zip(names, found, strict=True))
 
     def check(self, argument: str, name: object) -> str:
-        if not isinstance(name, str) or name not in self.variables.uses:
-            advice = suggestion(name, self.variables.uses)
-            raise RidgeError(
-                f"{argument} names {shown(name)}, which is not a variable of the model. {advice}"
-            )
+        name = self.variables.check(argument, name)
         if self.is_matrix(name):
             raise RidgeError(
                 f"{argument} names {name!r}, which is a matrix. Its coefficients are its effects: "
@@ -192,7 +189,6 @@ class AveragedRows:
 
 
 def _of_fit(fit: FitState, by: Sequence[str]) -> Source:
-    fit.spec.blueprint.request()  # It refuses a term that looks at other rows.
     if fit.source is None:
         raise NotStoredError(
             "A stored fit does not hold the variables of its rows. Give the rows to average over "
@@ -206,28 +202,3 @@ def _of_fit(fit: FitState, by: Sequence[str]) -> Source:
     table = fit.source.first
     columns = table.columns | {name: fit.source.labels("by", name) for name in others}
     return Source.of_table(replace(table, columns=columns))
-
-
-def _given(fit: FitState, data: Any, by: Sequence[str]) -> Source:
-    source, blueprint, weights = source_of(data), fit.spec.blueprint, fit.spec.weights_column
-    for frame in source.frames():
-        blueprint.read_new(frame)  # It checks that the formula means the same on these rows.
-        trials = blueprint.expressions[str(blueprint.response)] if blueprint.has_trials else None
-        is_weighted = weights is not None or (fit.spec.weighted and not trials)
-        if is_weighted and weights not in frame.positions:
-            name = weights or "the weights argument"
-            warn(f"data= lacks the fit's weights ({name}), so its rows are not weighted by them.")
-            weights = None
-        if trials and not frame.positions.keys() >= {*trials.variables}:
-            warn(f"data= lacks the trials of {trials.label}, so its rows are not weighted by them.")
-            trials = None
-        request = blueprint.request(weights, response=bool(trials))
-        request = replace(
-            request, trials=Trials(trials, blueprint.functions, False) if trials else None
-        )
-        others = list(dict.fromkeys([*request.others, *by]))
-        request = replace(request, others=others, optional=request.optional.difference(by))
-        if len(table := request.read(frame)):
-            source.settle(request, table)
-            return source
-    raise RidgeError("data= has no row with all of the model's variables.")

@@ -28,6 +28,7 @@ WHEN_SHOWN: list[Callable[[FitState], Iterable[Note]]] = [
     of_fit.binding_bounds,
     of_fit.scarce_outcomes,
     of_fit.overdispersion,
+    of_design.filled_gaps,
     of_design.scale,
     lambda fit: of_design.left_out(fit.spec.tally),
     of_design.copies,

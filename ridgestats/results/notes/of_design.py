@@ -9,7 +9,7 @@ from ridgestats.core.factorise.factorised import FactorisedData
 from ridgestats.design.blueprint import Blueprint
 from ridgestats.design.data.table import Tally, describe_missing
 from ridgestats.errors import counted, listing
-from ridgestats.notes import LAM, Note
+from ridgestats.notes import LAM, Caveat, Note
 from ridgestats.results.notes.of_fit import averages_lam
 from ridgestats.state.fit import FitState
 
@@ -23,6 +23,16 @@ def left_out(tally: Tally) -> Iterator[Note]:
         yield Note(f"Dropped {rows} for missing values in {columns}.")
     if tally.weightless:
         yield Note(f"Left out {counted(tally.weightless, 'row')} of weight 0.")
+
+
+def filled_gaps(fit: FitState) -> Iterator[Note]:
+    counts = {name: count for name, (_, count) in fit.spec.blueprint.fillings.items() if count}
+    if counts:
+        yield Caveat(
+            f"Gaps in {describe_missing(counts)} were filled with the median, or the commonest "
+            "level. Any errors take those values as known. Filling can bias the coefficients, "
+            "those of correlated terms too, and then tests reject too often."
+        )
 
 
 def scale(fit: FitState) -> Iterator[Note]:
