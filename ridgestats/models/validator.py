@@ -62,7 +62,8 @@ class Validator:
         dealt = labels is None and isinstance(option.folds, int)
         split_of = np.repeat(np.arange(len(tests)), list(map(len, tests)))
         parts = np.concatenate(tests), split_of, np.concatenate(predictors)
-        return HeldOut(*parts, label, dealt, all(alike))
+        given = None if option.groups is None else block.groups["folds"]
+        return HeldOut(*parts, label, dealt, all(alike), given)
 
     def _check_terms(self) -> None:
         """A lag has become a column, and is split with the others. No other such term can be."""

@@ -1,5 +1,6 @@
 """What every outcome does, as a plain number does it."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -8,22 +9,25 @@ import numpy as np
 from ridgestats.arrays import Floats, Ints
 from ridgestats.core.factorise.solution import Solution
 from ridgestats.core.inference.covariance_types import CovarianceType
-from ridgestats.core.inference.held_out_scores import numeric_scores
+from ridgestats.core.inference.held_out_scores import correlation, numeric_scores
 from ridgestats.core.inference.sandwich import Sandwich
 from ridgestats.core.inference.serial import NeweyWest
 from ridgestats.core.rows.blocks import Block, Rows
 from ridgestats.core.rows.moments import ColumnStats
-from ridgestats.core.tuning.path import Path
 from ridgestats.design.blueprint import Blueprint
 from ridgestats.design.data.sources import Source
-from ridgestats.design.inputs import Inputs, Reading
+from ridgestats.design.data.table import Request
+from ridgestats.design.inputs import Reading
 from ridgestats.errors import RidgeError, listing
 from ridgestats.notes import LAM, Alarm, Note
 
 # Precision weights that average more than this are probably something else.
 SUSPECT_WEIGHT = 4
-# Held-out predictions on the response's scale, and their scores.
-Scored = tuple[Floats, dict[str, float]]
+WEAK_CORRELATION = 0.3
+_POOLED = Note(
+    "Holding out high values lowers what their split predicts, so a weak correlation comes out too "
+    "low, and can be negative."
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,16 +35,19 @@ class Sample:
     """The rows that are used, as the user gave them and as the core takes them."""
 
     source: Source
-    inputs: Inputs
     blueprint: Blueprint
     rows: Rows
 
 
 @dataclass(frozen=True, eq=False)
 class Outcome:
-    """A response of numbers. Others may have an `event`: the value whose chance is modelled."""
+    """A response of numbers.
+
+    Others may have an `event`, the value whose chance is modelled, and a count of the `events`.
+    """
 
     event: Any = None
+    events: int | None = None
 
     @property
     def reading(self) -> Reading:
@@ -72,13 +79,35 @@ class Outcome:
         """The labels of a row's linear predictors, if it has several."""
         return []
 
-    def scored(self, path: Path, solution: Solution, rows: Block, linear: Floats) -> Scored:
-        """From the held-out `rows` and their `linear` predictors."""
-        predicted = np.asarray(path.link.mean(linear))
-        return predicted, numeric_scores(rows.y, predicted, rows.row_weights)
+    def at(self, solution: Solution) -> Self:
+        """With what the fit has estimated of its distribution."""
+        return self
 
-    def score_cautions(self, rows: Block, scored: Scored, splits: Ints) -> list[Alarm]:
-        return []
+    def observations(self, rows: Block) -> tuple[Ints, Block]:
+        """The rows as they are scored, each with one outcome; and which row each came from."""
+        return np.arange(len(rows)), rows
+
+    def rarer(self, rows: Block) -> float:
+        """How many of the rows have the rarest outcome, if its kinds are few."""
+        return np.inf
+
+    def predicted(self, linear: Floats) -> Floats:
+        return linear
+
+    def scores(self, rows: Block, linear: Floats, weights: Floats) -> dict[str, Floats]:
+        """Of the `observations` and their `linear` predictors, under each row of `weights`."""
+        predicted = self.predicted(linear)
+        scores = numeric_scores(rows.y, predicted, weights) | self._losses(rows, linear, weights)
+        return scores | {"correlation": correlation(rows.y, predicted, weights)}
+
+    def _losses(self, rows: Block, linear: Floats, weights: Floats) -> dict[str, Floats]:
+        return {}
+
+    def pooling_notes(
+        self, rows: Block, linear: Floats, scores: Mapping[str, float], splits: Ints
+    ) -> list[Note]:
+        """On what it does to the `scores` that they are of several splits' predictions."""
+        return [_POOLED] * (scores.get("correlation", 1) < WEAK_CORRELATION and bool(splits.any()))
 
     def draw(self, rows: Block, predicted: Floats, blueprint: Blueprint, ax: Any) -> Any:
         from ridgestats.plots.validation import plot_observed
@@ -86,9 +115,9 @@ class Outcome:
         return plot_observed(rows.y, predicted, blueprint.response_name, ax)
 
     def cautions(
-        self, sample: Sample, stats: ColumnStats, covariance: CovarianceType | None
+        self, request: Request, stats: ColumnStats, covariance: CovarianceType | None
     ) -> tuple[Note, ...]:
-        request, mean_weight = sample.inputs.request, stats.weight / stats.count
+        mean_weight = stats.weight / stats.count
         if isinstance(covariance, Sandwich):
             return _of_robust_trials(covariance) if request.trials and request.counted else ()
         if self.free_scale or request.counted or mean_weight <= SUSPECT_WEIGHT:

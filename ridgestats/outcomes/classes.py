@@ -6,14 +6,13 @@ import numpy as np
 from scipy import special
 
 from ridgestats.arrays import Floats
-from ridgestats.core.factorise.solution import Solution
-from ridgestats.core.inference.held_out_scores import calibration_bins, class_scores
+from ridgestats.core.inference.calibration import calibration_bins
+from ridgestats.core.inference.held_out_scores import class_scores
 from ridgestats.core.rows.blocks import Block
-from ridgestats.core.tuning.path import Path
 from ridgestats.design.blueprint import Blueprint
 from ridgestats.design.inputs import Reading
 from ridgestats.errors import RidgeError
-from ridgestats.outcomes.base import Outcome, Sample, Scored
+from ridgestats.outcomes.base import Outcome, Sample
 
 MOST_CLASSES = 100
 
@@ -39,9 +38,11 @@ class Classes(Outcome):
     def columns(self, blueprint: Blueprint) -> list[Any]:
         return blueprint.classes
 
-    def scored(self, path: Path, solution: Solution, rows: Block, linear: Floats) -> Scored:
-        scores = class_scores(rows.y.astype(int), linear, rows.row_weights)
-        return special.softmax(linear, axis=1), scores
+    def predicted(self, linear: Floats) -> Floats:
+        return np.asarray(special.softmax(linear, axis=1))
+
+    def scores(self, rows: Block, linear: Floats, weights: Floats) -> dict[str, Floats]:
+        return class_scores(rows.y.astype(int), linear, weights)
 
     def draw(self, rows: Block, predicted: Floats, blueprint: Blueprint, ax: Any) -> Any:
         from ridgestats.plots.validation import plot_class_calibration

@@ -1,5 +1,7 @@
 """The responses of GLMs: counts and amounts, and yes or no."""
 
+import operator
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -9,17 +11,17 @@ from scipy import special
 from ridgestats.arrays import Floats, Ints
 from ridgestats.core.factorise.solution import Solution
 from ridgestats.core.glm.families import TRIALS, Family
-from ridgestats.core.glm.path import family_at
+from ridgestats.core.glm.model import by_outcome
 from ridgestats.core.glm.table import family_of
-from ridgestats.core.inference.held_out_scores import area_within, binary_scores, calibration_bins
+from ridgestats.core.inference.calibration import calibration_bins, calibration_curve
+from ridgestats.core.inference.held_out_scores import area_within, binary_scores, mean_of
 from ridgestats.core.rows.blocks import Block
-from ridgestats.core.tuning.path import Path
 from ridgestats.design.blueprint import Blueprint
 from ridgestats.design.data.table import Table
 from ridgestats.design.inputs import Reading
 from ridgestats.errors import RidgeError, counted, listing
-from ridgestats.notes import Alarm
-from ridgestats.outcomes.base import Outcome, Sample, Scored
+from ridgestats.notes import Alarm, Note
+from ridgestats.outcomes.base import Outcome, Sample
 
 _POOLED = (
     "Holding out events lowers the rate that their split predicts, so with a weak signal or few "
@@ -44,11 +46,11 @@ class Amounts(Outcome):
         return self.family.free_scale
 
     def checked(self, sample: Sample) -> Self:
-        self._extremes(sample)
+        self._surveyed(sample)
         return self
 
-    def _extremes(self, sample: Sample) -> set[float]:
-        """Each chunk's least and greatest value. Any outside the family's range is refused."""
+    def _surveyed(self, sample: Sample) -> tuple[set[float], float]:
+        """Each chunk's least and greatest value, and the sum. One out of range is refused."""
         blueprint, family, holds = sample.blueprint, self.family, self.family.range.holds
         wanted = f"A {self.settings['family']} response must be {family.range.words}"
         if blueprint.response_levels is not None and len(blueprint.response_levels) != 2:
@@ -57,26 +59,36 @@ class Amounts(Outcome):
                 f"For more classes use family='multinomial'. {TRIALS.remedy}"
             )
 
-        def summarise(table: Table, start: int) -> tuple[int, list[Any], list[float], set[float]]:
+        is_counted = sample.rows.head(1).counts is not None
+
+        def summarise(table: Table, start: int) -> tuple[int, list[Any], list[float], float]:
             y = blueprint.response_of(table)
             odd = np.flatnonzero(~holds(y) & (not blueprint.has_trials))
-            return len(odd), table.index[odd[:3]].tolist(), y[odd[:1]].tolist(), {y.min(), y.max()}
+            first = list(zip(table.index[odd[:3]].tolist(), y[odd[:3]].tolist(), strict=True))
+            total = y @ table.weights if is_counted and table.weights is not None else y.sum()
+            return len(odd), first, [y.min(), y.max()], float(total)
 
-        count, rows, values, ends = sample.source.reduce(
-            summarise, lambda a, b: (a[0] + b[0], (a[1] + b[1])[:3], a[2] or b[2], a[3] | b[3])
-        )
+        def merge(left: Any, right: Any) -> Any:
+            return tuple(map(operator.add, left, right))
+
+        count, first, ends, total = sample.source.reduce(summarise, merge)
         if count:
             raise RidgeError(
                 f"{wanted}; {blueprint.response} is not in {counted(count, 'row')}, such as "
-                f"{listing(rows)}, where the first holds {values[0]:g}. {family.range.remedy}"
+                f"{listing(row for row, _ in first[:3])}, where the first holds {first[0][1]:g}. "
+                f"{family.range.remedy}"
             )
-        return ends
+        return set(ends), total
 
-    def scored(self, path: Path, solution: Solution, rows: Block, linear: Floats) -> Scored:
-        predicted, scores = super().scored(path, solution, rows, linear)
-        deviances = family_at(path, solution).deviance(rows.y, linear)
-        scores["deviance"] = float(np.average(deviances, weights=rows.row_weights))
-        return predicted, scores
+    def at(self, solution: Solution) -> Self:
+        alpha = solution.statistics.alpha
+        return self if alpha is None else replace(self, settings=self.settings | {"shape": alpha})
+
+    def predicted(self, linear: Floats) -> Floats:
+        return np.asarray(self.family.link.mean(linear))
+
+    def _losses(self, rows: Block, linear: Floats, weights: Floats) -> dict[str, Floats]:
+        return {"deviance": mean_of(self.family.deviance(rows.y, linear), weights)}
 
 
 class Events(Amounts):
@@ -87,25 +99,33 @@ class Events(Amounts):
 
     def checked(self, sample: Sample) -> Self:
         blueprint = sample.blueprint
-        if self._extremes(sample) in ({0}, {1}):
+        extremes, total = self._surveyed(sample)
+        if extremes in ({0}, {1}):
             raise RidgeError(
                 f"A {self.settings['family']} response must have both outcomes, but "
                 f"{blueprint.response} has one class only."
             )
-        return replace(self, event=(blueprint.response_levels or [0, 1])[1])
+        event = (blueprint.response_levels or [0, 1])[1]
+        return replace(self, event=event, events=None if self.free_scale else round(total))
 
-    def scored(self, path: Path, solution: Solution, rows: Block, linear: Floats) -> Scored:
-        predicted = np.asarray(path.link.mean(linear))
-        is_logit = path.link.name == "logit"
-        odds = linear if is_logit else special.logit(predicted.clip(1e-15, 1 - 1e-15))
-        # A proportion of trials is so much of each outcome.
-        shares = np.append(rows.row_weights * rows.y, rows.row_weights * (1 - rows.y))
-        parts = np.repeat([1.0, 0.0], len(rows)), np.tile(odds, 2), shares
-        return predicted, binary_scores(*(part[shares > 0] for part in parts))
+    def rarer(self, rows: Block) -> float:
+        return float(min(rows.row_counts @ rows.y, rows.row_counts @ (1 - rows.y)))
 
-    def score_cautions(self, rows: Block, scored: Scored, splits: Ints) -> list[Alarm]:
-        predicted, scores = scored
-        within = area_within(rows.y, predicted, rows.row_weights, splits)
+    def observations(self, rows: Block) -> tuple[Ints, Block]:
+        return by_outcome(rows, self.family)
+
+    def scores(self, rows: Block, linear: Floats, weights: Floats) -> dict[str, Floats]:
+        if self.family.link.name != "logit":
+            linear = special.logit(self.predicted(linear).clip(1e-15, 1 - 1e-15))
+        # A proportion is so much of each outcome.
+        y, shares = np.repeat([1.0, 0.0], len(rows)), np.append(rows.y, 1 - rows.y)
+        at = np.tile(np.arange(len(rows)), 2)[shares > 0]
+        return binary_scores(y[shares > 0], linear[at], weights[:, at] * shares[shares > 0])
+
+    def pooling_notes(
+        self, rows: Block, linear: Floats, scores: Mapping[str, float], splits: Ints
+    ) -> list[Note]:
+        within = area_within(rows.y, self.predicted(linear), rows.row_weights, splits)
         # Splits of one row have no pairs, and then chance is the yardstick.
         if not scores["auc"] < np.nan_to_num(within, nan=0.5) - POOLING_LOSS:
             return []
@@ -115,7 +135,9 @@ class Events(Amounts):
     def draw(self, rows: Block, predicted: Floats, blueprint: Blueprint, ax: Any) -> Any:
         from ridgestats.plots.validation import plot_calibration
 
-        return plot_calibration(rows.y, predicted, calibration_bins(rows, rows.y, predicted), ax)
+        bins, curve = calibration_bins(rows, rows.y, predicted), calibration_curve(rows, predicted)
+        sizes = rows.row_weights * np.array([rows.y, 1 - rows.y])
+        return plot_calibration(predicted, sizes, bins, curve, ax)
 
 
 def outcome_of(settings: dict[str, Any]) -> Outcome:

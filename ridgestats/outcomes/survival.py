@@ -9,17 +9,16 @@ import pandas as pd
 from ridgestats.arrays import Floats
 from ridgestats.core.cox.curves import kaplan_meier
 from ridgestats.core.cox.discrimination import survival_scores
-from ridgestats.core.factorise.solution import Solution
 from ridgestats.core.link import LOG
 from ridgestats.core.rows.blocks import Block
-from ridgestats.core.tuning.path import Path
 from ridgestats.design import limits
 from ridgestats.design.blueprint import Blueprint
 from ridgestats.design.data.dtypes import normalised
+from ridgestats.design.evaluate.reach import columns_in
 from ridgestats.design.inputs import Reading
-from ridgestats.design.syntax.survival import event_column
+from ridgestats.design.syntax.tokens import is_column
 from ridgestats.errors import RidgeError, counted, listing
-from ridgestats.outcomes.base import Outcome, Sample, Scored
+from ridgestats.outcomes.base import Outcome, Sample
 
 
 class Survival(Outcome):
@@ -40,14 +39,12 @@ class Survival(Outcome):
                 f"{listing(sorted(codes), 4)}. Write the time first, and say which is the "
                 "event, as in Surv(time, status == 2)."
             )
-        if codes == {0} or max(codes) not in status:
-            raise RidgeError(
-                f"{label} has no events in the rows used, so there is nothing to fit. Check its "
-                "coding."
-            )
+        # Other rows than the fit's are read in its coding, where they could be in either.
+        if codes == {0} or max(codes) not in status or (codes == {1} and self.event == 2):
+            raise RidgeError(f"{label} has no events in the rows used. Check its coding.")
         events = block.row_counts @ (status == max(codes))
         limits.check(events, limits.EVENTS, "events", label, "Give the counts as plain weights.")
-        return replace(self, event=int(max(codes)))
+        return replace(self, event=int(max(codes)), events=int(events))
 
     def check_training(self, training: Sample, whole: Sample) -> None:
         if training.rows.head(1).y[:, 1].max() < whole.rows.head(1).y[:, 1].max():
@@ -56,10 +53,16 @@ class Survival(Outcome):
     def labels_of(self, y: Floats) -> Floats:
         return y[:, 1]
 
-    def scored(self, path: Path, solution: Solution, rows: Block, linear: Floats) -> Scored:
+    def rarer(self, rows: Block) -> float:
+        return float(rows.row_counts @ (rows.y[:, 1] == self.event))
+
+    def predicted(self, linear: Floats) -> Floats:
+        return LOG.mean(linear)
+
+    def scores(self, rows: Block, linear: Floats, weights: Floats) -> dict[str, Floats]:
         if self.event not in rows.y[:, 1]:
             raise RidgeError("No held-out row has an event, so there is nothing to score.")
-        return LOG.mean(linear), survival_scores(rows, linear)
+        return survival_scores(rows, linear, weights)
 
     def draw(self, rows: Block, predicted: Floats, blueprint: Blueprint, ax: Any) -> Any:
         from ridgestats.plots.survival import draw_curves
@@ -74,7 +77,15 @@ class Survival(Outcome):
 
 def _dropped_codes(sample: Sample) -> set[float]:
     """Whether 1 is an event or a censoring must not depend on which rows are complete."""
-    name, frame = event_column(sample.inputs.formula), next(sample.source.frames())
+    name, frame = _event_column(sample.blueprint), next(sample.source.frames())
     if sample.source.first.keep is None or name is None or name not in frame.positions:
         return set()
     return set(normalised(frame.column(name)).dropna().astype(float).unique().tolist())
+
+
+def _event_column(blueprint: Blueprint) -> str | None:
+    """Its name, if the event is a column as it stands."""
+    response = blueprint.expressions[str(blueprint.response)]
+    call: Any = response.tree
+    given = [*call.args[1:], *(each.value for each in call.keywords if each.arg == "event")]
+    return response.variables[columns_in(given[-1])[0]] if given and is_column(given[-1]) else None

@@ -19,7 +19,7 @@ from ridgestats.plots.style import (
     shortened,
 )
 
-MANY = 2000
+MANY, SPIKES = 2000, 50
 
 
 @figure
@@ -36,16 +36,34 @@ def plot_observed(y: Floats, predicted: Floats, name: str, ax: Axes | None) -> A
 
 
 @figure
-def plot_calibration(y: Floats, predicted: Floats, bins: Floats, ax: Axes | None) -> Axes:
-    """`bins` has each one's mean prediction, rate and interval. Ticks show the rows."""
-    ax, (mean, rate, low, high) = new_axes(ax, (5, 4.8)), bins.T
+def plot_calibration(
+    predicted: Floats, sizes: Floats, bins: Floats, curve: Floats, ax: Axes | None
+) -> Axes:
+    """`bins` and `curve` have predictions, their rates and intervals.
+
+    `sizes`, (2, n), is how much of each row is an event, and how much is not.
+    """
+    ax, (mean, rate, low, high) = new_axes(ax, (5, 5.4)), bins.T
     top = min(1.08 * max(high.max(), predicted.max()), 1)
     ax.plot([0, top], [0, top], color=DARK, linewidth=0.8, linestyle="--")
-    ax.vlines(mean, low, high, color=COLOURS[0], linewidth=1)
-    ax.plot(mean, rate, "o-", color=COLOURS[0], linewidth=1.5, markersize=4.5)
-    heights = np.where(y == 1, 1.03, -0.03) * top
-    ax.plot(predicted, heights, "|", color=DARK, alpha=0.3, ms=6, rasterized=len(y) > MANY)
+    ax.vlines(mean, low, high, color=DARK, linewidth=0.7)
+    marks: dict[str, Any] = {
+        "Groups of rows": ax.plot(mean, rate, "o", color=DARK, markersize=4)[0]
+    }
+    if len(curve):
+        ax.fill_between(curve[:, 0], *curve.T[2:], color=COLOURS[0], alpha=0.2, linewidth=0)
+        marks["Smooth curve"] = ax.plot(*curve.T[:2], color=COLOURS[0], linewidth=1.8)[0]
+    edges, base = np.linspace(0, top, SPIKES + 1), -0.12 * top
+    heights = np.array([np.histogram(predicted, edges, weights=own)[0] for own in sizes])
+    heights *= 0.09 * top / heights.max() * np.array([[1], [-1]])
+    for name, own, colour in zip(
+        ["Events", "Others"], heights, [COLOURS[1], "#999999"], strict=True
+    ):
+        marks[name] = ax.stairs(base + own, edges, baseline=base, fill=True, color=colour)
     ax.set(xlabel="Held-out probability", ylabel="Observed rate, 95% interval")
+    ax.set(xlim=(-0.02 * top, 1.02 * top), ylim=(-0.23 * top, 1.02 * top))
+    ax.set_yticks([tick for tick in ax.get_yticks() if 0 <= tick <= top])
+    legend(ax, list(marks.values()), list(marks), 4)
     return ax
 
 

@@ -10,12 +10,17 @@ from ridgestats.core.rows.blocks import Block
 NULL_SHARE = 1e-12
 
 
-def survival_scores(block: Block, eta: Floats) -> dict[str, float]:
+def survival_scores(block: Block, eta: Floats, weights: Floats) -> dict[str, Floats]:
+    """Under each row of `weights`, (B, n)."""
     model = PartialLikelihood.of(block, eta[:, None], np.zeros(1), NULL_SHARE)
-    return {"concordance": _concordance(model), "calibration_slope": _slope(model)}
+    weights = weights[:, model.order]
+    return {
+        "concordance": _concordance(model, weights),
+        "calibration_slope": _slope(model, weights),
+    }
 
 
-def _concordance(model: PartialLikelihood) -> float:
+def _concordance(model: PartialLikelihood, weights: Floats) -> Floats:
     """Harrell's: the chance that an event outranks a row that outlived it, with ties as halves."""
     sets = model.sets
     # Equal rows can differ in round-off, and must still tie.
@@ -25,31 +30,41 @@ def _concordance(model: PartialLikelihood) -> float:
     places, least = (np.searchsorted(keys, values) for values in (origins + ranks, origins))
     ends, events = sets.first[sets.tie_of_event], sets.events
     edges = least[events], places[events], places[events] + 1, np.full(len(events), len(keys))
-    earlier, below, within, every = (
-        model.weights[events] @ _weight_below(places, model.weights, ends, edge) for edge in edges
+    below_edges = _weight_below(places, weights.T, np.tile(ends, 4), np.concatenate(edges))
+    earlier, below, within, every = np.sum(
+        below_edges.reshape(4, len(events), -1) * weights.T[events], axis=1
     )
-    return float(divided((below + within) / 2 - earlier, every - earlier, np.nan))
+    return divided((below + within) / 2 - earlier, every - earlier, np.nan)
 
 
 def _weight_below(ranks: Ints, weights: Floats, ends: Ints, edges: Ints) -> Floats:
-    """The weight of the rows before each end that rank below its edge.
+    """The weight, (n, B), of the rows before each end that rank below its edge.
 
     Each bit of an end stands for an aligned run of rows, and one sort serves all runs of a length.
     """
-    count, totals = len(ranks) + 1, np.zeros(len(ends))
+    count, totals = len(ranks) + 1, np.zeros((len(ends), weights.shape[1]))
     for bit in range(count.bit_length()):
         keys = (np.arange(len(ranks)) >> bit) * count + ranks
         order, some = np.argsort(keys, kind="stable"), np.flatnonzero(ends >> bit & 1)
-        sums, run = np.append(0, np.cumsum(weights[order])), (ends[some] >> bit) - 1
+        sums = np.pad(np.cumsum(weights[order], axis=0), [(1, 0), (0, 0)])
+        run = (ends[some] >> bit) - 1
         reached = np.searchsorted(keys[order], run * count + edges[some])
         totals[some] += sums[reached] - sums[run << bit]
     return totals
 
 
-def _slope(model: PartialLikelihood) -> float:
-    """Of a Cox model on the predictions: below 1 if they are too sure."""
+def _slope(model: PartialLikelihood, weights: Floats) -> Floats:
+    """Of a Cox model on the predictions: below 1 if they are too sure.
+
+    Under other weights than the rows' own, it is one Newton step from there.
+    """
     try:
         fit = maximise(model, 0.0, np.zeros(1))
     except NoFitError:
-        return np.nan
-    return float(fit.theta[0]) if fit.whitener.size else np.nan
+        return np.full(len(weights), np.nan)
+    if not fit.whitener.size:
+        return np.full(len(weights), np.nan)
+    scores = model.risks(fit.eta).scores(model.rows)[:, 0]
+    return np.asarray(
+        fit.theta[0] + (weights / model.weights - 1) @ scores * fit.whitener[0, 0] ** 2
+    )

@@ -226,3 +226,11 @@ def outcomes(y: Floats, family: Family) -> tuple[Ints, Floats, Floats]:
     is_second = np.append(False, np.diff(origin) == 0)
     outcome = np.where(mixed[origin], 1.0 * is_second, y[origin])
     return origin, outcome, 1 - np.abs(outcome - y[origin])
+
+
+def by_outcome(block: Block, family: Family) -> tuple[Ints, Block]:
+    """Each part's row, and the `outcomes` as rows of their own."""
+    origin, y, shares = outcomes(block.y, family)
+    block = block.take(origin) if len(y) > len(block) else block
+    counts = None if block.counts is None else np.round(block.counts * shares)
+    return origin, replace(block, y=y, weights=block.row_weights * shares, counts=counts)

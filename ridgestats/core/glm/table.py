@@ -1,5 +1,7 @@
 """Every `family`, by name."""
 
+import functools
+
 from ridgestats.core.glm.families import BINOMIAL, POISSON, QUASI_BINOMIAL, QUASI_POISSON, Family
 
 _OURS = {
@@ -13,6 +15,7 @@ NAMED = [*_OURS, "gamma", "negativebinomial"]
 FAMILIES = [*NAMED, "gaussian", "inversegaussian", "tweedie"]
 
 
+@functools.cache
 def family_of(family: str, link: str | float | None = None, shape: float | None = None) -> Family:
     """The link is by default the log, or for our own the canonical one. It may be a power."""
     if family in _OURS and link in (None, _OURS[family].link.name):

@@ -10,7 +10,7 @@ from ridgestats.arrays import Floats, divided
 from ridgestats.core.factorise.factorised import FactorisedData, FactorisedDesign, Response
 from ridgestats.core.factorise.solution import Solution
 from ridgestats.core.glm.families import Family
-from ridgestats.core.glm.model import outcomes
+from ridgestats.core.glm.model import by_outcome
 from ridgestats.core.inference.influence import influence
 from ridgestats.core.rows.blocks import Block, Rows, mapped, slice_rows, sweep
 
@@ -29,14 +29,7 @@ class Working:
     def __call__(self, block: Block) -> Block:
         family = self.family if self.split else self.family.of_proportions or self.family
         if self.split:
-            origin, y, shares = outcomes(block.y, family)
-            block = (
-                block.take(origin, 2 * block.start)
-                if len(y) > len(block)
-                else replace(block, start=2 * block.start)
-            )
-            counts = None if block.counts is None else np.round(block.counts * shares)
-            block = replace(block, y=y, weights=block.row_weights * shares, counts=counts)
+            block = replace(by_outcome(block, family)[1], start=2 * block.start)
         eta = self.solution.linear_predictor(block)
         score = family.score(block.y, eta)
         information = family.information(eta)

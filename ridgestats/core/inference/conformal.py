@@ -7,13 +7,13 @@ from functools import partial
 
 import numpy as np
 
-from ridgestats.arrays import Floats, Mask, row_squares
+from ridgestats.arrays import Floats, Ints, Mask, row_squares
 from ridgestats.core.factorise.factorised import FactorisedData
 from ridgestats.core.factorise.rotated import Rotated, left_out_residuals
 from ridgestats.core.factorise.spectrum import Projection
 from ridgestats.core.rows.blocks import Block
 from ridgestats.core.tuning.leave_out import GroupDeletion
-from ridgestats.errors import RidgeError
+from ridgestats.errors import RidgeError, warn
 
 # New rows are taken in batches whose tails hold about this many numbers.
 MOST_TAIL_CELLS = 2_000_000
@@ -35,8 +35,9 @@ def jackknife_plus(data: FactorisedData, lam: float, new: Block, alpha: float) -
     """
     design, ends, new = data.design, [], new.one_copy()
     _check_offered(data)
-    clustered = "cluster" in data.rows.head(1).groups
-    deletions = _by_cluster(data, lam) if clustered else partial(_by_row, data.spectrum, lam)
+    groups = _groups(data)
+    by_row = partial(_by_row, data.spectrum, lam)
+    deletions = by_row if groups is None else _by_cluster(data, lam, groups)
     errors = _Errors(deletions, by_own_weight=new.weights is None)
     farthest = max(float(row_squares(reach).max()) for reach in _reaches(data, lam, new)) ** 0.5
     band = _band(data, errors, farthest, alpha)
@@ -79,18 +80,30 @@ def _by_row(spectrum: Projection, lam: float, rows: Rotated) -> tuple[Floats, Fl
     return held_out[:, 0], rows.basis * held_out, ~rows.unpredictable
 
 
-def _by_cluster(data: FactorisedData, lam: float) -> Deletions:
-    block, width = data.rows.held, data.spectrum.free_count + data.spectrum.rank
-    sizes = None if block is None else np.bincount(block.groups["cluster"])
-    if block is None or sizes is None or sizes @ (sizes + width) > MOST_CLUSTER_CELLS:
-        raise RidgeError(
-            "conformal() leaves out whole clusters, which needs the rows in memory and clusters of "
-            "moderate size. Fit a sample of the rows, or without rs.Cluster to leave out single "
-            "rows."
+def _groups(data: FactorisedData) -> Ints | None:
+    """The clusters, or the groups that the rule's folds hold out; of both, the fewer."""
+    given, width = data.rows.head(1).groups, data.spectrum.free_count + data.spectrum.rank
+    for role in sorted(given.keys() & {"cluster", "folds"}, key=lambda x: (given[x].max(), x)):
+        sizes = np.bincount(given[role])
+        if data.rows.held is not None and sizes @ (sizes + width) <= MOST_CLUSTER_CELLS:
+            return given[role]
+        if role == "cluster":
+            raise RidgeError(
+                "conformal() leaves out whole clusters, which needs the rows in memory and "
+                "clusters of moderate size. Fit a sample of the rows, or without rs.Cluster to "
+                "leave out single rows."
+            )
+        warn(
+            "conformal() cannot leave out the groups of the folds, which are too large or in "
+            "chunks. Its intervals are for new rows of the groups that the fit knows."
         )
-    clusters = block.groups["cluster"]
+    return None
+
+
+def _by_cluster(data: FactorisedData, lam: float, clusters: Ints) -> Deletions:
+    block, width = data.rows.head(1), data.spectrum.free_count + data.spectrum.rank
     held_out, scored = GroupDeletion.of(data, clusters).residuals(lam)
-    taken = np.zeros((len(sizes), width))
+    taken = np.zeros((clusters.max() + 1, width))
     np.add.at(taken, clusters, data.rotated.collect(lambda rows: rows.basis) * held_out[:, None])
     held_out /= np.sqrt(block.row_counts)
     return lambda rows: (

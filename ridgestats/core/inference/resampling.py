@@ -1,0 +1,51 @@
+"""Intervals for scores, from resampling the units that were scored."""
+
+from collections.abc import Callable
+
+import numpy as np
+from scipy import special
+
+from ridgestats.arrays import Floats, Ints, divided
+from ridgestats.core.rows.blocks import slices
+from ridgestats.progress import tracked
+
+# The resamples take about this many weights in all, and at a time.
+MOST_RESAMPLES, LEAST_RESAMPLES, WEIGHTS, AT_ONCE = 1000, 200, 5e7, 2e6
+# A score that is undefined in more than this share of the resamples has no interval.
+UNDEFINED = 0.05
+
+
+def resampled(
+    scores: Callable[[Floats], dict[str, Floats]], unit_of: Ints, copies: Floats
+) -> dict[str, Floats]:
+    """`scores` takes how often each row is drawn, (B, n). A unit may stand for several `copies`."""
+    rng, total = np.random.default_rng(0), int(copies.sum())
+    count = int(np.clip(WEIGHTS // len(unit_of), LEAST_RESAMPLES, MOST_RESAMPLES))
+    parts = []
+    for some in tracked(slices(count, int(AT_ONCE // len(unit_of)) + 1), "resamples"):
+        drawn = rng.multinomial(total, copies / total, len(range(count)[some])) / copies
+        parts.append(scores(drawn[:, unit_of]))
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+
+def interval(score: float, draws: Floats, units: int, alpha: float) -> tuple[float, float]:
+    """Efron's BCa, with the acceleration from the draws' skewness, and Student's t for z."""
+    defined = draws[~np.isnan(draws)]
+    finite = defined[np.isfinite(defined)]
+    if (
+        np.isnan(score)
+        or len(finite) < 2
+        or len(defined) < (1 - UNDEFINED) * len(draws)
+        or units < 2
+    ):
+        return np.nan, np.nan
+    below = (np.mean(defined < score) + np.mean(defined <= score)) / 2
+    bias = special.ndtri(np.clip(below, 0.1, 0.9))
+    reach = -special.stdtrit(units - 1, alpha / 2) * np.sqrt(units / (units - 1))
+    skew = divided(np.mean((finite - finite.mean()) ** 3), finite.std() ** 3)
+    moved = bias + np.array([-reach, reach])
+    levels = special.ndtr(
+        bias + moved / np.maximum(1 - np.clip(skew / 6, -0.15, 0.15) * moved, 0.1)
+    )
+    lower = np.quantile(defined, levels[0], method="lower")
+    return float(lower), float(np.quantile(defined, levels[1], method="higher"))
