@@ -30,7 +30,7 @@ _ADVICE = {
 }
 _ONLY_SOME = (
     "bse pvalues conf_int t_test f_test anova get_prediction margins means vif effect influence "
-    "lam_as lam_table ratios resid rsquared terms cov_params"
+    "lam_as lam_table ratios resid rsquared terms cov_params forecast equation"
 )
 _FIGURES = (
     "vif bias_variance coefficients ratios profile diagnostics trace_band ellipses constraint"
@@ -41,7 +41,7 @@ _INSTEAD = {
     **dict.fromkeys(["fvalue", "f_pvalue"], "Use fit.f_test('a = 0, b = 0') or fit.anova()."),
     **dict.fromkeys(["coef", "coef_", "coefficients", "intercept_"], "Use fit.params."),
     **dict.fromkeys(["alpha", "alpha_", "lambda_"], "Use fit.lam."),
-    **dict.fromkeys(["predict_proba", "forecast"], "Use fit.predict(new)."),
+    "predict_proba": "Use fit.predict(new).",
     "condition_number": "Use rs.collinearity(formula, data).",
     "get_influence": "Use fit.influence().",
     "get_margeff": "Use fit.margins().",

@@ -51,6 +51,24 @@ SHARED = {
         '`coding="full"`.',
     ),
     "which": ('{"mean", "linear"}', "The response's mean, or the linear predictor."),
+    "which (parts)": (
+        '{"mean", "linear", "terms"}',
+        "The response's mean; the linear predictor; or that in parts, one for each term and one "
+        "for any offset.",
+    ),
+    "between": (
+        "mapping of variable to a pair of values, optional",
+        "Give the ratio for going from the first value to the second, through every term that "
+        "uses the variable.",
+    ),
+    "at (between)": (
+        "mapping of variable to a value, optional",
+        "Hold there the variables that those in `between` interact with.",
+    ),
+    "data (cohort)": (
+        "table, optional",
+        "Score the fit as it stands on these other rows, with no refit and no folds.",
+    ),
     "which (Cox)": ('{"risk", "linear"}', "The hazard over the average row's, or the log of that."),
     "alpha": ("float", "Intervals have the level `1 - alpha`."),
     "max_rows": ("int or None", "Beyond this many coefficients, only the largest are shown."),
@@ -76,7 +94,8 @@ SHARED = {
     ),
     "groups": (
         "column name or array, optional",
-        "Rows of one group stay in one fold. A splitter receives them as its `groups`.",
+        "Rows of one group stay in one fold, and are resampled together for a score's interval. A "
+        "splitter receives them as its `groups`.",
     ),
     "seed": ("int", "Seeds the dealing of rows or groups into a number of folds."),
     "repeats": ("int", "Deal a number of folds this often, with seeds from `seed` on."),

@@ -9,11 +9,14 @@ import pandas as pd
 
 from ridgestats.arrays import Floats, Mask
 from ridgestats.core.rows.blocks import Block
-from ridgestats.design.data.frames import frame_of
-from ridgestats.design.data.sources import is_chunked
-from ridgestats.errors import RidgeError, check_choice
+from ridgestats.design.blueprint import Blueprint
+from ridgestats.design.data.frames import Frame, frame_of
+from ridgestats.design.data.sources import Source, is_chunked, source_of
+from ridgestats.design.evaluate.trials import Trials
+from ridgestats.design.lags import Lags
+from ridgestats.errors import RidgeError, check_choice, warn
 from ridgestats.state.fit import FitState
-from ridgestats.state.spec import block_of
+from ridgestats.state.spec import Spec, block_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,22 +40,16 @@ class NewRows:
         strata: bool = False,
     ) -> Self:
         blueprint = fit.spec.blueprint
-        check_choice("unseen", unseen, ("raise", "average"))
-        if unseen == "average" and blueprint.levels and not blueprint.averaged:
-            raise RidgeError("unseen='average' needs a penalised factor fitted with coding='full'.")
-        if is_chunked(new):
-            raise RidgeError("Give new data one frame at a time, as in fit.predict(chunk).")
-        frame = frame_of(new, "The new data")
+        check_unseen(blueprint, unseen)
+        frame = one_frame(new, "The new data")
         if weights is not None and not isinstance(weights, str):
             values = np.full(len(frame), weights) if np.ndim(weights) == 0 else weights
             frame.attach(weights := "the weights argument", values)
         table = blueprint.read_new(frame, weights, response)
         if not len(table):
             return cls(None, frame.index.copy())
-        block = block_of(blueprint, table, unseen, response)
-        if strata:
-            cells = blueprint.cells_of(table, blueprint.strata or [])
-            block = replace(block, groups={"strata": cells})
+        groups = blueprint.strata_of(table) if strata else {}
+        block = block_of(blueprint, table, unseen, response, groups=groups)
         return cls(
             fit.basis.block(block),
             frame.index.copy(),
@@ -83,3 +80,48 @@ class NewRows:
         if self.block is not None:
             values[slice(None) if self.keep is None else self.keep] = compute(self.block)
         return values
+
+
+def one_frame(data: Any, argument: str) -> Frame:
+    if is_chunked(data):
+        raise RidgeError(f"{argument} must come one frame at a time, as in fit.predict(chunk).")
+    return frame_of(data, argument)
+
+
+def check_unseen(blueprint: Blueprint, unseen: str) -> None:
+    check_choice("unseen", unseen, ("raise", "average"))
+    if unseen == "average" and blueprint.levels and not blueprint.averaged:
+        raise RidgeError("unseen='average' needs a penalised factor fitted with coding='full'.")
+
+
+def source_for(
+    spec: Spec, data: Any, others: Sequence[str] = (), response: bool = False, counted: bool = False
+) -> Source:
+    """The rows of `data=` that have the model's variables and these `others`, with any weights."""
+    source, blueprint, weights = source_of(data), spec.blueprint, spec.weights_column
+    if not source.chunked:
+        lags = Lags(blueprint, response)
+        source, blueprint = Source(lags.added_to(next(source.frames()))), lags.blueprint
+    for frame in source.frames():
+        blueprint.read_new(frame)  # It checks that the formula means the same on these rows.
+        trials = blueprint.expressions[str(blueprint.response)] if blueprint.has_trials else None
+        is_weighted = weights is not None or (spec.weighted and not trials)
+        if is_weighted and weights not in frame.positions:
+            name = weights or "the weights argument"
+            warn(f"data= lacks the fit's weights ({name}), so its rows are not weighted by them.")
+            weights = None
+        if trials and not response and not frame.positions.keys() >= {*trials.variables}:
+            warn(f"data= lacks the trials of {trials.label}, so its rows are not weighted by them.")
+            trials = None
+        request = blueprint.request(weights, response or bool(trials))
+        request = replace(
+            request,
+            others=list(dict.fromkeys([*request.others, *others])),
+            optional=request.optional.difference(others),
+            counted=counted,
+            trials=Trials(trials, blueprint.functions, counted) if trials else None,
+        )
+        if len(table := request.read(frame)):
+            source.settle(request, table)
+            return source
+    raise RidgeError("data= has no row with all of the model's variables.")

@@ -1,16 +1,21 @@
 """The result of `validate`."""
 
-from dataclasses import replace
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from ridgestats.arrays import Floats, divided
-from ridgestats.core.factorise.factorised import FactorisedData
-from ridgestats.core.inference.collinearity import repeated_rows, response_repeats
-from ridgestats.errors import RidgeError
-from ridgestats.notes import LAM, Alarm, Caveat, Note, announce
+from ridgestats.core.inference.covariance_types import Bayes
+from ridgestats.core.inference.resampling import interval, resampled
+from ridgestats.core.rows.blocks import Block
+from ridgestats.errors import check_alpha
+from ridgestats.notes import Caveat, Note, announce
+from ridgestats.outcomes.base import Outcome
+from ridgestats.report.frame import interval_headings, reported
 from ridgestats.report.model import Grid
 from ridgestats.report.summary import Printable, Summary
 from ridgestats.report.tables import significant
@@ -27,62 +32,50 @@ _NAMES = {
     "concordance": "Concordance",
     "auc": "AUC",
     "calibration_slope": "Calibration slope",
+    "calibration_intercept": "Calibration intercept",
+    "correlation": "Correlation",
 }
-_CHOSEN = Note(f"Each split learnt its columns and {LAM} afresh.")
-_GIVEN = Note(
-    f"Each split learnt its columns afresh, at the given {LAM}. If that was chosen from these "
-    "rows, the scores flatter the fit."
+_RESAMPLED = "The intervals come from resampling the {}"
+_OF_THIS_FIT = ", so they are for this fit, in the population that those came from."
+_OF_FOLDS = (
+    ", with the predictions fixed. They do not allow for the chance in the training sets, which "
+    "share their rows, so they can be too narrow."
 )
-_UNGROUPED = Caveat(
-    "Rows were held out at random, though the fit takes them as grouped or in order, so the scores "
-    "may flatter it.",
-    "Give fit.validate() groups= or a splitter.",
-)
-_LEAKY = Alarm(
-    "Some rows are copies or replicates of others, and were held out apart from them, so the "
-    "scores flatter the fit.",
-    "Keep each set together with fit.validate(groups=...).",
-)
-_RELEARNT = Alarm(
-    "The response is learnt from the rows, so each split predicted one of its own, but is scored "
-    "on the whole fit's. The scores can be too low.",
-    "Write the response with fixed numbers.",
-)
+# With fewer units than this, or outcomes of the rarer kind, resampling has too little to go on.
+FEW_UNITS, FEW_EVENTS = 50, 20
 
 
-def held_out_of(fit: FitState, lam: Any, **folds: Any) -> HeldOut:
-    """The splits keep `lam` if it was given and not chosen."""
-    if fit.held_out is None or fit.index is None:
-        raise RidgeError(
-            "validate() refits the model, so it needs a fit that was made here from data in "
-            "memory, and not a stored one or one from chunks. Fit again, on a sample if need be."
-        )
-    return fit.held_out(lam if fit.choice.rule == "fixed" else None, **folds)
+@dataclass(frozen=True, eq=False)
+class Scored:
+    """The `rows` that could be held out, without their columns, and the predictions for some.
+
+    Their "cluster" is what is resampled. `dropped` counts the rows of an outside cohort that were.
+    """
+
+    rows: Block
+    index: pd.Index
+    held_out: HeldOut
+    outcome: Outcome
+    notes: list[Note]
+    dropped: int | None = None
 
 
 class Validation(Printable):
     """Held-out predictions, and how good they are. Printing it gives the scores."""
 
-    def __init__(self, fit: FitState, held_out: HeldOut) -> None:
-        block, self._index = fit.held("validate()")
-        self._at, self._label = held_out.positions, held_out.label
-        self._block = replace(block.of_columns(np.arange(0)), offset=None)
-        self._outcome, self._blueprint = fit.spec.outcome, replace(fit.spec.blueprint, functions={})
-        self._columns, rows = self._outcome.columns(self._blueprint), self._block.take(self._at)
-        linear = held_out.predictors[
-            :, slice(None) if self._columns else self._blueprint.response_at or 0
-        ]
-        scored = self._outcome.scored(fit.path, fit.solution, rows, linear)
-        self._predicted, self._scores = scored
-        kind, self._notes = fit.spec.covariance, [_GIVEN if fit.choice.rule == "fixed" else _CHOSEN]
-        is_grouped = set(block.groups) - {"strata"} or (kind and not kind.assumes_independence)
-        if held_out.dealt and is_grouped:
-            self._notes.append(_UNGROUPED)
-        data = fit.data
-        if held_out.dealt and isinstance(data, FactorisedData):
-            self._notes += [_LEAKY] * (any(repeated_rows(data)) or response_repeats(data))
-        self._notes += [_RELEARNT] * (not held_out.same_response)
-        self._notes += self._outcome.score_cautions(rows, scored, held_out.splits)
+    def __init__(self, fit: FitState, scored: Scored) -> None:
+        self._blueprint, held_out = replace(fit.spec.blueprint, functions={}), scored.held_out
+        self._outcome, self._index = scored.outcome.at(fit.solution), scored.index
+        self._columns, self._at = self._outcome.columns(self._blueprint), held_out.positions
+        own = slice(None) if self._columns else self._blueprint.response_at or 0
+        self._block, self._label, self._dropped = scored.rows, held_out.label, scored.dropped
+        self._linear = held_out.predictors[:, own]
+        origin, rows = self._outcome.observations(self._block.take(self._at))
+        found = self._outcome.scores(rows, self._linear[origin], rows.row_weights[None])
+        self._scores = {name: float(values[0]) for name, values in found.items()}
+        pooled = rows, self._linear[origin], self._scores, held_out.splits[origin]
+        self._notes = scored.notes + self._outcome.pooling_notes(*pooled)
+        self._is_dependent = not (fit.spec.covariance or Bayes()).assumes_independence
         announce(self._notes)
 
     @property
@@ -91,20 +84,72 @@ class Validation(Printable):
 
         With classes it is a frame of their probabilities.
         """
+        predicted = self._outcome.predicted(self._linear)
         if self._columns:
-            averages = np.column_stack(list(map(self._averaged, self._predicted.T)))
+            averages = np.column_stack(list(map(self._averaged, predicted.T)))
             return pd.DataFrame(averages, self._index.copy(), self._columns)
-        return pd.Series(self._averaged(self._predicted), self._index.copy())
+        return pd.Series(self._averaged(predicted), self._index.copy())
 
     @property
     def scores(self) -> pd.Series:
         """Over every held-out prediction, with the fit's weights.
 
-        They are `rmse`, `mae` and `rsquared`, with the mean `deviance` in a GLM. A binary outcome
-        has `log_loss`, `brier`, `auc` and `calibration_slope`; classes have `log_loss`, `brier` and
-        `accuracy`; and survival has `concordance` and `calibration_slope`.
+        A number has `rmse`, `mae`, `rsquared`, a GLM's mean `deviance`, and `correlation`. A binary
+        outcome has `log_loss`, `brier`, `auc`, `calibration_slope` and `calibration_intercept`.
+        Classes have `log_loss`, `brier` and `accuracy`, and survival has `concordance` and
+        `calibration_slope`.
         """
         return pd.Series(self._scores)
+
+    def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
+        """An interval for each score, from resampling the scored rows, or their groups.
+
+        Under cross-validation it does not allow for the chance in the training sets.
+
+        Parameters
+        ----------
+        alpha
+
+        Returns
+        -------
+        DataFrame
+            By score: `lower` and `upper`.
+        """
+        alpha, (draws, units, told) = check_alpha(alpha), self._resampled
+        ends = [interval(score, draws[name], units, alpha) for name, score in self._scores.items()]
+        frame = pd.DataFrame(ends, list(self._scores), ["lower", "upper"])
+        headings = interval_headings("lower upper", alpha)
+        return reported(frame, "Intervals for the Scores", [*told, *self._notes], headings)
+
+    @cached_property
+    def _resampled(self) -> tuple[dict[str, Floats], int, list[Note]]:
+        """Each score's draws, the number of units, and the notes on them."""
+        origin, rows = self._outcome.observations(self._block.take(self._at))
+        # A row that is held out in several repeats is one unit; each of its outcomes is another.
+        keys = 2 * self._at[origin] + np.append(False, np.diff(origin) == 0)
+        groups = rows.groups.get("cluster")
+        _, first, unit_of = np.unique(keys if groups is None else groups, True, True)
+        copies = rows.row_counts[first] if groups is None else np.ones(len(first))
+
+        def scores(times: Floats) -> dict[str, Floats]:
+            return self._outcome.scores(rows, self._linear[origin], times * rows.row_weights)
+
+        units, name = int(copies.sum()), "rows" if groups is None else "groups"
+        ending = _OF_FOLDS if self._dropped is None else _OF_THIS_FIT
+        told = [Note(_RESAMPLED.format(name) + ending), *self._doubts(units, name)]
+        return resampled(scores, unit_of, copies), units, told
+
+    def _doubts(self, units: int, name: str) -> Iterator[Note]:
+        rarer = self._outcome.rarer(self._block.take(np.unique(self._at)))
+        if units < FEW_UNITS or rarer < FEW_EVENTS:
+            few = f"{units:,} {name}" if units < FEW_UNITS else f"{rarer:,.0f} of the rarer outcome"
+            yield Caveat(f"With only {few}, the intervals can be too narrow.")
+        if self._is_dependent and name == "rows":
+            yield Caveat(
+                "The fit takes its rows as dependent, but these were resampled one by one, so the "
+                "intervals can be too narrow.",
+                "Give validate() groups=, such as the clusters or stretches of time.",
+            )
 
     def plot(self, ax: Any = None) -> Any:
         """Observed against predicted values, a calibration curve, or survival by predicted risk.
@@ -129,21 +174,41 @@ class Validation(Printable):
         )
         return divided(sums, counts, np.nan)
 
-    def summary(self) -> Summary:
+    def summary(self, alpha: float | None = None) -> Summary:
         """The scores as a table.
+
+        Parameters
+        ----------
+        alpha : float, optional
+            Give each score its interval, of the level `1 - alpha`.
 
         Returns
         -------
         Summary
             It prints, and has `as_text`, `as_html`, `as_latex` and `as_markdown`.
         """
-        rows = [[_NAMES[name], significant(value)] for name, value in self._scores.items()]
-        rows.append(["Rows held out", f"{len(np.unique(self._at)):,}"])
-        return Summary("Validation", grids=[Grid(["", self._label], rows)], notes=self._notes)
+        table, header, told = self.scores.to_frame(), ["", self._label], self._notes
+        if alpha is not None:
+            table = table.join(self.conf_int(alpha))
+            header += interval_headings("lower upper", alpha).values()
+            told = told + self._resampled[2]
+        rows = [[_NAMES[name], *map(significant, values)] for name, *values in table.itertuples()]
+        counts = {"Rows held out": len(np.unique(self._at))}
+        if self._dropped is not None:
+            counts = {"Rows scored": len(self._at), "Rows dropped": self._dropped}
+        if self._outcome.events is not None and self._dropped is not None:
+            counts["Events"] = self._outcome.events
+        rows += [[name, f"{count:,}", *[""] * (len(header) - 2)] for name, count in counts.items()]
+        return Summary("Validation", grids=[Grid(header, rows)], notes=told)
 
 
 class Validations(dict[str, Validation]):
     """Those of several responses, which print side by side."""
+
+    @property
+    def scores(self) -> pd.DataFrame:
+        """A row for each response."""
+        return pd.DataFrame({name: own.scores for name, own in self.items()}).T
 
     def __repr__(self) -> str:
         summaries = [validation.summary() for validation in self.values()]

@@ -1,0 +1,135 @@
+"""The predictions that `validate` scores: of rows held out in turn, or of an outside cohort."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ridgestats.arrays import Ints
+from ridgestats.core.factorise.factorised import FactorisedData
+from ridgestats.core.factorise.solution import linear_predictors
+from ridgestats.core.inference.collinearity import repeated_rows, response_repeats
+from ridgestats.core.rows.blocks import Block, HeldRows
+from ridgestats.core.tuning.folds import CV
+from ridgestats.errors import RidgeError
+from ridgestats.notes import LAM, Alarm, Caveat, Note
+from ridgestats.outcomes.base import Sample
+from ridgestats.results.notes.of_design import left_out
+from ridgestats.results.predicting.new_rows import check_unseen, one_frame, source_for
+from ridgestats.results.predicting.validation import Scored, Validation
+from ridgestats.state.fit import FitState, HeldOut, MultiState
+from ridgestats.state.spec import Spec, block_of
+
+_CHOSEN = Note(f"Each split learnt its columns and {LAM} afresh.")
+_GIVEN = Note(
+    f"Each split learnt its columns afresh, at the given {LAM}. If that was chosen from these "
+    "rows, the scores flatter the fit."
+)
+_UNGROUPED = Caveat(
+    "Rows were held out at random, though the fit takes them as grouped or in order, so the scores "
+    "may flatter it.",
+    "Give fit.validate() groups= or a splitter.",
+)
+_LEAKY = Alarm(
+    "Some rows are copies or replicates of others, and were held out apart from them, so the "
+    "scores flatter the fit.",
+    "Keep each set together with fit.validate(groups=...).",
+)
+_RELEARNT = Alarm(
+    "The response is learnt from the rows, so each split predicted one of its own, but is scored "
+    "on the whole fit's. The scores can be too low.",
+    "Write the response with fixed numbers.",
+)
+_OWN_ROWS = Alarm(
+    "These are the rows that the model was fitted to, so the scores flatter it.",
+    "Leave out data= to cross-validate.",
+)
+
+
+def validations(
+    whole: FitState | MultiState, lam: Any, data: Any, unseen: str, **folds: Any
+) -> list[Validation]:
+    """That of each response. `folds` are an `rs.CV`'s arguments."""
+    fits = whole.fits if isinstance(whole, MultiState) else [whole]
+    if data is None:
+        if unseen != "raise":
+            raise RidgeError("unseen= is for data=. Folds pool an unseen level wherever they can.")
+        return [
+            Validation(fit, scored)
+            for fit, scored in zip(fits, _by_folds(fits, lam, folds), strict=True)
+        ]
+    for name, value in folds.items():
+        if name != "groups" and not (np.isscalar(value) and value == getattr(CV, name)):
+            raise RidgeError(f"validate(data=) makes no folds, so it takes no {name}=.")
+    scored = _on_cohort(whole.spec, fits, data, folds["groups"], unseen)
+    return [Validation(fit, _of_response(scored, fit, len(fits))) for fit in fits]
+
+
+def _by_folds(fits: list[FitState], lam: Any, folds: dict[str, Any]) -> Iterator[Scored]:
+    """The splits keep `lam` if it was given and not chosen."""
+    first = fits[0]
+    if first.held_out is None or first.index is None:
+        raise RidgeError(
+            "validate() refits the model, so it needs a fit that was made here from data in "
+            "memory, and not a stored one or one from chunks. Give it other rows as data=, or fit "
+            "again, on a sample if need be."
+        )
+    found = first.held_out(lam if first.choice.rule == "fixed" else None, **folds)
+    for fit in fits:
+        block, index = fit.held("validate()")
+        told = [_GIVEN if fit.choice.rule == "fixed" else _CHOSEN, *_of_folds(fit, block, found)]
+        yield Scored(_bare(block, found.groups), index, found, fit.spec.outcome, told)
+
+
+def _of_folds(fit: FitState, block: Block, found: HeldOut) -> Iterator[Note]:
+    kind, data = fit.spec.covariance, fit.data
+    if found.dealt and (set(block.groups) - {"strata"} or (kind and not kind.assumes_independence)):
+        yield _UNGROUPED
+    is_watched = found.dealt and isinstance(data, FactorisedData)
+    if is_watched and (any(repeated_rows(fit.factorised)) or response_repeats(fit.factorised)):
+        yield _LEAKY
+    if not found.same_response:
+        yield _RELEARNT
+
+
+def _bare(block: Block, groups: Ints | None) -> Block:
+    clusters = {} if groups is None else {"cluster": groups}
+    return replace(block.of_columns(np.arange(0)), offset=None, groups={**block.groups, **clusters})
+
+
+def _on_cohort(spec: Spec, fits: list[FitState], data: Any, groups: Any, unseen: str) -> Scored:
+    blueprint, first = spec.blueprint, fits[0]
+    check_unseen(blueprint, unseen)
+    is_counted = spec.outcome.reading.trials == "counts" if blueprint.has_trials else first.counted
+    source = source_for(spec, one_frame(data, "data="), response=True, counted=is_counted)
+    table = source.first
+    more = {"groups": blueprint.strata_of(table), "counts": table.weights if is_counted else None}
+    block = block_of(blueprint, table, unseen, True, **more)
+    outcome = spec.outcome.checked(Sample(source, blueprint, HeldRows(block)))
+    linear = linear_predictors([fit.solution for fit in fits], first.basis.block(block))
+    if blueprint.response_at:
+        linear = np.broadcast_to(linear, (len(block), len(blueprint.responses)))
+    places = np.arange(len(block))
+    held_out = HeldOut(places, places * 0, linear, "Outside cohort", False, True)
+    codes = None if groups is None else pd.factorize(source.labels("groups", groups))[0]
+    own = first.data.held_rows and first.data.held_rows.held
+    is_own = (
+        own
+        and len(fits) == 1
+        and np.array_equal(own.y, block.y)
+        and np.allclose(first.solution.linear_predictor(own).reshape(len(own), -1), linear)
+    )
+    told = [*left_out(table.tally), *[_OWN_ROWS] * bool(is_own)]
+    dropped = table.tally.dropped + table.tally.weightless
+    return Scored(_bare(block, codes), table.index.copy(), held_out, outcome, told, dropped)
+
+
+def _of_response(scored: Scored, fit: FitState, count: int) -> Scored:
+    at = fit.spec.blueprint.response_at or 0
+    return (
+        scored
+        if count == 1
+        else replace(scored, rows=scored.rows.with_responses(slice(at, at + 1)))
+    )
