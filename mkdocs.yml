@@ -9,6 +9,7 @@ nav:
       - Report uncertainty: uncertainty.md
       - Validate a model: validation.md
       - Read margins and means: margins.md
+      - Say what the model is: equations.md
       - Make tables and figures: reporting.md
       - Use priors, signs and smoothness: penalties.md
       - Give each term its own lam: per-term.md

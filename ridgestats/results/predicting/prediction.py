@@ -6,6 +6,7 @@ from typing import Any, cast
 
 import numpy as np
 import pandas as pd
+from scipy.sparse import csr_array
 
 from ridgestats.arrays import Floats
 from ridgestats.core.cox.curves import Baseline
@@ -13,7 +14,7 @@ from ridgestats.core.glm.families import Family
 from ridgestats.core.inference.conformal import jackknife_plus
 from ridgestats.core.inference.estimates import Estimates
 from ridgestats.core.link import Link
-from ridgestats.core.rows.blocks import Block
+from ridgestats.core.rows.blocks import SLICE_ROWS, Block
 from ridgestats.core.tuning.path import HasSpectrum
 from ridgestats.design import limits
 from ridgestats.errors import RidgeError, as_list, check_alpha, counted, shown, warn
@@ -46,7 +47,7 @@ class Prediction(Explained):
     """The result of `get_prediction` on a ridge fit."""
 
     def __init__(self, fit: FitState, rows: NewRows) -> None:
-        self._fit, self._rows, self._canonical = fit, rows, fit.errors.covariance.canonical
+        self._fit, self._rows, _ = fit, rows, fit.errors.covariance  # A file may lack it.
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _restored, (pickle_state(self._fit), self._rows)
@@ -75,11 +76,8 @@ class Prediction(Explained):
                 "obs_ci takes each new row's weight as 1, but the fit's weights average "
                 f"{typical:.3g}. Pass weights= to get_prediction."
             )
-        fit, canonical = self._fit, self._canonical
-        mean, noise, df = _linear_estimates(fit, rows), canonical.noise, canonical.df
-        if noise is None:
-            # The noise is estimated from all the residuals, however few the clusters are.
-            noise, df = fit.residuals.spectrum.residual_variance(fit.lam), fit.df_resid
+        fit = self._fit
+        mean, (noise, df) = _linear_estimates(fit, rows), fit.errors.noise
         variances = mean.se**2 + noise / rows.spread(lambda block: block.one_copy().row_weights)
         lower, upper = Estimates(mean.values, np.sqrt(variances), df).interval(alpha).T
         frame = _mean_frame(mean.values, mean.se, mean.interval(alpha), rows.index)
@@ -90,7 +88,8 @@ class Prediction(Explained):
         """Jackknife+ intervals for new observations.
 
         They assume only that the new rows are exchangeable with the training rows. Under
-        `rs.Cluster`, whole clusters are left out, and the intervals are for rows of new clusters.
+        `rs.Cluster`, or folds by group, whole groups are left out, and the intervals are for rows
+        of new groups.
 
         Parameters
         ----------
@@ -170,6 +169,36 @@ class GLMPrediction(Explained):
         se = self._linear.se * np.abs(link.slope(values))
         frame = _mean_frame(link.mean(values), se, means, self._index)
         return reported(frame, "Predictions", self._notes)
+
+
+def terms_of_rows(fit: FitState, rows: NewRows) -> pd.DataFrame:
+    """Each term's columns times its coefficients, and then any offset."""
+    blueprint, basis = fit.spec.blueprint, fit.basis
+    names = blueprint.terms + [" + ".join(blueprint.offsets)] * bool(blueprint.offsets)
+    cells, remedy = len(rows.index) * len(names), "Give fewer rows at a time."
+    limits.check(cells, limits.CELLS, "cells", "which='terms'", remedy)
+    places = np.arange(len(fit.params)), blueprint.term_of
+    by_term = csr_array((fit.params, places), shape=(len(fit.params), len(names)))
+    if basis.rotations:
+        by_term = csr_array(basis.functionals(by_term.T.toarray()).T)
+
+    prior = np.zeros(len(fit.params)) if basis.prior is None else basis.prior
+
+    def parts_of(block: Block) -> Floats:
+        parts = np.vstack([_times(part, by_term) for part in block.slices(SLICE_ROWS)])
+        if blueprint.offsets and block.offset is not None:
+            # The core has the prior's part among the offsets.
+            parts[:, -1] = block.offset - block.times(basis.functionals(prior[None])[0])
+        return parts
+
+    return pd.DataFrame(rows.spread(parts_of, len(names)), rows.index, names, copy=False)
+
+
+def _times(block: Block, right: csr_array) -> Floats:
+    matrix = block.shifted(np.zeros(block.width))
+    product = matrix.dense @ right[matrix.dense_at]
+    thin = 0 if matrix.sparse is None else (matrix.sparse @ right[matrix.sparse_at]).toarray()
+    return np.asarray(product + thin)
 
 
 def possible(family: Family, linear: Floats) -> Floats:

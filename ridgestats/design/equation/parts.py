@@ -1,0 +1,217 @@
+"""The linear predictor as multiples of plain parts, each a product of a few factors."""
+
+import ast
+import itertools
+import math
+from collections import defaultdict
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ridgestats.arrays import Floats
+from ridgestats.design import limits
+from ridgestats.design.blueprint import Blueprint
+from ridgestats.design.coding import Product
+from ridgestats.design.data.dtypes import original_level
+from ridgestats.design.equation.powers import Expansion, as_powers, as_truncated_powers
+from ridgestats.design.equation.text import (
+    Writer,
+    bare,
+    called,
+    less,
+    literal,
+    unwritable,
+    variable,
+)
+from ridgestats.design.evaluate.expression import Expression
+from ridgestats.design.evaluate.replay import check_replayable
+from ridgestats.design.evaluate.transforms import BASES
+from ridgestats.design.lags import Lags
+
+Part = tuple[str, ...]
+
+
+def parts_of(blueprint: Blueprint, params: Floats, constant: float) -> dict[Part, float]:
+    """Each part's multiplier, in the model's order. The constant has no factors, and is first."""
+    check_replayable(Lags(blueprint).blueprint.replayed(False))
+    found: dict[Part, float] = defaultdict(float)
+    found[()] = constant + (params[0] if blueprint.intercept else 0.0)
+    plain = [
+        Product(at, ((name, None),))
+        for name, at in zip(blueprint.plain, blueprint.plain_at.tolist(), strict=True)
+    ]
+    operands = _Operands(blueprint)
+    for product in sorted([*plain, *blueprint.products], key=lambda each: each.start):
+        expansions = [operands.expansion(*part) for part in product.parts]
+        count, term = (
+            len(found) + math.prod(len(x) for x, _ in expansions),
+            blueprint.column_terms[product.start],
+        )
+        limits.check(count, limits.EQUATION_PARTS, "parts of an equation", term, "Use fit.params.")
+        widths = [matrix.shape[1] for _, matrix in expansions]
+        sizes = params[product.start : product.start + math.prod(widths)].reshape(widths, order="F")
+        for _, matrix in expansions:
+            # Each step turns the first axis from columns to parts, and puts it last.
+            sizes = (matrix @ sizes.reshape(len(sizes), -1)).T.reshape(*sizes.shape[1:], -1)
+        for factors, size in zip(
+            itertools.product(*(x for x, _ in expansions)), sizes.ravel().tolist(), strict=True
+        ):
+            if size:
+                found[tuple(filter(None, factors))] += size
+    for label in blueprint.offsets:
+        found[tuple(operands.expansion(label, None)[0])] += 1.0
+    return dict(found)
+
+
+def bounded_splines(blueprint: Blueprint) -> dict[str, tuple[float, float]]:
+    """The range of each operand that has no value outside it."""
+    return {
+        expression.label: (float(state["knots"][0]), float(state["knots"][-1]))
+        for expression in blueprint.expressions.values()
+        for name, state in expression.transforms
+        if name == "bs" and state and name not in expression.functions
+    }
+
+
+class _Operands:
+    def __init__(self, blueprint: Blueprint) -> None:
+        self._blueprint = blueprint
+
+    def expansion(self, label: str, coding: Any) -> Expansion:
+        expression, width = (
+            self._blueprint.expressions.get(label),
+            self._blueprint.widths.get(label, 1),
+        )
+        if coding is not None:
+            return self._levels(label, expression), coding
+        if expression is None and width == 1:
+            return [variable(label)], np.ones((1, 1))
+        if expression is not None:
+            node, writer = bare(expression.tree, expression), Writer(expression, expression.derived)
+            if isinstance(node, ast.Call) and called(node, expression) in BASES:
+                return _basis(node, expression, writer)
+            if isinstance(node, ast.Call) and called(node, expression) == "cut":
+                names = _intervals(node, expression, writer)
+                return list(names.values()), np.array(list(names), dtype=float)[:, None]
+            if width == 1 and not expression.headers:
+                return [writer.text(node)], np.ones((1, 1))
+            steps = list(expression.headers.values())
+            if (
+                expression.derived.keys() >= {*expression.headers}
+                and steps
+                and all(own == steps[0] for own in steps)
+                and _lags_columns(expression)
+            ):
+                writers = (Writer(expression, expression.derived, int(step)) for step in steps[0])
+                return [each.text(node) for each in writers], np.eye(width)
+        raise unwritable(label, "it is a matrix, whose columns are no variables of the data")
+
+    def _levels(self, label: str, expression: Expression | None) -> list[str]:
+        levels = self._blueprint.levels[label]
+        if expression is None:
+            return [_equals(variable(label), level) for level in levels]
+        node, writer = bare(expression.tree, expression), Writer(expression, expression.derived)
+        if isinstance(node, ast.Call) and called(node, expression) == "cut":
+            return list(map(_intervals(node, expression, writer).__getitem__, levels))
+        if isinstance(node, ast.Call) and called(node, expression) == "_relabelled":
+            inner, given = (
+                writer.text(node.args[0]),
+                list(zip(*map(writer.constant, node.args[1:]), strict=True)),
+            )
+            return [
+                _any_of([_equals(inner, x) for x, name in given if name == level])
+                for level in levels
+            ]
+        inner = writer.text(node)
+        is_test = isinstance(node, ast.Compare) or called(node, expression) == "_is_na"
+        return [inner if is_test and level is True else _equals(inner, level) for level in levels]
+
+
+def _lags_columns(expression: Expression) -> bool:
+    """Whether each of its matrices is several lags of one column, and no lag of a matrix."""
+
+    def is_several(lag: Expression) -> bool:
+        call: Any = lag.tree
+        given = [*call.args[1:], *(each.value for each in call.keywords if each.arg == "k")]
+        return any(np.ndim(Writer(lag, {}).constant(node)) for node in given)
+
+    return all(is_several(expression.derived[name]) for name in expression.headers)
+
+
+def _equals(text: str, level: Any) -> str:
+    original = original_level(level)
+    if isinstance(original, pd.Interval):
+        return f"({text}.astype(str) == {literal(str(original))})"
+    return f"({text} == {literal(str(original) if isinstance(original, pd.Timestamp) else level)})"
+
+
+def _any_of(tests: list[str]) -> str:
+    return tests[0] if len(tests) == 1 else f"({' | '.join(tests)})"
+
+
+def _intervals(call: ast.Call, expression: Expression, writer: Writer) -> dict[Any, str]:
+    """The test for each of cut()'s values. The outer intervals are left open."""
+    breaks, x = expression.state_of(call)["breaks"], writer.text(call.args[0])
+    ends = breaks.clip(-1e300, 1e300)
+    middles = np.asarray(writer.with_values(call, ends[:-1] / 2 + ends[1:] / 2)).tolist()
+    on_breaks = np.asarray(writer.with_values(call, breaks[1:-1])).tolist()
+    tests: dict[Any, list[str]] = defaultdict(list)
+    for at, level in enumerate(middles):
+        sides = []
+        if at:
+            sides.append(
+                f"({x} {'>=' if on_breaks[at - 1] == level else '>'} {literal(breaks[at])})"
+            )
+        if at < len(on_breaks):
+            sides.append(
+                f"({x} {'<=' if on_breaks[at] == level else '<'} {literal(breaks[at + 1])})"
+            )
+        tests[level].append(f"({' & '.join(sides)})" if len(sides) == 2 else "".join(sides) or "1")
+    return {level: _any_of(own) for level, own in tests.items()}
+
+
+def _basis(call: ast.Call, expression: Expression, writer: Writer) -> Expansion:
+    name, state = called(call, expression), expression.state_of(call)
+    if name == "te":
+        return _tensor(call, expression, writer)
+
+    def columns(values: Floats) -> Floats:
+        return np.asarray(writer.with_values(call, values))
+
+    x = writer.text(call.args[0]) if call.args else ""
+    if name == "poly":
+        degree = columns(np.zeros(1)).shape[1]
+        if not state["degree"]:
+            return [x, *(f"{x} ** {order}" for order in range(2, degree + 1))], np.eye(degree)
+        if found := as_powers(columns, x, state["centres"][0], 2 * state["lengths"][1], degree):
+            return found
+        raise unwritable(expression.label, "its powers would cancel, and lose their digits")
+    knots = state["knots"][3:-3] if name == "s" else state["knots"]
+    if name == "cc":
+        low, period = float(knots[0]), float(np.ptp(knots))
+        x = f"(({less(x, low)}) % {period!r})"
+        return as_truncated_powers(lambda u: columns(u + low), x, knots - low, 3, lines=False)
+    return as_truncated_powers(
+        columns, x, knots, state["degree"] if name == "bs" else 3, name != "bs"
+    )
+
+
+def _tensor(call: ast.Call, expression: Expression, writer: Writer) -> Expansion:
+    """te() is linear in each margin, so its value at each product of their parts says all."""
+    margins = [
+        _basis(node, expression, writer)
+        if isinstance(node, ast.Call) and called(node, expression) in BASES
+        else ([writer.text(node)], np.ones((1, 1)))
+        for node in call.args
+    ]
+    count = math.prod(len(names) for names, _ in margins)
+    limits.check(
+        count, limits.EQUATION_PARTS, "parts of an equation", expression.label, "Use fit.params."
+    )
+    picks = np.indices([len(names) for names, _ in margins]).reshape(len(margins), -1)
+    values = [matrix[at] for (_, matrix), at in zip(margins, picks, strict=True)]
+    products = itertools.product(*(names for names, _ in margins))
+    return [" * ".join(filter(None, each)) for each in products], np.asarray(
+        writer.with_values(call, values)
+    )

@@ -1,0 +1,98 @@
+"""The result of `equation`."""
+
+import re
+
+from ridgestats.core.rows.blocks import slices
+from ridgestats.design.equation.parts import bounded_splines, parts_of
+from ridgestats.notes import Note
+from ridgestats.report.model import Grid
+from ridgestats.report.summary import Printable, Summary
+from ridgestats.report.tables import significant
+from ridgestats.state.fit import FitState
+
+# Truncated powers cancel, so a table needs more figures than a summary's.
+FIGURES = 8
+# Python's compiler recurses once for each sign, so longer sums are bracketed.
+LONGEST_SUM = 200
+_MEANS = {
+    "identity": "The prediction of {} is the sum.",
+    "logit": "The probability that {} is 1 / (1 + exp(-sum)).",
+    "log": "The mean of {} is exp(sum).",
+}
+# What a reader must be told of an equation that holds this text.
+_GLOSSARY = {
+    "pmax(": "pmax(a, b) is the greater of a and b.",
+    "**": "** is a power.",
+    "%": "% is the remainder, which is never negative.",
+    "=": "A comparison counts as 1 if it is true, and otherwise as 0.",
+    ".fillna(": "x.fillna(a) is x, or a if x is missing.",
+    ".isna(": "x.isna() is 1 if x is missing, and otherwise 0.",
+    "lag(": "lag(x, k) is x as it was k rows earlier.",
+    "Q(": "Q() holds the name of a variable.",
+}
+
+
+class Equation(Printable):
+    """The linear predictor. It shows as a table, and `str()` of it is one Python expression."""
+
+    def __init__(self, fit: FitState) -> None:
+        blueprint, centre = fit.spec.blueprint, fit.basis.centre
+        constant = 0.0 if centre is None else -float(centre @ fit.params)
+        found = parts_of(blueprint, fit.params, constant)
+        self._parts = {" * ".join(factors): float(size) for factors, size in found.items()}
+        words = " ".join(self._parts).replace(">", "=").replace("<", "=")
+        glossary = " ".join(meaning for text, meaning in _GLOSSARY.items() if text in words)
+        self._notes = [
+            Note(f"Multiply each part by its coefficient, and add. {_meaning(fit)}"),
+            *[glossary] * bool(glossary),
+            *(
+                f"{label} holds only from {low:g} to {high:g}."
+                for label, (low, high) in bounded_splines(blueprint).items()
+            ),
+            Note("", "str() of this is one Python expression, at full precision."),
+        ]
+
+    def __str__(self) -> str:
+        signed = [
+            f"{'-' if size < 0 else '+'} {abs(size)!r}{f' * {part}' if part else ''}"
+            for part, size in self._parts.items()
+        ]
+        runs = [" ".join(signed[at]).removeprefix("+ ") for at in slices(len(signed), LONGEST_SUM)]
+        runs = [f"-{run[2:]}" if run.startswith("- ") else run for run in runs]
+        return runs[0] if len(runs) == 1 else " + ".join(f"({run})" for run in runs)
+
+    def summary(self) -> Summary:
+        """The equation as a table.
+
+        Returns
+        -------
+        Summary
+            It prints, and has `as_text`, `as_html`, `as_latex` and `as_markdown`.
+        """
+        rows = [
+            [_LONG_NUMBER.sub(_rounded, part) or "1", significant(size, FIGURES)]
+            for part, size in self._parts.items()
+        ]
+        return Summary("Equation", grids=[Grid(["Part", "Coefficient"], rows)], notes=self._notes)
+
+
+# Text in quotes is the user's own, and stays as it is.
+_LONG_NUMBER = re.compile(r"""("[^"]*"|'[^']*')|(?<![\w.])\d+\.\d+(?:e[-+]\d+)?""")
+
+
+def _rounded(found: re.Match[str]) -> str:
+    return found[1] or f"{float(found[0]):.{FIGURES + 2}g}"
+
+
+def _meaning(fit: FitState) -> str:
+    blueprint, event, link = fit.spec.blueprint, fit.spec.outcome.event, fit.path.link.name
+    if fit.path.predicted:
+        return (
+            f"The sum is the {fit.path.predicted}, against a row whose columns are at their means."
+        )
+    response = blueprint.response_name
+    if link == "logit":
+        response = (
+            f"a trial of {response} succeeds" if blueprint.has_trials else f"{response} = {event}"
+        )
+    return _MEANS.get(link, f"The sum is the {link} of the mean of {{}}.").format(response)

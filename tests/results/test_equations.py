@@ -1,0 +1,159 @@
+"""equation(), predict(which="terms") and ratios(between=), against predict()."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import ridgestats as rs
+from tests.models.test_every_model import MODELS, fit_of
+from tests.oracle import close, quiet, sample, with_extras
+
+RAW = with_extras(sample(150, 3, seed=3))
+DATA = RAW.assign(
+    y=(RAW.y > RAW.y.median()) * 1,
+    gappy=RAW.x1.mask(RAW.c == 2),
+    kind=RAW.g.mask(RAW.c == 3),
+    skewed=np.exp(3 * RAW.x2 / RAW.x2.std()),
+    year=2000 + 5 * RAW.w,
+    band=pd.cut(RAW.w, [0, 1, 2, 3]),
+    **{"a.b c": RAW.x2},
+)
+BEYOND = DATA.assign(x0=1.5 * DATA.x0, x1=DATA.x1 - 2)
+
+
+def capped(x, at=1):
+    return x.clip(upper=at)
+
+
+def evaluated(fit, data):
+    def lag(x, k=1, by=None):
+        return (x if by is None else x.groupby(by)).shift(k)
+
+    names = {"pmax": np.maximum, "log": np.log, "ifelse": np.where, "np": np, "Q": data.get}
+    return eval(str(fit.equation()), {**names, **data, "capped": capped, "lag": lag})
+
+
+TERMS = [
+    "g * x0 + `a.b c`",
+    "C(c, Sum):x1 + relevel(g, 'c') + I(x0 > 0) + band",
+    "factor(c % 2, levels=[0, 1], labels=['even', 'odd'])",
+    "ns(x0, 4) * g",
+    "bs(w, 6) + bs(x2, df=4, degree=1):x1",
+    "bs(w, knots=[1, 1, 2], degree=2) + bs(x2, degree=0, df=3)",
+    "cr(x0, df=5, constraints='center') + cc(x1, df=4)",
+    "s(x0) + s(log(w), k=6):g",
+    "s(year) + poly(year, 4)",
+    "ns(skewed, 8)",
+    "te(cr(x0, 3), cc(x1, df=3), constraints='center')",
+    "poly(x0, 3) * poly(x1, 2, raw=True)",
+    "center(x0) + scale(x1):standardize(w) + scale(x2, 3, 2) + I(x0 / sd(x0) - mean(w))",
+    "cut(w, 3) + cut(x0, [-Inf, 0, 1, Inf], right=FALSE) + cut(x2, 4, labels=FALSE)",
+    "ns(impute(gappy), 3) + is.na(gappy) + impute(kind)",
+    "capped(x0, at=2) + ifelse(g == 'a', x0, 0) + np.sqrt(w) + I((x0 > 0) + (x1 > 0))",
+    "I(w > median(w)) + I(x0^2) + offset(log(w)) + offset(x1 / 9)",
+]
+
+
+@pytest.mark.parametrize("terms", TERMS)
+@pytest.mark.parametrize("coding", ["reference", "full"])
+def test_an_equation_gives_the_predictions(terms, coding, tmp_path):
+    with quiet():
+        fit = rs.ridge(f"y ~ {terms}", DATA, 0.1, coding=coding)
+    fit.save(tmp_path / "fit")
+    loaded = rs.load(tmp_path / "fit", {"capped": capped})
+    close(evaluated(loaded, BEYOND), fit.predict(BEYOND), 1e-8, 1e-8)
+    assert "_learnt" not in fit.equation().as_latex()
+
+
+def test_an_equation_has_its_lags():
+    fit = rs.ridge("y ~ lag(log(w), [1, 3], by=g) + lag(y) + lag(x0, k=range(2)):g", DATA, 1)
+    close(evaluated(fit, DATA).dropna(), fit.fittedvalues, 1e-8)
+
+
+def test_a_spline_is_truncated_powers():
+    fit = rs.ridge("y ~ ns(w, knots=[2], Boundary.knots=[1, 3]) + g", DATA, 1)
+    parts = [f"pmax(w - {knot}, 0) ** 3" for knot in (1, 2, 3)]
+    levels = [f'(g == "{level}")' for level in "bcd"]
+    assert list(fit.equation().summary().to_frame().index) == ["1", *levels, "w", *parts]
+
+
+def test_a_long_equation_compiles():
+    wide = sample(20, 4000)
+    fit = rs.ridge("y ~ .", wide, 1)
+    close(eval(str(fit.equation()), wide.iloc[0].to_dict()), fit.fittedvalues[0])
+
+
+@pytest.mark.parametrize(
+    ("terms", "words"),
+    [
+        ("cbind(x0, x1)", "a matrix"),
+        ("lag(cbind(x0, x1))", "a matrix"),
+        ("I(poly(x0, 2)[:, 0])", "inside another expression"),
+        ("x0.cumsum()", "depends on the other rows"),
+    ],
+)
+def test_what_has_no_equation(terms, words):
+    with pytest.raises(rs.RidgeError, match=words):
+        rs.ridge(f"y ~ {terms}", DATA, 1).equation()
+
+
+@pytest.mark.parametrize("model", sorted(MODELS.keys() - {"multinomial"}))
+def test_every_model_says_what_it_is(model):
+    shaped = {"prior": {"x0": 0.2}, "penalty": {"x0 + x1": rs.Difference()}}
+    if "lasso" in model:
+        pytest.importorskip("sklearn")
+        shaped = {}
+    fit = fit_of(model, "y ~ g * x2 + x0 + x1 + offset(w / 5)", DATA, **shaped)
+    linear, parts = fit.predict(BEYOND, which="linear"), fit.predict(BEYOND, which="terms")
+    close(evaluated(fit, BEYOND), linear, 1e-8, 1e-8)
+    close(parts.sum(axis=1), linear)
+    close(parts["offset(w / 5)"], BEYOND.w / 5)
+    close(parts["x0"], fit.params["x0"] * (BEYOND.x0 - DATA.x0.mean() * (model == "cox")))
+
+
+@pytest.mark.parametrize("model", ["binomial", "poisson", "cox"])
+def test_a_ratio_is_that_of_two_predictions(model):
+    fit = fit_of(model, "y ~ ns(x0, 3) * g + x1 + I(x1^2) + offset(log(w)) + w", DATA)
+    between = {"x0": (0, 2), "g": ("a", "c"), "x1": (1, -1), "w": (1, 2)}
+    found, base = (
+        fit.ratios(between=between, at={"x0": 1, "g": "b"}),
+        {"x0": 1, "g": "b", "x1": 0, "w": 1},
+    )
+    for name, pair in between.items():
+        rows = pd.DataFrame(base | {name: list(pair)})
+        step = np.diff(fit.predict(rows, which="linear"))[0]
+        reach = 1.959963984540054 * fit.t_test(np.diff(fit.design(rows), axis=0)).sd[0]
+        close(np.log(found.loc[name]), [step, step - reach, step + reach])
+    ax = rs.plots.plot_ratios({"a": fit, "b": fit}, between=between, at={"x0": 1, "g": "b"})
+    assert ax.get_yticklabels()[0].get_text() == "x0: 0 to 2, g = b"
+    close(ax.lines[1].get_xdata(), found["ratio"])
+
+
+def test_a_linear_fit_of_a_log_has_ratios_in_any_base():
+    natural, decimal = (rs.ridge(f"{log}(w) ~ x0", DATA, 1) for log in ("log", "log10"))
+    close(decimal.ratios(), natural.ratios())
+    close(decimal.ratios(between={"x0": (0, 1)}), natural.ratios().loc[["x0"]])
+    with pytest.warns(rs.RidgeWarning, match="is no ratio"):
+        rs.compare({"a": decimal}, exponentiate=True)
+
+
+def test_a_ratio_goes_through_every_lag():
+    fit = rs.ridge("log(w) ~ lag(x0, range(3), by=g) + x0:lag(x1)", DATA, 1)
+    found = fit.ratios(between={"x0": (1, 3)}, at={"x1": 5})
+    close(np.log(found["ratio"]), [2 * (fit.params.iloc[1:] @ [1, 1, 1, 5])])
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"between": {"x0": (0, 1)}}, "depends on 'g'"),
+        ({"between": {"x9": (0, 1)}}, "not a variable"),
+        ({"between": {"x1": 3}}, "two values"),
+        ({"between": {"x1": (0, None)}}, "must not be missing"),
+        ({"between": {"g": ("a", "z")}, "at": {"x0": 1}}, "the level 'z'"),
+        ({"at": {"x0": 1}}, "between="),
+    ],
+)
+def test_refused_ratios(options, words):
+    with pytest.raises(rs.RidgeError, match=words):
+        fit_of("binomial", "y ~ x0 * g + x1", DATA).ratios(**options)
