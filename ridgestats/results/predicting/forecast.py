@@ -1,0 +1,145 @@
+"""Forecasts of the rows that follow a history."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ridgestats.arrays import Floats
+from ridgestats.core.factorise.prepared import NotStoredError
+from ridgestats.core.glm.path import family_at
+from ridgestats.core.inference.estimates import Estimates
+from ridgestats.core.inference.forecast import Feedback
+from ridgestats.core.rows.blocks import Block
+from ridgestats.core.tuning.path import LinearPath
+from ridgestats.design import limits
+from ridgestats.design.data.frames import Frame, frame_of
+from ridgestats.design.data.table import Request
+from ridgestats.design.lags import Continuation, Lags
+from ridgestats.errors import RidgeError, check_alpha, warn
+from ridgestats.notes import Alarm, Caveat, Note, announce
+from ridgestats.report.frame import interval_headings, reported
+from ridgestats.results import notes
+from ridgestats.results.predicting.new_rows import one_frame
+from ridgestats.results.predicting.prediction import possible
+from ridgestats.state.fit import FitState
+from ridgestats.state.spec import block_of
+
+# A root is near 1 beyond this, or within this many over the number of rows.
+NEAR_ONE, WITHIN_REACH = 0.95, 10
+_AS_KNOWN = Note(
+    "The intervals are for observations. They allow for the noise and for the coefficients' "
+    "errors, and take the new rows' other variables as known."
+)
+_DEPENDENT = Caveat(
+    "The intervals take each new row's noise as independent, though the fit does not."
+)
+
+
+def forecast_frame(fit: FitState, new: Any, history: Any, alpha: float) -> pd.DataFrame:
+    check_alpha(alpha)
+    new, blueprint = one_frame(new, "The new data"), fit.spec.blueprint
+    if not len(new):
+        raise RidgeError("The new data have no rows. Give a row for each step to forecast.")
+    past, is_linear = _history(fit, history, new), isinstance(fit.path, LinearPath)
+    rows = Continuation(blueprint, past, new, feeds=is_linear)
+
+    def block_at(left: Floats) -> Block:
+        return fit.basis.block(block_of(rows.blueprint, rows.table(left)))
+
+    feedback = _feedback(rows, lambda left: fit.solution.linear_predictor(block_at(left)))
+    block = block_at(feedback.left if feedback else rows.left)
+    linear = fit.solution.linear_predictor(block)
+    if not is_linear:
+        linear = possible(family_at(fit.path, fit.solution), linear)
+    frame = pd.DataFrame({"mean": fit.path.link.mean(linear)}, new.index.copy())
+    told = [*_of_dates(past.index, new.index), *_of_root(fit, feedback)]
+    announce(told)
+    if not is_linear or fit.spec.covariance is None:
+        return reported(frame, "Forecasts", [*told, *notes.caveats(fit)])
+    frame[["lower", "upper"]] = _observations(fit, block, feedback, _weights(fit, new)).interval(
+        alpha
+    )
+    told += [_AS_KNOWN, *[_DEPENDENT] * (not fit.spec.covariance.assumes_independence)]
+    headings = interval_headings("lower upper", alpha) | {"mean": "Forecast"}
+    return reported(frame, "Forecasts", [*told, *notes.of_predictions(fit)], headings)
+
+
+def _history(fit: FitState, history: Any, new: Frame) -> Frame:
+    if history is not None:
+        return one_frame(history, "history")
+    if not Lags(fit.spec.blueprint).parts:
+        return frame_of({name: [] for name in new.names[:1]})
+    if fit.source is None:
+        raise NotStoredError(
+            "A stored fit does not hold the rows that its lags need. Give them as history=."
+        )
+    return next(fit.source.frames())
+
+
+def _feedback(rows: Continuation, predict: Callable[[Floats], Floats]) -> Feedback | None:
+    if not rows.fed:
+        return None
+    steps, count = rows.step.max() + 1, len(np.unique(rows.series[rows.ahead]))
+    cells, remedy = count * steps * (steps + rows.depth), "Forecast fewer steps or groups at once."
+    limits.check(cells, limits.FORECAST_CELLS, "pairs of steps", "forecast()", remedy)
+    feedback = Feedback(predict, rows.left, rows.series, rows.step, rows.depth)
+    if not feedback.is_linear:
+        raise RidgeError(
+            "forecast() can feed forecasts into lags of the left side only if the model is linear "
+            "in those. Write them as plain terms, or forecast no further than the shortest lag."
+        )
+    return feedback
+
+
+def _weights(fit: FitState, new: Frame) -> Floats:
+    name, precise = fit.spec.weights_column, fit.spec.weighted and not fit.counted
+    if precise and name in new.positions:
+        table = Request([], [], weights=name).read(new)
+        if len(table) < len(new):
+            raise RidgeError(f"Each new row needs a positive weight in {name!r}.")
+        return np.asarray(table.weights)
+    if precise:
+        warn(f"The new data lack the fit's weights ({name}), so each row's is taken as 1.")
+    return np.ones(len(new))
+
+
+def _observations(
+    fit: FitState, block: Block, feedback: Feedback | None, weights: Floats
+) -> Estimates:
+    covariance, (noise, df) = fit.errors.covariance, fit.errors.noise
+    if feedback is None:
+        variances = covariance.row_variances(block) + noise / weights
+    else:
+        gradients = feedback.carried(block.shifted(covariance.design.map.shift).toarray())
+        variances = covariance.variances(gradients)
+        variances += feedback.carried_noise(noise / weights, fit.stats.count)
+    return Estimates(fit.solution.linear_predictor(block), np.sqrt(variances), df)
+
+
+def _of_root(fit: FitState, feedback: Feedback | None) -> Iterator[Note]:
+    if feedback and feedback.root > min(NEAR_ONE, 1 - WITHIN_REACH / fit.stats.count):
+        yield Caveat(
+            f"The lags of the left side have a root of {feedback.root:.3g}, which is near 1 or "
+            "above. Such persistence is underestimated, so far forecasts can be biased and their "
+            "intervals too narrow.",
+            "Consider a model of the changes.",
+        )
+
+
+def _of_dates(past: pd.Index, new: pd.Index) -> Iterator[Note]:
+    """Lags go by position, so dates at even steps must carry on at those steps."""
+    if not isinstance(past, pd.DatetimeIndex | pd.PeriodIndex) or past.dtype != new.dtype:
+        return
+
+    def step_of(dates: pd.Index) -> str | None:
+        times = dates.to_timestamp() if isinstance(dates, pd.PeriodIndex) else dates
+        return pd.infer_freq(times) if len(times) > 2 else None
+
+    if step_of(past) and step_of(past) != step_of(past.append(new)):
+        yield Alarm(
+            f"The dates of the new rows do not carry on from the history's, which end at "
+            f"{past[-1]}, but each row is taken to follow the one before.",
+            "Give a row for every step, or another history=.",
+        )
