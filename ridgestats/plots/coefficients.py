@@ -27,6 +27,7 @@ from ridgestats.report.coefficients import (
     exponentiated,
     spelt_alike,
 )
+from ridgestats.report.frame import row_labels
 from ridgestats.report.tables import significant
 
 MOST_ROWS = 25
@@ -78,12 +79,15 @@ def plot_ratios(
     alpha: float = 0.05,
     standardized: bool = False,
     ax: Axes | None = None,
+    *,
+    between: Mapping[str, Any] | None = None,
+    at: Mapping[str, Any] | None = None,
 ) -> Axes:
     """A forest plot of `exp(coef)`, for GLMs, Cox fits and models of a log.
 
     Parameters
     ----------
-    fits, rows, alpha, standardized, ax
+    fits, rows, alpha, standardized, ax, between, at (between)
 
     Returns
     -------
@@ -98,19 +102,28 @@ def plot_ratios(
     'Rate ratio, 95% interval'
     """
     tables, ends = _tables(fits, alpha, standardized, "plot_ratios"), ["estimate", "lower", "upper"]
-    lines, omitted = _lines(tables, rows)
     every = fits.values() if isinstance(fits, Mapping) else [fits]
-    tables = list(map(exponentiated, every, tables))
+    if between is None and at is None:
+        lines, omitted = _lines(tables, rows)
+        tables = list(map(exponentiated, every, tables))
+    elif standardized or not all(hasattr(type(fit), "ratios") for fit in every):
+        raise RidgeError("between= needs fits that have ratios(), and no standardized=True.")
+    else:
+        tables = [fit.ratios(alpha, between=between, at=at).set_axis(ends, axis=1) for fit in every]
+        steps = dict(zip(tables[0].index, row_labels(tables[0]), strict=True))
+        chosen = chosen_rows(steps if rows is None else rows, list(steps))
+        lines = [(steps.get(label, label), [name]) for name, label in chosen.items()]
+        omitted = ""
     ax = _draw(ax, fits, tables, lines, 1)
     ax.set_xscale("log")
     decades = np.ptp(np.log10(ax.get_xlim()))
     if decades < 4:
-        steps = (1, 2, 5) if decades > 1.3 else (1, 1.5, 2, 3, 5, 7)
-        marks = ticker.LogLocator(subs=steps) if decades > 0.5 else ticker.MaxNLocator(6)
+        figures = (1, 2, 5) if decades > 1.3 else (1, 1.5, 2, 3, 5, 7)
+        marks = ticker.LogLocator(subs=figures) if decades > 0.5 else ticker.MaxNLocator(6)
         ax.xaxis.set(major_locator=marks, major_formatter="{x:g}")
     ax.xaxis.set_minor_locator(ticker.NullLocator())
-    for at, table in enumerate(tables):
-        for place, (_, names) in zip(_places(lines, at, len(tables)), lines, strict=True):
+    for number, table in enumerate(tables):
+        for place, (_, names) in zip(_places(lines, number, len(tables)), lines, strict=True):
             if len(names) == 1 and names[0] in table.index:
                 ratio, low, high = (significant(value, 3) for value in table.loc[names[0], ends])
                 text = ratio if low == "nan" else f"{ratio} ({low} to {high})"

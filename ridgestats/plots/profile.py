@@ -32,7 +32,8 @@ def plot_profile(
     ----------
     fit
     terms : coefficient or term, or a list of them, optional
-        By default, those of the penalised terms that are not factors.
+        Or a selector, such as "starts_with('x_')". By default, those of the penalised terms that
+        are not factors.
     positions : sequence of numbers, optional
         Such as wavelengths. By default, the last number in each name, if those run in order.
     alpha, standardized, ax
@@ -59,7 +60,7 @@ def plot_profile(
         if (penalised := table.index.isin(figures.penalised_names())).any():
             table = table[penalised]
     else:
-        table = table.loc[list(chosen_rows(terms, list(table.index)))]
+        table = table.loc[list(chosen_rows(figures.selected(terms), list(table.index)))]
     x = (
         _numbered(list(table.index))
         if positions is None

@@ -71,7 +71,7 @@ def plot_trace(
     figures = figures_of(fit, "trace", "plot_trace", "a fit from ridgestats")
     check_choice("x", x, _X_LABELS)
     check_flag("betas", betas)
-    traces = figures.traces(x, betas)
+    traces, terms = figures.traces(x, betas), figures.selected(terms)
     if len(traces) == 1:
         return _draw_trace(new_axes(ax), traces[None], x, terms, labels, betas)
     if len(traces) > MOST_PANELS:
@@ -155,12 +155,15 @@ def plot_vif(
     *,
     terms: str | Sequence[str] | None = None,
     labels: Mapping[str, str] | None = None,
+    x: str = "lam",
 ) -> Axes:
     """Marquardt's variance inflation factors against `lam`, with lines at 1 and 10.
 
     Parameters
     ----------
     fit, ax, terms, labels
+    x : {"lam", "k"}
+        The axis. "k" is what Hoerl and Kennard add to the diagonal of the correlation matrix.
 
     Returns
     -------
@@ -175,13 +178,15 @@ def plot_vif(
     >>> rs.plots.plot_vif(rs.ridge("TOTEMP ~ GNP + POP", data, 1)).get_yscale()
     'log'
     """
-    lines, ax = figures_of(fit, "vif", "plot_vif").vif(), new_axes(ax)
-    ax.set(xscale="log", yscale="log", xlabel=_X_LABELS["lam"], ylabel="Variance inflation factor")
+    figures = figures_of(fit, "vif", "plot_vif")
+    check_choice("x", x, ("lam", "k"))
+    lines, terms, ax = figures.vif(x), figures.selected(terms), new_axes(ax)
+    ax.set(xscale="log", yscale="log", xlabel=_X_LABELS[x], ylabel="Variance inflation factor")
     ax.hlines([1, 10], lines.x[0], lines.x[-1], color=DARK, linewidth=0.6)
     ax.set_ylim(min(0.05, lines.values[0].min() / 3), max(20, 2 * lines.values.max()))
     chosen = None if terms is None else list(chosen_rows(terms, lines.names))
     _draw_lines(ax, lines, True, chosen, relabelled(labels, lines.names))
-    mark_choice(ax, lines.chosen, lines.x, lines.lam, lines.rule)
+    mark_choice(ax, lines.chosen, lines.x, lines.chosen, lines.rule, "k" if x == "k" else "λ")
     return ax
 
 

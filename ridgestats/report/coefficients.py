@@ -22,7 +22,7 @@ class Described:
 
     Each coefficient has its term, its column's SD, and whether that term has a factor.
     `error_caveat` qualifies the errors, and `caveats` the whole fit. `ratio` names exp(coef).
-    A fit that is penalised `by_term` has no one `lam`.
+    A fit that is penalised `by_term` has no one `lam`. `clusters` counts those of each way.
     """
 
     terms: Sequence[str]
@@ -32,6 +32,8 @@ class Described:
     caveats: Sequence[Note] = ()
     ratio: str | None = None
     by_term: bool = False
+    events: int | None = None
+    clusters: Sequence[int] = ()
 
 
 def coefficient_table(fit: Any, alpha: float, standardized: bool) -> pd.DataFrame:

@@ -22,6 +22,8 @@ COMPARED: dict[str, tuple[str, Callable[[float], str]]] = {
     "gcv": ("GCV", significant),
     "aic": ("AIC", lambda value: fixed(value, 1)),
     "nobs": ("Observations", lambda value: f"{value:,.0f}"),
+    "events": ("Events", "{:,.0f}".format),
+    "clusters": ("Clusters", str),
 }
 STARS = (0.05, 0.01, 0.001)
 _NOT_COMPARABLE = "so the statistics are not comparable."
@@ -43,7 +45,7 @@ class FitColumn:
 class Style:
     """Intervals of this `level` replace the errors, if it is given. `scale` is a note on units."""
 
-    digits: int
+    show: Callable[[float], str]
     stars: bool
     level: float | None
     scale: str
@@ -84,7 +86,7 @@ def _cells(row: Mapping[str, Any], style: Style) -> tuple[str, str]:
     """The estimate, and what goes below it."""
     stars = "*" * sum(row["p"] < level for level in STARS) if style.stars else ""
     estimate, se, lower, upper = (
-        significant(row[name], style.digits) for name in ("estimate", "se", "lower", "upper")
+        style.show(row[name]) for name in ("estimate", "se", "lower", "upper")
     )
     below = f"({se})" if style.level is None else f"[{lower}, {upper}]"
     return estimate + stars, "" if math.isnan(row["se"]) else below

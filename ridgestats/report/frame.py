@@ -123,7 +123,10 @@ class ReportFrame(pd.DataFrame, Formats):  # type: ignore[misc]
             is_unnamed_index = not at and not numbered and self.index.names == [None]
             worded = Worded(str(name), self._headings.get(name, heading))
             header.append("" if is_unnamed_index else worded)
-            columns.append([_cell(value, show) for value in values.tolist()])
+            cells = [_cell(value, show) for value in values.tolist()]
+            columns.append(
+                list(map(Worded, cells, row_labels(self))) if is_unnamed_index else cells
+            )
             names_rows = "estimate" in flat.columns[at + 1 :]
             sides += "r" if values.dtype.kind in "iuf" and not names_rows else "l"
         grid = Grid(header, list(zip(*columns, strict=True)), aligns=sides)
@@ -153,12 +156,17 @@ def reported(
     notes: Sequence[str] = (),
     headings: Mapping[str, str] | None = None,
 ) -> pd.DataFrame:
-    """`headings` are those of some columns in a paper."""
+    """`headings` are those of some columns in a paper; under "row x", that of the row x."""
     if "p_value" in frame:
         frame = frame.assign(p_value=frame["p_value"].clip(lower=sys.float_info.min))
     made: Any = ReportFrame(frame)
     vars(made).update(_title=title, _notes=tuple(ordered(notes)), _headings=dict(headings or {}))
     return made
+
+
+def row_labels(frame: pd.DataFrame) -> list[str]:
+    headings = vars(frame).get("_headings", {})
+    return [headings.get(f"row {name}", _cell(name, "{:g}".format)) for name in frame.index]
 
 
 def with_notes(frame: pd.DataFrame, notes: Sequence[str]) -> pd.DataFrame:

@@ -2,17 +2,20 @@
 
 import numbers
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from ridgestats.errors import RidgeError, check_alpha, check_flag, shown
+from ridgestats.errors import RidgeError, check_alpha, check_flag, is_whole, shown
 from ridgestats.keywords import explained
 from ridgestats.report.coefficients import coefficient_table, exponentiated
 from ridgestats.report.comparison import COMPARED, FitColumn, Style, comparison
 from ridgestats.report.summary import Summary
+from ridgestats.report.tables import fixed, significant
 
-DEFAULT_ALPHA = 0.05
+DEFAULT_ALPHA, DEFAULT_DIGITS = 0.05, 3
 # By whether the coefficients are standardised, and whether exponentiated.
 _SCALES = {
     (True, False): "Coefficients are for one SD of each column.",
@@ -27,13 +30,14 @@ def compare(
     fits: Mapping[str, Any],
     *,
     rows: Sequence[str] | Mapping[str, str] | None = None,
-    digits: int = 3,
+    digits: int = DEFAULT_DIGITS,
     indicators: Sequence[str] | Mapping[str, str] = (),
     stars: bool = False,
     intervals: bool | None = None,
     alpha: float = DEFAULT_ALPHA,
     standardized: bool = False,
     exponentiate: bool = False,
+    decimals: int | None = None,
 ) -> Summary:
     """Set fits side by side, with standard errors or intervals.
 
@@ -56,6 +60,8 @@ def compare(
         Multiply each coefficient by its column's SD, and leave out the intercept.
     exponentiate : bool
         Show `exp(coef)`, such as odds ratios. Their errors are by the delta method.
+    decimals : int, optional
+        Give every coefficient this many decimals, in place of `digits`.
 
     Returns
     -------
@@ -82,6 +88,10 @@ def compare(
         )
     if not isinstance(digits, numbers.Integral) or not 1 <= digits <= 17:
         raise RidgeError(f"digits must be a whole number from 1 to 17; got {shown(digits)}.")
+    if decimals is not None and (not is_whole(decimals, 0) or decimals > 17):
+        raise RidgeError(f"decimals must be a whole number from 0 to 17; got {shown(decimals)}.")
+    if decimals is not None and digits != DEFAULT_DIGITS:
+        raise RidgeError("Give digits= or decimals=, and not both.")
     intervals = exponentiate if intervals is None else intervals
     flags = {"stars": stars, "standardized": standardized, "exponentiate": exponentiate}
     for name, flag in (flags | {"intervals": intervals}).items():
@@ -93,7 +103,12 @@ def compare(
         for heading, fit in fits.items()
     }
     scale = _SCALES.get((standardized, exponentiate), "")
-    style = Style(digits, stars, 1 - alpha if intervals else None, scale)
+    show = (
+        partial(significant, digits=digits)
+        if decimals is None
+        else partial(fixed, decimals=decimals)
+    )
+    style = Style(show, stars, 1 - alpha if intervals else None, scale)
     return comparison(columns, rows, indicators, style)
 
 
@@ -114,6 +129,9 @@ def _column(fit: Any, table: pd.DataFrame) -> FitColumn:
     described = fit.__report__() if hasattr(fit, "__report__") else None
     if described and described.by_term:
         statistics["lam"] = "by term" if fit.lam == 1 else f"by term, times {fit.lam:.4g}"
+    clusters = described.clusters if described else np.ravel(getattr(fit, "n_groups", []))
+    statistics["clusters"] = " and ".join(f"{count:,}" for count in clusters) or None
+    statistics["events"] = described.events if described else _events_of(fit)
     errors, caveat = getattr(fit, "cov_type", ""), described and described.error_caveat
     if errors in ("bayes", "sampling") and not caveat:
         errors = "nonrobust"  # Without a penalty they are least squares'.
@@ -123,4 +141,15 @@ def _column(fit: Any, table: pd.DataFrame) -> FitColumn:
     errors = _ERROR_NAMES.get(errors, errors)
     return FitColumn(
         table, statistics, response, errors, caveat, described.caveats if described else ()
+    )
+
+
+def _events_of(fit: Any) -> float | None:
+    """Of one of statsmodels' models of yes or no."""
+    model = getattr(fit, "model", None)
+    is_binary = type(getattr(model, "family", model)).__name__ in ("Binomial", "Logit", "Probit")
+    if model is None or not is_binary or not np.isin(model.endog, (0, 1)).all():
+        return None
+    return float(
+        np.sum(model.endog * getattr(model, "freq_weights", 1) * getattr(model, "n_trials", 1))
     )

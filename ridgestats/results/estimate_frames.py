@@ -9,7 +9,7 @@ import pandas as pd
 from ridgestats.arrays import Floats
 from ridgestats.core.inference.estimates import Estimates
 from ridgestats.core.rows.blocks import slice_rows, slices
-from ridgestats.errors import RidgeError, check_alpha, check_choice, listing
+from ridgestats.errors import RidgeError, check_alpha, check_choice
 from ridgestats.notes import Caveat
 from ridgestats.report.frame import interval_headings, reported
 from ridgestats.results import notes
@@ -20,7 +20,7 @@ _AS_IN_R = {"BH": "fdr_bh", "fdr": "fdr_bh", "BY": "fdr_by", "hochberg": "simes-
 _ADJUSTMENTS = (
     "holm bonferroni sidak holm-sidak simes-hochberg hommel fdr_bh fdr_by fdr_tsbh fdr_tsbky"
 )
-_EMPTY_CELL = Caveat(
+EMPTY_CELL = Caveat(
     "Some estimates need a combination of values that the data lack, such as an empty cell. Its "
     "coefficient is taken as 0, and the errors do not allow for that."
 )
@@ -33,29 +33,6 @@ def tidy_frame(
     frame = labels.assign(**dict(zip(TIDY, found.table(alpha).T, strict=True)))
     headings = interval_headings("conf_low conf_high", alpha) | {"statistic": found.letter}
     return reported(frame, title, told, headings)
-
-
-def ratios_frame(
-    fit: FitState,
-    found: Estimates,
-    index: pd.Index,
-    name: str,
-    alpha: float,
-    more: Sequence[str] = (),
-) -> pd.DataFrame:
-    with np.errstate(over="ignore"):
-        values = np.exp(np.column_stack([found.values, found.interval(alpha)]))
-    frame = pd.DataFrame(values, index.copy(), ["ratio", "lower", "upper"])
-    headings = interval_headings("lower upper", alpha) | {"ratio": name.capitalize()}
-    blueprint, told = fit.spec.blueprint, [*more, *notes.of_coefficients(fit)]
-    spread = [label for label, expression in blueprint.expressions.items() if expression.has_basis]
-    if bases := [label for label in spread if blueprint.widths.get(label, 1) > 1]:
-        fact = (
-            f"The columns of {listing(bases, 3)} make a curve together, so the ratio of one means "
-            "nothing alone."
-        )
-        told.insert(0, Caveat(fact, "Compare values with fit.predict(new)."))
-    return reported(frame, f"{name.title()}s", told, headings)
 
 
 def averages_frame(
@@ -80,7 +57,7 @@ def averages_frame(
     if fit.lam == 0 and np.isnan(errors).any():
         told.append("An estimate that has no error is not determined by the data.")
     elif any(covariance.needs_constant_column(fit.design.functionals(p)).any() for p in parts):
-        told.append(_EMPTY_CELL)
+        told.append(EMPTY_CELL)
     return tidy_frame(labels, estimates, alpha, title, told)
 
 

@@ -1,6 +1,6 @@
 """What each figure shows of a fit, as the plots' plain records."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from ridgestats.core.linear.geometry import bias_and_variance, constraint_geomet
 from ridgestats.core.tuning.equivalents import per_lam
 from ridgestats.core.tuning.path import HasSize, HasSpectrum, LinearPath
 from ridgestats.design.data.frames import frame_of
+from ridgestats.design.syntax.selectors import expanded
 from ridgestats.design.variables import Variables
 from ridgestats.errors import (
     RidgeError,
@@ -87,6 +88,13 @@ class Figures:
             raise RidgeError("betas=True needs a ridge or lasso fit of a response that varies.")
         return self._fit.residuals.response_moments[1]
 
+    def selected(self, terms: Any) -> Any:
+        """With each selector replaced by the terms that it picks."""
+        if terms is None or isinstance(terms, Mapping):
+            return terms
+        known = self._fit.spec.blueprint.terms[self._predictors]
+        return [name for text in as_list(terms) for name in expanded(text, known)]
+
     def penalised_names(self) -> pd.Index:
         fit = self._fit
         return fit.names[fit.penalty.shrunk]
@@ -137,7 +145,7 @@ class Figures:
         bands = np.array([each.interval(alpha) * sd[:, None] for each in found])
         return self._lines(lams, centres, list(self._fit.names[at]))._replace(bands=bands)
 
-    def vif(self) -> Lines:
+    def vif(self, x: str) -> Lines:
         self._fit.path.require(HasSpectrum, "plot_vif")
         lams, design = self._some_lams(60), self._fit.design.formed()
         values = np.array([inflation_factors(design, lam) for lam in lams])
@@ -145,7 +153,9 @@ class Figures:
         varies[: self._predictors.start] = False
         if not varies.any():
             raise RidgeError("The model has no predictor that varies, so there is no VIF to draw.")
-        return self._lines(lams, values[:, varies], list(self._fit.names[varies]))
+        unit = self._k_per_lam() if x == "k" else 1.0
+        lines = self._lines(lams * unit, values[:, varies], list(self._fit.names[varies]))
+        return lines._replace(chosen=lines.lam * unit)
 
     def bias_variance(self) -> Lines:
         fit = self._fit
@@ -234,7 +244,7 @@ class Figures:
         """The predictors' columns that `terms` names, singly or by their term."""
         blueprint, columns = self._fit.spec.blueprint, []
         predictors = range(len(blueprint.names))[self._predictors]
-        for term in as_list(terms):
+        for term in as_list(self.selected(terms)):
             named = ((at, blueprint.terms[blueprint.term_of[at]]) for at in predictors)
             found = [at for at, owner in named if term in (blueprint.names[at], owner)]
             if not found:

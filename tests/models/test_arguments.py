@@ -139,6 +139,7 @@ def public_api():
         fit.t_test("x"),
         fit.f_test("x"),
         fit.validate(4),
+        fit.equation(),
     ]
     returned += [fit.get_prediction(), counts.get_prediction(), rs.collinearity("y ~ x", A)]
     for kind in (estimators.RidgeRegressor, estimators.RidgeClassifier):

@@ -232,3 +232,11 @@ def test_latex_is_given_no_text_that_it_would_drop_or_fail_on(name, monkeypatch)
         figure.get_tightbbox()
     assert given
     assert not [text for text in given if re.search(r"λ|%|_hidden|bad", text)]
+
+
+def test_vif_along_k_and_a_profile_by_selector():
+    fit = rs.ridge("y ~ . + g", with_extras(sample(40, 4)), 8)
+    by_k, by_lam = (rs.plots.plot_vif(fit, x=x).lines[0].get_xdata() for x in ("k", "lam"))
+    close(by_k, by_lam / 40)
+    line = rs.plots.plot_profile(fit, "starts_with('x')").lines[-1]
+    close(line.get_ydata(), fit.params.filter(like="x"))

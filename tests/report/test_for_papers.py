@@ -233,3 +233,18 @@ def test_a_fit_with_a_penalty_for_each_term_has_no_one_lam(mtcars):
     fit = rs.ridge("mpg ~ wt + hp", mtcars, rs.PerTerm())
     assert "by term" in rs.compare({"a": fit}).as_text()
     assert "by term, times 2" in rs.compare({"a": fit.with_lam(2)}).as_text()
+
+
+def test_a_comparison_counts_events_and_clusters_and_fixes_decimals():
+    data = with_extras(sample(70, 2)).assign(hit=np.arange(70) % 5 == 0, time=np.arange(70) + 1)
+    fits = {
+        "a": rs.ridge_glm("hit ~ x0", data, 1, family="binomial", cov_type=rs.Cluster(["c", "g"])),
+        "b": rs.ridge_cox("Surv(time, hit) ~ x0", data, 1),
+        "c": smf.logit("I(1 * hit) ~ x0", data).fit(disp=0),
+    }
+    table = rs.compare(fits, decimals=2).to_frame()
+    assert table.loc[["Events", "Clusters"]].to_numpy().tolist() == [
+        ["14"] * 3,
+        ["7 and 4", "", ""],
+    ]
+    assert table.loc["x0"].tolist() == [f"{fit.params['x0']:z.2f}" for fit in fits.values()]

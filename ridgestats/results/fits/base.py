@@ -10,8 +10,9 @@ from ridgestats.errors import check_number
 from ridgestats.results.fits.stored import Stored
 from ridgestats.results.labels import ModelNames
 from ridgestats.results.notes import announced
+from ridgestats.results.predicting.held_out import validations
 from ridgestats.results.predicting.new_rows import NewRows
-from ridgestats.results.predicting.validation import Validation, held_out_of
+from ridgestats.results.predicting.validation import Validation
 from ridgestats.results.tuning import Selection, Trace
 from ridgestats.state.fit import FitState
 
@@ -121,6 +122,8 @@ class Results(Stored):
         seed: int = 0,
         *,
         stratify: bool = False,
+        data: Any = None,
+        unseen: str = "raise",
     ) -> Validation:
         """Honest held-out predictions: each split learns its columns, scales and `lam` afresh.
 
@@ -128,12 +131,12 @@ class Results(Stored):
 
         Parameters
         ----------
-        folds, groups, repeats, seed, stratify
+        folds, groups, repeats, seed, stratify, data (cohort), unseen
 
         Returns
         -------
         Validation
-            It prints, and has `scores`, `predictions` and `plot()`.
+            It prints, and has `scores`, `conf_int()`, `predictions` and `plot()`.
 
         Examples
         --------
@@ -141,10 +144,10 @@ class Results(Stored):
         >>> from statsmodels.datasets import longley
         >>> data = longley.load_pandas().data
         >>> list(rs.ridge("TOTEMP ~ GNP + POP", data).validate(4).scores.index)
-        ['rmse', 'mae', 'rsquared']
+        ['rmse', 'mae', 'rsquared', 'correlation']
         """
         options = {"groups": groups, "repeats": repeats, "seed": seed, "stratify": stratify}
-        return Validation(self._fit, held_out_of(self._fit, self.lam, folds=folds, **options))
+        return validations(self._fit, self.lam, data, unseen, folds=folds, **options)[0]
 
     def plot_trace(self, x: str = "lam", ax: "Axes | None" = None, **options: Any) -> "Axes":
         """Standardised coefficients along `lam`.

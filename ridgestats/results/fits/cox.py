@@ -9,7 +9,6 @@ from ridgestats.arrays import Floats
 from ridgestats.core.link import IDENTITY, LOG
 from ridgestats.errors import check_choice
 from ridgestats.report.summary import Summary
-from ridgestats.results.estimate_frames import ratios_frame
 from ridgestats.results.fits import summaries
 from ridgestats.results.fits.inference import InferenceResults
 from ridgestats.results.predicting.new_rows import NewRows
@@ -50,32 +49,20 @@ class CoxResults(InferenceResults):
         """AIC with `edf` parameters."""
         return 2 * (self.edf - self.llf)
 
-    def ratios(self, alpha: float = 0.05) -> pd.DataFrame:
-        """Hazard ratios, `exp(params)`.
-
-        Parameters
-        ----------
-        alpha
-
-        Returns
-        -------
-        DataFrame
-            By coefficient: `ratio`, `lower` and `upper`.
-        """
-        fit = self._fit
-        return ratios_frame(fit, fit.estimates, fit.names, str(fit.path.ratio), alpha)
-
-    def predict(self, new: Any = None, unseen: str = "raise", *, which: str = "risk") -> pd.Series:
+    def predict(self, new: Any = None, unseen: str = "raise", *, which: str = "risk") -> Any:
         """Predict each row.
 
         Parameters
         ----------
-        new, unseen, which (Cox)
+        new, unseen
+        which : {"risk", "linear", "terms"}
+            The hazard over the average row's; the log of that; or the log in parts, one for each
+            term and one for any offset.
 
         Returns
         -------
-        Series
-            Under the index of `new`.
+        Series or DataFrame
+            Under the index of `new`. It is a frame for "terms".
 
         Examples
         --------
@@ -85,8 +72,7 @@ class CoxResults(InferenceResults):
         >>> fit.predict({"x": [0]}).tolist()
         [1.0]
         """
-        check_choice("which", which, _LINKS)
-        return self._predicted(new, unseen, _LINKS[which].mean)
+        return self._predicted(new, unseen, which, "risk")
 
     def get_prediction(
         self, new: Any = None, *, which: str = "risk", unseen: str = "raise"

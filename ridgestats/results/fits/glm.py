@@ -8,19 +8,18 @@ import pandas as pd
 from ridgestats.arrays import Floats
 from ridgestats.core.glm.path import family_at
 from ridgestats.core.link import IDENTITY
-from ridgestats.errors import RidgeError, check_choice
+from ridgestats.errors import check_choice
 from ridgestats.report.summary import Summary
-from ridgestats.results.estimate_frames import ratios_frame
 from ridgestats.results.fits import summaries
 from ridgestats.results.fits.inference import InferenceResults
-from ridgestats.results.fits.predictor import PredictorResults
+from ridgestats.results.fits.predictor import MeanResults
 from ridgestats.results.labels import influence_table
 from ridgestats.results.predicting.new_rows import NewRows
 from ridgestats.results.predicting.prediction import GLMPrediction, possible
 from ridgestats.results.tuning import lam_as
 
 
-class FamilyResults(PredictorResults):
+class FamilyResults(MeanResults):
     """The part of the results that GLMs share, under either penalty."""
 
     @property
@@ -50,28 +49,6 @@ class FamilyResults(PredictorResults):
         family, linear = family_at(fit.path, fit.solution), fit.solution.linear_predictor(block)
         weights = (block if fit.spec.blueprint.has_trials else block.one_copy()).row_weights
         return pd.Series(family.deviance_residuals(block.y, linear, weights), index)
-
-    def predict(self, new: Any = None, unseen: str = "raise", *, which: str = "mean") -> pd.Series:
-        """Predict each row.
-
-        Parameters
-        ----------
-        new, unseen, which
-
-        Returns
-        -------
-        Series
-            Under the index of `new`.
-
-        Examples
-        --------
-        >>> import ridgestats as rs
-        >>> fit = rs.ridge_glm("n ~ x", {"x": [0, 0, 1, 1], "n": [1, 3, 5, 7]}, 0, family="poisson")
-        >>> fit.predict({"x": [0, 1]}).round(6).tolist()
-        [2.0, 6.0]
-        """
-        check_choice("which", which, ("mean", "linear"))
-        return self._predicted(new, unseen, self._mean if which == "mean" else np.asarray)
 
     def _mean(self, linear: Floats) -> Floats:
         return super()._mean(possible(family_at(self._fit.path, self._fit.solution), linear))
@@ -118,32 +95,6 @@ class GLMResults(FamilyResults, InferenceResults):
     def loo(self) -> float:
         """The one-step approximation to the leave-one-out mean deviance."""
         return self._fit.solution.statistics.loo
-
-    def ratios(self, alpha: float = 0.05) -> pd.DataFrame:
-        """Odds ratios or rate ratios, `exp(params)`.
-
-        Parameters
-        ----------
-        alpha
-
-        Returns
-        -------
-        DataFrame
-            By coefficient: `ratio`, `lower` and `upper`.
-
-        Examples
-        --------
-        >>> import ridgestats as rs
-        >>> fit = rs.ridge_glm("n ~ x", {"x": [0, 0, 1, 1], "n": [1, 3, 5, 7]}, 0, family="poisson")
-        >>> fit.ratios()["ratio"].round(6).tolist()
-        [2.0, 3.0]
-        """
-        fit, name = self._fit, self._fit.path.ratio
-        if name is None:
-            raise RidgeError(
-                f"With the {self._fit.path.link.name} link, exp(coef) is no ratio. Use margins()."
-            )
-        return ratios_frame(fit, fit.estimates, fit.names, name, alpha)
 
     def get_prediction(
         self, new: Any = None, *, which: str = "mean", unseen: str = "raise"

@@ -1,5 +1,6 @@
 """Standard errors, tests and intervals, for the models that have a covariance."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -14,6 +15,7 @@ from ridgestats.results.estimate_frames import tidy_frame
 from ridgestats.results.fits.predictor import PredictorResults
 from ridgestats.results.fits.summaries import penalty_lams
 from ridgestats.results.labels import by_column, column_named
+from ridgestats.results.ratios import ratios_of
 from ridgestats.results.testing.hypotheses import Contrasts, JointTest, joint_test
 from ridgestats.results.testing.term_tests import terms_frame
 from ridgestats.results.tuning import lam_table
@@ -201,6 +203,33 @@ class InferenceResults(PredictorResults):
         """
         fit, labels = self._fit, pd.DataFrame({"term": self._fit.names.copy()})
         return tidy_frame(labels, fit.estimates, alpha, "Coefficients", notes.of_coefficients(fit))
+
+    def ratios(
+        self,
+        alpha: float = 0.05,
+        *,
+        between: Mapping[str, Any] | None = None,
+        at: Mapping[str, Any] | None = None,
+    ) -> pd.DataFrame:
+        """Odds, rate or hazard ratios; or for a linear fit of a log, ratios of geometric means.
+
+        Parameters
+        ----------
+        alpha, between, at (between)
+
+        Returns
+        -------
+        DataFrame
+            By coefficient, or by variable of `between`: `ratio`, `lower` and `upper`.
+
+        Examples
+        --------
+        >>> import ridgestats as rs
+        >>> fit = rs.ridge_glm("n ~ x", {"x": [0, 0, 1, 1], "n": [1, 3, 5, 7]}, 0, family="poisson")
+        >>> fit.ratios(between={"x": (0, 2)})["ratio"].round(6).tolist()
+        [9.0]
+        """
+        return ratios_of(self._fit, alpha, between, at)
 
     def terms(self, test: str | None = None) -> pd.DataFrame:
         """Test that each term is 0.

@@ -9,10 +9,10 @@ import pandas as pd
 from ridgestats.arrays import divided
 from ridgestats.design.logarithm import logarithm_of
 from ridgestats.errors import RidgeError, check_flag, warn
-from ridgestats.results.fits.predictor import PredictorResults
+from ridgestats.results.fits.predictor import MeanResults
 
 
-class LinearResults(PredictorResults):
+class LinearResults(MeanResults):
     """The part of the results that ridge and lasso fits share."""
 
     @property
@@ -34,7 +34,9 @@ class LinearResults(PredictorResults):
         total = (sd**2 + (0 if fit.residuals.centred else mean**2)) * fit.stats.weight
         return 1 - float(divided(self.ssr, total, np.nan))
 
-    def predict(self, new: Any = None, unseen: str = "raise", *, smear: bool = False) -> pd.Series:
+    def predict(
+        self, new: Any = None, unseen: str = "raise", *, smear: bool = False, which: str = "mean"
+    ) -> Any:
         """Predict each row.
 
         Parameters
@@ -43,11 +45,12 @@ class LinearResults(PredictorResults):
         smear : bool
             For a model of `log(y)`, give the mean of y: the prediction's antilog, times the mean
             of the residuals' antilogs. It assumes that the noise is alike in every row.
+        which (parts)
 
         Returns
         -------
-        Series
-            The means, under the index of `new`.
+        Series or DataFrame
+            Under the index of `new`. It is a frame for "terms".
 
         Examples
         --------
@@ -57,9 +60,11 @@ class LinearResults(PredictorResults):
         [4.0, nan]
         """
         check_flag("smear", smear)
-        fit, predictions = self._fit, super().predict(new, unseen)
+        fit, predictions = self._fit, super().predict(new, unseen, which=which)
         if not smear:
             return predictions
+        if which != "mean":
+            raise RidgeError(f"smear=True gives a mean, so it cannot go with which={which!r}.")
         log = logarithm_of(fit.spec.blueprint)
         if log is None:
             raise RidgeError(

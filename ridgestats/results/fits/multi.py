@@ -18,8 +18,9 @@ from ridgestats.results.fits import summaries
 from ridgestats.results.fits.ridge import RidgeResults
 from ridgestats.results.fits.stored import Stored
 from ridgestats.results.labels import lams_by_response
+from ridgestats.results.predicting.held_out import validations
 from ridgestats.results.predicting.new_rows import NewRows
-from ridgestats.results.predicting.validation import Validation, Validations, held_out_of
+from ridgestats.results.predicting.validation import Validation, Validations
 from ridgestats.state.fit import FitState, MultiState
 
 
@@ -159,24 +160,29 @@ class MultiResults(Stored, Mapping[str, RidgeResults]):
         return MultiResults(notes.announced(replace(self._fit, fits=fits)))
 
     def validate(
-        self, folds: Any = 10, groups: Any = None, repeats: int = 1, seed: int = 0
+        self,
+        folds: Any = 10,
+        groups: Any = None,
+        repeats: int = 1,
+        seed: int = 0,
+        *,
+        data: Any = None,
+        unseen: str = "raise",
     ) -> dict[str, Validation]:
         """Each response's validation, from one refit for each split.
 
         Parameters
         ----------
-        folds, groups, repeats, seed
+        folds, groups, repeats, seed, data (cohort), unseen
 
         Returns
         -------
         dict of str to Validation
-            By response. It prints them side by side.
+            By response. It prints them side by side, and its `scores` has a row for each.
         """
-        fits = self._fit.fits
-        found = held_out_of(
-            fits[0], self.lam, folds=folds, groups=groups, repeats=repeats, seed=seed
-        )
-        return Validations(zip(self, (Validation(fit, found) for fit in fits), strict=True))
+        options = {"folds": folds, "groups": groups, "repeats": repeats, "seed": seed}
+        found = validations(self._fit, self.lam, data, unseen, **options)
+        return Validations(zip(self, found, strict=True))
 
     def tidy(self, alpha: float = 0.05) -> pd.DataFrame:
         """The coefficients, with broom's column names.

@@ -14,11 +14,12 @@ from ridgestats.design.data.dtypes import original_level
 from ridgestats.errors import RidgeError, check_choice, listing, shown
 from ridgestats.report.summary import Summary
 from ridgestats.results import notes
-from ridgestats.results.estimate_frames import ratios_frame, tidy_frame
+from ridgestats.results.estimate_frames import tidy_frame
 from ridgestats.results.fits import summaries
 from ridgestats.results.fits.base import Results
 from ridgestats.results.labels import by_class
 from ridgestats.results.predicting.new_rows import NewRows
+from ridgestats.results.ratios import of_curves, ratios_frame
 from ridgestats.results.testing.term_tests import class_terms_frame
 from ridgestats.results.tuning import lam_table
 
@@ -196,9 +197,9 @@ class MultinomialResults(Results):
         )
         found = Estimates(np.ravel(contrasts @ fit.params.T), np.sqrt(variances), fit.estimates.df)
         index = by_class(fit, classes[:at] + classes[at + 1 :])
-        return ratios_frame(
-            fit, found, index, "odds ratio", alpha, [f"Each class is against {reference}."]
-        )
+        told = of_curves(fit, "Compare values with fit.predict(new).")
+        told.append(f"Each class is against {reference}.")
+        return ratios_frame(fit, found, index, "odds ratio", alpha, told)
 
     def terms(self, test: str | None = None) -> pd.DataFrame:
         """Test that each term is 0 in every class.

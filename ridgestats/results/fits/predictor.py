@@ -1,6 +1,6 @@
 """What the results share when each row has one linear predictor."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -9,14 +9,18 @@ import pandas as pd
 from ridgestats.arrays import Floats
 from ridgestats.core.tuning.path import LinearPath
 from ridgestats.design.logarithm import logarithm_of
+from ridgestats.errors import check_choice
 from ridgestats.report.coefficients import Described
 from ridgestats.report.summary import Summary
 from ridgestats.results.averages.margins import margins, means
+from ridgestats.results.equation import Equation
 from ridgestats.results.fits import summaries
 from ridgestats.results.fits.base import Results
 from ridgestats.results.labels import by_column, by_predictor
 from ridgestats.results.notes import caveats
+from ridgestats.results.predicting.forecast import forecast_frame
 from ridgestats.results.predicting.new_rows import NewRows
+from ridgestats.results.predicting.prediction import terms_of_rows
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -41,19 +45,43 @@ class PredictorResults(Results):
         block, index = self._fit.held("fittedvalues")
         return pd.Series(self._mean(self._fit.solution.linear_predictor(block)), index)
 
-    def predict(self, new: Any = None, unseen: str = "raise") -> pd.Series:
+    def predict(self, new: Any = None, unseen: str = "raise", *, which: str = "mean") -> Any:
         """Predict each row.
 
         Parameters
         ----------
-        new, unseen
+        new, unseen, which (parts)
 
         Returns
         -------
-        Series
-            The means, under the index of `new`.
+        Series or DataFrame
+            Under the index of `new`. It is a frame for "terms".
+
+        Examples
+        --------
+        >>> import ridgestats as rs
+        >>> fit = rs.ridge_glm("n ~ x", {"x": [0, 0, 1, 1], "n": [1, 3, 5, 7]}, 0, family="poisson")
+        >>> fit.predict({"x": [0, 1]}).round(6).tolist()
+        [2.0, 6.0]
         """
-        return self._predicted(new, unseen, self._mean)
+        return self._predicted(new, unseen, which, "mean")
+
+    def equation(self) -> Equation:
+        """The linear predictor, written out in the data's variables.
+
+        Returns
+        -------
+        Equation
+            A table in the four formats. `str()` of it is one Python expression, at full precision.
+
+        Examples
+        --------
+        >>> import ridgestats as rs
+        >>> fit = rs.ridge("y ~ g", {"g": list("aabb"), "y": [1, 3, 6, 8]}, lam=0)
+        >>> round(eval(str(fit.equation()), {"g": "b"}), 9)
+        7.0
+        """
+        return Equation(self._fit)
 
     def margins(
         self,
@@ -168,13 +196,50 @@ class PredictorResults(Results):
         is_biased = fit.spec.covariance and 0 < fit.lam < np.inf
         caveat = fit.errors.kind.caveat if is_biased else None
         columns = blueprint.column_terms, fit.column_sd, blueprint.of_factor
-        is_of_log = isinstance(fit.path, LinearPath) and logarithm_of(blueprint)
-        ratio = "ratio" if is_of_log else fit.path.ratio
-        return Described(*columns, caveat, caveats(fit), ratio, fit.spec.groups is not None)
+        log = logarithm_of(blueprint) if isinstance(fit.path, LinearPath) else None
+        ratio = "ratio" if log and log.per_unit == 1 else fit.path.ratio
+        sizes = fit.spec.groups is not None, fit.spec.outcome.events, fit.spec.clusters
+        return Described(*columns, caveat, caveats(fit), ratio, *sizes)
 
-    def _predicted(self, new: Any, unseen: str, mean: Callable[[Floats], Floats]) -> pd.Series:
+    def _predicted(self, new: Any, unseen: str, which: str, mean: str) -> Any:
+        """`mean` is what `which` calls that."""
+        check_choice("which", which, (mean, "linear", "terms"))
         rows = NewRows.of(self._fit, new, unseen=unseen)
-        return pd.Series(mean(rows.spread(self._fit.solution.linear_predictor)), rows.index)
+        if which == "terms":
+            return terms_of_rows(self._fit, rows)
+        linear = rows.spread(self._fit.solution.linear_predictor)
+        return pd.Series(self._mean(linear) if which == mean else linear, rows.index)
 
     def _mean(self, linear: Floats) -> Floats:
         return np.asarray(self._fit.path.link.mean(linear))
+
+
+class MeanResults(PredictorResults):
+    """The part of the results that fits have if they predict the response's mean."""
+
+    def forecast(self, new: Any, *, history: Any = None, alpha: float = 0.05) -> pd.DataFrame:
+        """Predict the rows that follow a history, which supplies their lags.
+
+        In a linear fit, a lag of the left side is fed from earlier forecasts.
+
+        Parameters
+        ----------
+        new : table
+            A row for each step, in order. Any outcomes that it holds are not used.
+        history : table, optional
+            The rows before those. By default, the data of the fit.
+        alpha
+
+        Returns
+        -------
+        DataFrame
+            The `mean`; and from `rs.ridge`, the `lower` and `upper` ends for an observation.
+
+        Examples
+        --------
+        >>> import ridgestats as rs
+        >>> fit = rs.ridge("y ~ lag(y) - 1", {"y": [32, 16, 8, 4]}, lam=0)
+        >>> fit.forecast({"step": [1, 2]})["mean"].round(6).tolist()
+        [2.0, 1.0]
+        """
+        return forecast_frame(self._fit, new, history, alpha)

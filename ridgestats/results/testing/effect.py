@@ -119,8 +119,10 @@ def make_effect(
 
 def _robust(fit: FitState, lam: float) -> tuple[Meat, list[Note]]:
     """Least squares gives a level within a cluster all the noise that the cluster shares."""
-    kind = fit.spec.covariance
-    if fit.spec.nesting is None or isinstance(kind, Jackknife):
+    kind, within = fit.spec.covariance, np.isin(fit.spec.blueprint.term_of, fit.spec.untestable)
+    # A fit stored in version 3 has no `nesting`, but knows the terms that lie within clusters.
+    is_nested = fit.spec.nesting is not None or fit.penalty.factors[within].any()
+    if not is_nested or isinstance(kind, Jackknife):
         return fit.errors.meat(lam), list(few_units(fit))
     if isinstance(kind, TwoWay):
         return fit.errors.meat(lam), [_TOO_SMALL]

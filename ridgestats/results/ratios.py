@@ -1,0 +1,108 @@
+"""Odds, rate and hazard ratios: of each coefficient, or between two values of a variable."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ridgestats.core.inference.estimates import Estimates
+from ridgestats.core.tuning.path import LinearPath
+from ridgestats.design.logarithm import logarithm_of
+from ridgestats.design.variables import Variables
+from ridgestats.errors import RidgeError, listing, shown
+from ridgestats.notes import Caveat, Note
+from ridgestats.report.frame import interval_headings, reported
+from ridgestats.results import notes
+from ridgestats.results.estimate_frames import EMPTY_CELL
+from ridgestats.state.fit import FitState
+
+
+def ratios_of(fit: FitState, alpha: float, between: Any, at: Any) -> pd.DataFrame:
+    name, per_unit, told = _kind(fit)
+    if between is None:
+        if at is not None:
+            raise RidgeError("at= holds variables for the ratios in between=. Give that too.")
+        found, index, labels, more = fit.estimates, fit.names, dict[str, str](), of_curves(fit)
+    else:
+        found, labels, more = _between(fit, between, {} if at is None else at)
+        index = pd.Index(list(between))
+    scaled = replace(found, values=found.values * per_unit, se=found.se * abs(per_unit))
+    return ratios_frame(fit, scaled, index, name, alpha, [*told, *more], **labels)
+
+
+def _kind(fit: FitState) -> tuple[str, float, list[str]]:
+    """The ratio's name, its log for one unit of the linear predictor, and any note."""
+    if fit.path.ratio:
+        return fit.path.ratio, 1.0, []
+    if not isinstance(fit.path, LinearPath):
+        raise RidgeError(
+            f"With the {fit.path.link.name} link, exp(coef) is no ratio. Use margins()."
+        )
+    if (log := logarithm_of(fit.spec.blueprint)) is None:
+        raise RidgeError(
+            "ratios() needs a response that is a log, as in 'log(y) ~ x'. For the difference "
+            "between two values, use means(variable, at={variable: [a, b]}, pairs=True)."
+        )
+    of = f" of the outcome plus {log.added:g}" if log.added else ""
+    return "ratio", log.per_unit, [f"These are ratios of geometric means{of}."]
+
+
+def ratios_frame(
+    fit: FitState,
+    found: Estimates,
+    index: pd.Index,
+    name: str,
+    alpha: float,
+    more: Sequence[str],
+    **headings: str,
+) -> pd.DataFrame:
+    with np.errstate(over="ignore"):
+        values = np.exp(np.column_stack([found.values, found.interval(alpha)]))
+    frame = pd.DataFrame(values, index.copy(), ["ratio", "lower", "upper"])
+    headings |= interval_headings("lower upper", alpha) | {"ratio": name.capitalize()}
+    return reported(frame, f"{name.title()}s", [*more, *notes.of_coefficients(fit)], headings)
+
+
+def of_curves(fit: FitState, advice: str = "Use ratios(between={'x': (a, b)}).") -> list[str]:
+    blueprint = fit.spec.blueprint
+    spread = [label for label, expression in blueprint.expressions.items() if expression.has_basis]
+    bases = [label for label in spread if blueprint.widths.get(label, 1) > 1]
+    fact = (
+        f"The columns of {listing(bases, 3)} make a curve together, so the ratio of one means "
+        "nothing alone."
+    )
+    return [Caveat(fact, advice)] * bool(bases)
+
+
+def _between(fit: FitState, between: Any, at: Any) -> tuple[Estimates, dict[str, str], list[str]]:
+    if not isinstance(between, Mapping) or not between or not isinstance(at, Mapping):
+        raise RidgeError(
+            "between must map variables to pairs, as {'age': (50, 60)} does, and at to one value "
+            f"each; got {shown(between)} and {shown(at)}."
+        )
+    variables, rows, offsets, labels = Variables(fit.spec.blueprint), [], [], {}
+    for argument, given in ("between", between), ("at", at):
+        for name, value in given.items():
+            variables.check(argument, name)
+            if np.shape(np.array(value, dtype=object)) != (2,) * (argument == "between"):
+                wanted = "two values" if argument == "between" else "one value"
+                raise RidgeError(f"{argument}[{name!r}] must be {wanted}; got {shown(value)}.")
+    for name, pair in between.items():
+        row, offset, held = variables.step(name, list(pair), at)
+        where = "".join(f", {other} = {_value(at[other])}" for other in held)
+        rows.append(row)
+        offsets.append(offset)
+        labels[f"row {name}"] = f"{name}: {' to '.join(map(_value, pair))}{where}"
+    found = fit.combinations(np.array(rows))
+    told = [Note("", f"From one value to another. {'; '.join(labels.values())}.")]
+    if lagged := [name for name in between if name in variables.lagged]:
+        told.append(Note(f"A change in {listing(lagged)} is a lasting one, through all its lags."))
+    if fit.errors.covariance.needs_constant_column(fit.design.functionals(np.array(rows))).any():
+        told.append(EMPTY_CELL)
+    return replace(found, values=found.values + offsets), labels, [*told]
+
+
+def _value(value: Any) -> str:
+    return f"{value:.6g}" if isinstance(value, float) else str(value)
