@@ -8,7 +8,7 @@ from benchmarks.calibration import statements as say
 from benchmarks.calibration.models import MODELS, bounded, cox, gamma, glm, linear, logistic
 from benchmarks.calibration.statements import coefficient, coverage, power, size, term
 from benchmarks.calibration.study import Row
-from benchmarks.calibration.worlds import World
+from benchmarks.calibration.worlds import Autoregression, World
 
 FULL = {"coding": "full", "standardize": False}
 CLUSTER = rs.Cluster("g")
@@ -101,6 +101,10 @@ def clusters():
     fit = linear("z + C(g)", 2, cov_type=CLUSTER, unpenalized="z", coding="full")
     told_here = [size(say.bounded_effect("z", 0.1))]
     yield Row("clusters: effect", replace(world, shared=0), fit, told_here, 300)
+    yield Row("clusters: effect, shared noise", world, fit, told_here, 300)
+    fit = linear("z + C(g)", 2, cov_type=rs.Cluster(["g", "year"]), unpenalized="z", coding="full")
+    told_here = [own.unless("can be far too small") for own in told_here]
+    yield Row("clusters: effect, two-way", replace(world, shared=0), fit, told_here, 100)
     for name, (fitter, outcome) in KINDS.items():
         own = replace(world, outcome=outcome, shared=2 if name == "linear" else 0.7)
         fit = fitter("z + C(g)", 2, cov_type=CLUSTER, unpenalized="z", **FULL)
@@ -170,6 +174,71 @@ def held_out():
         yield Row(f"held out: {name}", world, fit, [told], 60)
 
 
+def score_intervals():
+    """Each score's interval, against the fit's score on 20,000 new rows."""
+    numbers = "rmse mae rsquared correlation"
+    binary = "log_loss brier auc calibration_slope calibration_intercept"
+    for name, world, fit, names in (
+        ("linear", World(rows=100), linear("x + X + B"), numbers),
+        (
+            "poisson",
+            World("count", signal=0.3, slope=0.3),
+            glm("poisson", "x + X", 20),
+            f"{numbers} deviance",
+        ),
+        ("logistic", World("binary", level=-1), logistic("x + X + B", 30), binary),
+        ("classes", World("class"), glm("multinomial", "x + X", 20), "log_loss brier accuracy"),
+        ("cox", World("survival"), cox("x + X + B", 30), "concordance calibration_slope"),
+    ):
+        yield Row(f"cohort: {name}", world, fit, say.score_intervals(names, 200), 250)
+    narrow = "can be too narrow"
+    told = [own.unless(narrow) for own in say.score_intervals(binary, 60)]
+    yield Row("cohort: few events", World("binary", level=-2), logistic("x + X", 30), told, 200)
+    told = say.score_intervals(numbers, 500, groups="g")
+    yield Row("cohort: groups", World(noise="clustered"), linear("x + X", 10), told, 200)
+    for name, world, fit, names in (
+        ("linear", World(rows=100), linear("x + X + B"), numbers),
+        ("logistic", World("binary"), logistic("x + X + B", 30), binary),
+    ):
+        told = [own.unless(narrow) for own in say.score_intervals(names, folds=5)]
+        yield Row(f"score intervals by folds: {name}", world, fit, told, 150)
+    told = [coverage(say.calibration_band)]
+    yield Row("cohort: calibration curve", World("binary"), logistic("x + X", 30), told, 200)
+    told = [say.held_out("correlation", folds=5)]
+    yield Row("held out: correlation", World(), linear("x + X + B"), told, 60)
+    told = [say.held_out("calibration_intercept", folds=5)]
+    yield Row("held out: calibration intercept", World("binary"), logistic("x + X", 30), told, 200)
+
+
+def prediction_models():
+    world, told = World("binary", 400, curve=0.5), [coverage(say.ratio_between).unless(say.ROUGH)]
+    yield Row("ratios: a spline", world, logistic("x + X + ns(t, 4)", 5), told, 200)
+    filled = "Filling can bias the coefficients"
+    told = [size(coefficient("z")).unless(filled)]
+    for name, overlap in ("unrelated", 0), ("correlated", 0.7):
+        world, fit = World(gaps=0.2, overlap=overlap, slope=1), linear("impute(x) + z + X", 0)
+        yield Row(f"impute: beside a term that is {name}", world, fit, told, 300)
+    told = [say.forecast(1), say.forecast(12)]
+    for name, world, fit in (
+        ("least squares", Autoregression(), linear("lag(y)", 0)),
+        ("the default", Autoregression(), linear("lag(y)")),
+        (
+            "distributed lags",
+            Autoregression(share=0.5, slope=1),
+            linear("lag(y) + lag(x, range(6))"),
+        ),
+        ("a panel", Autoregression(20, 0.7, series=20), linear("lag(y, by=g)")),
+    ):
+        yield Row(f"forecast: {name}", world, fit, told, 600 if world.series == 1 else 100)
+    told = [own.unless("near 1 or above") for own in told]
+    yield Row("forecast: a random walk", Autoregression(share=1), linear("lag(y)"), told)
+    fit, told = (
+        linear("x + X + C(g)", rs.CV(5, groups="g"), coding="full"),
+        [coverage(say.conformal_groups, 0.9)],
+    )
+    yield Row("conformal: folds by group", World(noise="clustered", shared=2), fit, told, 100)
+
+
 NAMED = [
     *intervals(),
     *blocks(),
@@ -178,4 +247,6 @@ NAMED = [
     *large_samples(),
     *others(),
     *held_out(),
+    *score_intervals(),
+    *prediction_models(),
 ]

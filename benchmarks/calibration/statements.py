@@ -2,10 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 import numpy as np
 import pandas as pd
-from scipy import stats
+from scipy import optimize, special, stats
+
+from ridgestats.core.inference.calibration import calibration_curve
+from ridgestats.core.rows.blocks import Block
 
 ALPHA = 0.05
 
@@ -188,6 +192,13 @@ def conformal(fit, sample):
     return table, new["y"], table
 
 
+def conformal_groups(fit, sample):
+    """a row of a new group, conformal"""
+    new = sample.new(200)
+    table = fit.get_prediction(new | {"g": new["g"] + 1000}, unseen="average").conformal()
+    return table, new["y"], table
+
+
 # Held-out scores are set against the fit's own score on many new rows.
 
 
@@ -215,6 +226,61 @@ def _concordance(new, predicted):
 _SCORES = {
     "rsquared": lambda new, predicted: 1 - np.mean((new["y"] - predicted) ** 2) / new["y"].var(),
     "auc": _auc,
+    "correlation": lambda new, predicted: np.corrcoef(new["y"], predicted)[0, 1],
+    "calibration_intercept": lambda new, predicted: optimize.brentq(
+        lambda shift: np.mean(special.expit(special.logit(predicted) + shift) - new["y"]), -9, 9
+    ),
     "accuracy": lambda new, predicted: np.mean(pd.DataFrame.idxmax(predicted, axis=1) == new["y"]),
     "concordance": _concordance,
 }
+
+
+# The interval of a score is set against the fit's own score on this many new rows.
+POPULATION = 20_000
+
+
+def score_intervals(names, cohort=None, least=0.92, **options):
+    """On an outside `cohort` of that many rows, or else by folds. One validation serves all."""
+
+    @lru_cache(maxsize=1)
+    def validated(fit, sample):
+        given = options | ({"data": sample.new(cohort)} if cohort else {})
+        times = {"times": options["times"]} if "times" in options else {}
+        return fit.validate(**given).conf_int(), fit.validate(data=sample.new(POPULATION), **times)
+
+    def of(name):
+        def interval(fit, sample):
+            ends, population = validated(fit, sample)
+            return ends.loc[name], population.scores[name], ends
+
+        return coverage(
+            _named(f"{name}, {'on a cohort' if cohort else 'by folds'}", interval), least
+        )
+
+    return list(map(of, names.split()))
+
+
+def calibration_band(fit, sample):
+    """the calibration curve, on average"""
+    cohort, population = sample.new(400), sample.new(POPULATION)
+    rows = Block((), np.arange(0), None, np.arange(0), cohort["y"])
+    curve = calibration_curve(rows, fit.predict(cohort).to_numpy())[5:-5]
+    order = fit.predict(population).sort_values()
+    rates = pd.Series(stats.logistic.cdf(population["mean"] + sample.world.level)[order.index])
+    truth = np.interp(curve[:, 0], order, rates.rolling(400, 1, center=True).mean())
+    return curve[:, 2:], truth, curve
+
+
+def ratio_between(fit, sample):
+    """t's ratio between two values"""
+    table = fit.ratios(between={"t": (-0.5, 0.5)})
+    return table[["lower", "upper"]], np.exp(2 * np.sqrt(2) * sample.world.curve), table
+
+
+def forecast(step):
+    def interval(fit, sample):
+        table = fit.forecast(sample.future)
+        at = sample.future["step"] == step
+        return table.loc[at, ["lower", "upper"]], sample.future["y"][at], table
+
+    return coverage(_named(f"a forecast at step {step}", interval), 0.9)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cache
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -39,6 +40,7 @@ class World:
     nested: bool = False
     treats_clusters: bool = True  # Whether z is constant within clusters whose noise is shared.
     weights: str = ""  # "precision" if a row's variance is 1 / w, or "sampling" if it is not.
+    gaps: float = 0.0  # The share of x that is missing, at random.
 
     def draw(self, rng):
         coefficients = rng.normal(size=self.columns)
@@ -78,6 +80,8 @@ class Sample:
         mean += world.curve * np.sqrt(2) * np.sin(np.pi * t)
         w = rng.integers(1, 5, n) * 1.0 if world.weights else np.ones(n)
         data = {"x": x, "z": z, "t": t, "X": matrix, "B": block, "w": w, "mean": mean}
+        if world.gaps:
+            data["x"] = np.where(rng.random(n) < world.gaps, np.nan, x)
         data |= {"g": g, "year": year, "f": pd.Categorical(f)}
         return data | self._outcome(mean, z, w if world.weights == "precision" else np.ones(n))
 
@@ -127,6 +131,27 @@ class Sample:
             return {"y": rng.gamma(2 * w, np.exp(eta) / (2 * w))}
         y, other = eta + rng.normal(size=(2, n)) / np.sqrt(w)
         return {"y": y, "other": other + y}
+
+
+@dataclass(frozen=True)
+class Autoregression:
+    """Each of the `series` keeps this `share` of its last value, and follows x with a delay."""
+
+    rows: int = 100
+    share: float = 0.9
+    slope: float = 0.0
+    series: int = 1
+    steps: int = 12
+
+    def draw(self, rng):
+        length = self.rows + self.steps
+        x, noise = rng.normal(size=(2, 200 + length, self.series))
+        driven = noise + lfilter(self.slope * np.array([1, 0.6, 0.3, 0.1]), [1], x, axis=0)
+        y = lfilter([1], [1, -self.share], driven, axis=0)
+        step, group = np.divmod(np.arange(length * self.series), self.series)
+        whole = pd.DataFrame({"x": x[200:].ravel(), "y": y[200:].ravel(), "g": group})
+        whole["step"] = step - self.rows + 1
+        return SimpleNamespace(data=whole[whole["step"] < 1], future=whole[whole["step"] > 0])
 
 
 @cache
