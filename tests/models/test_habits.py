@@ -20,8 +20,7 @@ CHANNELS = "matches('^[0-9]')"
     ("formula", "options", "advice"),
     [
         ("y ~ I(x0.index.year)", {}, "reset_index"),
-        ("y ~ lag(x0, 0:6)", {}, "a term for each"),
-        ("y ~ lag(x0, range(3))", {}, "a term for each"),
+        ("y ~ lag(x0, 0:6)", {}, r"range\(a, b \+ 1\)"),
         ("y ~ diff(x0)", {}, r"x\.diff"),
         ("y ~ rcs(x0, 4)", {}, r"ns\(x, k - 1\)"),
         ("y ~ cut(x0, np.linspace(-99, 99, 1500))", {}, "the limit is 1,000"),

@@ -45,7 +45,7 @@ def test_scores_are_scikit_learns():
     metrics = pytest.importorskip("sklearn.metrics")
     found, options = MODELS["ridge"](DATA).validate(4), {"sample_weight": DATA.w}
     peers = metrics.root_mean_squared_error, metrics.mean_absolute_error, metrics.r2_score
-    close(found.scores, [peer(DATA.y, found.predictions, **options) for peer in peers])
+    close(found.scores[:3], [peer(DATA.y, found.predictions, **options) for peer in peers])
     found, y = MODELS["binomial"](DATA, lam=3, weights="w").validate(4), (DATA.y > 3) * 1
     peers = metrics.log_loss, metrics.brier_score_loss, metrics.roc_auc_score
     close(found.scores[:3], [peer(y, found.predictions, **options) for peer in peers])

@@ -107,6 +107,9 @@ def test_a_released_fit_gives_all_that_it_gave_then(name, tmp_path):
         # Full coding's errors were corrected; the test above holds them to a fresh fit's.
         del expected["errors"], expected["terms"]
         cells = slice(2)
+    if name.endswith(".pickle") and int(name[-8]) < 5:
+        # These were too narrow, and are corrected from the rows: see the upgrade page.
+        expected.pop({"ridge": "conformal", "clusters": "effect"}.get(name[:-10]), None)
     if name.endswith(".ridge"):
         fit.save(tmp_path / "again.ridge", covariance="withheld" not in name)
     else:
@@ -264,7 +267,7 @@ def test_damaged_and_newer_files(tmp_path):
             rs.load(path)
     path.write_bytes(whole)
     with pytest.raises(rs.RidgeError, match="version 5.*Upgrade"):
-        rs.load(rewritten(path, '"version": 4', '"version": 5'))
+        rs.load(rewritten(path, '"version": 5', '"version": 6'))
 
 
 def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):

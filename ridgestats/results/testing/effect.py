@@ -24,6 +24,10 @@ _BREAKDOWNS = {
     np.inf: "The interval excludes 0 however large the other coefficients are.",
 }
 _JACKKNIFE = Note("A penalised term lies within the clusters, so the error is CR3's.")
+_STORED_TOO_SMALL = Alarm(
+    "A penalised term lies within the clusters, so this stored fit's error can be far too small.",
+    "Fit it again.",
+)
 _TOO_SMALL = Alarm(
     "A penalised term lies within two-way clusters, so this error can be far too small.",
     "Cluster one way.",
@@ -126,6 +130,8 @@ def _robust(fit: FitState, lam: float) -> tuple[Meat, list[Note]]:
         return fit.errors.meat(lam), list(few_units(fit))
     if isinstance(kind, TwoWay):
         return fit.errors.meat(lam), [_TOO_SMALL]
+    if fit.spec.nesting is None and fit.data.held_rows is None:
+        return fit.errors.meat(lam), [_STORED_TOO_SMALL]
     fit.data.require_rows("effect() beside a penalised term within the clusters")
     return Jackknife().meat(fit.errors.path.scores(fit.solution, lam)), [_JACKKNIFE]
 
