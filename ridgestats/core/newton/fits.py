@@ -161,7 +161,9 @@ def _least_norm(fit: Fit[L]) -> Fit[L]:
         np.sqrt(model.precision),
     )
     step = np.linalg.lstsq(roots[:, None] * uninformed, roots * fit.theta, rcond=None)[0]
-    return replace(fit, theta=fit.theta - uninformed @ step)
+    # Such a direction may still move eta, as by a constant within each of Cox's strata.
+    theta = fit.theta - uninformed @ step
+    return replace(fit, theta=theta, eta=model.linear(theta))
 
 
 # From a fold's fits, `lams` and a measure, to that measure of a model's fit at each.
