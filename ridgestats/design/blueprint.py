@@ -46,7 +46,8 @@ class Blueprint:
     from `products`. `averaged` lists the factors for which an unseen level has a pooled prediction.
     `headers` names the columns within each matrix that was given as a table. If the response has
     several columns, they are named in `responses`, and `response_at` picks the fit of one.
-    Only a survival model has `strata`, though they may be none; its response is time and status.
+    Only a survival model has `strata`, though they may be none; its response is a time, a
+    status and perhaps a start.
     A response that is a Categorical has its `response_form`.
     """
 
@@ -87,6 +88,10 @@ class Blueprint:
         """Whether the response is successes and failures, and is read as a proportion."""
         is_pair = self.widths.get(self.response or "") == 2
         return is_pair and not self.responses and self.strata is None
+
+    @property
+    def has_starts(self) -> bool:
+        return self.strata is not None and self.widths[str(self.response)] == 3
 
     @cached_property
     def _positions(self) -> dict[str, dict[Any, int]]:
@@ -173,6 +178,12 @@ class Blueprint:
             levels = self._codes(table, label, self._positions[label], "raise")
             codes = codes * len(self.levels[label]) + levels
         return codes
+
+    def stratum_name(self, code: int) -> str:
+        strata = self.strata or []
+        places = np.unravel_index(code, [len(self.levels[label]) for label in strata] or [1])
+        levels = (self.levels[label][at] for label, at in zip(strata, places, strict=False))
+        return ", ".join(str(dtypes.original_level(level)) for level in levels)
 
     def strata_of(self, table: Table) -> dict[str, Ints]:
         """The rows' codes under the role "strata", if the model has any."""

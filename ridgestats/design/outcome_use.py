@@ -12,6 +12,7 @@ from ridgestats.design.evaluate import reach, row_test
 from ridgestats.design.evaluate.as_given import AsGiven, columns_of
 from ridgestats.design.evaluate.expression import Expression, Functions
 from ridgestats.design.syntax.formula import Formula
+from ridgestats.design.syntax.survival import surv_arguments
 from ridgestats.errors import RidgeError
 
 # The shares of the rows at which the outcome is altered, to see whether earlier rows change.
@@ -69,7 +70,9 @@ def _outcomes(response: Expression, has_trials: bool) -> list[set[str]]:
     """The variables of each part. One of them alone does not give away a change, as y - base."""
     tree = response.tree
     parts: list[ast.expr] = [tree]
-    if isinstance(tree, ast.Call) and ast.unparse(tree.func) in ("cbind", "_surv"):
+    if isinstance(tree, ast.Call) and ast.unparse(tree.func) == "_surv":
+        parts = surv_arguments(tree)[-2:]  # A start is known beforehand.
+    elif isinstance(tree, ast.Call) and ast.unparse(tree.func) == "cbind":
         parts = [*tree.args, *(keyword.value for keyword in tree.keywords)]
     found = [{response.variables[at] for at in reach.columns_in(part)} for part in parts]
     return [names for names in found[: 1 if has_trials else None] if names]

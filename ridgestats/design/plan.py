@@ -78,6 +78,8 @@ def plan_design(
     term_names, coded = _code_terms(inputs, learnt, coder, penalty, full)
     widths = np.ones(len(term_names), dtype=int)
     widths[[each.at for each in coded]] = [each.width for each in coded]
+    if not widths.any() and not has_constant:
+        raise RidgeError("The model has no columns: neither an intercept nor a predictor. Add one.")
     size = _size(coder, coded, widths, term_names, learnt.filled)
     if formula.strata is not None:
         size = replace(size, derived=size.columns)  # Its columns are all centred.
@@ -231,9 +233,7 @@ def _size(
     coder: Coder, coded: list[_Coded], widths: Ints, term_names: list[str], filled: dict[str, int]
 ) -> Size:
     columns = int(widths.sum())
-    if not columns:
-        raise RidgeError("The model has no columns: neither an intercept nor a predictor. Add one.")
-    culprit = term_names[int(widths.argmax())] if widths.max() > 1 else "the formula"
+    culprit = term_names[int(widths.argmax())] if widths.max(initial=0) > 1 else "the formula"
     limits.check(columns, limits.COLUMNS, "columns in all", culprit, _REMEDY)
     derived = sum(
         coder.nonzeros(each.term, part, filled) for each in coded for part in each.subterms

@@ -48,6 +48,13 @@ def data_cautions(
     is_searched = choice.lams is not None and "folds" not in design.learnt.groups
     if is_searched and isinstance(data, FactorisedData):
         yield from _repeats(design, data)
+    if is_searched and choice.rule == "cv" and design.blueprint.has_starts:
+        yield Alarm(
+            "The rows have start times but no groups, so if a person has several, the folds that "
+            f"chose {LAM} may part them.",
+            "Name the person with lam=rs.CV(groups=...) or cov_type=rs.Cluster(...), or use "
+            "lam='reml'.",
+        )
     yield from _dropped_rows(design)
     yield from _order_of_levels(design)
     yield from _spacing_of_columns(design)

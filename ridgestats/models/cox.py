@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, cast
 
 from ridgestats.core.cox.path import CoxPath
+from ridgestats.errors import check_choice
 from ridgestats.keywords import explained
 from ridgestats.models.arguments import refuse_unsupported
 from ridgestats.models.design import DesignOptions
@@ -27,25 +28,28 @@ def ridge_cox(
     cov_type: str | Cluster | HAC = "bayes",
     missing: str = "drop",
     prior: Mapping[str, Any] | None = None,
+    ties: str = "efron",
     **unsupported: Any,
 ) -> CoxResults:
     """Fit Cox's model: minimise `-2 log(partial likelihood) + lam * sum f (s b)^2`.
-
-    Tied times are treated by Efron's method.
 
     Parameters
     ----------
     formula : str
         As `"Surv(time, event) ~ x + strata(g)"`. The event is bool, 0/1, or 1/2 with 2 the event.
+        `Surv(start, stop, event)` has each row at risk only after its start.
     data : table
         A pandas or polars frame, a pyarrow table or a dict of arrays.
-    lam : float, sequence, {"cv", "reml", "aic"}, CV or EffectiveDF
+    lam : float, sequence, {"cv", "reml", "aic"}, CV, EffectiveDF or PerTerm
         "cv" is Verweij and van Houwelingen's cross-validated partial likelihood, in ten folds. It
         also searches a sequence.
     weights, standardize, unpenalized, penalty, coding
     cov_type : {"bayes", "sampling", "HC0", "HC1"}, Cluster or HAC
         The covariance behind the errors, tests and intervals.
-    missing, prior, **unsupported
+    missing, prior
+    ties : {"efron", "breslow"}
+        How events at one time are treated. glmnet and scikit-survival use Breslow's method.
+    **unsupported
 
     Returns
     -------
@@ -60,6 +64,7 @@ def ridge_cox(
     [0.7071]
     """
     refuse_unsupported("rs.ridge_cox", unsupported)
-    model = Model("rs.ridge_cox", CoxPath, {}, Survival())
+    check_choice("ties", ties, ("efron", "breslow"))
+    model = Model("rs.ridge_cox", CoxPath, {"ties": ties}, Survival())
     options = DesignOptions(weights, standardize, unpenalized, penalty, coding, missing, prior)
     return cast(CoxResults, fit_model(model, formula, data, lam, cov_type, options))

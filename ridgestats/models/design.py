@@ -16,6 +16,7 @@ from ridgestats.design.evaluate.values import group_codes
 from ridgestats.design.inputs import Inputs, read_inputs
 from ridgestats.design.learn import Learnt, learn
 from ridgestats.design.plan import Size, plan_design
+from ridgestats.design.syntax.survival import has_starts
 from ridgestats.design.term_finder import TermFinder
 from ridgestats.errors import RidgeError, check_choice, check_flag, shown
 from ridgestats.models.columns import ColumnFinder
@@ -90,6 +91,9 @@ def build_design(
     inputs = read_inputs(
         formula, source, scope, per_row, options.missing, outcome.reading, one_sided, counted
     )
+    if has_starts(inputs.formula) and "cluster" in groups and "folds" not in groups:
+        # A person's rows must share a fold.
+        inputs = replace(inputs, per_row={**inputs.per_row, "folds": inputs.per_row["cluster"]})
     return learn_design(source, inputs, options, outcome)
 
 

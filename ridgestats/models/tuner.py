@@ -67,7 +67,7 @@ class FoldTuner(Tuner):
         self._option = option
         self._made: KFold | None = None
         labels = fold_labels(option)
-        self.labels = {} if labels is None else {"folds": labels}
+        self.labels = {} if labels is None and is_a_number(option) else {"folds": labels}
 
     def fold_of(self, design: Design) -> FoldOf | None:
         # Rows in chunks cannot be dealt into folds until a pass has counted them.

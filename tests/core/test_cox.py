@@ -48,7 +48,9 @@ def efron(data, b):
     for when in np.unique(t[e]):
         tied = e & (t == when)
         for share in np.arange(tied.sum()) / tied.sum():
-            logs = np.where(t >= when, x @ b + np.log1p(-share * tied), -np.inf)
+            logs = np.where(
+                (t >= when) & (data.get("s", -1) < when), x @ b + np.log1p(-share * tied), -np.inf
+            )
             shares = special.softmax(logs)
             value, mean = value + special.logsumexp(logs), shares @ x
             gradient, hessian = gradient + mean, hessian + (x - mean).T * shares @ (x - mean)
@@ -249,7 +251,8 @@ def test_a_term_that_strata_absorb():
         ("Surv(t, c) ~ x0", "bool, 0/1 or 1/2"),
         ("Surv(e, t) ~ x0", "time must be numbers"),
         ("Surv(t, g) ~ x0", "Say which is the event"),
-        ("Surv(c, t, e) ~ x0", "Start times"),
+        ("Surv(c, t, e) ~ x0", r"In \d+ rows \(.*not after its start"),
+        ("Surv(t, e, type='left') ~ x0", "Other kinds of censoring"),
         ("Surv(t, e) ~ x0 * strata(g)", "interaction"),
         ("Surv(t, e) ~ strata(g)", "needs a predictor"),
         ("Surv(t, e) ~ x0 + cluster(c)", r"rs\.Cluster"),
@@ -266,7 +269,7 @@ def test_concordance_against_r_and_every_pair():
     def scores(data, weights, strata, eta):
         none, y = np.arange(0), data.to_numpy(float)
         block = Block((), none, None, none, y, weights, groups={"strata": strata})
-        return survival_scores(block, eta)
+        return survival_scores(block, eta, weights[None])
 
     parts = (LUNG[name].to_numpy() for name in ("w", "sex", "ph.ecog"))
     close(scores(LUNG[["month", "status"]], *parts)["concordance"], R["concordance"])
@@ -347,6 +350,6 @@ def test_survival_needs_little_more_than_its_result_and_has_a_limit():
 def test_kaplan_meier_counts_a_weight_as_copies():
     copies = LUNG.age.to_numpy() % 4 + 1
     y = LUNG[["month", "status"]].to_numpy(float)
-    when, share = kaplan_meier(Block((), copies[:0], None, copies[:0], y, copies * 1.0), 2)
+    when, share = kaplan_meier(y[:, 0], None, y[:, 1] == 2, copies * 1.0)
     expected = SurvfuncRight(y[:, 0].repeat(copies), (y[:, 1] == 2).repeat(copies))
     close(share[np.isin(when, expected.surv_times)], expected.surv_prob)

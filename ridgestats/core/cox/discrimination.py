@@ -4,6 +4,7 @@ import numpy as np
 
 from ridgestats.arrays import Floats, Ints, divided
 from ridgestats.core.cox.likelihood import PartialLikelihood
+from ridgestats.core.cox.spells import Spells
 from ridgestats.core.newton.solver import NoFitError, maximise
 from ridgestats.core.rows.blocks import Block
 
@@ -28,12 +29,20 @@ def _concordance(model: PartialLikelihood, weights: Floats) -> Floats:
     origins = sets.strata * len(ranks)
     keys = np.unique(origins + ranks)
     places, least = (np.searchsorted(keys, values) for values in (origins + ranks, origins))
-    ends, events = sets.first[sets.tie_of_event], sets.events
+    events = sets.events
     edges = least[events], places[events], places[events] + 1, np.full(len(events), len(keys))
-    below_edges = _weight_below(places, weights.T, np.tile(ends, 4), np.concatenate(edges))
-    earlier, below, within, every = np.sum(
-        below_edges.reshape(4, len(events), -1) * weights.T[events], axis=1
-    )
+
+    def among(rows: Ints, ends: Ints) -> Floats:
+        """The weight of the pairs below each edge, of an event and the `rows` before its end."""
+        below = _weight_below(places[rows], weights.T[rows], np.tile(ends, 4), np.hstack(edges))
+        return np.asarray(np.sum(below.reshape(4, len(events), -1) * weights.T[events], axis=1))
+
+    pairs = among(np.arange(len(ranks)), sets.first[sets.tie_of_event])
+    if sets.entry is not None:
+        # Those that had yet to enter, and with them all of the earlier strata, are taken off.
+        order = np.argsort(sets.spans.end, kind="stable")
+        pairs -= among(order, np.searchsorted(sets.spans.end[order], sets.tie_of_event, "right"))
+    earlier, below, within, every = pairs
     return divided((below + within) / 2 - earlier, every - earlier, np.nan)
 
 
@@ -64,7 +73,7 @@ def _slope(model: PartialLikelihood, weights: Floats) -> Floats:
         return np.full(len(weights), np.nan)
     if not fit.whitener.size:
         return np.full(len(weights), np.nan)
-    scores = model.risks(fit.eta).scores(model.rows)[:, 0]
+    scores = Spells(model.sets, fit.eta).scores(model.rows)[:, 0]
     return np.asarray(
         fit.theta[0] + (weights / model.weights - 1) @ scores * fit.whitener[0, 0] ** 2
     )

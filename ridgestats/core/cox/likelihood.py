@@ -7,7 +7,8 @@ from functools import cached_property
 import numpy as np
 
 from ridgestats.arrays import Floats, Ints, Mask, tall_product, tall_rows
-from ridgestats.core.cox.risk_sets import Risks, RiskSets, sorted_rows
+from ridgestats.core.cox.risk_sets import Risks, RiskSets, stops_and_starts
+from ridgestats.core.cox.spells import Spells
 from ridgestats.core.factorise.svd import triangle_of
 from ridgestats.core.newton.likelihood import Likelihood
 from ridgestats.core.rows.blocks import Block
@@ -23,35 +24,33 @@ class PartialLikelihood(Likelihood):
     event: Mask
     strata: Ints
     order: Ints
-    _latest: list[tuple[Floats, Risks]] = field(init=False, default_factory=list)
+    entry: Floats | None
+    ties: str
+    _latest: list[tuple[Floats, Risks | Spells]] = field(init=False, default_factory=list)
 
     @classmethod
     def of(
-        cls, block: Block, rows: Floats, precision: Floats, null_share: float
+        cls, block: Block, rows: Floats, precision: Floats, null_share: float, ties: str = "efron"
     ) -> "PartialLikelihood":
-        """`block.y` is a time and a status, whose largest value is the event."""
-        event = block.y[:, 1] == block.y[:, 1].max()
+        """`block.y` is a time, a status whose largest value is the event, and perhaps a start."""
+        event, (time, entry) = block.y[:, 1] == block.y[:, 1].max(), stops_and_starts(block.y)
         strata = block.groups.get("strata", np.zeros(len(block), dtype=int))
-        order, time = sorted_rows(block.y[:, 0], event, strata)
         offset = np.zeros(len(block)) if block.offset is None else block.offset
-        shared = (
-            block.row_weights[order],
-            block.row_counts[order],
-            offset[order],
-            precision,
-            null_share,
-        )
-        return cls(*shared, tall_rows(rows, order), time, event[order], strata[order], order)
+        shared = block.row_weights, block.row_counts, offset, precision, null_share
+        unsorted = cls(*shared, rows, time, event, strata, np.arange(len(block)), entry, ties)
+        return unsorted.take(np.lexsort([event, -time, strata]))
 
     @cached_property
     def sets(self) -> RiskSets:
         strata = np.cumsum(np.diff(self.strata, prepend=self.strata[0]) != 0)
-        return RiskSets.of(self.time, self.event, strata, self.weights, self.counts)
+        return RiskSets.of(
+            self.time, self.event, strata, self.weights, self.counts, self.entry, self.ties
+        )
 
-    def risks(self, eta: Floats) -> Risks:
+    def risks(self, eta: Floats) -> Risks | Spells:
         """A step asks for several things at one eta."""
         if not self._latest or self._latest[0][0] is not eta:
-            self._latest[:] = [(eta, Risks(self.sets, eta))]
+            self._latest[:] = [(eta, _risks(self.sets, eta))]
         return self._latest[0][1]
 
     def change(self, step: Floats) -> Floats:
@@ -64,8 +63,7 @@ class PartialLikelihood(Likelihood):
         return self.risks(eta).residuals @ self.rows
 
     def gram(self, eta: Floats) -> Floats:
-        root = self.risks(eta).root(self.rows)
-        return root.T @ root
+        return self.risks(eta).gram(self.rows)
 
     def root(self, eta: Floats, columns: Mask) -> Floats:
         if not columns.any():
@@ -75,7 +73,7 @@ class PartialLikelihood(Likelihood):
     def adverse_change(self, change: Floats) -> Floats:
         """How far each event falls behind the foremost of its risk set."""
         sets, adverse_change = self.sets, np.zeros(len(change))
-        foremost = sets.running_max(change)[sets.last[sets.tie_of_event]]
+        foremost = sets.foremost(change)[sets.tie_of_event]
         adverse_change[sets.events] = foremost - change[sets.events]
         return adverse_change
 
@@ -83,10 +81,11 @@ class PartialLikelihood(Likelihood):
         return np.flatnonzero(np.isin(self.order, train)), np.flatnonzero(np.isin(self.order, test))
 
     def take(self, rows: Ints) -> "PartialLikelihood":
-        """`rows` must rise."""
+        """`rows` must be in the order that risk sets need."""
         names = "weights counts offset time event strata order".split()
         taken = {name: getattr(self, name)[rows] for name in names}
-        return replace(self, rows=tall_rows(self.rows, rows), **taken)
+        entry = None if self.entry is None else self.entry[rows]
+        return replace(self, rows=tall_rows(self.rows, rows), entry=entry, **taken)
 
     def rotated(self, rotation: Floats, precision: Floats) -> "PartialLikelihood":
         return replace(self, rows=tall_product(self.rows, rotation), precision=precision)
@@ -107,6 +106,11 @@ class PartialLikelihood(Likelihood):
 
         def loss(theta: Floats) -> float:
             eta = both.linear(theta)
-            return both.deviance(eta) - Risks(training, eta[within]).deviance
+            return both.deviance(eta) - _risks(training, eta[within]).deviance
 
         return loss
+
+
+def _risks(sets: RiskSets, eta: Floats) -> Risks | Spells:
+    """Without entries a risk set only grows, so its information need not cancel."""
+    return Risks(sets, eta) if sets.entry is None else Spells(sets, eta)

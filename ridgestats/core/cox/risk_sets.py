@@ -8,22 +8,26 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy import sparse
 from scipy.linalg import lapack
 
 from ridgestats.arrays import Floats, Ints, Mask
+from ridgestats.core.cox.spans import Spans
 
 # Times this close, relative to their size, differ by round-off alone, and tie as they do in R.
 TIED = 1.5e-8
 
 
-def sorted_rows(time: Floats, event: Mask, strata: Ints) -> tuple[Ints, Floats]:
-    """The rows' order, and their times in it, with near ties made exact."""
-    values, at = np.unique(time, return_inverse=True)
-    is_new = np.append(True, np.diff(values) > TIED * values[1:])
-    time = values[is_new][np.cumsum(is_new) - 1][at]
-    order = np.lexsort([event, -time, strata])
-    return order, time[order]
+def snapped(times: Floats) -> Floats:
+    """With near ties made exact."""
+    values, at = np.unique(times, return_inverse=True)
+    is_new = np.append(True, np.diff(values) > TIED * np.abs(values[1:]))
+    return np.asarray(values[is_new][np.cumsum(is_new) - 1][at].reshape(times.shape))
+
+
+def stops_and_starts(y: Floats) -> tuple[Floats, Floats | None]:
+    """`y` is a time and a status, and perhaps a start."""
+    stops, *starts = snapped(y[:, ::2]).T
+    return stops, starts[0] if starts else None
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,7 +35,8 @@ class RiskSets:
     """The sorted rows, with `strata` numbered from 0. `events` are the positions of the events.
 
     The events at one time are a tie, which runs from `first` to `last`. Efron's likelihood has a
-    term for each of them, whose risk set lacks a `share` of all of them.
+    term for each of them, whose risk set lacks a `share` of all of them; in Breslow's that is 0.
+    A row with an `entry` is at risk only after it.
     """
 
     time: Floats
@@ -44,10 +49,18 @@ class RiskSets:
     tie_of_term: Ints
     share: Floats
     term_weights: Floats
+    entry: Floats | None
 
     @classmethod
     def of(
-        cls, time: Floats, event: Mask, strata: Ints, weights: Floats, counts: Floats
+        cls,
+        time: Floats,
+        event: Mask,
+        strata: Ints,
+        weights: Floats,
+        counts: Floats,
+        entry: Floats | None,
+        ties: str,
     ) -> "RiskSets":
         events = np.flatnonzero(event)
         starts = np.diff(time[events], prepend=-1) != 0
@@ -56,28 +69,57 @@ class RiskSets:
         sizes = np.bincount(tie, counts[events]).astype(int)
         of_term = np.repeat(np.arange(len(sizes)), sizes)
         share = (np.arange(len(of_term)) - (np.cumsum(sizes) - sizes)[of_term]) / sizes[of_term]
-        ends = events[starts], events[np.roll(starts, -1)]
-        mean_weights = np.bincount(tie, weights[events]) / sizes
-        return cls(time, strata, weights, events, *ends, tie, of_term, share, mean_weights[of_term])
+        first, last = events[starts], events[np.roll(starts, -1)]
+        share *= ties == "efron"
+        means = (np.bincount(tie, weights[events]) / sizes)[of_term]
+        return cls(time, strata, weights, events, first, last, tie, of_term, share, means, entry)
 
     @cached_property
     def follows(self) -> Mask:
         """Whether each row has the stratum of the one before."""
         return np.asarray(np.diff(self.strata, prepend=-1) == 0)
 
+    @cached_property
+    def spans(self) -> Spans:
+        """The ties that each row lives through. An event's own is not among them."""
+        times = np.unique(self.time[self.last])
+
+        def keys(time: Floats) -> Ints:
+            return self.strata * (len(times) + 1) - np.searchsorted(times, time, "right")
+
+        entry = np.full(len(self.time), -np.inf) if self.entry is None else self.entry
+        stops = keys(self.time)
+        begin, end = np.searchsorted(stops[self.last], [stops, keys(entry)])
+        begin[self.events] += 1
+        return Spans(begin, end, len(self.last))
+
     def running_max(self, values: Floats) -> Floats:
         lift = self.strata * (np.ptp(values) + 1)
         is_record = values + lift == np.maximum.accumulate(values + lift)
         return np.asarray(values[np.maximum.accumulate(np.arange(len(values)) * is_record)])
+
+    def foremost(self, values: Floats) -> Floats:
+        """The greatest of the `values` in each tie's risk set."""
+        if self.entry is None:
+            return self.running_max(values)[self.last]
+        greatest = self.spans.greatest(values)
+        np.maximum.at(greatest, self.tie_of_event, values[self.events])
+        return greatest
+
+    def deviance(self, eta: Floats, top: Floats, totals: Floats) -> float:
+        """The terms' `totals` of risk are relative to each tie's exp(`top`)."""
+        of_events = self.weights[self.events] @ (eta[self.events] - top[self.tie_of_event])
+        return -2 * float(of_events - self.term_weights @ np.log(totals))
 
     def by_tie(self, of_terms: Floats) -> Floats:
         return np.bincount(self.tie_of_term, of_terms, len(self.last)).astype(float)
 
 
 class Risks:
-    """The risk sets at one eta. Each running sum is relative to its largest term, `top`.
+    """The risk sets at one eta, if no row has an entry.
 
-    For each tie, `whole` is the sum of the risks up to its end, and `before` that up to its start.
+    Each running sum is relative to its largest term, `top`. For each tie, `whole` is the sum of the
+    risks up to its end, and `before` that up to its start.
     """
 
     def __init__(self, sets: RiskSets, eta: Floats) -> None:
@@ -85,7 +127,7 @@ class Risks:
         self.top = sets.running_max(logs)
         self._carry = np.exp(np.where(sets.follows, np.roll(self.top, 1) - self.top, -np.inf))
         self._risks = np.exp(logs - self.top)
-        self._sums = _running(self._carry, self._risks)
+        self._sums = running_sums(self._carry, self._risks)
         fall = np.minimum(self.top[sets.first - 1] - self.top[sets.last], 0)
         self._rescale = np.exp(fall) * sets.follows[sets.first]
         self.whole, self.before = self._sums[sets.last], self._sums[sets.first - 1] * self._rescale
@@ -94,17 +136,7 @@ class Risks:
 
     @property
     def deviance(self) -> float:
-        sets = self.sets
-        of_events = self._eta[sets.events] - self.top[sets.last][sets.tie_of_event]
-        return -2 * float(
-            sets.weights[sets.events] @ of_events - sets.term_weights @ np.log(self._totals)
-        )
-
-    @property
-    def log_hazards(self) -> Floats:
-        """The baseline's step at each tie."""
-        steps = self.sets.by_tie(self.sets.term_weights / self._totals)
-        return np.asarray(np.log(steps) - self.top[self.sets.last])
+        return self.sets.deviance(self._eta, self.top[self.sets.last], self._totals)
 
     @cached_property
     def _exposure(self) -> Floats:
@@ -113,7 +145,7 @@ class Risks:
         hazards = sets.term_weights / self._totals
         steps[sets.last] = sets.by_tie(hazards * (1 - sets.share))
         steps[sets.first - 1] += sets.by_tie(hazards * sets.share) * self._rescale
-        return _running(self._carry, steps, backwards=True)
+        return running_sums(self._carry, steps, backwards=True)
 
     @property
     def residuals(self) -> Floats:
@@ -128,7 +160,7 @@ class Risks:
         return np.asarray(self._carry * np.roll(self._sums, 1) / self._sums)
 
     def _means(self, rows: Floats) -> Floats:
-        return _running(self._kept, rows * (self._risks / self._sums)[:, None])
+        return running_sums(self._kept, rows * (self._risks / self._sums)[:, None])
 
     def root(self, rows: Floats) -> Floats:
         """A matrix whose cross-products are the information, free of cancellation.
@@ -148,28 +180,15 @@ class Risks:
         root *= np.sqrt(np.append(of_rows[1:], of_ties[ties]))[:, None]
         return root
 
-    def scores(self, rows: Floats) -> Floats:
-        """Each row's score residuals, times its weight."""
-        sets, means, tie = self.sets, self._means(rows), self.sets.tie_of_term
-        ends = np.append(sets.last[tie], (sets.first[tie] - 1) % len(rows))
-
-        def of_terms(at_end: Floats, at_start: Floats) -> sparse.csr_array:
-            places = np.tile(np.arange(len(tie)), 2), ends
-            return sparse.csr_array((np.append(at_end, at_start), places), (len(tie), len(rows)))
-
-        rest, share = (1 - sets.share) / self._totals, sets.share / self._totals
-        mixes = of_terms(rest * self.whole[tie], share * self.before[tie])
-        hazards = of_terms(rest * sets.term_weights, share * sets.term_weights * self._rescale[tie])
-        met = _running(self._carry, (hazards.T @ mixes) @ means, backwards=True)
-        scores = self.residuals[:, None] * rows + self._risks[:, None] * met
-        average = sparse.csr_array((1 / np.bincount(tie)[tie], (tie, np.arange(len(tie)))))
-        of_ties = (average @ mixes) @ means
-        scores[sets.events] -= sets.weights[sets.events, None] * of_ties[sets.tie_of_event]
-        return np.asarray(scores)
+    def gram(self, rows: Floats) -> Floats:
+        root = self.root(rows)
+        return root.T @ root
 
 
-def _running(carry: Floats, values: Floats, backwards: bool = False) -> Floats:
+def running_sums(carry: Floats, values: Floats, backwards: bool = False) -> Floats:
     """s[j] = values[j] + carry[j] s[j - 1], or its transpose: a bidiagonal system."""
+    if not values.size:
+        return values  # SciPy's wrapper would write out of bounds.
     bands = np.column_stack([np.ones(len(carry)), -np.roll(carry, -1)]).T
     solved, _ = lapack.dtbtrs(bands, values.reshape(len(carry), -1), "L", "NT"[backwards], "U")
     return np.asarray(solved.reshape(values.shape))

@@ -141,6 +141,11 @@ class TakesBounds(Path):
 class HasFolds(Path):
     loss = "mean squared error"
 
+    @property
+    def people(self) -> int:
+        """How many sets of rows, under the role "folds", even the default folds must keep whole."""
+        return 0
+
     @abc.abstractmethod
     def fold_errors(self, splits: Splits) -> FoldErrors: ...
 

@@ -86,7 +86,8 @@ def by_grid(grid: Floats, path: HasLeaveOneOut) -> Choice:
 
 
 def by_folds(path: HasFolds) -> Choice:
-    return KFold(CV(), SplitRows(path.data.rows, path.data.design.stats.rows)).choose(path)
+    used = SplitRows(path.data.rows, path.data.design.stats.rows, groups=path.people)
+    return KFold(CV(), used).choose(path)
 
 
 def by_gcv(path: HasSpectrum, grid: Floats | None = None) -> Choice:

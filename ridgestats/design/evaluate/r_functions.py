@@ -78,14 +78,17 @@ def cbind(*columns: Any) -> Any:
     return np.column_stack([np.asarray(column, dtype=float) for column in columns])
 
 
-def surv(time: Any, event: Any = None, *more: Any, **options: Any) -> Any:
-    if more or options not in ({}, {"type": "right"}):
+def surv(time: Any, time2: Any = None, event: Any = None, *more: Any, **options: Any) -> Any:
+    """The time and the status, and then any start."""
+    times = [time] if time2 is None or event is None else [time2, time]
+    if more or options not in ({}, {"type": "right" if len(times) == 1 else "counting"}):
         raise RidgeError(
-            "Surv takes a time and an event, for right censoring. Start times and other kinds of "
-            "censoring are not supported."
+            "Write Surv(time, event) or Surv(start, stop, event). Other kinds of censoring are not "
+            "supported."
         )
+    event = time2 if event is None else event
     event = np.ones(len(time)) if event is None else event
-    if kind(time) not in ("i", "f"):
+    if any(kind(each) not in ("i", "f") for each in times):
         raise RidgeError("Surv's time must be numbers. From dates, write (end - start).dt.days.")
     if not np.ndim(event) and kind(event) not in ("b", "i", "f"):
         raise RidgeError("Surv's event cannot be C() or factor(). Write, say, status == 1.")
@@ -95,7 +98,7 @@ def surv(time: Any, event: Any = None, *more: Any, **options: Any) -> Any:
             f"Surv's event holds {listing(labels, 3)}. Say which is the event, as in "
             "Surv(time, status == label)."
         )
-    return cbind(time, event)
+    return cbind(times[0], event, *times[1:])
 
 
 # A summary always skips gaps, so na.rm changes nothing.

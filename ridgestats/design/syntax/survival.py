@@ -32,11 +32,22 @@ def as_survival(formula: Formula) -> Formula:
                 strata[-1], f"_stratum({ast.unparse(argument)})", atom.variables
             )
     terms = [term for term in formula.terms if names.get(term[0]) != "strata"]
-    if not terms:
-        raise RidgeError("A Cox model needs a predictor, since it has no intercept. Add one.")
+    if not terms and not formula.offsets:
+        raise RidgeError("A Cox model needs a predictor or an offset, since it has no intercept.")
     return replace(formula, intercept=False, terms=terms, atoms=atoms, strata=strata)
 
 
 def _call(atom: Atom) -> ast.Call | None:
     node = ast.parse(atom.code, mode="eval").body
     return node if isinstance(node, ast.Call) else None
+
+
+def surv_arguments(call: ast.Call) -> list[ast.expr]:
+    """Surv's arguments in their order. Of three, the first is a start."""
+    named = {each.arg: each.value for each in call.keywords}
+    return [*call.args, *(named[key] for key in ("time", "time2", "event") if key in named)]
+
+
+def has_starts(formula: Formula) -> bool:
+    call = None if formula.strata is None else _call(formula.atoms[str(formula.response)])
+    return call is not None and len(surv_arguments(call)) == 3
