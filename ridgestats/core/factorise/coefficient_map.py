@@ -93,7 +93,7 @@ class CoefficientMap:
     def unshifted(self, coefficients: Floats, constant: float) -> Floats:
         """The data's own coefficients, (p, ...), given the `constant` taken from the response."""
         restored = coefficients.copy(order="K")
-        restored[0] += constant - self.shift @ coefficients
+        restored[:1] += constant - self.shift @ coefficients
         return restored
 
     def scaled(self, coefficients: Floats) -> Floats:

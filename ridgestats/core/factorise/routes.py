@@ -43,7 +43,7 @@ def factorise(
     count = rows.head(1).targets.shape[1] if with_responses else 0
     # Several responses share the canonical rows that this route keeps.
     cells = decompose.SMALL if count < 2 else factorised.MOST_KEPT_CELLS
-    most_held, size = max(cells // width, width + max(count, 1)), width + count
+    most_held, size = max(cells // (width or 1), width + max(count, 1)), width + count
     head = rows.head(max(most_held + 1, SCARCE_ROWS_PER_COLUMN * width))
     route = _Route(rows, head, penalty, size, like)
     try:

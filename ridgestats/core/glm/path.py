@@ -27,11 +27,11 @@ from ridgestats.core.inference.path import HasDeletions
 from ridgestats.core.inference.sandwich import Scores
 from ridgestats.core.inference.variance_test import VarianceTest, roots_of_terms
 from ridgestats.core.linear.path import RidgePath
+from ridgestats.core.newton.components import variance_test
 from ridgestats.core.newton.fits import WarmFits
 from ridgestats.core.newton.path import NewtonPath
 from ridgestats.core.newton.reml import Reml
 from ridgestats.core.newton.solver import Fit
-from ridgestats.core.newton.variance_test import variance_test
 from ridgestats.core.rows.blocks import mapped
 from ridgestats.core.tuning import search
 from ridgestats.core.tuning.choice import Choice, UndefinedRuleError, skipped_note

@@ -15,10 +15,9 @@ from scipy import special
 from ridgestats.arrays import Floats, Ints, divided
 from ridgestats.core.factorise.factorised import FactorisedData
 from ridgestats.core.factorise.spectrum import Projection, at_lam
-from ridgestats.core.factorise.svd import triangle_of
 from ridgestats.core.tuning import search
 from ridgestats.core.tuning.criteria import reml, reml_lam
-from ridgestats.core.tuning.per_term import GroupReml, group_variances
+from ridgestats.core.tuning.per_term import GroupReml, group_variances, roots_of_groups
 
 DRAWS, SEED = 20_000, 0
 # Beyond this share of the draws, p-values follow a tail that is fitted to them.
@@ -39,14 +38,16 @@ class Components:
     response: Projection
     roots: dict[int, Floats]
 
-    def variances(self, terms: list[int], start: Floats | None = None) -> Floats:
+    def variances(
+        self, terms: list[int], start: Floats | None = None, aim: float = AIMED_GRADIENT
+    ) -> Floats:
         """The log of each one's variance, by REML, in a model that has only these terms."""
         if not terms:
             return np.empty(0)
         roots = [self.roots[term] for term in terms]
         if start is None:
             start = -np.log([np.sum((root @ root.T) ** 2) / np.sum(root**2) for root in roots])
-        return group_variances(GroupReml(self.response, roots), start, AIMED_GRADIENT)
+        return group_variances(GroupReml(self.response, roots), start, aim)
 
     def test(self, term: int, others: list[int], logs: Floats | None = None) -> tuple[float, float]:
         """The statistic and its p-value, beside the `others`, whose variances may be known."""
@@ -71,13 +72,11 @@ def linear_test(data: FactorisedData, term_of: Ints) -> VarianceTest:
 
 
 def roots_of_terms(data: FactorisedData, term_of: Ints) -> dict[int, Floats]:
-    """Of the terms that the penalty acts on. One with more columns than r needs only r rows."""
-    mapping, spectrum = data.design.map, data.design.spectrum
-    root, owners = mapping.right * spectrum.singular, term_of[mapping.penalised]
-    roots = {term: root[owners == term] for term in np.unique(owners[~mapping.inert]).tolist()}
-    return {
-        at: triangle_of(part) if len(part) > spectrum.rank else part for at, part in roots.items()
-    }
+    """Of the terms that the penalty acts on."""
+    mapping, acts = data.design.map, ~data.design.map.inert
+    root = mapping.right * data.design.spectrum.singular
+    acting = np.isin(term_of[mapping.penalised], term_of[mapping.penalised[acts]])
+    return roots_of_groups(root[acting], term_of[mapping.penalised[acting]])
 
 
 def _ratio_test(term: Projection) -> tuple[float, float]:

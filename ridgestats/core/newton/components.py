@@ -1,15 +1,17 @@
-"""The variance test of a likelihood, on the linear model that it is near without the term."""
+"""A variance for each term of a likelihood, by REML on the linear model that it is near."""
 
 from typing import Any
 
 import numpy as np
 from scipy import linalg
 
-from ridgestats.arrays import Floats
+from ridgestats.arrays import Floats, Ints
 from ridgestats.core.factorise.spectrum import Projection
 from ridgestats.core.inference.variance_test import Components
 from ridgestats.core.newton.likelihood import Likelihood
 from ridgestats.core.newton.solver import Fit, maximise
+from ridgestats.core.tuning.per_term import GroupReml, roots_of_groups
+from ridgestats.progress import tracked
 
 MOST_ROUNDS = 6
 # The null fit has settled when no row's linear predictor moves by more than this.
@@ -18,6 +20,35 @@ SETTLED = 0.1
 KNOWN = 10**8
 # Directions with less than this share of the largest variance, or information, are left out.
 SLIGHT = 1e-12
+# For PerTerm, in degrees of freedom: the gradient that will do, the size of a group that is
+# dropped, and that from which it starts each round, so that it can come back.
+AIMED_GRADIENT, DROPPED_EDF, REVIVED_EDF = 5e-4, 2e-3, 0.02
+MOST_GROUP_ROUNDS, GROUPS_SETTLED = 50, 1e-2
+
+
+def group_penalties(start: Fit[Any], root: Floats, groups: Ints) -> tuple[Floats, bool]:
+    """Each group's `lam`, and whether it settled. `root`, (q, r), has the scaled columns.
+
+    This is the fixed point of Fellner and Schall's update, where the information is taken as known.
+    """
+    model, theta, eta = start.model, start.theta, start.eta
+    lams, roots = np.full(groups.max() + 1, np.inf), roots_of_groups(root, groups)
+    linear, logs = _linearised(model, theta, roots, False), None
+    live = [at for at, part in linear.roots.items() if part.any()]
+    if not live:
+        return lams, True
+    for _ in tracked(range(MOST_GROUP_ROUNDS), "REML steps"):
+        logs = linear.variances(live, logs, AIMED_GRADIENT)
+        edf = GroupReml(linear.response, [linear.roots[at] for at in live]).at(logs).edf
+        parts = [roots[at] * np.exp(log / 2) for at, log in zip(live, logs, strict=True)]
+        theta, before = _fitted(model, theta, np.vstack(parts), np.eye(1)), eta
+        eta = model.linear(theta)
+        if model.step_size(before, eta - before) < GROUPS_SETTLED:
+            lams[live] = np.where(edf < DROPPED_EDF, np.inf, np.exp(-logs))
+            return lams, True
+        linear = _linearised(model, theta, roots, False)
+        logs += np.log(np.maximum(REVIVED_EDF / edf, 1))
+    return lams, False
 
 
 def variance_test(
@@ -59,7 +90,7 @@ def _linearised(
     gram, score = model.expected.gram(eta), model.score(eta)
     links = np.linalg.lstsq(gram[:free, :free], gram[:free, free:], rcond=None)[0]
     values, vectors = np.linalg.eigh(gram[free:, free:] - gram[free:, :free] @ links)
-    informed = values > SLIGHT * values[-1]
+    informed = values > SLIGHT * values.max(initial=0)
     lengths, vectors = np.sqrt(values[informed]), vectors[:, informed]
     resid = (score[free:] - score[:free] @ links) @ vectors / lengths
     count, rest = KNOWN + free + len(resid), float(KNOWN)

@@ -13,10 +13,10 @@ from ridgestats.core.factorise.solution import Solution, Statistics
 from ridgestats.core.inference.covariance import Fitted
 from ridgestats.core.inference.path import HasVarianceTest
 from ridgestats.core.inference.variance_test import VarianceTest, roots_of_terms
+from ridgestats.core.newton.components import variance_test
 from ridgestats.core.newton.fits import FoldFits, WarmFits
 from ridgestats.core.newton.reml import Reml
 from ridgestats.core.newton.solver import Fit
-from ridgestats.core.newton.variance_test import variance_test
 from ridgestats.core.rows.splits import Splits
 from ridgestats.core.tuning import search
 from ridgestats.core.tuning.choice import Choice

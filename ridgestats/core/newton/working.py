@@ -19,7 +19,7 @@ def information_root(fit: Fit[Any]) -> Floats:
     size = len(fit.theta)
     try:
         root = np.linalg.cholesky(fit.gram).T
-        if np.diag(root).min() ** 2 * TRUSTED_CONDITION > np.diag(fit.gram).max():
+        if np.all(np.diag(root) ** 2 * TRUSTED_CONDITION > np.diag(fit.gram).max(initial=0)):
             return np.asarray(root)
     except np.linalg.LinAlgError:
         pass

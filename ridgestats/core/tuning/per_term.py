@@ -95,9 +95,7 @@ def group_penalties(data: FactorisedData, groups: Ints) -> tuple[Floats, bool]:
             "REML falls without limit. Give lam as a number."
         )
     root = data.design.map.right * spectrum.singular
-    parts = [root[groups == group] for group in range(count)]
-    # A group with more columns than r needs only a root of its kernel.
-    parts = [triangle_of(part) if len(part) > spectrum.rank else part for part in parts]
+    parts = list(roots_of_groups(root, groups).values())
     common = reml_lam(spectrum)
     common = common if 0 < common < np.inf else float(np.median(spectrum.singular**2))
     with Progress("REML steps") as progress:
@@ -106,6 +104,13 @@ def group_penalties(data: FactorisedData, groups: Ints) -> tuple[Floats, bool]:
         point = reml.at(logs)
     lams = np.where(point.edf < DROPPED_EDF, np.inf, np.exp(-logs))
     return lams, bool(np.abs(point.gradient).max() < ACCEPTED_GRADIENT)
+
+
+def roots_of_groups(root: Floats, groups: Ints) -> dict[int, Floats]:
+    """Each group's rows of the `root`, (q, r). One with more than r needs only their triangle."""
+    parts = {group: root[groups == group] for group in np.unique(groups).tolist()}
+    rank = root.shape[1]
+    return {at: triangle_of(part) if len(part) > rank else part for at, part in parts.items()}
 
 
 def group_variances(reml: GroupReml, logs: Floats, aim: float) -> Floats:

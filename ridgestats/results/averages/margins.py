@@ -176,7 +176,7 @@ def _contrast(level: Any, other: Any) -> str:
 
 
 def _check_size(fit: FitState, count: int) -> None:
-    most = min(MOST_GRADIENT_CELLS // len(fit.names), MOST_ESTIMATES)
+    most = min(MOST_GRADIENT_CELLS // (len(fit.names) or 1), MOST_ESTIMATES)
     if count > most:
         raise RidgeError(
             f"That would be {count:,} estimates; for a model of this size the limit is {most:,}. "

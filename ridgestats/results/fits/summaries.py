@@ -9,6 +9,7 @@ import pandas as pd
 
 from ridgestats.arrays import Floats
 from ridgestats.core.cox.curves import Baseline
+from ridgestats.core.cox.path import CoxPath
 from ridgestats.core.glm.path import family_at
 from ridgestats.core.inference.estimates import Estimates
 from ridgestats.core.tuning.path import LinearPath
@@ -92,12 +93,19 @@ def glm_summary(fit: FitState, results: Any, alpha: float, max_rows: int | None)
 def cox_summary(fit: FitState, results: Any, alpha: float, max_rows: int | None) -> Summary:
     strata = len(Baseline.of(fit.solution).ends)
     right = _read(results, "nevents") | ({"strata": strata} if fit.spec.blueprint.strata else {})
-    right |= {"ties": "Efron", "partial_llf": results.llf} | _read(results, "aic cov_type")
+    ties = fit.path.require(CoxPath, "this").ties.title()
+    right |= {"ties": ties, "partial_llf": results.llf} | _read(results, "aic cov_type")
     fact = "An event has the status 2, and 1 is censored. " * (fit.spec.outcome.event == 2)
     fact += "exp(coef) is the hazard ratio."
     rows, cut = _rows_shown(fit, max_rows)
     told = [Note(fact, "See fit.ratios()."), *notes.of_coefficients(fit, in_summary=True), *cut]
-    left, grids = facts(_without_df_resid(fit)), [_coefficients(fit, rows, alpha)]
+    left, grids = (
+        facts(_without_df_resid(fit)),
+        _with_penalties(fit, _coefficients(fit, rows, alpha)),
+    )
+    if not len(fit.names):
+        only = "The model has only an offset, so it estimates only the baseline hazard."
+        grids, told = [], [Note(only, "fit.validate() scores it."), *notes.of_summary(fit)]
     return Summary("Ridge Cox Regression Results", left, facts(right), grids, told)
 
 

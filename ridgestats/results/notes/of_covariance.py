@@ -1,5 +1,6 @@
 """Notes on how far a fit's errors, intervals and tests can be trusted."""
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -127,7 +128,7 @@ def few_units(fit: FitState, tested: int = 1) -> Iterator[Note]:
             )
         return
     outside = np.isin(fit.spec.blueprint.term_of, fit.spec.untestable, invert=True)
-    spent = min(fit.edf, outside.sum() * fit.params[0].size)
+    spent = min(fit.edf, outside.sum() * math.prod(fit.params.shape[1:]))
     is_spread = statistics.pearson_chi2 > OVERDISPERSED * fit.df_resid > 0
     if is_spread and fit.path.link.name == "log" and units < UNITS_FOR_LONG_TAILS:
         cause, advice = "so spread an outcome", ""

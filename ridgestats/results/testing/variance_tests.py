@@ -48,7 +48,7 @@ def variance_tests(
     if not adjusted:
         # A fully coded interaction would take its margins' place in the fit without them.
         fully_coded = set(blueprint.term_of[fit.spec.idle.nonzero()[0]].tolist())
-        chosen &= [fully_coded.isdisjoint(containing) for containing in above]
+        chosen &= np.array([fully_coded.isdisjoint(containing) for containing in above], bool)
     terms = np.flatnonzero(chosen).tolist()
     if test == "wald" or not terms:
         return VarianceTests()
