@@ -8,14 +8,14 @@ import numpy as np
 import pandas as pd
 
 from ridgestats.arrays import Floats, Ints, divided
-from ridgestats.core.factorise.solution import linear_predictors
 from ridgestats.core.link import Link
-from ridgestats.core.rows.blocks import HeldRows
+from ridgestats.core.rows.blocks import Block, HeldRows
 from ridgestats.core.tuning.folds import (
     CV,
     SplitRows,
     SplitterError,
     fold_labels,
+    is_a_number,
     label_of,
     splits_of,
 )
@@ -28,6 +28,7 @@ from ridgestats.errors import RidgeError, RidgeWarning, listing
 from ridgestats.models.design import Design, DesignOptions, learn_design
 from ridgestats.models.options import PerTerm
 from ridgestats.muting import muted
+from ridgestats.outcomes.base import Outcome
 from ridgestats.progress import Progress
 from ridgestats.state.fit import FitState, HeldOut, MultiState
 from ridgestats.state.spec import block_of
@@ -42,10 +43,12 @@ class Validator:
     lam: Any
     fit: Callable[[Design, Any], FitState | MultiState]
 
-    def held_out(self, fixed: Any, **folds: Any) -> HeldOut:
+    def held_out(self, fixed: Any, outcome: Outcome, **folds: Any) -> HeldOut:
         """`folds` are an `rs.CV`'s arguments. A `fixed` lam replaces the one that is chosen."""
         option, source, block = CV(**folds), self.design.source, self.design.rows.head(1)
         self._check_terms()
+        if self.design.blueprint.has_starts and is_a_number(option) and option.groups is None:
+            option = replace(option, groups=self.design.inputs.per_row.get("folds"))
         labels, groups = fold_labels(option), 0
         if labels is not None:
             argument = "folds" if option.groups is None else "groups"
@@ -57,7 +60,9 @@ class Validator:
         repeats = splits_of(option, used)
         pairs = (pair for splits in repeats for pair in splits.pairs(block))
         with Progress("folds", sum(splits.count for splits in repeats)) as progress:
-            tests, predictors, alike = zip(*self._each(pairs, fixed, progress), strict=True)
+            tests, predictors, alike = zip(
+                *self._each(pairs, fixed, outcome, progress), strict=True
+            )
         label = label_of(option, repeats[0])
         dealt = labels is None and isinstance(option.folds, int)
         split_of = np.repeat(np.arange(len(tests)), list(map(len, tests)))
@@ -83,13 +88,13 @@ class Validator:
                 )
 
     def _each(
-        self, pairs: Iterator[tuple[Ints, Ints]], fixed: Any, progress: Progress
+        self, pairs: Iterator[tuple[Ints, Ints]], fixed: Any, outcome: Outcome, progress: Progress
     ) -> Iterator[tuple[Ints, Floats, bool]]:
-        y = self.design.rows.head(1).y
+        y = self.design.outcome.labels_of(self.design.rows.head(1).y)
         for count, (train, test) in enumerate(pairs, 1):
             try:
                 with muted(RidgeWarning):
-                    predictors, alike = self._predicted(np.sort(train), test, fixed)
+                    predictors, alike = self._predicted(np.sort(train), test, fixed, outcome)
             except RidgeError as error:
                 cause = str(error)
                 if not np.ptp(y[train].reshape(len(train), -1)[:, -1]):
@@ -105,7 +110,9 @@ class Validator:
             yield test, predictors, alike
             progress.advance()
 
-    def _predicted(self, train: Ints, test: Ints, fixed: Any) -> tuple[Floats, bool]:
+    def _predicted(
+        self, train: Ints, test: Ints, fixed: Any, outcome: Outcome
+    ) -> tuple[Floats, bool]:
         """The linear predictors, and whether they are of the whole fit's response."""
         table = self.design.source.first
         # A list of splits that chooses lam has positions in the whole frame.
@@ -119,23 +126,21 @@ class Validator:
         fits = found.fits if isinstance(found, MultiState) else [found]
         if fixed is not None and multiplies:
             fits = [fit.with_lam(fixed) for fit in fits]
-        predictors = _linear_predictors(design, design.blueprint, fits, table.take(test))
+        solutions, tested = [fit.solution for fit in fits], table.take(test)
+        block = _block(design, design.blueprint, tested)
+        predictors = outcome.predictors(solutions, block, design.blueprint, tested)
         if design.penalty.basis.centre is not None:
             # Each split centres on its own rows, and scores that pool them need one origin.
             blueprint = replace(design.blueprint, averaged=list(design.blueprint.levels))
-            origin = np.average(
-                _linear_predictors(design, blueprint, fits, table), 0, table.weights
-            )
-            return predictors - origin, True
+            every = solutions[0].linear_predictor(_block(design, blueprint, table))
+            predictors[:, 0] -= np.average(every, weights=table.weights)
+            return predictors, True
         learnt, whole = design.rows.head(1).y, self.design.rows.head(1).y[train]
         return _in_whole_units(predictors, fits[0].path.link, learnt, whole)
 
 
-def _linear_predictors(
-    design: Design, blueprint: Blueprint, fits: list[FitState], table: Table
-) -> Floats:
-    block = block_of(blueprint, table, "average")
-    return linear_predictors([fit.solution for fit in fits], design.penalty.basis.block(block))
+def _block(design: Design, blueprint: Blueprint, table: Table) -> Block:
+    return design.penalty.basis.block(block_of(blueprint, table, "average"))
 
 
 def _in_whole_units(

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from ridgestats.arrays import Floats, Ints
-from ridgestats.core.factorise.solution import Solution
+from ridgestats.core.factorise.solution import Solution, linear_predictors
 from ridgestats.core.inference.covariance_types import CovarianceType
 from ridgestats.core.inference.held_out_scores import correlation, numeric_scores
 from ridgestats.core.inference.sandwich import Sandwich
@@ -16,7 +16,7 @@ from ridgestats.core.rows.blocks import Block, Rows
 from ridgestats.core.rows.moments import ColumnStats
 from ridgestats.design.blueprint import Blueprint
 from ridgestats.design.data.sources import Source
-from ridgestats.design.data.table import Request
+from ridgestats.design.data.table import Request, Table
 from ridgestats.design.inputs import Reading
 from ridgestats.errors import RidgeError, listing
 from ridgestats.notes import LAM, Alarm, Note
@@ -82,6 +82,16 @@ class Outcome:
     def at(self, solution: Solution) -> Self:
         """With what the fit has estimated of its distribution."""
         return self
+
+    def by_times(self, times: Any, solution: Solution, rows: Block) -> "Outcome":
+        """As it is scored at these `times` too, on these `rows`."""
+        raise RidgeError("validate(times=) is for survival times, from rs.ridge_cox.")
+
+    def predictors(
+        self, solutions: list[Solution], block: Block, blueprint: Blueprint, table: Table
+    ) -> Floats:
+        """What `scores` needs of each row of the `table`, whose columns are the `block`."""
+        return linear_predictors(solutions, block)
 
     def observations(self, rows: Block) -> tuple[Ints, Block]:
         """The rows as they are scored, each with one outcome; and which row each came from."""

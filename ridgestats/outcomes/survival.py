@@ -1,23 +1,33 @@
 """A response of times, each of which ends in the event or is censored."""
 
-from dataclasses import replace
-from typing import Any, Self
+import ast
+import numbers
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Self, cast
 
 import numpy as np
 import pandas as pd
 
-from ridgestats.arrays import Floats
-from ridgestats.core.cox.curves import kaplan_meier
+from ridgestats.arrays import Floats, Ints, Mask
+from ridgestats.core.cox.curves import Baseline, kaplan_meier
 from ridgestats.core.cox.discrimination import survival_scores
+from ridgestats.core.cox.horizons import known_at, scores_at
+from ridgestats.core.cox.risk_sets import TIED, snapped, stops_and_starts
+from ridgestats.core.factorise.solution import Solution
+from ridgestats.core.inference.calibration import calibration_bins, calibration_curve
 from ridgestats.core.link import LOG
 from ridgestats.core.rows.blocks import Block
 from ridgestats.design import limits
 from ridgestats.design.blueprint import Blueprint
 from ridgestats.design.data.dtypes import normalised
+from ridgestats.design.data.table import Table
 from ridgestats.design.evaluate.reach import columns_in
 from ridgestats.design.inputs import Reading
+from ridgestats.design.syntax.survival import surv_arguments
 from ridgestats.design.syntax.tokens import is_column
-from ridgestats.errors import RidgeError, counted, listing
+from ridgestats.errors import RidgeError, as_list, counted, listing, shown
+from ridgestats.notes import Note
 from ridgestats.outcomes.base import Outcome, Sample
 
 
@@ -26,11 +36,16 @@ class Survival(Outcome):
 
     def checked(self, sample: Sample) -> Self:
         block, label = sample.rows.head(1), str(sample.blueprint.response)
-        time, status = block.y.T
+        (time, start), status = stops_and_starts(block.y), block.y[:, 1]
         if len(rows := sample.source.first.index[time < 0]):
             raise RidgeError(
                 f"{label} has a negative time in {counted(len(rows), 'row')} "
                 f"({listing(rows, 3)}). Correct or remove those."
+            )
+        if start is not None and len(rows := sample.source.first.index[time <= start]):
+            raise RidgeError(
+                f"In {counted(len(rows), 'row')} ({listing(rows, 3)}) the stop of {label} is not "
+                "after its start. Correct or remove those. The order is Surv(start, stop, event)."
             )
         codes = set(np.unique(status).tolist()) | _dropped_codes(sample)
         if not (codes <= {0, 1} or codes == {1, 2} or codes == {2}):
@@ -56,6 +71,39 @@ class Survival(Outcome):
     def rarer(self, rows: Block) -> float:
         return float(rows.row_counts @ (rows.y[:, 1] == self.event))
 
+    def by_times(self, times: Any, solution: Solution, rows: Block) -> Outcome:
+        horizons, baseline = np.unique(read_times(times)), Baseline.of(solution)
+        time, start = stops_and_starts(rows.y)
+        if not len(horizons):
+            raise RidgeError("times is empty. Give some, or leave it out.")
+        if start is not None:
+            raise RidgeError(
+                "validate(times=) does not support start times: a row is then not followed from 0."
+            )
+        strata = np.unique(rows.groups.get("strata", 0)).tolist()
+        end, first = (
+            min(baseline.ends.get(at, 0) for at in strata),
+            time[rows.y[:, 1] == self.event].min(),
+        )
+        if horizons[-1] * (1 + TIED) >= time.max() or horizons[-1] > end * (1 + TIED):
+            whose = (
+                "the scored rows"
+                if time.max() <= end
+                else "the fit's shortest stratum"
+                if len(strata) > 1
+                else "the fit"
+            )
+            raise RidgeError(
+                f"The time {horizons[-1]:g} is not within the follow-up of {whose}, which ends at "
+                f"{min(end, time.max()):g}. Give earlier times."
+            )
+        if horizons[0] * (1 + TIED) < first:
+            raise RidgeError(
+                f"No scored row has an event by the time {horizons[0]:g}: the first is at "
+                f"{first:g}. Give times in the data's unit."
+            )
+        return SurvivalAt(self.event, self.events, horizons)
+
     def predicted(self, linear: Floats) -> Floats:
         return LOG.mean(linear)
 
@@ -69,10 +117,90 @@ class Survival(Outcome):
 
         thirds = np.searchsorted(np.quantile(predicted, [1 / 3, 2 / 3]), predicted)
         parts = (rows.take(np.flatnonzero(thirds == at)) for at in np.unique(thirds))
-        curves = [kaplan_meier(part, self.event) for part in parts]
+        curves = [
+            kaplan_meier(*stops_and_starts(part.y), part.y[:, 1] == self.event, part.row_weights)
+            for part in parts
+        ]
         names = [f"{('Low', 'Middle', 'High')[at]} held-out risk" for at in np.unique(thirds)]
         series = [pd.Series(survival, times) for times, survival in curves]
         return draw_curves(series, names, "Observed survival (Kaplan-Meier)", ax)
+
+
+@dataclass(frozen=True, eq=False)
+class SurvivalAt(Survival):
+    """A row's predictors are its log risk, and then its survival to each of the `times`."""
+
+    times: Floats = field(default_factory=lambda: np.empty(0))
+
+    @property
+    def _names(self) -> list[str]:
+        return [np.format_float_positional(time, trim="-") for time in self.times]
+
+    def columns(self, blueprint: Blueprint) -> list[Any]:
+        return ["risk", *(f"survival_{name}" for name in self._names)]
+
+    def predictors(
+        self, solutions: list[Solution], block: Block, blueprint: Blueprint, table: Table
+    ) -> Floats:
+        eta = solutions[0].linear_predictor(block)
+        strata = blueprint.strata_of(table).get("strata", np.zeros(len(eta), dtype=int))
+        # A split's training rows may end before the times, which the whole fit's do not.
+        curves = Baseline.of(solutions[0]).survival(eta, strata, self.times, beyond=0)
+        return np.column_stack([eta, curves])
+
+    def predicted(self, linear: Floats) -> Floats:
+        return np.column_stack([LOG.mean(linear[:, 0]), linear[:, 1:]])
+
+    def rarer(self, rows: Block) -> float:
+        (time, status), counts = rows.y.T, rows.row_counts
+        first = (status == self.event) & (time <= self.times[0])
+        return float(min(counts @ first, counts @ (time > self.times[-1])))
+
+    def _each(self, rows: Block, weights: Floats) -> Iterator[tuple[Mask, Floats]]:
+        """At each time, which rows have had the event, and the weights of those that are known."""
+        time, event = snapped(rows.y[:, 0]), rows.y[:, 1] == self.event
+        failed = (event & (time <= horizon * (1 + TIED)) for horizon in self.times)
+        return zip(failed, known_at(time, event, weights, self.times), strict=True)
+
+    def scores(self, rows: Block, linear: Floats, weights: Floats) -> dict[str, Floats]:
+        scores = super().scores(rows, linear[:, 0], weights)
+        each = zip(self._names, 1 - linear.T[1:], self._each(rows, weights), strict=True)
+        for name, risk, (failed, known) in each:
+            found = scores_at(failed, risk, known, weights)
+            scores |= {f"{score}_{name}": values for score, values in found.items()}
+        return scores
+
+    def pooling_notes(
+        self, rows: Block, linear: Floats, scores: Mapping[str, float], splits: Ints
+    ) -> list[Note]:
+        return [Note("The scores at a time take censoring as unrelated to the predictors.")]
+
+    def draw(self, rows: Block, predicted: Floats, blueprint: Blueprint, ax: Any) -> Any:
+        from ridgestats.plots.validation import plot_calibration, plot_class_calibration
+
+        # The weights depend on the outcome, so the band must come from the residuals.
+        groups, each = {"cluster": rows.groups.get("cluster", np.arange(len(rows)))}, []
+        for risk, (failed, (known,)) in zip(
+            1 - predicted.T[1:], self._each(rows, rows.row_weights[None]), strict=True
+        ):
+            binary, at = replace(rows, y=failed * 1.0, weights=known, groups=groups), known > 0
+            each.append((binary.take(np.flatnonzero(at)), risk[at]))
+        bins = [calibration_bins(binary, binary.y, risk) for binary, risk in each]
+        if len(each) > 1:
+            names = [f"By time {name}" for name in self._names]
+            return plot_class_calibration(bins, names, ax, "the event")
+        ((binary, risk),) = each
+        sizes = binary.row_weights * [binary.y, 1 - binary.y]
+        ax = plot_calibration(risk, sizes, bins[0], calibration_curve(binary, risk), ax)
+        ax.set_xlabel(f"Held-out probability of the event by time {self._names[0]}")
+        return ax
+
+
+def read_times(times: Any) -> Floats:
+    values = as_list(times)
+    if not all(isinstance(time, numbers.Real) and float(time) >= 0 for time in values):
+        raise RidgeError(f"times must be numbers that are not negative; got {shown(times)}.")
+    return np.array(values, dtype=float)
 
 
 def _dropped_codes(sample: Sample) -> set[float]:
@@ -86,6 +214,5 @@ def _dropped_codes(sample: Sample) -> set[float]:
 def _event_column(blueprint: Blueprint) -> str | None:
     """Its name, if the event is a column as it stands."""
     response = blueprint.expressions[str(blueprint.response)]
-    call: Any = response.tree
-    given = [*call.args[1:], *(each.value for each in call.keywords if each.arg == "event")]
+    given = surv_arguments(cast(ast.Call, response.tree))[1:]
     return response.variables[columns_in(given[-1])[0]] if given and is_column(given[-1]) else None

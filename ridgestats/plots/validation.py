@@ -68,12 +68,14 @@ def plot_calibration(
 
 
 @figure
-def plot_class_calibration(bins: Sequence[Floats], classes: Sequence[Any], ax: Axes | None) -> Axes:
+def plot_class_calibration(
+    bins: Sequence[Floats], classes: Sequence[Any], ax: Axes | None, of: str = "the class"
+) -> Axes:
     ax, handles = new_axes(ax, (5, 4.8)), []
     ax.plot([0, 1], [0, 1], color=DARK, linewidth=0.8, linestyle="--")
     for at, of_class in enumerate(bins):
         marker = MARKERS[at % len(MARKERS)]
         handles += ax.plot(*of_class.T[:2], marker=marker, linewidth=1.3, ms=4.5, **line_style(at))
-    ax.set(xlabel="Held-out probability of the class", ylabel="Observed rate")
+    ax.set(xlabel=f"Held-out probability of {of}", ylabel="Observed rate")
     legend(ax, handles, list(map(shortened, classes)))
     return ax

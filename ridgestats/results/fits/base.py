@@ -124,6 +124,7 @@ class Results(Stored):
         stratify: bool = False,
         data: Any = None,
         unseen: str = "raise",
+        times: Any = None,
     ) -> Validation:
         """Honest held-out predictions: each split learns its columns, scales and `lam` afresh.
 
@@ -132,6 +133,8 @@ class Results(Stored):
         Parameters
         ----------
         folds, groups, repeats, seed, stratify, data (cohort), unseen
+        times : number or sequence, optional
+            For a Cox fit: score its predicted survival at these times too.
 
         Returns
         -------
@@ -147,7 +150,7 @@ class Results(Stored):
         ['rmse', 'mae', 'rsquared', 'correlation']
         """
         options = {"groups": groups, "repeats": repeats, "seed": seed, "stratify": stratify}
-        return validations(self._fit, self.lam, data, unseen, folds=folds, **options)[0]
+        return validations(self._fit, self.lam, data, unseen, times, folds=folds, **options)[0]
 
     def plot_trace(self, x: str = "lam", ax: "Axes | None" = None, **options: Any) -> "Axes":
         """Standardised coefficients along `lam`.

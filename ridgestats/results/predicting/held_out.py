@@ -13,7 +13,7 @@ from ridgestats.core.factorise.solution import linear_predictors
 from ridgestats.core.inference.collinearity import repeated_rows, response_repeats
 from ridgestats.core.rows.blocks import Block, HeldRows
 from ridgestats.core.tuning.folds import CV
-from ridgestats.errors import RidgeError
+from ridgestats.errors import RidgeError, check_choice
 from ridgestats.notes import LAM, Alarm, Caveat, Note
 from ridgestats.outcomes.base import Sample
 from ridgestats.results.notes.of_design import left_out
@@ -37,6 +37,11 @@ _LEAKY = Alarm(
     "scores flatter the fit.",
     "Keep each set together with fit.validate(groups=...).",
 )
+_PARTED = Alarm(
+    "The rows have start times but no groups, so if a person has several, they were held out apart "
+    "and the scores may flatter the fit.",
+    "Name the person with fit.validate(groups=...).",
+)
 _RELEARNT = Alarm(
     "The response is learnt from the rows, so each split predicted one of its own, but is scored "
     "on the whole fit's. The scores can be too low.",
@@ -49,25 +54,28 @@ _OWN_ROWS = Alarm(
 
 
 def validations(
-    whole: FitState | MultiState, lam: Any, data: Any, unseen: str, **folds: Any
+    whole: FitState | MultiState, lam: Any, data: Any, unseen: str, times: Any = None, **folds: Any
 ) -> list[Validation]:
     """That of each response. `folds` are an `rs.CV`'s arguments."""
     fits = whole.fits if isinstance(whole, MultiState) else [whole]
+    check_choice("unseen", unseen, ("raise", "average"))
     if data is None:
         if unseen != "raise":
             raise RidgeError("unseen= is for data=. Folds pool an unseen level wherever they can.")
         return [
             Validation(fit, scored)
-            for fit, scored in zip(fits, _by_folds(fits, lam, folds), strict=True)
+            for fit, scored in zip(fits, _by_folds(fits, lam, times, folds), strict=True)
         ]
     for name, value in folds.items():
         if name != "groups" and not (np.isscalar(value) and value == getattr(CV, name)):
             raise RidgeError(f"validate(data=) makes no folds, so it takes no {name}=.")
-    scored = _on_cohort(whole.spec, fits, data, folds["groups"], unseen)
+    scored = _on_cohort(whole.spec, fits, data, folds["groups"], unseen, times)
     return [Validation(fit, _of_response(scored, fit, len(fits))) for fit in fits]
 
 
-def _by_folds(fits: list[FitState], lam: Any, folds: dict[str, Any]) -> Iterator[Scored]:
+def _by_folds(
+    fits: list[FitState], lam: Any, times: Any, folds: dict[str, Any]
+) -> Iterator[Scored]:
     """The splits keep `lam` if it was given and not chosen."""
     first = fits[0]
     if first.held_out is None or first.index is None:
@@ -76,16 +84,23 @@ def _by_folds(fits: list[FitState], lam: Any, folds: dict[str, Any]) -> Iterator
             "memory, and not a stored one or one from chunks. Give it other rows as data=, or fit "
             "again, on a sample if need be."
         )
-    found = first.held_out(lam if first.choice.rule == "fixed" else None, **folds)
+    outcome = first.spec.outcome
+    if times is not None:
+        outcome = outcome.by_times(times, first.solution, first.held("validate()")[0])
+    found = first.held_out(lam if first.choice.rule == "fixed" else None, outcome, **folds)
     for fit in fits:
         block, index = fit.held("validate()")
         told = [_GIVEN if fit.choice.rule == "fixed" else _CHOSEN, *_of_folds(fit, block, found)]
-        yield Scored(_bare(block, found.groups), index, found, fit.spec.outcome, told)
+        yield Scored(_bare(block, found.groups), index, found, outcome, told)
 
 
 def _of_folds(fit: FitState, block: Block, found: HeldOut) -> Iterator[Note]:
     kind, data = fit.spec.covariance, fit.data
-    if found.dealt and (set(block.groups) - {"strata"} or (kind and not kind.assumes_independence)):
+    if found.dealt and fit.spec.blueprint.has_starts:
+        yield _PARTED
+    elif found.dealt and (
+        set(block.groups) - {"strata"} or (kind and not kind.assumes_independence)
+    ):
         yield _UNGROUPED
     is_watched = found.dealt and isinstance(data, FactorisedData)
     if is_watched and (any(repeated_rows(fit.factorised)) or response_repeats(fit.factorised)):
@@ -99,7 +114,9 @@ def _bare(block: Block, groups: Ints | None) -> Block:
     return replace(block.of_columns(np.arange(0)), offset=None, groups={**block.groups, **clusters})
 
 
-def _on_cohort(spec: Spec, fits: list[FitState], data: Any, groups: Any, unseen: str) -> Scored:
+def _on_cohort(
+    spec: Spec, fits: list[FitState], data: Any, groups: Any, unseen: str, times: Any
+) -> Scored:
     blueprint, first = spec.blueprint, fits[0]
     check_unseen(blueprint, unseen)
     is_counted = spec.outcome.reading.trials == "counts" if blueprint.has_trials else first.counted
@@ -108,7 +125,9 @@ def _on_cohort(spec: Spec, fits: list[FitState], data: Any, groups: Any, unseen:
     more = {"groups": blueprint.strata_of(table), "counts": table.weights if is_counted else None}
     block = block_of(blueprint, table, unseen, True, **more)
     outcome = spec.outcome.checked(Sample(source, blueprint, HeldRows(block)))
-    linear = linear_predictors([fit.solution for fit in fits], first.basis.block(block))
+    outcome = outcome if times is None else outcome.by_times(times, first.solution, block)
+    solutions = [fit.solution for fit in fits]
+    linear = outcome.predictors(solutions, first.basis.block(block), blueprint, table)
     if blueprint.response_at:
         linear = np.broadcast_to(linear, (len(block), len(blueprint.responses)))
     places = np.arange(len(block))
@@ -119,7 +138,7 @@ def _on_cohort(spec: Spec, fits: list[FitState], data: Any, groups: Any, unseen:
         own
         and len(fits) == 1
         and np.array_equal(own.y, block.y)
-        and np.allclose(first.solution.linear_predictor(own).reshape(len(own), -1), linear)
+        and np.allclose(linear_predictors(solutions, own)[:, 0], linear[:, 0])
     )
     told = [*left_out(table.tally), *[_OWN_ROWS] * bool(is_own)]
     dropped = table.tally.dropped + table.tally.weightless

@@ -1,6 +1,5 @@
-"""Predictions with their uncertainty, and survival curves."""
+"""Predictions with their uncertainty."""
 
-import numbers
 from dataclasses import replace
 from typing import Any, cast
 
@@ -9,7 +8,6 @@ import pandas as pd
 from scipy.sparse import csr_array
 
 from ridgestats.arrays import Floats
-from ridgestats.core.cox.curves import Baseline
 from ridgestats.core.glm.families import Family
 from ridgestats.core.inference.conformal import jackknife_plus
 from ridgestats.core.inference.estimates import Estimates
@@ -17,7 +15,7 @@ from ridgestats.core.link import Link
 from ridgestats.core.rows.blocks import SLICE_ROWS, Block
 from ridgestats.core.tuning.path import HasSpectrum
 from ridgestats.design import limits
-from ridgestats.errors import RidgeError, as_list, check_alpha, counted, shown, warn
+from ridgestats.errors import RidgeError, check_alpha, counted, warn
 from ridgestats.keywords import Explained
 from ridgestats.report.frame import reported
 from ridgestats.results import notes
@@ -209,25 +207,3 @@ def possible(family: Family, linear: Floats) -> Floats:
             "impossible mean, so the prediction is NaN. A log or logit link avoids that."
         )
     return np.where(impossible, np.nan, linear)
-
-
-def survival_frame(fit: FitState, new: Any, times: Any, unseen: str) -> pd.DataFrame:
-    rows = NewRows.of(fit, new, unseen=unseen, strata=True)
-    baseline = Baseline.of(fit.solution)
-    eta = rows.spread(fit.solution.linear_predictor)
-    strata = np.nan_to_num(rows.spread(lambda block: np.asarray(block.groups.get("strata", 0))))
-    present = np.unique(strata[~np.isnan(eta)]).astype(int)
-    at = baseline.steps_of(present) if times is None else _read_times(times)
-    remedy = "Give fewer rows, or some times=."
-    limits.check(len(eta) * len(at), limits.SURVIVAL_CELLS, "cells", "survival()", remedy)
-    if times is not None and not all(baseline.follows(stratum, at).all() for stratum in present):
-        warn("Some times are beyond the follow-up of a row's stratum, so survival is NaN there.")
-    curves = baseline.survival(eta, strata.astype(int), at)
-    return pd.DataFrame(curves.T, pd.Index(at, name="time"), rows.index, copy=False)
-
-
-def _read_times(times: Any) -> Floats:
-    values = as_list(times)
-    if not all(isinstance(time, numbers.Real) and float(time) >= 0 for time in values):
-        raise RidgeError(f"times must be numbers that are not negative; got {shown(times)}.")
-    return np.array(values, dtype=float)

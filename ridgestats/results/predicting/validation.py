@@ -34,6 +34,7 @@ _NAMES = {
     "calibration_slope": "Calibration slope",
     "calibration_intercept": "Calibration intercept",
     "correlation": "Correlation",
+    "observed_expected": "Observed / expected",
 }
 _RESAMPLED = "The intervals come from resampling the {}"
 _OF_THIS_FIT = ", so they are for this fit, in the population that those came from."
@@ -82,7 +83,8 @@ class Validation(Printable):
     def predictions(self) -> pd.Series | Any:
         """For each row used: the mean over its repeats, or NaN if it was never held out.
 
-        With classes it is a frame of their probabilities.
+        With classes it is a frame of their probabilities, and with `times` one of the `risk` and
+        the survival to each.
         """
         predicted = self._outcome.predicted(self._linear)
         if self._columns:
@@ -97,7 +99,8 @@ class Validation(Printable):
         A number has `rmse`, `mae`, `rsquared`, a GLM's mean `deviance`, and `correlation`. A binary
         outcome has `log_loss`, `brier`, `auc`, `calibration_slope` and `calibration_intercept`.
         Classes have `log_loss`, `brier` and `accuracy`, and survival has `concordance` and
-        `calibration_slope`.
+        `calibration_slope`; with `times=[365]`, also `brier_365`, `auc_365` and
+        `observed_expected_365`.
         """
         return pd.Series(self._scores)
 
@@ -192,7 +195,7 @@ class Validation(Printable):
             table = table.join(self.conf_int(alpha))
             header += interval_headings("lower upper", alpha).values()
             told = told + self._resampled[2]
-        rows = [[_NAMES[name], *map(significant, values)] for name, *values in table.itertuples()]
+        rows = [[_title(name), *map(significant, values)] for name, *values in table.itertuples()]
         counts = {"Rows held out": len(np.unique(self._at))}
         if self._dropped is not None:
             counts = {"Rows scored": len(self._at), "Rows dropped": self._dropped}
@@ -200,6 +203,11 @@ class Validation(Printable):
             counts["Events"] = self._outcome.events
         rows += [[name, f"{count:,}", *[""] * (len(header) - 2)] for name, count in counts.items()]
         return Summary("Validation", grids=[Grid(header, rows)], notes=told)
+
+
+def _title(score: str) -> str:
+    name, _, time = score.rpartition("_")
+    return _NAMES.get(score) or f"{_NAMES[name]} at {time}"
 
 
 class Validations(dict[str, Validation]):
