@@ -2,6 +2,8 @@
 
 import re
 
+import pandas as pd
+
 from ridgestats.core.rows.blocks import slices
 from ridgestats.design.equation.parts import bounded_splines, parts_of
 from ridgestats.notes import Note
@@ -35,7 +37,8 @@ _GLOSSARY = {
 class Equation(Printable):
     """The linear predictor. It shows as a table, and `str()` of it is one Python expression."""
 
-    def __init__(self, fit: FitState) -> None:
+    def __init__(self, fit: FitState, baseline: pd.DataFrame | None = None) -> None:
+        self._baseline = baseline
         blueprint, centre = fit.spec.blueprint, fit.basis.centre
         constant = 0.0 if centre is None else -float(centre @ fit.params)
         found = parts_of(blueprint, fit.params, constant)
@@ -51,6 +54,11 @@ class Equation(Printable):
             ),
             Note("", "str() of this is one Python expression, at full precision."),
         ]
+
+    @property
+    def baseline(self) -> pd.DataFrame | None:
+        """A Cox fit's survival where the sum is 0: by `time`, a column for each stratum."""
+        return None if self._baseline is None else self._baseline.copy()
 
     def __str__(self) -> str:
         signed = [
@@ -73,7 +81,16 @@ class Equation(Printable):
             [_LONG_NUMBER.sub(_rounded, part) or "1", significant(size, FIGURES)]
             for part, size in self._parts.items()
         ]
-        return Summary("Equation", grids=[Grid(["Part", "Coefficient"], rows)], notes=self._notes)
+        grids = [Grid(["Part", "Coefficient"], rows)]
+        if self._baseline is not None:
+            several = self._baseline.shape[1] > 1
+            lines = [
+                [f"{time:g}" + f", stratum {name}" * several, significant(chance, FIGURES)]
+                for name, own in self._baseline.items()
+                for time, chance in own.dropna().items()
+            ]
+            grids.append(Grid(["Time", "Baseline survival"], lines))
+        return Summary("Equation", grids=grids, notes=self._notes)
 
 
 # Text in quotes is the user's own, and stays as it is.
@@ -88,7 +105,8 @@ def _meaning(fit: FitState) -> str:
     blueprint, event, link = fit.spec.blueprint, fit.spec.outcome.event, fit.path.link.name
     if fit.path.predicted:
         return (
-            f"The sum is the {fit.path.predicted}, against a row whose columns are at their means."
+            f"The sum is the {fit.path.predicted}, against a row whose columns are at their means. "
+            "Survival to a time is the baseline's to the power exp(sum)."
         )
     response = blueprint.response_name
     if link == "logit":

@@ -37,7 +37,8 @@ def _solved(fit: FitState, with_rows: bool, with_map: bool) -> dict[str, Any]:
     """One response's part. What the stored fit will be unable to compute is computed now."""
     solution, statistics, meats = fit.solution, {}, {}
     if not with_rows:
-        found = solution.statistics if with_map else replace(solution.statistics, information=None)
+        found = solution.statistics
+        found = found if with_map else replace(found, information=None, hazard_errors=None)
         solution = replace(solution, working=None, statistics=found)
         for key, attribute in schema.statistics_of(fit.path, with_map).items():
             with contextlib.suppress(NotStoredError):

@@ -34,6 +34,7 @@ _STATISTICS_IN_4 = {
 _ADDED_IN_5: dict[str, dict[str, Any]] = {
     "expression": {"derived": {}},
     "spec": {"clusters": ()},
+    "statistics": {"hazard_errors": None},
     **{name: {"events": None} for name in "numbers amounts events classes survival".split()},
 }
 # Up to version 3 a note was prose, whose advice was the sentences that held code.

@@ -90,7 +90,7 @@ RECORDS: dict[str, tuple[type, str]] = {
     "statistics": (
         Statistics,
         "edf ssr deviance llf loo scale separated pearson_chi2 grouped_chi2 alpha sides "
-        "information class_sizes events hazards follow_up",
+        "information class_sizes events hazards follow_up hazard_errors",
     ),
     "meat": (Meat, "matrix df spikes"),
     "trace": (TraceValues, "lams params stats"),

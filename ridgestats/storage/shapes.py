@@ -59,6 +59,11 @@ def _of_factorisation(
         yield from _fields(mapping, "right", penalised, rank)
     unknowns = (free + rank) * (classes[0] - 1 if classes else 1)
     yield "information", fit.solution.statistics.information, (unknowns, unknowns)
+    found = fit.solution.statistics
+    if found.hazard_errors and found.hazards:
+        variances, steps, means = found.hazard_errors
+        yield "hazard variances", variances, found.hazards[0].shape
+        yield "hazard means", means, (len(steps), p)
     for meat in meats:
         yield from _fields(meat, "matrix", unknowns, unknowns)
 

@@ -2,35 +2,56 @@
 
 from dataclasses import replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
 from ridgestats.arrays import Floats, Ints
+from ridgestats.core.cox.curves import Baseline, HazardErrors
 from ridgestats.core.cox.likelihood import PartialLikelihood
+from ridgestats.core.cox.spells import Spells
 from ridgestats.core.factorise.factorised import FactorisedData
+from ridgestats.core.factorise.prepared import NotStoredError
 from ridgestats.core.factorise.solution import Solution
 from ridgestats.core.inference.sandwich import Scores, canonical_columns
+from ridgestats.core.newton.components import group_penalties
 from ridgestats.core.newton.fits import WarmFits
 from ridgestats.core.newton.likelihood import canonical_rows, precision_of
 from ridgestats.core.newton.path import NewtonPath
 from ridgestats.core.newton.working import information_root, reweighted, scores_of
+from ridgestats.core.tuning.path import HasGroups
 from ridgestats.errors import RidgeError, listing
 
 # A combination of columns with less than this share of the events' information has none.
 UNINFORMED = 1e-12
+# The means of two risk sets in a row differ by one person. So a file has them only this many
+# events apart, and at about this many times.
+POOLED_EVENTS, POOLED_STEPS = 5, 500
 
 
-class CoxPath(NewtonPath):
+class CoxPath(NewtonPath, HasGroups):
     name = "cox"
     ratio, predicted = "hazard ratio", "log hazard ratio"
+
+    def __init__(self, data: FactorisedData, ties: str = "efron") -> None:
+        super().__init__(data)
+        self.ties = ties
+
+    def on(self, data: FactorisedData) -> Self:
+        return type(self)(data, self.ties)
 
     @cached_property
     def fits(self) -> WarmFits[PartialLikelihood]:
         data, block = self.data, self.block
         rows, null_share = canonical_rows(data, block), data.design.map.null_share
-        model = PartialLikelihood.of(block, rows, precision_of(data), null_share)
+        model = PartialLikelihood.of(block, rows, precision_of(data), null_share, self.ties)
         self._check_free_columns(model)
         return WarmFits(model)
+
+    @property
+    def people(self) -> int:
+        codes = self.block.groups.get("folds")
+        return 0 if codes is None or self.fits.model.entry is None else int(codes.max()) + 1
 
     def _check_free_columns(self, model: PartialLikelihood) -> None:
         design, root = self.data.design, model.plain_root(model.active(np.inf))
@@ -54,7 +75,7 @@ class CoxPath(NewtonPath):
             hazards=(
                 model.strata[sets.last],
                 sets.time[sets.last],
-                model.risks(fit.eta).log_hazards,
+                Spells(sets, fit.eta).log_hazards,
             ),
             follow_up=(model.strata[latest], sets.time[latest]),
         )
@@ -62,12 +83,34 @@ class CoxPath(NewtonPath):
         solution = Solution.of(lam, design.map, shifted, 0.0, statistics)
         return replace(solution, working=reweighted(design, information_root(fit)))
 
+    def spells(self, solution: Solution) -> Spells:
+        model = self.fits.model
+        return Spells(model.sets, solution.linear_predictor(self.block)[model.order])
+
+    def hazard_errors(self, solution: Solution, pooled: bool = False) -> HazardErrors:
+        if solution.statistics.hazard_errors:
+            return solution.statistics.hazard_errors
+        if self.data.held_rows is None:
+            raise NotStoredError(
+                "This stored fit has no errors for its curves. Fit it again, and save it with "
+                "covariance=True."
+            )
+        baseline, model, design = Baseline.of(solution), self.fits.model, self.data.design
+        events = np.bincount(model.sets.tie_of_event)[::-1]
+        least = max(POOLED_EVENTS, int(events.sum()) // POOLED_STEPS) if pooled else 1
+        steps = baseline.pooled_steps(events, least)
+        variances, steps, means = baseline.errors(self.spells(solution), model.rows, steps)
+        return variances, steps, means @ design.map.root(design.spectrum.singular)
+
+    def group_penalties(self, groups: Ints) -> tuple[Floats, bool]:
+        design = self.data.design
+        return group_penalties(self.fits.null, design.map.right * design.spectrum.singular, groups)
+
     def scores(self, solution: Solution, lam: float) -> Scores:
         model, block, working = self.fits.model, self.block, self.design_at(solution)
         rows = block.shifted(solution.shift).times(FactorisedData(working).rotation)
         scores: Floats = np.empty_like(rows)
-        risks = model.risks(solution.linear_predictor(block)[model.order])
-        scores[model.order] = risks.scores(rows[model.order]) if rows.size else 0
+        scores[model.order] = self.spells(solution).scores(rows[model.order])
 
         def of_columns(at: Ints) -> tuple[Floats, float]:
             fits = canonical_columns(working, at) * solution.shifted[at, None]

@@ -37,6 +37,8 @@ class Statistics:
     events: int | None = None
     hazards: tuple[Ints, Floats, Floats] | None = None
     follow_up: tuple[Ints, Floats] | None = None
+    # What a fit without its rows needs for the bands on its curves.
+    hazard_errors: tuple[Floats, Ints, Floats] | None = None
 
 
 @dataclass(frozen=True, eq=False)

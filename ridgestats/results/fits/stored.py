@@ -46,13 +46,18 @@ class Stored(Explained, abc.ABC):
         >>> rs.load(path).nobs
         16
         """
-        data = self._fit.data
+        data, is_asked = self._fit.data, covariance is not None
         if covariance is None and data.has_map:
             covariance = data.held_rows is None or not isolates_a_row(data)
             if covariance:
                 _warn_of_size(data.design)
         check_flag("covariance", False if covariance is None else covariance)
-        write_file(self._fit, path, bool(covariance) and data.has_map)
+        with_map = bool(covariance) and data.has_map
+        write_file(self._for_file(is_asked) if with_map else self._fit, path, with_map)
+
+    def _for_file(self, is_asked: bool) -> Any:
+        """With whatever goes with the cross-products. It gives no row away unless it `is_asked`."""
+        return self._fit
 
     def __reduce__(self) -> tuple[Any, ...]:
         return vars(sys.modules["ridgestats"])["_restore"], (pickle_state(self._fit),)

@@ -1,0 +1,1 @@
+"""What only a Cox fit answers."""

@@ -1,0 +1,106 @@
+"""Survival curves, with their intervals; and the baseline's."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ridgestats.arrays import Floats
+from ridgestats.core.cox.curves import Baseline
+from ridgestats.core.cox.path import CoxPath
+from ridgestats.core.cox.risk_sets import TIED
+from ridgestats.core.inference.estimates import Estimates
+from ridgestats.core.rows.blocks import Block
+from ridgestats.design import limits
+from ridgestats.errors import RidgeError, check_alpha, warn
+from ridgestats.notes import Caveat, Note
+from ridgestats.outcomes.survival import read_times
+from ridgestats.report.frame import interval_headings, reported
+from ridgestats.results import notes
+from ridgestats.results.predicting.new_rows import NewRows
+from ridgestats.state.fit import FitState
+
+_POOLED = Note(
+    "The stored fit has its risk sets pooled, so as to give no row away. The intervals are close "
+    "to the original's, and missing in a stratum of very few events.",
+    "save(covariance=True) keeps them exact.",
+)
+_POINTWISE = Note("Each interval is for one time, and is formed on the log of survival.")
+
+
+class Curves:
+    """Of some new rows, at the given `times` or else wherever they change."""
+
+    def __init__(self, fit: FitState, new: Any, times: Any, unseen: str) -> None:
+        self._fit, self._baseline = fit, Baseline.of(fit.solution)
+        rows = self._rows = NewRows.of(fit, new, unseen=unseen, strata=True)
+        eta = rows.spread(fit.solution.linear_predictor)
+        strata = rows.spread(lambda block: np.asarray(block.groups.get("strata", 0)))
+        self._strata = np.nan_to_num(strata).astype(int)
+        present = np.unique(self._strata[~np.isnan(eta)])
+        at = self._times = self._baseline.steps_of(present) if times is None else read_times(times)
+        remedy = "Give fewer rows, or some times=."
+        limits.check(len(eta) * len(at), limits.SURVIVAL_CELLS, "cells", "survival()", remedy)
+        if times is not None and not all(self._baseline.follows(one, at).all() for one in present):
+            warn(
+                "Some times are beyond the follow-up of a row's stratum, so survival is NaN there."
+            )
+        self._survival = self._baseline.survival(eta, self._strata, at)
+
+    def frame(self) -> pd.DataFrame:
+        times = pd.Index(self._times, name="time")
+        return pd.DataFrame(self._survival.T, times, self._rows.index, copy=False)
+
+    def table(self, alpha: float) -> pd.DataFrame:
+        fit, rows, survival = self._fit, self._rows, self._survival.ravel()
+        alpha, covariance = check_alpha(alpha), fit.errors.covariance
+        errors = fit.path.require(CoxPath, "this").hazard_errors(fit.solution)
+
+        def log_errors(block: Block) -> Floats:
+            strata = self._strata if rows.keep is None else self._strata[rows.keep]
+            columns = (row for _, part in block.design_slices(fit.solution.shift) for row in part)
+            each = zip(columns, strata.tolist(), strict=True)
+            return np.array(
+                [self._baseline.log_errors(errors, covariance, *one, self._times) for one in each]
+            )
+
+        logs = np.log(np.maximum(survival, np.finfo(float).tiny))
+        se = np.where(survival == 1, 0, -logs * rows.spread(log_errors, len(self._times)).ravel())
+        ends = np.exp(np.minimum(Estimates(logs, se, covariance.canonical.df).interval(alpha), 0))
+        table = {
+            "row": rows.index.repeat(len(self._times)),
+            "time": np.tile(self._times, len(rows.index)),
+            "estimate": survival,
+            "lower": ends[:, 0],
+            "upper": ends[:, 1],
+        }
+        told = [
+            _POINTWISE,
+            *notes.of_predictions(fit),
+            *[_POOLED] * (len(errors[1]) < len(errors[0])),
+        ]
+        if rows.averaged:
+            told.append(
+                Caveat("The intervals leave out how far an unseen level lies from the rest.")
+            )
+        headings = interval_headings("lower upper", alpha)
+        return reported(pd.DataFrame(table), "Predicted Survival", told, headings)
+
+
+def baseline_frame(fit: FitState, times: Any) -> pd.DataFrame:
+    """The survival at a linear predictor of 0: by time, a column for each stratum."""
+    baseline, blueprint = Baseline.of(fit.solution), fit.spec.blueprint
+    strata, end = np.array(list(baseline.ends)), max(baseline.ends.values())
+    at = _round_times(end) if times is None else read_times(times)
+    if at.max(initial=0) > end * (1 + TIED):
+        raise RidgeError(f"The time {at.max():g} is past the follow-up, which ends at {end:g}.")
+    names = [blueprint.stratum_name(code) or "survival" for code in strata.tolist()]
+    curves = baseline.survival(np.zeros(len(strata)), strata, at)
+    return pd.DataFrame(curves.T, pd.Index(at, name="time"), names)
+
+
+def _round_times(end: float) -> Floats:
+    """From two to five, evenly spaced."""
+    steps = 10 ** np.floor(np.log10(end or 1) - 1) * np.array([1, 2, 5, 10, 20])
+    step = steps[end < 6 * steps][0]
+    return np.asarray((step * np.arange(1, end // step + 1)).round(12))
