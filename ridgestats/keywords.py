@@ -33,7 +33,8 @@ _ONLY_SOME = (
     "lam_as lam_table ratios resid rsquared terms cov_params forecast equation"
 )
 _FIGURES = (
-    "vif bias_variance coefficients ratios profile diagnostics trace_band ellipses constraint"
+    "vif bias_variance coefficients ratios profile diagnostics trace_band ellipses constraint "
+    "hazards"
 )
 _INSTEAD = {
     **dict.fromkeys(_ONLY_SOME.split(), "See the manual's page on which model offers what."),

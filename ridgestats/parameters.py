@@ -97,6 +97,10 @@ SHARED = {
         "Rows of one group stay in one fold, and are resampled together for a score's interval. A "
         "splitter receives them as its `groups`.",
     ),
+    "transform": (
+        '{"km", "rank", "identity", "log"} or function',
+        'The scale of time along which a coefficient may drift. "km" is the share that has failed.',
+    ),
     "seed": ("int", "Seeds the dealing of rows or groups into a number of folds."),
     "repeats": ("int", "Deal a number of folds this often, with seeds from `seed` on."),
     "stratify": ("bool", "Spread each class, or each part of the response's range, evenly."),

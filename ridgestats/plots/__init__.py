@@ -6,7 +6,7 @@ from ridgestats.plots.geometry import plot_constraint, plot_ellipses
 from ridgestats.plots.partial import plot_partial
 from ridgestats.plots.profile import plot_profile
 from ridgestats.plots.selection import plot_bias_variance, plot_selection
-from ridgestats.plots.survival import plot_survival
+from ridgestats.plots.survival import plot_hazards, plot_survival
 from ridgestats.plots.trace import plot_trace, plot_trace_band, plot_vif
 
 __all__ = [
@@ -15,6 +15,7 @@ __all__ = [
     "plot_constraint",
     "plot_diagnostics",
     "plot_ellipses",
+    "plot_hazards",
     "plot_partial",
     "plot_profile",
     "plot_ratios",

@@ -9,11 +9,17 @@ from ridgestats.plots.records import figures_of
 from ridgestats.plots.style import COLOURS, DARK, MARKERS, figure, legend, new_panels, shortened
 
 NAMED_ROWS = 3
-_AGAINST = {
+_LABELS = {
     "fitted": "Fitted value",
     "quantile": "Normal quantile",
     "leverage": "Leverage",
     "position": "Position among the rows used",
+    "student_resid": "Studentised residual",
+    "cooks_d": "Cook's distance",
+    "index": "Log hazard ratio",
+    "martingale": "Martingale residual",
+    "deviance": "Deviance residual",
+    "displacement": "Likelihood displacement",
 }
 
 
@@ -22,7 +28,8 @@ def plot_diagnostics(fit: Any, ax: Any = None) -> Any:
     """Residuals against fitted values, normal quantiles and leverage; and Cook's distances.
 
     Each panel marks the same rows, those of largest Cook's distance. The curves are lowess
-    smoothers. A GLM's fitted values are on the scale of its link.
+    smoothers. A GLM's fitted values are on the scale of its link. A Cox fit has martingale and
+    deviance residuals, and each row's likelihood displacement in the place of Cook's distance.
 
     Parameters
     ----------
@@ -43,28 +50,27 @@ def plot_diagnostics(fit: Any, ax: Any = None) -> Any:
     >>> rs.plots.plot_diagnostics(rs.ridge("TOTEMP ~ GNP + POP", data, 1)).shape
     (2, 2)
     """
-    table, smooths = figures_of(
-        fit, "influence", "plot_diagnostics", "a ridge or GLM fit"
-    ).diagnostics()
+    attribute = "ph_test" if hasattr(type(fit), "ph_test") else "influence"
+    figures = figures_of(fit, attribute, "plot_diagnostics", "a ridge, GLM or Cox fit")
+    table, pairs, smooths = figures.diagnostics()
     table = table.assign(position=np.arange(len(table)))
-    panels, cooks = new_panels(ax, 2, 2, (8, 6.4)), table["cooks_d"].to_numpy()
-    worst = table.iloc[np.argsort(-np.nan_to_num(cooks))[:NAMED_ROWS]]
+    panels, sizes = new_panels(ax, 2, 2, (8, 6.4)), table[pairs[-1][1]].to_numpy()
+    worst = table.iloc[np.argsort(-np.nan_to_num(sizes))[:NAMED_ROWS]]
     many = len(table) > 2000
     dots: dict[str, Any] = {"s": 4 if many else 13, "color": COLOURS[0], "rasterized": many}
     dots |= {"alpha": 0.6, "linewidths": 0}
-    for panel, (x, x_label) in zip(panels, _AGAINST.items(), strict=True):
-        y = "cooks_d" if x == "position" else "student_resid"
+    for panel, (x, y) in zip(panels, pairs, strict=True):
         if x == "position":
-            panel.vlines(table[x], 0, cooks, color=COLOURS[0], linewidth=0.8, rasterized=many)
-            panel.set(xlabel=x_label, ylabel="Cook's distance", ylim=(0, 1.08 * np.nanmax(cooks)))
+            panel.vlines(table[x], 0, sizes, color=COLOURS[0], linewidth=0.8, rasterized=many)
+            panel.set_ylim(0, 1.08 * np.nanmax(sizes) or 1)
         else:
             panel.scatter(table[x], table[y], **dots)
-            panel.set(xlabel=x_label, ylabel="Studentised residual")
+        panel.set(xlabel=_LABELS[x], ylabel=_LABELS[y])
         if x == "quantile":
             panel.axline((0, 0), slope=1, color=DARK, linewidth=0.6)
-        if x in smooths:
+        if (x, y) in smooths:
             panel.axhline(0, color=DARK, linewidth=0.6)
-            panel.plot(*smooths[x].T, color="black", linewidth=1.4)
+            panel.plot(*smooths[x, y].T, color="black", linewidth=1.4)
             panel.locator_params(axis="x", nbins=5)
         _name_rows(panel, worst[x], worst[y])
     return np.array(panels, dtype=object).reshape(2, 2)

@@ -37,10 +37,21 @@ class ScoreLine(NamedTuple):
 
 
 class Diagnostics(NamedTuple):
-    """`table` is `influence()`'s, with `fitted` and `quantile`. `smooths` go by its columns."""
+    """Each of the `panels` has two columns of the `table`. The last shows the rows' influence."""
 
     table: Any
-    smooths: dict[str, Floats]
+    panels: list[tuple[str, str]]
+    smooths: dict[tuple[str, str], Floats]
+
+
+class Drifts(NamedTuple):
+    """Each event's time, that transformed, and its `points`, (d, k), about the `levels`, (k,)."""
+
+    times: Floats
+    x: Floats
+    points: Floats
+    levels: Floats
+    smooths: Lines
 
 
 class Partial(NamedTuple):

@@ -8,6 +8,8 @@ import pandas as pd
 from scipy import special
 
 from ridgestats.arrays import Floats, Ints, Mask
+from ridgestats.core.cox.path import CoxPath
+from ridgestats.core.factorise.prepared import NotStoredError
 from ridgestats.core.inference.collinearity import inflation_factors
 from ridgestats.core.linear.geometry import bias_and_variance, constraint_geometry
 from ridgestats.core.tuning.equivalents import per_lam
@@ -23,18 +25,21 @@ from ridgestats.errors import (
     listing,
     shown,
     suggestion,
+    warn,
 )
-from ridgestats.plots.records import Diagnostics, Ellipses, Lines, Partial, ScoreLine
+from ridgestats.plots.records import Diagnostics, Drifts, Ellipses, Lines, Partial, ScoreLine
 from ridgestats.plots.style import setting
 from ridgestats.plots.trace import MOST_NAMED
 from ridgestats.results.averages.margins import means
 from ridgestats.results.estimate_frames import TIDY
 from ridgestats.results.labels import influence_table
-from ridgestats.results.predicting.prediction import survival_frame
+from ridgestats.results.survival.curves import Curves
+from ridgestats.results.survival.proportional import drifts
+from ridgestats.results.survival.residuals import displacements, row_residuals
 from ridgestats.results.tuning import Selection
 from ridgestats.state.fit import FitState
 
-CROWDED, LEAST_SMOOTHED, MOST_APART = 50, 8, 3
+CROWDED, LEAST_SMOOTHED, MOST_APART, MOST_PANELS = 50, 8, 3, 16
 # A line looks flat while it moves by less than this share of the largest coefficient.
 FLAT = 0.02
 
@@ -115,27 +120,44 @@ class Figures:
         is_factor = Variables(fit.spec.blueprint).levels(variable) is not None
         return Partial(pd.DataFrame(table), labels, response, is_factor)
 
-    def survival(self, new: Any, unseen: str, most: int) -> tuple[pd.DataFrame, list[str]]:
-        """The curves, and for each the values that set its row apart."""
+    def survival(
+        self, new: Any, unseen: str, most: int, alpha: float | None
+    ) -> tuple[list[pd.DataFrame], list[str]]:
+        """Each curve by time, with any band; and the values that set its row apart."""
         frame, request = frame_of(new, "The new data"), self._fit.spec.blueprint.request()
         if len(frame) > most:
             raise RidgeError(
                 f"That would be {len(frame):,} curves; the limit is {most}. Give fewer rows."
             )
-        curves = survival_frame(self._fit, new, None, unseen)
+        found = Curves(self._fit, new, None, unseen)
+        curves = found.frame()
         if len(empty := curves.columns[curves.isna().all()]):
             raise RidgeError(
                 f"A row of new has no curve ({listing(empty)}). Fill in its missing values."
             )
+        values = curves.to_numpy().T[:, :, None]
+        try:
+            if alpha is not None:
+                values = found.table(alpha).to_numpy()[:, 2:].reshape(len(frame), -1, 3)
+        except NotStoredError:
+            warn("This stored fit has no errors for its curves, so they have no bands.")
+        each = [pd.DataFrame(own, curves.index, dtype=float).dropna(subset=0) for own in values]
         columns = {
             name: frame.column(name) for name in dict.fromkeys([*request.plain, *request.others])
         }
         apart = {k: v.tolist() for k, v in columns.items() if v.ndim == 1 and v.nunique() > 1}
         if len(apart) > MOST_APART or (not apart and len(frame) > 1):
-            return curves, [at if isinstance(at, str) else f"Row {at}" for at in curves.columns]
-        return curves, [
+            return each, [at if isinstance(at, str) else f"Row {at}" for at in curves.columns]
+        return each, [
             ", ".join(setting(k, v[at]) for k, v in apart.items()) for at in range(len(frame))
         ]
+
+    def drifts(self, terms: Any, transform: Any, alpha: float) -> Drifts:
+        names = self._fit.names
+        if terms is None and len(names) > MOST_PANELS:
+            raise RidgeError(f"That would be {len(names):,} panels. Name some terms.")
+        at = np.arange(len(names)) if terms is None else self._columns(terms)
+        return drifts(self._fit, at, transform, alpha)
 
     def trace_band(self, terms: str | Sequence[str], alpha: float) -> Lines:
         at, lams = self._columns(terms), self._some_lams(40)
@@ -187,8 +209,14 @@ class Figures:
         return ScoreLine(curve, choice.score_name, choice.lam, choice.label, given, *kind)
 
     def diagnostics(self) -> Diagnostics:
-        fit, (block, _) = self._fit, self._fit.held("influence()")
-        table = influence_table(fit).assign(fitted=fit.solution.linear_predictor(block))
+        fit, (block, _) = self._fit, self._fit.held("plot_diagnostics")
+        fitted = fit.solution.linear_predictor(block)
+        if isinstance(fit.path, CoxPath):
+            table = row_residuals(fit, "this").assign(index=fitted, displacement=displacements(fit))
+            panels = [("index", "martingale"), ("index", "deviance"), ("displacement", "deviance")]
+            smooths = {(x, y): _smooth(table[x], table[y]) for x, y in panels[:2]}
+            return Diagnostics(table, [*panels, ("position", "displacement")], smooths)
+        table = influence_table(fit).assign(fitted=fitted)
         resid = table["student_resid"].where(np.isfinite(table["student_resid"]))
         if not resid.count():
             raise RidgeError(
@@ -196,7 +224,9 @@ class Figures:
             )
         quantiles = special.ndtri((resid.rank(method="first") - 0.5) / resid.count())
         table = table.assign(student_resid=resid, quantile=quantiles)
-        return Diagnostics(table, {x: _smooth(table[x], resid) for x in ("fitted", "leverage")})
+        panels = [(x, "student_resid") for x in ("fitted", "quantile", "leverage")]
+        smooths = {(x, y): _smooth(table[x], resid) for x, y in panels[::2]}
+        return Diagnostics(table, [*panels, ("position", "cooks_d")], smooths)
 
     def constraint(self, fraction: float) -> Ellipses:
         self._fit.path.require(HasSize, "plot_constraint")

@@ -19,7 +19,8 @@ FITS = {
 @pytest.mark.parametrize("model", FITS)
 def test_returns_names_every_column(model):
     fit = FITS[model]()
-    names = "tidy terms anova ratios margins influence lam_table".split()
+    names = "tidy terms anova ratios margins influence lam_table ph_test".split()
+    names = [name for name in names if (model, name) != ("ridge", "ratios")]  # It needs a log.
     methods = [getattr(fit, name) for name in names if hasattr(type(fit), name)]
     if model != "several":
         methods.append(fit.glance)

@@ -1,5 +1,7 @@
 """How well predicted probabilities match the rates that are observed. `y` is 0 or 1."""
 
+from collections.abc import Callable
+
 import numpy as np
 from scipy import sparse, special
 
@@ -57,26 +59,32 @@ def _logistic(columns: Floats, y: Floats, offset: Floats | float, weights: Float
     return theta
 
 
-def calibration_curve(rows: Block, predicted: Floats) -> Floats:
-    """(k, 4): predictions, the rate by a spline in their log odds, and its 95% band.
-
-    The band takes the rows' clusters as the units, if they have any. It has no points if the
-    outcomes are too few, or the predictions too few or too good, to fit a curve.
-    """
+def natural_spline(knots: Floats) -> Callable[[Floats], Floats]:
+    """From values to a basis that spans the constant, and is straight beyond the `knots`."""
     from scipy.interpolate import CubicSpline
 
-    log_odds, weights = special.logit(predicted.clip(1e-15, 1 - 1e-15)), rows.row_weights
-    rarer = min(rows.row_counts @ rows.y, rows.row_counts @ (1 - rows.y))
-    shares = next((shares for least, shares in KNOTS.items() if rarer >= least), [0.1, 0.9])
-    knots = np.unique(np.quantile(log_odds, shares).round(9))
-    if len(knots) < 2:
-        return np.empty((0, 4))
     spline = CubicSpline(knots, np.eye(len(knots)), bc_type="natural")
 
     def basis(values: Floats) -> Floats:
         inside = values.clip(knots[0], knots[-1])
         return np.asarray(spline(inside) + (values - inside)[:, None] * spline(inside, 1))
 
+    return basis
+
+
+def calibration_curve(rows: Block, predicted: Floats) -> Floats:
+    """(k, 4): predictions, the rate by a spline in their log odds, and its 95% band.
+
+    The band takes the rows' clusters as the units, if they have any. It has no points if the
+    outcomes are too few, or the predictions too few or too good, to fit a curve.
+    """
+    log_odds, weights = special.logit(predicted.clip(1e-15, 1 - 1e-15)), rows.row_weights
+    rarer = min(rows.row_counts @ rows.y, rows.row_counts @ (1 - rows.y))
+    shares = next((shares for least, shares in KNOTS.items() if rarer >= least), [0.1, 0.9])
+    knots = np.unique(np.quantile(log_odds, shares).round(9))
+    if len(knots) < 2:
+        return np.empty((0, 4))
+    basis = natural_spline(knots)
     columns = basis(log_odds)
     theta = _logistic(columns, rows.y, 0.0, weights[None])[0]
     mean = special.expit(columns @ theta)

@@ -1,18 +1,25 @@
 """The results of `ridge_cox()`."""
 
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from ridgestats.arrays import Floats
+from ridgestats.core.cox.path import CoxPath
 from ridgestats.core.link import IDENTITY, LOG
 from ridgestats.errors import check_choice
 from ridgestats.report.summary import Summary
+from ridgestats.results.equation import Equation
 from ridgestats.results.fits import summaries
 from ridgestats.results.fits.inference import InferenceResults
 from ridgestats.results.predicting.new_rows import NewRows
-from ridgestats.results.predicting.prediction import GLMPrediction, survival_frame
+from ridgestats.results.predicting.prediction import GLMPrediction
+from ridgestats.results.survival.curves import Curves, baseline_frame
+from ridgestats.results.survival.proportional import ph_frame
+from ridgestats.results.survival.residuals import row_residuals, schoenfeld_frame
+from ridgestats.state.fit import FitState
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -48,6 +55,21 @@ class CoxResults(InferenceResults):
     def aic(self) -> float:
         """AIC with `edf` parameters."""
         return 2 * (self.edf - self.llf)
+
+    @property
+    def resid_martingale(self) -> pd.Series:
+        """Each row's events, less those expected of it."""
+        return row_residuals(self._fit, "resid_martingale")["martingale"].rename(None)
+
+    @property
+    def resid_deviance(self) -> pd.Series:
+        """The martingale residuals, made more nearly symmetric."""
+        return row_residuals(self._fit, "resid_deviance")["deviance"].rename(None)
+
+    @property
+    def resid_schoenfeld(self) -> pd.DataFrame:
+        """Each event's columns, less the mean of those at risk: by stratum, and then by `time`."""
+        return schoenfeld_frame(self._fit)
 
     def predict(self, new: Any = None, unseen: str = "raise", *, which: str = "risk") -> Any:
         """Predict each row.
@@ -116,7 +138,58 @@ class CoxResults(InferenceResults):
         >>> fit.survival({"x": [0]}, times=[1])[0].round(4).tolist()
         [0.7165]
         """
-        return survival_frame(self._fit, new, times, unseen)
+        return Curves(self._fit, new, times, unseen).frame()
+
+    def survival_table(
+        self, new: Any, times: Any, alpha: float = 0.05, *, unseen: str = "raise"
+    ) -> pd.DataFrame:
+        """`survival`, with intervals under the fit's covariance.
+
+        Parameters
+        ----------
+        new
+        times : number or sequence
+            Beyond a stratum's follow-up the chance is NaN.
+        alpha, unseen
+
+        Returns
+        -------
+        DataFrame
+            `row`, `time`, `estimate`, `lower` and `upper`: at `lam=0`, the log interval of R's
+            `survfit`.
+        """
+        return Curves(self._fit, new, times, unseen).table(alpha)
+
+    def ph_test(self, transform: Any = "km") -> pd.DataFrame:
+        """Test that each term's hazard ratio is the same at all times, as R's `cox.zph` does.
+
+        Parameters
+        ----------
+        transform
+
+        Returns
+        -------
+        DataFrame
+            By term, and then "GLOBAL": `statistic`, `df` and `p_value`. A test of several columns
+            is NaN if the events are too few for it.
+        """
+        return ph_frame(self._fit, transform)
+
+    def equation(self, times: Any = None) -> Equation:
+        """The linear predictor, written out in the data's variables, and the baseline survival.
+
+        Parameters
+        ----------
+        times : number or sequence, optional
+            Those of the baseline. By default, a few round ones.
+
+        Returns
+        -------
+        Equation
+            Tables in the four formats. `str()` of it is one Python expression, and its `baseline`
+            a frame, both at full precision.
+        """
+        return Equation(self._fit, baseline_frame(self._fit, times))
 
     def plot_survival(self, new: Any, **options: Any) -> "Axes":
         """`survival`, drawn.
@@ -163,3 +236,11 @@ class CoxResults(InferenceResults):
 
     def _mean(self, linear: Floats) -> Floats:
         return np.asarray(LOG.mean(linear))
+
+    def _for_file(self, is_asked: bool) -> FitState:
+        fit, solution = self._fit, self._fit.solution
+        if fit.data.held_rows is None:
+            return fit
+        errors = fit.path.require(CoxPath, "this").hazard_errors(solution, pooled=not is_asked)
+        statistics = replace(solution.statistics, hazard_errors=errors)
+        return replace(fit, solution=replace(solution, statistics=statistics))

@@ -1,0 +1,121 @@
+"""The test of proportional hazards, and what its figure shows."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from ridgestats.arrays import Floats, Ints
+from ridgestats.core.cox.likelihood import PartialLikelihood
+from ridgestats.core.cox.path import CoxPath
+from ridgestats.core.cox.proportional import TRANSFORMS, Drift
+from ridgestats.core.cox.spells import Spells
+from ridgestats.core.inference.calibration import natural_spline
+from ridgestats.core.inference.estimates import Estimates
+from ridgestats.core.newton.solver import Fit
+from ridgestats.core.tuning.rules import NAMED_RULES
+from ridgestats.errors import RidgeError, check_choice, listing
+from ridgestats.notes import LAM, Alarm, Caveat, Note, announce
+from ridgestats.plots.records import Drifts, Lines
+from ridgestats.report.frame import reported
+from ridgestats.results import notes
+from ridgestats.state.fit import FitState
+
+# With fewer events than this for each degree of freedom, a joint test rejects too often.
+EVENTS_PER_DF = 10
+# A lam this far above REML's leaves so much unfitted that it looks like drift.
+OVERSHRUNK = 10
+# The smooth of a drift has R's degrees of freedom, given this many events for each.
+SMOOTH_DF, EVENTS_PER_KNOT = 4, 3
+
+
+def ph_frame(fit: FitState, transform: Any) -> pd.DataFrame:
+    found, along = _transformed(fit, transform, "ph_test()")
+    drift, blueprint, events = Drift.of(found, along), fit.spec.blueprint, fit.spec.outcome.events
+    columns = _canonical_columns(fit)
+    tests = [drift.test(columns[:, blueprint.term_of == at]) for at in range(len(blueprint.terms))]
+    names = pd.Index([*blueprint.terms, "GLOBAL"], name="term")
+    frame = pd.DataFrame([*tests, drift.test(columns)], names, ["statistic", "df"])
+    is_scarce = (frame["df"] > 1) & (frame["df"] * EVENTS_PER_DF > events)
+    frame.loc[is_scarce, "statistic"] = np.nan
+    frame["p_value"] = special.chdtrc(frame["df"], frame["statistic"])
+    announce(told := list(_doubts(fit)))
+    told += notes.caveats(fit)
+    if is_scarce.any():
+        told.append(
+            Note(
+                f"{listing(names[is_scarce], 3)} had no test: with fewer than {EVENTS_PER_DF} "
+                f"events for each df ({events:,} in all), it would reject too often."
+            )
+        )
+    if (frame["df"] == 0).any():
+        told.append(Note("A term has no test if it was dropped, or is constant in each risk set."))
+    told.append(Note("A small p-value says that the term's hazard ratio changes with time."))
+    return reported(frame, "Tests of Proportional Hazards", told, {"statistic": "χ²"})
+
+
+def _doubts(fit: FitState) -> Iterator[Note]:
+    if fit.spec.is_robust:
+        yield Caveat(
+            "The tests use the model's variance and not the robust one, so with dependent rows or "
+            "sampling weights they can reject too often."
+        )
+    if fit.lam > 0 and fit.choice.rule not in ("reml", "perterm") and fit.path.penalises:
+        reml = NAMED_RULES["reml"](fit.path).lam
+        if fit.lam > OVERSHRUNK * reml:
+            yield Alarm(
+                f"{LAM} is far above REML's {reml:.3g}. What it leaves unfitted can look like a "
+                "change with time, so the tests can reject too often.",
+                "Test a fit with lam='reml'.",
+            )
+
+
+def _canonical_columns(fit: FitState) -> Floats:
+    """The data's own, (r, p)."""
+    design = fit.factorised.design
+    return fit.basis.directions(design.map.root(design.spectrum.singular).T).T
+
+
+def _transformed(fit: FitState, transform: Any, need: str) -> tuple[Fit[PartialLikelihood], Floats]:
+    """The fit in canonical coordinates, and each of its rows' transformed time."""
+    fit.held(need)
+    if not len(fit.names):
+        raise RidgeError(f"{need} needs a coefficient. Write the offset as a term, to test it.")
+    if not callable(transform):
+        check_choice("transform", transform, TRANSFORMS, " Or give a function of the times.")
+    found = fit.path.require(CoxPath, need).fits.fit(fit.lam)
+    model = found.model
+    with np.errstate(divide="ignore", invalid="ignore"):
+        given = (
+            transform(model.time.copy()) if callable(transform) else TRANSFORMS[transform](model)
+        )
+    along = np.asarray(given, dtype=float)
+    if along.shape != model.time.shape or not np.isfinite(along[model.event]).all():
+        raise RidgeError("The transform must give a finite number for each time. Try 'km'.")
+    if not np.ptp(along[model.event]):
+        raise RidgeError(f"{need} needs events at more than one transformed time.")
+    return found, along
+
+
+def drifts(fit: FitState, at: Ints, transform: Any, alpha: float) -> Drifts:
+    """Of the columns `at`: each event's scaled Schoenfeld residual, and a spline through those."""
+    found, along = _transformed(fit, transform, "plot_hazards")
+    model, design, events = found.model, fit.factorised.design, found.model.sets.events
+    weights, x = model.weights[events], along[events]
+    picks = design.units(at) @ design.canonical_coefficients(found.whitener) @ found.whitener.T
+    residuals = Spells(model.sets, found.eta).schoenfeld(model.rows) @ picks.T * weights.sum()
+    residuals -= np.average(residuals, 0, weights)  # Under a penalty they do not sum to 0.
+    knots = min(SMOOTH_DF, max(len(np.unique(x)) // EVENTS_PER_KNOT, 2))
+    spline = natural_spline(np.unique(np.quantile(x, np.linspace(0, 1, knots))))
+    grid = np.linspace(x.min(), x.max(), 100)
+    smoother = spline(grid) @ np.linalg.pinv(spline(x).T * weights @ spline(x))
+    curves = fit.params[at] + smoother @ (spline(x).T * weights @ residuals)
+    # The level has the coefficient's own error, and the departures from it that of the residuals.
+    leverages = np.sum(smoother * spline(grid), axis=1) * weights.sum() - 1
+    departures = np.outer(np.maximum(leverages, 0), np.sum(picks @ found.gram * picks, axis=1))
+    se = np.sqrt(fit.estimates.se[at] ** 2 + departures)
+    bands = Estimates(curves.ravel(), se.ravel(), fit.estimates.df).interval(alpha)
+    lines = Lines(grid, curves, list(fit.names[at]), 0, fit.lam, "", bands.reshape(*se.shape, 2))
+    return Drifts(model.time[events], x, fit.params[at] + residuals, fit.params[at], lines)
