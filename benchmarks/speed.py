@@ -446,6 +446,33 @@ def cox():
         print("  held-out minus log partial likelihood, a row:", losses)
 
 
+def spells():
+    _, y, frame = numeric(200_000, 50)
+    time, end, share = np.random.default_rng(1).exponential([np.exp(-y), 0 * y + 2, 0 * y + 0.3])
+    frame = frame.assign(y=share + np.minimum(time, end), start=share, event=time < end)
+
+    def tuned(left, frame):
+        return rs.ridge_cox(f"{left} ~ .", frame, "reml").bse
+
+    contenders = {
+        "without starts": partial(tuned, "Surv(y, event)", frame.drop(columns="start")),
+        "with starts": partial(tuned, "Surv(start, y, event)", frame),
+    }
+    report("Cox by REML, 200,000 x 50", contenders, "without starts")
+
+    rng = np.random.default_rng(2)
+    clinical, genes = rng.normal(size=(2200, 5)), rng.normal(size=(2200, 2000))
+    eta = clinical.sum(axis=1) * 0.4 + genes @ rng.normal(0, 0.012, 2000)
+    time, end = rng.exponential([np.exp(-eta), np.full(2200, 2)])
+    data = {"clinical": clinical, "genes": genes, "y": np.minimum(time, end), "event": time < end}
+    train, test = ({k: v[at] for k, v in data.items()} for at in (slice(200), slice(200, None)))
+    fit = partial(rs.ridge_cox, "Surv(y, event) ~ clinical + genes", train)
+    contenders = {"REML": partial(fit, "reml"), "PerTerm": partial(fit, rs.PerTerm())}
+    found = report("Cox, 200 x 2,005 in two blocks", contenders, "REML")
+    scores = {name: own.validate(data=test).scores["concordance"] for name, own in found.items()}
+    print("  concordance on new rows:", scores)
+
+
 def growth():
     for title, make in [
         ("x 50", lambda rows: numeric(rows, 50)[2]),
@@ -508,7 +535,7 @@ CASES = {
     case.__name__: case
     for cases in [
         (tall, as_held, collinear, folds, wide, genotypes, factors, responses, sparse),
-        (small, logistic, poisson, multinomial, cox, growth, scaling, crossed),
+        (small, logistic, poisson, multinomial, cox, spells, growth, scaling, crossed),
     ]
     for case in cases
 }

@@ -45,7 +45,7 @@ FEATURES = [
 ]
 # What docs/models.md leaves blank.
 REFUSED = [
-    *product(["several", "bounded", "multinomial", "cox"], ["PerTerm"]),
+    *product(["several", "bounded", "multinomial"], ["PerTerm"]),
     *product(["bounded", "logistic", "poisson", "multinomial", "cox", "PerTerm"], ["integrated"]),
     *product(["bounded", "multinomial", "cox"], ["CR3"]),
     *product(["multinomial", "cox"], ["HC3"]),

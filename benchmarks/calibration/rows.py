@@ -239,6 +239,47 @@ def prediction_models():
     yield Row("conformal: folds by group", World(noise="clustered", shared=2), fit, told, 100)
 
 
+def survival():
+    """The test of proportional hazards, the bands, and the scores at a time."""
+    plain = World("survival", level=1)
+    fifty, strong = replace(plain, columns=50, signal=1), replace(plain, slope=1, signal=1.5)
+    tests = [size(say.proportional(name)) for name in ("x", "X", "GLOBAL")]
+    bands = [coverage(say.survival_band), coverage(say.hazards_band)]
+    rough = [own.unless(say.ROUGH) for own in bands]
+
+    def late(lam, **options):
+        return lambda data: rs.ridge_cox(
+            "Surv(start, time, event) ~ x + z + X", data, lam, **options
+        )
+
+    for name, world, fit, told in (
+        ("unpenalised", plain, cox("x + X", 0), tests + bands),
+        ("lam of 10", strong, cox("x + X", 10), tests + rough),
+        ("REML", strong, cox("x + X", "reml"), tests + rough),
+        ("200 x 50", fifty, cox("x + X", "reml"), tests + rough),
+        ("1,000 x 50", replace(fifty, rows=1000), cox("x + X", "reml"), tests + rough),
+        ("wide", replace(fifty, rows=80, columns=200), cox("x + X", "reml"), tests + rough),
+        ("40 rows", replace(plain, rows=40, columns=1), cox("x + X", "reml"), tests + rough),
+        ("PerTerm", strong, cox("x + X + B", rs.PerTerm()), [*tests, *rough, size(term("B"))]),
+        ("Breslow", plain, cox("x + X", 1, ties="breslow"), tests + bands),
+        ("late entry", replace(plain, late=True), late(1), [*tests, *bands, coverage(say.slope)]),
+    ):
+        yield Row(f"survival: {name}", world, fit, told, 300)
+    told = [own.unless(say.TOO_OFTEN) for own in tests] + rough
+    yield Row("survival: too large a lam", strong, cox("x + X", 1000), told, 200)
+    world = replace(plain, rows=400, columns=2, noise="clustered", shared=0.5, late=True)
+    told = [size(coefficient("z")), *told[:3]]
+    yield Row("survival: clusters of spells", world, late(1, cov_type=CLUSTER), told, 300)
+    told = [power(say.proportional("z"), 0.5)]
+    yield Row("survival: a drift", replace(plain, drift=0.7), cox("x + z + X", "reml"), told, 100)
+    world, fit = World("survival"), cox("x + X", 30)
+    names = "brier_0.5 auc_0.5 observed_expected_0.5"
+    told = [*say.score_intervals(names, 200, times=0.5), coverage(say.survival_calibration)]
+    yield Row("survival: a cohort at a time", world, fit, told, 250)
+    told = [say.held_out(name, folds=5, times=0.5) for name in names.split()]
+    yield Row("survival: held out at a time", world, fit, told, 100)
+
+
 NAMED = [
     *intervals(),
     *blocks(),
@@ -249,4 +290,5 @@ NAMED = [
     *held_out(),
     *score_intervals(),
     *prediction_models(),
+    *survival(),
 ]

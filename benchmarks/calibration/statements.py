@@ -207,7 +207,11 @@ def held_out(score, room=0.05, **folds):
 
     def observe(fit, sample):
         new, found = sample.new(), fit.validate(**folds)
-        return found.scores[score] - _SCORES[score](new, fit.predict(new)), found
+        if "times" in folds:
+            truth = fit.validate(data=new, times=folds["times"]).scores[score]
+        else:
+            truth = _SCORES[score](new, fit.predict(new))
+        return (found.scores[score] - truth) * (-1 if score.startswith("brier") else 1), found
 
     return Statement(f"error of held-out {score}", observe, 0.0, -2 * room, room)
 
@@ -275,6 +279,42 @@ def ratio_between(fit, sample):
     """t's ratio between two values"""
     table = fit.ratios(between={"t": (-0.5, 0.5)})
     return table[["lower", "upper"]], np.exp(2 * np.sqrt(2) * sample.world.curve), table
+
+
+def proportional(name, **options):
+    def test(fit):
+        table = fit.ph_test(**options)
+        return table.loc[name, "p_value"], table
+
+    return _named(f"{name} in ph_test()", test)
+
+
+def survival_band(fit, sample):
+    """a new row's survival"""
+    new, times = sample.new(40), np.array([0.15, 0.5, 1])
+    table = fit.survival_table(new, times)
+    truth = np.exp(-np.outer(np.exp(new["mean"] + sample.world.level), times))
+    return table[["lower", "upper"]], truth.ravel(), table
+
+
+def hazards_band(fit, sample):
+    """x's band in plot_hazards"""
+    smooths = fit.__figures__().drifts("x", "km", ALPHA).smooths
+    return smooths.bands[:, 0], sample.world.slope, fit.tidy()
+
+
+def survival_calibration(fit, sample):
+    """the calibration curve at a time"""
+    import matplotlib.pyplot as plt
+
+    ax, population = fit.validate(data=sample.new(400), times=0.5).plot(), sample.new(POPULATION)
+    outline = ax.collections[1].get_paths()[0].vertices
+    (grid, lower), upper = outline[6:96].T, outline[-7:-97:-1, 1]
+    plt.close(ax.figure)
+    order = (1 - fit.survival(population, 0.5).iloc[0]).sort_values()
+    rates = pd.Series(1 - np.exp(-0.5 * np.exp(population["mean"][order.index])))
+    truth = np.interp(grid, order, rates.rolling(400, 1, center=True).mean())
+    return np.column_stack([lower, upper]), truth, outline
 
 
 def forecast(step):

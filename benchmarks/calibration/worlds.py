@@ -41,6 +41,8 @@ class World:
     treats_clusters: bool = True  # Whether z is constant within clusters whose noise is shared.
     weights: str = ""  # "precision" if a row's variance is 1 / w, or "sampling" if it is not.
     gaps: float = 0.0  # The share of x that is missing, at random.
+    late: bool = False  # Whether survival times have a start, before which nothing is seen.
+    drift: float = 0.0  # What is added to z's log hazard ratio after the time 0.3.
 
     def draw(self, rng):
         coefficients = rng.normal(size=self.columns)
@@ -119,7 +121,10 @@ class Sample:
             return {"y": (np.outer(eta, CLASSES) + rng.gumbel(size=(n, 3))).argmax(axis=1)}
         if world.outcome == "survival":
             time, end = rng.exponential(np.exp(-eta - world.level)), rng.exponential(size=n)
-            return {"time": np.minimum(time, end), "event": time < end}
+            time = np.where(time > 0.3, 0.3 + (time - 0.3) * np.exp(-world.drift * z), time)
+            # The hazard is constant, so the time from a late start is as the time from 0.
+            start = rng.exponential(0.3, n) * (rng.random(n) < 0.7) if world.late else 0 * time
+            return {"start": start, "time": start + np.minimum(time, end), "event": time < end}
         eta += world.level
         if world.outcome == "binary":
             return {"y": rng.binomial(w.astype(int), special.expit(eta)) / w}
