@@ -244,6 +244,7 @@ def survival():
     plain = World("survival", level=1)
     fifty, strong = replace(plain, columns=50, signal=1), replace(plain, slope=1, signal=1.5)
     tests = [size(say.proportional(name)) for name in ("x", "X", "GLOBAL")]
+    tests[1:] = [own.unless("twice the stated rate", 0.13) for own in tests[1:]]
     bands = [coverage(say.survival_band), coverage(say.hazards_band)]
     rough = [own.unless(say.ROUGH) for own in bands]
 
@@ -254,6 +255,7 @@ def survival():
 
     for name, world, fit, told in (
         ("unpenalised", plain, cox("x + X", 0), tests + bands),
+        ("ample events", replace(plain, rows=520), cox("x + X", 0), tests),
         ("lam of 10", strong, cox("x + X", 10), tests + rough),
         ("REML", strong, cox("x + X", "reml"), tests + rough),
         ("200 x 50", fifty, cox("x + X", "reml"), tests + rough),

@@ -84,7 +84,7 @@ def plot_hazards(
     """Each coefficient of a Cox fit against time: a curve that is not level breaks the model.
 
     The points are scaled Schoenfeld residuals, the curve is a spline through them, and the dashed
-    line is the coefficient.
+    line is the coefficient. A penalty shrinks all three, so read the curve's shape, not its level.
 
     Parameters
     ----------

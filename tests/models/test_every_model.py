@@ -79,7 +79,7 @@ RULES = [
     (rs.EffectiveDF(3), "EffectiveDF", WITH_ERRORS),
     (rs.Fraction(0.5), "Fraction", RIDGE),
     (rs.Equivalent("glmnet", 0.1), "Equivalent", WEIGHTED_ROWS),
-    (rs.PerTerm(), "PerTerm", WEIGHTED_ROWS),
+    (rs.PerTerm(), "PerTerm", WITH_ERRORS - {"multinomial"}),
 ]
 COVARIANCES = [
     *((name, name, WITH_ERRORS) for name in ["bayes", "sampling", "HC0", "HC1"]),
@@ -276,7 +276,8 @@ FIGURES = [
     ("plot_ellipses", [["x0", "x1"]], WITH_ERRORS - CLASSES),
     ("plot_constraint", [], LINEAR),
     *((name, [], RIDGE) for name in ["plot_vif", "plot_bias_variance"]),
-    ("plot_diagnostics", [], WEIGHTED_ROWS),
+    ("plot_diagnostics", [], WITH_ERRORS - CLASSES),
+    ("plot_hazards", [], {"cox"}),
 ]
 
 
@@ -297,7 +298,8 @@ TYPED_ROWS = {
     "A number, a sequence": [paths.HasFolds],
     '`"aic"`': [paths.HasCriteria, paths.HasEdf],
     '`"loo"`': [paths.HasLeaveOneOut],
-    "`Equivalent`": [paths.HasEquivalents, paths.HasGroups],
+    "`Equivalent`": [paths.HasEquivalents],
+    "`PerTerm`": [paths.HasGroups],
     '`"gcv"`': [paths.HasSpectrum],
     "`Constraint`": [paths.HasSize],
     "Errors, intervals": [inference.HasErrors],

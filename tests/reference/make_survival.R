@@ -45,6 +45,22 @@ scored <- riskRegression::Score(
 observed <- 1 - summary(survfit(Surv(rtime, recur) ~ 1, cohort), times = times)$surv
 score <- coxph(Surv(rtime, recur) ~ offset(nodes / 20), cohort)
 
+# The model of notebooks/survival.ipynb, with its columns scaled as the penalty needs.
+columns <- ~ age + meno + I(size > 20) + I(size > 50) + grade + log1p(nodes) + log1p(pgr) + hormon
+first <- transform(
+  rotterdam, size = c(10, 30, 60)[size], years = ifelse(recur, rtime, dtime) / 365.25,
+  event = pmax(recur, death)
+)
+spread <- apply(model.matrix(columns, first)[, -1], 2, function(x) sqrt(mean((x - mean(x))^2)))
+first$X <- t(t(model.matrix(columns, first)[, -1]) / spread)
+second <- transform(gbsg, years = rfstime / 365.25, event = status)
+second$X <- t(t(model.matrix(columns, second)[, -1]) / spread)
+shrunk <- coxph(Surv(years, event) ~ ridge(X, theta = 50, scale = FALSE), first, control = tight)
+five <- summary(survfit(shrunk, second), times = 5)
+notebook <- riskRegression::Score(
+  list(1 - c(five$surv)), Surv(years, event) ~ 1, second, times = 5, null.model = FALSE
+)
+
 jsonlite::write_json(
   c(
     lapply(fits, described, children, c(5, 20, 30)),
@@ -54,6 +70,11 @@ jsonlite::write_json(
       cohort = list(
         brier = scored$Brier$score$Brier, auc = scored$AUC$score$AUC,
         observed_expected = observed / colMeans(risks)
+      ),
+      notebook = list(
+        coef = coef(shrunk) / spread, five = cbind(c(five$surv), c(five$lower), c(five$upper))[1:3, ],
+        scores = c(notebook$Brier$score$Brier, notebook$AUC$score$AUC),
+        tests = cox.zph(coxph(update(columns, Surv(years, event) ~ .), first, control = tight))$table[, 1]
       ),
       offset = list(
         llf = score$loglik, martingale = head(resid(score)),

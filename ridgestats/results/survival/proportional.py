@@ -23,8 +23,9 @@ from ridgestats.report.frame import reported
 from ridgestats.results import notes
 from ridgestats.state.fit import FitState
 
-# With fewer events than this for each degree of freedom, a joint test rejects too often.
-EVENTS_PER_DF = 10
+# With fewer events than this for each degree of freedom, a joint test rejects far too often; and
+# with fewer than that, one of this many does so up to twice as often as it should.
+EVENTS_PER_DF, AMPLE_EVENTS_PER_DF, MANY_DF = 10, 30, 4
 # A lam this far above REML's leaves so much unfitted that it looks like drift.
 OVERSHRUNK = 10
 # The smooth of a drift has R's degrees of freedom, given this many events for each.
@@ -48,6 +49,14 @@ def ph_frame(fit: FitState, transform: Any) -> pd.DataFrame:
             Note(
                 f"{listing(names[is_scarce], 3)} had no test: with fewer than {EVENTS_PER_DF} "
                 f"events for each df ({events:,} in all), it would reject too often."
+            )
+        )
+    is_doubtful = (frame["df"] >= MANY_DF) & (frame["df"] * AMPLE_EVENTS_PER_DF > events)
+    if len(doubtful := names[is_doubtful & ~is_scarce]):
+        told.append(
+            Caveat(
+                f"For {listing(doubtful, 3)} there are under {AMPLE_EVENTS_PER_DF} events for each "
+                "df. Such tests can reject too often, up to about twice the stated rate."
             )
         )
     if (frame["df"] == 0).any():
