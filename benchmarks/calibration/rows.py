@@ -270,7 +270,7 @@ def survival():
     told = [own.unless(say.TOO_OFTEN) for own in tests] + rough
     yield Row("survival: too large a lam", strong, cox("x + X", 1000), told, 200)
     world = replace(plain, rows=400, columns=2, noise="clustered", shared=0.5, late=True)
-    told = [size(coefficient("z")), *told[:3]]
+    told = [size(coefficient("z")).unless(say.TOO_OFTEN), *told[:3]]
     yield Row("survival: clusters of spells", world, late(1, cov_type=CLUSTER), told, 300)
     told = [power(say.proportional("z"), 0.5)]
     yield Row("survival: a drift", replace(plain, drift=0.7), cox("x + z + X", "reml"), told, 100)

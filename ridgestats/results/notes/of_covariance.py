@@ -21,7 +21,7 @@ from ridgestats.state.fit import FitState
 
 # The independent units that robust errors need: in all, for each df spent, and for each tested.
 LEAST_UNITS, UNITS_PER_SPENT, UNITS_PER_TESTED = 50, 20, 50
-UNITS_FOR_LONG_TAILS = 2000
+UNITS_FOR_LONG_TAILS, LEAST_COX_CLUSTERS = 2000, 120
 # A 5% test that is biased by this many of its errors rejects 7% of the time.
 HARMLESS_BIAS = 0.4
 _NONE = "There are no errors or tests:"
@@ -129,10 +129,11 @@ def few_units(fit: FitState, tested: int = 1) -> Iterator[Note]:
         return
     outside = np.isin(fit.spec.blueprint.term_of, fit.spec.untestable, invert=True)
     spent = min(fit.edf, outside.sum() * math.prod(fit.params.shape[1:]))
+    least = LEAST_COX_CLUSTERS if statistics.events and name == "clusters" else LEAST_UNITS
     is_spread = statistics.pearson_chi2 > OVERDISPERSED * fit.df_resid > 0
     if is_spread and fit.path.link.name == "log" and units < UNITS_FOR_LONG_TAILS:
         cause, advice = "so spread an outcome", ""
-    elif not kind.deletes and units < max(LEAST_UNITS, UNITS_PER_SPENT * spent):
+    elif not kind.deletes and units < max(least, UNITS_PER_SPENT * spent):
         cause, advice = "a model of this size", kind.safer * isinstance(fit.path, HasDeletions)
     else:
         return
