@@ -158,9 +158,9 @@ class Continuation:
             )
         return RidgeError(
             f"{name.rstrip()} has no value for row {row} of the new data: there is a gap in "
-            f"{listing(self._lags.sources(name))}, in the history or in an earlier new row. Fill "
-            "it in, or forecast fewer steps. Only a linear fit's left side, lagged just as it is "
-            "written, is fed from earlier forecasts."
+            f"{listing(self._lags.sources(name))}, in the history or in an earlier new row, or a "
+            "value that the term cannot take. Fill it in, or forecast fewer steps. Only a linear "
+            "fit's left side, lagged just as it is written, is fed from earlier forecasts."
         )
 
 

@@ -52,6 +52,19 @@ class Variables:
     def lagged(self) -> set[str]:
         return {name for part in self._lags.parts for name in self._lags.sources(part)}
 
+    @property
+    def fed_back(self) -> list[str]:
+        """The variables of the response whose lags are predictors."""
+        return [
+            name
+            for name in self._read_by(str(self._blueprint.response))
+            if name in self.lagged & {*self.predictors}
+        ]
+
+    @property
+    def stratifying(self) -> set[str]:
+        return {name for label in self._blueprint.strata or () for name in self._read_by(label)}
+
     def check(self, argument: str, name: object) -> str:
         if not isinstance(name, str) or name not in self.uses:
             raise RidgeError(

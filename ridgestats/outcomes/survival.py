@@ -40,7 +40,7 @@ class Survival(Outcome):
         if len(rows := sample.source.first.index[time < 0]):
             raise RidgeError(
                 f"{label} has a negative time in {counted(len(rows), 'row')} "
-                f"({listing(rows, 3)}). Correct or remove those."
+                f"({listing(rows, 3)}). Correct or remove those, or count from an earlier origin."
             )
         if start is not None and len(rows := sample.source.first.index[time <= start]):
             raise RidgeError(

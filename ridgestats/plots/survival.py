@@ -91,7 +91,7 @@ def plot_hazards(
     fit : CoxResults
         The model.
     terms : coefficient or term, or a list of them, optional
-        A panel for each of their columns. By default, all.
+        A panel for each of their columns. By default, all that vary within the risk sets.
     transform, alpha
     ax : Axes for each panel, optional
         Where to draw. By default, a new figure.

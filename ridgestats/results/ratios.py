@@ -90,6 +90,11 @@ def _between(fit: FitState, between: Any, at: Any) -> tuple[Estimates, dict[str,
                 wanted = "two values" if argument == "between" else "one value"
                 raise RidgeError(f"{argument}[{name!r}] must be {wanted}; got {shown(value)}.")
     for name, pair in between.items():
+        if name in variables.stratifying:
+            raise RidgeError(
+                f"{name!r} is in strata(), where each value has a baseline hazard of its own, so "
+                "there is no ratio between two of them."
+            )
         row, offset, held = variables.step(name, list(pair), at)
         where = "".join(f", {other} = {_value(at[other])}" for other in held)
         rows.append(row)
@@ -99,6 +104,10 @@ def _between(fit: FitState, between: Any, at: Any) -> tuple[Estimates, dict[str,
     told = [Note("", f"From one value to another. {'; '.join(labels.values())}.")]
     if lagged := [name for name in between if name in variables.lagged]:
         told.append(Note(f"A change in {listing(lagged)} is a lasting one, through all its lags."))
+    if variables.fed_back:
+        told.append(
+            Caveat("Earlier outcomes are held fixed, so this leaves out what their lags carry on.")
+        )
     if fit.errors.covariance.needs_constant_column(fit.design.functionals(np.array(rows))).any():
         told.append(EMPTY_CELL)
     return replace(found, values=found.values + offsets), labels, [*told]

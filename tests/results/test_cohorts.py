@@ -167,3 +167,16 @@ def test_conformal_intervals_hold_out_the_groups_of_the_folds():
     fit = rs.ridge("y ~ x0 + x1", TRAIN, rs.CV(groups="c"))
     clustered = rs.ridge("y ~ x0 + x1", TRAIN, fit.lam, cov_type=rs.Cluster("c"))
     close(fit.get_prediction(COHORT).conformal(), clustered.get_prediction(COHORT).conformal())
+
+
+def test_a_ratio_beside_a_lagged_outcome_says_what_it_leaves_out():
+    data = TRAIN.assign(y=np.exp(TRAIN.y / 9))
+    for terms, is_said in ("lag(x0)", False), ("lag(x0) + lag(log(y))", True):
+        table = rs.ridge(f"log(y) ~ {terms}", data, 1).ratios(between={"x0": (0, 1)})
+        assert ("Earlier outcomes are held fixed" in table.as_markdown()) == is_said
+
+
+def test_an_equation_fills_a_nullable_column():
+    data = TRAIN.assign(b=(TRAIN.x0 > 0).astype("boolean").mask(TRAIN.x1 > 1))
+    fit = rs.ridge("y ~ impute(b)", data, 1)
+    close(eval(str(fit.equation()), dict(data)), fit.predict(data))

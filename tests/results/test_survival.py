@@ -214,7 +214,7 @@ def test_the_equation_and_its_baseline_give_the_curves():
     fit = rs.ridge_cox("Surv(time, status) ~ age + strata(sex)", LUNG, 3)
     equation = fit.equation([200, 400])
     risk = np.exp(eval(str(equation), {"age": 70}))
-    close(equation.baseline["2"] ** risk, fit.survival({"age": [70], "sex": [2]}, [200, 400])[0])
+    close(equation.baseline[2] ** risk, fit.survival({"age": [70], "sex": [2]}, [200, 400])[0])
     assert "400, stratum 2" in equation.summary().as_text()
     assert fit.equation().baseline.index.tolist() == [200, 400, 600, 800, 1000]
     with pytest.raises(rs.RidgeError, match="past the follow-up"):
@@ -236,3 +236,19 @@ def test_per_term_stops_at_fellner_and_schalls_fixed_point():
     close(np.add.reduceat(b * (penalty @ b), [0, 2]), np.add.reduceat(edf, [0, 2]), 2e-3)
     assert lams[2] > 10 * lams[0]
     assert "many" in fit.summary().as_text()
+
+
+def test_what_the_strata_absorb_has_no_ratio_and_no_panel():
+    fit = rs.ridge_cox("Surv(time, status) ~ age + sex + strata(sex)", LUNG, 1)
+    assert [panel.get_title() for panel in rs.plots.plot_hazards(fit)] == ["age"]
+    with pytest.raises(rs.RidgeError, match="constant within the risk sets"):
+        rs.plots.plot_hazards(fit, "sex")
+    with pytest.raises(rs.RidgeError, match="'sex' is in strata"):
+        fit.ratios(between={"sex": (1, 2)})
+
+
+def test_start_times_bring_their_notes():
+    data = LUNG.eval("entry = time / 3")
+    fit = rs.ridge_cox("Surv(entry, time, status) ~ age", data, 1)
+    assert "reached the earliest start" in fit.survival_table(data[:1], 300).as_markdown()
+    assert "if a person has several" in fit.validate(data=data).conf_int().as_markdown()

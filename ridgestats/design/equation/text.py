@@ -143,7 +143,9 @@ class Writer(ast.NodeTransformer):
 
     def filled(self, call: ast.Call, inner: str) -> str:
         value = self._expression.state_of(call)["value"]
-        return f"{inner}.fillna({literal(value[0] if np.ndim(value) else value)})"
+        if np.ndim(value):  # A nullable column of truth values or integers takes no other number.
+            return f"{inner}.astype('float').fillna({literal(value[0])})"
+        return f"{inner}.fillna({literal(value)})"
 
 
 _REWRITTEN: dict[str, Callable[[Writer, ast.Call, str], str]] = {

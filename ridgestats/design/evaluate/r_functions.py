@@ -89,7 +89,10 @@ def surv(time: Any, time2: Any = None, event: Any = None, *more: Any, **options:
     event = time2 if event is None else event
     event = np.ones(len(time)) if event is None else event
     if any(kind(each) not in ("i", "f") for each in times):
-        raise RidgeError("Surv's time must be numbers. From dates, write (end - start).dt.days.")
+        raise RidgeError(
+            "Surv's time must be numbers. From dates, write (end - origin).dt.days; a start needs "
+            "the same origin."
+        )
     if not np.ndim(event) and kind(event) not in ("b", "i", "f"):
         raise RidgeError("Surv's event cannot be C() or factor(). Write, say, status == 1.")
     if kind(event) not in ("b", "i", "f"):

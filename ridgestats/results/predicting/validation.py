@@ -147,7 +147,13 @@ class Validation(Printable):
         if units < FEW_UNITS or rarer < FEW_EVENTS:
             few = f"{units:,} {name}" if units < FEW_UNITS else f"{rarer:,.0f} of the rarer outcome"
             yield Caveat(f"With only {few}, the intervals can be too narrow.")
-        if self._is_dependent and name == "rows":
+        if self._blueprint.has_starts and name == "rows":
+            yield Caveat(
+                "The rows were resampled one by one, so if a person has several, the intervals "
+                "can be too narrow.",
+                "Name the person in validate(groups=...).",
+            )
+        elif self._is_dependent and name == "rows":
             yield Caveat(
                 "The fit takes its rows as dependent, but these were resampled one by one, so the "
                 "intervals can be too narrow.",
