@@ -1,12 +1,14 @@
 """What fitting learnt about the formula, and its replay on any rows."""
 
 import itertools
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 from scipy import sparse
+from scipy.sparse import csr_array
 
 from ridgestats.arrays import Floats, Ints, Mask, Piece
 from ridgestats.design.coding import Product, dense_product, sparse_product
@@ -17,6 +19,7 @@ from ridgestats.design.evaluate.expression import Expression, Functions
 from ridgestats.design.evaluate.forms import Form
 from ridgestats.design.evaluate.replay import check_functions, check_new_rows, check_replayable
 from ridgestats.design.evaluate.values import Coded, interpret, value_of
+from ridgestats.design.syntax.random import RandomTerm
 from ridgestats.errors import RidgeError, listing
 
 
@@ -36,6 +39,7 @@ class Columns:
     sparse: sparse.csr_array | None
     sparse_at: Ints
     offset: Floats | None
+    random: csr_array | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +52,7 @@ class Blueprint:
     several columns, they are named in `responses`, and `response_at` picks the fit of one.
     Only a survival model has `strata`, though they may be none; its response is a time, a
     status and perhaps a start.
-    A response that is a Categorical has its `response_form`.
+    A response that is a Categorical has its `response_form`. The `random` terms have columns apart.
     """
 
     formula: str
@@ -73,6 +77,7 @@ class Blueprint:
     response_at: int | None = None
     strata: list[str] | None = None
     response_form: Form | None = None
+    random: list[RandomTerm] = field(default_factory=list)
 
     @property
     def classes(self) -> list[Any]:
@@ -116,6 +121,7 @@ class Blueprint:
     def _operands(self, response: bool) -> list[str]:
         labels = [label for product in self.products for label, _ in product.parts] + self.offsets
         labels += self.strata or []
+        labels += [label for term in self.random for label in term.slopes + term.factors]
         return labels + ([self.response] if response and self.response else [])
 
     def replayed(self, response: bool) -> list[Expression]:
@@ -165,25 +171,49 @@ class Blueprint:
             thin = [sparse.csr_array(sparse.hstack(thin, format="csr"))]
         offsets = [self.floats(table, label)[:, 0] for label in self.offsets]
         offset = np.sum(offsets, axis=0) if offsets else None
-        return Columns(tuple(pieces), dense_at, thin[0] if thin else None, sparse_at, offset)
+        random = [self._random_columns(table, term, unseen) for term in self.random]
+        apart = sparse.csr_array(sparse.hstack(random, format="csr")) if random else None
+        return Columns(tuple(pieces), dense_at, thin[0] if thin else None, sparse_at, offset, apart)
+
+    def _random_columns(self, table: Table, term: RandomTerm, unseen: str) -> csr_array:
+        cells = self.cells_of(table, list(term.factors), unseen)
+        places = np.searchsorted(term.cells, cells).clip(max=len(term.cells) - 1)
+        if (is_new := term.cells[places] != cells).any() and unseen != "average":
+            names = self.cell_names(term.factors, np.unique(cells[is_new]))
+            fact = f"{term.label} has the group {listing(names)}, which the fit never saw"
+            raise UnseenLevelError(fact, "the option unseen='average' gives it an effect of 0.")
+        sizes = np.ones(len(table))
+        for label in term.slopes:
+            sizes = sizes * self.floats(table, label)[:, 0]
+        layout = sizes, np.where(is_new, len(term.cells), places), np.arange(len(table) + 1)
+        return csr_array(layout, shape=(len(table), term.size))
 
     def has_unseen_level(self, table: Table) -> bool:
-        codes = (self._codes(table, x, self._positions[x], "average") for x in self.averaged)
-        return any(np.any(column < 0) for column in codes)
+        """Of any but the random terms, whose variance says how far a new group may lie."""
+        grouping = {label for term in self.random for label in term.factors}
+        labels = (label for label in self.averaged if label not in grouping)
+        return any(np.any(self._codes(table, x, self._positions[x], "average") < 0) for x in labels)
 
-    def cells_of(self, table: Table, factors: list[str]) -> Ints:
-        """One code for each combination of the levels of these factors."""
+    def cells_of(self, table: Table, factors: list[str], unseen: str = "raise") -> Ints:
+        """One code for each combination of the levels of these factors; -1 if a level is unseen."""
         codes = np.zeros(len(table), dtype=np.int64)
         for label in factors:
-            levels = self._codes(table, label, self._positions[label], "raise")
-            codes = codes * len(self.levels[label]) + levels
+            levels = self._codes(table, label, self._positions[label], unseen)
+            codes = np.where(
+                (codes < 0) | (levels < 0), -1, codes * len(self.levels[label]) + levels
+            )
         return codes
 
-    def stratum_name(self, code: int) -> str:
-        strata = self.strata or []
-        places = np.unravel_index(code, [len(self.levels[label]) for label in strata] or [1])
-        levels = (self.levels[label][at] for label, at in zip(strata, places, strict=False))
-        return ", ".join(str(dtypes.original_level(level)) for level in levels)
+    def cell_names(self, factors: Sequence[str], codes: Ints) -> list[Any]:
+        """The level of each code; or of several factors, their levels as one text."""
+        places = np.unravel_index(codes, [len(self.levels[label]) for label in factors])
+        each = [
+            [dtypes.original_level(self.levels[label][at]) for at in own.tolist()]
+            for label, own in zip(factors, places, strict=True)
+        ]
+        return (
+            each[0] if len(each) == 1 else [":".join(map(str, x)) for x in zip(*each, strict=True)]
+        )
 
     def strata_of(self, table: Table) -> dict[str, Ints]:
         """The rows' codes under the role "strata", if the model has any."""

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ridgestats.arrays import Mask
@@ -17,6 +17,7 @@ from ridgestats.design.evaluate.reach import looks_across
 from ridgestats.design.evaluate.replay import chunk_dependent_error
 from ridgestats.design.evaluate.scope import Binder
 from ridgestats.design.evaluate.trials import Trials
+from ridgestats.design.groups import Kinship, read_kinship
 from ridgestats.design.outcome_use import made_from_outcome
 from ridgestats.design.syntax.formula import Formula, parse
 from ridgestats.design.syntax.survival import as_survival
@@ -56,6 +57,7 @@ class Inputs:
     reading: Reading
     from_outcome: Sequence[str] = ()
     from_part: Sequence[str] = ()
+    kinships: Mapping[str, Kinship] = field(default_factory=dict)
 
 
 def _argument(role: str) -> str:
@@ -138,7 +140,9 @@ def read_inputs(
             source.settle(inputs.request, table)
             split = inputs.expressions
             sure, part = made_from_outcome(formula, bound, split, frame, functions, bool(trials))
-            return replace(inputs, from_outcome=sure, from_part=part)
+            read_once = {name: read_kinship(name, scope) for name in {*formula.kinships.values()}}
+            kinships = {label: read_once[name] for label, name in formula.kinships.items()}
+            return replace(inputs, from_outcome=sure, from_part=part, kinships=kinships)
     raise _no_rows_error(tally)
 
 
@@ -196,7 +200,8 @@ def _split_operands(formula: Formula, frame: Frame) -> tuple[list[str], list[str
     mixed = formula.terms if len(plain) < len(formula.terms) else []
     rest = [term for term in mixed if len(term) > 1 or term[0] not in taken]
     response = [] if formula.response is None else [formula.response]
-    others = itertools.chain(response, formula.offsets, formula.strata or (), *rest)
+    random = (term.slopes + term.factors for term in formula.random)
+    others = itertools.chain(response, formula.offsets, formula.strata or (), *rest, *random)
     return plain, [*dict.fromkeys(others)]
 
 

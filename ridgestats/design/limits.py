@@ -14,6 +14,8 @@ STRUCTURED_COLUMNS, BOUNDED_COLUMNS = 5_000, 2_000
 # Decomposing takes the cube of the design's shorter side.
 SHORTER_SIDE = 15_000
 CELLS = 500_000_000
+# Every step of a Cox fit takes the rows times the square of these.
+COX_EFFECTS = 2_000
 # Survival curves are one array of floats.
 SURVIVAL_CELLS = 100_000_000
 # A forecast that is fed from earlier ones links each pair of steps in a series.

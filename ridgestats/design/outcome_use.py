@@ -54,6 +54,7 @@ def made_from_outcome(
 
     names = set().union(*outcomes)
     operands = [*formula.offsets, *(formula.strata or ()), *(x for t in formula.terms for x in t)]
+    operands += [label for term in formula.random for label in term.slopes + term.factors]
     suspects = dict.fromkeys(label for label in operands if label in bound or label in names)
     sure = [label for label in suspects if any(leaks(label, variables) for variables in outcomes)]
     parts = {name for variables in outcomes if len(variables) > 1 for name in variables}

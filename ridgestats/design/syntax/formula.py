@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from ridgestats.design import limits
 from ridgestats.design.syntax import slips
 from ridgestats.design.syntax.atoms import Atom, read_atom
+from ridgestats.design.syntax.random import RandomTerm, bar_in, grouping
 from ridgestats.design.syntax.selectors import is_selector, selected
 from ridgestats.design.syntax.tokens import (
     CLOSING,
@@ -34,7 +35,8 @@ class Formula:
     """A label in `terms`, `offsets` or `response` is a key of `atoms`, or else a column's name.
 
     `bound` names the arguments of a `cbind` response. `selects` is whether a selector was used.
-    Only a survival model has `strata`, though they may be none.
+    Only a survival model has `strata`, though they may be none. `kinships` names the covariance of
+    each factor of a `random` term that has one.
     """
 
     text: str
@@ -46,6 +48,8 @@ class Formula:
     bound: list[str]
     selects: bool
     strata: list[str] | None = None
+    random: list[RandomTerm] = field(default_factory=list)
+    kinships: dict[str, str] = field(default_factory=dict)
 
 
 def term_key(term: Term) -> object:
@@ -98,6 +102,8 @@ class _Parser:
         self._bare: set[str] = set()
         self._bound: list[str] = []
         self._dotted = self._selects = False
+        self._random: dict[str, RandomTerm] = {}
+        self._kinships: dict[str, str] = {}
 
     def formula(self, one_sided: bool) -> Formula:
         if not any(token.text == "~" for token in self._tokens):
@@ -119,12 +125,15 @@ class _Parser:
             slips.warn_of_row_numbers(right.terms)
         if not one_sided or response:
             slips.warn_of_ranges(list(right.terms.values()), self._columns)
-        terms, offsets = self._split_offsets(list(right.terms.values()))
+        marked = {label for label, atom in self._atoms.items() if atom.code.startswith("offset(")}
+        terms, offsets = _apart(list(right.terms.values()), marked, "An offset")
+        terms, random = _apart(terms, set(self._random), "A random term")
         for label in self._bare & self._atoms.keys():
             raise RidgeError(f"{label!r} is both a column and an expression. Rename the column.")
         intercept = right.intercept is not False
+        sides = response, intercept, terms, offsets, self._atoms, self._bound, self._selects
         return Formula(
-            self._text, response, intercept, terms, offsets, self._atoms, self._bound, self._selects
+            self._text, *sides, None, [self._random[label] for label in random], self._kinships
         )
 
     def _response(self) -> str:
@@ -174,15 +183,6 @@ class _Parser:
         remedy = "Use `.` and selectors fewer times, or pass fewer columns."
         limits.check(self._searched, limits.SEARCHED_NAMES, "names to search", self._text, remedy)
         return [name for name in self._columns if name not in self._reserved]
-
-    def _split_offsets(self, terms: list[Term]) -> tuple[list[Term], list[str]]:
-        marked = {label for label, atom in self._atoms.items() if atom.code.startswith("offset(")}
-        if not marked:
-            return terms, []
-        for term in terms:
-            if len(term) > 1 and marked.intersection(term):
-                raise RidgeError(f"An offset cannot be in an interaction: {':'.join(term)!r}.")
-        return [t for t in terms if t[0] not in marked], [t[0] for t in terms if t[0] in marked]
 
     @property
     def _next(self) -> Token:
@@ -286,6 +286,8 @@ class _Parser:
     def _primary(self) -> _Sum:
         start = self._at
         if self._accept("("):
+            if (bar := bar_in(self._tokens, start)) is not None:
+                return self._random_terms(start, bar)
             inner = self._sum()
             if not self._accept(")") or not (
                 self._next.text in _OPERATORS or self._next.kind == "end"
@@ -304,12 +306,41 @@ class _Parser:
         if text and tokens[0].kind == "number" and text not in self._columns:
             raise self._error("Only 0 and 1 stand alone. Put arithmetic inside I(...).", start)
         if text is None and tokens[1].text == "|":
-            message = "There are no `|` terms. For a random intercept see rs.PerTerm."
+            message = "A random term goes in brackets, as in (1 | g). For 'or', write I(a | b)."
             raise self._error(message, start)
         atom = read_atom(tokens, self._text, self._columns)
         if isinstance(atom, Atom) and text is None:
             slips.warn_of_loose_comparison(self._tokens, start, self._at, self._written(start))
         return _Sum().add([(self._label(atom),)])
+
+    def _random_terms(self, start: int, bar: int) -> _Sum:
+        symbol, self._tokens[bar] = self._tokens[bar], Token("end", "", self._tokens[bar].start)
+        slopes, self._tokens[bar] = self._sum(), symbol
+        self._accept("|")
+        is_double, known = self._accept("|"), set(self._atoms)
+        groups = self._sum()
+        if not self._accept(")") or groups.intercept is not None:
+            raise self._error("The groups go after the bar, as in (1 | g) or (1 | a/b).", start)
+        each = [()] * (slopes.intercept is not False) + list(slopes.terms.values())
+        if not each or (len(each) > 1 and not is_double):
+            message = (
+                "A random intercept and slope that are correlated are not supported. Write || for "
+                "independent ones, as in (x || g), and centre x first."
+            )
+            raise self._error(message if each else "This random term is empty.", start)
+        written = {x: self._atoms.get(x) for term in groups.terms.values() for x in term}
+        for label in self._atoms.keys() - known:
+            del self._atoms[label]
+        factors, found = {}, _Sum()
+        for label, atom in written.items():
+            factor, kinship = grouping(label, atom)
+            self._atoms[factor.label], factors[label] = factor, factor.label
+            self._kinships |= {factor.label: kinship} if kinship else {}
+        for term, slope in itertools.product(groups.terms.values(), each):
+            label = f"({'0 + ' + ':'.join(slope) if slope else 1} | {':'.join(term)})"
+            self._random[label] = RandomTerm(label, slope, tuple(factors[x] for x in term))
+            found.add([(label,)])
+        return found
 
     def _operand(self) -> list[Token]:
         start, depth = self._at, 0
@@ -328,6 +359,16 @@ class _Parser:
         label = self._labels.setdefault((atom.code, atom.variables), atom.label)
         self._atoms.setdefault(label, atom)
         return label
+
+
+def _apart(terms: list[Term], marked: set[str], kind: str) -> tuple[list[Term], list[str]]:
+    """The other terms, and the labels of the `marked` ones."""
+    if not marked:
+        return terms, []
+    for term in terms:
+        if len(term) > 1 and marked.intersection(term):
+            raise RidgeError(f"{kind} cannot be in an interaction: {':'.join(term)!r}.")
+    return [t for t in terms if t[0] not in marked], [t[0] for t in terms if t[0] in marked]
 
 
 def split_sides(text: str) -> tuple[str, str]:

@@ -32,7 +32,7 @@ def as_survival(formula: Formula) -> Formula:
                 strata[-1], f"_stratum({ast.unparse(argument)})", atom.variables
             )
     terms = [term for term in formula.terms if names.get(term[0]) != "strata"]
-    if not terms and not formula.offsets:
+    if not (terms or formula.offsets or formula.random):
         raise RidgeError("A Cox model needs a predictor or an offset, since it has no intercept.")
     return replace(formula, intercept=False, terms=terms, atoms=atoms, strata=strata)
 
