@@ -2,7 +2,7 @@
 
 import sys
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Iterable, Iterator, Sized
 from typing import Any, Self, TypeVar
 
 T = TypeVar("T")
@@ -41,8 +41,8 @@ class Progress:
             self._bar.close()
 
 
-def tracked(items: Collection[T], unit: str) -> Iterator[T]:
-    with Progress(unit, len(items)) as progress:
+def tracked(items: Iterable[T], unit: str) -> Iterator[T]:
+    with Progress(unit, len(items) if isinstance(items, Sized) else None) as progress:
         for item in items:
             yield item
             progress.advance()

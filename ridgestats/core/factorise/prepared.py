@@ -1,11 +1,13 @@
 """Which columns are penalised and on what scale, and what every path holds of its data."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from ridgestats.arrays import Floats, Ints, Mask, divided
 from ridgestats.core.factorise.basis import Basis
+from ridgestats.core.factorise.random import RandomBlock
 from ridgestats.core.rows.blocks import Rows
 from ridgestats.core.rows.moments import ColumnStats
 from ridgestats.errors import RidgeError
@@ -29,6 +31,7 @@ class Penalty:
     rank: int
     basis: Basis = field(default_factory=Basis)
     bounds: Floats | None = None
+    random: Sequence[RandomBlock] = ()
 
     @property
     def free(self) -> Ints:

@@ -9,6 +9,7 @@ import numpy as np
 from ridgestats.arrays import Floats, Ints
 from ridgestats.core.factorise.coefficient_map import CoefficientMap
 from ridgestats.core.factorise.factorised import FactorisedDesign
+from ridgestats.core.factorise.random import RandomFit
 from ridgestats.core.rows.blocks import Block, slice_rows
 
 
@@ -39,6 +40,7 @@ class Statistics:
     follow_up: tuple[Ints, Floats] | None = None
     # What a fit without its rows needs for the bands on its curves.
     hazard_errors: tuple[Floats, Ints, Floats] | None = None
+    random: RandomFit | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,7 +72,7 @@ class Solution:
         return cls(lam, params, shifted, mapping.shift, constant, statistics or Statistics())
 
     def linear_predictor(self, block: Block) -> Floats:
-        """X b + offset."""
+        """X b + offset, and any random effects."""
         return linear_predictors([self], block).reshape(len(block), *self.shifted.shape[1:])
 
 
@@ -82,4 +84,6 @@ def linear_predictors(solutions: Sequence[Solution], block: Block) -> Floats:
     for part in replace(block, start=0).slices(slice_rows(dense)):
         fitted[part.span] = part.shifted(shift).times(shifted)
     fitted += [each.constant for each in solutions]
+    if block.random is not None and (random := solutions[0].statistics.random):
+        fitted[:, 0] += block.random @ random.effects
     return fitted if block.offset is None else fitted + block.offset.reshape(len(block), -1)

@@ -31,6 +31,7 @@ class Block:
     The dense columns stay in `pieces`, two-dimensional views of the user's own data, until a pass
     stacks a slice of them. `groups` holds integer codes by role, such as "folds". A row stands for
     `counts` copies of itself, if those are given, and its weight is that of them all.
+    The columns of any `random` terms are no part of X.
     """
 
     pieces: tuple[Piece, ...]
@@ -43,6 +44,7 @@ class Block:
     groups: Mapping[str, Ints] = field(default_factory=dict)
     start: int = 0
     counts: Floats | None = None
+    random: csr_array | None = None
 
     def __len__(self) -> int:
         return len(self.y)
@@ -86,6 +88,7 @@ class Block:
             groups={role: codes[rows] for role, codes in self.groups.items()},
             start=start,
             counts=None if self.counts is None else self.counts[rows],
+            random=None if self.random is None else self.random[rows],
         )
 
     def of_columns(self, at: Ints) -> Self:

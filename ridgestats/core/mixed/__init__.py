@@ -1,0 +1,1 @@
+"""Models with random terms, whose variances REML chooses."""

@@ -1,0 +1,187 @@
+"""REML for the variances of random terms, exact in a linear model and otherwise Laplace's.
+
+A `ratio` is a variance over the scale, and so one over a `lam`. Slopes are in its log, and so in
+degrees of freedom. The last ratio is that of the penalised fixed columns.
+"""
+
+import contextlib
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ridgestats.arrays import Floats, Ints, divided, row_squares
+from ridgestats.core.mixed.model import HELD, Joint, Mixed, Mode
+from ridgestats.core.newton.reml import Reml
+from ridgestats.core.newton.solver import NoFitError
+from ridgestats.progress import tracked
+
+MOST_STEPS, SETTLED = 200, 1e-6
+# A term with less edf than this has no variance; and the noise none, with less df than that.
+DROPPED_EDF, NO_NOISE = 1e-6, 1e-4
+# A ratio goes no further above its typical size than this. The gradient that will do at the worst.
+MOST_GROWTH, ACCEPTED_GRADIENT = 1e11, 1e-2
+# The least and the most that one step multiplies a ratio by.
+LEAST_STEP, MOST_STEP = 0.02, 1000.0
+# After a relative step this small, REML is as good as a parabola.
+NEAR = 0.3
+# The steps in eta and in a log ratio by which slopes are taken.
+ETA_STEP, LOG_STEP = 1e-4, 1e-5
+
+
+@dataclass(frozen=True, eq=False)
+class Point:
+    """The fit at these `ratios`, and REML there."""
+
+    model: Mixed[Any]
+    reml: Reml
+    ratios: Floats
+    mode: Mode
+
+    @classmethod
+    def at(cls, model: Mixed[Any], reml: Reml, ratios: Floats, theta: Floats) -> "Point":
+        lams = divided(1.0, ratios, HELD)
+        precision = np.append(model.fixed.precision * lams[-1], lams[model.term_of])
+        return cls(model, reml, ratios, model.mode(precision, theta))
+
+    def moved(self, ratios: Floats) -> "Point":
+        return Point.at(self.model, self.reml, ratios, self.mode.theta)
+
+    @cached_property
+    def joint(self) -> Joint:
+        return self.model.information(self.mode.eta).factorised(self.mode.precision)
+
+    @cached_property
+    def fit_and_scale(self) -> tuple[float, float]:
+        return self.reml.fit_and_scale(self.mode)
+
+    @cached_property
+    def value(self) -> float:
+        precision = self.mode.precision
+        of_prior = float(np.log(precision[precision > 0]).sum())
+        return self.fit_and_scale[0] + self.joint.log_det - of_prior
+
+    @cached_property
+    def edf(self) -> Floats:
+        """Of what each ratio acts on."""
+        joint, (term_of, precision) = self.joint, (self.model.term_of, self.mode.precision)
+        of_fixed, of_random = np.split(precision, [self.model.width])
+        traces = joint.random.traces(term_of)
+        traces += np.bincount(term_of, row_squares(joint.links @ joint.whitener))
+        lams = np.bincount(term_of, of_random) / np.bincount(term_of)
+        fixed = np.sum(self.model.fixed.precision > 0) - of_fixed @ row_squares(joint.whitener)
+        return np.append(np.bincount(term_of) - lams * traces, fixed).clip(0)
+
+    @cached_property
+    def _pulls(self) -> Floats:
+        """The slope of each part of half the penalty, a column for each ratio."""
+        owners = np.append(np.full(self.model.width, len(self.ratios) - 1), self.model.term_of)
+        slopes = self.mode.precision * self.mode.theta
+        return slopes[:, None] * np.equal.outer(owners, np.arange(len(self.ratios)))
+
+    @cached_property
+    def _moves(self) -> Floats:
+        """The slope of theta in each log ratio."""
+        return self.joint.solve(self._pulls)
+
+    @property
+    def _penalties(self) -> Floats:
+        return self.mode.theta @ self._pulls / self.fit_and_scale[1]
+
+    def gradient(self, at: Ints) -> Floats:
+        gradient = (self.edf - self._penalties)[at]
+        if self.model.is_linear:
+            return gradient
+        return gradient + [self._through_weights(self._moves[:, one]) for one in at]
+
+    def _through_weights(self, move: Floats) -> float:
+        """A ratio moves the fit, which moves the working weights in the determinant."""
+        model, mode, change = self.model, self.mode, self.model.change(move)
+        if not (size := model.fixed.step_size(mode.eta, change)):
+            return 0.0
+        ends = (mode.eta + sign * ETA_STEP / size * change for sign in (1, -1))
+        high, low = (model.information(eta).factorised(mode.precision).log_det for eta in ends)
+        return float((high - low) * size / (2 * ETA_STEP))
+
+    def slopes(self, at: Ints) -> tuple[Floats, Floats, Floats]:
+        """The df, the gradient and an information, in these variances and then in the noise's.
+
+        The information is Gilmour's average, scaled to stand for Fisher's far from the optimum too.
+        """
+        penalties, scale, total = self._penalties, self.fit_and_scale[1], self.reml.null_df
+        average = np.diag(penalties) - self._pulls.T @ self._moves / scale
+        if self.model.fixed.free_scale:
+            average -= np.outer(penalties, penalties) * scale / max(self.mode.objective, scale)
+        # Raising the noise lowers every ratio.
+        spread = np.eye(len(at) + 1, len(at)) - np.eye(len(at) + 1)[:, -1:]
+        edf, penalties = (
+            np.append(own[at], total - own[at].sum()) for own in (self.edf, penalties)
+        )
+        spread_out = spread * np.sqrt(np.abs(divided(edf, penalties)))[:, None]
+        return edf, spread @ self.gradient(at), spread_out @ average[np.ix_(at, at)] @ spread_out.T
+
+    def hessian(self, at: Ints) -> Floats:
+        """The observed one, by differences."""
+        step = LOG_STEP if self.model.is_linear else LOG_STEP**0.5
+        gradient, steps = self.gradient(at), np.exp(step * np.eye(len(self.ratios)))[at]
+        slopes = [(self.moved(self.ratios * one).gradient(at) - gradient) / step for one in steps]
+        return np.reshape(np.add(slopes, np.transpose(slopes)) / 2, (len(at), len(at)))
+
+
+def optimum(point: Point, chosen: Ints, typical: Floats) -> Point:
+    """REML's, over the `chosen` ratios. At its `typical` one, a term keeps about half its df."""
+    damping, last, least = 1.0, None, np.append(np.full(len(chosen), DROPPED_EDF), NO_NOISE)
+    for _ in tracked(iter(range(MOST_STEPS)), "REML steps"):
+        edf, gradient, information = point.slopes(chosen)
+        is_spent = (edf < least) & (gradient > -least * SETTLED**0.5)
+        is_huge = point.ratios[chosen] > MOST_GROWTH * typical[chosen]
+        going = ~is_spent & np.append(~is_huge | (gradient[:-1] > 0), not is_huge.any())
+        # A free scale is profiled out, so one variance may stand still: the best known.
+        going[np.argmax(edf) if point.model.fixed.free_scale else -1] = False
+        growth = np.zeros(len(edf))
+        growth[going] = _growth(information[np.ix_(going, going)], gradient[going], edf[going])
+        if np.abs(growth).max() < SETTLED:
+            break
+        if last is not None and np.abs(last).max() < NEAR and last @ last:
+            # The information can be some times off, and the step that is left shows by how much.
+            left = float(growth @ last / (last @ last))
+            damping = float(np.clip(damping / (1 - min(left, 0.9)), 0.05, 3))
+        point, length = _lower(point, chosen, growth, damping if np.abs(growth).max() < NEAR else 1)
+        if length < SETTLED:
+            break
+        damping, last = length, growth
+    if np.abs(gradient[going]).max(initial=0) > ACCEPTED_GRADIENT + SETTLED * point.reml.null_df:
+        raise NoFitError(
+            "REML found no variances for the random terms. Look for separation, or for a term that "
+            "the data cannot tell from another, or use a larger lam."
+        )
+    is_zero = np.isin(np.arange(len(typical)), chosen[is_spent[:-1]])
+    return point.moved(np.where(is_zero, 0, point.ratios)) if is_zero.any() else point
+
+
+def _growth(information: Floats, gradient: Floats, edf: Floats) -> Floats:
+    """Newton's relative step in the ratios themselves, in which REML is nearer to a parabola."""
+    from scipy.optimize import nnls
+
+    if not len(gradient):
+        return gradient
+    unit = np.sqrt(np.maximum(np.diag(information), 1e-9 * np.maximum(edf, DROPPED_EDF) ** 2))
+    values, vectors = np.linalg.eigh(information / np.outer(unit, unit))
+    roots, least = np.sqrt(np.maximum(values, 1e-8)), (LEAST_STEP - 1) * unit
+    root = (vectors * roots).T
+    step = nnls(root, -(gradient / unit) @ vectors / roots - root @ least)[0] + least
+    return np.asarray(step / unit / max((step / unit).max() / MOST_STEP, 1))
+
+
+def _lower(point: Point, at: Ints, growth: Floats, length: float) -> tuple[Point, float]:
+    while True:
+        ratios = point.ratios.copy()
+        ratios[at] *= (1 + length * growth[:-1]) / (1 + length * growth[-1])
+        with contextlib.suppress(NoFitError):
+            trial, noise = point.moved(ratios), 1e-11 * (abs(point.value) + point.reml.null_df)
+            if trial.value <= point.value + noise or length < SETTLED:
+                return trial, length
+        if length < SETTLED:
+            return point, length
+        length /= 2
