@@ -10,7 +10,11 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 # By name, or by a name and its sense: the type, and what it means.
 SHARED = {
-    "formula": ("str", 'As in R and patsy, such as `"log(y) ~ . - id"`. It is run as Python code.'),
+    "formula": (
+        "str",
+        'As in R and patsy, such as `"log(y) ~ . - id"`, with any random terms as in lme4. '
+        "It is run as Python code.",
+    ),
     "data": (
         "table, function or Dask DataFrame",
         "A pandas or polars frame, a pyarrow table or a dict of arrays; or a function that returns "

@@ -6,6 +6,7 @@ from ridgestats.core.glm.lasso import GlmLassoPath
 from ridgestats.core.glm.path import GlmPath
 from ridgestats.core.lasso.path import LassoPath
 from ridgestats.core.linear.path import RidgePath
+from ridgestats.core.mixed.paths import MixedCoxPath, MixedGlmPath, MixedLinearPath
 from ridgestats.core.multinomial.path import MultinomialPath
 from ridgestats.core.tuning.path import Path
 
@@ -15,4 +16,15 @@ def _by_name(*paths: type[Path]) -> dict[str, type[Path]]:
     return {path.name: path for path in paths}
 
 
-PATHS = _by_name(RidgePath, BoundedPath, LassoPath, GlmPath, GlmLassoPath, MultinomialPath, CoxPath)
+PATHS = _by_name(
+    RidgePath,
+    BoundedPath,
+    LassoPath,
+    GlmPath,
+    GlmLassoPath,
+    MultinomialPath,
+    CoxPath,
+    MixedLinearPath,
+    MixedGlmPath,
+    MixedCoxPath,
+)

@@ -10,8 +10,11 @@ import numpy as np
 from ridgestats.core.glm.table import NAMED
 from ridgestats.core.inference.clusters import Clustered, Jackknife, TwoWay
 from ridgestats.core.inference.covariance_types import CovarianceType
+from ridgestats.core.inference.path import HasErrors
+from ridgestats.core.inference.sandwich import Sandwich
 from ridgestats.core.inference.serial import NeweyWest
 from ridgestats.core.inference.table import COVARIANCE_TYPES, NEEDS
+from ridgestats.core.mixed.path import MixedPath
 from ridgestats.core.tuning import rules
 from ridgestats.core.tuning.choice import Choice, read_grid
 from ridgestats.core.tuning.folds import CV
@@ -97,7 +100,8 @@ def read_lam(lam: Any, function: str, path: type[Path]) -> Tuner:
         value = check_number("lam", lam[()] if isinstance(lam, np.ndarray) else lam)
         return GivenTuner([value])
     if isinstance(lam, str) and lam.lower() == "auto":
-        lam = next((name for name in ("auto", "loo", "cv") if name in names), lam)
+        defaults = ["reml"] if issubclass(path, MixedPath) else ["auto", "loo", "cv"]
+        lam = next((name for name in defaults if name in names), lam)
     if isinstance(lam, str) and lam.lower() in names:
         return FoldTuner(CV()) if lam.lower() == "cv" else Tuner(NAMED_RULES[lam.lower()])
     for kind, make in options.items():
@@ -114,20 +118,22 @@ def read_lam(lam: Any, function: str, path: type[Path]) -> Tuner:
     raise RidgeError(f"{function} does not take lam={shown(lam)}. Give a number{others}.")
 
 
-def read_cov_type(cov_type: Any, function: str, path: type[Path], tuner: Tuner) -> CovarianceType:
+def read_cov_type(
+    cov_type: Any, function: str, path: type[HasErrors], tuner: Tuner
+) -> CovarianceType:
     # One that needs labels or settings comes only through its class.
     named = {
         name: kind
         for name, kind in COVARIANCE_TYPES.items()
         if not kind.labels and not kind.settings
     }
-    offered = [name for name in named if issubclass(path, NEEDS[name])]
+    offered = [name for name in named if _takes(path, named[name])]
     makers = [make for option, make in COVARIANCE_OPTIONS.items() if isinstance(cov_type, option)]
     if not makers and not (isinstance(cov_type, str) and cov_type in named):
         hint = " Or give rs.Cluster(groups) or rs.HAC(lags)."
         check_choice("cov_type", cov_type, offered, hint)
     kind = makers[0](cov_type) if makers else named[cov_type]
-    if not issubclass(path, NEEDS[kind.name]):
+    if not _takes(path, kind):
         instead = " or ".join(map(repr, offered))
         given = f"rs.{type(cov_type).__name__}(...)" if makers else repr(cov_type)
         given = given.replace("...", "..., kind='CR3'") if kind.name == "CR3" else given
@@ -138,6 +144,11 @@ def read_cov_type(cov_type: Any, function: str, path: type[Path], tuner: Tuner) 
             "Use cov_type='bayes', or a rule that gives one lam."
         )
     return kind
+
+
+def _takes(path: type[HasErrors], kind: CovarianceType) -> bool:
+    by_row = isinstance(kind, Sandwich) and not isinstance(kind, Clustered)
+    return issubclass(path, NEEDS[kind.name]) and (path.has_independent_rows or not by_row)
 
 
 _PENALTY = "The penalty is lam=. Another package's converts with lam=rs.Equivalent('sklearn', ...)."

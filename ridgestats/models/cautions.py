@@ -17,6 +17,7 @@ from ridgestats.errors import counted, listing
 from ridgestats.models.design import Design
 from ridgestats.models.options import Difference
 from ridgestats.models.penalties import Shaped
+from ridgestats.models.random import constant_within_groups
 from ridgestats.notes import LAM, Alarm, Note
 
 _FLATTERS = f"flatters GCV and held-out error, and pulls their choice of {LAM} towards 0"
@@ -55,6 +56,7 @@ def data_cautions(
             "Name the person with lam=rs.CV(groups=...) or cov_type=rs.Cluster(...), or use "
             "lam='reml'.",
         )
+    yield from constant_within_groups(design, choice.lam)
     yield from _dropped_rows(design)
     yield from _order_of_levels(design)
     yield from _spacing_of_columns(design)

@@ -8,6 +8,7 @@ import numpy as np
 from ridgestats.core.factorise.routes import factorise
 from ridgestats.core.inference.collinearity import belsley, dependencies, inflation_factors
 from ridgestats.design.inputs import Reading
+from ridgestats.design.syntax.random import has_random_terms
 from ridgestats.errors import RidgeError
 from ridgestats.keywords import explained
 from ridgestats.models.design import DesignOptions, build_design
@@ -49,6 +50,8 @@ def collinearity(
     {'GNP': 56.4, 'POP': 56.4}
     """
     options = DesignOptions(weights=weights, missing=missing)
+    if has_random_terms(formula):
+        raise RidgeError("rs.collinearity does not support random terms. Leave them out.")
     design = build_design(formula, data, options, {}, _AnyResponse(), one_sided=True)
     penalty = design.penalty
     if not len(penalty.penalised):

@@ -18,7 +18,7 @@ from ridgestats.results.fits.cox import CoxResults
 def ridge_cox(
     formula: str,
     data: Any,
-    lam: Lam = "cv",
+    lam: Lam = "auto",
     *,
     weights: Any = None,
     standardize: bool = True,
@@ -42,7 +42,7 @@ def ridge_cox(
         A pandas or polars frame, a pyarrow table or a dict of arrays.
     lam : float, sequence, {"cv", "reml", "aic"}, CV, EffectiveDF or PerTerm
         "cv" is Verweij and van Houwelingen's cross-validated partial likelihood, in ten folds. It
-        also searches a sequence.
+        also searches a sequence. "auto" is "cv", or beside a random term "reml".
     weights, standardize, unpenalized, penalty, coding
     cov_type : {"bayes", "sampling", "HC0", "HC1"}, Cluster or HAC
         The covariance behind the errors, tests and intervals.

@@ -4,8 +4,13 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
+import numpy as np
+from scipy import linalg
+
+from ridgestats.arrays import row_squares
 from ridgestats.core.factorise.basis import Basis, centre_of
 from ridgestats.core.factorise.prepared import Penalty
+from ridgestats.core.factorise.random import RandomBlock
 from ridgestats.core.rows.blocks import Block, HeldRows, Rows, joined
 from ridgestats.core.rows.moments import column_stats
 from ridgestats.design.blueprint import Blueprint
@@ -13,9 +18,11 @@ from ridgestats.design.data.sources import Chunks, Source, source_of
 from ridgestats.design.data.table import Table
 from ridgestats.design.evaluate.scope import caller_scope
 from ridgestats.design.evaluate.values import group_codes
+from ridgestats.design.groups import Kinship, with_groups
 from ridgestats.design.inputs import Inputs, read_inputs
 from ridgestats.design.learn import Learnt, learn
 from ridgestats.design.plan import Size, plan_design
+from ridgestats.design.syntax.random import RandomTerm
 from ridgestats.design.syntax.survival import has_starts
 from ridgestats.design.term_finder import TermFinder
 from ridgestats.errors import RidgeError, check_choice, check_flag, shown
@@ -105,6 +112,8 @@ def learn_design(
     learnt = learn(inputs, source)
     plan = plan_design(inputs, learnt, penalty_factors, options.coding == "full", len(source.first))
     blueprint = plan.blueprint
+    if inputs.formula.random:
+        blueprint = with_groups(blueprint, inputs.formula.random, inputs.kinships, source.first)
     penalty = Penalty(
         blueprint.names,
         plan.penalty_factors,
@@ -112,6 +121,7 @@ def learn_design(
         blueprint.intercept,
         bool(options.standardize),
         plan.rank,
+        random=[_random_block(term, inputs.kinships) for term in blueprint.random],
     )
     columns = ColumnFinder(terms, blueprint)
     penalty = with_shapes(penalty, shaped, columns)
@@ -188,3 +198,11 @@ class _ChunkRows:
     def reduce(self, summarise: Callable[[Block], T], merge: Callable[[T, T], T]) -> T:
         build = self._build
         return self._source.reduce(lambda table, start: summarise(build(table, start)), merge)
+
+
+def _random_block(term: RandomTerm, kinships: Mapping[str, Kinship]) -> RandomBlock:
+    if (kinship := kinships.get(term.factors[0])) is None:
+        return RandomBlock(term.size)
+    # A level that the kinship lacks is unrelated to the rest, and has their mean variance.
+    stranger = np.sqrt(row_squares(kinship.root).mean())
+    return RandomBlock(term.size, linalg.block_diag(kinship.root, stranger))

@@ -7,6 +7,7 @@ from typing import Any
 from ridgestats.core.glm.path import GlmPath
 from ridgestats.core.multinomial.path import MultinomialPath
 from ridgestats.design.data.sources import is_chunked
+from ridgestats.design.syntax.random import has_random_terms
 from ridgestats.errors import RidgeError, shown
 from ridgestats.keywords import explained
 from ridgestats.models.arguments import read_family, refuse_unsupported
@@ -22,7 +23,7 @@ from ridgestats.results.fits.glm import GLMResults
 def ridge_glm(
     formula: str,
     data: Any,
-    lam: Lam = "loo",
+    lam: Lam = "auto",
     *,
     family: Any,
     weights: Any = None,
@@ -45,6 +46,7 @@ def ridge_glm(
         As for `ridge`. With chunks, `lam` is a number or "reml".
     lam : float, sequence, {"loo", "cv", "aic", "reml"}, CV, EffectiveDF, Equivalent or PerTerm
         "loo" is the one-step approximation to leave-one-out deviance; it also searches a sequence.
+        "auto" is "loo", or beside a random term "reml".
     family : str or statsmodels family
         "binomial", "poisson", "quasibinomial", "quasipoisson", "gamma" or "negativebinomial". A
         binomial response is bool, 0/1, text with two levels, of which the last is modelled, or
@@ -75,7 +77,7 @@ def ridge_glm(
         model = Model("rs.ridge_glm with family='multinomial'", MultinomialPath, {}, Classes())
     else:
         model = Model("rs.ridge_glm", GlmPath, settings, outcome_of(settings))
-        if is_chunked(data):
+        if is_chunked(data) and not has_random_terms(formula):
             _check_chunks(lam, settings)
     return fit_model(model, formula, data, lam, cov_type, options)
 

@@ -1,11 +1,15 @@
 """The one pipeline: data, design, factorisation, choice of `lam`, solution."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
+from ridgestats.core.cox.path import CoxPath
+from ridgestats.core.glm.path import GlmPath
 from ridgestats.core.inference.covariance_types import CovarianceType
 from ridgestats.core.inference.path import HasErrors
+from ridgestats.core.linear.path import RidgePath
+from ridgestats.core.mixed.paths import MixedCoxPath, MixedGlmPath, MixedLinearPath
 from ridgestats.core.paths import PATHS
 from ridgestats.core.tuning.path import (
     Ability,
@@ -16,12 +20,14 @@ from ridgestats.core.tuning.path import (
     TakesChunks,
 )
 from ridgestats.design.data.sources import is_chunked
+from ridgestats.design.syntax.random import has_random_terms
 from ridgestats.errors import RidgeError
 from ridgestats.models.arguments import read_cov_type, read_lam
 from ridgestats.models.cautions import data_cautions
 from ridgestats.models.design import Design, DesignOptions, build_design
 from ridgestats.models.nesting import nested_in_clusters
 from ridgestats.models.options import snapshot
+from ridgestats.models.random import check_random_terms
 from ridgestats.models.tuner import GivenTuner, Tuner
 from ridgestats.models.validator import Validator
 from ridgestats.notes import announce
@@ -31,6 +37,12 @@ from ridgestats.results.labels import lams_by_response
 from ridgestats.results.notes import announced
 from ridgestats.state.fit import FitState, MultiState
 from ridgestats.state.spec import Spec
+
+_MIXED: dict[type[Path], type[Path]] = {
+    RidgePath: MixedLinearPath,
+    GlmPath: MixedGlmPath,
+    CoxPath: MixedCoxPath,
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +64,7 @@ def fit_model(
     model: Model, formula: str, data: Any, lam: Any, cov_type: Any, options: DesignOptions
 ) -> Any:
     """The results of the fit."""
+    model = _with_random_terms(model) if has_random_terms(formula) else model
     path_type, lam = model.path, snapshot(lam)
     tuner, covariance = read_lam(lam, model.function, path_type), None
     if issubclass(path_type, HasErrors):
@@ -63,6 +76,15 @@ def fit_model(
     design = build_design(formula, data, options, labels, model.outcome)
     validator = Validator(design, options, lam, partial(_refit, model))
     return results_of(_fit_design(model, design, lam, tuner, covariance, validator))
+
+
+def _with_random_terms(model: Model) -> Model:
+    if model.path not in _MIXED:
+        raise RidgeError(
+            f"{model.function} does not support random terms. Penalise the factor instead, with "
+            "coding='full'."
+        )
+    return replace(model, function=f"{model.function} with random terms", path=_MIXED[model.path])
 
 
 def _require(model: Model, ability: Ability[Path], is_asked: bool, feature: str) -> None:
@@ -96,6 +118,7 @@ def _fit_design(
     _require(model, TakesBasis, basis.prior is not None, "prior=")
     _require(model, TakesBounds, design.penalty.bounds is not None, "bounds=")
     outcome = model.outcome.checked(design)
+    check_random_terms(design, path_type)
     data = path_type.prepare(design.rows, design.penalty, partial(tuner.fold_of, design))
     if covariance:
         groups = {role: len(codes) for role, codes in design.learnt.groups.items()}

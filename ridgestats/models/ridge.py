@@ -39,6 +39,7 @@ def ridge(
         A penalty from 0 to `inf`; a grid to search by GCV; one of "auto", "gcv", "bayes", "loo",
         "cv", "reml", "aic", "aicc", "bic", "hkb", "lw"; or `CV`, `Constraint`, `EffectiveDF`,
         `Fraction`, `Equivalent` or `PerTerm`. "auto" is "gcv", or "bayes" if GCV has collapsed.
+        Beside a random term such as `(1 | g)` it is "reml", and `lam` acts on the other terms.
     weights, standardize, unpenalized, penalty, coding
     cov_type : {"bayes", "integrated", "sampling", "HC0", "HC1", "HC2", "HC3"}, Cluster or HAC
         "integrated" allows for not knowing `lam` or the noise level, and suits scarce rows.

@@ -12,14 +12,14 @@ from ridgestats.core.cox.likelihood import PartialLikelihood
 from ridgestats.core.cox.spells import Spells
 from ridgestats.core.factorise.factorised import FactorisedData
 from ridgestats.core.factorise.prepared import NotStoredError
-from ridgestats.core.factorise.solution import Solution
-from ridgestats.core.inference.sandwich import Scores, canonical_columns
+from ridgestats.core.factorise.solution import Solution, Statistics
+from ridgestats.core.inference.sandwich import Scores
 from ridgestats.core.newton.components import group_penalties
 from ridgestats.core.newton.fits import WarmFits
 from ridgestats.core.newton.likelihood import canonical_rows, precision_of
 from ridgestats.core.newton.path import NewtonPath
-from ridgestats.core.newton.working import information_root, reweighted, scores_of
-from ridgestats.core.tuning.path import HasGroups
+from ridgestats.core.newton.working import information_root, reweighted, scores_of_rows
+from ridgestats.core.tuning.path import FactorisedPath, HasFolds, HasGroups
 from ridgestats.errors import RidgeError, listing
 
 # A combination of columns with less than this share of the events' information has none.
@@ -29,8 +29,10 @@ UNINFORMED = 1e-12
 POOLED_EVENTS, POOLED_STEPS = 5, 500
 
 
-class CoxPath(NewtonPath, HasGroups):
-    name = "cox"
+class HazardPath(HasFolds, FactorisedPath):
+    """What Cox's model has, with random terms or without. Its `fits` are those without."""
+
+    loss = "mean deviance"
     ratio, predicted = "hazard ratio", "log hazard ratio"
 
     def __init__(self, data: FactorisedData, ties: str = "efron") -> None:
@@ -65,27 +67,35 @@ class CoxPath(NewtonPath, HasGroups):
                 "constant within each stratum. Remove it, or penalise it."
             )
 
-    def solve(self, lam: float) -> Solution:
-        fit, design = self.fits.fit(lam), self.data.design
-        model, sets = fit.model, fit.model.sets
+    def with_baseline(self, statistics: Statistics, eta: Floats) -> Statistics:
+        model, sets = self.fits.model, self.fits.model.sets
         latest = np.flatnonzero(~sets.follows)
-        statistics = replace(
-            self._statistics(fit),
+        return replace(
+            statistics,
             events=int(model.counts @ model.event),
-            hazards=(
-                model.strata[sets.last],
-                sets.time[sets.last],
-                Spells(sets, fit.eta).log_hazards,
-            ),
+            hazards=(model.strata[sets.last], sets.time[sets.last], Spells(sets, eta).log_hazards),
             follow_up=(model.strata[latest], sets.time[latest]),
         )
-        shifted = design.canonical_coefficients(fit.theta[:, None])[:, 0]
-        solution = Solution.of(lam, design.map, shifted, 0.0, statistics)
-        return replace(solution, working=reweighted(design, information_root(fit)))
 
     def spells(self, solution: Solution) -> Spells:
         model = self.fits.model
         return Spells(model.sets, solution.linear_predictor(self.block)[model.order])
+
+
+class CoxPath(HazardPath, NewtonPath, HasGroups):
+    name = "cox"
+
+    def solve(self, lam: float) -> Solution:
+        fit, design = self.fits.fit(lam), self.data.design
+        statistics = self.with_baseline(self._statistics(fit), fit.eta)
+        shifted = design.canonical_coefficients(fit.theta[:, None])[:, 0]
+        solution = Solution.of(lam, design.map, shifted, 0.0, statistics)
+        return replace(solution, working=reweighted(design, information_root(fit)))
+
+    def kept(self, solution: Solution, is_asked: bool) -> Statistics:
+        return replace(
+            solution.statistics, hazard_errors=self.hazard_errors(solution, not is_asked)
+        )
 
     def hazard_errors(self, solution: Solution, pooled: bool = False) -> HazardErrors:
         if solution.statistics.hazard_errors:
@@ -111,10 +121,4 @@ class CoxPath(NewtonPath, HasGroups):
         rows = block.shifted(solution.shift).times(FactorisedData(working).rotation)
         scores: Floats = np.empty_like(rows)
         scores[model.order] = self.spells(solution).scores(rows[model.order])
-
-        def of_columns(at: Ints) -> tuple[Floats, float]:
-            fits = canonical_columns(working, at) * solution.shifted[at, None]
-            return fits, self.column_edf(solution)[at].sum()
-
-        count, edf = self.data.design.stats.count, solution.statistics.edf
-        return scores_of(self.data.rows, count, edf, lambda part: scores[part.span], of_columns)
+        return scores_of_rows(self, solution, scores, solution.statistics.edf)

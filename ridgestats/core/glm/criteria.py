@@ -1,5 +1,6 @@
 """The statistics of a GLM fit, and the scores that choose its `lam`."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -72,14 +73,6 @@ def _pearson_sums(fit: Fit[Glm]) -> Floats:
     return np.array([pearson, divided(row_scores**2, row_information).sum(), glm.counts.sum()])
 
 
-def scale_of(fit: Fit[Glm], sums: Floats | None = None) -> float:
-    """1, or Pearson's statistic over its degrees of freedom."""
-    if not fit.model.family.free_scale:
-        return 1.0
-    pearson, _, count = fit.summed(_pearson_sums) if sums is None else sums
-    return float(pearson / (count - fit.edf)) if count - fit.edf >= 1 else np.nan
-
-
 def log_likelihood(fit: Fit[Glm], scale: float) -> float:
     saturated = fit.model.family.saturated
     if saturated is None or not scale > 0:
@@ -92,18 +85,22 @@ def log_likelihood(fit: Fit[Glm], scale: float) -> float:
     return float(fit.summed(total)) - fit.deviance / (2 * scale)
 
 
-def statistics(fit: Fit[Glm]) -> Statistics:
-    sums = fit.summed(_pearson_sums)
-    scale = scale_of(fit, sums)
+def fit_statistics(fit: Fit[Glm], edf: float) -> Statistics:
+    """A free scale is Pearson's statistic over its degrees of freedom."""
+    (pearson, grouped, count), scale = fit.summed(_pearson_sums).tolist(), 1.0
+    if fit.model.family.free_scale:
+        scale = pearson / (count - edf) if count - edf >= 1 else np.nan
+    llf = log_likelihood(fit, scale)
     return Statistics(
-        deviance=fit.deviance,
-        pearson_chi2=float(sums[0]),
-        grouped_chi2=float(sums[1]),
-        scale=scale,
-        llf=log_likelihood(fit, scale),
-        loo=approximate_leave_one_out(fit)[0],
+        deviance=fit.deviance, pearson_chi2=pearson, grouped_chi2=grouped, scale=scale, llf=llf
     )
 
 
+def statistics(fit: Fit[Glm]) -> Statistics:
+    return replace(fit_statistics(fit, fit.edf), loo=approximate_leave_one_out(fit)[0])
+
+
 def aic(fit: Fit[Glm]) -> float:
-    return float(np.nan_to_num(2 * fit.edf - 2 * log_likelihood(fit, scale_of(fit)), nan=np.inf))
+    is_free = fit.model.family.free_scale
+    llf = fit_statistics(fit, fit.edf).llf if is_free else log_likelihood(fit, 1.0)
+    return float(np.nan_to_num(2 * fit.edf - 2 * llf, nan=np.inf))

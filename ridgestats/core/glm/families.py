@@ -50,6 +50,7 @@ class Family:
     wider: str | None = None
     # For rows of several trials, if the functions above take only 0 and 1.
     of_proportions: "Family | None" = None
+    shape: float | None = None
 
     @property
     def restricted(self) -> bool:

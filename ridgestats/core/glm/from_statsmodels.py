@@ -120,6 +120,7 @@ def built(name: str, link_name: str | float, shape: float | None) -> Family:
         unit if is_power else None,
         (limits[0], limits[1]),
         free_scale=name not in _LOG_RATIOS,
+        shape=shape,
         is_binomial=name == "binomial",
         wider={"binomial": "quasibinomial", "poisson": "quasipoisson"}.get(name),
     )

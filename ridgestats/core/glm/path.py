@@ -68,6 +68,9 @@ class FamilyPath(HasFolds, FactorisedPath):
         self.link, self.ratio = self.family.link, self.family.ratio
         self.estimates_shape = family == "negativebinomial" and shape is None
 
+    def on(self, data: FactorisedData) -> Self:
+        return type(self)(data, *self._settings)
+
     def family_at(self, solution: Solution) -> Family:
         alpha = solution.statistics.alpha
         return self.family if alpha is None else self._with_shape(alpha)
@@ -81,9 +84,6 @@ class GlmPath(
     FamilyPath, NewtonPath, HasLeaveOneOut, HasGroups, HasEquivalents, HasDeletions, TakesChunks
 ):
     name = "glm"
-
-    def on(self, data: FactorisedData) -> Self:
-        return type(self)(data, *self._settings)
 
     @cached_property
     def _first_fits(self) -> WarmFits[Glm]:
@@ -110,6 +110,10 @@ class GlmPath(
             equal = partial(equal_rows, head, design.stats)
             copies = misleading_copies(equal, head.y, design.spectrum, design.penalty.rank)
         return Reml.of(self.data, self.family_name == "gamma", copies)
+
+    def reml_scale(self, solution: Solution) -> float:
+        is_free = self.family.free_scale
+        return self.reml.fit_and_scale(self.fits.fit(solution.lam))[1] if is_free else 1.0
 
     def _reml_lam(self, fits: WarmFits[Glm]) -> float:
         return search.minimise(partial(fits.along, measure=self.reml), fits.scan(), "steps").lam

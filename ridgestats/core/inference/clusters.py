@@ -100,7 +100,7 @@ def _meats(scores: Scores, ways: list[tuple[str, ...]]) -> list[Meat]:
     meats = []
     for _, sums in map(_pooled, found):
         correction = len(sums) / (len(sums) - 1) * (1 - 1 / scores.count) * scores.inflation
-        meats.append(Meat(correction * (sums.T @ sums), len(sums) - 1))
+        meats.append(Meat(correction * (sums.T @ sums) + scores.modelled, len(sums) - 1))
     return meats
 
 

@@ -95,8 +95,22 @@ class Covariance:
 
     def row_variances(self, block: Block) -> Floats:
         """The variance of each row's fitted mean."""
+        return self.row_errors(block)[0]
+
+    def row_errors(self, block: Block) -> tuple[Floats, Floats | float]:
+        """Those, and their degrees of freedom."""
         slices = block.design_slices(self.design.map.shift)
-        return np.concatenate([self.variances(rows) for _, rows in slices])
+        return np.concatenate([self.variances(rows) for _, rows in slices]), self.canonical.df
+
+    def dfs(self, functionals: Floats) -> Floats | float:
+        """The degrees of freedom of each row's test, or of them all."""
+        return self.canonical.df
+
+    def coefficient_dfs(self) -> Floats | float:
+        return self.canonical.df
+
+    def joint_df(self, functionals: Floats) -> float:
+        return self.canonical.df
 
     def contrast_variances(self, contrasts: Floats) -> Floats:
         """Of the unshifted coefficients; NaN if it involves only those fixed at 0."""

@@ -15,7 +15,7 @@ class Estimates:
 
     values: Floats
     se: Floats
-    df: float
+    df: Floats | float
     null: Floats | float = 0.0
 
     @property
@@ -29,7 +29,7 @@ class Estimates:
 
     def interval(self, alpha: float) -> Floats:
         # Under one df there is no error to multiply, and SciPy 1.12 would end the process.
-        reach = -special.stdtrit(max(self.df, 1), check_alpha(alpha) / 2) * self.se
+        reach = -special.stdtrit(np.maximum(self.df, 1), check_alpha(alpha) / 2) * self.se
         return np.column_stack([self.values - reach, self.values + reach])
 
     def table(self, alpha: float) -> Floats:
@@ -39,4 +39,4 @@ class Estimates:
 
     @property
     def letter(self) -> str:
-        return "z" if self.df == np.inf else "t"
+        return "z" if np.all(self.df == np.inf) else "t"

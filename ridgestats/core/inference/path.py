@@ -16,6 +16,9 @@ from ridgestats.core.tuning.path import FactorisedPath
 
 
 class HasErrors(FactorisedPath):
+    # If not, the only sandwich that it takes is of clusters.
+    has_independent_rows = True
+
     @abc.abstractmethod
     def fitted(self, solution: Solution) -> Fitted: ...
 

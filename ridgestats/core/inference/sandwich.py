@@ -36,7 +36,7 @@ class Scores:
     Tests have `df` degrees of freedom, unless the covariance has its own.
     `deletions()` gives, some clusters at a time, the score whose removal equals leaving each out.
     `of_columns(at)` gives each of these columns' part of the fit as a score, and their joint edf.
-    `homes` are those of a `Nesting`.
+    `homes` are those of a `Nesting`. Random terms that cross the clusters add a `modelled` meat.
     """
 
     count: int
@@ -46,6 +46,7 @@ class Scores:
     of_columns: Callable[[Ints], tuple[Floats, float]]
     deletions: Callable[[], Iterable[Floats]] = tuple
     homes: Mapping[str, Ints] = field(default_factory=dict)
+    modelled: Floats | float = 0.0
 
     @property
     def inflation(self) -> float:

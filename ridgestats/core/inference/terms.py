@@ -40,9 +40,9 @@ def wald(estimates: Floats, covariance: Floats) -> float:
     return float(np.mean((estimates / errors @ vectors) ** 2 / values))
 
 
-def joint_pvalues(ratios: Floats, counts: Ints, df: float) -> tuple[Floats, Floats]:
+def joint_pvalues(ratios: Floats, counts: Ints, df: Floats | float) -> tuple[Floats, Floats]:
     """The statistics and their p-values: F, or chi-squared if `df` is infinite."""
-    if df == np.inf:
+    if np.all(df == np.inf):
         return ratios * counts, special.chdtrc(counts, ratios * counts)
     return ratios, special.fdtrc(counts, df, ratios)
 
@@ -54,8 +54,8 @@ def term_test(
     above: Ints,
     adjusted: bool,
     most: int | None = None,
-) -> tuple[float, int]:
-    """F for "this term is 0", and its numerator df. `above` has its interactions' columns.
+) -> tuple[float, int, float]:
+    """F for "this term is 0", and its two df. `above` has its interactions' columns.
 
     An `adjusted` test is of Type II: it takes those interactions to be 0. A smooth is tested in
     the `most` directions that the penalty shrinks least, since the others would only dilute them.
@@ -64,22 +64,26 @@ def term_test(
     theta = basis.functionals(params[None, :])[0]  # With the prior in it, as b = 0 is tested.
     tested, given = hypotheses(covariance, columns, above)
     if not adjusted and _has_empty_cell(covariance, above):
-        return np.nan, len(tested)
+        return np.nan, len(tested), np.nan
     if most is not None:
         kept = covariance.design.spectrum.kept(np.array([covariance.lam]))[:, 0]
         tested = _informed(covariance.design.map, tested, np.sqrt(kept))[:most]
     if not adjusted or not len(given):
-        return wald(tested @ theta, covariance.matrix(tested)), len(tested)
+        return (
+            wald(tested @ theta, covariance.matrix(tested)),
+            len(tested),
+            covariance.joint_df(tested),
+        )
     both = np.vstack([tested, given])
     matrix, count = covariance.matrix(both), len(tested)
     if np.isnan(wald(given @ theta, matrix[count:, count:])):
-        return np.nan, count
+        return np.nan, count, np.nan
     unit = np.diag(matrix)[count:, None] ** -0.5
     links = unit * np.linalg.solve(
         unit * matrix[count:, count:] * unit.T, unit * matrix[count:, :count]
     )
     rest = tested - links.T @ given
-    return wald(rest @ theta, covariance.matrix(rest)), count
+    return wald(rest @ theta, covariance.matrix(rest)), count, covariance.joint_df(rest)
 
 
 def _has_empty_cell(covariance: Covariance, above: Ints) -> bool:

@@ -92,6 +92,10 @@ class RidgePath(
         change = partial(criterion.change if spectrum.ols_rss > 0 else criterion.score, spectrum)
         return ScoreCurve(label, label, score, *self.scan(), change=change)
 
+    def reml_scale(self, solution: Solution) -> float:
+        spectrum = self.data.spectrum.distinct
+        return at_lam(spectrum.penalised_rss, solution.lam) / spectrum.null_df
+
     def leave_one_out(self) -> ScoreCurve:
         cheap, skipped = self.data.rotated.kept, 0
 

@@ -62,6 +62,9 @@ class NewtonPath(HasCriteria, HasFolds, HasEdf, HasVarianceTest, TakesBasis):
         measured = "Leave-one-out mean deviance" if name == "loo" else label
         return ScoreCurve(label, measured, partial(self.score, name), *self.scan(), cheap=False)
 
+    def reml_scale(self, solution: Solution) -> float:
+        return 1.0
+
     def scan(self) -> tuple[Floats, search.Refine]:
         return self.fits.scan(), self.fits.refine
 

@@ -8,8 +8,10 @@ import numpy as np
 
 from ridgestats.arrays import Floats, Ints, divided, row_squares
 from ridgestats.core.factorise.factorised import FactorisedDesign
+from ridgestats.core.factorise.solution import Solution
 from ridgestats.core.factorise.svd import TRUSTED_CONDITION, revealing_svd
-from ridgestats.core.inference.sandwich import RowScores, Scores
+from ridgestats.core.inference.path import HasErrors
+from ridgestats.core.inference.sandwich import RowScores, Scores, canonical_columns
 from ridgestats.core.newton.solver import Fit
 from ridgestats.core.rows.blocks import SLICE_ROWS, Block, Rows, sweep
 
@@ -67,3 +69,14 @@ def scores_of(
         return sweep(rows, lambda part: summarise(row_scores(part)), merge, SLICE_ROWS)
 
     return Scores(count, count - edf, np.inf, reduce, of_columns)
+
+
+def scores_of_rows(path: HasErrors, solution: Solution, scores: Floats, edf: float) -> Scores:
+    """From an array of them, in the coordinates of the working design."""
+
+    def of_columns(at: Ints) -> tuple[Floats, float]:
+        fits = canonical_columns(path.design_at(solution), at) * solution.shifted[at, None]
+        return fits, path.column_edf(solution)[at].sum()
+
+    count = path.data.design.stats.count
+    return scores_of(path.data.rows, count, edf, lambda part: scores[part.span], of_columns)

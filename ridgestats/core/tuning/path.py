@@ -11,7 +11,7 @@ from ridgestats.arrays import Floats, Ints
 from ridgestats.core.factorise.factorised import FactorisedData, FactorisedDesign
 from ridgestats.core.factorise.prepared import PathData, PenalisedDesign, Penalty
 from ridgestats.core.factorise.routes import factorise
-from ridgestats.core.factorise.solution import Solution
+from ridgestats.core.factorise.solution import Solution, Statistics
 from ridgestats.core.factorise.spectrum import Projection, at_lam
 from ridgestats.core.link import IDENTITY
 from ridgestats.core.rows.blocks import Block, Rows
@@ -121,6 +121,10 @@ class Path(abc.ABC):
     def edf(self, solution: Solution) -> float:
         return solution.statistics.edf
 
+    def kept(self, solution: Solution, is_asked: bool) -> Statistics:
+        """For a file with the cross-products. They give no row away, unless that `is_asked`."""
+        return solution.statistics
+
     def bounded(self, choice: Choice) -> Choice:
         """A search's choice, held to where the model has a fit."""
         return choice
@@ -170,6 +174,10 @@ class HasCriteria(Path):
     @abc.abstractmethod
     def criterion(self, name: str) -> ScoreCurve:
         """Of "aic" or "reml"; and if it `HasSpectrum`, of any of CRITERIA."""
+
+    @abc.abstractmethod
+    def reml_scale(self, solution: Solution) -> float:
+        """1, or the free scale at which REML is least."""
 
 
 class HasLeaveOneOut(HasCriteria):

@@ -1,0 +1,342 @@
+"""A model with random terms along `lam`, which acts on its other columns alone.
+
+Those are factorised by themselves. At each `lam` REML chooses the terms' variances, and what the
+random effects leave of the information gives the errors, as a GLM's final weights do.
+"""
+
+import abc
+import contextlib
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cached_property, partial
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse import csr_array
+
+from ridgestats.arrays import EPS, Floats, Ints, divided, row_squares
+from ridgestats.core.factorise.factorised import FactorisedData
+from ridgestats.core.factorise.random import (
+    Layout,
+    RandomBlock,
+    RandomColumns,
+    RandomFit,
+    Spread,
+    side_by_side,
+)
+from ridgestats.core.factorise.solution import Solution, Statistics
+from ridgestats.core.inference.clusters import TwoWay
+from ridgestats.core.inference.covariance import Covariance, Fitted
+from ridgestats.core.inference.covariance_types import Bayes, CovarianceType, Meat
+from ridgestats.core.inference.path import HasErrors
+from ridgestats.core.inference.sandwich import Sandwich, Scores
+from ridgestats.core.mixed.covariance import MixedCovariance
+from ridgestats.core.mixed.model import HELD, Mixed
+from ridgestats.core.mixed.reml import Point, optimum
+from ridgestats.core.newton.fits import WarmFits
+from ridgestats.core.newton.reml import Reml
+from ridgestats.core.newton.solver import NoFitError
+from ridgestats.core.newton.working import reweighted, scores_of_rows
+from ridgestats.core.rows.blocks import slice_rows, slices
+from ridgestats.core.rows.splits import Splits
+from ridgestats.core.tuning import search
+from ridgestats.core.tuning.choice import Choice, UndefinedRuleError
+from ridgestats.core.tuning.path import (
+    FoldErrors,
+    HasCriteria,
+    HasFolds,
+    HasGroups,
+    LinearPath,
+    ScoreCurve,
+    TakesBasis,
+    TraceValues,
+    trace_grid,
+)
+from ridgestats.core.tuning.per_term import roots_of_groups
+from ridgestats.errors import RidgeError
+from ridgestats.progress import tracked
+
+TRACED = 30
+
+
+class MixedPath(HasErrors, HasCriteria, HasFolds, HasGroups, TakesBasis):
+    has_independent_rows = False
+
+    @property
+    @abc.abstractmethod
+    def _plain(self) -> WarmFits[Any]:
+        """Fits without the random terms, which give the starts and the range of `lam`."""
+
+    @abc.abstractmethod
+    def _layout_of(self, blocks: Sequence[RandomBlock]) -> Layout: ...
+
+    @abc.abstractmethod
+    def _mixed(self, random: RandomColumns, term_of: Ints) -> Mixed[Any]: ...
+
+    @property
+    @abc.abstractmethod
+    def _origin(self) -> Ints:
+        """The row of the data that each of the likelihood's came from."""
+
+    @abc.abstractmethod
+    def _statistics(self, point: Point, edf: float) -> Statistics: ...
+
+    def _refusal(self, feature: str) -> str:
+        return f"A fit with random terms does not support {feature}."
+
+    @cached_property
+    def _reml(self) -> Reml:
+        return Reml.of(self.data)
+
+    @property
+    def _random(self) -> csr_array:
+        assert self.block.random is not None
+        return self.block.random
+
+    @cached_property
+    def _layout(self) -> Layout:
+        _ = self.block  # A stored fit has no blocks either, and says so.
+        return self._layout_of(self.data.design.penalty.random)
+
+    @cached_property
+    def _model(self) -> Mixed[Any]:
+        return self._mixed(self._layout.columns(self._random[self._origin]), self._layout.term_of)
+
+    def _start(self, model: Mixed[Any], theta: Floats) -> tuple[Floats, Floats]:
+        """Theta, and the ratio at which each term would keep about half its df."""
+        theta = np.append(theta, np.zeros(len(model.term_of)))
+        products = model.information(model.fixed.offset + model.change(theta)).random
+        diagonal = np.append(products.diagonal, np.diag(products.rest))
+        counts, sums = (np.bincount(model.term_of, of) * 1.0 for of in (diagonal > 0, diagonal))
+        return theta, np.append(divided(counts, sums, 1.0), np.prod(self._plain.range(1)) ** -0.5)
+
+    def _optimum(self, point: Point, chosen: Ints, typical: Floats) -> Point:
+        return optimum(point, chosen, typical)
+
+    def _best(self, lam: float | None, near: Point | None = None) -> Point:
+        """With REML's variances at this `lam`, or if that is None with REML's `lam` too."""
+        model, reml, rank = self._model, self._reml, self.data.design.spectrum.rank
+        theta, typical = self._start(model, self._plain.fit(0.0 if lam == 0 else np.inf).theta)
+        if lam == 0:
+            reml = replace(reml, null_df=reml.null_df - rank, free_count=reml.free_count + rank)
+        if reml.null_df < 1:
+            raise RidgeError(
+                "The unpenalised columns can fit every row, so REML has nothing to find the "
+                "variances from. Use a positive lam, or lam='reml'."
+            )
+        ratios = typical.copy()
+        if near is not None:
+            theta, ratios = near.mode.theta, np.maximum(near.ratios, typical / 100)
+        ratios[-1] = typical[-1] if lam is None else divided(1.0, lam, np.inf)
+        chosen = np.arange(len(ratios) - (lam is not None))
+        return self._optimum(Point.at(model, reml, ratios, theta), chosen, typical)
+
+    @cached_property
+    def _jointly_best(self) -> Point:
+        return self._best(None)
+
+    def _held(self, model: Mixed[Any], lams: Floats, measure: Callable[[Point], float]) -> Floats:
+        """Along `lams`, with the variances held where REML has them; infinite where none fits."""
+        best, values = self._jointly_best, np.full(len(lams), np.inf)
+        point = replace(best, model=model)
+        for at in tracked(np.argsort(-lams), "fits"):
+            with contextlib.suppress(NoFitError):
+                point = point.moved(np.append(best.ratios[:-1], divided(1.0, lams[at], np.inf)))
+                values[at] = measure(point)
+        return values
+
+    def score(self, name: str, lams: Floats) -> Floats:
+        measures: dict[str, Callable[[Point], float]] = {
+            "edf": self._edf,
+            "deviance": lambda point: point.mode.deviance,
+            "reml": lambda point: point.value if point.ratios[-1] < np.inf else np.inf,
+        }
+        return self._held(self._jointly_best.model, lams, measures[name])
+
+    def _edf(self, point: Point) -> float:
+        return self.data.design.spectrum.free_count + float(point.edf.sum())
+
+    def criterion(self, name: str) -> ScoreCurve:
+        if name != "reml":
+            reason = "it is not offered beside random terms"
+            raise UndefinedRuleError(name.upper(), reason, ". Use lam='reml' or rs.CV().")
+        (scan, refine), ratio = self.scan(), self._jointly_best.ratios[-1]
+        scan = np.union1d(scan, divided(1.0, ratio, np.inf))
+        return ScoreCurve("REML", "REML", partial(self.score, name), scan, refine, cheap=False)
+
+    def scan(self) -> tuple[Floats, search.Refine]:
+        return self._plain.scan(), "nodes" if self._model.is_linear else self._plain.refine
+
+    def fold_errors(self, splits: Splits) -> FoldErrors:
+        model = self._jointly_best.model
+        folds = [model.fixed.places(*pair) for pair in splits.pairs(self.block)]
+
+        def of_fold(lams: Floats, train: Ints, test: Ints) -> Floats:
+            model.fixed.check_training(train)
+
+            def loss(point: Point) -> float:
+                fixed, random = np.split(point.mode.theta, [model.width])
+                moved = replace(model.fixed, offset=model.fixed.offset + model.random.times(random))
+                return moved.held_out_loss(train, test)(fixed) if len(test) else 0.0
+
+            return self._held(model.take(train), lams, loss)
+
+        return SimpleNamespace(
+            counts=np.array([model.fixed.counts[test].sum() for _, test in folds]),
+            errors=lambda lams: np.array([of_fold(lams, *own) for own in tracked(folds, "folds")]),
+        )
+
+    def group_penalties(self, groups: Ints) -> tuple[Floats, bool]:
+        """Each group joins the random terms."""
+        model, design = self._model, self.data.design
+        free, known = design.spectrum.free_count, len(self._layout.blocks)
+        roots = roots_of_groups(design.map.right * design.spectrum.singular, groups).values()
+        columns = [model.fixed.change(np.pad(root.T, [(free, 0), (0, 0)])) for root in roots]
+        random = replace(model.random, rest=side_by_side([model.random.rest, *columns]))
+        term_of = np.repeat(known + np.arange(len(roots)), [len(root) for root in roots])
+        fixed = model.fixed.rotated(np.eye(model.width, free), np.zeros(free))
+        model = type(model)(fixed, random, np.append(model.term_of, term_of))
+        theta, typical = self._start(model, self._plain.null.theta[:free])
+        start = Point.at(model, self._reml, typical, theta)
+        ratios = self._optimum(start, np.arange(len(typical) - 1), typical).ratios
+        return divided(1.0, ratios[known:-1], np.inf), True
+
+    def trace(self, choice: Choice) -> TraceValues:
+        found, point, design = {}, None, self.data.design
+        for lam in tracked(trace_grid(choice, *self._plain.range(100), TRACED)[::-1], "fits"):
+            with contextlib.suppress(NoFitError):
+                point = self._best(lam, point) if self.penalises or point is None else point
+                theta = point.mode.theta[: self._model.width]
+                found[lam] = np.concatenate([[self._edf(point), point.mode.deviance], theta])
+        lams, table = np.array(list(found))[::-1], np.array(list(found.values()))[::-1].T
+        edf, deviance, theta = table[0], table[1], table[2:]
+        norm = np.sqrt(self._model.fixed.precision @ theta**2)
+        params = design.map.unshifted(design.canonical_coefficients(theta), 0.0)
+        loss = "rss" if self._model.is_linear else "deviance"
+        return TraceValues(lams, params, {"edf": edf, loss: deviance, "norm": norm})
+
+    def solve(self, lam: float) -> Solution:
+        best, design = self._best(lam), self.data.design
+        model, point = best.model, self._expected(best)
+        theta = point.mode.theta * (point.mode.precision < HELD**0.5)
+        statistics = self._statistics(point, self._edf(point))
+        shifted = design.canonical_coefficients(theta[: model.width, None])[:, 0]
+        working = reweighted(design, _triangle(point.joint.gram))
+        root = design.map.root(design.spectrum.singular)
+        spread = Spread(self._layout, point.joint.random, point.joint.links, root)
+        live, hessian = np.flatnonzero(point.ratios[:-1]), np.eye(len(point.ratios) - 1)
+        hessian[np.ix_(live, live)] = best.hessian(live)
+        scale = statistics.scale if statistics.scale > 0 else best.fit_and_scale[1]
+        random = RandomFit(
+            self._layout.effects(theta[model.width :]),
+            np.sqrt(scale * _effect_variances(spread, point.joint.whitener)),
+            point.ratios[:-1],
+            point.edf[:-1],
+            self._sizes(),
+            best.fit_and_scale[1],
+            point.reml.null_df if model.fixed.free_scale else np.inf,
+            hessian,
+            self._slopes(point) if model.is_linear else (),
+            spread,
+        )
+        statistics = replace(statistics, scale=scale, random=random)
+        solution = Solution.of(lam, design.map, shifted, 0.0, statistics)
+        return replace(
+            solution, working=replace(working, penalty=replace(working.penalty, random=()))
+        )
+
+    def _expected(self, point: Point) -> Point:
+        """With the expected information, as every covariance has."""
+        fixed = point.model.fixed
+        if fixed.expected is fixed:
+            return point
+        return replace(point, model=replace(point.model, fixed=fixed.expected))
+
+    def _sizes(self) -> Floats:
+        counts, layout = self.block.row_counts, self._layout
+        each = zip(layout.parts(self._random), layout.blocks, strict=True)
+        sums = [
+            np.sum(counts @ (part * part) * (1 if own.root is None else row_squares(own.root)))
+            for part, own in each
+        ]
+        return np.asarray(np.array(sums) / counts.sum())
+
+    def _slopes(self, point: Point) -> list[Floats]:
+        joint, model, design = point.joint, point.model, self.data.design
+        lams = divided(1.0, point.ratios[:-1])
+        roots = roots_of_groups(joint.links * np.sqrt(lams)[model.term_of, None], model.term_of)
+        inverse = joint.whitener @ joint.whitener.T
+        return [design.canonical_coefficients(inverse @ root.T) for root in roots.values()]
+
+    def reml_scale(self, solution: Solution) -> float:
+        return random_fit(solution).scale
+
+    def fitted(self, solution: Solution) -> Fitted:
+        statistics, df = solution.statistics, random_fit(solution).df
+        df = df if df == np.inf else max(self.data.design.stats.count - statistics.edf, 1)
+        return Fitted(self.design_at(solution), solution.lam, statistics.scale, df)
+
+    def covariance(
+        self, kind: CovarianceType, solution: Solution, meat: Callable[[], Meat], idle: csr_array
+    ) -> Covariance:
+        fitted, random = self.fitted(solution), random_fit(solution)
+        own, bayes = (each.estimate(fitted, meat) for each in (kind, Bayes()))
+        model = Covariance(fitted.design, solution.lam, bayes, idle)
+        has_own_df = isinstance(kind, Sandwich) or not isinstance(self, LinearPath)
+        parts = fitted.design, solution.lam, own, idle
+        return MixedCovariance(
+            *parts, random=random, fitted=fitted, model=None if has_own_df else model
+        )
+
+    def scores(self, solution: Solution, lam: float) -> Scores:
+        """A term within the clusters is among their noise. Any other adds its modelled variance."""
+        block, design, working = self.block, self.data.design, self.design_at(solution)
+        point, random = self._expected(self._best(lam)), random_fit(solution)
+        model, rotation = point.model, FactorisedData(working).rotation
+        rotation = design.map.root(design.spectrum.singular) @ rotation
+        crosses = np.array([not self._is_nested(at) for at in range(len(random.ratios))])
+        links = point.joint.links @ rotation * crosses[model.term_of, None]
+        columns = model.change(np.vstack([rotation, -links]))
+        scores = np.zeros((len(block), rotation.shape[1]))
+        np.add.at(scores, self._origin, model.scores(point.mode.eta, columns))
+        lams = divided(solution.statistics.scale, random.ratios)[model.term_of]
+        edf = solution.statistics.edf - random.edf[~crosses].sum()
+        found = scores_of_rows(self, solution, scores, edf)
+        return replace(found, modelled=links.T * lams @ links)
+
+    def _is_nested(self, term: int) -> bool:
+        groups, layout = self.block.groups, self._layout
+        levels = layout.parts(self._random)[term].indices
+        ways = (groups[role] for role in TwoWay.roles if role in groups)
+        pairs = (np.unique(levels * np.int64(2**31) + clusters) for clusters in ways)
+        is_within = any(len(own) == len(np.unique(levels)) for own in pairs)
+        return is_within and layout.blocks[term].root is None
+
+    def kept(self, solution: Solution, is_asked: bool) -> Statistics:
+        """The `spread` has the sums of each group's rows, which give away a group of one."""
+        sizes = np.bincount(self._random.indices)
+        if is_asked or not np.any(sizes == 1):
+            return solution.statistics
+        return replace(solution.statistics, random=replace(random_fit(solution), spread=None))
+
+
+def random_fit(solution: Solution) -> RandomFit:
+    assert solution.statistics.random is not None
+    return solution.statistics.random
+
+
+def _triangle(gram: Floats) -> Floats:
+    values, vectors = np.linalg.eigh(gram)
+    roots = np.sqrt(np.where(values > len(values) * EPS * values.max(initial=0), values, 0))
+    return np.asarray(np.linalg.qr((vectors * roots).T, "r"))
+
+
+def _effect_variances(spread: Spread, whitener: Floats) -> Floats:
+    count, through = sum(block.size for block in spread.layout.blocks), spread.links @ whitener
+    units, found = csr_array(sparse.identity(count)), []
+    for some in slices(count, slice_rows(len(spread.eliminated.lower) + len(whitener))):
+        rows = spread.layout.columns(units[some])
+        found.append(spread.eliminated.variances(rows) + row_squares(rows.times(through)))
+    return np.concatenate(found)

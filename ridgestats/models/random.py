@@ -1,0 +1,62 @@
+"""What is refused in random terms, and what is warned of."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from ridgestats.core.cox.path import HazardPath
+from ridgestats.core.factorise.random import Layout
+from ridgestats.core.tuning.path import LinearPath, Path
+from ridgestats.design import limits
+from ridgestats.errors import RidgeError, listing
+from ridgestats.models.design import Design
+from ridgestats.notes import Alarm, Note
+
+
+def check_random_terms(design: Design, path: type[Path]) -> None:
+    terms, blocks = design.blueprint.random, design.penalty.random
+    if not terms:
+        return
+    rows, is_linear = design.rows.head(1), issubclass(path, LinearPath)
+    for term, block in zip(terms, blocks, strict=True):
+        if is_linear and block.root is None and len(term.cells) >= rows.row_counts.sum():
+            raise RidgeError(
+                f"{term.label} has a group for every row, so its variance cannot be told from the "
+                "noise. Leave it out, or relate its levels with gr(g, cov=K)."
+            )
+    is_cox, plain = issubclass(path, HazardPath), [b.width for b in blocks if b.root is None]
+    eliminated = 0 if is_cox else max([b.width for b in blocks] if is_linear else plain, default=0)
+    total, names = sum(block.width for block in blocks), " + ".join(term.label for term in terms)
+    what = "random effects" + " besides the largest term's" * bool(eliminated)
+    most = limits.COX_EFFECTS if is_cox else limits.SHORTER_SIDE
+    limits.check(total - eliminated, most, what, names, "Leave out a term, or pool its groups.")
+    dense = total if is_cox or len(plain) < len(blocks) else 0
+    cells = len(rows) * (min(len(rows), rows.width) + dense)
+    limits.check(cells, limits.CELLS, "cells", names, "Use fewer rows or groups.")
+
+
+def constant_within_groups(design: Design, lam: float) -> Iterator[Note]:
+    """Such a column competes with the groups' effects, which are shrunk by another amount."""
+    penalty, block = design.penalty, design.rows.head(1)
+    parts = Layout(penalty.random, None).parts(block.random) if penalty.random and lam else []
+    for term, part, own in zip(design.blueprint.random, parts, penalty.random, strict=False):
+        if term.slopes or own.root is not None:
+            continue
+        _, firsts, groups = np.unique(part.indices, return_index=True, return_inverse=True)
+        constant, varies = penalty.factors > 0, np.full(block.width, False)
+        origin = block.take(slice(1)).shifted(np.zeros(block.width)).toarray()[0]
+        for some, rows in block.design_slices(origin):
+            constant &= np.all(
+                rows == block.take(firsts[groups[some.span]]).shifted(origin).toarray(), 0
+            )
+            varies |= rows.any(axis=0)
+            if not constant.any():
+                break
+        if (named := constant & varies).any():
+            names = dict.fromkeys(np.array(design.blueprint.column_terms)[named].tolist())
+            yield Alarm(
+                f"{listing(names, 3)} is penalised, and constant within the groups of "
+                f"{term.label}. Their random effects take up what it loses to shrinkage, which "
+                f"biases it and their variance.",
+                "Put it in unpenalized=.",
+            )
