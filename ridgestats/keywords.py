@@ -34,7 +34,7 @@ _ONLY_SOME = (
 )
 _FIGURES = (
     "vif bias_variance coefficients ratios profile diagnostics trace_band ellipses constraint "
-    "hazards"
+    "hazards random_effects"
 )
 _INSTEAD = {
     **dict.fromkeys(_ONLY_SOME.split(), "See the manual's page on which model offers what."),

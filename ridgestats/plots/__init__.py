@@ -5,6 +5,7 @@ from ridgestats.plots.diagnostics import plot_diagnostics
 from ridgestats.plots.geometry import plot_constraint, plot_ellipses
 from ridgestats.plots.partial import plot_partial
 from ridgestats.plots.profile import plot_profile
+from ridgestats.plots.random import plot_random_effects
 from ridgestats.plots.selection import plot_bias_variance, plot_selection
 from ridgestats.plots.survival import plot_hazards, plot_survival
 from ridgestats.plots.trace import plot_trace, plot_trace_band, plot_vif
@@ -18,6 +19,7 @@ __all__ = [
     "plot_hazards",
     "plot_partial",
     "plot_profile",
+    "plot_random_effects",
     "plot_ratios",
     "plot_selection",
     "plot_survival",

@@ -70,6 +70,32 @@ def penalty_grid(lams: Mapping[str, float], edf: Iterable[float]) -> Grid:
     return Grid(["Penalty on", Worded(LAM), "edf"], rows)
 
 
+def variance_grid(
+    names: Sequence[str], groups: Mapping[str, int], variances: Floats, shares: Floats
+) -> Grid:
+    rows = [
+        [
+            name,
+            f"{groups[name]:,}" if name in groups else "",
+            *map(significant, (size, size**0.5)),
+            fixed(share, 3),
+        ]
+        for name, size, share in zip(names, variances.tolist(), shares.tolist(), strict=True)
+    ]
+    kept = 5 if any(map(math.isfinite, shares)) else 4
+    return Grid(
+        ["Variance of", "groups", "variance", "SD", "share"][:kept], [r[:kept] for r in rows]
+    )
+
+
+def with_dfs(grid: Grid, dfs: Floats) -> Grid:
+    """A grid of coefficients, with each test's degrees of freedom before its statistic."""
+    cells = ["df", *(fixed(df, 1) for df in dfs.tolist())]
+    lines = zip([grid.header, *grid.rows], cells, strict=True)
+    header, *rows = ([*line[:3], cell, *line[3:]] for line, cell in lines)
+    return Grid(header, rows)
+
+
 def lasso_grid(names: Iterable[str], params: Floats, sds: Floats, zero: Mask) -> Grid:
     rows = [
         [name, "0", "0", "zero"] if dropped else [name, number(b), number(b * sd) if sd else "", ""]

@@ -21,6 +21,9 @@ _MEANS = {
     "logit": "The probability that {} is 1 / (1 + exp(-sum)).",
     "log": "The mean of {} is exp(sum).",
 }
+_AVERAGE_GROUP = Note(
+    "This is for a group whose random effects are 0.", "fit.random_effects() has those to add."
+)
 # What a reader must be told of an equation that holds this text.
 _GLOSSARY = {
     "pmax(": "pmax(a, b) is the greater of a and b.",
@@ -48,6 +51,7 @@ class Equation(Printable):
         self._notes = [
             Note(f"Multiply each part by its coefficient, and add. {_meaning(fit)}"),
             *[glossary] * bool(glossary),
+            *[_AVERAGE_GROUP] * bool(blueprint.random),
             *(
                 f"{label} holds only from {low:g} to {high:g}."
                 for label, (low, high) in bounded_splines(blueprint).items()

@@ -50,9 +50,12 @@ def averages_frame(
     covariance = fit.errors.covariance.for_rough_rows()
     parts = [found[some, 1:] for some in slices(len(found), slice_rows(found.shape[1]))]
     errors = np.sqrt(np.concatenate([covariance.contrast_variances(part) for part in parts]))
-    estimates = Estimates(found[:, 0], errors, covariance.canonical.df)
+    dfs = [covariance.dfs(fit.design.functionals(part)) for part in parts]
+    estimates = Estimates(found[:, 0], errors, np.hstack(dfs) if np.ndim(dfs[0]) else dfs[0])
     if fit.path.predicted:
         more = [f"These are of the {fit.path.predicted}, relative to the average row.", *more]
+    if fit.spec.blueprint.random:
+        more = ["These are for a group whose random effects are 0.", *more]
     told = [*more, *notes.of_coefficients(fit)]
     if fit.lam == 0 and np.isnan(errors).any():
         told.append("An estimate that has no error is not determined by the data.")

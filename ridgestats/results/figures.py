@@ -8,7 +8,7 @@ import pandas as pd
 from scipy import special
 
 from ridgestats.arrays import Floats, Ints, Mask
-from ridgestats.core.cox.path import CoxPath
+from ridgestats.core.cox.path import CoxPath, HazardPath
 from ridgestats.core.factorise.prepared import NotStoredError
 from ridgestats.core.inference.collinearity import inflation_factors
 from ridgestats.core.linear.geometry import bias_and_variance, constraint_geometry
@@ -137,7 +137,7 @@ class Figures:
             )
         values = curves.to_numpy().T[:, :, None]
         try:
-            if alpha is not None:
+            if alpha is not None and isinstance(self._fit.path, CoxPath):
                 values = found.table(alpha).to_numpy()[:, 2:].reshape(len(frame), -1, 3)
         except NotStoredError:
             warn("This stored fit has no errors for its curves, so they have no bands.")
@@ -156,7 +156,11 @@ class Figures:
         names = self._fit.names
         if terms is None and len(names) > MOST_PANELS:
             raise RidgeError(f"That would be {len(names):,} panels. Name some terms.")
-        at = np.arange(len(names)) if terms is None else self._columns(terms)
+        at = np.flatnonzero(~self._fit.inert) if terms is None else self._columns(terms)
+        if (not len(at) and len(names)) or self._fit.inert[at].any():
+            raise RidgeError(
+                "A column that is constant within the risk sets has no hazard ratio to draw."
+            )
         return drifts(self._fit, at, transform, alpha)
 
     def trace_band(self, terms: str | Sequence[str], alpha: float) -> Lines:
@@ -211,7 +215,7 @@ class Figures:
     def diagnostics(self) -> Diagnostics:
         fit, (block, _) = self._fit, self._fit.held("plot_diagnostics")
         fitted = fit.solution.linear_predictor(block)
-        if isinstance(fit.path, CoxPath):
+        if isinstance(fit.path, HazardPath):
             table = row_residuals(fit, "this").assign(index=fitted, displacement=displacements(fit))
             panels = [("index", "martingale"), ("index", "deviance"), ("displacement", "deviance")]
             smooths = {(x, y): _smooth(table[x], table[y]) for x, y in panels[:2]}

@@ -57,9 +57,9 @@ class Errors:
         return self.path.covariance(self.kind, self.solution, meat, self.spec.idle)
 
     @cached_property
-    def standard(self) -> tuple[Floats, float]:
+    def standard(self) -> tuple[Floats, Floats | float]:
         """The standard errors, and their tests' degrees of freedom."""
-        return np.sqrt(self.covariance.coefficient_variances()), self.covariance.canonical.df
+        return np.sqrt(self.covariance.coefficient_variances()), self.covariance.coefficient_dfs()
 
     @property
     def noise(self) -> tuple[float, float]:

@@ -25,6 +25,7 @@ from ridgestats.errors import RidgeError
 from ridgestats.state.errors import Errors
 from ridgestats.state.residuals import Residuals
 from ridgestats.state.spec import Spec
+from ridgestats.state.variances import Variances, variances_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -183,6 +184,10 @@ class FitState:
         return condition_numbers(self.design, self.lam)
 
     @cached_property
+    def variances(self) -> Variances | None:
+        return variances_of(self.spec, self.path, self.choice, self.solution)
+
+    @cached_property
     def residuals(self) -> Residuals:
         return Residuals(self.spec, self.path.require(LinearPath, "residuals"), self.solution)
 
@@ -199,7 +204,7 @@ class FitState:
         covariance = self.errors.covariance
         errors = np.sqrt(covariance.contrast_variances(rows))
         errors[rows[:, self.at_bound].any(axis=1)] = np.nan
-        return Estimates(rows @ self.params, errors, covariance.canonical.df)
+        return Estimates(rows @ self.params, errors, covariance.dfs(self.design.functionals(rows)))
 
 
 @dataclass(frozen=True, eq=False)

@@ -58,6 +58,11 @@ class Spec:
         ] or [self]
 
     @cached_property
+    def fixed(self) -> "Spec":
+        """Without any random terms, so that rows have the effects of an average group."""
+        return replace(self, blueprint=replace(self.blueprint, random=[]))
+
+    @cached_property
     def idle(self) -> csr_array:
         """The directions, (p, k), that full coding leaves unidentified."""
         return idle_directions(self.blueprint)

@@ -24,6 +24,7 @@ def contents_of(fit: FitState | MultiState, with_rows: bool, with_map: bool) -> 
     data = fit.data if with_rows else replace(fit.data, held_rows=None)
     if not with_rows and isinstance(data, FactorisedData):
         design = fit.design if with_map else replace(fit.design, held_map=None)
+        design = replace(design, penalty=replace(design.penalty, random=()))
         data = FactorisedData(design, None, tuple(replace(y, resid=None) for y in data.responses))
     if isinstance(fit, MultiState):
         solved: dict[str, Any] = {"each": [_solved(each, with_rows, with_map) for each in fit.fits]}
@@ -38,7 +39,12 @@ def _solved(fit: FitState, with_rows: bool, with_map: bool) -> dict[str, Any]:
     solution, statistics, meats = fit.solution, {}, {}
     if not with_rows:
         found = solution.statistics
-        found = found if with_map else replace(found, information=None, hazard_errors=None)
+        random = found.random and replace(found.random, slopes=(), spread=None)
+        found = (
+            found
+            if with_map
+            else replace(found, information=None, hazard_errors=None, random=random)
+        )
         solution = replace(solution, working=None, statistics=found)
         for key, attribute in schema.statistics_of(fit.path, with_map).items():
             with contextlib.suppress(NotStoredError):

@@ -34,7 +34,10 @@ _STATISTICS_IN_4 = {
 _ADDED_IN_5: dict[str, dict[str, Any]] = {
     "expression": {"derived": {}},
     "spec": {"clusters": ()},
-    "statistics": {"hazard_errors": None},
+    "statistics": {"hazard_errors": None, "random": None},
+    "blueprint": {"random": []},
+    "penalty": {"random": ()},
+    "block": {"random": None},
     **{name: {"events": None} for name in "numbers amounts events classes survival".split()},
 }
 # Up to version 3 a note was prose, whose advice was the sentences that held code.

@@ -14,6 +14,7 @@ from ridgestats.core.factorise.basis import Basis
 from ridgestats.core.factorise.coefficient_map import CoefficientMap
 from ridgestats.core.factorise.factorised import FactorisedData, FactorisedDesign, Response
 from ridgestats.core.factorise.prepared import PathData, PenalisedDesign, Penalty
+from ridgestats.core.factorise.random import Eliminated, Layout, RandomBlock, RandomFit, Spread
 from ridgestats.core.factorise.right_vectors import RightVectors
 from ridgestats.core.factorise.solution import Solution, Statistics
 from ridgestats.core.factorise.spectrum import Projection, Spectrum
@@ -22,15 +23,24 @@ from ridgestats.core.inference.clusters import Nesting
 from ridgestats.core.inference.covariance_types import CovarianceType, Meat
 from ridgestats.core.inference.path import HasErrors
 from ridgestats.core.inference.table import COVARIANCE_TYPES
+from ridgestats.core.mixed.path import MixedPath
 from ridgestats.core.paths import PATHS
 from ridgestats.core.rows.blocks import Block, HeldRows
 from ridgestats.core.rows.moments import ColumnStats
 from ridgestats.core.tuning.choice import Choice
-from ridgestats.core.tuning.path import FactorisedPath, HasSpectrum, LinearPath, Path, TraceValues
+from ridgestats.core.tuning.path import (
+    FactorisedPath,
+    HasCriteria,
+    HasSpectrum,
+    LinearPath,
+    Path,
+    TraceValues,
+)
 from ridgestats.design.blueprint import Blueprint
 from ridgestats.design.coding import Product
 from ridgestats.design.data.table import Tally
 from ridgestats.design.evaluate.expression import Expression
+from ridgestats.design.syntax.random import RandomTerm
 from ridgestats.errors import RidgeError
 from ridgestats.notes import Alarm, Caveat, Note
 from ridgestats.outcomes.base import Outcome
@@ -38,6 +48,7 @@ from ridgestats.outcomes.classes import Classes
 from ridgestats.outcomes.families import Amounts, Events
 from ridgestats.outcomes.survival import Survival
 from ridgestats.state.spec import PenaltyGroups, Spec
+from ridgestats.state.variances import Variances
 from ridgestats.storage.codec import Record
 
 RECORDS: dict[str, tuple[type, str]] = {
@@ -61,8 +72,9 @@ RECORDS: dict[str, tuple[type, str]] = {
         Blueprint,
         "formula response response_levels intercept names terms term_of plain plain_at products "
         "offsets expressions levels widths kinds averaged headers responses "
-        "own=response_at strata response_form",
+        "own=response_at strata response_form random",
     ),
+    "random term": (RandomTerm, "label slopes factors cells"),
     "product": (Product, "start parts"),
     "expression": (
         Expression,
@@ -73,7 +85,8 @@ RECORDS: dict[str, tuple[type, str]] = {
     "plain design": (PenalisedDesign, "penalty stats"),
     "data": (FactorisedData, "design responses rows=held_rows canonical refinable"),
     "design": (FactorisedDesign, "penalty stats spectrum map=held_map"),
-    "penalty": (Penalty, "names factors pools intercept standardize rank basis bounds"),
+    "penalty": (Penalty, "names factors pools intercept standardize rank basis bounds random"),
+    "random block": (RandomBlock, "size root"),
     "basis": (Basis, "prior turns=rotations stats centre"),
     "column stats": (ColumnStats, "rows count weight log_weight mean sd"),
     "spectrum": (Spectrum, "count free_count singular"),
@@ -84,14 +97,22 @@ RECORDS: dict[str, tuple[type, str]] = {
     "response": (Response, "spectrum shift mean sd resid"),
     "projection": (Projection, "count free_count singular free_scores scores ols_rss copies"),
     "rows": (HeldRows, "block=held"),
-    "block": (Block, "pieces dense_at sparse sparse_at y weights offset groups start counts"),
+    "block": (
+        Block,
+        "pieces dense_at sparse sparse_at y weights offset groups start counts random",
+    ),
     "choice": (Choice, "lam label lams scores se score_name grid lam_min lam_one_se notes rule"),
     "solution": (Solution, "lam params shifted shift constant statistics working"),
     "statistics": (
         Statistics,
         "edf ssr deviance llf loo scale separated pearson_chi2 grouped_chi2 alpha sides "
-        "information class_sizes events hazards follow_up hazard_errors",
+        "information class_sizes events hazards follow_up hazard_errors random",
     ),
+    "random fit": (RandomFit, "effects errors ratios edf sizes scale df hessian slopes spread"),
+    "spread": (Spread, "layout eliminated links root"),
+    "layout": (Layout, "blocks first"),
+    "eliminated": (Eliminated, "pivots links lower"),
+    "variances": (Variances, "names variances shares reliabilities dfs"),
     "meat": (Meat, "matrix df spikes"),
     "trace": (TraceValues, "lams params stats"),
 }
@@ -112,6 +133,7 @@ STATISTICS: dict[tuple[type[Path], ...], str] = {
     (LinearPath,): "residuals.centred residuals.smearing",
     (HasErrors,): "errors=errors.standard errors.column_edf",
     (LinearPath, HasErrors): "conditioning residuals.durbin_watson residuals.cheap_durbin_watson",
+    (HasErrors, HasCriteria): "variances",
     (HasSpectrum,): "residuals.loo residuals.cheap_loo",
 }
 _NAMES = {kind: name for name, (kind, _) in RECORDS.items()}
@@ -126,7 +148,11 @@ def statistics_of(path: Path, with_map: bool) -> dict[str, str]:
     """As `attributes`. A linear fit can make its trace again from the map."""
     keys = [keys for types, keys in STATISTICS.items() if all(isinstance(path, t) for t in types)]
     return attributes(
-        " ".join(keys + ["trace"] * (not with_map or not isinstance(path, LinearPath)))
+        " ".join(
+            keys
+            + ["trace"]
+            * (not with_map or not isinstance(path, LinearPath) or isinstance(path, MixedPath))
+        )
     )
 
 

@@ -35,6 +35,11 @@ def _of_numbers(fit: FitState, kept: dict[str, Any], meats: Iterable[Meat]) -> I
     yield from _fields(choice, "scores se grid", 0 if choice.lams is None else len(choice.lams))
     yield from ((name, kept.get(name), (p,)) for name in ("column_edf", "inert"))
     yield "errors", kept.get("errors", [None])[0], (p, *classes)
+    if random := fit.solution.statistics.random:
+        terms = fit.spec.blueprint.random
+        yield from _fields(random, "effects errors", sum(term.size for term in terms))
+        yield from _fields(random, "ratios edf sizes", len(terms))
+        yield from _fields(random, "hessian", len(terms), len(terms))
     if isinstance(fit.data, FactorisedData):
         yield from _of_factorisation(fit, classes, meats)
     if trace := kept.get("trace"):

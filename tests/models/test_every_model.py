@@ -292,11 +292,11 @@ def test_a_figure(model, name, arguments, models):
         draw()
 
 
-PATH_NAMES = ["ridge", "bounded", "glm", "multinomial", "cox", "lasso", "glm lasso"]
+PATH_NAMES = ["ridge", "bounded", "glm", "multinomial", "cox", "lasso", "glm lasso", "mixed"]
 # The start of a row of the manual's table, and the types that it stands for.
 TYPED_ROWS = {
     "A number, a sequence": [paths.HasFolds],
-    '`"aic"`': [paths.HasCriteria, paths.HasEdf],
+    '`"aic"`': [paths.HasEdf],
     '`"loo"`': [paths.HasLeaveOneOut],
     "`Equivalent`": [paths.HasEquivalents],
     "`PerTerm`": [paths.HasGroups],
@@ -304,7 +304,7 @@ TYPED_ROWS = {
     "`Constraint`": [paths.HasSize],
     "Errors, intervals": [inference.HasErrors],
     "The variance test": [inference.HasVarianceTest],
-    "HC0": [inference.HasErrors],
+    "Cluster": [inference.HasErrors],
     "HC2": [inference.HasLeverages],
     "CR3": [inference.HasDeletions],
     '`"integrated"`': [paths.HasSpectrum],
@@ -319,6 +319,7 @@ def test_the_manual_s_table_follows_the_types(start):
     lines = (ROOT / "docs/models.md").read_text("utf-8").splitlines()
     (row,) = (line for line in lines if line.startswith(f"| {start}"))
     said = dict(zip(PATH_NAMES, ("yes" in cell for cell in row.split("|")[2:-1]), strict=True))
+    said |= dict.fromkeys(["mixed glm", "mixed cox"], said["mixed"])
     for ability in TYPED_ROWS[start]:
         assert said == {name: issubclass(path, ability) for name, path in PATHS.items()}
 

@@ -69,8 +69,8 @@ class AveragedRows:
     def __init__(self, fit: FitState, data: Any, by: Sequence[str]) -> None:
         self.variables = Variables(fit.spec.blueprint)
         self._is_given = data is not None
-        fit.spec.blueprint.request()  # It refuses a term that looks at other rows.
-        self._source = source_for(fit.spec, data, by) if self._is_given else _of_fit(fit, by)
+        fit.spec.fixed.blueprint.request()  # It refuses a term that looks at other rows.
+        self._source = source_for(fit.spec.fixed, data, by) if self._is_given else _of_fit(fit, by)
         self.first = self._source.first
         self._seen: dict[str, Seen] = {}
 

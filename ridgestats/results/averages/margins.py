@@ -217,7 +217,7 @@ def _sums(
 ) -> Floats:
     """One pass: (asks, groups, 2 + p), as `Averager` gives them."""
     # Names of their own, so that a scheduler ships no more than it needs.
-    blueprint, solution, link = fit.spec.blueprint, fit.solution, fit.path.link
+    blueprint, solution, link = fit.spec.fixed.blueprint, fit.solution, fit.path.link
     params, basis, variables = fit.params, fit.basis, rows.variables
     size = max(SLICE_CELLS // max(int(np.sum(~blueprint.of_factor)), 20), 64)
 

@@ -1,13 +1,11 @@
 """The results of `ridge_cox()`."""
 
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from ridgestats.arrays import Floats
-from ridgestats.core.cox.path import CoxPath
 from ridgestats.core.link import IDENTITY, LOG
 from ridgestats.errors import check_choice
 from ridgestats.report.summary import Summary
@@ -19,7 +17,6 @@ from ridgestats.results.predicting.prediction import GLMPrediction
 from ridgestats.results.survival.curves import Curves, baseline_frame
 from ridgestats.results.survival.proportional import ph_frame
 from ridgestats.results.survival.residuals import row_residuals, schoenfeld_frame
-from ridgestats.state.fit import FitState
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -236,11 +233,3 @@ class CoxResults(InferenceResults):
 
     def _mean(self, linear: Floats) -> Floats:
         return np.asarray(LOG.mean(linear))
-
-    def _for_file(self, is_asked: bool) -> FitState:
-        fit, solution = self._fit, self._fit.solution
-        if fit.data.held_rows is None:
-            return fit
-        errors = fit.path.require(CoxPath, "this").hazard_errors(solution, pooled=not is_asked)
-        statistics = replace(solution.statistics, hazard_errors=errors)
-        return replace(fit, solution=replace(solution, statistics=statistics))

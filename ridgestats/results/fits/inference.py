@@ -15,6 +15,7 @@ from ridgestats.results.estimate_frames import tidy_frame
 from ridgestats.results.fits.predictor import PredictorResults
 from ridgestats.results.fits.summaries import penalty_lams
 from ridgestats.results.labels import by_column, column_named
+from ridgestats.results.random import effects_frame, variance_frame
 from ridgestats.results.ratios import ratios_of
 from ridgestats.results.testing.hypotheses import Contrasts, JointTest, joint_test
 from ridgestats.results.testing.term_tests import terms_frame
@@ -162,6 +163,38 @@ class InferenceResults(PredictorResults):
         """The `lam` of each penalised term, or of each group under `PerTerm`."""
         return pd.Series(penalty_lams(self._fit), dtype=float, name="lam")
 
+    def variance_components(self, alpha: float = 0.05) -> pd.DataFrame:
+        """The variance of each random term, and of each penalty that REML chose.
+
+        Parameters
+        ----------
+        alpha
+
+        Returns
+        -------
+        DataFrame
+            By term, and then "Residual" if the scale is free: `variance`, `sd`, the `lower` and
+            `upper` ends for `sd`, and `share`, an intraclass correlation or a heritability.
+
+        Examples
+        --------
+        >>> import ridgestats as rs
+        >>> fit = rs.ridge("y ~ (1 | g)", {"g": list("aabb"), "y": [1, 3, 7, 9]})
+        >>> fit.variance_components()["variance"].round(3).tolist()
+        [17.0, 2.0]
+        """
+        return variance_frame(self._fit, alpha)
+
+    def random_effects(self) -> pd.DataFrame:
+        """The estimated effect of each group.
+
+        Returns
+        -------
+        DataFrame
+            `term`, `level`, `estimate` and `std_error`.
+        """
+        return effects_frame(self._fit)
+
     def lam_table(self) -> pd.DataFrame:
         """The choice of each named rule.
 
@@ -242,7 +275,7 @@ class InferenceResults(PredictorResults):
         -------
         DataFrame
             A row for each term, with `columns`, `lam`, `edf`, `df`, `statistic` and `p_value`. The
-            note below it says which terms took which test.
+            note below it says which terms took which test. Satterthwaite's add `df_denom`.
 
         Examples
         --------

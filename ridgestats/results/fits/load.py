@@ -10,6 +10,7 @@ from ridgestats.core.glm.lasso import GlmLassoPath
 from ridgestats.core.glm.path import GlmPath
 from ridgestats.core.lasso.path import LassoPath
 from ridgestats.core.linear.path import RidgePath
+from ridgestats.core.mixed.paths import MixedCoxPath, MixedGlmPath, MixedLinearPath
 from ridgestats.core.multinomial.path import MultinomialPath
 from ridgestats.core.tuning.path import Path
 from ridgestats.errors import RidgeError, shown
@@ -33,6 +34,9 @@ _CLASSES: dict[type[Path], type[Results]] = {
     GlmLassoPath: GLMLassoResults,
     MultinomialPath: MultinomialResults,
     CoxPath: CoxResults,
+    MixedLinearPath: RidgeResults,
+    MixedGlmPath: GLMResults,
+    MixedCoxPath: CoxResults,
 }
 
 

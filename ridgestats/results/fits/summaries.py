@@ -9,7 +9,7 @@ import pandas as pd
 
 from ridgestats.arrays import Floats
 from ridgestats.core.cox.curves import Baseline
-from ridgestats.core.cox.path import CoxPath
+from ridgestats.core.cox.path import HazardPath
 from ridgestats.core.glm.path import family_at
 from ridgestats.core.inference.estimates import Estimates
 from ridgestats.core.tuning.path import LinearPath
@@ -25,7 +25,9 @@ from ridgestats.report.tables import (
     lasso_grid,
     penalty_grid,
     values_grid,
+    variance_grid,
     with_bounds_marked,
+    with_dfs,
     with_folded,
 )
 from ridgestats.results import notes
@@ -77,7 +79,8 @@ def _in_brief(like: FitState, results: Any) -> dict[str, Any]:
 
 
 def glm_summary(fit: FitState, results: Any, alpha: float, max_rows: int | None) -> Summary:
-    right = _family(fit, results) | _read(results, "pearson_chi2") | {"loo_deviance": results.loo}
+    right = _family(fit, results) | _read(results, "pearson_chi2")
+    right |= {} if fit.spec.blueprint.random else {"loo_deviance": results.loo}
     right |= _read(results, "scale" if family_at(fit.path, fit.solution).free_scale else "")
     right |= _read(results, "dispersion" if results.family == "negativebinomial" else "")
     right |= _read(results, "cov_type" if np.isnan(results.llf) else "llf aic cov_type")
@@ -93,7 +96,7 @@ def glm_summary(fit: FitState, results: Any, alpha: float, max_rows: int | None)
 def cox_summary(fit: FitState, results: Any, alpha: float, max_rows: int | None) -> Summary:
     strata = len(Baseline.of(fit.solution).ends)
     right = _read(results, "nevents") | ({"strata": strata} if fit.spec.blueprint.strata else {})
-    ties = fit.path.require(CoxPath, "this").ties.title()
+    ties = fit.path.require(HazardPath, "this").ties.title()
     right |= {"ties": ties, "partial_llf": results.llf} | _read(results, "aic cov_type")
     fact = "An event has the status 2, and 1 is censored. " * (fit.spec.outcome.event == 2)
     fact += "exp(coef) is the hazard ratio."
@@ -103,9 +106,9 @@ def cox_summary(fit: FitState, results: Any, alpha: float, max_rows: int | None)
         facts(_without_df_resid(fit)),
         _with_penalties(fit, _coefficients(fit, rows, alpha)),
     )
-    if not len(fit.names):
+    if not grids:
         only = "The model has only an offset, so it estimates only the baseline hazard."
-        grids, told = [], [Note(only, "fit.validate() scores it."), *notes.of_summary(fit)]
+        told = [Note(only, "fit.validate() scores it."), *notes.of_summary(fit)]
     return Summary("Ridge Cox Regression Results", left, facts(right), grids, told)
 
 
@@ -146,10 +149,14 @@ def _modelled(fit: FitState, advice: str = "") -> Note:
 
 
 def _with_penalties(fit: FitState, coefficients: Grid) -> list[Grid]:
-    if not fit.spec.groups:
-        return [coefficients]
-    edf = np.bincount(fit.spec.groups.of_columns, fit.errors.column_edf[fit.penalty.penalised])
-    return [coefficients, penalty_grid(penalty_lams(fit), edf)]
+    grids = [coefficients] if len(fit.names) else []
+    if fit.spec.groups:
+        edf = np.bincount(fit.spec.groups.of_columns, fit.errors.column_edf[fit.penalty.penalised])
+        grids.append(penalty_grid(penalty_lams(fit), edf))
+    if (terms := fit.spec.blueprint.random) and (found := fit.variances):
+        groups = {term.label: len(term.cells) for term in terms}
+        grids.append(variance_grid(found.names, groups, found.variances, found.shares))
+    return grids
 
 
 def plain_summary(fit: FitState, max_rows: int | None) -> Summary:
@@ -219,6 +226,8 @@ def _coefficients(
 ) -> Grid:
     found, kept = found or fit.estimates, rows.kept
     grid = coefficient_grid(list(fit.names[kept]), found.table(alpha)[kept], found.letter, alpha)
+    if np.ndim(found.df):
+        grid = with_dfs(grid, np.asarray(found.df)[kept])
     return with_folded(with_bounds_marked(grid, fit.at_bound[kept]), rows)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from ridgestats.errors import listing
 from ridgestats.notes import Caveat, Note, announce, ordered
-from ridgestats.results.notes import of_design, of_fit
+from ridgestats.results.notes import of_design, of_fit, of_random
 from ridgestats.results.notes.of_covariance import few_units, of_intervals, taking_up
 from ridgestats.state.fit import FitState, MultiState
 
@@ -19,6 +19,7 @@ AT_ONCE: list[Callable[[FitState], Iterable[Note]]] = [
     lambda fit: fit.choice.notes,
     of_fit.edge_of_search,
     of_fit.degenerate,
+    of_random.no_noise,
 ]
 # These wait for a table. A summary has them all, and any other table their caveats.
 WHEN_SHOWN: list[Callable[[FitState], Iterable[Note]]] = [
@@ -28,6 +29,9 @@ WHEN_SHOWN: list[Callable[[FitState], Iterable[Note]]] = [
     of_fit.binding_bounds,
     of_fit.scarce_outcomes,
     of_fit.overdispersion,
+    of_random.few_groups,
+    of_random.zero_variances,
+    of_random.method,
     of_design.filled_gaps,
     of_design.scale,
     lambda fit: of_design.left_out(fit.spec.tally),

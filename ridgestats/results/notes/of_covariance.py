@@ -118,7 +118,7 @@ def few_units(fit: FitState, tested: int = 1) -> Iterator[Note]:
     kind, statistics = fit.spec.covariance and fit.errors.kind, fit.solution.statistics
     if not isinstance(kind, Sandwich) or fit.errors.withheld:
         return
-    units, name = kind.units(statistics.events or fit.stats.count, fit.estimates.df)
+    units, name = kind.units(statistics.events or fit.stats.count, float(np.max(fit.estimates.df)))
     if tested > 1:
         if units < UNITS_PER_TESTED * tested:
             yield Caveat(

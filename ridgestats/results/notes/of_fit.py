@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from ridgestats.core.glm.path import GlmPath
+from ridgestats.core.mixed.paths import MixedGlmPath
 from ridgestats.core.tuning.path import FactorisedPath, HasSpectrum, LinearPath
 from ridgestats.errors import counted, listing
 from ridgestats.notes import CHI2, INFINITY, LAM, Alarm, Caveat, Note
@@ -85,7 +86,9 @@ def degenerate(fit: FitState) -> Iterator[Note]:
 
 def serial_correlation(fit: FitState) -> Iterator[Note]:
     kind = fit.spec.covariance
-    if not (kind and kind.assumes_independence and isinstance(fit.path, LinearPath)) or fit.counted:
+    if not (kind and kind.assumes_independence and isinstance(fit.path, LinearPath)):
+        return
+    if fit.counted or fit.spec.blueprint.random:
         return
     statistic, rows = fit.residuals.cheap_durbin_watson or (np.nan, 1)
     if abs(1 - statistic / 2) > max(SERIAL_CORRELATION, SERIAL_Z / np.sqrt(rows)):
@@ -156,7 +159,7 @@ def scarce_outcomes(fit: FitState) -> Iterator[Note]:
 def overdispersion(fit: FitState) -> Iterator[Note]:
     """Single trials cannot show it, so groups of them are judged whole."""
     statistics, has_trials = fit.solution.statistics, fit.spec.blueprint.has_trials
-    if not isinstance(fit.path, GlmPath) or (fit.spec.is_robust and not has_trials):
+    if not isinstance(fit.path, GlmPath | MixedGlmPath) or (fit.spec.is_robust and not has_trials):
         return
     family, grouped_df = fit.path.family, fit.stats.rows - fit.edf
     dispersion = statistics.pearson_chi2 / max(fit.df_resid, 1) * (not family.is_binomial)

@@ -40,6 +40,8 @@ _DEPENDENT = Caveat(
 def forecast_frame(fit: FitState, new: Any, history: Any, alpha: float) -> pd.DataFrame:
     check_alpha(alpha)
     new, blueprint = one_frame(new, "The new data"), fit.spec.blueprint
+    if blueprint.random:
+        raise RidgeError("A fit with random terms does not support forecast().")
     if not len(new):
         raise RidgeError("The new data have no rows. Give a row for each step to forecast.")
     past, is_linear = _history(fit, history, new), isinstance(fit.path, LinearPath)

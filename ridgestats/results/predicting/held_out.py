@@ -37,6 +37,10 @@ _LEAKY = Alarm(
     "scores flatter the fit.",
     "Keep each set together with fit.validate(groups=...).",
 )
+_KNOWN_GROUPS = Note(
+    "Rows were held out at random, so the scores are for the groups that the fit knows.",
+    "For new groups, give fit.validate() groups=.",
+)
 _PARTED = Alarm(
     "The rows have start times but no groups, so if a person has several, they were held out apart "
     "and the scores may flatter the fit.",
@@ -102,6 +106,8 @@ def _of_folds(fit: FitState, block: Block, found: HeldOut) -> Iterator[Note]:
         set(block.groups) - {"strata"} or (kind and not kind.assumes_independence)
     ):
         yield _UNGROUPED
+    if found.dealt and fit.spec.blueprint.random:
+        yield _KNOWN_GROUPS
     is_watched = found.dealt and isinstance(data, FactorisedData)
     if is_watched and (any(repeated_rows(fit.factorised)) or response_repeats(fit.factorised)):
         yield _LEAKY
@@ -111,7 +117,12 @@ def _of_folds(fit: FitState, block: Block, found: HeldOut) -> Iterator[Note]:
 
 def _bare(block: Block, groups: Ints | None) -> Block:
     clusters = {} if groups is None else {"cluster": groups}
-    return replace(block.of_columns(np.arange(0)), offset=None, groups={**block.groups, **clusters})
+    return replace(
+        block.of_columns(np.arange(0)),
+        offset=None,
+        random=None,
+        groups={**block.groups, **clusters},
+    )
 
 
 def _on_cohort(

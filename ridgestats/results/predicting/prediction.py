@@ -1,6 +1,7 @@
 """Predictions with their uncertainty."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any, cast
 
 import numpy as np
@@ -12,6 +13,7 @@ from ridgestats.core.glm.families import Family
 from ridgestats.core.inference.conformal import jackknife_plus
 from ridgestats.core.inference.estimates import Estimates
 from ridgestats.core.link import Link
+from ridgestats.core.mixed.path import random_fit
 from ridgestats.core.rows.blocks import SLICE_ROWS, Block
 from ridgestats.core.tuning.path import HasSpectrum
 from ridgestats.design import limits
@@ -25,10 +27,13 @@ from ridgestats.storage.formats import from_pickle_state, pickle_state
 
 
 def _linear_estimates(fit: FitState, rows: NewRows) -> Estimates:
-    se = np.sqrt(rows.spread(fit.errors.covariance.row_variances))
-    return Estimates(
-        rows.spread(fit.solution.linear_predictor), se, fit.errors.covariance.canonical.df
-    )
+    covariance = fit.errors.covariance
+
+    def errors(block: Block) -> Floats:
+        return np.column_stack(np.broadcast_arrays(*covariance.row_errors(block)))
+
+    variances, dfs = rows.spread(errors, 2).T
+    return Estimates(rows.spread(fit.solution.linear_predictor), np.sqrt(variances), dfs)
 
 
 def _mean_frame(mean: Floats, se: Floats, ends: Floats, index: pd.Index) -> pd.DataFrame:
@@ -75,8 +80,12 @@ class Prediction(Explained):
                 f"{typical:.3g}. Pass weights= to get_prediction."
             )
         fit = self._fit
+        df: Any
         mean, (noise, df) = _linear_estimates(fit, rows), fit.errors.noise
         variances = mean.se**2 + noise / rows.spread(lambda block: block.one_copy().row_weights)
+        if fit.spec.blueprint.random:
+            # Of the two variances, each has degrees of freedom of its own.
+            df = 1 / ((mean.se**2 / variances) ** 2 * np.maximum(1 / mean.df - 1 / df, 0) + 1 / df)
         lower, upper = Estimates(mean.values, np.sqrt(variances), df).interval(alpha).T
         frame = _mean_frame(mean.values, mean.se, mean.interval(alpha), rows.index)
         frame = frame.assign(obs_ci_lower=lower, obs_ci_upper=upper)
@@ -189,7 +198,14 @@ def terms_of_rows(fit: FitState, rows: NewRows) -> pd.DataFrame:
             parts[:, -1] = block.offset - block.times(basis.functionals(prior[None])[0])
         return parts
 
-    return pd.DataFrame(rows.spread(parts_of, len(names)), rows.index, names, copy=False)
+    frame = pd.DataFrame(rows.spread(parts_of, len(names)), rows.index, names, copy=False)
+    owners = np.repeat(
+        [term.label for term in blueprint.random], [t.size for t in blueprint.random]
+    )
+    for term in blueprint.random:
+        own = random_fit(fit.solution).effects * (owners == term.label)
+        frame[term.label] = rows.spread(partial(lambda own, block: block.random @ own, own))
+    return frame
 
 
 def _times(block: Block, right: csr_array) -> Floats:

@@ -25,6 +25,10 @@ _POOLED = Note(
     "to the original's, and missing in a stratum of very few events.",
     "save(covariance=True) keeps them exact.",
 )
+_FROM_ENTRY = Note(
+    "A curve is for a person who reached the earliest start, and whose predictors then stay as "
+    "given."
+)
 _POINTWISE = Note("Each interval is for one time, and is formed on the log of survival.")
 
 
@@ -54,7 +58,7 @@ class Curves:
     def table(self, alpha: float) -> pd.DataFrame:
         fit, rows, survival = self._fit, self._rows, self._survival.ravel()
         alpha, covariance = check_alpha(alpha), fit.errors.covariance
-        errors = fit.path.require(CoxPath, "this").hazard_errors(fit.solution)
+        errors = fit.path.require(CoxPath, "bands for its curves").hazard_errors(fit.solution)
 
         def log_errors(block: Block) -> Floats:
             strata = self._strata if rows.keep is None else self._strata[rows.keep]
@@ -79,6 +83,8 @@ class Curves:
             *notes.of_predictions(fit),
             *[_POOLED] * (len(errors[1]) < len(errors[0])),
         ]
+        if fit.spec.blueprint.has_starts:
+            told.append(_FROM_ENTRY)
         if rows.averaged:
             told.append(
                 Caveat("The intervals leave out how far an unseen level lies from the rest.")
@@ -94,7 +100,7 @@ def baseline_frame(fit: FitState, times: Any) -> pd.DataFrame:
     at = _round_times(end) if times is None else read_times(times)
     if at.max(initial=0) > end * (1 + TIED):
         raise RidgeError(f"The time {at.max():g} is past the follow-up, which ends at {end:g}.")
-    names = [blueprint.stratum_name(code) or "survival" for code in strata.tolist()]
+    names = blueprint.cell_names(blueprint.strata, strata) if blueprint.strata else ["survival"]
     curves = baseline.survival(np.zeros(len(strata)), strata, at)
     return pd.DataFrame(curves.T, pd.Index(at, name="time"), names)
 

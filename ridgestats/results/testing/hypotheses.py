@@ -153,7 +153,7 @@ def joint_test(fit: FitState, hypotheses: Any, use_f: bool | None) -> JointTest:
             "fully coded factor, and where a coefficient has no error. Test fewer, or use "
             "fit.terms()."
         )
-    df = found.df
+    df = fit.errors.covariance.joint_df(fit.design.functionals(matrix))
     if use_f is not None:
         df = np.inf if not use_f else df if df < np.inf else fit.df_resid
     statistic, pvalue = joint_pvalues(np.array(ratio), np.array(len(matrix)), df)

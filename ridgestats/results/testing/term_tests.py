@@ -30,6 +30,8 @@ def terms_frame(fit: FitState, adjusted: bool, test: str | None) -> pd.DataFrame
     starts, above = np.cumsum(sizes) - sizes, containing_terms(blueprint)
     ratios, counts = np.full(len(sizes), np.nan), sizes.copy()
     ratios[sizes == 1] = found.statistics[starts[sizes == 1]] ** 2
+    dfs = np.full(len(sizes), np.max(found.df))
+    dfs[sizes == 1] = np.broadcast_to(found.df, found.values.shape)[starts[sizes == 1]]
     edf = _by_term(blueprint, fit.errors.column_edf)
     smooth, loose = blueprint.of_smooth | fit.penalty.structured, ~fit.at_bound
     for at in np.flatnonzero(sizes).tolist():
@@ -40,13 +42,15 @@ def terms_frame(fit: FitState, adjusted: bool, test: str | None) -> pd.DataFrame
                 np.flatnonzero(np.isin(blueprint.term_of, above[at]) & loose),
             )
             most = max(math.ceil(edf[at] - SLIGHT_EDF), 1) if smooth[places[0]] else None
-            ratios[at], counts[at] = term_test(
+            ratios[at], counts[at], dfs[at] = term_test(
                 fit.errors.covariance, found.values, *columns, adjusted, most
             )
     # A column at its bound had its chance to raise the statistic, so it counts among the df.
     held = np.bincount(blueprint.term_of[fit.at_bound], minlength=len(sizes)) * ~np.isnan(ratios)
     ratios, counts = ratios * counts / np.maximum(counts + held, 1), counts + held
-    tests, symbol, told = _tests(fit, test, ratios, counts, edf, adjusted)
+    tests, symbol, told = _tests(
+        fit, test, ratios, counts, edf, adjusted, dfs if np.ndim(found.df) else found.df
+    )
     table = {"columns": sizes, "lam": fit.term_lams, "edf": edf} | tests
     frame = pd.DataFrame(table, pd.Index(blueprint.terms, name="term"))
     if np.isnan(ratios[[bool(containing) for containing in above]]).any() and fit.lam == 0:
@@ -69,7 +73,9 @@ def class_terms_frame(fit: FitState, test: str | None) -> pd.DataFrame:
             estimates = np.ravel(tested @ theta @ covariance.contrasts)
             tests[at] = wald(estimates, covariance.matrix(tested)), len(estimates)
     edf = _by_term(blueprint, fit.errors.column_edf)
-    table, symbol, told = _tests(fit, test, tests[:, 0], tests[:, 1].astype(int), edf, False)
+    table, symbol, told = _tests(
+        fit, test, tests[:, 0], tests[:, 1].astype(int), edf, False, fit.estimates.df
+    )
     frame = pd.DataFrame(table, pd.Index(blueprint.terms, name="term"))
     told += [*_where_tested(blueprint, above, ""), *_caveats(fit, frame)]
     return reported(frame, "Tests of Terms", told, {"statistic": symbol})
@@ -85,17 +91,26 @@ def _by_term(blueprint: Blueprint, values: Floats) -> Floats:
 
 
 def _tests(
-    fit: FitState, test: str | None, ratios: Floats, df: Ints, edf: Floats, adjusted: bool
+    fit: FitState,
+    test: str | None,
+    ratios: Floats,
+    df: Ints,
+    edf: Floats,
+    adjusted: bool,
+    resid_df: Floats | float,
 ) -> tuple[dict[str, Floats | Ints], str, list[str]]:
     """Columns for the tests, from Wald's `ratios` where it serves; their heading; and notes."""
-    resid_df, terms = fit.estimates.df, fit.spec.blueprint.terms
+    terms, own = (
+        fit.spec.blueprint.terms,
+        {"df_denom": np.asarray(resid_df)} if np.ndim(resid_df) else {},
+    )
     statistics, pvalues = joint_pvalues(ratios, df, resid_df)
     statistics[list(fit.spec.untestable)] = pvalues[list(fit.spec.untestable)] = np.nan
     refitted = variance_tests(fit, test, df, edf, adjusted)
     for at, result in refitted.found.items():
         statistics[at], pvalues[at] = result
-    symbol, kind = ("F", f"F, on df and {resid_df:,.6g}")
-    if resid_df == np.inf:
+    symbol, kind = "F", "F, on df and " + ("Satterthwaite's" if own else f"{resid_df:,.6g}")
+    if np.all(resid_df == np.inf):
         symbol, kind = "χ²", "chi-squared, on df"
     note = f"The statistic is Wald's {kind} degrees of freedom."
     if refitted.found:
@@ -105,7 +120,11 @@ def _tests(
             "likelihood ratio for the term's variance, with the other penalties chosen afresh. "
             f"Elsewhere it is Wald's {kind} degrees of freedom."
         )
-    return {"df": df, "statistic": statistics, "p_value": pvalues}, symbol, [note, *refitted.notes]
+    return (
+        {"df": df, **own, "statistic": statistics, "p_value": pvalues},
+        symbol,
+        [note, *refitted.notes],
+    )
 
 
 def _where_tested(blueprint: Blueprint, above: list[list[int]], advice: str) -> list[str]:

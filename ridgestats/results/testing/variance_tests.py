@@ -77,7 +77,7 @@ def _obstacle(fit: FitState, tests: int) -> str:
         or penalty.basis.prior is not None
         or not isinstance(path, HasVarianceTest)
     ):
-        return "is not offered under robust errors, a prior or bounds"
+        return "is not offered under robust errors, a prior, bounds or random terms"
     data, spectrum, is_linear = path.data, path.data.design.spectrum, isinstance(path, LinearPath)
     if is_linear and not data.spectrum.ols_rss and data.spectrum.distinct.ols_df:
         return "needs noise, and these data have none"

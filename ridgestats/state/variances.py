@@ -1,0 +1,121 @@
+"""The variances that REML chose, as parts of the whole, with what their intervals need."""
+
+import operator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy import linalg, special
+
+from ridgestats.arrays import Floats, divided, row_squares
+from ridgestats.core.factorise.random import inverse_of
+from ridgestats.core.factorise.solution import Solution
+from ridgestats.core.glm.path import FamilyPath
+from ridgestats.core.inference.path import HasErrors
+from ridgestats.core.tuning.choice import Choice
+from ridgestats.core.tuning.path import HasCriteria, LinearPath, Path
+from ridgestats.core.tuning.per_term import roots_of_groups
+from ridgestats.state.spec import Spec
+
+RESIDUAL, PENALISED = "Residual", "Penalised terms"
+
+
+@dataclass(frozen=True, eq=False)
+class Variances:
+    """Each estimate is taken as a multiple of a chi-squared on its `dfs`, less a constant.
+
+    Its `reliability` is its share of that multiple, as of a mean square in a balanced design.
+    """
+
+    names: list[str]
+    variances: Floats
+    shares: Floats
+    reliabilities: Floats
+    dfs: Floats
+
+    def interval(self, alpha: float) -> Floats:
+        tails = np.array([alpha / 2, 1 - alpha / 2])
+        with np.errstate(divide="ignore", invalid="ignore"):
+            growth = self.dfs[:, None] / special.chdtri(self.dfs[:, None], tails) - 1
+            ends = self.variances[:, None] * (1 + growth / self.reliabilities[:, None])
+        return np.where(self.variances[:, None] > 0, ends.clip(0), [0, np.nan])
+
+
+class _Part(NamedTuple):
+    """As the fields of a `RandomFit`."""
+
+    names: list[str]
+    ratios: Floats
+    edf: Floats
+    sizes: Floats
+    hessian: Floats
+
+
+def variances_of(spec: Spec, path: Path, choice: Choice, solution: Solution) -> Variances | None:
+    """None if REML chose nothing."""
+    is_chosen = choice.rule == "perterm" or (choice.rule == "reml" and path.penalises)
+    random = solution.statistics.random
+    if not (is_chosen or random) or solution.params.ndim > 1:
+        return None
+    errors, scale = (
+        path.require(HasErrors, "this"),
+        path.require(HasCriteria, "this").reml_scale(solution),
+    )
+    is_free = isinstance(path, LinearPath) or (
+        isinstance(path, FamilyPath) and path.family.free_scale
+    )
+    df = random.df if random else errors.design_at(solution).spectrum.null_df if is_free else np.inf
+    parts = [_of_penalties(spec, errors, solution, df)] if is_chosen else []
+    if random:
+        labels = [term.label for term in spec.blueprint.random]
+        parts.insert(0, _Part(labels, random.ratios, random.edf, random.sizes, random.hessian))
+    names = [name for part in parts for name in part.names]
+    ratios, edf, sizes = np.hstack([[part.ratios, part.edf, part.sizes] for part in parts])
+    # The parts are taken as related only by their scale.
+    own = [part.hessian + np.outer(part.edf, part.edf) / df for part in parts]
+    hessian = linalg.block_diag(*own) - np.outer(edf, edf) / df
+    slopes = np.eye(len(edf) + 1, len(edf)) - edf / df
+    of_logs = 2 / df + 2 * np.sum(slopes @ inverse_of(hessian) * slopes, axis=1)
+    reliabilities = np.append(np.minimum(divided(2.0, of_logs[:-1] * edf), 1), 1)
+    variances = scale * np.append(ratios, 1)
+    contributions = variances * np.append(sizes, _noise(spec, path))
+    dfs = divided(2.0, of_logs * reliabilities**2, np.nan)
+    columns = variances, divided(contributions, contributions.sum(), np.nan), reliabilities, dfs
+    return Variances(names + [RESIDUAL] * is_free, *(x[: len(names) + is_free] for x in columns))
+
+
+def _of_penalties(spec: Spec, path: HasErrors, solution: Solution, df: float) -> _Part:
+    """With Fisher's information for the Hessian, which needs no rows."""
+    design, lam = path.design_at(solution), solution.lam
+    penalty, kept = design.penalty, design.spectrum.kept(np.array([lam]))[:, 0]
+    factors, terms = penalty.factors[penalty.penalised], spec.blueprint.column_terms
+    if spec.groups:
+        groups, names = np.asarray(spec.groups.of_columns), list(spec.groups.lams)
+        lams, right = np.array([*spec.groups.lams.values()]) * lam, design.map.right * np.sqrt(kept)
+        roots = list(roots_of_groups(right, groups).values())
+        members, stacked = np.repeat(np.eye(len(roots)), list(map(len, roots)), 1), np.vstack(roots)
+        edf, information = (
+            members @ row_squares(stacked),
+            members @ (stacked @ stacked.T) ** 2 @ members.T,
+        )
+    else:
+        named = list(dict.fromkeys(terms[at] for at in penalty.penalised))
+        groups, names = np.zeros(len(factors), dtype=int), named if len(named) == 1 else [PENALISED]
+        lams = np.array([lam * (factors[0] if np.ptp(factors) == 0 else 1)])
+        edf, information = kept.sum()[None], np.array([[kept @ kept]])
+    spreads = (design.stats.sd[penalty.penalised] * penalty.inverse_scale(design.stats)) ** 2
+    ratios = divided(1.0, lams, np.nan)
+    sizes = divided(np.bincount(groups, spreads) * divided(1.0, lam, np.nan), ratios)
+    return _Part(names, ratios, edf, sizes, information - np.outer(edf, edf) / df)
+
+
+def _noise(spec: Spec, path: Path) -> float:
+    """The variance of a row's own noise, on the scale of the link and at a scale of 1."""
+    if not isinstance(path, LinearPath):
+        is_fixed = isinstance(path, FamilyPath) and not path.family.free_scale
+        return np.pi**2 / 3 if is_fixed and path.link.name == "logit" else np.nan
+    if not spec.weighted:
+        return 1.0
+    rows = path.data.require_rows("variance_components() of a weighted fit")
+    total = rows.reduce(lambda block: np.sum(block.row_counts**2 / block.row_weights), operator.add)
+    return float(total / path.data.design.stats.count)
