@@ -520,22 +520,36 @@ def crossed():
     columns = ratings[["s", "d"]].to_numpy(float), ratings["y"].to_numpy(float)
     call = "lmer(y ~ (1 | s) + (1 | d), data.frame(y, s = x[, 1], d = x[, 2]))"
     lmer = in_r("lme4", call, "as.data.frame(VarCorr(m))$vcov", *columns)
-    options = {"coding": "full", "standardize": False}
     fit = report(
         "InstEval: 73,421 rows, factors of 2,972 and 1,128 levels",
-        {"ours, PerTerm": lambda: ours("y ~ C(s) + C(d)", ratings, rs.PerTerm(), **options)},
-        "ours, PerTerm",
+        {"ours": lambda: rs.ridge("y ~ (1 | s) + (1 | d)", ratings, 0)},
+        "ours",
         {} if lmer is None else {"lmer": lmer[0]},
-    )["ours, PerTerm"]
+    )["ours"]
     if lmer is not None:
-        agree([*fit.scale / fit.penalties, fit.scale], lmer[1:], 1e-4)
+        agree(fit.variance_components().variance, lmer[1:], 1e-4)
+
+    rng, frame = np.random.default_rng(1), numeric(2_000_000, 3)[2]
+    frame["g"] = rng.integers(0, 200_000, len(frame))
+    frame["y"] += rng.normal(size=200_000)[frame.g]
+    many = partial(rs.ridge, "y ~ x0 + x1 + x2 + (1 | g)", frame)
+    report("2e6 rows in 200,000 groups", {"ours": lambda: many().bse}, "ours")
+
+
+def kinship():
+    x, y = related_lines(5000, 10_000)
+    x = x - x.mean(axis=0)
+    related, lines = pd.DataFrame(x @ x.T / np.sum(x.var(axis=0))), {"line": range(5000), "y": y}
+    contenders = {"eigh": partial(np.linalg.eigh, related.to_numpy())}
+    contenders["ours"] = lambda K=related: rs.ridge("y ~ (1 | gr(line, cov=K))", lines)
+    report("A kinship of 5,000 lines", contenders, "eigh")
 
 
 CASES = {
     case.__name__: case
     for cases in [
         (tall, as_held, collinear, folds, wide, genotypes, factors, responses, sparse),
-        (small, logistic, poisson, multinomial, cox, spells, growth, scaling, crossed),
+        (small, logistic, poisson, multinomial, cox, spells, growth, scaling, crossed, kinship),
     ]
     for case in cases
 }

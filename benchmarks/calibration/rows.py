@@ -282,6 +282,35 @@ def survival():
     yield Row("survival: held out at a time", world, fit, told, 100)
 
 
+def random_terms():
+    """`f` is the group, and z a treatment that half of the groups get."""
+    world = World(rows=240, size=6, factor=0.8, nested=True, treats_half=True, columns=5)
+    few, terms = replace(world, rows=60, size=10), "x + z + X + (1 | f)"
+    tests = [size(coefficient("z")), coverage(say.slope)]
+    of_groups = [coverage(say.group_sd), coverage(say.group_effects).unless("can be too narrow")]
+    of_rows = [coverage(own) for own in (say.noise_sd, say.new_row, say.new_group)]
+    free = {"unpenalized": ["x", "z"]}
+    for name, own, fit in (
+        ("3 of 6 groups", few, linear(terms, 0)),
+        ("3 of 6 groups, under a penalty", few, linear(terms, **free)),
+        ("40 groups", world, linear(terms, **free)),
+        ("wide", replace(world, rows=180, columns=300), linear(terms, **free)),
+        ("clusters", replace(world, rows=600), linear(terms, cov_type=CLUSTER, **free)),
+    ):
+        yield Row(f"random: {name}", own, fit, tests + of_groups + of_rows, 300)
+    told = [size(term("B")), size(say.joint("B")), size(say.margin("z"))]
+    yield Row("random: joint tests", replace(few, block=3), linear(f"{terms} + B", 0), told, 300)
+    told = [own.unless(say.TOO_OFTEN) for own in tests] + of_groups
+    for name in ("logistic", "poisson", "cox"):
+        fitter, outcome = MODELS[name]
+        for label, own in (
+            ("40 groups", replace(world, rows=400, size=10)),
+            ("3 of 6 groups", replace(few, rows=180, size=30)),
+        ):
+            fit = fitter(terms, 10, **free)
+            yield Row(f"random: {name}, {label}", replace(own, outcome=outcome), fit, told, 150)
+
+
 NAMED = [
     *intervals(),
     *blocks(),
@@ -293,4 +322,5 @@ NAMED = [
     *score_intervals(),
     *prediction_models(),
     *survival(),
+    *random_terms(),
 ]

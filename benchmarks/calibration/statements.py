@@ -317,6 +317,34 @@ def survival_calibration(fit, sample):
     return np.column_stack([lower, upper]), truth, outline
 
 
+def group_sd(fit, sample):
+    """the groups' SD"""
+    table = fit.variance_components()
+    return table.iloc[0][["lower", "upper"]].fillna(np.inf), sample.world.factor, table
+
+
+def noise_sd(fit, sample):
+    """the residual SD"""
+    table = fit.variance_components()
+    return table.loc["Residual", ["lower", "upper"]], 1.0, table
+
+
+def group_effects(fit, sample):
+    """the random effects, on average"""
+    table = fit.random_effects()
+    reach = np.outer(table["std_error"], stats.norm.interval(1 - ALPHA))
+    return table[["estimate"]].to_numpy() + reach, sample.effects[table["level"]], table
+
+
+def new_group(fit, sample):
+    """a row of a new group"""
+    new = sample.new(200)
+    own = sample.world.factor * np.random.default_rng(0).normal(size=200)
+    y = new["y"] - sample.effects[new["f"]] + own
+    table = fit.get_prediction(new | {"f": np.full(200, -1)}, unseen="average").summary_frame()
+    return table[["obs_ci_lower", "obs_ci_upper"]], y, table
+
+
 def forecast(step):
     def interval(fit, sample):
         table = fit.forecast(sample.future)

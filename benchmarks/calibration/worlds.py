@@ -39,6 +39,7 @@ class World:
     factor: float = 0.0  # The SD of the effects of f's levels.
     nested: bool = False
     treats_clusters: bool = True  # Whether z is constant within clusters whose noise is shared.
+    treats_half: bool = False  # Whether z is 1 in every other cluster, and 0 in the rest.
     weights: str = ""  # "precision" if a row's variance is 1 / w, or "sampling" if it is not.
     gaps: float = 0.0  # The share of x that is missing, at random.
     late: bool = False  # Whether survival times have a start, before which nothing is seen.
@@ -62,7 +63,7 @@ class Sample:
 
     def __init__(self, world, rng, coefficients, effects):
         self.world, self._rng = world, rng
-        self.coefficients, self._effects = coefficients, effects
+        self.coefficients, self.effects = coefficients, effects
         self.data = self._rows(world.rows)
 
     def new(self, count=NEW_ROWS):
@@ -75,10 +76,11 @@ class Sample:
         x, t = self._related(n), rng.uniform(-1, 1, n)
         own = np.sqrt(1 - world.overlap**2)
         z = world.overlap * x + own * self._related(n, treatment=world.treats_clusters)
+        z = 1.0 * (g % 2) if world.treats_half else z
         block = world.overlap * x[:, None] + own * self._block(n, world.block)
         matrix = self._block(n, world.columns)
         f = g % world.levels if world.nested else rng.permutation(n) % world.levels
-        mean = world.slope * x + matrix @ self.coefficients + self._effects[f]
+        mean = world.slope * x + matrix @ self.coefficients + self.effects[f]
         mean += world.curve * np.sqrt(2) * np.sin(np.pi * t)
         w = rng.integers(1, 5, n) * 1.0 if world.weights else np.ones(n)
         data = {"x": x, "z": z, "t": t, "X": matrix, "B": block, "w": w, "mean": mean}
