@@ -13,6 +13,7 @@ nav:
       - Make tables and figures: reporting.md
       - Use priors, signs and smoothness: penalties.md
       - Give each term its own lam: per-term.md
+      - Fit groups and relatives: random-effects.md
       - Fit panels, time series and counted rows: dependent-rows.md
       - Fit several responses: responses.md
       - Fit yes/no outcomes, counts and costs: glm.md
