@@ -282,7 +282,7 @@ class RidgeClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
     def __init__(
         self,
         formula: str | None = None,
-        lam: Lam = "loo",
+        lam: Lam = "auto",
         *,
         weights: str | None = None,
         standardize: bool = True,

@@ -43,8 +43,8 @@ def read_kinship(name: str, scope: Mapping[str, Any]) -> Kinship:
     rows, columns = (pd.Index(map(_text, axis)) for axis in frame.axes)
     if not (rows.is_unique and len(rows) == len(columns) and rows.isin(columns).all()):
         raise RidgeError(
-            f"cov={name} must have each level once in its index, and once in its columns. From a "
-            "file, read it with index_col=0."
+            f"cov={name} must have each level once in its index, {listing(rows, 3)}, and once in "
+            f"its columns, {listing(columns, 3)}. From a file, read it with index_col=0."
         )
     if any(kind.kind not in "biuf" for kind in frame.dtypes) or not np.isfinite(frame).all(
         axis=None
@@ -68,7 +68,8 @@ def _root(name: str, matrix: Floats, size: float) -> Floats:
     if not size or values[0] < -ROUNDED * size * len(values) ** 0.5:
         raise RidgeError(
             f"cov={name} is not positive semi-definite, or is 0: its least eigenvalue is "
-            f"{values.min(initial=0):.3g}. Give a covariance, and not distances."
+            f"{values.min(initial=0):.3g}. Give a covariance and not distances, and save it with "
+            "more decimals."
         )
     kept = values > EXHAUSTED * size
     return np.asarray(vectors[:, kept] * np.sqrt(values[kept]))

@@ -65,6 +65,11 @@ class Variables:
     def stratifying(self) -> set[str]:
         return {name for label in self._blueprint.strata or () for name in self._read_by(label)}
 
+    @property
+    def grouping(self) -> set[str]:
+        factors = (label for term in self._blueprint.random for label in term.factors)
+        return {name for label in factors for name in self._read_by(label)}
+
     def check(self, argument: str, name: object) -> str:
         if not isinstance(name, str) or name not in self.uses:
             raise RidgeError(
@@ -80,7 +85,9 @@ class Variables:
         whole, labels = self._blueprint, set(self.uses[name])
         products = [each for each in whole.products if labels & {x for x, _ in each.parts}]
         offsets = [label for label in whole.offsets if label in labels]
-        lags = Lags(replace(whole, plain=[], products=products, offsets=offsets, strata=None))
+        lags = Lags(
+            replace(whole, plain=[], products=products, offsets=offsets, strata=None, random=[])
+        )
         read = [*(label for each in products for label, _ in each.parts), *offsets]
         held = [*dict.fromkeys(x for label in read for x in self._read_by(label) if x != name)]
         if lacking := [other for other in held if other not in at]:

@@ -93,6 +93,8 @@ COVARIANCE_OPTIONS: dict[type, Callable[[Any], CovarianceType]] = {
 
 def read_lam(lam: Any, function: str, path: type[Path]) -> Tuner:
     names = [name for name, rule in NAMED_RULES.items() if issubclass(path, rule.needs)]
+    if issubclass(path, MixedPath):
+        names.remove("aic")
     options = {
         kind: make for kind, (needs, make) in RULE_OPTIONS.items() if issubclass(path, needs)
     }
@@ -134,7 +136,7 @@ def read_cov_type(
         check_choice("cov_type", cov_type, offered, hint)
     kind = makers[0](cov_type) if makers else named[cov_type]
     if not _takes(path, kind):
-        instead = " or ".join(map(repr, offered))
+        instead = " or ".join([*map(repr, offered), "rs.Cluster(groups)"])
         given = f"rs.{type(cov_type).__name__}(...)" if makers else repr(cov_type)
         given = given.replace("...", "..., kind='CR3'") if kind.name == "CR3" else given
         raise RidgeError(f"{function} does not support cov_type={given}. Use {instead}.")

@@ -6,6 +6,7 @@ import numpy as np
 
 from ridgestats.core.cox.path import HazardPath
 from ridgestats.core.factorise.random import Layout
+from ridgestats.core.mixed.path import MixedPath
 from ridgestats.core.tuning.path import LinearPath, Path
 from ridgestats.design import limits
 from ridgestats.errors import RidgeError, listing
@@ -16,10 +17,13 @@ from ridgestats.notes import Alarm, Note
 def check_random_terms(design: Design, path: type[Path]) -> None:
     terms, blocks = design.blueprint.random, design.penalty.random
     if not terms:
+        if issubclass(path, MixedPath):
+            raise RidgeError("The formula takes away its only random term. Leave it out instead.")
         return
     rows, is_linear = design.rows.head(1), issubclass(path, LinearPath)
+    has_own_noise = is_linear or np.isin(rows.y, (0, 1)).all()
     for term, block in zip(terms, blocks, strict=True):
-        if is_linear and block.root is None and len(term.cells) >= rows.row_counts.sum():
+        if has_own_noise and block.root is None and len(term.cells) >= rows.row_counts.sum():
             raise RidgeError(
                 f"{term.label} has a group for every row, so its variance cannot be told from the "
                 "noise. Leave it out, or relate its levels with gr(g, cov=K)."

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,7 @@ class Described:
     Each coefficient has its term, its column's SD, and whether that term has a factor.
     `error_caveat` qualifies the errors, and `caveats` the whole fit. `ratio` names exp(coef).
     A fit that is penalised `by_term` has no one `lam`. `clusters` counts those of each way.
+    `sds` and `groups` have the SD and the number of groups of each random term.
     """
 
     terms: Sequence[str]
@@ -34,6 +35,8 @@ class Described:
     by_term: bool = False
     events: int | None = None
     clusters: Sequence[int] = ()
+    sds: Mapping[str, float] = field(default_factory=dict)
+    groups: Mapping[str, int] = field(default_factory=dict)
 
 
 def coefficient_table(fit: Any, alpha: float, standardized: bool) -> pd.DataFrame:

@@ -39,6 +39,8 @@ class FitColumn:
     errors: str
     error_caveat: str | None
     caveats: Sequence[Note]
+    sds: Mapping[str, float]
+    groups: Mapping[str, int]
 
 
 @dataclass(frozen=True)
@@ -69,6 +71,8 @@ def comparison(
             body.append([str(label), *(above for above, _ in cells)])
             if any(below for _, below in cells):
                 body.append(["", *(below for _, below in cells)])
+    footer += _rows_of("SD of", [fit.sds for fit in fits.values()], style.show)
+    footer += _rows_of("Groups of", [fit.groups for fit in fits.values()], "{:,}".format)
     footer.append(["Response", *(str(fit.response) for fit in fits.values())])
     footer.append(["Errors", *(fit.errors for fit in fits.values())])
     for name, (label, show) in COMPARED.items():
@@ -80,6 +84,13 @@ def comparison(
             footer.append([label, *texts])
     grid = Grid(["", *fits], body, footer, "l" + "c" * len(fits))
     return Summary("", grids=[grid], notes=_notes(fits, style))
+
+
+def _rows_of(
+    label: str, each: Sequence[Mapping[str, float]], show: Callable[[float], str]
+) -> list[list[str]]:
+    names = sorted({name for own in each for name in own})
+    return [[f"{label} {x}", *(show(own[x]) if x in own else "" for own in each)] for x in names]
 
 
 def _cells(row: Mapping[str, Any], style: Style) -> tuple[str, str]:
@@ -105,6 +116,8 @@ def _notes(fits: Mapping[str, FitColumn], style: Style) -> list[str]:
         notes.append(", ".join(f"{'*' * at} p < {p}" for at, p in enumerate(STARS, 1)) + ".")
     caveats = _owners({name: fit.caveats for name, fit in fits.items()})
     notes += [caveat.about(names) for caveat, names in caveats.items()]
+    if mixed := ", ".join(name for name, fit in fits.items() if fit.groups):
+        notes.append(Note("The statistics of fit are given the random effects.").about(mixed))
     responses = dict.fromkeys(str(fit.response) for fit in fits.values())
     if len({spelling(name) for name in responses}) > 1:
         notes.append(Caveat(f"The responses differ ({listing(responses)}), {_NOT_COMPARABLE}"))

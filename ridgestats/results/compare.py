@@ -139,9 +139,8 @@ def _column(fit: Any, table: pd.DataFrame) -> FitColumn:
         errors = caveat = "none"
     response = getattr(getattr(fit, "model", None), "endog_names", "")
     errors = _ERROR_NAMES.get(errors, errors)
-    return FitColumn(
-        table, statistics, response, errors, caveat, described.caveats if described else ()
-    )
+    own = (described.caveats, described.sds, described.groups) if described else ((), {}, {})
+    return FitColumn(table, statistics, response, errors, caveat, *own)
 
 
 def _events_of(fit: Any) -> float | None:

@@ -118,7 +118,8 @@ def same(labels):
 @pytest.mark.parametrize("shape", [(90, 4), (45, 120)])
 def test_reml_is_least_and_the_shares_are_its_parts(shape):
     data = grouped(*shape)
-    fit = rs.ridge("y ~ starts_with('x') + (1 | g) + (1 | h)", data)
+    with quiet():
+        fit = rs.ridge("y ~ starts_with('x') + (1 | g) + (1 | h)", data)
     x = data.filter(like="x").pipe(lambda x: (x - x.mean()) / x.std(ddof=0)).to_numpy()
     kernels = np.array([same(data.g), same(data.h), x @ x.T, np.eye(len(x))])
     contrasts, table = linalg.null_space(np.ones((1, len(x)))), fit.variance_components()
@@ -180,6 +181,8 @@ SIX = pd.DataFrame(np.eye(6))
         ("(1 | I(g > 99))", None, "only one group"),
         ("(1 | x0)", None, "a group for every row"),
         ("x1:(1 | g)", None, "cannot be in an interaction"),
+        ("(1 | g) - (1 | g)", None, "takes away its only random term"),
+        ("(0 + offset(x0) | g)", None, "cannot be a random slope"),
         ("(1 | nothing)", None, "nothing"),
         ("(1 | gr(h, cov=kinship))", np.eye(6), "must name a DataFrame"),
         ("(1 | gr(h, cov=kinship))", SIX + np.tri(6), "not symmetric"),
@@ -369,3 +372,38 @@ def test_the_caterpillar_plot():
     table = fit.random_effects()[:18].sort_values("estimate")
     close(panel.lines[0].get_xdata(), table.estimate)
     assert [text.get_text() for text in panel.get_yticklabels()] == list(map(str, table.level))
+
+
+def test_a_response_that_the_groups_fix_is_refused():
+    data = grouped().assign(y=lambda d: np.sin(d.g), e=lambda d: d.g % 2)
+    with pytest.raises(rs.RidgeError, match="leave no noise"):
+        rs.ridge("y ~ (1 | g)", data)
+    with pytest.warns(rs.RidgeWarning, match="all but fix the outcome"):
+        rs.ridge_glm("e ~ (1 | g)", data, family="binomial")
+    with pytest.raises(rs.RidgeError, match="a group for every row"):
+        rs.ridge_glm("e ~ (1 | x0)", data, family="binomial")
+
+
+@pytest.mark.parametrize("terms", ["(1 | gr(row, cov=unrelated))", "(1 | g/site)"])
+def test_variances_that_cannot_be_told_apart(terms):
+    data, unrelated = grouped().eval("site = g % 3"), pd.DataFrame(np.eye(90))  # noqa: F841
+    with pytest.warns(rs.RidgeWarning, match="cannot tell some of the variances"):
+        rs.ridge(f"y ~ x0 + {terms}", data.assign(row=range(90)), 0)
+
+
+def test_a_dot_leaves_out_the_groups():
+    fit = rs.ridge("Reaction ~ . + (1 | Subject)", SLEEP.drop(columns="rownames"))
+    assert list(fit.params.index) == ["Intercept", "Days"]
+
+
+def test_beside_ratios_tables_and_averages():
+    fit = rs.ridge("log(Reaction) ~ Days + (1 | Subject)", SLEEP, 0)
+    close(fit.ratios(between={"Days": (0, 5)}).ratio, [np.exp(5 * fit.params.Days)])
+    table = rs.compare({"a": LMERS["sleep"](), "b": rs.ridge("Reaction ~ Days", SLEEP, 0)})
+    assert ["SD of (1 | Subject)", "25.1", ""] in table.grids[0].footer
+    assert ["Groups of (1 | Subject)", "18", ""] in table.grids[0].footer
+    assert "resampled one by one" in fit.validate(data=SLEEP[::2]).conf_int().as_markdown()
+    with pytest.raises(rs.RidgeError, match="leave out the random effects"):
+        fit.margins("Days", by="Subject")
+    with pytest.raises(rs.RidgeError, match="no mean for a new group"):
+        fit.predict(SLEEP, "average", smear=True)

@@ -251,4 +251,4 @@ def test_start_times_bring_their_notes():
     data = LUNG.eval("entry = time / 3")
     fit = rs.ridge_cox("Surv(entry, time, status) ~ age", data, 1)
     assert "reached the earliest start" in fit.survival_table(data[:1], 300).as_markdown()
-    assert "if a person has several" in fit.validate(data=data).conf_int().as_markdown()
+    assert "if a person has several" in fit.validate(data=data[::2]).conf_int().as_markdown()

@@ -59,6 +59,8 @@ from ridgestats.errors import RidgeError
 from ridgestats.progress import tracked
 
 TRACED = 30
+# A variance this many times the noise is past what REML can find.
+NO_NOISE = 1e9
 
 
 class MixedPath(HasErrors, HasCriteria, HasFolds, HasGroups, TakesBasis):
@@ -221,7 +223,15 @@ class MixedPath(HasErrors, HasCriteria, HasFolds, HasGroups, TakesBasis):
         best, design = self._best(lam), self.data.design
         model, point = best.model, self._expected(best)
         theta = point.mode.theta * (point.mode.precision < HELD**0.5)
-        statistics = self._statistics(point, self._edf(point))
+        statistics, sizes = self._statistics(point, self._edf(point)), self._sizes()
+        if (
+            np.any(point.ratios[:-1] * sizes > NO_NOISE)
+            and design.stats.count >= statistics.edf + 1
+        ):
+            raise NoFitError(
+                "The groups leave no noise in the response, so REML has no optimum. If it is "
+                "constant within the groups, fit one row for each, without that random term."
+            )
         shifted = design.canonical_coefficients(theta[: model.width, None])[:, 0]
         working = reweighted(design, _triangle(point.joint.gram))
         root = design.map.root(design.spectrum.singular)
@@ -234,7 +244,7 @@ class MixedPath(HasErrors, HasCriteria, HasFolds, HasGroups, TakesBasis):
             np.sqrt(scale * _effect_variances(spread, point.joint.whitener)),
             point.ratios[:-1],
             point.edf[:-1],
-            self._sizes(),
+            sizes,
             best.fit_and_scale[1],
             point.reml.null_df if model.fixed.free_scale else np.inf,
             hessian,

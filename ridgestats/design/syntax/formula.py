@@ -22,7 +22,8 @@ from ridgestats.design.syntax.tokens import (
     syntax_error,
     tokenize,
 )
-from ridgestats.errors import RidgeError, listing, shown, warn
+from ridgestats.errors import RidgeError, RidgeWarning, listing, shown, warn
+from ridgestats.muting import muted
 
 Term = tuple[str, ...]
 
@@ -82,7 +83,14 @@ def parse(
     """
     if not isinstance(text, str):
         raise RidgeError(f"formula must be a string such as 'y ~ x1 + x2'; got {shown(text)}.")
-    return _Parser(text, columns, reserved, selectable).formula(one_sided)
+    formula = _Parser(text, columns, reserved, selectable).formula(one_sided)
+    groups = {
+        x for term in formula.random for f in term.factors for x in formula.atoms[f].variables
+    }
+    if not groups:
+        return formula
+    with muted(RidgeWarning):  # Now that the groups are known, `.` can leave them out.
+        return _Parser(text, columns, {*reserved, *groups}, selectable).formula(one_sided)
 
 
 class _Parser:
@@ -324,10 +332,12 @@ class _Parser:
         each = [()] * (slopes.intercept is not False) + list(slopes.terms.values())
         if not each or (len(each) > 1 and not is_double):
             message = (
-                "A random intercept and slope that are correlated are not supported. Write || for "
+                "Random coefficients that are correlated are not supported. Write || for "
                 "independent ones, as in (x || g), and centre x first."
             )
             raise self._error(message if each else "This random term is empty.", start)
+        if any(label.startswith("offset(") for slope in each for label in slope):
+            raise self._error("An offset cannot be a random slope.", start)
         written = {x: self._atoms.get(x) for term in groups.terms.values() for x in term}
         for label in self._atoms.keys() - known:
             del self._atoms[label]

@@ -68,6 +68,11 @@ class AveragedRows:
 
     def __init__(self, fit: FitState, data: Any, by: Sequence[str]) -> None:
         self.variables = Variables(fit.spec.blueprint)
+        if groups := self.variables.grouping.intersection(by):
+            raise RidgeError(
+                f"by names {listing(groups)}, but these averages leave out the random effects. For "
+                "each group's own, use predict() or random_effects()."
+            )
         self._is_given = data is not None
         fit.spec.fixed.blueprint.request()  # It refuses a term that looks at other rows.
         self._source = source_for(fit.spec.fixed, data, by) if self._is_given else _of_fit(fit, by)

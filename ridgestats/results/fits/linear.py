@@ -65,6 +65,10 @@ class LinearResults(MeanResults):
             return predictions
         if which != "mean":
             raise RidgeError(f"smear=True gives a mean, so it cannot go with which={which!r}.")
+        if fit.spec.blueprint.random and unseen == "average":
+            raise RidgeError(
+                "smear=True allows for the noise alone, so it gives no mean for a new group."
+            )
         log = logarithm_of(fit.spec.blueprint)
         if log is None:
             raise RidgeError(

@@ -199,7 +199,10 @@ class PredictorResults(Results):
         log = logarithm_of(blueprint) if isinstance(fit.path, LinearPath) else None
         ratio = "ratio" if log and log.per_unit == 1 else fit.path.ratio
         sizes = fit.spec.groups is not None, fit.spec.outcome.events, fit.spec.clusters
-        return Described(*columns, caveat, caveats(fit), ratio, *sizes)
+        groups = {term.label: len(term.cells) for term in blueprint.random}
+        found = fit.variances if groups else None
+        sds = dict(zip(found.names, np.sqrt(found.variances), strict=True)) if found else {}
+        return Described(*columns, caveat, caveats(fit), ratio, *sizes, sds, groups)
 
     def _predicted(self, new: Any, unseen: str, which: str, mean: str) -> Any:
         """`mean` is what `which` calls that."""

@@ -20,6 +20,7 @@ AT_ONCE: list[Callable[[FitState], Iterable[Note]]] = [
     of_fit.edge_of_search,
     of_fit.degenerate,
     of_random.no_noise,
+    of_random.confounded,
 ]
 # These wait for a table. A summary has them all, and any other table their caveats.
 WHEN_SHOWN: list[Callable[[FitState], Iterable[Note]]] = [

@@ -76,7 +76,8 @@ class Validation(Printable):
         self._scores = {name: float(values[0]) for name, values in found.items()}
         pooled = rows, self._linear[origin], self._scores, held_out.splits[origin]
         self._notes = scored.notes + self._outcome.pooling_notes(*pooled)
-        self._is_dependent = not (fit.spec.covariance or Bayes()).assumes_independence
+        is_independent = (fit.spec.covariance or Bayes()).assumes_independence
+        self._is_dependent = bool(self._blueprint.random) or not is_independent
         announce(self._notes)
 
     @property
