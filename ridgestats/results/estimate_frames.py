@@ -80,7 +80,7 @@ def adjusted(
 
     check_choice("adjust", adjust, [*_ADJUSTMENTS.split(), *_AS_IN_R])
     if fit.spec.covariance is None:
-        raise RidgeError("rs.lasso does not support adjust=: it has no p-values.")
+        raise RidgeError("This fit does not support adjust=: its means have no p-values.")
     method = _AS_IN_R.get(adjust, adjust)
     known = {"holm": "h", "bonferroni": "b", "sidak": "s", "holm-sidak": "hs", "hommel": "ho"}
     name = multitest_methods_names[(known | {"simes-hochberg": "sh"}).get(method, method)]

@@ -34,7 +34,7 @@ from ridgestats.results.averages.margins import means
 from ridgestats.results.estimate_frames import TIDY
 from ridgestats.results.labels import influence_table
 from ridgestats.results.survival.curves import Curves
-from ridgestats.results.survival.proportional import drifts
+from ridgestats.results.survival.drifts import drifts
 from ridgestats.results.survival.residuals import displacements, row_residuals
 from ridgestats.results.tuning import Selection
 from ridgestats.state.fit import FitState
@@ -125,6 +125,8 @@ class Figures:
     ) -> tuple[list[pd.DataFrame], list[str]]:
         """Each curve by time, with any band; and the values that set its row apart."""
         frame, request = frame_of(new, "The new data"), self._fit.spec.blueprint.request()
+        if not len(frame):
+            raise RidgeError("new has no rows, so there is no curve to draw.")
         if len(frame) > most:
             raise RidgeError(
                 f"That would be {len(frame):,} curves; the limit is {most}. Give fewer rows."

@@ -40,6 +40,8 @@ def _of_numbers(fit: FitState, kept: dict[str, Any], meats: Iterable[Meat]) -> I
         yield from _fields(random, "effects errors", sum(term.size for term in terms))
         yield from _fields(random, "ratios edf sizes", len(terms))
         yield from _fields(random, "hessian", len(terms), len(terms))
+    if variances := kept.get("variances"):
+        yield from _fields(variances, "variances shares reliabilities dfs", len(variances.names))
     if isinstance(fit.data, FactorisedData):
         yield from _of_factorisation(fit, classes, meats)
     if trace := kept.get("trace"):

@@ -139,7 +139,7 @@ def test_where_it_is_not_offered_walds_test_is_kept_with_a_note(options):
     fit = rs.ridge("y ~ X + B", drawn(), 200, **options)
     close(fit.terms(), fit.terms(test="wald"))
     assert "'X', 'B' took Wald's, which has little power" in text(fit.terms())
-    with pytest.raises(rs.RidgeError, match="robust errors, a prior or bounds"):
+    with pytest.raises(rs.RidgeError, match="robust errors, a prior, bounds"):
         fit.terms(test="variance")
 
 

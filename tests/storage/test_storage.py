@@ -266,7 +266,7 @@ def test_damaged_and_newer_files(tmp_path):
         with pytest.raises(rs.RidgeError, match="truncated or damaged"):
             rs.load(path)
     path.write_bytes(whole)
-    with pytest.raises(rs.RidgeError, match="version 5.*Upgrade"):
+    with pytest.raises(rs.RidgeError, match="version 6.*Upgrade"):
         rs.load(rewritten(path, '"version": 5', '"version": 6'))
 
 
@@ -380,5 +380,5 @@ def test_effect_of_a_released_fit_beside_levels_within_its_clusters():
     with quiet():
         expected = make_stored.MORE_KINDS["clusters"]().effect("x", 1)
         close(make_stored.opened(STORED / "clusters-v3.pickle").effect("x", 1).se, expected.se)
-    with pytest.raises(rs.RidgeError, match="needs the training rows"):
+    with pytest.warns(rs.RidgeWarning, match="stored fit's error can be far too small"):
         make_stored.opened(STORED / "clusters-v3.ridge").effect("x", 1)

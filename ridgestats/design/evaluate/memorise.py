@@ -41,7 +41,7 @@ class _LearningTransform:
         self._settings: dict[Any, Any] | None = None
 
     def read(self, columns: Variables) -> None:
-        rows = len(columns[self._expression.variables[0]])
+        rows = columns[self._expression.variables[0]].shape[0]
 
         def memorise(*arguments: Any, **options: Any) -> None:
             self._transform.memorize_chunk(*arguments, **options)

@@ -7,18 +7,14 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from ridgestats.arrays import Floats, Ints
+from ridgestats.arrays import Floats
 from ridgestats.core.cox.likelihood import PartialLikelihood
 from ridgestats.core.cox.path import CoxPath
 from ridgestats.core.cox.proportional import TRANSFORMS, Drift
-from ridgestats.core.cox.spells import Spells
-from ridgestats.core.inference.calibration import natural_spline
-from ridgestats.core.inference.estimates import Estimates
 from ridgestats.core.newton.solver import Fit
 from ridgestats.core.tuning.rules import NAMED_RULES
 from ridgestats.errors import RidgeError, check_choice, listing
 from ridgestats.notes import LAM, Alarm, Caveat, Note, announce
-from ridgestats.plots.records import Drifts, Lines
 from ridgestats.report.frame import reported
 from ridgestats.results import notes
 from ridgestats.state.fit import FitState
@@ -28,12 +24,10 @@ from ridgestats.state.fit import FitState
 EVENTS_PER_DF, AMPLE_EVENTS_PER_DF, MANY_DF = 10, 30, 4
 # A lam this far above REML's leaves so much unfitted that it looks like drift.
 OVERSHRUNK = 10
-# The smooth of a drift has R's degrees of freedom, given this many events for each.
-SMOOTH_DF, EVENTS_PER_KNOT = 4, 3
 
 
 def ph_frame(fit: FitState, transform: Any) -> pd.DataFrame:
-    found, along = _transformed(fit, transform, "ph_test()")
+    found, along = transformed(fit, transform, "ph_test()")
     drift, blueprint, events = Drift.of(found, along), fit.spec.blueprint, fit.spec.outcome.events
     columns = _canonical_columns(fit)
     tests = [drift.test(columns[:, blueprint.term_of == at]) for at in range(len(blueprint.terms))]
@@ -87,7 +81,7 @@ def _canonical_columns(fit: FitState) -> Floats:
     return fit.basis.directions(design.map.root(design.spectrum.singular).T).T
 
 
-def _transformed(fit: FitState, transform: Any, need: str) -> tuple[Fit[PartialLikelihood], Floats]:
+def transformed(fit: FitState, transform: Any, need: str) -> tuple[Fit[PartialLikelihood], Floats]:
     """The fit in canonical coordinates, and each of its rows' transformed time."""
     fit.held(need)
     if not len(fit.names):
@@ -106,25 +100,3 @@ def _transformed(fit: FitState, transform: Any, need: str) -> tuple[Fit[PartialL
     if not np.ptp(along[model.event]):
         raise RidgeError(f"{need} needs events at more than one transformed time.")
     return found, along
-
-
-def drifts(fit: FitState, at: Ints, transform: Any, alpha: float) -> Drifts:
-    """Of the columns `at`: each event's scaled Schoenfeld residual, and a spline through those."""
-    found, along = _transformed(fit, transform, "plot_hazards")
-    model, design, events = found.model, fit.factorised.design, found.model.sets.events
-    weights, x = model.weights[events], along[events]
-    picks = design.units(at) @ design.canonical_coefficients(found.whitener) @ found.whitener.T
-    residuals = Spells(model.sets, found.eta).schoenfeld(model.rows) @ picks.T * weights.sum()
-    residuals -= np.average(residuals, 0, weights)  # Under a penalty they do not sum to 0.
-    knots = min(SMOOTH_DF, max(len(np.unique(x)) // EVENTS_PER_KNOT, 2))
-    spline = natural_spline(np.unique(np.quantile(x, np.linspace(0, 1, knots))))
-    grid = np.linspace(x.min(), x.max(), 100)
-    smoother = spline(grid) @ np.linalg.pinv(spline(x).T * weights @ spline(x))
-    curves = fit.params[at] + smoother @ (spline(x).T * weights @ residuals)
-    # The level has the coefficient's own error, and the departures from it that of the residuals.
-    leverages = np.sum(smoother * spline(grid), axis=1) * weights.sum() - 1
-    departures = np.outer(np.maximum(leverages, 0), np.sum(picks @ found.gram * picks, axis=1))
-    se = np.sqrt(fit.estimates.se[at] ** 2 + departures)
-    bands = Estimates(curves.ravel(), se.ravel(), fit.estimates.df).interval(alpha)
-    lines = Lines(grid, curves, list(fit.names[at]), 0, fit.lam, "", bands.reshape(*se.shape, 2))
-    return Drifts(model.time[events], x, fit.params[at] + residuals, fit.params[at], lines)

@@ -164,7 +164,7 @@ def test_options_find_terms_however_they_are_spelt():
         ("y ~ `x0", "never closed"),
         ("y ~ x0 x1", "cannot be read"),
         ("y ~ 2*x0", r"inside I\("),
-        ("y ~ x0 + (1 | g)", "PerTerm"),
+        ("y ~ x0 + (x0 | g)", "||"),
         ("y ~ 0", "no columns"),
         ("y ~ X0", "Did you mean 'x0'"),
         ("y ~ . - xx0", "Did you mean 'x0'"),
@@ -213,7 +213,7 @@ for right, culprit in [
     ("bs(x1, 25):bs(x2, 25):bs(x3, 22)", "bs(x1, 25):"),
 ]:
     try:
-        rs.ridge("y ~ " + right, data)
+        rs.ridge("y ~ " + right, data, solver="exact")
     except rs.RidgeError as error:
         assert culprit in str(error) and "MemoryError" not in str(error), error
         print("refused")
