@@ -1,9 +1,10 @@
 """Work on slices with one thread a core. BLAS shares thin products among its own threads badly."""
 
+import contextlib
 import functools
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
@@ -18,10 +19,30 @@ def _blas() -> Any:
     return ThreadpoolController().select(user_api="blas")
 
 
+# While BLAS is held to one thread, how many it had.
+_lent: list[int] = []
+
+
+@contextlib.contextmanager
+def sharing_cores() -> Iterator[None]:
+    """For many calls of `map_reduce`, between which BLAS's threads would spin on our cores."""
+    if _lent or (count := thread_count()) == 1:
+        yield
+        return
+    with _blas().limit(limits=1):
+        _lent.append(count)
+        try:
+            yield
+        finally:
+            _lent.clear()
+
+
 def thread_count() -> int:
     """As many as BLAS may use, which joblib and the user limit. Other threads are busy already."""
     if threading.current_thread() is not threading.main_thread():
         return 1
+    if _lent:
+        return _lent[0]
     return min((library["num_threads"] for library in _blas().info()), default=1) or 1
 
 
@@ -42,5 +63,5 @@ def map_reduce(
         while pending:
             yield pending.popleft().result()
 
-    with _blas().limit(limits=1), ThreadPoolExecutor(count) as pool:
+    with sharing_cores(), ThreadPoolExecutor(count) as pool:
         return functools.reduce(merge, summaries(pool))

@@ -4,6 +4,7 @@ from ridgestats.core.bounded.path import BoundedPath
 from ridgestats.core.cox.path import CoxPath
 from ridgestats.core.glm.lasso import GlmLassoPath
 from ridgestats.core.glm.path import GlmPath
+from ridgestats.core.iterative.path import IterativeGlmPath, IterativeLinearPath
 from ridgestats.core.lasso.path import LassoPath
 from ridgestats.core.linear.path import RidgePath
 from ridgestats.core.mixed.paths import MixedCoxPath, MixedGlmPath, MixedLinearPath
@@ -27,4 +28,6 @@ PATHS = _by_name(
     MixedLinearPath,
     MixedGlmPath,
     MixedCoxPath,
+    IterativeLinearPath,
+    IterativeGlmPath,
 )

@@ -25,7 +25,7 @@ from ridgestats.core.tuning.choice import Choice
 from ridgestats.core.tuning.path import (
     FoldErrors,
     HasFolds,
-    LinearPath,
+    ProjectedPath,
     TakesBasis,
     TakesBounds,
     TakesChunks,
@@ -38,7 +38,7 @@ from ridgestats.errors import RidgeError
 SCANNED, TRACED = 80, 60
 
 
-class BoundedPath(LinearPath, HasFolds, HasLeverages, TakesChunks, TakesBasis, TakesBounds):
+class BoundedPath(ProjectedPath, HasFolds, HasLeverages, TakesChunks, TakesBasis, TakesBounds):
     """A solution's statistics hold its `sides`, and the edf given those."""
 
     name = "bounded"

@@ -32,6 +32,13 @@ def equal_rows(block: Block, stats: ColumnStats) -> list[Ints]:
     return [np.array(same) for same in places.values() if len(same) > 1]
 
 
+def scarce_copies(block: Block, stats: ColumnStats) -> int:
+    """How many rows repeat others, in their response too; 0 unless rows are scarce."""
+    if len(block) >= SCARCE_ROWS_PER_COLUMN * block.width:
+        return 0
+    return sum(len(same) - len(np.unique(block.y[same])) for same in equal_rows(block, stats))
+
+
 def response_ranks(y: Floats) -> Ints:
     """Equal where the responses are."""
     return _ranks(y, ROUND_OFF * np.abs(y).max())

@@ -41,6 +41,8 @@ class Statistics:
     # What a fit without its rows needs for the bands on its curves.
     hazard_errors: tuple[Floats, Ints, Floats] | None = None
     random: RandomFit | None = None
+    # An iterative fit's: a bound on its coefficients' relative error, and the error of its edf.
+    solver_errors: tuple[float, float] | None = None
 
 
 @dataclass(frozen=True, eq=False)

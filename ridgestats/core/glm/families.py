@@ -7,7 +7,7 @@ import numpy as np
 from scipy import special
 
 from ridgestats.arrays import WHOLE_COUNT, Floats, Mask
-from ridgestats.core.link import LOG, LOGIT, Link
+from ridgestats.core.link import IDENTITY, LOG, LOGIT, Link
 
 OfRows = Callable[[Floats, Floats], Floats]
 
@@ -139,3 +139,15 @@ POISSON = Family(
     wider="quasipoisson",
 )
 QUASI_POISSON = replace(POISSON, saturated=None, range=AMOUNTS, free_scale=True, wider=None)
+GAUSSIAN = Family(
+    IDENTITY,
+    None,
+    np.subtract,
+    np.ones_like,
+    lambda y, eta: (y - eta) ** 2,
+    None,
+    np.zeros_like,
+    ANY,
+    unit=lambda y, eta: np.asarray(np.abs(y).max() or 1.0),
+    free_scale=True,
+)

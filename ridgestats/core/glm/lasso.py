@@ -18,7 +18,7 @@ from ridgestats.core.newton.fits import FoldFits, WarmFits
 from ridgestats.core.newton.solver import Fit, NoFitError, Step, descend
 from ridgestats.core.rows.splits import Splits
 from ridgestats.core.tuning.choice import Choice
-from ridgestats.core.tuning.path import FoldErrors, TraceValues
+from ridgestats.core.tuning.path import FactorisedPath, FoldErrors, TraceValues
 from ridgestats.progress import tracked
 
 # A step this small squares to less than the linear solver's check of optimality can see.
@@ -97,7 +97,7 @@ class _Net:
         return Step(fit.model.step_size(fit.eta, change), fit_at)
 
 
-class GlmLassoPath(FamilyPath):
+class GlmLassoPath(FamilyPath, FactorisedPath):
     name = "glm lasso"
 
     def __init__(self, data: FactorisedData, l1_share: float, **family: Any) -> None:

@@ -10,6 +10,7 @@ import numpy as np
 from ridgestats.arrays import Floats, Ints
 from ridgestats.core.factorise.copies import SCARCE_ROWS_PER_COLUMN, equal_rows, misleading_copies
 from ridgestats.core.factorise.factorised import FactorisedData
+from ridgestats.core.factorise.prepared import PathData
 from ridgestats.core.factorise.routes import factorise
 from ridgestats.core.factorise.solution import Solution
 from ridgestats.core.factorise.spectrum import at_lam
@@ -37,7 +38,6 @@ from ridgestats.core.tuning import search
 from ridgestats.core.tuning.choice import Choice, UndefinedRuleError, skipped_note
 from ridgestats.core.tuning.equivalents import WITH_GLMS, per_lam
 from ridgestats.core.tuning.path import (
-    FactorisedPath,
     HasEquivalents,
     HasFolds,
     HasGroups,
@@ -53,13 +53,13 @@ from ridgestats.errors import RidgeError, listing
 PILOT_ROUNDS = 3
 
 
-class FamilyPath(HasFolds, FactorisedPath):
+class FamilyPath(HasFolds):
     """`link` and `shape` are as for `family_of`."""
 
     loss = "mean deviance"
 
     def __init__(
-        self, data: FactorisedData, family: str, link: Any = None, shape: float | None = None
+        self, data: PathData, family: str, link: Any = None, shape: float | None = None
     ) -> None:
         super().__init__(data)
         self.family_name, self._with_shape = family, partial(family_of, family, link)

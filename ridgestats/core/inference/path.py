@@ -12,7 +12,7 @@ from ridgestats.core.inference.covariance_types import CovarianceType, Meat
 from ridgestats.core.inference.sandwich import Scores
 from ridgestats.core.inference.terms import column_edf
 from ridgestats.core.inference.variance_test import VarianceTest
-from ridgestats.core.tuning.path import FactorisedPath
+from ridgestats.core.tuning.path import FactorisedPath, Path
 
 
 class HasErrors(FactorisedPath):
@@ -51,3 +51,13 @@ class HasDeletions(HasLeverages):
 class HasVarianceTest(HasErrors):
     @abc.abstractmethod
     def variance_test(self, term_of: Ints) -> VarianceTest: ...
+
+
+class SolvesForErrors(Path):
+    """It has no covariance at hand, but can find that of a few combinations."""
+
+    @abc.abstractmethod
+    def covariance_of(
+        self, solution: Solution, contrasts: Floats, idle: csr_array
+    ) -> tuple[Floats, float]:
+        """The Bayesian one of `contrasts` @ params, (k, k), and its tests' degrees of freedom."""

@@ -16,14 +16,14 @@ from ridgestats.core.tuning.path import (
     FoldErrors,
     HasFolds,
     HasSize,
-    LinearPath,
+    ProjectedPath,
     TakesChunks,
     TraceValues,
 )
 from ridgestats.core.tuning.refits import Refits, with_free_fit
 
 
-class LassoPath(LinearPath, HasFolds, HasSize, TakesChunks):
+class LassoPath(ProjectedPath, HasFolds, HasSize, TakesChunks):
     name = "lasso"
 
     def __init__(self, data: FactorisedData, l1_share: float) -> None:

@@ -11,25 +11,12 @@ from ridgestats.arrays import Floats, Ints
 from ridgestats.core.cox.likelihood import PartialLikelihood
 from ridgestats.core.cox.spells import Spells
 from ridgestats.core.factorise.random import Eliminated, RandomColumns, RandomProducts, side_by_side
-from ridgestats.core.glm.families import ANY, Family
+from ridgestats.core.glm.families import GAUSSIAN
 from ridgestats.core.glm.model import Glm
-from ridgestats.core.link import IDENTITY
 from ridgestats.core.newton.solver import LONGEST_SETBACK, Fit, L, NoFitError, Step, descend
 
 # A precision that holds a coefficient at 0.
 HELD = 1e100
-GAUSSIAN = Family(
-    IDENTITY,
-    None,
-    np.subtract,
-    np.ones_like,
-    lambda y, eta: (y - eta) ** 2,
-    None,
-    np.zeros_like,
-    ANY,
-    unit=lambda y, eta: np.asarray(np.abs(y).max() or 1.0),
-    free_scale=True,
-)
 
 
 @dataclass(frozen=True, eq=False)

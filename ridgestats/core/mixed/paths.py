@@ -14,17 +14,17 @@ from ridgestats.core.factorise.random import Layout, RandomBlock, RandomColumns
 from ridgestats.core.factorise.solution import Statistics
 from ridgestats.core.glm.criteria import fit_statistics, log_likelihood
 from ridgestats.core.glm.dispersion import LEAST_ALPHA, MOST_ALPHA
-from ridgestats.core.glm.families import Family
+from ridgestats.core.glm.families import GAUSSIAN, Family
 from ridgestats.core.glm.model import Coordinates, Glm
 from ridgestats.core.glm.path import FamilyPath
-from ridgestats.core.mixed.model import GAUSSIAN, Mixed, MixedCox, MixedGlm
+from ridgestats.core.mixed.model import Mixed, MixedCox, MixedGlm
 from ridgestats.core.mixed.path import MixedPath
 from ridgestats.core.mixed.reml import Point, optimum
 from ridgestats.core.newton.fits import WarmFits
 from ridgestats.core.newton.likelihood import canonical_rows, precision_of
 from ridgestats.core.newton.reml import Reml
 from ridgestats.core.rows.matrix import Matrix
-from ridgestats.core.tuning.path import LinearPath
+from ridgestats.core.tuning.path import ProjectedPath
 
 # How closely a negative binomial's log(alpha) is found.
 ALPHA_PRECISION = 1e-5
@@ -54,7 +54,7 @@ class _WeightedRows(MixedPath):
         return MixedGlm(self._plain.model, random, term_of)
 
 
-class MixedLinearPath(_WeightedRows, LinearPath):
+class MixedLinearPath(_WeightedRows, ProjectedPath):
     name, family = "mixed", GAUSSIAN
 
     def _layout_of(self, blocks: Sequence[RandomBlock]) -> Layout:
@@ -72,7 +72,7 @@ class MixedLinearPath(_WeightedRows, LinearPath):
         return Statistics(edf=edf, ssr=ssr, scale=ssr / df if df >= 1 else np.nan)
 
 
-class MixedGlmPath(_WeightedRows, FamilyPath):
+class MixedGlmPath(FamilyPath, _WeightedRows):
     name = "mixed glm"
 
     @cached_property

@@ -229,8 +229,31 @@ class HasGroups(FactorisedPath):
         """Each group's `lam`, and whether the search converged. `groups` labels the q columns."""
 
 
-class LinearPath(FactorisedPath):
-    """Its loss is squared error, so its response is factorised with the design."""
+class LinearPath(Path):
+    """Its loss is squared error."""
+
+    @abc.abstractmethod
+    def response_moments(self) -> tuple[float, float]:
+        """The response's mean and SD, less any offset."""
+
+    def spectrum_at(self, solution: Solution) -> Projection:
+        """One that has the solution's RSS and edf at its `lam`: here, of a least-squares fit."""
+        none, found, count = np.empty(0), solution.statistics, self.data.design.stats.count
+        return Projection(count, cast(int, found.edf), none, none, none, found.ssr)
+
+
+class HasProbes(LinearPath):
+    @abc.abstractmethod
+    def by_probes(self, name: str, grid: Floats | None = None) -> Choice:
+        """The choice of "gcv", "reml" or "auto", whose scores it can only estimate."""
+
+    @abc.abstractmethod
+    def spans_constant(self) -> bool:
+        """Whether the columns can fit a constant."""
+
+
+class ProjectedPath(LinearPath, FactorisedPath):
+    """Its response is factorised with the design."""
 
     @classmethod
     def prepare(
@@ -238,13 +261,11 @@ class LinearPath(FactorisedPath):
     ) -> PathData:
         return factorise(rows, penalty, fold_of())
 
-    def spectrum_at(self, solution: Solution) -> Projection:
-        """One that has the solution's RSS and edf at its `lam`: here, of a least-squares fit."""
-        none, found, count = np.empty(0), solution.statistics, self.data.spectrum.count
-        return Projection(count, cast(int, found.edf), none, none, none, found.ssr)
+    def response_moments(self) -> tuple[float, float]:
+        return self.data.response.mean, self.data.response.sd
 
 
-class HasSpectrum(LinearPath, HasLeaveOneOut):
+class HasSpectrum(ProjectedPath, HasLeaveOneOut):
     """Its fit is the ridge fit of `data.spectrum`, so it may have several responses."""
 
     def spectrum_at(self, solution: Solution) -> Projection:

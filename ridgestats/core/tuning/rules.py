@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from typing import Any, cast
 
 import numpy as np
 
@@ -20,6 +21,7 @@ from ridgestats.core.tuning.path import (
     HasEquivalents,
     HasFolds,
     HasLeaveOneOut,
+    HasProbes,
     HasSize,
     HasSpectrum,
     P,
@@ -79,7 +81,16 @@ def by_criterion(name: str, needs: Ability[HasCriteria]) -> Rule:
     return Rule(name, needs, lambda path: by_curve(path.criterion(name)))
 
 
-def by_grid(grid: Floats, path: HasLeaveOneOut) -> Choice:
+def or_by_probes(rule: Rule, name: str) -> Rule:
+    def choose(path: Any) -> Choice:
+        return path.by_probes(name) if isinstance(path, HasProbes) else rule(path)
+
+    return Rule(rule.name, cast(Any, (rule.needs, HasProbes)), choose)
+
+
+def by_grid(grid: Floats, path: HasLeaveOneOut | HasProbes) -> Choice:
+    if isinstance(path, HasProbes):
+        return path.by_probes("gcv", grid)
     if isinstance(path, HasSpectrum):
         return by_gcv(path, grid)
     return by_curve(path.leave_one_out(), grid)
@@ -196,8 +207,8 @@ def _noise_to_signal(spectrum: Projection, signal: float, label: str) -> Choice:
 
 
 NAMED_RULES = {
-    "gcv": Rule("gcv", HasSpectrum, by_gcv),
-    "reml": by_criterion("reml", HasCriteria),
+    "gcv": or_by_probes(Rule("gcv", HasSpectrum, by_gcv), "gcv"),
+    "reml": or_by_probes(by_criterion("reml", HasCriteria), "reml"),
     "aic": by_criterion("aic", HasCriteria),
     "aicc": by_criterion("aicc", HasSpectrum),
     "bic": by_criterion("bic", HasSpectrum),
@@ -206,5 +217,5 @@ NAMED_RULES = {
     "hkb": Rule("hkb", HasSpectrum, by_hkb),
     "lw": Rule("lw", HasSpectrum, by_lw),
     "bayes": Rule("bayes", HasSpectrum, by_posterior),
-    "auto": Rule("gcv", HasSpectrum, by_gcv_unless_collapsed),
+    "auto": or_by_probes(Rule("gcv", HasSpectrum, by_gcv_unless_collapsed), "auto"),
 }

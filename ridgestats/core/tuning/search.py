@@ -119,14 +119,14 @@ def _refine(
     if not np.all(np.isfinite(values)):
         best = int(np.argmin(values))
         return float(values[best]), float(np.exp(nodes[best]))
-    return _lowest(nodes, values, low, high)
+    return lowest(nodes, values, low, high)
 
 
 def _stepped(curve: Curve, nodes: Floats, values: Floats) -> tuple[Floats, Floats]:
     """Add the lowest point of the polynomial through the nodes, until it is next to one."""
     low, high = nodes[0], nodes[-1]
     while len(nodes) < NODES and np.all(np.isfinite(values)):
-        point = np.log(_lowest(nodes, values, low, high)[1])
+        point = np.log(lowest(nodes, values, low, high)[1])
         nearest = nodes[np.argmin(np.abs(nodes - point))]
         if abs(point - nearest) < SETTLED:
             if len(nodes) > 3:
@@ -137,7 +137,7 @@ def _stepped(curve: Curve, nodes: Floats, values: Floats) -> tuple[Floats, Float
     return nodes, values
 
 
-def _lowest(nodes: Floats, values: Floats, low: float, high: float) -> tuple[float, float]:
+def lowest(nodes: Floats, values: Floats, low: float, high: float) -> tuple[float, float]:
     """The least value, and its `lam`, of the polynomial through these values at log(lam)."""
     inside = np.flatnonzero((low <= nodes) & (nodes <= high))
     least = inside[np.argmin(values[inside])]

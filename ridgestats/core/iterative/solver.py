@@ -1,0 +1,175 @@
+"""Newton's method with conjugate gradients, for several weightings of the rows at once.
+
+Folds differ only in their weights, so one product with the design serves them all.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Any, cast
+
+import numpy as np
+
+from ridgestats.arrays import EPS, Floats, divided
+from ridgestats.core.glm.families import GAUSSIAN, Family
+from ridgestats.core.glm.model import Glm
+from ridgestats.core.iterative.operator import Operator
+from ridgestats.core.newton.solver import (
+    LONGEST_SETBACK,
+    SAFE_STEP,
+    Fit,
+    SeparationError,
+    Step,
+    descend,
+)
+from ridgestats.core.rows.blocks import Block
+from ridgestats.progress import Progress
+from ridgestats.threads import sharing_cores
+
+MOST_ITERATIONS = 3000
+# A likelihood's step is solved until this share of its gradient is left.
+FORCING = 0.03
+# A step cuts its gradient by no more than this, and a fit at lam = 0 by no more than that.
+ROUND_OFF, UNPENALISED = 1e-14, 1e-10
+# A direction separates the outcomes if no row loses more than this share of the most gained.
+HARMLESS = 1e-6
+
+
+@dataclass(frozen=True, eq=False)
+class _Flat:
+    """Coordinates in which the k fits are one. A row's k values lie together, as do a column's."""
+
+    operator: Operator
+
+    def times(self, theta: Floats) -> Floats:
+        return self.operator.times(theta.reshape(self.operator.width, -1)).ravel()
+
+    def transposed_times(self, values: Floats) -> Floats:
+        return self.operator.transposed_times(values.reshape(self.operator.rows, -1)).ravel()
+
+
+def solved(
+    operator: Operator, weights: Floats, prior: float, lam: float, right: Floats, **goal: float
+) -> tuple[Floats, bool]:
+    """(X'WX + P)^-1 `right`, and whether it met the `goal`. The prior weights sum to `prior`."""
+    from scipy.sparse.linalg import LinearOperator, cg
+
+    free, size, shares = operator.free, (right.size,) * 2, weights.sum(axis=0) / prior
+    live = (operator.live & (lam < np.inf))[:, None]
+    ridge, active = live * (lam if lam < np.inf else 0.0), live * 1.0
+    active[free] = 1
+    inverse_diagonal = divided(live * 1.0, operator.squares[:, None] * shares + ridge)
+
+    def product(flat: Floats) -> Floats:
+        theta = flat.reshape(right.shape)
+        return np.ravel(operator.gram_times(weights, theta) * active + ridge * theta)
+
+    def preconditioned(flat: Floats) -> Floats:
+        residual = flat.reshape(right.shape)
+        found = residual * inverse_diagonal
+        found[free] = operator.on_free.solve(residual[free]) / shares
+        return np.ravel(found)
+
+    system, guess = (LinearOperator(size, each, dtype=float) for each in (product, preconditioned))
+    with Progress("iterations") as progress, sharing_cores(), np.errstate(all="ignore"):
+        limits: Any = {"maxiter": MOST_ITERATIONS, "callback": lambda _: progress.advance()}
+        found, failed = cg(system, np.ravel(right * active), M=guess, **goal, **limits)
+    return np.nan_to_num(found.reshape(right.shape), posinf=0, neginf=0), not failed
+
+
+class Fits:
+    """Of the `block` under each column of `shares`, (n, k), each started from the one before."""
+
+    def __init__(self, operator: Operator, block: Block, family: Family, shares: Floats) -> None:
+        self.operator, self._prior = operator, float(block.row_weights.sum())
+        given = np.zeros(len(block)) if block.offset is None else block.offset
+        rows: list[Any] = [
+            block.row_weights,
+            block.row_counts,
+            given,
+            block.y,
+            np.arange(len(block)),
+        ]
+        weights, counts, offset, y, origin = (np.repeat(own, shares.shape[1]) for own in rows)
+        precision, flat = (
+            np.repeat(operator.live * 1.0, shares.shape[1]),
+            cast(Any, _Flat(operator)),
+        )
+        self.model = Glm(
+            weights * shares.ravel(), counts, offset, precision, 0, flat, y, family, origin
+        )
+        start = self.model.start().reshape(operator.width, -1)
+        start[operator.free] = operator.on_free.solve(start[operator.free])
+        self.null = self._descended(np.inf, start.ravel(), 0)
+
+    def fit(self, lam: float, start: Floats | None, precision: float) -> Fit[Glm]:
+        """Until its `error` is below the `precision`, or cannot be made so."""
+        if lam == np.inf or not self.operator.live.any():
+            return replace(self.null, lam=lam)
+        return self._descended(lam, self.null.theta if start is None else start, precision)
+
+    def by_row(self, values: Floats) -> Floats:
+        return values.reshape(self.operator.rows, -1)
+
+    def gradient(self, fit: Fit[Glm]) -> Floats:
+        model = fit.model
+        return (model.score(fit.eta) - model.ridge(fit.lam) * fit.theta) * model.active(fit.lam)
+
+    def error(self, fit: Fit[Glm], gradient: Floats) -> float:
+        """A bound on the scaled coefficients' relative error, as no curvature is below lam."""
+        of_free = gradient.reshape(self.operator.width, -1)[self.operator.free]
+        if fit.lam == np.inf or not self.operator.live.any() or not gradient.any():
+            return 0.0
+        penalised = divided(fit.model.precision @ gradient**2, fit.lam, np.inf)
+        free = np.vdot(of_free, self.operator.on_free.solve(of_free))
+        # A vast lam leaves next to nothing to set the free columns' round-off against.
+        sizes = np.array([0, EPS * fit.deviance]) + fit.penalty
+        squares = np.array([penalised, free])
+        return float(np.sqrt(divided(squares, sizes, np.inf)[squares > 0].sum()))
+
+    def inverse_times(self, fit: Fit[Glm], right: Floats, **goal: float) -> tuple[Floats, bool]:
+        weights = self.by_row(fit.model.working_weights(fit.eta))
+        return solved(self.operator, weights, self._prior, fit.lam, right, **goal)
+
+    def _check_separation(self, lam: float, *directions: Floats) -> None:
+        for change in (each * (self.model.weights > 0) for each in directions):
+            gain = np.abs(change).max()
+            if gain > SAFE_STEP and self.model.adverse_change(change).max() < HARMLESS * gain:
+                remedy = "Penalise any factor that has a level with a single outcome."
+                raise SeparationError(
+                    "The terms that have no penalty predict the outcome perfectly for some rows "
+                    "(separation), so the fit is not finite. "
+                    f"{remedy if lam else 'Use a positive lam.'}"
+                )
+
+    def _descended(self, lam: float, theta: Floats, precision: float) -> Fit[Glm]:
+        model, is_stuck = self.model, False
+        # With no penalty, round-off in a direction that nothing informs would grow without limit.
+        floor = (
+            0
+            if lam
+            else UNPENALISED * float(np.linalg.norm(self.gradient(replace(self.null, lam=0))))
+        )
+
+        def step_from(fit: Fit[Glm], renew: bool) -> Step[Fit[Glm]]:
+            nonlocal is_stuck
+            gradient = self.gradient(fit)
+            error = self.error(fit, gradient)
+            if is_stuck or error < precision:
+                return Step(0.0, lambda length: fit)
+            is_linear = model.family is GAUSSIAN
+            share = max(precision / error / 2 if 0 < error < np.inf else 0, ROUND_OFF)
+            share = max(share, 0 if is_linear and error < np.inf else FORCING)
+            step, is_met = self.inverse_times(
+                fit, gradient.reshape(self.operator.width, -1), rtol=share, atol=floor
+            )
+            is_stuck, change = not is_met, model.change(step := step.ravel())
+            if lam in (0, np.inf) and not is_linear:
+                self._check_separation(lam, change, fit.eta - model.offset)
+            longest = 1 / max(float(model.setbacks(fit.eta, change, LONGEST_SETBACK).max()), 1)
+
+            def fit_at(length: float) -> Fit[Glm]:
+                return Fit(model, lam, fit.theta + length * step, fit.eta + length * change)
+
+            return Step(model.step_size(fit.eta, change), fit_at, longest, exact=False)
+
+        with sharing_cores():
+            return descend(Fit(model, lam, theta, model.linear(theta)), step_from)
