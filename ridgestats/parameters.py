@@ -15,6 +15,11 @@ SHARED = {
         'As in R and patsy, such as `"log(y) ~ . - id"`, with any random terms as in lme4. '
         "It is run as Python code.",
     ),
+    "solver": (
+        '{"auto", "exact", "iterative"}',
+        '"iterative" uses only products with the design, and has errors only for what you name. '
+        '"auto" takes it for a sparse design that is past the limits of "exact".',
+    ),
     "data": (
         "table, function or Dask DataFrame",
         "A pandas or polars frame, a pyarrow table or a dict of arrays; or a function that returns "

@@ -27,15 +27,24 @@ class Size:
     columns: int
     derived: int
     culprit: str
+    may_iterate: bool = False
+
+    def is_exact(self, rows: int) -> bool:
+        """Whether it is within the limits of a factorisation."""
+        is_wide = rows <= self.columns + 1
+        return min(rows, self.columns) <= limits.SHORTER_SIDE and not (
+            is_wide and rows * self.columns > limits.CELLS
+        )
 
     def check(self, rows: int, held: int) -> None:
         """Refuse a design that has at least `rows` rows, of which `held` are built at once."""
-        shorter = min(rows, self.columns)
+        shorter = 0 if self.may_iterate else min(rows, self.columns)
         limits.check(
             shorter, limits.SHORTER_SIDE, "columns and as many rows", self.culprit, _REMEDY
         )
         # Wide data are decomposed as a dense matrix; tall data store only the derived values.
-        cells = rows * self.columns if rows <= self.columns + 1 else held * self.derived
+        is_dense = rows <= self.columns + 1 and not self.may_iterate
+        cells = rows * self.columns if is_dense else held * self.derived
         remedy = f"{_REMEDY} Tall data can be fitted in chunks, or in smaller ones."
         limits.check(cells, limits.CELLS, "cells", self.culprit, remedy)
 
@@ -68,7 +77,12 @@ class _Coded:
 
 
 def plan_design(
-    inputs: Inputs, learnt: Learnt, penalty: Mapping[str, float], full: bool, rows: int
+    inputs: Inputs,
+    learnt: Learnt,
+    penalty: Mapping[str, float],
+    full: bool,
+    rows: int,
+    may_iterate: bool = False,
 ) -> DesignPlan:
     """`penalty` maps term names to factors other than 1. `rows` is how many are held at once."""
     formula, plain = inputs.formula, list(inputs.request.plain)
@@ -81,6 +95,7 @@ def plan_design(
     if not widths.any() and not has_constant:
         raise RidgeError("The model has no columns: neither an intercept nor a predictor. Add one.")
     size = _size(coder, coded, widths, term_names, learnt.filled)
+    size = replace(size, may_iterate=may_iterate)
     if formula.strata is not None:
         size = replace(size, derived=size.columns)  # Its columns are all centred.
     size.check(rows, rows)

@@ -25,6 +25,7 @@ from ridgestats.core.tuning.path import (
     HasFolds,
     HasGroups,
     HasLeaveOneOut,
+    HasProbes,
     HasSize,
     HasSpectrum,
     P,
@@ -112,8 +113,8 @@ def read_lam(lam: Any, function: str, path: type[Path]) -> Tuner:
     has_grid = "loo" in names or "cv" in names
     if np.iterable(lam) and not isinstance(lam, str) and has_grid:
         grid = read_grid("lam", lam.values() if isinstance(lam, Mapping) else lam)
-        if "loo" in names:
-            return Tuner(Rule("grid", HasLeaveOneOut, partial(rules.by_grid, grid)))
+        if "loo" in names or "gcv" in names:
+            return Tuner(Rule("grid", (HasLeaveOneOut, HasProbes), partial(rules.by_grid, grid)))
         return FoldTuner(CV(grid=grid))
     taken = ", ".join([*map(repr, names), *(f"rs.{kind.__name__}(...)" for kind in options)])
     others = ", a sequence" * has_grid + (f", or one of {taken}" if taken else "")

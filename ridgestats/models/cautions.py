@@ -7,11 +7,14 @@ import numpy as np
 import pandas as pd
 
 from ridgestats.arrays import Ints, numbers_in
+from ridgestats.core.factorise.copies import scarce_copies
 from ridgestats.core.factorise.factorised import FactorisedData
 from ridgestats.core.factorise.prepared import PathData
 from ridgestats.core.inference.collinearity import repeated_rows, response_repeats, was_centred
 from ridgestats.core.inference.covariance_types import CovarianceType
 from ridgestats.core.inference.serial import NeweyWest
+from ridgestats.core.rows.blocks import Block
+from ridgestats.core.rows.moments import ColumnStats
 from ridgestats.core.tuning.choice import Choice
 from ridgestats.errors import counted, listing
 from ridgestats.models.design import Design
@@ -21,6 +24,7 @@ from ridgestats.models.random import constant_within_groups
 from ridgestats.notes import LAM, Alarm, Note
 
 _FLATTERS = f"flatters GCV and held-out error, and pulls their choice of {LAM} towards 0"
+MANY_COPIES = 0.05
 _ONE_FOLD = "one fold with lam=rs.CV(groups=...)."
 
 
@@ -49,6 +53,8 @@ def data_cautions(
     is_searched = choice.lams is not None and "folds" not in design.learnt.groups
     if is_searched and isinstance(data, FactorisedData):
         yield from _repeats(design, data)
+    elif is_searched and design.rows.held:
+        yield from _many_copies(design.rows.held, data.design.stats)
     if is_searched and choice.rule == "cv" and design.blueprint.has_starts:
         yield Alarm(
             "The rows have start times but no groups, so if a person has several, the folds that "
@@ -182,3 +188,13 @@ def _repeats(design: Design, data: FactorisedData) -> Iterator[Note]:
 def _named(design: Design, sets: list[Ints]) -> str:
     index = None if design.source.chunked else design.source.first.index
     return listing((tuple((rows if index is None else index[rows]).tolist()) for rows in sets), 4)
+
+
+def _many_copies(block: Block, stats: ColumnStats) -> Iterator[Note]:
+    """Without a factorisation. Short texts repeat by chance, so a few copies are not warned of."""
+    if (copies := scarce_copies(block, stats)) > MANY_COPIES * len(block):
+        yield Alarm(
+            f"Of the rows, {copies:,} are copies of others. With this many columns a row is "
+            f"predicted from its copy, which {_FLATTERS}.",
+            f"Remove the copies if they were entered twice, or keep them in {_ONE_FOLD}",
+        )

@@ -57,11 +57,13 @@ class DesignOptions:
     missing: str = "drop"
     prior: Mapping[str, Any] | None = None
     bounds: Mapping[str, Any] | None = None
+    solver: str = "exact"
 
     def __post_init__(self) -> None:
         check_flag("standardize", self.standardize)
         check_choice("coding", self.coding, ("reference", "full"))
         check_choice("missing", self.missing, ("drop", "raise"))
+        check_choice("solver", self.solver, ("auto", "exact", "iterative"))
         for name, example in _MAPPINGS.items():
             given = getattr(self, name)
             if given is not None and not hasattr(given, "items"):
@@ -79,6 +81,7 @@ class Design(Sample):
     referenced: list[str]
     penalty: Penalty
     shaped: list[Shaped]
+    size: Size
 
 
 def build_design(
@@ -110,7 +113,14 @@ def learn_design(
     terms = TermFinder(inputs)
     penalty_factors, shaped = read_penalty(terms, options.unpenalized, options.penalty)
     learnt = learn(inputs, source)
-    plan = plan_design(inputs, learnt, penalty_factors, options.coding == "full", len(source.first))
+    plan = plan_design(
+        inputs,
+        learnt,
+        penalty_factors,
+        options.coding == "full",
+        len(source.first),
+        options.solver != "exact",
+    )
     blueprint = plan.blueprint
     if inputs.formula.random:
         blueprint = with_groups(blueprint, inputs.formula.random, inputs.kinships, source.first)
@@ -153,7 +163,7 @@ def learn_design(
     apart = [entry.terms for entry in shaped if isinstance(entry.value, Difference)]
     referenced = [label for label in plan.referenced if [label] not in apart]
     sample = source, blueprint, rows_in(penalty.basis), inputs
-    return Design(*sample, outcome, learnt, referenced, penalty, shaped)
+    return Design(*sample, outcome, learnt, referenced, penalty, shaped, size)
 
 
 @dataclass(frozen=True, eq=False)

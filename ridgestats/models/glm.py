@@ -34,6 +34,7 @@ def ridge_glm(
     cov_type: str | Cluster | HAC = "bayes",
     missing: str = "drop",
     prior: Mapping[str, Any] | None = None,
+    solver: str = "auto",
     **unsupported: Any,
 ) -> GLMResults | Any:
     """Fit a generalised linear model: minimise `deviance + lam * sum f (s b)^2`.
@@ -55,7 +56,7 @@ def ridge_glm(
     weights, standardize, unpenalized, penalty, coding
     cov_type : {"bayes", "sampling", "HC0", "HC1", "HC2", "HC3"}, Cluster or HAC
         The covariance behind the errors, tests and intervals.
-    missing, prior, **unsupported
+    missing, prior, solver, **unsupported
 
     Returns
     -------
@@ -72,7 +73,9 @@ def ridge_glm(
     """
     refuse_unsupported("rs.ridge_glm", unsupported)
     settings = read_family(family)
-    options = DesignOptions(weights, standardize, unpenalized, penalty, coding, missing, prior)
+    options = DesignOptions(
+        weights, standardize, unpenalized, penalty, coding, missing, prior, None, solver
+    )
     if settings == {"family": "multinomial"}:
         model = Model("rs.ridge_glm with family='multinomial'", MultinomialPath, {}, Classes())
     else:

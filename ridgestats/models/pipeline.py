@@ -7,7 +7,7 @@ from typing import Any
 from ridgestats.core.cox.path import CoxPath
 from ridgestats.core.glm.path import GlmPath
 from ridgestats.core.inference.covariance_types import CovarianceType
-from ridgestats.core.inference.path import HasErrors
+from ridgestats.core.inference.path import HasErrors, SolvesForErrors
 from ridgestats.core.linear.path import RidgePath
 from ridgestats.core.mixed.paths import MixedCoxPath, MixedGlmPath, MixedLinearPath
 from ridgestats.core.paths import PATHS
@@ -28,6 +28,7 @@ from ridgestats.models.design import Design, DesignOptions, build_design
 from ridgestats.models.nesting import nested_in_clusters
 from ridgestats.models.options import snapshot
 from ridgestats.models.random import check_random_terms
+from ridgestats.models.solver import ITERATIVE, needs_iterating
 from ridgestats.models.tuner import GivenTuner, Tuner
 from ridgestats.models.validator import Validator
 from ridgestats.notes import announce
@@ -65,17 +66,45 @@ def fit_model(
 ) -> Any:
     """The results of the fit."""
     model = _with_random_terms(model) if has_random_terms(formula) else model
-    path_type, lam = model.path, snapshot(lam)
-    tuner, covariance = read_lam(lam, model.function, path_type), None
-    if issubclass(path_type, HasErrors):
-        covariance = read_cov_type(cov_type, model.function, path_type, tuner)
-    _require(model, HasErrors, cov_type is not None, "cov_type=")
+    if options.solver == "iterative":
+        model = _iterative(model, "solver='iterative'")
+    elif options.solver == "auto" and (model.path not in ITERATIVE or is_chunked(data)):
+        options = replace(options, solver="exact")
+    lam = snapshot(lam)
+    tuner, covariance = _rule_and_errors(model, lam, cov_type)
     _require(model, TakesChunks, is_chunked(data), "data in chunks or in Dask. Pass one frame")
-
     labels = {**tuner.labels, **(covariance.labels if covariance else {})}
     design = build_design(formula, data, options, labels, model.outcome)
+    if options.solver == "auto" and needs_iterating(design, model.path):
+        model = _iterative(model, "the iterative solver, which a design of this size needs,")
+        tuner, covariance = _rule_and_errors(model, lam, cov_type)
     validator = Validator(design, options, lam, partial(_refit, model))
     return results_of(_fit_design(model, design, lam, tuner, covariance, validator))
+
+
+def _rule_and_errors(model: Model, lam: Any, cov_type: Any) -> tuple[Tuner, CovarianceType | None]:
+    tuner = read_lam(lam, model.function, model.path)
+    if issubclass(model.path, HasErrors):
+        return tuner, read_cov_type(cov_type, model.function, model.path, tuner)
+    is_solved = (
+        issubclass(model.path, SolvesForErrors)
+        and isinstance(cov_type, str)
+        and cov_type == "bayes"
+    )
+    _require(model, HasErrors, cov_type is not None and not is_solved, "cov_type=")
+    return tuner, None
+
+
+def _iterative(model: Model, named: str) -> Model:
+    if model.path not in ITERATIVE:
+        raise RidgeError(f"{model.function} does not support solver='iterative'.")
+    model = replace(model, function=f"{model.function} with {named}", path=ITERATIVE[model.path])
+    if model.settings == {"family": "negativebinomial"}:
+        raise RidgeError(
+            f"{model.function} does not estimate a negative binomial's dispersion. Give it, as "
+            "family=sm.families.NegativeBinomial(alpha=1) does."
+        )
+    return model
 
 
 def _with_random_terms(model: Model) -> Model:

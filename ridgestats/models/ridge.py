@@ -28,6 +28,7 @@ def ridge(
     missing: str = "drop",
     prior: Mapping[str, Any] | None = None,
     bounds: Mapping[str, Any] | None = None,
+    solver: str = "auto",
     **unsupported: Any,
 ) -> RidgeResults | Any:
     """Fit a ridge regression: minimise `sum w (y - Xb)^2 + lam * sum f (s b)^2`.
@@ -47,7 +48,7 @@ def ridge(
     bounds : mapping of coefficient or term to (lower, upper), optional
         None is no bound, and "." is every penalised coefficient. Then `lam` is a number, a
         sequence or K-fold, and "auto" is "cv".
-    **unsupported
+    solver, **unsupported
 
     Returns
     -------
@@ -63,7 +64,7 @@ def ridge(
     """
     refuse_unsupported("rs.ridge", unsupported)
     options = DesignOptions(
-        weights, standardize, unpenalized, penalty, coding, missing, prior, bounds
+        weights, standardize, unpenalized, penalty, coding, missing, prior, bounds, solver
     )
     model = (
         Model("rs.ridge", RidgePath)

@@ -37,13 +37,14 @@ class Described:
     clusters: Sequence[int] = ()
     sds: Mapping[str, float] = field(default_factory=dict)
     groups: Mapping[str, int] = field(default_factory=dict)
+    has_errors: bool = True
 
 
 def coefficient_table(fit: Any, alpha: float, standardized: bool) -> pd.DataFrame:
     """`estimate`, `se`, `lower`, `upper`, `p`, `term` and `of_factor`, by name."""
-    ends = np.asarray(fit.conf_int(alpha)).T if hasattr(fit, "conf_int") else (np.nan, np.nan)
-    sizes = {"estimate": fit.params, "se": getattr(fit, "bse", np.nan)}
-    table = pd.DataFrame(sizes | {"lower": ends[0], "upper": ends[1]})
+    table = pd.DataFrame({"estimate": fit.params}).assign(se=np.nan, lower=np.nan, upper=np.nan)
+    if hasattr(fit, "conf_int") and has_errors(fit):
+        table[["se", "lower", "upper"]] = np.column_stack([fit.bse, fit.conf_int(alpha)])
     if hasattr(fit, "__report__"):
         described = fit.__report__()
         terms, of_factor, sd = described.terms, described.of_factor, described.sd
@@ -52,7 +53,15 @@ def coefficient_table(fit: Any, alpha: float, standardized: bool) -> pd.DataFram
         terms, of_factor = [_WITHIN.sub("", name) for name in names], ["[T." in n for n in names]
         sd = _column_sd(fit.model) if standardized else 1
     table = table.mul(sd, axis=0) if standardized else table
-    return table.assign(p=getattr(fit, "pvalues", np.nan), term=terms, of_factor=of_factor)
+    return table.assign(
+        p=getattr(fit, "pvalues", np.nan) if has_errors(fit) else np.nan,
+        term=terms,
+        of_factor=of_factor,
+    )
+
+
+def has_errors(fit: Any) -> bool:
+    return not hasattr(fit, "__report__") or bool(fit.__report__().has_errors)
 
 
 def exponentiated(fit: Any, table: pd.DataFrame) -> pd.DataFrame:

@@ -10,7 +10,7 @@ import pandas as pd
 
 from ridgestats.errors import RidgeError, check_alpha, check_flag, is_whole, shown
 from ridgestats.keywords import explained
-from ridgestats.report.coefficients import coefficient_table, exponentiated
+from ridgestats.report.coefficients import coefficient_table, exponentiated, has_errors
 from ridgestats.report.comparison import COMPARED, FitColumn, Style, comparison
 from ridgestats.report.summary import Summary
 from ridgestats.report.tables import fixed, significant
@@ -132,7 +132,8 @@ def _column(fit: Any, table: pd.DataFrame) -> FitColumn:
     clusters = described.clusters if described else np.ravel(getattr(fit, "n_groups", []))
     statistics["clusters"] = " and ".join(f"{count:,}" for count in clusters) or None
     statistics["events"] = described.events if described else _events_of(fit)
-    errors, caveat = getattr(fit, "cov_type", ""), described and described.error_caveat
+    errors = getattr(fit, "cov_type", "") if has_errors(fit) else "none"
+    caveat = described and described.error_caveat
     if errors in ("bayes", "sampling") and not caveat:
         errors = "nonrobust"  # Without a penalty they are least squares'.
     if table["se"].isna().all():

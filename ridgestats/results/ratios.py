@@ -108,7 +108,11 @@ def _between(fit: FitState, between: Any, at: Any) -> tuple[Estimates, dict[str,
         told.append(
             Caveat("Earlier outcomes are held fixed, so this leaves out what their lags carry on.")
         )
-    if fit.errors.covariance.needs_constant_column(fit.design.functionals(np.array(rows))).any():
+    covariance = fit.spec.covariance and fit.errors.covariance
+    if (
+        covariance
+        and covariance.needs_constant_column(fit.design.functionals(np.array(rows))).any()
+    ):
         told.append(EMPTY_CELL)
     return replace(found, values=found.values + offsets), labels, [*told]
 

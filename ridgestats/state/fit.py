@@ -15,7 +15,7 @@ from ridgestats.core.factorise.solution import Solution
 from ridgestats.core.factorise.spectrum import at_lam
 from ridgestats.core.inference.collinearity import condition_numbers
 from ridgestats.core.inference.estimates import Estimates
-from ridgestats.core.inference.path import HasErrors
+from ridgestats.core.inference.path import HasErrors, SolvesForErrors
 from ridgestats.core.rows.blocks import Block
 from ridgestats.core.rows.moments import ColumnStats
 from ridgestats.core.tuning.choice import Choice
@@ -193,14 +193,26 @@ class FitState:
 
     @cached_property
     def errors(self) -> Errors:
-        return Errors(self.spec, self.path.require(HasErrors, "errors"), self.solution)
+        return Errors(
+            self.spec, self.path.require(HasErrors, "errors for every coefficient"), self.solution
+        )
 
     @property
     def estimates(self) -> Estimates:
         return Estimates(self.params, *self.errors.standard)
 
+    def joint(self, rows: Floats) -> tuple[Floats, float]:
+        """The covariance of `rows` @ params, and the degrees of freedom of a test of them all."""
+        if isinstance(self.path, SolvesForErrors):
+            return self.path.covariance_of(self.solution, rows, self.spec.idle)
+        covariance, functionals = self.errors.covariance, self.design.functionals(rows)
+        return covariance.matrix(functionals), covariance.joint_df(functionals)
+
     def combinations(self, rows: Floats) -> Estimates:
         """Of `rows` @ params, (k, p). A bound that binds has cut off one side of their errors."""
+        if isinstance(self.path, SolvesForErrors):
+            matrix, df = self.joint(rows)
+            return Estimates(rows @ self.params, np.sqrt(np.diag(matrix)), df)
         covariance = self.errors.covariance
         errors = np.sqrt(covariance.contrast_variances(rows))
         errors[rows[:, self.at_bound].any(axis=1)] = np.nan

@@ -10,7 +10,7 @@ from ridgestats.core.factorise.spectrum import Projection, at_lam
 from ridgestats.core.inference.collinearity import spans_constant
 from ridgestats.core.inference.influence import durbin_watson, mean_antilog
 from ridgestats.core.rows.blocks import HeldRows, Rows
-from ridgestats.core.tuning.path import HasSpectrum, LinearPath
+from ridgestats.core.tuning.path import FactorisedPath, HasProbes, HasSpectrum, LinearPath
 from ridgestats.design.logarithm import logarithm_of
 from ridgestats.state.spec import Spec
 
@@ -26,21 +26,18 @@ class Residuals:
         """What gives the RSS, and the statistics that follow from it."""
         return self.path.spectrum_at(self.solution)
 
-    @property
+    @cached_property
     def response_moments(self) -> tuple[float, float]:
         """The response's mean and SD, less any offset of the formula's."""
-        data, blueprint = self.path.data, self.spec.blueprint
-        stats, at = (
-            data.design.penalty.basis.stats,
-            len(blueprint.names) + (blueprint.response_at or 0),
-        )
-        if stats is None:
-            return data.response.mean, data.response.sd
-        return stats.mean[at], stats.sd[at]
+        stats, blueprint = self.path.data.design.penalty.basis.stats, self.spec.blueprint
+        at = len(blueprint.names) + (blueprint.response_at or 0)
+        return self.path.response_moments() if stats is None else (stats.mean[at], stats.sd[at])
 
     @cached_property
     def centred(self) -> bool:
-        return spans_constant(self.path.data.design)
+        if isinstance(self.path, HasProbes):
+            return self.path.spans_constant()
+        return spans_constant(self.path.require(FactorisedPath, "this").data.design)
 
     @cached_property
     def loo(self) -> float:

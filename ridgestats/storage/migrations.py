@@ -34,7 +34,7 @@ _STATISTICS_IN_4 = {
 _ADDED_IN_5: dict[str, dict[str, Any]] = {
     "expression": {"derived": {}},
     "spec": {"clusters": ()},
-    "statistics": {"hazard_errors": None, "random": None},
+    "statistics": {"hazard_errors": None, "random": None, "solver_errors": None},
     "blueprint": {"random": []},
     "penalty": {"random": ()},
     "block": {"random": None},

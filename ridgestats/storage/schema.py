@@ -31,6 +31,7 @@ from ridgestats.core.tuning.choice import Choice
 from ridgestats.core.tuning.path import (
     FactorisedPath,
     HasCriteria,
+    HasProbes,
     HasSpectrum,
     LinearPath,
     Path,
@@ -106,7 +107,7 @@ RECORDS: dict[str, tuple[type, str]] = {
     "statistics": (
         Statistics,
         "edf ssr deviance llf loo scale separated pearson_chi2 grouped_chi2 alpha sides "
-        "information class_sizes events hazards follow_up hazard_errors random",
+        "information class_sizes events hazards follow_up hazard_errors random solver_errors",
     ),
     "random fit": (RandomFit, "effects errors ratios edf sizes scale df hessian slopes spread"),
     "spread": (Spread, "layout eliminated links root"),
@@ -131,6 +132,7 @@ TRANSFORM_STATES = {
 STATISTICS: dict[tuple[type[Path], ...], str] = {
     (FactorisedPath,): "inert",
     (LinearPath,): "residuals.centred residuals.smearing",
+    (HasProbes,): "residuals.response_moments",
     (HasErrors,): "errors=errors.standard errors.column_edf",
     (LinearPath, HasErrors): "conditioning residuals.durbin_watson residuals.cheap_durbin_watson",
     (HasErrors, HasCriteria): "variances",

@@ -293,6 +293,7 @@ def test_a_figure(model, name, arguments, models):
 
 
 PATH_NAMES = ["ridge", "bounded", "glm", "multinomial", "cox", "lasso", "glm lasso", "mixed"]
+PATH_NAMES += ["iterative"]
 # The start of a row of the manual's table, and the types that it stands for.
 TYPED_ROWS = {
     "A number, a sequence": [paths.HasFolds],
@@ -320,6 +321,7 @@ def test_the_manual_s_table_follows_the_types(start):
     (row,) = (line for line in lines if line.startswith(f"| {start}"))
     said = dict(zip(PATH_NAMES, ("yes" in cell for cell in row.split("|")[2:-1]), strict=True))
     said |= dict.fromkeys(["mixed glm", "mixed cox"], said["mixed"])
+    said["iterative glm"] = said["iterative"]
     for ability in TYPED_ROWS[start]:
         assert said == {name: issubclass(path, ability) for name, path in PATHS.items()}
 

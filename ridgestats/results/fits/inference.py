@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ridgestats.core.inference.path import SolvesForErrors
+from ridgestats.core.iterative.path import MOST_CONTRASTS
 from ridgestats.design.contrasts import read_hypotheses
 from ridgestats.errors import RidgeError, as_list, check_flag
 from ridgestats.report import equations
@@ -85,14 +87,18 @@ class InferenceResults(PredictorResults):
         fit, at = self._fit, np.arange(len(self._fit.names))
         if columns is not None:
             at = np.array([column_named(fit, name) for name in as_list(columns)], dtype=int)
-        if len(at) > MOST_COVARIANCE_COLUMNS:
+        is_solved = isinstance(fit.path, SolvesForErrors)
+        if len(at) > (most := MOST_CONTRASTS if is_solved else MOST_COVARIANCE_COLUMNS):
             raise RidgeError(
-                f"The covariance of {len(at):,} coefficients is too large; the limit is "
-                f"{MOST_COVARIANCE_COLUMNS:,}. Name some in columns=, or use bse."
+                f"The covariance of {len(at):,} coefficients is too large; the limit is {most:,}. "
+                f"Name some in columns={'' if is_solved else ', or use bse'}."
             )
-        matrix = self._fit.errors.covariance.matrix(fit.design.units(at))
-        undefined = np.isnan(self._fit.estimates.se[at])
-        matrix[undefined], matrix[:, undefined] = np.nan, np.nan
+        if is_solved:
+            matrix = fit.joint(1.0 * np.equal.outer(at, np.arange(len(fit.names))))[0]
+        else:
+            matrix = fit.errors.covariance.matrix(fit.design.units(at))
+            undefined = np.isnan(fit.estimates.se[at])
+            matrix[undefined], matrix[:, undefined] = np.nan, np.nan
         return pd.DataFrame(matrix, self._fit.names[at], self._fit.names[at])
 
     def t_test(self, r_matrix: Any) -> Contrasts:

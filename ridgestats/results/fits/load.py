@@ -8,6 +8,7 @@ from ridgestats.core.bounded.path import BoundedPath
 from ridgestats.core.cox.path import CoxPath
 from ridgestats.core.glm.lasso import GlmLassoPath
 from ridgestats.core.glm.path import GlmPath
+from ridgestats.core.iterative.path import IterativeGlmPath, IterativeLinearPath
 from ridgestats.core.lasso.path import LassoPath
 from ridgestats.core.linear.path import RidgePath
 from ridgestats.core.mixed.paths import MixedCoxPath, MixedGlmPath, MixedLinearPath
@@ -37,6 +38,8 @@ _CLASSES: dict[type[Path], type[Results]] = {
     MixedLinearPath: RidgeResults,
     MixedGlmPath: GLMResults,
     MixedCoxPath: CoxResults,
+    IterativeLinearPath: RidgeResults,
+    IterativeGlmPath: GLMResults,
 }
 
 

@@ -202,7 +202,9 @@ class PredictorResults(Results):
         groups = {term.label: len(term.cells) for term in blueprint.random}
         found = fit.variances if groups else None
         sds = dict(zip(found.names, np.sqrt(found.variances), strict=True)) if found else {}
-        return Described(*columns, caveat, caveats(fit), ratio, *sizes, sds, groups)
+        return Described(
+            *columns, caveat, caveats(fit), ratio, *sizes, sds, groups, bool(fit.spec.covariance)
+        )
 
     def _predicted(self, new: Any, unseen: str, which: str, mean: str) -> Any:
         """`mean` is what `which` calls that."""

@@ -7,7 +7,8 @@ from typing import Any
 
 from ridgestats.core.factorise.factorised import FactorisedDesign
 from ridgestats.core.inference.collinearity import isolates_a_row
-from ridgestats.errors import check_flag, warn
+from ridgestats.core.inference.path import SolvesForErrors
+from ridgestats.errors import RidgeError, check_flag, warn
 from ridgestats.keywords import Explained
 from ridgestats.report.summary import Summary
 from ridgestats.storage.formats import pickle_state, write_file
@@ -52,6 +53,8 @@ class Stored(Explained, abc.ABC):
             if covariance:
                 _warn_of_size(data.design)
         check_flag("covariance", False if covariance is None else covariance)
+        if covariance and isinstance(getattr(self._fit, "path", None), SolvesForErrors):
+            raise RidgeError("An iterative fit has no cross-products to save. Use pickle.")
         with_map = bool(covariance) and data.has_map
         write_file(self._for_file(is_asked) if with_map else self._fit, path, with_map)
 

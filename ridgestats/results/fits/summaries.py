@@ -12,6 +12,7 @@ from ridgestats.core.cox.curves import Baseline
 from ridgestats.core.cox.path import HazardPath
 from ridgestats.core.glm.path import family_at
 from ridgestats.core.inference.estimates import Estimates
+from ridgestats.core.inference.path import HasErrors, SolvesForErrors
 from ridgestats.core.tuning.path import LinearPath
 from ridgestats.errors import RidgeError, shown
 from ridgestats.notes import Note
@@ -39,6 +40,9 @@ MOST_SIDE_BY_SIDE = 6
 
 
 def ridge_summary(fit: FitState, results: Any, alpha: float, max_rows: int | None) -> Summary:
+    if fit.spec.covariance is None:
+        sizes = {"gcv": results.gcv, "sigma": np.sqrt(results.scale)}
+        return _iterative_summary(fit, alpha, max_rows, _rsquared(fit, results) | sizes)
     gcv, loo = results.gcv, fit.residuals.cheap_loo
     right = _rsquared(fit, results) | _read(results, "rsquared_adj gcv")
     if loo is not None and (loo > DISAGREEING * gcv or gcv > DISAGREEING * loo):
@@ -80,6 +84,8 @@ def _in_brief(like: FitState, results: Any) -> dict[str, Any]:
 
 def glm_summary(fit: FitState, results: Any, alpha: float, max_rows: int | None) -> Summary:
     right = _family(fit, results) | _read(results, "pearson_chi2")
+    if fit.spec.covariance is None:
+        return _iterative_summary(fit, alpha, max_rows, right, _modelled(fit))
     right |= {} if fit.spec.blueprint.random else {"loo_deviance": results.loo}
     right |= _read(results, "scale" if family_at(fit.path, fit.solution).free_scale else "")
     right |= _read(results, "dispersion" if results.family == "negativebinomial" else "")
@@ -166,6 +172,23 @@ def plain_summary(fit: FitState, max_rows: int | None) -> Summary:
     return Summary("Regression Results", facts(_common(fit)), grids=grids, notes=told)
 
 
+def _iterative_summary(
+    fit: FitState, alpha: float, max_rows: int | None, right: dict[str, Any], *told: Note
+) -> Summary:
+    if alpha != 0.05:
+        fit.path.require(HasErrors, "alpha= in summary(), which has no intervals")
+    plain = plain_summary(fit, max_rows)
+    lack = Note(
+        "An iterative fit has no table of errors.", "fit.t_test() gives those that you name."
+    )
+    return replace(
+        plain,
+        title="Iterative Ridge Results",
+        right=facts(right),
+        notes=[*told, *plain.notes, lack],
+    )
+
+
 def lasso_summary(fit: FitState, results: Any, max_rows: int | None) -> Summary:
     rows, cut = _rows_shown(fit, max_rows)
     params, penalised = fit.params, fit.penalty.factors > 0
@@ -247,4 +270,5 @@ def _rows_shown(
     if rows.omitted:
         count = len(rows.kept)
         told += f"Shown: {count:,} of {total:,} coefficients, the largest when standardised. "
-    return rows, [Note(told.strip(), "fit.tidy() and summary(max_rows=None) give all.")]
+    whole = "fit.params" if isinstance(fit.path, SolvesForErrors) else "fit.tidy()"
+    return rows, [Note(told.strip(), f"{whole} and summary(max_rows=None) give all.")]

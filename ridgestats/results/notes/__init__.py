@@ -7,7 +7,7 @@ import numpy as np
 
 from ridgestats.errors import listing
 from ridgestats.notes import Caveat, Note, announce, ordered
-from ridgestats.results.notes import of_design, of_fit, of_random
+from ridgestats.results.notes import of_design, of_fit, of_random, of_solver
 from ridgestats.results.notes.of_covariance import few_units, of_intervals, taking_up
 from ridgestats.state.fit import FitState, MultiState
 
@@ -21,6 +21,7 @@ AT_ONCE: list[Callable[[FitState], Iterable[Note]]] = [
     of_fit.degenerate,
     of_random.no_noise,
     of_random.confounded,
+    of_solver.accuracy,
 ]
 # These wait for a table. A summary has them all, and any other table their caveats.
 WHEN_SHOWN: list[Callable[[FitState], Iterable[Note]]] = [
@@ -64,6 +65,8 @@ def caveats(fit: FitState) -> list[Note]:
 
 def of_coefficients(fit: FitState, in_summary: bool = False) -> list[Note]:
     """Under a table of their errors, intervals and tests."""
+    if fit.spec.covariance is None:
+        return [*of_solver.named_errors(fit), *caveats(fit)]
     errors = [*of_intervals(fit, offer_effect=in_summary), *taking_up(fit), *few_units(fit)]
     return errors + (of_summary(fit) if in_summary else caveats(fit))
 
@@ -75,7 +78,7 @@ def of_predictions(fit: FitState) -> list[Note]:
 def of_tests(fit: FitState, tested: int, has_rivals: bool = True) -> list[Note]:
     """Of joint tests, the largest with `tested` df. Its rivals are terms that it may take up."""
     joint = list(few_units(fit, tested))
-    if not 0 < fit.lam < np.inf or fit.errors.withheld:
+    if not 0 < fit.lam < np.inf or fit.spec.covariance is None or fit.errors.withheld:
         return joint + of_coefficients(fit)
     errors = Note(f"Tests are approximate under a penalty. Errors: {fit.errors.kind.caveat}.")
     return [*joint, errors, *(taking_up(fit) if has_rivals else ()), *few_units(fit), *caveats(fit)]

@@ -24,6 +24,11 @@ LEAST_UNITS, UNITS_PER_SPENT, UNITS_PER_TESTED = 50, 20, 50
 UNITS_FOR_LONG_TAILS, LEAST_COX_CLUSTERS = 2000, 120
 # A 5% test that is biased by this many of its errors rejects 7% of the time.
 HARMLESS_BIAS = 0.4
+TAKING_UP = Caveat(
+    "A term can take up what a correlated one lost to shrinkage, so its test can reject far too "
+    "often.",
+    "Put strong predictors in unpenalized=.",
+)
 _NONE = "There are no errors or tests:"
 
 
@@ -92,11 +97,7 @@ def taking_up(fit: FitState) -> Iterator[Note]:
     has_rivals = len(fit.names) > 1 + fit.penalty.intercept
     is_shrunk = fit.lam > 0 and fit.path.penalises and not fit.errors.withheld
     if has_rivals and is_shrunk and not _most_bias(fit) <= HARMLESS_BIAS:
-        yield Caveat(
-            "A term can take up what a correlated one lost to shrinkage, so its test can reject "
-            "far too often.",
-            "Put strong predictors in unpenalized=.",
-        )
+        yield TAKING_UP
 
 
 def _most_bias(fit: FitState) -> float:

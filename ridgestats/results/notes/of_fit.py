@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from ridgestats.core.glm.path import GlmPath
+from ridgestats.core.iterative.path import IterativeGlmPath
 from ridgestats.core.mixed.paths import MixedGlmPath
 from ridgestats.core.tuning.path import FactorisedPath, HasSpectrum, LinearPath
 from ridgestats.errors import counted, listing
@@ -159,7 +160,9 @@ def scarce_outcomes(fit: FitState) -> Iterator[Note]:
 def overdispersion(fit: FitState) -> Iterator[Note]:
     """Single trials cannot show it, so groups of them are judged whole."""
     statistics, has_trials = fit.solution.statistics, fit.spec.blueprint.has_trials
-    if not isinstance(fit.path, GlmPath | MixedGlmPath) or (fit.spec.is_robust and not has_trials):
+    if not isinstance(fit.path, GlmPath | MixedGlmPath | IterativeGlmPath) or (
+        fit.spec.is_robust and not has_trials
+    ):
         return
     family, grouped_df = fit.path.family, fit.stats.rows - fit.edf
     dispersion = statistics.pearson_chi2 / max(fit.df_resid, 1) * (not family.is_binomial)

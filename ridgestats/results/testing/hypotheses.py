@@ -142,10 +142,8 @@ def joint_test(fit: FitState, hypotheses: Any, use_f: bool | None) -> JointTest:
         raise RidgeError(
             "Some of these hypotheses follow from the others, or contradict them. Remove those."
         )
-    found = fit.combinations(matrix)
-    ratio = wald(
-        found.values - values, fit.errors.covariance.matrix(fit.design.functionals(matrix))
-    )
+    found, (covariance, df) = fit.combinations(matrix), fit.joint(matrix)
+    ratio = wald(found.values - values, covariance)
     if np.isnan(ratio) or np.isnan(found.se).any():
         raise RidgeError(
             "These hypotheses cannot be tested together: their covariance is singular or "
@@ -153,7 +151,6 @@ def joint_test(fit: FitState, hypotheses: Any, use_f: bool | None) -> JointTest:
             "fully coded factor, and where a coefficient has no error. Test fewer, or use "
             "fit.terms()."
         )
-    df = fit.errors.covariance.joint_df(fit.design.functionals(matrix))
     if use_f is not None:
         df = np.inf if not use_f else df if df < np.inf else fit.df_resid
     statistic, pvalue = joint_pvalues(np.array(ratio), np.array(len(matrix)), df)
