@@ -20,6 +20,7 @@ nav:
       - Fit several classes: classes.md
       - Fit survival times: survival.md
       - Fit a lasso: lasso.md
+      - Fit text and ratings: sparse.md
       - Fit data beyond memory: large-data.md
       - Use scikit-learn: sklearn.md
       - Store a fit: storage.md

@@ -293,6 +293,55 @@ def sparse():
     agree(same.params[1:], found["RidgeCV, 5-fold"].coef_, 1e-3)
 
 
+def zipf_counts(rows, columns=60_000, entries=40):
+    """Counts of words, and a linear predictor. The last 20,000 rows are for scoring."""
+    rng, rows = np.random.default_rng(0), rows + 20_000
+    chances = 1 / np.arange(1, columns + 1)
+    drawn = rng.choice(columns, entries * rows, p=chances / chances.sum()).astype(np.int32)
+    x = csr_array(
+        (np.ones(len(drawn)), (np.repeat(np.arange(rows, dtype=np.int32), entries), drawn)),
+        (rows, columns),
+    )
+    eta = x @ rng.normal(0, 0.2, columns)
+    return x[:-20_000], x[-20_000:], eta - eta.mean()
+
+
+def text():
+    (x, new, eta), rng = zipf_counts(100_000), np.random.default_rng(1)
+    y, ill = eta + rng.normal(size=len(eta)), eta > rng.logistic(size=len(eta))
+    data, grid = {"X": x, "y": y[:100_000], "ill": ill[:100_000]}, np.geomspace(0.1, 1e4, 10)
+    print(f"\nThe matrix takes {(x.data.nbytes + x.indices.nbytes) / 1e6:.0f} MB")
+    linear = partial(rs.ridge, "y ~ X", standardize=False)
+    contenders = {
+        "RidgeCV": partial(RidgeCV(grid, cv=5).fit, x, data["y"]),
+        "ours": partial(linear, data),
+    }
+    peer, fit = report("100,000 x 60,000 Zipf counts", contenders, "RidgeCV").values()
+    errors = [
+        np.mean((y[100_000:] - own) ** 2) for own in (fit.predict({"X": new}), peer.predict(new))
+    ]
+    print("  held-out squared error: ours {:.5f}, peer {:.5f}".format(*errors))
+
+    peer = LogisticRegressionCV(Cs=1 / grid, cv=5, scoring="neg_log_loss")
+    contenders = {
+        "LogisticRegressionCV": partial(peer.fit, x, data["ill"]),
+        "ours": partial(rs.ridge_glm, "ill ~ X", data, family="binomial", standardize=False),
+    }
+    fit = report("The same, logistic", contenders, "LogisticRegressionCV")["ours"]
+    losses = [
+        log_loss(ill[100_000:], p) for p in (fit.predict({"X": new}), peer.predict_proba(new))
+    ]
+    print("  held-out log loss: ours {:.5f}, peer {:.5f}".format(*losses))
+
+    x, _, eta = zipf_counts(1_000_000)
+    more = {"X": x, "y": eta[:1_000_000] + rng.normal(size=1_000_000)}
+    report(
+        "Ten times the entries",
+        {"1e5 rows": partial(linear, data), "1e6 rows": partial(linear, more)},
+        "1e5 rows",
+    )
+
+
 def with_factors(rows):
     rng, (_, _, frame) = np.random.default_rng(1), numeric(rows, 10)
     for name, count in [("g", 1000), ("h", 50)]:
@@ -548,7 +597,7 @@ def kinship():
 CASES = {
     case.__name__: case
     for cases in [
-        (tall, as_held, collinear, folds, wide, genotypes, factors, responses, sparse),
+        (tall, as_held, collinear, folds, wide, genotypes, factors, responses, sparse, text),
         (small, logistic, poisson, multinomial, cox, spells, growth, scaling, crossed, kinship),
     ]
     for case in cases

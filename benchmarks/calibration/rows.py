@@ -311,6 +311,21 @@ def random_terms():
             yield Row(f"random: {name}, {label}", replace(own, outcome=outcome), fit, told, 150)
 
 
+def iterative():
+    """Its scale and degrees of freedom come from probes."""
+    told = [size(say.total("B")), size(say.joint("B"))]
+    for name, fitter, world, lam in (
+        ("linear", linear, World(columns=80), "auto"),
+        ("linear, wide", linear, World(rows=100, columns=200), "auto"),
+        ("logistic", logistic, World("binary", columns=80), 100),
+        ("poisson", partial(glm, "poisson"), World("count", columns=80, signal=0.4), 100),
+    ):
+        fit = fitter("x + X + B", lam, unpenalized=["x", "B"], solver="iterative")
+        yield Row(f"iterative: {name}", replace(world, block=3), fit, told, 300)
+    fit, told = linear("x + X", solver="iterative"), [say.held_out("rsquared", folds=5)]
+    yield Row("iterative: held out", World(columns=80), fit, told, 60)
+
+
 NAMED = [
     *intervals(),
     *blocks(),
@@ -323,4 +338,5 @@ NAMED = [
     *prediction_models(),
     *survival(),
     *random_terms(),
+    *iterative(),
 ]
