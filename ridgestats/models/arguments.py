@@ -114,7 +114,9 @@ def read_lam(lam: Any, function: str, path: type[Path]) -> Tuner:
     if np.iterable(lam) and not isinstance(lam, str) and has_grid:
         grid = read_grid("lam", lam.values() if isinstance(lam, Mapping) else lam)
         if "loo" in names or "gcv" in names:
-            return Tuner(Rule("grid", (HasLeaveOneOut, HasProbes), partial(rules.by_grid, grid)))
+            return Tuner(
+                Rule("grid", (HasLeaveOneOut, HasProbes), partial(rules.by_grid, grid), grid=grid)
+            )
         return FoldTuner(CV(grid=grid))
     taken = ", ".join([*map(repr, names), *(f"rs.{kind.__name__}(...)" for kind in options)])
     others = ", a sequence" * has_grid + (f", or one of {taken}" if taken else "")

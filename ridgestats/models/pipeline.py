@@ -18,6 +18,7 @@ from ridgestats.core.tuning.path import (
     TakesBasis,
     TakesBounds,
     TakesChunks,
+    solve_each,
 )
 from ridgestats.design.data.sources import is_chunked
 from ridgestats.design.syntax.random import has_random_terms
@@ -155,7 +156,8 @@ def _fit_design(
     path = path_type(data, **model.settings)
     whole = path.require(HasSpectrum, "several responses") if blueprint.responses else None
     each = list(tuner.tune_each(whole, design)) if whole else [tuner.tune(path, design)]
-    solved = [(tuned.path, tuned.choice, tuned.path.solve(tuned.choice.lam)) for tuned in each]
+    solutions = solve_each([tuned.path for tuned in each], [tuned.choice.lam for tuned in each])
+    solved = [(tuned.path, tuned.choice, one) for tuned, one in zip(each, solutions, strict=True)]
 
     tuned_data = data if whole else each[0].path.data
     cautions = tuple(data_cautions(design, tuned_data, each[0].choice, covariance))

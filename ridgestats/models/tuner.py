@@ -3,16 +3,19 @@
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
+import numpy as np
+
+from ridgestats.core.rows.blocks import slices
 from ridgestats.core.rows.moments import FoldOf
 from ridgestats.core.rows.splits import Partition
 from ridgestats.core.tuning.choice import Choice
 from ridgestats.core.tuning.cross_validation import KFold
 from ridgestats.core.tuning.folds import CV, SplitRows, fold_labels, is_a_number
+from ridgestats.core.tuning.many import alike, choose_each
 from ridgestats.core.tuning.path import HasFolds, HasSpectrum, Path
-from ridgestats.core.tuning.refits import fold_errors
+from ridgestats.core.tuning.refits import RidgeRefits, deletes, most_responses
 from ridgestats.core.tuning.rules import NAMED_RULES, Rule
 from ridgestats.models.design import Design
 from ridgestats.progress import tracked
@@ -47,7 +50,8 @@ class Tuner:
 
     def tune_each(self, whole: HasSpectrum, design: Design) -> Iterator[Tuned]:
         """For a path with several responses."""
-        return (self.tune(path, design) for path in tracked(whole.each_response(), "responses"))
+        paths = whole.each_response()
+        return map(Tuned, paths, choose_each(self.rule, whole, paths))
 
 
 class GivenTuner(Tuner):
@@ -81,11 +85,23 @@ class FoldTuner(Tuner):
         return Tuned(path, Rule("cv", HasFolds, self._plan(design).choose)(path))
 
     def tune_each(self, whole: HasSpectrum, design: Design) -> Iterator[Tuned]:
-        plan = self._plan(design)
-        each = [fold_errors(whole.data, splits) for splits in plan.repeats if whole.penalises]
-        for path in tracked(whole.each_response(), "responses"):
-            choose = partial(plan.choose, folds=list(map(next, each)))
-            yield Tuned(path, Rule("cv", HasFolds, choose)(path))
+        plan, paths = self._plan(design), whole.each_response()
+        if not whole.penalises or deletes(whole.data, plan.repeats[0]):
+            return (self.tune(path, design) for path in tracked(paths, "responses"))
+        room, found = (
+            most_responses(whole.data, plan.repeats[0]) // len(plan.repeats),
+            dict[int, Choice](),
+        )
+        for batch in slices(len(paths), max(room, 1)):
+            places, some = np.arange(len(paths))[batch], paths[batch]
+            data = whole.data.of_responses(places.tolist())
+            folds = [RidgeRefits(data, splits) for splits in plan.repeats]
+            for same in alike(some):
+                choices = plan.choose_each(
+                    some[same[0]].require(HasFolds, "K-fold"), folds, np.array(same)
+                )
+                found |= zip(places[same].tolist(), choices, strict=True)
+        return (Tuned(path, found[at]) for at, path in enumerate(paths))
 
     def _plan(self, design: Design) -> KFold:
         source, groups = design.source, len(design.learnt.groups.get("folds", ()))

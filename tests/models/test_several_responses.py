@@ -47,7 +47,7 @@ def test_each_is_the_fit_of_that_response_alone(lam, shape, each_route):
 
 def test_folds_against_refits_in_batches_with_a_level_that_a_fold_lacks(each_route, monkeypatch):
     data, built, build = three(200, 3), [], refits.Refits.__init__
-    monkeypatch.setattr(refits, "MOST_FOLD_CELLS", 7 * 7**2)
+    monkeypatch.setattr(refits, "MOST_FOLD_CELLS", 7 * 6 * 7)
     monkeypatch.setattr(refits.Refits, "__init__", lambda *args: built.append(1) or build(*args))
     data["x3"] = 1.0 * (data.c == 2)
     fit = rs.ridge("cbind(y, a, b) ~ starts_with('x')", data, rs.CV("c", grid=[7]))
@@ -152,3 +152,41 @@ def test_a_lam_with_the_responses_names_is_each_ones_own(mtcars):
     for wrong in (lams[:1], {"wt": 1, "hp": 2}, pd.Series({"wt": 1, "hp": 2})):
         with pytest.raises(rs.RidgeError, match="one value for each response"):
             rs.ridge("cbind(mpg, qsec) ~ wt + hp", mtcars, wrong)
+
+
+def many(n, p, count=45):
+    """From pure noise to all but none, with a constant, an exact fit and a leverage near one."""
+    rng = np.random.default_rng(2)
+    x = rng.normal(size=(n, p)) * np.geomspace(1, 5, p)
+    x[0, 0] *= 300
+    y = x @ rng.normal(size=(p, count)) * np.geomspace(1e-3, 1, count) + rng.normal(size=(n, count))
+    y[:, :3] = np.column_stack([np.ones(n), x[:, 1], x[:, 1] + 1e-5 * y[:, 0]])
+    return {"X": x, "Y": y, "w": rng.integers(1, 3, n)}
+
+
+@pytest.mark.parametrize("shape", [(70, 6), (40, 25), (24, 40)], ids=str)
+@pytest.mark.parametrize(
+    "lam",
+    [
+        *"auto gcv reml aicc loo".split(),
+        [1, 30, 900],
+        rs.CV(4, one_se=True),
+        rs.CV(3, grid=[1, 99]),
+    ],
+    ids=str,
+)
+def test_many_are_searched_together_as_each_is_alone(lam, shape):
+    data = many(*shape)
+    options = {"weights": rs.Counts("w") if shape[0] == 40 else None, "standardize": False}
+    with quiet():
+        fit = rs.ridge("Y ~ X", data, lam, **options)
+        each = [rs.ridge("y ~ X", data | {"y": y}, lam, **options) for y in data["Y"].T]
+    for found, own in zip(fit.values(), each, strict=True):
+        close(found.params, own.params, 1e-6, 1e-6)
+        assert (found.selection.label, found.selection.rule) == (
+            own.selection.label,
+            own.selection.rule,
+        )
+    for found, own in zip(list(fit.values())[3:], each[3:], strict=True):
+        close([found.lam], [own.lam], 1e-6)
+        close(found.selection.curve, own.selection.curve, 1e-6)

@@ -32,7 +32,7 @@ from ridgestats.core.tuning.path import (
     TraceValues,
     trace_grid,
 )
-from ridgestats.core.tuning.refits import Refits
+from ridgestats.core.tuning.refits import SolvedRefits
 from ridgestats.errors import RidgeError
 
 SCANNED, TRACED = 80, 60
@@ -121,7 +121,7 @@ class BoundedPath(ProjectedPath, HasFolds, HasLeverages, TakesChunks, TakesBasis
             fold = self._problem.on_training(training, informed, self._root)
             return self._root @ np.array([b for b, _ in fold.along(lams[::-1])]).T[:, ::-1]
 
-        return Refits(self.data, splits, solve)
+        return SolvedRefits(self.data, splits, solve)
 
     def column_edf(self, solution: Solution) -> Floats:
         columns = self._problem.columns

@@ -76,7 +76,7 @@ class CoefficientMap:
         scaled = (
             right.times(gains) if isinstance(right, RightVectors) else tall_product(right, gains)
         )
-        return self.coefficients(spectrum.free_scores[:, None], scaled)
+        return self.coefficients(np.atleast_2d(spectrum.free_scores).T, scaled)
 
     def seen(self, scaled: Floats) -> Floats:
         """`scaled` @ V, (k, r): what the data show of weights on the scaled coefficients."""

@@ -50,20 +50,27 @@ def _ranks(values: Floats, near: float) -> Ints:
     return ranks
 
 
+def distinct_counts(targets: Floats) -> Ints:
+    """How many different values each column has."""
+    steps = np.diff(np.sort(targets.T.copy()))
+    return np.asarray(1 + np.sum(steps > ROUND_OFF * np.abs(targets).max(axis=0)[:, None], axis=1))
+
+
 def misleading_copies(
-    equal: Callable[[], list[Ints]], y: Floats, spectrum: Spectrum, columns: int
-) -> int:
-    """How many rows are copies, if they would decide the estimate of the noise; or else 0.
+    equal: Callable[[], list[Ints]], targets: Floats, spectrum: Spectrum, columns: int
+) -> list[int]:
+    """For each response, how many rows are copies if they would decide the estimate of the noise.
 
     They would if rows are scarce and copies are most of least squares' residual df.
     `equal` gives the `equal_rows`.
     """
-    count, ols_df = spectrum.count, spectrum.ols_df
+    count, ols_df, found = spectrum.count, spectrum.ols_df, [0] * targets.shape[1]
     if not ols_df or count >= SCARCE_ROWS_PER_COLUMN * columns:
-        return 0
-    ranks = response_ranks(y)
-    if 2 * (count - len(np.unique(ranks))) <= ols_df:
-        return 0  # Too few responses repeat, so the rows need not be compared.
-    copies = count - len(y) + sum(len(same) - len(np.unique(ranks[same])) for same in equal())
-    scarce = count < 2 * columns or count - copies < columns
-    return min(copies, ols_df) if scarce and 2 * copies > ols_df else 0
+        return found
+    # Where too few responses repeat, the rows need not be compared.
+    for at in np.flatnonzero(2 * (count - distinct_counts(targets)) > ols_df):
+        ranks = response_ranks(targets[:, at])
+        copies = count - len(ranks) + sum(len(own) - len(np.unique(ranks[own])) for own in equal())
+        scarce = count < 2 * columns or count - copies < columns
+        found[at] = min(copies, ols_df) if scarce and 2 * copies > ols_df else 0
+    return found

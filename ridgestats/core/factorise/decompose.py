@@ -8,7 +8,7 @@ from scipy import linalg
 from ridgestats.arrays import EPS, Floats, Ints, as_slice, divided, row_squares, tall_product
 from ridgestats.core.factorise.coefficient_map import CoefficientMap
 from ridgestats.core.factorise.kernel import kernel_svd
-from ridgestats.core.factorise.spectrum import Projection, Spectrum
+from ridgestats.core.factorise.spectrum import Projection, Spectrum, Stack
 from ridgestats.core.factorise.svd import TRUSTED_CONDITION, Svd, revealing_svd
 from ridgestats.core.rows.matrix import Matrix
 
@@ -106,14 +106,11 @@ def with_targets(
     free_scores = project_out(free.basis, resids)[0]
     project_out(free.basis, left)
     scores = project_out(left, resids)[0]
-    spectrum, projections = Spectrum(roles.count, len(roles.free), svd.singular), []
-    for at, (resid, round_off) in enumerate(zip(resids.T, noise[len(roles.shift) :], strict=True)):
-        if not spectrum.ols_df or np.linalg.norm(resid) <= round_off:
-            resid[:] = 0
-            if np.linalg.norm(scores[:, at]) <= round_off:
-                scores[:, at] = 0
-        on_axes = free_scores[:, at].copy(), scores[:, at].copy()
-        projections.append(spectrum.with_response(*on_axes, float(np.sum(resid**2))))
+    spectrum = Spectrum(roles.count, len(roles.free), svd.singular)
+    round_off = noise[len(roles.shift) :] ** 2
+    is_exact = (row_squares(resids.T) <= round_off) | (not spectrum.ols_df)
+    resids[:, is_exact], scores[:, is_exact & (row_squares(scores.T) <= round_off)] = 0, 0
+    projections = spectrum.with_responses(free_scores, scores, np.sum(resids**2, axis=0))
     mapping = roles.map(free.to_basis, coupling, svd.right, max(svd.error, free.error))
     return Decomposition(spectrum, mapping, projections, np.hstack([free.basis, left]), resids)
 
@@ -121,8 +118,8 @@ def with_targets(
 def from_gram(gram: Floats, roles: ColumnRoles, squares: Floats) -> Decomposition | None:
     """Decompose the cross-products of [X, Y], or return None if fewer than nine digits are left.
 
-    The round-off in entry (i, j) is about eps * sqrt(squares[i] * squares[j]). The caller checks
-    `ols_rss`, if it needs it, with `keeps_ols_rss`.
+    Only the rows of X are read. The round-off in entry (i, j) is about eps * sqrt(squares[i] *
+    squares[j]). The caller checks `ols_rss`, if it needs it, with `keeps_ols_rss`.
     """
     free, penalised = roles.free, roles.penalised
     unit = divided(1.0, np.sqrt(squares[free]))
@@ -131,7 +128,7 @@ def from_gram(gram: Floats, roles: ColumnRoles, squares: Floats) -> Decompositio
     if free_condition > TRUSTED_CONDITION:
         return None
     free_basis = unit[:, None] * vectors / np.sqrt(values)
-    targets = np.arange(len(roles.shift), len(gram))
+    targets = np.arange(len(roles.shift), len(squares))
     coupling, free_scores = (free_basis.T @ gram[free][:, at] for at in (penalised, targets))
 
     scale = roles.inverse_scale * (squares[penalised] > 0)
@@ -149,23 +146,23 @@ def from_gram(gram: Floats, roles: ColumnRoles, squares: Floats) -> Decompositio
 
     singular, right = np.sqrt(values), np.zeros((len(penalised), rank))
     right[live] = vectors
-    spectrum, projections = Spectrum(roles.count, len(free), singular), []
-    for target, on_free in zip(targets, free_scores.T, strict=True):
-        scores = (scale * (gram[at, target] - on_free @ linked)) @ vectors / singular
-        ols_rss = float(gram[target, target] - on_free @ on_free - scores @ scores)
-        projections.append(spectrum.with_response(on_free, scores, ols_rss))
+    spectrum = Spectrum(roles.count, len(free), singular)
+    scores = (vectors * scale[:, None] / singular).T @ (
+        gram[at][:, targets] - linked.T @ free_scores
+    )
+    ols_rss = squares[targets] - row_squares(free_scores.T) - row_squares(scores.T)
+    projections = spectrum.with_responses(free_scores, scores, ols_rss)
     error = 10 * EPS * max(free_condition, largest / values.min(initial=np.inf))
     return Decomposition(spectrum, roles.map(free_basis, coupling, right, error), projections)
 
 
 def keeps_ols_rss(found: Decomposition, squares: Floats) -> bool:
     """Whether RSS survives the cancellation that cross-products bring to a nearly exact fit."""
-    for projection, total in zip(found.projections, squares[found.map.width :], strict=True):
-        least_squares = found.map.ridge_path(projection, np.zeros(1))[:, 0]
-        terms = total + squares[: found.map.width] @ least_squares**2
-        if projection.ols_rss * TRUSTED_CONDITION <= terms:
-            return False
-    return True
+    if not found.projections:
+        return True
+    stack, (of_x, of_y) = Stack.of(found.projections), np.split(squares, [found.map.width])
+    terms = of_y + of_x @ found.map.ridge_path(stack, 0 * of_y) ** 2
+    return bool(np.all(stack.ols_rss * TRUSTED_CONDITION > terms))
 
 
 def free_part(columns: Floats, roles: ColumnRoles, noise: Floats) -> FreePart:

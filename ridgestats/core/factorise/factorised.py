@@ -1,18 +1,18 @@
 """A factorised design, the responses that it serves, and their rows."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from ridgestats.arrays import Floats, Ints
+from ridgestats.arrays import Floats, Ints, as_slice
 from ridgestats.core.factorise.coefficient_map import CoefficientMap
 from ridgestats.core.factorise.null_space import NullSpace
 from ridgestats.core.factorise.prepared import NotStoredError, PathData, PenalisedDesign
 from ridgestats.core.factorise.rotated import RotatedRows, Rotator
-from ridgestats.core.factorise.spectrum import Projection, Spectrum
+from ridgestats.core.factorise.spectrum import Projection, Spectrum, Stack
 from ridgestats.core.rows.blocks import Block, HeldRows, with_responses
 from ridgestats.core.rows.moments import FoldOf, Moments
 
@@ -97,17 +97,25 @@ class FactorisedData(PathData):
         (only,) = self.responses
         return only
 
-    def of_responses(self, some: slice) -> "FactorisedData":
+    def of_responses(self, some: Sequence[int]) -> "FactorisedData":
         """The same design, with only some of the responses."""
-        if len(self.responses[some]) == len(self.responses):
+        if len(some) == len(self.responses):
             return self
-        rows = None if self.held_rows is None else with_responses(self.held_rows, some)
-        responses = self.responses[some]
+        rows = (
+            None
+            if self.held_rows is None
+            else with_responses(self.held_rows, as_slice(np.asarray(some)))
+        )
+        responses = tuple(self.responses[at] for at in some)
         return FactorisedData(self.design, rows, responses, self.canonical, self.refinable)
 
     @property
     def spectrum(self) -> Projection:
         return self.response.spectrum
+
+    @cached_property
+    def stack(self) -> Stack:
+        return Stack.of([response.spectrum for response in self.responses])
 
     @property
     def shift(self) -> Floats:
@@ -122,7 +130,7 @@ class FactorisedData(PathData):
         scaled = np.zeros((len(design.map.penalised), size))
         scaled[:, free:] = design.map.right / design.spectrum.singular
         columns = [design.map.coefficients(np.eye(free, size), scaled)]
-        columns += [-design.map.ridge_path(r.spectrum, np.zeros(1)) for r in self.responses]
+        columns += [-design.map.ridge_path(self.stack, np.zeros(count))] if count else []
         return np.vstack([np.hstack(columns), np.eye(count, size + count, size)])
 
     @property

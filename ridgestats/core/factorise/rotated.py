@@ -163,7 +163,9 @@ def left_out_residuals(rows: Rotated, spectrum: Projection, lams: Floats) -> Flo
 
 
 def _residuals(rows: Rotated, spectrum: Projection, shrunk: Floats) -> Floats:
-    resid = tall_product(rows.basis[:, spectrum.free_count :], shrunk * spectrum.scores[:, None])
+    resid = tall_product(
+        rows.basis[:, spectrum.free_count :], shrunk * np.atleast_2d(spectrum.scores).T
+    )
     resid += rows.resid
     return resid
 

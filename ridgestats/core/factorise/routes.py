@@ -137,13 +137,13 @@ class _Route:
         width, targets, responses = self.head.width, self.head.targets, []
         of_x = stats.of(slice(width))
         equal = functools.cache(functools.partial(equal_rows, self.head, of_x))
-        for at, spectrum in enumerate(found.projections):
-            copies = 0
-            if spectrum.scores.any():
-                copies = misleading_copies(equal, targets[:, at], spectrum, self.penalty.rank)
+        each = misleading_copies(equal, targets, found.spectrum, self.penalty.rank)
+        for at, (spectrum, copies) in enumerate(zip(found.projections, each, strict=False)):
+            if copies and spectrum.scores.any():
+                spectrum = replace(spectrum, copies=copies)
             origin, mean, sd = (float(of[width + at]) for of in (shift, stats.mean, stats.sd))
             resid = None if found.resid is None else found.resid[:, at]
-            responses.append(Response(replace(spectrum, copies=copies), origin, mean, sd, resid))
+            responses.append(Response(spectrum, origin, mean, sd, resid))
         design = FactorisedDesign(self.penalty, of_x, found.spectrum, found.map)
         return design, tuple(responses)
 

@@ -10,12 +10,13 @@ With rows multiplied by sqrt(w), free columns U and penalised columns Z:
 `norm`, are V g with g = d * scores / (d^2 + lam).
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import Any, cast
 
 import numpy as np
 
-from ridgestats.arrays import Floats, row_squares
+from ridgestats.arrays import Floats, Ints, row_squares
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,6 +77,10 @@ class Spectrum:
     def with_response(self, free_scores: Floats, scores: Floats, ols_rss: float) -> "Projection":
         return Projection(self.count, self.free_count, self.singular, free_scores, scores, ols_rss)
 
+    def with_responses(self, free: Floats, scores: Floats, ols_rss: Floats) -> list["Projection"]:
+        """From a column for each."""
+        return list(map(self.with_response, free.T.copy(), scores.T.copy(), ols_rss.tolist()))
+
 
 @dataclass(frozen=True, eq=False)
 class Projection(Spectrum):
@@ -99,18 +104,22 @@ class Projection(Spectrum):
 
     def gains(self, lams: Floats) -> Floats:
         """g: the scaled coefficients along V."""
-        return (self.singular * self.scores)[:, None] / (self.squares + lams)
+        return np.atleast_2d(self.singular * self.scores).T / (self.squares + lams)
+
+    def weighed(self, factors: Floats) -> Floats:
+        """The sum of the squared scores under each column of `factors`, (r, L)."""
+        return self.scores**2 @ factors
 
     def excess(self, lams: Floats) -> Floats:
         """RSS beyond that of least squares."""
-        return self.scores**2 @ self.shrunk(lams) ** 2
+        return self.weighed(self.shrunk(lams) ** 2)
 
     def rss(self, lams: Floats) -> Floats:
         return self.ols_rss + self.excess(lams)
 
     def penalised_rss(self, lams: Floats) -> Floats:
         """RSS + b'Pb."""
-        return self.ols_rss + self.scores**2 @ self.shrunk(lams)
+        return self.ols_rss + self.weighed(self.shrunk(lams))
 
     def norm(self, lams: Floats) -> Floats:
         return np.sqrt(row_squares(self.gains(lams).T))
@@ -119,6 +128,30 @@ class Projection(Spectrum):
         """RSS / (n - edf), or NaN with under one degree of freedom to estimate it from."""
         df = at_lam(self.df_resid, lam)
         return at_lam(self.rss, lam) / df if df >= 1 else np.nan
+
+
+_OF_RESPONSE = "free_scores", "scores", "ols_rss"
+
+
+class Stack(Projection):
+    """K responses, a row for each. Its methods take a `lam` for each of them, and give (K,)."""
+
+    @classmethod
+    def of(cls, each: Sequence[Projection]) -> "Stack":
+        rows = {name: np.array([getattr(one, name) for one in each]) for name in _OF_RESPONSE}
+        return cls(**cast(Any, vars(each[0]) | rows))
+
+    def take(self, which: Ints) -> "Stack":
+        rows = {name: getattr(self, name)[which] for name in _OF_RESPONSE}
+        return replace(self, **rows)
+
+    @property
+    def crossed(self) -> Projection:
+        """One whose scores are of every response at each of some shared `lams`, (K, L)."""
+        return Projection(**cast(Any, vars(self) | {"ols_rss": np.reshape(self.ols_rss, (-1, 1))}))
+
+    def weighed(self, factors: Floats) -> Floats:
+        return np.asarray(np.einsum("kr,kr,rk->k", self.scores, self.scores, factors))
 
 
 def at_lam(curve: Callable[[Floats], Floats], lam: float) -> float:

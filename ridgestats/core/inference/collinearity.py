@@ -6,7 +6,7 @@ import numpy as np
 from scipy import linalg
 
 from ridgestats.arrays import Floats, Ints, Mask, divided, row_squares
-from ridgestats.core.factorise.copies import equal_rows, response_ranks
+from ridgestats.core.factorise.copies import distinct_counts, equal_rows, response_ranks
 from ridgestats.core.factorise.factorised import FactorisedData, FactorisedDesign
 from ridgestats.core.inference.covariance import CanonicalCovariance, Covariance
 from ridgestats.core.rows.blocks import SLICE_ROWS
@@ -112,7 +112,8 @@ def response_repeats(data: FactorisedData) -> bool:
     block = data.rows.held
     if block is None or not data.responses or 2 * data.design.spectrum.rank < len(block):
         return False
-    for y in block.y.reshape(len(block), -1).T:
+    responses = block.y.reshape(len(block), -1)
+    for y in responses.T[distinct_counts(responses) <= 0.75 * len(block)]:
         sizes = np.unique(y, return_counts=True)[1]
         if len(sizes) < LEAST_SAMPLES or np.sum(sizes[sizes > 1]) < len(y) / 2:
             continue

@@ -20,7 +20,7 @@ from ridgestats.core.tuning.path import (
     TakesChunks,
     TraceValues,
 )
-from ridgestats.core.tuning.refits import Refits, with_free_fit
+from ridgestats.core.tuning.refits import SolvedRefits, with_free_fit
 
 
 class LassoPath(ProjectedPath, HasFolds, HasSize, TakesChunks):
@@ -79,7 +79,7 @@ class LassoPath(ProjectedPath, HasFolds, HasSize, TakesChunks):
             gains = self._net.right.T @ Solver(self._net.on_training(training)).path(lams)
             return with_free_fit(training, informed, gains)
 
-        return Refits(self.data, splits, solve)
+        return SolvedRefits(self.data, splits, solve)
 
     def lam_for_size(self, bound: float) -> float:
         return self._solver.lam_for_size(bound)

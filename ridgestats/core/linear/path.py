@@ -1,8 +1,8 @@
 """Linear ridge along `lam`: every answer is a diagonal operation on the spectrum."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from ridgestats.arrays import Floats, Ints
 from ridgestats.core.factorise.refinement import refined
 from ridgestats.core.factorise.rotated import NEAR_ONE, Rotated, left_out_residuals, residuals
 from ridgestats.core.factorise.solution import Solution
-from ridgestats.core.factorise.spectrum import at_lam
+from ridgestats.core.factorise.spectrum import Stack, at_lam
 from ridgestats.core.inference.covariance import Fitted
 from ridgestats.core.inference.influence import influence
 from ridgestats.core.inference.path import HasDeletions, HasVarianceTest
@@ -58,9 +58,15 @@ class RidgePath(
     name = "ridge"
 
     def solve(self, lam: float) -> Solution:
-        mapping = self.data.design.map
-        shifted = mapping.ridge_path(self.data.spectrum, np.array([lam]))[:, 0]
-        return refined(self.data, Solution.of(lam, mapping, shifted, self.data.response.shift))
+        return self.solve_each([self], [lam])[0]
+
+    def solve_each(self, alike: Sequence[Self], lams: Sequence[float]) -> list[Solution]:
+        mapping, stack = self.data.design.map, Stack.of([path.data.spectrum for path in alike])
+        each = zip(alike, lams, mapping.ridge_path(stack, np.array(lams)).T.copy(), strict=True)
+        return [
+            refined(path.data, Solution.of(lam, mapping, shifted, path.data.response.shift))
+            for path, lam, shifted in each
+        ]
 
     def trace(self, choice: Choice) -> TraceValues:
         spectrum, mapping = self.data.spectrum, self.data.design.map
@@ -113,7 +119,7 @@ class RidgePath(
         return ScoreCurve("LOO", name, score, scan, refine, cheap, notes=notes)
 
     def fold_errors(self, splits: Splits) -> FoldErrors:
-        return next(fold_errors(self.data, splits))
+        return fold_errors(self.data, splits)
 
     def conversion(self, package: str, has_offset: bool) -> tuple[float, bool]:
         return per_lam(self.data, package, has_offset), False

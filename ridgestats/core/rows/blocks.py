@@ -110,7 +110,7 @@ class Block:
             sparse_at=np.searchsorted(at, self.sparse_at[sparse]),
         )
 
-    def with_responses(self, some: slice) -> Self:
+    def with_responses(self, some: slice | Ints) -> Self:
         y = self.y[:, some]
         return replace(self, y=y[:, 0] if y.shape[1] == 1 else y)
 
@@ -253,7 +253,7 @@ def mapped(rows: Rows, change: Callable[[Block], Block]) -> Rows:
     return _Mapped(rows, change) if rows.held is None else HeldRows(change(rows.held))
 
 
-def with_responses(rows: Rows, some: slice) -> Rows:
+def with_responses(rows: Rows, some: slice | Ints) -> Rows:
     return mapped(rows, lambda block: block.with_responses(some))
 
 

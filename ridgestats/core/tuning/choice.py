@@ -1,6 +1,6 @@
 """The record of how `lam` was chosen."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -55,9 +55,18 @@ def require_residual(spectrum: Projection, label: str) -> None:
         raise UndefinedRuleError(label, "least squares fits exactly", remedy)
 
 
-def best_on_grid(scores: Floats) -> int:
-    """The position of the least score; of equal ones, the largest `lam`."""
-    return len(scores) - 1 - int(np.argmin(np.nan_to_num(scores[::-1], nan=np.inf, posinf=np.inf)))
+def best_on_grid(scores: Floats) -> Any:
+    """The position of the least score, in each row; of equal ones, the largest `lam`."""
+    falling = np.nan_to_num(scores[..., ::-1], nan=np.inf, posinf=np.inf)
+    return scores.shape[-1] - 1 - np.argmin(falling, axis=-1)
+
+
+def with_point(curve: Floats, point: Sequence[float]) -> Floats:
+    """A `curve`, whose first row is of `lam`, with the `point` as a column if it lacks that."""
+    at = np.searchsorted(curve[0], point[0])
+    if curve[0, at] == point[0]:
+        return curve
+    return np.concatenate([curve[:, :at], np.array(point)[:, None], curve[:, at:]], axis=1)
 
 
 def skipped_note(skipped: int) -> tuple[Note, ...]:

@@ -18,7 +18,7 @@ def gcv(spectrum: Projection, lams: Floats) -> Floats:
     if spectrum.ols_df or not spectrum.rank:
         return divided(spectrum.count * spectrum.rss(lams), spectrum.df_resid(lams) ** 2, np.nan)
     relative = spectrum.relative(lams)
-    return np.asarray(spectrum.count * (spectrum.scores**2 @ relative**2) / relative.sum(0) ** 2)
+    return np.asarray(spectrum.count * spectrum.weighed(relative**2) / relative.sum(0) ** 2)
 
 
 def log_likelihood(spectrum: Projection, lams: Floats) -> Floats:
@@ -51,7 +51,7 @@ def reml(spectrum: Projection, lams: Floats) -> Floats:
     # When least squares interpolates, the powers of lam in the two terms cancel.
     shrunk = spectrum.shrunk(lams) if spectrum.ols_df else spectrum.relative(lams)
     with np.errstate(divide="ignore", invalid="ignore"):
-        fit = np.log(spectrum.ols_rss + spectrum.scores**2 @ shrunk)
+        fit = np.log(spectrum.ols_rss + spectrum.weighed(shrunk))
         scores = spectrum.null_df * fit - np.log(shrunk).sum(axis=0)
     return np.where(np.isnan(scores), -np.inf, scores)
 

@@ -5,15 +5,15 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from numpy.polynomial import Chebyshev
+from numpy.polynomial import chebyshev
 
-from ridgestats.arrays import Floats
+from ridgestats.arrays import Floats, Ints
 from ridgestats.core.rows.moments import ColumnStats
 from ridgestats.core.rows.splits import Listed, Splits
 from ridgestats.core.tuning import search
-from ridgestats.core.tuning.choice import Choice, best_on_grid, read_grid, skipped_note
+from ridgestats.core.tuning.choice import Choice, best_on_grid, read_grid, skipped_note, with_point
 from ridgestats.core.tuning.folds import CV, SplitRows, is_a_number, label_of, splits_of
-from ridgestats.core.tuning.path import FoldErrors, HasFolds
+from ridgestats.core.tuning.path import ErrorsOfEach, FoldErrors, HasFolds
 from ridgestats.errors import RidgeError
 from ridgestats.notes import Note
 
@@ -31,40 +31,61 @@ class KFold:
     def repeats(self) -> list[Splits]:
         return splits_of(self.option, self.used)
 
-    def choose(self, path: HasFolds, folds: Sequence[FoldErrors] = ()) -> Choice:
-        """The best of the user's grid, or of the path's scan. The `folds` may be known already."""
+    def choose(self, path: HasFolds) -> Choice:
+        """The best of the user's grid, or of the path's scan."""
+        folds = [_OfOne(path.fold_errors(splits)) for splits in self.repeats]
+        return self.choose_each(path, folds, np.arange(1))[0]
+
+    def choose_each(
+        self, path: HasFolds, folds: Sequence[ErrorsOfEach], some: Ints
+    ) -> list[Choice]:
+        """For `some` of the responses, which have the `path`'s scan."""
         option, (lams, refine), grid = self.option, path.scan(), None
         if option.grid is not None:
             lams = grid = read_grid("grid", option.grid)
             refine = None
-        folds = folds or list(map(path.fold_errors, self.repeats))
-        curve = np.vstack([lams, *_mean_and_se(folds, lams)])
-        lam_min = float(lams[best_on_grid(curve[1])])
-        if refine:
-            best = search.minimise(lambda at: _mean_and_se(folds, at)[0], lams, refine, curve[1])
-            lam_min = best.lam
-            if lam_min not in lams:
-                point = np.ravel([[lam_min], *_mean_and_se(folds, np.array([lam_min]))])
-                curve = np.insert(curve, np.searchsorted(lams, lam_min), point, axis=1)
-        lams, scores, se = curve
-        level = float((scores + se)[lams == lam_min][0])
-        last = int(np.flatnonzero(scores <= level)[-1])
-        lam_one_se = float(lams[last])
-        if refine and lam_one_se < np.inf:
-            nodes = FEW_NODES if refine == "steps" else search.NODES
-            lam_one_se = _crossing(folds, level, lams[last], lams[last + 1], nodes)
-        return Choice(
-            lam_one_se if option.one_se else lam_min,
-            label_of(option, self.repeats[0]) + (", one SE" if option.one_se else ""),
-            lams,
-            scores,
-            se,
-            score_name=f"Cross-validated {path.loss}",
-            grid=grid,
-            lam_min=lam_min,
-            lam_one_se=lam_one_se,
-            notes=self._notes(path.data.design.stats, int(folds[0].counts.sum())),
+
+        def mean(which: Ints, at: Floats) -> Floats:
+            return np.asarray(_mean_and_se(folds, some[which], at)[0])
+
+        scores, se = _mean_and_se(folds, some, lams)
+        best = (
+            search.minimise_each(mean, lams, refine, scores)
+            if refine
+            else lams[best_on_grid(scores)]
         )
+        every, at = np.arange(len(some)), np.searchsorted(lams, best)
+        least = np.array([best, scores[every, at], se[every, at]])
+        if (between := lams[at] != best).any():
+            least[1:, between] = _mean_and_se(folds, some[between], best[between, None])[:, :, 0]
+        level = least[1] + least[2]
+        largest = np.maximum(np.where(scores <= level[:, None], lams, 0).max(axis=1), best)
+        if refine:
+            above = lams[np.searchsorted(lams, largest, "right").clip(max=len(lams) - 1)]
+            nodes = FEW_NODES if refine == "steps" else search.NODES
+            largest = _crossings(mean, level, largest, above, nodes)
+        label = label_of(option, self.repeats[0]) + (", one SE" if option.one_se else "")
+        name, notes = (
+            f"Cross-validated {path.loss}",
+            self._notes(path.data.design.stats, int(folds[0].counts.sum())),
+        )
+        curves = map(with_point, np.stack(np.broadcast_arrays(lams, scores, se), axis=1), least.T)
+        return [
+            Choice(
+                one_se if option.one_se else lam,
+                label,
+                own[0],
+                own[1],
+                own[2],
+                name,
+                grid,
+                lam,
+                one_se,
+                notes,
+                "cv",
+            )
+            for own, lam, one_se in zip(curves, best.tolist(), largest.tolist(), strict=True)
+        ]
 
     def _notes(self, stats: ColumnStats, scored: int) -> tuple[Note, ...]:
         held_out, splits = stats.count, self.repeats[0]
@@ -76,12 +97,20 @@ class KFold:
         return together + skipped_note(held_out - scored)
 
 
-def _mean_and_se(repeats: Sequence[FoldErrors], lams: Floats) -> Floats:
+class _OfOne:
+    def __init__(self, folds: FoldErrors) -> None:
+        self.counts, self._errors = folds.counts, folds.errors
+
+    def errors_of(self, which: Ints, lams: Floats) -> Floats:
+        return self._errors(lams.ravel())[:, None]
+
+
+def _mean_and_se(repeats: Sequence[ErrorsOfEach], which: Ints, lams: Floats) -> Floats:
     """Averaged over the repeats. They share their rows, so more of them make no smaller error."""
-    return np.asarray(np.mean([_of_one_repeat(folds, lams) for folds in repeats], axis=0))
+    return np.asarray(np.mean([_of_one_repeat(folds, which, lams) for folds in repeats], axis=0))
 
 
-def _of_one_repeat(folds: FoldErrors, lams: Floats) -> tuple[Floats, Floats]:
+def _of_one_repeat(folds: ErrorsOfEach, which: Ints, lams: Floats) -> tuple[Floats, Floats]:
     """The mean loss per held-out row, and its standard error from the spread of the folds."""
     scored = folds.counts > 0
     if not scored.any():
@@ -89,20 +118,23 @@ def _of_one_repeat(folds: FoldErrors, lams: Floats) -> tuple[Floats, Floats]:
             "No held-out row can be predicted: each needs an unpenalised column that its training "
             "rows lack. Penalise that term, or choose folds that share its levels."
         )
-    errors, counts = folds.errors(lams)[scored], folds.counts[scored]
+    errors, counts = folds.errors_of(which, lams)[scored], folds.counts[scored, None, None]
     mean = errors.sum(axis=0) / counts.sum()
     with np.errstate(invalid="ignore"):
-        spread = counts @ (errors / counts[:, None] - mean) ** 2 / counts.sum()
+        spread = np.sum(counts * (errors / counts - mean) ** 2, axis=0) / counts.sum()
     return mean, np.sqrt(spread / max(len(counts) - 1, 1))
 
 
-def _crossing(
-    folds: Sequence[FoldErrors], level: float, low: float, high: float, nodes: int
-) -> float:
-    if low == 0 or high == np.inf:
-        return float(low)
-    # Within one step of the scan, a polynomial stands in for the costly curve.
-    stand_in = Chebyshev.interpolate(
-        lambda logs: _mean_and_se(folds, np.exp(logs))[0], nodes - 1, np.log([low, high])
-    )
-    return search.crossing(lambda lams: stand_in(np.log(lams)), level, low, high)
+def _crossings(mean: search.Curves, level: Floats, low: Floats, high: Floats, nodes: int) -> Floats:
+    """Within one step of the scan, a polynomial stands in for the costly curve."""
+    which, found = np.flatnonzero((low > 0) & (high < np.inf) & (high > low)), low.copy()
+    if len(which):
+        middle, half = np.sqrt(high[which] * low[which]), np.log(high[which] / low[which]) / 2
+        points, ends = chebyshev.chebpts1(nodes), np.ones(len(which))
+        values = mean(which, middle[:, None] * np.exp(np.outer(half, points))).T - level[which]
+        is_finite = np.isfinite(values).all(axis=0)
+        places = search.risen(
+            chebyshev.chebfit(points, np.where(is_finite, values, 1), nodes - 1), -ends, ends
+        )
+        found[which] = np.maximum(middle * np.exp(half * places), low[which])
+    return found

@@ -1,12 +1,12 @@
 """Held-out error of single rows and of small groups, from the full fit and without refitting."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from ridgestats.arrays import Floats, Ints, Mask, row_squares
+from ridgestats.arrays import Floats, Ints, Mask, divided, row_squares
 from ridgestats.core.factorise.factorised import FactorisedData
 from ridgestats.core.factorise.rotated import NEAR_ONE, Rotated, left_out_residuals
 from ridgestats.core.factorise.spectrum import Projection
@@ -21,17 +21,31 @@ MOST_LINKS = 10_000_000
 def leave_one_out(data: FactorisedData, lams: Floats) -> tuple[Floats, int]:
     """mean(w (e / (1 - h))^2) at each `lam`, and the number of rows that had to be left out."""
     spectrum = data.spectrum
+    return _mean_squares(data, lambda rows: [left_out_residuals(rows, spectrum, lams)], len(lams))
 
+
+def leave_one_out_of_each(data: FactorisedData, which: Ints, lams: Floats) -> Floats:
+    """As `search.Curves`, of the responses of the `data`."""
+    stack, columns = data.stack.take(which), np.atleast_2d(lams).T
+
+    def held_out(rows: Rotated) -> Iterator[Floats]:
+        some = rows._replace(resid=np.asfortranarray(rows.resid[:, which]))
+        return (left_out_residuals(some, stack, column) for column in columns)
+
+    return _mean_squares(data, held_out, len(which))[0].reshape(len(columns), -1).T
+
+
+def _mean_squares(
+    data: FactorisedData, held_out: Callable[[Rotated], Iterable[Floats]], width: int
+) -> tuple[Floats, int]:
     def summarise(rows: Rotated) -> tuple[Floats, ...]:
-        one = rows.one_copy()
-        resid = left_out_residuals(one, spectrum, lams)
-        if rows.block.counts is not None:
-            resid *= np.sqrt(rows.block.counts)[:, None]
-        return row_squares(resid.T), np.array(np.count_nonzero(one.unpredictable), dtype=float)
+        one, counts = rows.one_copy(), rows.block.counts
+        roots = None if counts is None else np.sqrt(counts)[:, None]
+        squares = [row_squares((e if roots is None else e * roots).T) for e in held_out(one)]
+        return np.concatenate(squares), np.array(np.count_nonzero(one.unpredictable), dtype=float)
 
-    squares, skipped = data.rotated.reduce(summarise, added, len(lams))
-    scored = spectrum.count - int(skipped)
-    return squares / scored if scored else np.full(len(lams), np.nan), int(skipped)
+    squares, skipped = data.rotated.reduce(summarise, added, width)
+    return divided(squares, data.design.spectrum.count - skipped, np.nan), int(skipped)
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,7 +1,7 @@
 """What a model offers along `lam`. Rules, covariances and results see a model through this."""
 
 import abc
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, Protocol, Self, TypeVar, cast
 
@@ -63,6 +63,15 @@ class FoldErrors(Protocol):
         """From `lams` to each fold's total loss, (K, L)."""
 
 
+class ErrorsOfEach(Protocol):
+    """As `FoldErrors`, of several responses."""
+
+    counts: Floats
+
+    def errors_of(self, which: Ints, lams: Floats) -> Floats:
+        """For each fold, as `search.Curves`."""
+
+
 class Path(abc.ABC):
     """Every path solves, traces and scans. What more it can do, it says by its other bases."""
 
@@ -110,6 +119,10 @@ class Path(abc.ABC):
     @abc.abstractmethod
     def solve(self, lam: float) -> Solution:
         """The fit at any `lam` from 0 to infinity."""
+
+    def solve_each(self, alike: Sequence[Self], lams: Sequence[float]) -> list[Solution]:
+        """Of paths that share this one's design, each at its own `lam`."""
+        return [path.solve(lam) for path, lam in zip(alike, lams, strict=True)]
 
     @abc.abstractmethod
     def trace(self, choice: Choice) -> TraceValues: ...
@@ -273,7 +286,23 @@ class HasSpectrum(ProjectedPath, HasLeaveOneOut):
 
     def each_response(self) -> list[Self]:
         places = range(len(self.data.responses))
-        return [self.on(self.data.of_responses(slice(at, at + 1))) for at in places]
+        return [self.on(self.data.of_responses([at])) for at in places]
+
+
+def by_design(paths: Sequence[Path]) -> list[list[int]]:
+    """The places of those that share each design."""
+    sets: dict[PenalisedDesign, list[int]] = {}
+    for at, path in enumerate(paths):
+        sets.setdefault(path.data.design, []).append(at)
+    return list(sets.values())
+
+
+def solve_each(paths: Sequence[Path], lams: Sequence[float]) -> list[Solution]:
+    found: dict[int, Solution] = {}
+    for places in by_design(paths):
+        alike = [paths[at] for at in places]
+        found |= zip(places, alike[0].solve_each(alike, [lams[at] for at in places]), strict=True)
+    return [found[at] for at in range(len(paths))]
 
 
 def trace_grid(choice: Choice, low: float, high: float, count: int) -> Floats:

@@ -4,20 +4,21 @@ There the full data's Gram matrix is the identity, so a fold's can be subtracted
 harm, however ill-conditioned the design is.
 """
 
-import math
 import operator
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
+from scipy import linalg
 
-from ridgestats.arrays import Floats, Ints, row_squares
+from ridgestats.arrays import EPS, Floats, Ints, row_squares
 from ridgestats.core.factorise.decompose import ColumnRoles, Decomposition, from_gram, from_root
 from ridgestats.core.factorise.factorised import FactorisedData
 from ridgestats.core.factorise.rotated import Rotated
+from ridgestats.core.factorise.spectrum import Stack
 from ridgestats.core.factorise.svd import TRUSTED_CONDITION, triangle_of
-from ridgestats.core.rows.blocks import added
+from ridgestats.core.rows.blocks import added, slices
 from ridgestats.core.rows.moments import fold_moments
 from ridgestats.core.rows.splits import UNSEEN_SHARE, Partition, Splits
 from ridgestats.core.tuning.leave_out import GroupDeletion
@@ -28,6 +29,8 @@ from ridgestats.progress import tracked
 # Refitting keeps two matrices of side M + r for each fold.
 MOST_FOLD_CELLS = 200_000_000
 MOST_GATHERED_CELLS = 100_000_000
+# Pairs of a response and a lam in one product: enough for BLAS, and few enough for the cache.
+PAIRS_AT_ONCE = 2000
 
 # From a fold's training rows, its `informed` free directions and `lams`, to the fit's canonical
 # coordinates in the full data, (M + r, L).
@@ -40,11 +43,6 @@ def with_free_fit(training: Decomposition, informed: Floats, gains: Floats) -> F
     return np.vstack([informed @ fitted[: informed.shape[1]], fitted[informed.shape[1] :]])
 
 
-def _ridge(training: Decomposition, informed: Floats, lams: Floats) -> Floats:
-    gains = training.map.right @ training.projections[0].gains(lams)
-    return with_free_fit(training, informed, gains)
-
-
 @dataclass(frozen=True, eq=False)
 class _Fold:
     """`training` has the free columns Q @ `informed`, and the full g as scaled coefficients."""
@@ -55,89 +53,151 @@ class _Fold:
 
 
 class Refits:
-    """Fold errors from a decomposition of each training set, which serves every response."""
+    """A decomposition of each training set, which serves every response."""
 
-    def __init__(self, data: FactorisedData, splits: Splits, solve: FoldSolver = _ridge) -> None:
-        size = _size(data)
-        if not _can_refit(data, splits):
+    def __init__(self, data: FactorisedData, splits: Splits) -> None:
+        if most_responses(data, splits) < len(data.responses):
             raise RidgeError(
-                f"{splits.count:,} folds of a design with {size:,} columns would need several "
-                "gigabytes. Use fewer folds, as rs.CV(folds=10, groups=...) does."
+                f"{splits.count:,} folds of a design with {_size(data):,} columns would need "
+                "several gigabytes. Use fewer folds, as rs.CV(folds=10, groups=...) does."
             )
-        self._solve = solve
-        spectra = [response.spectrum for response in data.responses]
-        self._least_squares = np.array([np.append(s.free_scores, s.scores) for s in spectra]).T
+        self._least_squares = np.hstack([data.stack.free_scores, data.stack.scores]).T
         self._tests, self.counts = _test_grams(data, splits)
         self._folds = _train_all(data, splits, self._tests, self._least_squares)
         if any(fold.lacking.size for fold in self._folds):
             lacking = [fold.lacking for fold in self._folds]
             self._tests, self.counts = _rotated_grams(data, splits, lacking)
 
-    def errors(self, lams: Floats, response: int = 0) -> Floats:
+
+class SolvedRefits(Refits):
+    """Of one response, by any solver."""
+
+    def __init__(self, data: FactorisedData, splits: Splits, solve: FoldSolver) -> None:
+        super().__init__(data, splits)
+        self._solve = solve
+
+    def errors(self, lams: Floats) -> Floats:
         """Each fold's sum of squared held-out residuals, (K, L)."""
-        errors, size = [], len(self._least_squares)
+        errors = []
         for fold, test in zip(tracked(self._folds, "folds"), self._tests, strict=True):
-            training = replace(fold.training, projections=[fold.training.projections[response]])
-            change = self._solve(training, fold.informed, lams)
-            missed, resid = self._least_squares[:, [response]] - change, test[size + response]
-            squares = np.einsum("il,il->l", missed, test[:size, :size] @ missed)
-            errors.append(squares + 2 * resid[:size] @ missed + resid[size + response])
+            missed = self._least_squares - self._solve(fold.training, fold.informed, lams)
+            squares = np.einsum("il,il->l", missed, test[:-1, :-1] @ missed)
+            errors.append(squares + 2 * test[:-1, -1] @ missed + test[-1, -1])
         return np.maximum(errors, 0)
+
+
+class RidgeRefits(Refits):
+    """A ridge fit is linear in its g, so each fold's errors take one product."""
+
+    def __init__(self, data: FactorisedData, splits: Splits) -> None:
+        super().__init__(data, splits)
+        self._held_out = [
+            _HeldOut.of(fold, test, self._least_squares)
+            for fold, test in zip(self._folds, self._tests, strict=True)
+        ]
+        del self._folds, self._tests
+
+    def errors(self, lams: Floats) -> Floats:
+        return self.errors_of(np.arange(1), lams)[:, 0]
+
+    def errors_of(self, which: Ints, lams: Floats) -> Floats:
+        own = np.broadcast_to(lams, (len(which), lams.shape[-1]))
+        parts = slices(len(which), max(PAIRS_AT_ONCE // own.shape[1], 1))
+        return np.array(
+            [
+                np.vstack(
+                    [fold.errors(which[at], own[at] if lams.ndim > 1 else lams) for at in parts]
+                )
+                for fold in tracked(self._held_out, "folds")
+            ]
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class _HeldOut:
+    """A response's error in one fold is its `floor` + |`null` - `change` @ g|^2."""
+
+    training: Stack
+    change: Floats
+    null: Floats
+    floor: Floats
+
+    @classmethod
+    def of(cls, fold: _Fold, test: Floats, least_squares: Floats) -> Self:
+        size, training = len(least_squares), Stack.of(fold.training.projections)
+        triangle, order, rank, _ = linalg.lapack.dpstrf(test[:-1, :size], tol=EPS)
+        triangle, order = np.triu(triangle[:rank]), order - 1
+        # Least squares' held-out residuals, as far as the test rows' columns span them.
+        resid = test[order[:rank], size:]
+        resid = linalg.solve_triangular(triangle[:, :rank], resid, trans="T") if rank else resid
+        root, mapping, free = triangle[:, np.argsort(order)], fold.training.map, len(fold.informed)
+        on_free = root[:, :free] @ fold.informed @ mapping.free_basis
+        right = mapping.right * mapping.inverse_scale[:, None]
+        change = (root[:, free:] - on_free @ mapping.coupling) @ right
+        null = resid + root @ least_squares - on_free @ training.free_scores.T
+        return cls(training, change, null.T.copy(), test[-1, size:] - row_squares(resid.T))
+
+    def errors(self, which: Ints, lams: Floats) -> Floats:
+        singular = self.training.singular
+        gains = self.training.scores[which, None] * (singular / (singular**2 + lams[..., None]))
+        count, width = gains.shape[:2]
+        missed = (gains.reshape(count * width, len(singular)) @ self.change.T).reshape(
+            count, width, len(self.change)
+        )
+        missed -= self.null[which, None]
+        return np.asarray(
+            np.maximum(np.einsum("knr,knr->kn", missed, missed) + self.floor[which, None], 0)
+        )
 
 
 def _size(data: FactorisedData) -> int:
     return data.design.spectrum.free_count + data.design.spectrum.rank
 
 
-def _can_refit(data: FactorisedData, splits: Splits) -> bool:
-    return splits.count * (_size(data) + len(data.responses)) ** 2 <= MOST_FOLD_CELLS
+def most_responses(data: FactorisedData, splits: Splits) -> int:
+    """How many can be refitted at once."""
+    return MOST_FOLD_CELLS // (splits.count * (_size(data) + 1)) - _size(data)
 
 
-def fold_errors(data: FactorisedData, splits: Splits) -> Iterator[FoldErrors]:
-    """Each response's, by the cheaper of the two ways to the same errors."""
-    count, size = len(data.responses), _size(data)
-    # A batch's sums hold the products of its responses with each other, which are of no use.
-    room = math.isqrt(MOST_FOLD_CELLS // splits.count) - size
-    batch = max(min(count, max(size, 100), room), 1)
-    block = data.rows.held
-    if isinstance(splits, Partition) and block is not None:
-        folds = splits.fold_of(block)
-        cheaper = room < 1 or _deleting_is_cheaper(np.bincount(folds), size, batch)
-        if cheaper and len(block) * (size + np.bincount(folds).max()) <= MOST_GATHERED_CELLS:
-            for at in range(count):
-                yield GroupDeletion.of(data.of_responses(slice(at, at + 1)), folds)
-            return
-    for first in range(0, count, batch):
-        some = data.of_responses(slice(first, first + batch))
-        refits = Refits(some, splits)
-        for at in range(len(some.responses)):
-            yield _OfResponse(refits.counts, partial(refits.errors, response=at))
+def deletes(data: FactorisedData, splits: Splits) -> bool:
+    """Whether the deletion formula is the cheaper of the two ways to the same errors."""
+    block, size, room = data.rows.held, _size(data), most_responses(data, splits)
+    if not isinstance(splits, Partition) or block is None:
+        return False
+    sizes = np.bincount(splits.fold_of(block))
+    cheaper = room < 1 or _deleting_is_cheaper(sizes, size, min(len(data.responses), room))
+    return bool(cheaper and len(block) * (size + sizes.max()) <= MOST_GATHERED_CELLS)
 
 
-@dataclass(frozen=True, eq=False)
-class _OfResponse:
-    counts: Floats
-    errors: Callable[[Floats], Floats]
+def fold_errors(data: FactorisedData, splits: Splits) -> FoldErrors:
+    if isinstance(splits, Partition) and deletes(data, splits):
+        return GroupDeletion.of(data, splits.fold_of(data.rows.head(1)))
+    return RidgeRefits(data, splits)
 
 
 def _deleting_is_cheaper(sizes: Ints, columns: int, responses: int) -> bool:
     """By rough counts of operations for a search, in which a call of NumPy's counts too."""
     rows, lams = sizes.astype(float), 150
     deleting = lams * np.sum(rows * (2 * rows * columns + 3 * rows**2 + 200 * (rows + columns)))
-    refitting = 30 * columns**3 / responses + lams * 4 * columns**2 + 2e7
+    refitting = (30 * columns**3 + 2e7) / responses + lams * 4 * columns**2
     return bool(deleting < len(sizes) * refitting)
 
 
 def _test_grams(data: FactorisedData, splits: Splits) -> tuple[Floats, Floats]:
-    """Each test set's Gram matrix of [Q, F, E], (K, size, size), and its number of rows."""
+    """Each test set's `_gram`, and its number of rows."""
     if data.canonical is not None or not isinstance(splits, Partition) or not _rotates(data):
         return _rotated_grams(data, splits)
     folds = data.folds
     if folds is None or data.fold_of != splits.fold_of:
         folds = fold_moments(data.rows, data.shift, data.design.penalty.intercept, splits.fold_of)
     rotation, moments = data.rotation, [folds[fold] for fold in range(splits.count)]
-    grams = np.array([rotation.T @ part.products @ rotation for part in moments])
+    grams = np.array([_gram(rotation, part.products @ rotation, _size(data)) for part in moments])
     return grams, np.array([part.count for part in moments], dtype=float)
+
+
+def _gram(left: Floats, right: Floats, size: int) -> Floats:
+    """left' right of [Q, F, E], with just one row for all of E: that of their diagonal."""
+    return np.vstack([left[:, :size].T @ right, np.einsum("ij,ij->j", left, right)])
 
 
 def _rotates(data: FactorisedData) -> bool:
@@ -158,15 +218,14 @@ def _rotated_grams(
     free = data.design.spectrum.free_count
 
     def summarise(rows: Rotated) -> tuple[Floats, ...]:
-        size = rows.basis.shape[1] + rows.resid.shape[1]
-        grams, counts = np.zeros((splits.count, size, size)), np.zeros(splits.count)
-        matrix = np.column_stack([rows.basis, rows.resid])
+        size, matrix = rows.basis.shape[1], np.column_stack([rows.basis, rows.resid])
+        grams, counts = np.zeros((splits.count, size + 1, matrix.shape[1])), np.zeros(splits.count)
         for fold, at in enumerate(_places_by_fold(rows, splits, side)):
             if lacking is not None:
                 along = row_squares(matrix[at, :free] @ lacking[fold])
                 at = at[along <= UNSEEN_SHARE * row_squares(matrix[at, :free])]
             some = matrix[at]
-            grams[fold], counts[fold] = some.T @ some, rows.block.row_counts[at].sum()
+            grams[fold], counts[fold] = _gram(some, some, size), rows.block.row_counts[at].sum()
         return grams, counts
 
     grams, counts = data.rotated.reduce(summarise, added)
@@ -213,7 +272,7 @@ def _root_of(gram: Floats, size: int, null_share: float) -> tuple[Floats, Floats
     values, vectors = np.linalg.eigh(gram[:size, :size])
     strong = values > null_share
     lengths, kept = np.sqrt(values[strong]), vectors[:, strong]
-    root = np.hstack([lengths[:, None] * kept.T, (gram[size:, :size] @ kept / lengths).T])
+    root = np.hstack([lengths[:, None] * kept.T, (kept / lengths).T @ gram[:size, size:]])
     return root, vectors[:, values * TRUSTED_CONDITION < 1]
 
 
@@ -246,8 +305,8 @@ def _exact_roots(
 
 def _from_gram(data: FactorisedData, gram: Floats, least_squares: Floats) -> _Fold | None:
     informed = np.eye(data.design.spectrum.free_count)
-    turned = _to_training(_to_training(gram, informed, least_squares).T, informed, least_squares)
-    found = from_gram(turned, _roles(data, informed), np.ones(len(gram)))
+    turned = _to_training(gram[:-1], informed, least_squares)
+    found = from_gram(turned, _roles(data, informed), np.ones(turned.shape[1]))
     return None if found is None else _Fold(found, informed, informed[:, :0])
 
 

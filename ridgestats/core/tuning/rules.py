@@ -10,7 +10,13 @@ import numpy as np
 from ridgestats.arrays import Floats, divided
 from ridgestats.core.factorise.spectrum import Projection, at_lam
 from ridgestats.core.tuning import search
-from ridgestats.core.tuning.choice import Choice, UndefinedRuleError, best_on_grid, require_residual
+from ridgestats.core.tuning.choice import (
+    Choice,
+    UndefinedRuleError,
+    best_on_grid,
+    require_residual,
+    with_point,
+)
 from ridgestats.core.tuning.cross_validation import KFold
 from ridgestats.core.tuning.equivalents import package_name
 from ridgestats.core.tuning.folds import CV, SplitRows
@@ -43,9 +49,14 @@ class Rule:
     """It serves every path of the type that it `needs`. An `aimed` rule has no search."""
 
     def __init__(
-        self, name: str, needs: Ability[P], choose: Callable[[P], Choice], aimed: bool = False
+        self,
+        name: str,
+        needs: Ability[P],
+        choose: Callable[[P], Choice],
+        aimed: bool = False,
+        grid: Floats | None = None,
     ) -> None:
-        self.name, self.aimed = name, aimed
+        self.name, self.aimed, self.grid = name, aimed, grid
         self.needs: Ability[Path] = needs
         self._choose: Callable[[Path], Choice] = lambda path: choose(path.require(needs, name))
 
@@ -69,11 +80,7 @@ def by_curve(curve: ScoreCurve, grid: Floats | None = None) -> Choice:
             lams = np.union1d(lams, [lam])
             scores = curve.score(lams)
         elif curve.cheap and lam not in lams:
-            at = np.searchsorted(lams, lam)
-            lams, scores = (
-                np.insert(lams, at, lam),
-                np.insert(scores, at, curve.score(np.array([lam]))),
-            )
+            lams, scores = with_point(np.array([lams, scores]), [lam, at_lam(curve.score, lam)])
     return Choice(lam, label, lams, scores, None, curve.score_name, grid, notes=curve.notes())
 
 

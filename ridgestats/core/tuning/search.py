@@ -1,16 +1,20 @@
 """Searches over `lam` in [0, inf]: for a global minimum, and for a level of a monotone curve."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal
+from functools import partial
+from typing import Any, Literal
 
 import numpy as np
-from numpy.polynomial import Chebyshev
+from numpy.polynomial import Chebyshev, chebyshev
 
-from ridgestats.arrays import Floats
+from ridgestats.arrays import Floats, Ints
 from ridgestats.core.factorise.spectrum import Projection
 
 Curve = Callable[[Floats], Floats]
+# From some of K responses and `lams`, shared (N,) or their own (D, N), to their scores, (D, N).
+Curves = Callable[[Ints, Floats], Floats]
 Refine = Literal["nodes", "scan", "steps"]
 
 # In log(lam), every criterion is analytic within pi of the real line, so no dip is narrower than
@@ -27,7 +31,7 @@ TIE = 1e-13
 # A dip below the scan is noise unless it is this deep, as a share of the rise from 0 to the scan.
 HIDDEN_DEPTH = 1e-3
 # A crossing is sought within float64's range, until its two sides are all but the same number.
-FARTHEST, ADJACENT = 1e300, 1e-14
+FARTHEST, ADJACENT, HALVINGS = 1e300, 1e-14, 45
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,7 +53,9 @@ def search_range(spectrum: Projection, margin: float) -> tuple[float, float]:
     low, high = spectrum.singular[-1] ** 2 / margin, spectrum.singular[0] ** 2 * margin
     if spectrum.ols_rss > 0 and spectrum.ols_df and spectrum.scores.any():
         largest = np.max((spectrum.scores / spectrum.singular) ** 2)
-        low = min(low, spectrum.ols_rss / spectrum.ols_df / largest / 30)
+        noise = spectrum.ols_rss / spectrum.ols_df / largest / 30
+        # By whole decades, so that responses can share a scan.
+        low *= 10 ** math.floor(math.log10(noise / low)) if 0 < noise < low else 1
     return float(low), float(high)
 
 
@@ -86,8 +92,57 @@ def minimise(
     return Minimum(best, lams, scores)
 
 
-def _beats(score: float, other: float) -> bool:
-    return bool(score < other and (np.isinf(score) or score + TIE * abs(score) < other))
+def minimise_each(curves: Curves, lams: Floats, refine: Refine, scores: Floats) -> Floats:
+    """As `minimise`, for each row of `scores`. Dips well within the scan are refined together."""
+    inner, ends = scores[:, 1:-1], scores[:, [0, -1]]
+    dips = (inner <= scores[:, :-2]) & (inner <= scores[:, 2:])
+    dips &= _beats(inner, ends.max(axis=1, keepdims=True))
+    margin = NODES // 2 if refine == "scan" else 1
+    is_odd = dips[:, :margin].any(axis=1) | dips[:, -margin:].any(axis=1) | (dips.sum(axis=1) > 3)
+    is_odd |= ~np.isfinite(inner).all(axis=1) | np.isnan(ends).any(axis=1) | (len(scores) == 1)
+    best = np.where(_beats(ends[:, 0], ends[:, 1]), 0.0, np.inf)
+    which, at = np.nonzero(dips & ~is_odd[:, None])
+    if len(which):
+        step, middle = np.log(lams[2] / lams[1]), lams[at + 1]
+        if refine == "scan":
+            nodes = np.linspace(-margin, margin, NODES)
+            values = inner[which[:, None], at[:, None] + nodes.astype(int)]
+        else:
+            nodes = np.cos(np.linspace(0, np.pi, NODES))
+            values = curves(which, np.outer(middle, np.exp(step * nodes)))
+        least, places = _lowest_of_each(nodes, values)
+        order = np.argsort(-least)  # A response's deepest dip is assigned last.
+        wins = order[_beats(least, ends[which].min(axis=1))[order]]
+        best[which[wins]] = (middle * np.exp(step * places))[wins]
+    for one in np.flatnonzero(is_odd | (best == 0)).tolist():
+        best[one] = minimise(partial(_of_one, curves, one), lams, refine, scores[one]).lam
+    return best
+
+
+def _of_one(curves: Curves, one: int, lams: Floats) -> Floats:
+    return np.asarray(curves(np.array([one]), lams)[0])
+
+
+def _lowest_of_each(nodes: Floats, values: Floats) -> tuple[Floats, Floats]:
+    """The least value between -1 and 1, and its place, of the polynomial through each row."""
+    level = values.min(axis=1)
+    fitted = chebyshev.chebfit(nodes / nodes.max(), values.T - level, len(nodes) - 1)
+    reach = np.full(len(values), 1 / nodes.max())
+    places = risen(chebyshev.chebder(fitted), -reach, reach)
+    return level + chebyshev.chebval(places, fitted, False), places / reach
+
+
+def risen(series: Floats, low: Floats, high: Floats) -> Floats:
+    """Where each column's Chebyshev `series` rises through 0, by halving."""
+    for _ in range(HALVINGS):
+        middle = (low + high) / 2
+        is_below = chebyshev.chebval(middle, series, False) <= 0
+        low, high = np.where(is_below, middle, low), np.where(is_below, high, middle)
+    return low
+
+
+def _beats(score: Any, other: Any) -> Any:
+    return (score < other) & (score + TIE * np.abs(np.where(np.isinf(score), 0, score)) < other)
 
 
 def _refine(

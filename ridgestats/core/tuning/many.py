@@ -1,0 +1,100 @@
+"""A rule's search for many responses at once: each `lam` of a scan is one product for them all."""
+
+import itertools
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ridgestats.arrays import Floats, Ints, Mask
+from ridgestats.core.factorise.factorised import FactorisedData
+from ridgestats.core.factorise.spectrum import Stack
+from ridgestats.core.tuning import criteria, search
+from ridgestats.core.tuning.choice import Choice, best_on_grid, with_point
+from ridgestats.core.tuning.criteria import CRITERIA, Score
+from ridgestats.core.tuning.leave_out import leave_one_out_of_each
+from ridgestats.core.tuning.path import HasSpectrum
+from ridgestats.core.tuning.rules import FLATTERED, SCARCE, Rule
+from ridgestats.progress import tracked
+
+# Fewer responses than this are quicker one by one.
+MANY = 20
+
+
+def alike(paths: Sequence[HasSpectrum]) -> list[list[int]]:
+    """The places of the responses that have the same scan, and the same form of each score."""
+    sets: dict[object, list[int]] = {}
+    for at, spectrum in enumerate(path.data.spectrum for path in paths):
+        kind = spectrum.copies, spectrum.ols_rss > 0, spectrum.scores.any()
+        sets.setdefault((*search.search_range(spectrum, 1e5), *kind), []).append(at)
+    return list(sets.values())
+
+
+def choose_each(rule: Rule, whole: HasSpectrum, paths: Sequence[HasSpectrum]) -> list[Choice]:
+    """What the `rule` would choose on each of the `paths`, which are the `whole`'s responses."""
+    name, found = "gcv" if rule.name == "grid" else rule.name, dict[int, Choice]()
+    if whole.penalises and (name in CRITERIA or name == "loo"):
+        for places in (places for places in alike(paths) if len(places) >= MANY):
+            data, first = whole.data.of_responses(places), paths[places[0]]
+            choices = _searched(name, rule, data, first)
+            is_sure = np.full(len(places), True) if name != "gcv" else ~_may_collapse(data, choices)
+            found |= dict(itertools.compress(zip(places, choices, strict=True), is_sure))
+    return [found.get(at) or rule(path) for at, path in enumerate(tracked(paths, "responses"))]
+
+
+def of_stack(score: Score, stack: Stack, which: Ints, lams: Floats) -> Floats:
+    """As `search.Curves`."""
+    some = stack.take(which)
+    if lams.ndim == 1:
+        return score(some.crossed, lams)
+    return np.column_stack([score(some, column) for column in lams.T])
+
+
+def _searched(name: str, rule: Rule, data: FactorisedData, first: HasSpectrum) -> list[Choice]:
+    """As `by_curve`. The `first` response's curve has all that they share."""
+    stack, every = data.stack, np.arange(len(data.responses))
+    score: search.Curves = partial(leave_one_out_of_each, data)
+    change = score
+    if name == "loo":
+        curve = first.leave_one_out()
+        curve.score(curve.scan[-1:])  # Its notes wait for a pass.
+    else:
+        curve, criterion, log_weight = (
+            first.criterion(name),
+            CRITERIA[name],
+            data.design.stats.log_weight,
+        )
+        score = partial(
+            of_stack, lambda some, lams: criteria.score(name, some, log_weight, lams), stack
+        )
+        change = partial(of_stack, criterion.change, stack) if np.all(stack.ols_rss) else score
+    lams, label = curve.scan, curve.label
+    if rule.grid is not None:
+        lams, label = rule.grid, f"{label} on a grid"
+    scores = score(every, lams)
+    best = lams[best_on_grid(scores)]
+    if rule.grid is None:
+        changes = scores if change is score else change(every, lams)
+        best = search.minimise_each(change, lams, curve.refine, changes)
+    drawn: Any = np.stack(np.broadcast_arrays(lams, scores), axis=1)
+    if curve.cheap:
+        points = np.column_stack([best, score(every, best[:, None])])
+        drawn = list(map(with_point, drawn, points))
+    rest = {"score_name": curve.score_name, "grid": rule.grid, "notes": curve.notes()}
+    shared: dict[str, Any] = rest | {"rule": rule.name}
+    return [
+        Choice(lam, label, own[0], own[1], **shared)
+        for lam, own in zip(best.tolist(), drawn, strict=True)
+    ]
+
+
+def _may_collapse(data: FactorisedData, choices: list[Choice]) -> Mask:
+    """Whether GCV shows a sign of collapse, which only the posterior can confirm."""
+    stack, lams = data.stack, np.array([choice.lam for choice in choices])
+    signs = stack.distinct.df_resid(lams) < stack.distinct.null_df / 2
+    rest = np.flatnonzero(~signs)
+    if stack.distinct.count < SCARCE * stack.rank and len(rest):
+        loo = leave_one_out_of_each(data, rest, lams[rest, None])[:, 0]
+        signs[rest] = loo > FLATTERED * criteria.gcv(stack, lams)[rest]
+    return signs
