@@ -109,6 +109,17 @@ class FactorisedData(PathData):
         responses = tuple(self.responses[at] for at in some)
         return FactorisedData(self.design, rows, responses, self.canonical, self.refinable)
 
+    @classmethod
+    def joined(cls, each: Sequence["FactorisedData"]) -> "FactorisedData":
+        """Of single responses that share a design. It has their rows if those are in memory."""
+        first, blocks = each[0], [one.held_rows and one.held_rows.held for one in each]
+        if len(each) == 1:
+            return first
+        ys = [block.y for block in blocks if block]
+        rows = HeldRows(replace(first.rows.head(1), y=np.array(ys).T)) if ys else None
+        responses = tuple(one.response for one in each)
+        return cls(first.design, rows, responses, first.canonical, first.refinable)
+
     @property
     def spectrum(self) -> Projection:
         return self.response.spectrum

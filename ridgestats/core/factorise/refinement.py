@@ -20,7 +20,7 @@ def refined(data: FactorisedData, start: Solution) -> Solution:
     design, lam = data.design, start.lam
     if not data.refinable or lam == np.inf or not data.spectrum.scores.any():
         return start
-    if data.canonical is None and _is_tamed(design, lam):
+    if data.canonical is None and lam > 0 and _is_accurate(data, lam):
         return start  # Refining tall data costs many passes' worth of time.
     coefficients = (start.shifted, np.zeros_like(start.shifted))
     previous = np.inf
@@ -34,11 +34,17 @@ def refined(data: FactorisedData, start: Solution) -> Solution:
     return replace(start, params=_unshifted(data, coefficients), shifted=coefficients[0])
 
 
-def _is_tamed(design: FactorisedDesign, lam: float) -> bool:
-    """Whether the penalty leaves a problem as well conditioned as those that are never refined."""
-    mapping, squares = design.map, design.spectrum.singular**2
-    before_cancelling = squares[0] + np.sum((mapping.coupling * mapping.inverse_scale) ** 2)
-    if lam == 0 or before_cancelling > (squares[-1] + lam) * TRUSTED_CONDITION:
+def _is_accurate(data: FactorisedData, lam: float) -> bool:
+    """Whether it has as many digits as the fits from cross-products that are never refined.
+
+    A QR loses digits by the condition number, and by its square in so far as there is a residual.
+    """
+    design, mapping, spectrum = data.design, data.design.map, data.spectrum
+    squares, lams = spectrum.singular**2, np.array([lam])
+    largest = squares[0] + np.sum((mapping.coupling * mapping.inverse_scale) ** 2)
+    condition = np.sqrt(largest / (squares[-1] + lam))
+    unexplained = np.sqrt(spectrum.rss(lams)[0] / largest) / np.linalg.norm(spectrum.gains(lams))
+    if condition * (1 + condition * min(unexplained, 1)) > TRUSTED_CONDITION:
         return False
     stats, free = design.stats, mapping.free
     lengths = np.hypot(stats.mean - mapping.shift, stats.sd)[free] * np.sqrt(stats.weight)
