@@ -12,7 +12,7 @@ from ridgestats.arrays import Floats, divided
 from ridgestats.core.factorise.factorised import FactorisedData
 from ridgestats.core.glm.families import Family
 from ridgestats.core.glm.model import Coordinates, Glm
-from ridgestats.core.newton.fits import WarmFits
+from ridgestats.core.newton.fits import FEW_TRACED, WarmFits
 from ridgestats.core.newton.likelihood import precision_of
 from ridgestats.core.newton.solver import Fit, NoFitError, Step, descend
 from ridgestats.core.rows.blocks import SLICE_ROWS, Block, Rows, sweep
@@ -101,7 +101,7 @@ class PassFit(Fit[Glm]):
 
 
 class PassFits(WarmFits[Glm]):
-    traced = 12
+    traced = FEW_TRACED
 
     def __init__(self, data: FactorisedData, family: Family) -> None:
         self._data = data

@@ -108,7 +108,9 @@ class GlmPath(
         if self.family.free_scale:
             head = self.data.rows.head(SCARCE_ROWS_PER_COLUMN * design.penalty.rank)
             equal = partial(equal_rows, head, design.stats)
-            (copies,) = misleading_copies(equal, head.y[:, None], design.spectrum, design.penalty.rank)
+            (copies,) = misleading_copies(
+                equal, head.y[:, None], design.spectrum, design.penalty.rank
+            )
         return Reml.of(self.data, self.family_name == "gamma", copies)
 
     def reml_scale(self, solution: Solution) -> float:

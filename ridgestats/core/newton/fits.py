@@ -16,6 +16,8 @@ from ridgestats.progress import tracked
 # Every point costs a fit, so these steps in log(lam) are coarser than a linear model's.
 STEP, COSTLY_STEP = 0.9, 2.0
 COSTLY_CELLS = 500_000
+# A trace has so many fits, or few if each Gram matrix takes more than so many products.
+TRACED, FEW_TRACED, COSTLY_PRODUCTS = 50, 12, 500_000_000
 EDF_PRECISION = 1e-10
 # How far below the smallest squared singular value a size of model is sought.
 EDF_REACH = 1e10
@@ -23,9 +25,6 @@ EDF_REACH = 1e10
 
 class WarmFits(Generic[L]):
     """Fits of one model, each started from the nearest one already made. `thetas` keeps those."""
-
-    # The number of values in a trace.
-    traced = 50
 
     def __init__(self, model: L, thetas: dict[float, Floats] | None = None) -> None:
         self.model = model
@@ -124,6 +123,11 @@ class WarmFits(Generic[L]):
         """Large fits are too dear for a fine scan, or for a set of nodes in each dip."""
         rows, unknowns = len(self.model.weights), len(self.model.precision)
         return "steps" if max(rows, unknowns) * unknowns > COSTLY_CELLS else "nodes"
+
+    @property
+    def traced(self) -> int:
+        rows, unknowns = len(self.model.weights), len(self.model.precision)
+        return FEW_TRACED if max(rows, unknowns) * unknowns**2 > COSTLY_PRODUCTS else TRACED
 
     def range(self, margin: float) -> tuple[float, float]:
         """As for a linear model, from the spectrum under the null model's working weights."""

@@ -231,4 +231,15 @@ def _inverse_root(hessian: Floats) -> Floats | None:
         return None
     if np.any(np.diag(lower) ** 2 * TRUSTED_CONDITION < 1):
         return None
-    return np.asarray(np.linalg.inv(lower).T)
+    return _triangle_inverse(lower).T
+
+
+def _triangle_inverse(lower: Floats) -> Floats:
+    """By halves. NumPy has no such inverse, and SciPy's would wake a second set of BLAS threads."""
+    if len(lower) < 100:
+        return np.asarray(np.linalg.inv(lower))
+    half = len(lower) // 2
+    first, last = _triangle_inverse(lower[:half, :half]), _triangle_inverse(lower[half:, half:])
+    return np.block(
+        [[first, np.zeros((half, len(last)))], [-last @ lower[half:, :half] @ first, last]]
+    )
