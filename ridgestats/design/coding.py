@@ -143,9 +143,9 @@ def _contrast(label: str, factor: Factor, full: bool) -> tuple[sparse.csr_array,
         suffixes = (
             [f"[{name}]" for name in names] if full else [f"[T.{name}]" for name in names[1:]]
         )
-        return sparse.csr_array(sparse.identity(len(levels), format="csr"))[
-            :, int(not full) :
-        ], suffixes
+        width, starts = len(suffixes), np.arange(len(levels) + 1) - (not full)
+        entries = np.ones(width), np.arange(width, dtype=np.int32), starts.clip(0).astype(np.int32)
+        return sparse.csr_array(entries, (len(levels), width)), suffixes
     if isinstance(factor.contrast, str | int | float):
         raise RidgeError(
             f"In {label}, the second argument must be a contrast. For a reference level, write "

@@ -41,6 +41,8 @@ def idle_directions(blueprint: Blueprint) -> sparse.csr_array:
         return idle_directions(_with_intercept(blueprint))[1:]
     width = len(blueprint.names)
     shared = {_numbers(each) for each in blueprint.products if any(map(_is_full, each.parts))}
+    if not shared:
+        return sparse.csr_array((width, 0))
     reduced = {
         label: coding
         for each in blueprint.products
@@ -49,7 +51,7 @@ def idle_directions(blueprint: Blueprint) -> sparse.csr_array:
     }
     makers, first, pairs = [sparse.csr_array((width, 0))], dict[Any, int](), []
     places = itertools.count()
-    for product in _every_product(blueprint) if shared else ():
+    for product in _every_product(blueprint):
         if _numbers(product) in shared:
             maker, keys = _maker(blueprint, product, reduced)
             makers.append(maker)

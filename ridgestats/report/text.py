@@ -1,10 +1,10 @@
-"""A summary as fixed-width text, through statsmodels' SimpleTable."""
+"""A summary as fixed-width text."""
 
+import itertools
 import re
 import textwrap
 from collections.abc import Sequence
 
-from statsmodels.iolib.table import SimpleTable
 from wcwidth import wcswidth
 
 from ridgestats.report.model import Report, fact_rows
@@ -64,21 +64,10 @@ def _lines(rows: Rows, least: list[int], width: int, aligns: str) -> list[str]:
     values, halves = [at for at, align in enumerate(aligns) if align == "r"], aligns == "lrlr"
     for _ in range(width - sum(widths) if values else 0):
         widths[min(values, key=lambda at: widths[at] + halves * widths[at - 1])] += 1
-    # SimpleTable pads by characters, so it lays out stand-ins of each cell's width on screen.
-    rows = [[_gap(at) + cell for at, cell in enumerate(row)] for row in rows]
-    stand_ins = [
-        [cell if cell.isascii() else "\0" * _shown_width(cell) for cell in row] for row in rows
-    ]
-    layout = {
-        "data_aligns": aligns,
-        "colwidths": widths,
-        "colsep": "",
-        "table_dec_above": "",
-        "table_dec_below": "",
-    }
-    lines = SimpleTable(stand_ins, txt_fmt=layout).as_text().split("\n")
-    for at, row in enumerate(rows):
-        for cell in row:
-            if not cell.isascii():
-                lines[at] = lines[at].replace("\0" * _shown_width(cell), cell, 1)
-    return [line.rstrip() for line in lines]
+    return ["".join(map(_padded, row, itertools.count(), widths, aligns)).rstrip() for row in rows]
+
+
+def _padded(cell: str, column: int, width: int, align: str) -> str:
+    cell = _gap(column) + cell
+    spaces = " " * (width - _shown_width(cell))
+    return spaces + cell if align == "r" else cell + spaces

@@ -78,6 +78,8 @@ class Block:
         return replace(self, weights=self.row_weights / self.counts, counts=None)
 
     def take(self, rows: slice | Ints, start: int = 0) -> Self:
+        if isinstance(rows, slice) and rows.indices(len(self)) == (0, len(self), 1):
+            return replace(self, start=start)  # SciPy would copy the sparse columns.
         return replace(
             self,
             pieces=tuple(piece[rows] for piece in self.pieces),
@@ -106,7 +108,7 @@ class Block:
             self,
             pieces=tuple(pieces),
             dense_at=np.searchsorted(at, self.dense_at[dense]),
-            sparse=None if self.sparse is None else self.sparse[:, sparse],
+            sparse=self.sparse[:, sparse] if self.sparse is not None and len(sparse) else None,
             sparse_at=np.searchsorted(at, self.sparse_at[sparse]),
         )
 
