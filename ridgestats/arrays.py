@@ -1,6 +1,7 @@
 """Array types that every layer shares."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -72,3 +73,11 @@ def numbers_in(names: list[str]) -> Floats:
     """The last number in each name, such as a wavelength or a lag; NaN if it has none."""
     found = [re.findall(r"\d+(?:\.\d+)?", name) for name in names]
     return np.array([float(digits[-1]) if digits else np.nan for digits in found])
+
+
+def places_of_equals(keys: Iterable[object]) -> list[list[int]]:
+    """The positions of each distinct key, in the order in which they first come."""
+    sets: dict[object, list[int]] = {}
+    for at, key in enumerate(keys):
+        sets.setdefault(key, []).append(at)
+    return list(sets.values())

@@ -44,7 +44,11 @@ SHARED = {
         '{"reference", "full"}',
         '"full" gives every level of a penalised factor a column, so that no level is special.',
     ),
-    "missing": ('{"drop", "raise"}', "Drop and count the rows that have a gap, or refuse them."),
+    "missing": (
+        '{"drop", "raise", "each"}',
+        'Drop and count the rows that have a gap, or refuse them. In `ridge`, "each" fits each of '
+        "several responses on the rows that have it.",
+    ),
     "prior": (
         "mapping of coefficient or term to number or vector, optional",
         "What the coefficients shrink towards, in the data's units. It is 0 for the others.",

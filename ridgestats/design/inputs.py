@@ -81,7 +81,8 @@ def read_inputs(
     if first is None:
         raise RidgeError("The data function yielded no chunks. Open the file inside the function.")
     named = [value for value in per_row.values() if isinstance(value, str)]
-    formula = parse(text, first.positions, named, one_sided)
+    formula = parse(text, first.positions, [*named, *first.reserved], one_sided)
+    formula = replace(formula, bound=[*first.responses] or formula.bound)
     formula = as_survival(formula) if reading.timed else formula
     binder = Binder(first, scope)
     bound = {label: binder.bind(atom) for label, atom in formula.atoms.items()}

@@ -62,7 +62,7 @@ class DesignOptions:
     def __post_init__(self) -> None:
         check_flag("standardize", self.standardize)
         check_choice("coding", self.coding, ("reference", "full"))
-        check_choice("missing", self.missing, ("drop", "raise"))
+        check_choice("missing", self.missing, ("drop", "raise", "each"))
         check_choice("solver", self.solver, ("auto", "exact", "iterative"))
         for name, example in _MAPPINGS.items():
             given = getattr(self, name)

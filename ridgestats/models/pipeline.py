@@ -21,8 +21,10 @@ from ridgestats.core.tuning.path import (
     solve_each,
 )
 from ridgestats.design.data.sources import is_chunked
+from ridgestats.design.evaluate.scope import caller_scope
+from ridgestats.design.gaps import same_gaps
 from ridgestats.design.syntax.random import has_random_terms
-from ridgestats.errors import RidgeError
+from ridgestats.errors import RidgeError, listing
 from ridgestats.models.arguments import read_cov_type, read_lam
 from ridgestats.models.cautions import data_cautions
 from ridgestats.models.design import Design, DesignOptions, build_design
@@ -34,6 +36,7 @@ from ridgestats.models.tuner import GivenTuner, Tuner
 from ridgestats.models.validator import Validator
 from ridgestats.notes import announce
 from ridgestats.outcomes.base import Outcome
+from ridgestats.progress import tracked
 from ridgestats.results.fits.load import results_of
 from ridgestats.results.labels import lams_by_response
 from ridgestats.results.notes import announced
@@ -67,6 +70,26 @@ def fit_model(
 ) -> Any:
     """The results of the fit."""
     model = _with_random_terms(model) if has_random_terms(formula) else model
+    if options.missing != "each":
+        return results_of(announced(_fit(model, formula, data, lam, cov_type, options)))
+    _require(model, HasSpectrum, True, "missing='each', which is for several responses")
+    options, fits = replace(options, missing="drop"), dict[int, FitState]()
+    for own in tracked(same_gaps(formula, data, caller_scope()), "sets of rows"):
+        try:
+            found = _fit(model, own.formula, own.data, lam, cov_type, options)
+        except RidgeError as error:
+            raise RidgeError(
+                f"For {listing(own.names, 3)}: {error}" if own.names else error
+            ) from None
+        if not isinstance(found, MultiState) or not own.places:
+            return results_of(announced(found))
+        fits |= zip(own.places, found.fits, strict=True)
+    return results_of(announced(MultiState([fits[at] for at in sorted(fits)])))
+
+
+def _fit(
+    model: Model, formula: str, data: Any, lam: Any, cov_type: Any, options: DesignOptions
+) -> FitState | MultiState:
     if options.solver == "iterative":
         model = _iterative(model, "solver='iterative'")
     elif options.solver == "auto" and (model.path not in ITERATIVE or is_chunked(data)):
@@ -80,7 +103,7 @@ def fit_model(
         model = _iterative(model, "the iterative solver, which a design of this size needs,")
         tuner, covariance = _rule_and_errors(model, lam, cov_type)
     validator = Validator(design, options, lam, partial(_refit, model))
-    return results_of(_fit_design(model, design, lam, tuner, covariance, validator))
+    return _fit_design(model, design, lam, tuner, covariance, validator)
 
 
 def _rule_and_errors(model: Model, lam: Any, cov_type: Any) -> tuple[Tuner, CovarianceType | None]:
@@ -135,14 +158,11 @@ def _fit_design(
     validator: Validator | None = None,
 ) -> FitState | MultiState:
     path_type, blueprint = model.path, design.blueprint
-    if given := lams_by_response(lam, blueprint):
+    names = blueprint.responses or [blueprint.response_name]
+    if given := lams_by_response(lam, names, blueprint.terms):
         tuner = GivenTuner(given)
-    if blueprint.responses and not (issubclass(path_type, HasSpectrum) and tuner.gives_one_lam):
-        refuser = "lam=rs.PerTerm()" if issubclass(path_type, HasSpectrum) else model.function
-        raise RidgeError(
-            f"{refuser} does not support several responses, as in {blueprint.response}. Fit one at "
-            "a time."
-        )
+    several = f"several responses, as in {blueprint.response}. Fit one at a time"
+    _require(model, HasSpectrum, bool(blueprint.responses), several)
     basis = design.penalty.basis
     _require(model, TakesBasis, bool(basis.rotations), "a matrix or rs.Difference in penalty=")
     _require(model, TakesBasis, basis.prior is not None, "prior=")
@@ -183,5 +203,10 @@ def _fit_design(
     announce(cautions)
     index = None if design.source.chunked else design.source.first.index.copy()
     held = index, design.source, validator.held_out if validator else None
-    fits = [FitState(one, *parts, *held) for one, parts in zip(spec.each(), solved, strict=True)]
-    return announced(MultiState(spec, whole.data, fits)) if whole else announced(fits[0])
+    if not whole:
+        return FitState(spec, *solved[0], *held)
+    specs = {groups: replace(spec, groups=groups) for groups in {tuned.groups for tuned in each}}
+    own = [specs[tuned.groups].of_response(at) for at, tuned in enumerate(each)]
+    return MultiState(
+        [FitState(one, *parts, *held) for one, parts in zip(own, solved, strict=True)]
+    )

@@ -125,7 +125,8 @@ class Validator:
         found = self.fit(design, self.lam if fixed is None or multiplies else fixed)
         fits = found.fits if isinstance(found, MultiState) else [found]
         if fixed is not None and multiplies:
-            fits = [fit.with_lam(fixed) for fit in fits]
+            names = MultiState(fits).names
+            fits = MultiState(fits).with_lams(pd.Series(fixed, names).tolist()).fits
         solutions, tested = [fit.solution for fit in fits], table.take(test)
         block = _block(design, design.blueprint, tested)
         predictors = outcome.predictors(solutions, block, design.blueprint, tested)

@@ -1,5 +1,6 @@
 """Names on arrays, as copies that a user may edit."""
 
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -9,7 +10,6 @@ import pandas as pd
 from ridgestats.arrays import Floats
 from ridgestats.core.inference.influence import INFLUENCE_COLUMNS
 from ridgestats.core.inference.path import HasDeletions
-from ridgestats.design.blueprint import Blueprint
 from ridgestats.errors import RidgeError, check_number, listing, shown, spelling, suggestion
 from ridgestats.state.fit import FitState
 
@@ -54,14 +54,14 @@ def influence_table(fit: FitState) -> pd.DataFrame:
     return pd.DataFrame(values, index, INFLUENCE_COLUMNS)
 
 
-def lams_by_response(lam: Any, blueprint: Blueprint) -> list[float] | None:
+def lams_by_response(lam: Any, names: list[str], terms: list[str]) -> list[float] | None:
     """Each response's own, if `lam` is labelled by them, as the `lam` of several responses is."""
     if not isinstance(lam, pd.Series | Mapping):
         return None
-    names, labels = blueprint.responses or [blueprint.response_name], list(lam.keys())
-    if all(labels.count(name) == 1 for name in names):
+    labels = Counter(lam.keys())
+    if all(labels[name] == 1 for name in names):
         return [check_number(f"lam[{name!r}]", lam[name]) for name in names]
-    if isinstance(lam, Mapping) or {*names, *blueprint.terms}.intersection(labels):
+    if isinstance(lam, Mapping) or {*names, *terms}.intersection(labels):
         raise RidgeError(
             f"A lam with labels must have one value for each response, {listing(names)}; got "
             f"{listing(labels)}. For a penalty on each term, use lam=1 with penalty=."

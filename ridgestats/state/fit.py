@@ -1,13 +1,13 @@
 """The fit of one response, and those of several."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
-from ridgestats.arrays import Floats, Ints, Mask
+from ridgestats.arrays import Floats, Ints, Mask, places_of_equals
 from ridgestats.core.factorise.basis import Basis
 from ridgestats.core.factorise.factorised import FactorisedData, FactorisedDesign
 from ridgestats.core.factorise.prepared import PathData, Penalty
@@ -19,11 +19,11 @@ from ridgestats.core.inference.path import HasErrors, SolvesForErrors
 from ridgestats.core.rows.blocks import Block
 from ridgestats.core.rows.moments import ColumnStats
 from ridgestats.core.tuning.choice import Choice
-from ridgestats.core.tuning.path import FactorisedPath, LinearPath, Path, TraceValues
+from ridgestats.core.tuning.path import FactorisedPath, LinearPath, Path, TraceValues, solve_each
 from ridgestats.design.data.sources import Source
 from ridgestats.errors import RidgeError
 from ridgestats.state.errors import Errors
-from ridgestats.state.residuals import Residuals
+from ridgestats.state.residuals import Residuals, share_passes
 from ridgestats.state.spec import Spec
 from ridgestats.state.variances import Variances, variances_of
 
@@ -61,6 +61,11 @@ class FitState:
     index: pd.Index | None = None
     source: Source | None = None
     held_out: Callable[..., HeldOut] | None = None
+
+    @property
+    def parts(self) -> list[list["FitState"]]:
+        """As those of several responses."""
+        return [[self]]
 
     @property
     def data(self) -> PathData:
@@ -221,16 +226,43 @@ class FitState:
 
 @dataclass(frozen=True, eq=False)
 class MultiState:
-    """The fits of several responses, and what they share."""
+    """The fits of several responses. Their own gaps or penalties may give them several designs."""
 
-    spec: Spec
-    data: FactorisedData
     fits: list[FitState]
 
-    @property
-    def design(self) -> FactorisedDesign:
-        return self.data.design
+    @cached_property
+    def parts(self) -> list[list[FitState]]:
+        """Those that share each design."""
+        sets = places_of_equals(fit.data.design for fit in self.fits)
+        return [[self.fits[at] for at in places] for places in sets]
 
     @property
-    def index(self) -> pd.Index | None:
-        return self.fits[0].index
+    def names(self) -> list[str]:
+        return [fit.spec.blueprint.response_name for fit in self.fits]
+
+    @property
+    def shares_rows(self) -> bool:
+        return len(self.fits[0].spec.blueprint.responses) == len(self.fits)
+
+    def with_lams(self, lams: Sequence[float]) -> "MultiState":
+        each = zip(self.fits, solve_each([fit.path for fit in self.fits], lams), strict=True)
+        return MultiState(
+            [replace(fit, choice=Choice(one.lam, "fixed"), solution=one) for fit, one in each]
+        )
+
+    @cached_property
+    def with_residuals(self) -> "MultiState":
+        """Itself, once its fits have shared the passes that their summaries need."""
+        for part in self.parts:
+            if (data := data_of(part)).held_rows and len(part) > 1:
+                share_passes([fit.residuals for fit in part], data)
+        return self
+
+
+def data_of(part: Sequence[FitState]) -> FactorisedData:
+    return FactorisedData.joined([fit.factorised for fit in part])
+
+
+def spec_of(part: Sequence[FitState]) -> Spec:
+    """With a blueprint that reads every response."""
+    return replace(part[0].spec, blueprint=replace(part[0].spec.blueprint, response_at=None))

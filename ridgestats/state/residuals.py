@@ -1,15 +1,18 @@
 """What the residuals of a linear fit give."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 
 import numpy as np
 
+from ridgestats.core.factorise.factorised import FactorisedData
 from ridgestats.core.factorise.solution import Solution
 from ridgestats.core.factorise.spectrum import Projection, at_lam
 from ridgestats.core.inference.collinearity import spans_constant
 from ridgestats.core.inference.influence import durbin_watson, mean_antilog
 from ridgestats.core.rows.blocks import HeldRows, Rows
+from ridgestats.core.tuning.leave_out import leave_one_out_of_each
 from ridgestats.core.tuning.path import FactorisedPath, HasProbes, HasSpectrum, LinearPath
 from ridgestats.design.logarithm import logarithm_of
 from ridgestats.state.spec import Spec
@@ -64,8 +67,10 @@ class Residuals:
         return self._durbin_watson(HeldRows(head)), len(head)
 
     def _durbin_watson(self, rows: Rows) -> float:
-        is_exact = at_lam(self.spectrum.rss, self.solution.lam) == 0
-        return np.nan if is_exact else durbin_watson(rows, self.solution)
+        return self.unless_exact(durbin_watson(rows, [self.solution])[0])
+
+    def unless_exact(self, statistic: float) -> float:
+        return float(statistic) if at_lam(self.spectrum.rss, self.solution.lam) else np.nan
 
     @cached_property
     def smearing(self) -> float | None:
@@ -74,3 +79,13 @@ class Residuals:
         if log is None:
             return None
         return mean_antilog(self.path.data.require_rows("smear=True"), self.solution, log.per_unit)
+
+
+def share_passes(each: Sequence[Residuals], data: FactorisedData) -> None:
+    """Give the responses of the `data` what would otherwise take a pass for each."""
+    solutions, rows = [one.solution for one in each], data.design.stats.rows
+    lams = np.array([[solution.lam] for solution in solutions])
+    loo = leave_one_out_of_each(data, np.arange(len(each)), lams)[:, 0].tolist()
+    for one, own, serial in zip(each, loo, durbin_watson(data.rows, solutions), strict=True):
+        serial = one.unless_exact(serial)
+        vars(one).update(loo=own, durbin_watson=serial, cheap_durbin_watson=(serial, rows))

@@ -50,12 +50,10 @@ class Spec:
     nesting: Nesting | None = None
     clusters: Sequence[int] = ()
 
-    def each(self) -> list["Spec"]:
-        """That of each response."""
-        places = range(len(self.blueprint.responses))
-        return [
-            replace(self, blueprint=replace(self.blueprint, response_at=at)) for at in places
-        ] or [self]
+    def of_response(self, at: int) -> "Spec":
+        spec = replace(self, blueprint=replace(self.blueprint, response_at=at))
+        vars(spec)["idle"] = self.idle  # Thousands of responses share it.
+        return spec
 
     @cached_property
     def fixed(self) -> "Spec":

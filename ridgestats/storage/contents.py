@@ -1,37 +1,49 @@
 """Which parts of a fit are stored. That follows from the fit, not from what was asked of it."""
 
 import contextlib
+import itertools
 import operator
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from ridgestats.core.factorise.factorised import FactorisedData
-from ridgestats.core.factorise.prepared import NotStoredError
+from ridgestats.core.factorise.prepared import NotStoredError, PathData
 from ridgestats.core.inference.covariance_types import Meat
 from ridgestats.core.inference.effect import plain_noise
 from ridgestats.core.paths import PATHS
 from ridgestats.core.tuning.path import HasSpectrum, Path
 from ridgestats.errors import RidgeError
-from ridgestats.state.fit import FitState, MultiState
+from ridgestats.state.fit import FitState, MultiState, data_of, spec_of
 from ridgestats.state.spec import Spec
 from ridgestats.storage import schema
 from ridgestats.storage.shapes import check_shapes
 
 
 def contents_of(fit: FitState | MultiState, with_rows: bool, with_map: bool) -> dict[str, Any]:
-    """Plain data. The fits of several responses share one spec and one design."""
-    data = fit.data if with_rows else replace(fit.data, held_rows=None)
-    if not with_rows and isinstance(data, FactorisedData):
-        design = fit.design if with_map else replace(fit.design, held_map=None)
-        design = replace(design, penalty=replace(design.penalty, random=()))
-        data = FactorisedData(design, None, tuple(replace(y, resid=None) for y in data.responses))
-    if isinstance(fit, MultiState):
-        solved: dict[str, Any] = {"each": [_solved(each, with_rows, with_map) for each in fit.fits]}
-    else:
-        solved = _solved(fit, with_rows, with_map)
-    contents: dict[str, Any] = schema.written({"spec": fit.spec, "data": data} | solved)
-    return contents
+    """Plain data. The responses of a part share one spec and one design."""
+    if isinstance(fit, FitState):
+        shared = {"spec": fit.spec, "data": _kept(fit, fit.data, with_rows, with_map)}
+        return dict(schema.written(shared | _solved(fit, with_rows, with_map)))
+    parts = [
+        {
+            "spec": spec_of(part),
+            "data": _kept(part[0], data_of(part), with_rows, with_map),
+            "each": {
+                one.spec.blueprint.response_at: _solved(one, with_rows, with_map) for one in part
+            },
+        }
+        for part in (fit if with_rows else fit.with_residuals).parts
+    ]
+    return dict(schema.written({"parts": parts, "responses": fit.names}))
+
+
+def _kept(fit: FitState, data: PathData, with_rows: bool, with_map: bool) -> PathData:
+    if with_rows or not isinstance(data, FactorisedData):
+        return data if with_rows else replace(data, held_rows=None)
+    design = fit.design if with_map else replace(fit.design, held_map=None)
+    design = replace(design, penalty=replace(design.penalty, random=()))
+    return FactorisedData(design, None, tuple(replace(y, resid=None) for y in data.responses))
 
 
 def _solved(fit: FitState, with_rows: bool, with_map: bool) -> dict[str, Any]:
@@ -67,17 +79,20 @@ def _meats(fit: FitState) -> dict[float, Meat]:
 
 
 def fit_of(
-    contents: dict[str, Any], functions: Mapping[str, Any], index: Any = None
+    contents: dict[str, Any], functions: Mapping[str, Any], indexes: Sequence[Any] = ()
 ) -> FitState | MultiState:
-    parts = schema.read(contents)
-    spec = parts["spec"]
-    spec = replace(spec, blueprint=replace(spec.blueprint, functions=dict(functions)))
-    path = PATHS[spec.kind](parts["data"], **spec.settings)
-    if "each" not in parts:
-        return _one_fit(spec, path, parts, index)
-    whole = path.require(HasSpectrum, "several responses")
-    each = zip(spec.each(), whole.each_response(), parts["each"], strict=True)
-    return MultiState(spec, whole.data, [_one_fit(*one, index=index) for one in each])
+    """Each part has one of the `indexes`, if it has its rows."""
+    read, fits = schema.read(contents), {}
+    for part, index in itertools.zip_longest(read.get("parts", [read]), indexes):
+        spec = part["spec"]
+        spec = replace(spec, blueprint=replace(spec.blueprint, functions=dict(functions)))
+        path = PATHS[spec.kind](part["data"], **spec.settings)
+        if "each" not in part:
+            return _one_fit(spec, path, part, index)
+        paths = path.require(HasSpectrum, "several responses").each_response()
+        for own, (at, solved) in zip(paths, part["each"].items(), strict=True):
+            fits[spec.blueprint.responses[at]] = _one_fit(spec.of_response(at), own, solved, index)
+    return MultiState([fits[name] for name in read["responses"]])
 
 
 def _one_fit(spec: Spec, path: Path, parts: dict[str, Any], index: Any) -> FitState:

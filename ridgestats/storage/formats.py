@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ridgestats.design.evaluate.expression import Expression
 from ridgestats.design.evaluate.replay import check_functions
 from ridgestats.errors import RidgeError, check_path
 from ridgestats.state.fit import FitState, MultiState
@@ -47,7 +48,7 @@ def read_file(path: str | os.PathLike[str], functions: Mapping[str, Any]) -> Fit
             with zipfile.ZipFile(file) as archive:
                 state = json.loads(archive.read("fit.json"))
                 arrays = (archive.read(f"{at}.npy") for at in range(len(archive.namelist()) - 1))
-                fit = fit_of(_contents(state, arrays), functions)
+                fit = fit_of(_migrated(state, arrays)["fit"], functions)
             _check_expressions(fit, "The file was not written by fit.save(), and is not loaded.")
         except RidgeError:
             raise
@@ -56,34 +57,39 @@ def read_file(path: str | os.PathLike[str], functions: Mapping[str, Any]) -> Fit
                 f"{os.fspath(path)!r} is truncated or damaged, or is not a file from fit.save() "
                 f"({error}). Open a pickled fit with pickle."
             ) from None
-    check_functions(fit.spec.blueprint.expressions.values(), functions)
+    check_functions(_expressions(fit), functions)
     return fit
 
 
 def pickle_state(fit: FitState | MultiState) -> dict[str, Any]:
     """Plain data, but for the user's functions, which pickle stores by reference."""
-    state, arrays = _state(fit, fit.index is not None, fit.data.has_map)
-    functions = fit.spec.blueprint.functions
+    firsts = [part[0] for part in fit.parts]
+    state, arrays = _state(fit, firsts[0].index is not None, firsts[0].data.has_map)
+    functions = {n: f for one in firsts for n, f in one.spec.blueprint.functions.items()}
     state["modules"] = {n: f.__name__ for n, f in functions.items() if isinstance(f, ModuleType)}
     state["functions"] = {n: f for n, f in functions.items() if n not in state["modules"]}
-    if fit.index is not None:
-        levels = [fit.index.get_level_values(at).to_numpy() for at in range(fit.index.nlevels)]
-        plain = [level.tolist() if level.dtype.hasobject else _packed(level) for level in levels]
-        state["index"] = {"levels": plain, "names": list(fit.index.names)}
+    state["indexes"] = [_plain_index(one.index) for one in firsts if one.index is not None]
     # A pickled array names NumPy's own modules, which move between its versions.
     return state | {"arrays": [_packed(array) for array in arrays]}
 
 
 def from_pickle_state(state: dict[str, Any]) -> FitState | MultiState:
-    contents, index = _contents(state, state["arrays"]), None
+    state = _migrated(state, state["arrays"])
     modules = {name: importlib.import_module(module) for name, module in state["modules"].items()}
-    if "index" in state:
-        levels = [_unpacked(at) if isinstance(at, bytes) else at for at in state["index"]["levels"]]
-        names = state["index"]["names"]
-        index = pd.Index(levels[0], name=names[0])
-        if len(levels) > 1:
-            index = pd.MultiIndex.from_arrays(levels, names=names)
-    return fit_of(contents, state["functions"] | modules, index)
+    return fit_of(state["fit"], state["functions"] | modules, list(map(_index, state["indexes"])))
+
+
+def _plain_index(index: pd.Index) -> dict[str, Any]:
+    levels = [index.get_level_values(at).to_numpy() for at in range(index.nlevels)]
+    plain = [level.tolist() if level.dtype.hasobject else _packed(level) for level in levels]
+    return {"levels": plain, "names": list(index.names)}
+
+
+def _index(plain: dict[str, Any]) -> pd.Index:
+    levels = [_unpacked(at) if isinstance(at, bytes) else at for at in plain["levels"]]
+    if len(levels) > 1:
+        return pd.MultiIndex.from_arrays(levels, names=plain["names"])
+    return pd.Index(levels[0], name=plain["names"][0])
 
 
 def _state(
@@ -94,7 +100,7 @@ def _state(
     return {"format": FORMAT, "version": VERSION, "fit": tree}, arrays
 
 
-def _contents(state: dict[str, Any], packed: Iterable[bytes]) -> dict[str, Any]:
+def _migrated(state: dict[str, Any], packed: Iterable[bytes]) -> dict[str, Any]:
     if state["format"] != FORMAT:
         raise ValueError(f"its format is {state['format']!r}")
     if state["version"] > VERSION:
@@ -106,8 +112,7 @@ def _contents(state: dict[str, Any], packed: Iterable[bytes]) -> dict[str, Any]:
     state = state | {key: decode(state[key], arrays) for key in state.keys() & {"fit", "rows"}}
     for version in range(state["version"], VERSION):
         state = MIGRATIONS[version](state)
-    contents: dict[str, Any] = state["fit"]
-    return contents
+    return state
 
 
 def _packed(array: Any) -> bytes:
@@ -119,8 +124,12 @@ def _unpacked(content: bytes) -> Any:
     return np.load(io.BytesIO(content), allow_pickle=False)
 
 
+def _expressions(fit: FitState | MultiState) -> list[Expression]:
+    return [each for part in fit.parts for each in part[0].spec.blueprint.expressions.values()]
+
+
 def _check_expressions(fit: FitState | MultiState, remedy: str) -> None:
-    for expression in fit.spec.blueprint.expressions.values():
+    for expression in _expressions(fit):
         if part := expression.unstorable_part():
             raise RidgeError(
                 f"{expression.label} uses {part!r}, which is not a built-in formula function. "

@@ -191,7 +191,11 @@ def from_version_4(state: dict[str, Any]) -> dict[str, Any]:
     if state["fit"]["spec"].fields["kind"] == "cox":
         events = state["fit"]["solution"].fields["statistics"].fields["events"]
         state["fit"]["spec"].fields["outcome"].fields["events"] = events
-    return state
+    if "each" in state["fit"]:
+        part = state["fit"] | {"each": dict(enumerate(state["fit"]["each"]))}
+        responses = part["spec"].fields["blueprint"].fields["responses"]
+        state["fit"] = {"parts": [part], "responses": responses}
+    return state | {"indexes": [state["index"]] if "index" in state else []}
 
 
 def _notes(kind: str, texts: tuple[str, ...]) -> tuple[Record, ...]:

@@ -12,6 +12,7 @@ from tests.oracle import Dense, close, design, quiet, sample, with_extras
 
 RIGHT = "starts_with('x') + g + offset(z)"
 RULES = ["auto", "gcv", "loo", "reml", "cv", rs.CV(4, groups="c"), rs.CV("c"), [1, 30], 2.5]
+RULES += [rs.PerTerm({"x": "starts_with('x')"})]
 
 
 def three(n=60, p=5):
@@ -121,7 +122,13 @@ def test_warnings_name_their_responses_and_do_not_flood():
         (lambda d: rs.ridge("cbind(a, g) ~ x0", d), "columns of numbers"),
         (lambda d: rs.ridge("cbind(a, nope) ~ x0", d), "no column 'nope'"),
         (lambda d: rs.ridge("cbind(a, b) ~ x0 + b", d), "both a response and a predictor"),
-        (lambda d: rs.ridge("cbind(a, b) ~ x0", d, rs.PerTerm()), r"PerTerm\(\) does not support"),
+        (lambda d: rs.lasso("a ~ x0", d, missing="each"), "does not support missing='each'"),
+        (lambda d: rs.ridge("cbind(a, b) ~ x0", lambda: [d], missing="each"), "in memory"),
+        (
+            lambda d: rs.ridge("cbind(a, b) ~ x0", d.assign(b=np.nan), 1, missing="each"),
+            "For 'b': No rows",
+        ),
+        (lambda d: rs.ridge("Y ~ lag(Y)", {"Y": d[["a", "b"]]}, missing="each"), "right side"),
         (lambda d: rs.ridge_glm("cbind(c, k=c) ~ x0", d, family="poisson"), "several responses"),
         (lambda d: rs.ridge("cbind(a, b) ~ x0", d, 1)["A"], "Did you mean 'a'"),
         (lambda d: rs.plots.plot_trace(rs.ridge("cbind(a, b) ~ x0", d, 1)), r"fit\['a'\]"),
@@ -190,3 +197,66 @@ def test_many_are_searched_together_as_each_is_alone(lam, shape):
     for found, own in zip(list(fit.values())[3:], each[3:], strict=True):
         close([found.lam], [own.lam], 1e-6)
         close(found.selection.curve, own.selection.curve, 1e-6)
+
+
+def twins(fit, tmp_path):
+    fit.save(tmp_path / "fit")
+    return rs.load(tmp_path / "fit"), pickle.loads(pickle.dumps(fit))
+
+
+@pytest.mark.parametrize("left", ["cbind(a, b, y, log(w))", "Frame", "Array", "I(2 * Array)"])
+def test_each_on_the_rows_that_have_it(left, tmp_path):
+    data = three().filter(["x0", "x1", "g", "a", "b", "y", "w"])
+    data.loc[data.g == data.g[0], ["a", "y"]] = data.loc[4:30, "b"] = data.loc[2, "x0"] = np.nan
+    wanted = data[["a", "b", "y"]].assign(w=np.log(data.w))
+    given = data if "cbind" in left else {**data[["x0", "x1", "g"]], "Frame": wanted}
+    if "Array" in left:
+        given["Array"] = given.pop("Frame").to_numpy() / (2 if "2" in left else 1)
+    with quiet():
+        fit = rs.ridge(f"{left} ~ .", given, rs.CV(4), missing="each")
+        assert len(fit._fit.parts) == 3
+        by_folds, cohort = fit.validate(3), fit.validate(data=given)
+        for name, (_, y) in zip(fit, wanted.items(), strict=True):
+            rows = data.assign(y=y)
+            own = rs.ridge("y ~ x0 + x1 + g", rows, rs.CV(4))
+            close(fit.params[name].dropna(), own.params, 1e-6)
+            close(fit.resid[name].dropna(), own.resid, 1e-6, 1e-6)
+            close(by_folds.scores.loc[name], own.validate(3).scores, 1e-6)
+            close(cohort.scores.loc[name], own.validate(data=rows).scores, 1e-6)
+            close(fit.with_lam(3).bse[name].dropna(), own.with_lam(3).bse, 1e-6)
+            assert fit.nobs[name] == own.nobs
+        for twin in twins(fit, tmp_path):
+            assert str(twin.summary()) == str(fit.summary())
+            close(twin.validate(data=given).scores, cohort.scores)
+
+
+def test_many_responses_share_ratios_between_terms(tmp_path):
+    rng = np.random.default_rng(0)
+    blocks = dict(zip("ABC", rng.normal(size=(3, 150, 12)), strict=True))
+    sizes = np.exp(rng.normal(-2, 1, (3, 1, 40))) * (rng.random((3, 1, 40)) < 0.7)
+    signal = np.sum(np.array([*blocks.values()]) @ (rng.normal(size=(3, 12, 40)) * sizes), axis=0)
+    data = blocks | {"Y": signal + rng.normal(size=signal.shape)}
+    with quiet():
+        fit, common = (rs.ridge("Y ~ A + B + C", data, lam) for lam in (rs.PerTerm(), "reml"))
+        each = [rs.ridge("y ~ A + B + C", data | {"y": y}, rs.PerTerm()) for y in data["Y"].T]
+    errors = [
+        np.mean((signal - fitted) ** 2)
+        for fitted in (
+            fit.fittedvalues,
+            np.transpose([f.fittedvalues for f in each]),
+            common.fittedvalues,
+        )
+    ]
+    assert errors[0] < 1.03 * errors[1] < 0.9 * errors[2]
+    for name, y in list(zip(fit, data["Y"].T, strict=True))[:6]:
+        penalty = fit.penalties[name].clip(upper=1e30)
+        own = rs.ridge("y ~ A + B + C", data | {"y": y}, 1, penalty=penalty)
+        close(fit.params[name], own.params, 1e-7)
+        close(fit[name].loo, own.loo)
+    assert "sets of ratios" in str(fit.summary())
+    for twin in twins(fit, tmp_path):
+        assert str(twin.summary()) == str(fit.summary())
+        close(twin.predict(data), fit.fittedvalues)
+    with quiet():
+        assert fit.validate(2).scores.rsquared.mean() > common.validate(2).scores.rsquared.mean()
+        assert len(fit.with_lam(fit.lam * 2).validate(2).scores) == 40

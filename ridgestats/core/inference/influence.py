@@ -1,8 +1,10 @@
 """What the residuals show: of each row, by exact deletion formulas, and of them all."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
-from ridgestats.arrays import Floats, divided
+from ridgestats.arrays import Floats, divided, row_squares
 from ridgestats.core.factorise.factorised import FactorisedData
 from ridgestats.core.factorise.rotated import (
     NEAR_ONE,
@@ -11,7 +13,7 @@ from ridgestats.core.factorise.rotated import (
     one_minus_leverages,
     residuals,
 )
-from ridgestats.core.factorise.solution import Solution
+from ridgestats.core.factorise.solution import Solution, linear_predictors
 from ridgestats.core.factorise.spectrum import Projection
 from ridgestats.core.rows.blocks import Block, Rows, added, slice_rows
 from ridgestats.errors import counted, warn
@@ -107,17 +109,19 @@ def mean_antilog(rows: Rows, solution: Solution, per_unit: float) -> float:
     return float(total / weight)
 
 
-def durbin_watson(rows: Rows, solution: Solution) -> float:
-    """Of the weighted residuals. A row's copies are neighbours, and differ by nothing."""
+def durbin_watson(rows: Rows, solutions: Sequence[Solution]) -> Floats:
+    """Of each one's weighted residuals. A row's copies are neighbours, and differ by nothing."""
 
     def summarise(block: Block) -> Floats:
         """The first and last residuals, and the sums of squares of the steps and of all."""
-        resid = (block.y - solution.linear_predictor(block)) * np.sqrt(block.one_copy().row_weights)
-        return np.array([*resid[[0, -1]], np.sum(np.diff(resid) ** 2), block.row_counts @ resid**2])
+        resid = block.y.reshape(len(block), -1) - linear_predictors(solutions, block)
+        resid *= np.sqrt(block.one_copy().row_weights)[:, None]
+        steps = row_squares(np.diff(resid.T))
+        return np.array([*resid[[0, -1]], steps, block.row_counts @ resid**2])
 
     def merge(left: Floats, right: Floats) -> Floats:
         steps = left[2] + (right[0] - left[1]) ** 2 + right[2]
         return np.array([left[0], right[1], steps, left[3] + right[3]])
 
     _, _, steps, squares = rows.reduce(summarise, merge)
-    return float(divided(steps, squares, np.nan))
+    return divided(steps, squares, np.nan)

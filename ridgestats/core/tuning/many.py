@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ridgestats.arrays import Floats, Ints, Mask
+from ridgestats.arrays import Floats, Ints, Mask, places_of_equals
 from ridgestats.core.factorise.factorised import FactorisedData
 from ridgestats.core.factorise.spectrum import Stack
 from ridgestats.core.tuning import criteria, search
@@ -24,11 +24,10 @@ MANY = 20
 
 def alike(paths: Sequence[HasSpectrum]) -> list[list[int]]:
     """The places of the responses that have the same scan, and the same form of each score."""
-    sets: dict[object, list[int]] = {}
-    for at, spectrum in enumerate(path.data.spectrum for path in paths):
-        kind = spectrum.copies, spectrum.ols_rss > 0, spectrum.scores.any()
-        sets.setdefault((*search.search_range(spectrum, 1e5), *kind), []).append(at)
-    return list(sets.values())
+    return places_of_equals(
+        (search.search_range(own, 1e5), own.copies, own.ols_rss > 0, own.scores.any())
+        for own in (path.data.spectrum for path in paths)
+    )
 
 
 def choose_each(rule: Rule, whole: HasSpectrum, paths: Sequence[HasSpectrum]) -> list[Choice]:

@@ -7,7 +7,7 @@ from typing import ClassVar, Protocol, Self, TypeVar, cast
 
 import numpy as np
 
-from ridgestats.arrays import Floats, Ints
+from ridgestats.arrays import Floats, Ints, places_of_equals
 from ridgestats.core.factorise.factorised import FactorisedData, FactorisedDesign
 from ridgestats.core.factorise.prepared import PathData, PenalisedDesign, Penalty
 from ridgestats.core.factorise.routes import factorise
@@ -289,17 +289,9 @@ class HasSpectrum(ProjectedPath, HasLeaveOneOut):
         return [self.on(self.data.of_responses([at])) for at in places]
 
 
-def by_design(paths: Sequence[Path]) -> list[list[int]]:
-    """The places of those that share each design."""
-    sets: dict[PenalisedDesign, list[int]] = {}
-    for at, path in enumerate(paths):
-        sets.setdefault(path.data.design, []).append(at)
-    return list(sets.values())
-
-
 def solve_each(paths: Sequence[Path], lams: Sequence[float]) -> list[Solution]:
     found: dict[int, Solution] = {}
-    for places in by_design(paths):
+    for places in places_of_equals(path.data.design for path in paths):
         alike = [paths[at] for at in places]
         found |= zip(places, alike[0].solve_each(alike, [lams[at] for at in places]), strict=True)
     return [found[at] for at in range(len(paths))]

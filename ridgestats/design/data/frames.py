@@ -22,8 +22,12 @@ COPY_ON_WRITE = int(pd.__version__.split(".")[0]) >= 3
 class Frame:
     """`extra` holds per-row inputs that are not ordinary columns: Series or matrices.
 
-    `headers` names the columns of each matrix that was given as a table.
+    `headers` names the columns of each matrix that was given as a table. A frame for some of
+    several responses has their names as `responses`, and the variables of them all as `reserved`.
     """
+
+    responses: Sequence[str] = ()
+    reserved: Sequence[str] = ()
 
     def __init__(self, data: Any, argument: str = "data") -> None:
         self.argument = argument
@@ -134,7 +138,16 @@ class Frame:
                 "up. Give it the same columns, or pass an array to match them by position."
             )
         column = self.column(name)
-        return column[:, [places[header] for header in headers]] if name in self.headers else column
+        if name not in self.headers:
+            places = {f"{name}[{at}]": at for at in range(column.shape[-1] * (column.ndim - 1))}
+        is_named = places.keys() >= {*headers}
+        return column[:, [places[header] for header in headers]] if is_named else column
+
+    def narrow(self, name: str, places: Sequence[int]) -> None:
+        """Keep only these columns of a matrix. An array's are named by their places."""
+        known = self.headers.get(name)
+        self.headers[name] = [known[at] if known else f"{name}[{at}]" for at in places]
+        self.extra[name] = self.extra[name][:, places]
 
     def is_marked_as_factor(self, name: str) -> bool:
         """Whether a column that is read as text has a type that says it is a factor."""
@@ -174,8 +187,16 @@ class Frame:
         if not self.is_pandas:
             column = self._table.get_column(name).to_native()
             return as_series(name, column) if is_foreign(column) else pd.Series(column.to_numpy())
-        # Without copy-on-write, reset_index copies.
-        return self._table.iloc[:, position].reset_index(drop=True)
+        column = self._table.iloc[:, position]
+        if COPY_ON_WRITE and self._is_by_position:
+            return column
+        return column.reset_index(drop=True)  # Without copy-on-write, this copies.
+
+    @cached_property
+    def _is_by_position(self) -> bool:
+        return isinstance(self.index, pd.RangeIndex) and self.index.identical(
+            pd.RangeIndex(len(self))
+        )
 
     def numeric(self, names: Sequence[str]) -> list[bool]:
         """Which columns have one of NumPy's own numeric types, without touching each."""

@@ -37,7 +37,7 @@ class Formula:
 
     `bound` names the arguments of a `cbind` response. `selects` is whether a selector was used.
     Only a survival model has `strata`, though they may be none. `kinships` names the covariance of
-    each factor of a `random` term that has one.
+    each factor of a `random` term that has one. `arguments` has each `bound` text and atom.
     """
 
     text: str
@@ -51,6 +51,7 @@ class Formula:
     strata: list[str] | None = None
     random: list[RandomTerm] = field(default_factory=list)
     kinships: dict[str, str] = field(default_factory=dict)
+    arguments: list[tuple[str, Atom | str]] = field(default_factory=list)
 
 
 def term_key(term: Term) -> object:
@@ -109,6 +110,7 @@ class _Parser:
         self._labels: dict[tuple[str, tuple[str, ...]], str] = {}
         self._bare: set[str] = set()
         self._bound: list[str] = []
+        self._arguments: list[tuple[str, Atom | str]] = []
         self._dotted = self._selects = False
         self._random: dict[str, RandomTerm] = {}
         self._kinships: dict[str, str] = {}
@@ -141,7 +143,12 @@ class _Parser:
         intercept = right.intercept is not False
         sides = response, intercept, terms, offsets, self._atoms, self._bound, self._selects
         return Formula(
-            self._text, *sides, None, [self._random[label] for label in random], self._kinships
+            self._text,
+            *sides,
+            None,
+            [self._random[label] for label in random],
+            self._kinships,
+            self._arguments,
         )
 
     def _response(self) -> str:
@@ -171,11 +178,14 @@ class _Parser:
             if is_selector(argument):
                 names = self._selected(argument)
                 parts = [[Token("quoted", f"`{name}`", 0)] for name in names]
-            elif len(argument) > 2 and argument[1].text == "=":
-                names, parts = [argument[0].text.strip("`'\"")], [argument[2:]]
+                self._arguments += [(f"`{name}`", name) for name in names]
             else:
-                atom = read_atom(argument, self._text, self._columns)
-                names, parts = [atom if isinstance(atom, str) else atom.label], [argument]
+                is_named = len(argument) > 2 and argument[1].text == "="
+                parts = [argument[2:] if is_named else argument]
+                atom = read_atom(parts[0], self._text, self._columns)
+                names = [atom if isinstance(atom, str) else atom.label]
+                names = [argument[0].text.strip("`'\"")] if is_named else names
+                self._arguments.append((self._text[argument[0].start : argument[-1].end], atom))
             self._bound += names
             expanded += [token for part in parts for token in [*part, Token("symbol", ",", 0)]]
         call = [*tokens[:2], *expanded[:-1], tokens[-1]]

@@ -1,7 +1,6 @@
 """The results of `ridge()` for several responses."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -17,6 +16,7 @@ from ridgestats.results import notes
 from ridgestats.results.fits import summaries
 from ridgestats.results.fits.ridge import RidgeResults
 from ridgestats.results.fits.stored import Stored
+from ridgestats.results.fits.summaries import penalty_lams
 from ridgestats.results.labels import lams_by_response
 from ridgestats.results.predicting.held_out import validations
 from ridgestats.results.predicting.new_rows import NewRows
@@ -32,7 +32,7 @@ class UnknownResponseError(RidgeError, KeyError):
 
 
 class MultiResults(Stored, Mapping[str, RidgeResults]):
-    """Ridge fits of several responses on the same rows, each with its own `lam`.
+    """Ridge fits of several responses, each with its own `lam`.
 
     It maps each response's name to its `RidgeResults`, which has all that is not here.
 
@@ -84,9 +84,15 @@ class MultiResults(Stored, Mapping[str, RidgeResults]):
         return self._by_response("edf")
 
     @property
-    def nobs(self) -> int:
-        """The number of rows used: those that have every predictor and every response."""
-        return self._fit.data.design.stats.count
+    def nobs(self) -> int | pd.Series:
+        """The number of rows used; or each response's, if `missing="each"` made those differ."""
+        each = self._by_response("nobs")
+        return int(each.iloc[0]) if each.nunique() == 1 else each
+
+    @property
+    def penalties(self) -> pd.DataFrame:
+        """The `lam` of each term, with a column for each response."""
+        return pd.DataFrame(dict(zip(self, map(penalty_lams, self._fit.fits), strict=True)))
 
     @property
     def params(self) -> pd.DataFrame:
@@ -107,8 +113,7 @@ class MultiResults(Stored, Mapping[str, RidgeResults]):
     @property
     def resid(self) -> pd.DataFrame:
         """The responses less `fittedvalues`."""
-        columns = {name: fit.resid.to_numpy() for name, fit in self.items()}
-        return pd.DataFrame(columns, self._fit.fits[0].held("resid")[1])
+        return self._joined([fit.resid.to_frame(name) for name, fit in self.items()])
 
     def design(self, new: Any = None) -> pd.DataFrame:
         """The model's columns, which the responses share.
@@ -122,6 +127,8 @@ class MultiResults(Stored, Mapping[str, RidgeResults]):
         DataFrame
             A column for each coefficient, before any scaling.
         """
+        if not self._fit.shares_rows:
+            raise RidgeError("These responses have their own rows. Use fit[name].design().")
         return next(iter(self.values())).design(new)
 
     def predict(self, new: Any = None, unseen: str = "raise") -> pd.DataFrame:
@@ -136,10 +143,7 @@ class MultiResults(Stored, Mapping[str, RidgeResults]):
         DataFrame
             A column for each response, under the index of `new`.
         """
-        rows = NewRows.of(self._fit.fits[0], new, unseen=unseen)
-        solutions = [fit.solution for fit in self._fit.fits]
-        values = rows.spread(lambda block: linear_predictors(solutions, block), len(self))
-        return pd.DataFrame(values, rows.index, list(self))
+        return self._joined([_predicted(part, new, unseen) for part in self._fit.parts])
 
     def with_lam(self, lam: float | pd.Series | Mapping[str, float]) -> "MultiResults":
         """New fits at other penalties, from the same factorisation.
@@ -154,10 +158,9 @@ class MultiResults(Stored, Mapping[str, RidgeResults]):
         MultiResults
             This fit does not change.
         """
-        lams = lams_by_response(lam, self._fit.spec.blueprint)
-        lams = lams or [check_number("lam", lam)] * len(self)
-        fits = list(map(FitState.with_lam, self._fit.fits, lams))
-        return MultiResults(notes.announced(replace(self._fit, fits=fits)))
+        lams = lams_by_response(lam, list(self), self._fit.fits[0].spec.blueprint.terms)
+        fits = self._fit.with_lams(lams or [check_number("lam", lam)] * len(self))
+        return MultiResults(notes.announced(fits))
 
     def validate(
         self,
@@ -211,6 +214,7 @@ class MultiResults(Stored, Mapping[str, RidgeResults]):
         DataFrame
             By `response`, the columns of `RidgeResults.glance`.
         """
+        _ = self._fit.with_residuals
         rows = pd.concat([fit.glance() for fit in self.values()])
         return rows.set_axis(pd.Index(list(self), name="response"))
 
@@ -230,11 +234,39 @@ class MultiResults(Stored, Mapping[str, RidgeResults]):
         return summaries.multi_summary(self._fit, self, max_rows)
 
     def _in_brief(self) -> str:
-        formula = shown(self._fit.spec.blueprint.formula)
+        formula = self._fit.fits[0].spec.blueprint.formula
+        formula = shown(formula if self._fit.shares_rows else "~" + formula.partition("~")[2])
         return f"{formula}: {counted(len(self), 'response')}"
 
     def _by_response(self, name: str) -> pd.Series:
         return pd.Series({key: getattr(fit, name) for key, fit in self.items()}, name=name)
 
     def _by_column(self, columns: list[Floats]) -> pd.DataFrame:
-        return pd.DataFrame(np.array(columns).T, self._fit.fits[0].names.copy(), list(self))
+        own = dict(zip(self._fit.fits, columns, strict=True))
+        frames = [
+            pd.DataFrame(np.array([own[fit] for fit in part]).T, part[0].names.copy(), _names(part))
+            for part in self._fit.parts
+        ]
+        return self._joined(frames)
+
+    def _joined(self, frames: list[pd.DataFrame]) -> pd.DataFrame:
+        """Those of the parts, side by side. Each is NaN in the rows that it lacks."""
+        indexes = [frame.index for frame in frames]
+        differ = not all(index.equals(indexes[0]) for index in indexes)
+        if differ and not all(index.is_unique for index in indexes):
+            raise RidgeError(
+                "These responses have their own rows, whose labels repeat, so they cannot be lined "
+                "up. Use fit.predict(data), or one response."
+            )
+        is_sorted = differ and all(index.is_monotonic_increasing for index in indexes)
+        return pd.concat(frames, axis=1, sort=is_sorted)[list(self)]
+
+
+def _names(part: list[FitState]) -> list[str]:
+    return MultiState(part).names
+
+
+def _predicted(part: list[FitState], new: Any, unseen: str) -> pd.DataFrame:
+    rows, solutions = NewRows.of(part[0], new, unseen=unseen), [fit.solution for fit in part]
+    values = rows.spread(lambda block: linear_predictors(solutions, block), len(part))
+    return pd.DataFrame(values, rows.index, _names(part))

@@ -47,13 +47,14 @@ class Stored(Explained, abc.ABC):
         >>> rs.load(path).nobs
         16
         """
-        data, is_asked = self._fit.data, covariance is not None
+        each, is_asked = [part[0] for part in self._fit.parts], covariance is not None
+        data = each[0].data
         if covariance is None and data.has_map:
-            covariance = data.held_rows is None or not isolates_a_row(data)
+            covariance = data.held_rows is None or not any(isolates_a_row(one.data) for one in each)
             if covariance:
-                _warn_of_size(data.design)
+                _warn_of_size([one.data.design for one in each])
         check_flag("covariance", False if covariance is None else covariance)
-        if covariance and isinstance(getattr(self._fit, "path", None), SolvesForErrors):
+        if covariance and isinstance(each[0].path, SolvesForErrors):
             raise RidgeError("An iterative fit has no cross-products to save. Use pickle.")
         with_map = bool(covariance) and data.has_map
         write_file(self._for_file(is_asked) if with_map else self._fit, path, with_map)
@@ -79,8 +80,8 @@ class Stored(Explained, abc.ABC):
         printer.text(self.summary().as_text())
 
 
-def _warn_of_size(design: FactorisedDesign) -> None:
-    megabytes = 8 * len(design.map.penalised) * design.spectrum.rank / 1e6
+def _warn_of_size(designs: list[FactorisedDesign]) -> None:
+    megabytes = sum(8e-6 * len(each.map.penalised) * each.spectrum.rank for each in designs)
     if megabytes > LARGE_MEGABYTES:
         warn(
             f"The cross-products take {megabytes:,.0f} MB of this file. save(covariance=False) "

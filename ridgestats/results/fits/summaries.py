@@ -59,13 +59,16 @@ def ridge_summary(fit: FitState, results: Any, alpha: float, max_rows: int | Non
 
 
 def multi_summary(several: MultiState, results: Any, max_rows: int | None) -> Summary:
-    first, names = several.fits[0], list(results)
-    sizes = np.abs(results.params.to_numpy()) / [each.sd or 1 for each in several.data.responses]
-    rows, cut = _rows_shown(first, max_rows, sizes.max(axis=1))
+    names, params = list(results), results.params
+    first = max(several.with_residuals.fits, key=lambda fit: len(fit.names))
+    params = params.loc[first.names]
+    sizes = params.abs() / [fit.factorised.response.sd or 1 for fit in several.fits]
+    rows, cut = _rows_shown(first, max_rows, sizes.max(axis=1).to_numpy())
+    is_shared = isinstance(results.nobs, int)
     listed = names[:max_rows]
     grids = [
-        facts_grid(listed, [_in_brief(first, results[name]) for name in listed]),
-        with_folded(values_grid(results.params.iloc[rows.kept, :MOST_SIDE_BY_SIDE]), rows),
+        facts_grid(listed, [_in_brief(first, results[name], is_shared) for name in listed]),
+        with_folded(values_grid(params.iloc[rows.kept, :MOST_SIDE_BY_SIDE]), rows),
     ]
     told = notes.pooled(several, notes.of_summary) + cut
     if len(names) > min(len(listed), MOST_SIDE_BY_SIDE):
@@ -73,12 +76,13 @@ def multi_summary(several: MultiState, results: Any, max_rows: int | None) -> Su
             Note("Only the first responses are shown.", "fit.glance() and fit.params give all.")
         )
     told.append(Note("", f"fit[{names[0]!r}].summary() gives one response's errors and tests."))
-    left, right = facts({"responses": len(names)}), facts(_counts(first))
+    left, right = facts({"responses": len(names)}), facts(_counts(first) if is_shared else {})
     return Summary("Ridge Regression Results", left, right, grids, told)
 
 
-def _in_brief(like: FitState, results: Any) -> dict[str, Any]:
-    chosen = {"lam": results.lam, "rule": results.selection.label, "edf": results.edf}
+def _in_brief(like: FitState, results: Any, shares_rows: bool) -> dict[str, Any]:
+    chosen = {} if shares_rows else {"nobs": results.nobs}
+    chosen |= {"lam": results.lam, "rule": results.selection.label, "edf": results.edf}
     return chosen | _rsquared(like, results) | {"gcv": results.gcv, "sigma": np.sqrt(results.scale)}
 
 

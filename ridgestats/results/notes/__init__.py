@@ -12,7 +12,7 @@ from ridgestats.results.notes.of_covariance import few_units, of_intervals, taki
 from ridgestats.state.fit import FitState, MultiState
 
 MOST_POOLED = 4
-State = TypeVar("State", FitState, MultiState)
+State = TypeVar("State", bound=FitState | MultiState)
 
 # These are sought as soon as there is a fit, so their alarms are warned of. They must be cheap.
 AT_ONCE: list[Callable[[FitState], Iterable[Note]]] = [

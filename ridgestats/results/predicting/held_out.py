@@ -9,6 +9,7 @@ import pandas as pd
 
 from ridgestats.arrays import Ints
 from ridgestats.core.factorise.factorised import FactorisedData
+from ridgestats.core.factorise.prepared import PathData
 from ridgestats.core.factorise.solution import linear_predictors
 from ridgestats.core.inference.collinearity import repeated_rows, response_repeats
 from ridgestats.core.rows.blocks import Block, HeldRows
@@ -19,8 +20,8 @@ from ridgestats.outcomes.base import Sample
 from ridgestats.results.notes.of_design import left_out
 from ridgestats.results.predicting.new_rows import check_unseen, one_frame, source_for
 from ridgestats.results.predicting.validation import Scored, Validation
-from ridgestats.state.fit import FitState, HeldOut, MultiState
-from ridgestats.state.spec import Spec, block_of
+from ridgestats.state.fit import FitState, HeldOut, MultiState, data_of, spec_of
+from ridgestats.state.spec import block_of
 
 _CHOSEN = Note(f"Each split learnt its columns and {LAM} afresh.")
 _GIVEN = Note(
@@ -61,24 +62,33 @@ def validations(
     whole: FitState | MultiState, lam: Any, data: Any, unseen: str, times: Any = None, **folds: Any
 ) -> list[Validation]:
     """That of each response. `folds` are an `rs.CV`'s arguments."""
-    fits = whole.fits if isinstance(whole, MultiState) else [whole]
     check_choice("unseen", unseen, ("raise", "average"))
+    found: dict[FitState, Scored] = {}
     if data is None:
         if unseen != "raise":
             raise RidgeError("unseen= is for data=. Folds pool an unseen level wherever they can.")
-        return [
-            Validation(fit, scored)
-            for fit, scored in zip(fits, _by_folds(fits, lam, times, folds), strict=True)
-        ]
-    for name, value in folds.items():
-        if name != "groups" and not (np.isscalar(value) and value == getattr(CV, name)):
-            raise RidgeError(f"validate(data=) makes no folds, so it takes no {name}=.")
-    scored = _on_cohort(whole.spec, fits, data, folds["groups"], unseen, times)
-    return [Validation(fit, _of_response(scored, fit, len(fits))) for fit in fits]
+        # One refit for each split serves all the parts that have the same rows.
+        refitted: dict[object, HeldOut] = {}
+        for part in whole.parts:
+            found |= zip(part, _by_folds(part, lam, times, folds, refitted), strict=True)
+    else:
+        for name, value in folds.items():
+            if name != "groups" and not (np.isscalar(value) and value == getattr(CV, name)):
+                raise RidgeError(f"validate(data=) makes no folds, so it takes no {name}=.")
+        for part in whole.parts:
+            found |= zip(part, _on_cohort(part, data, folds["groups"], unseen, times), strict=True)
+    return [
+        Validation(fit, found[fit])
+        for fit in (whole.fits if isinstance(whole, MultiState) else [whole])
+    ]
 
 
 def _by_folds(
-    fits: list[FitState], lam: Any, times: Any, folds: dict[str, Any]
+    fits: list[FitState],
+    lam: Any,
+    times: Any,
+    folds: dict[str, Any],
+    refitted: dict[object, HeldOut],
 ) -> Iterator[Scored]:
     """The splits keep `lam` if it was given and not chosen."""
     first = fits[0]
@@ -91,15 +101,19 @@ def _by_folds(
     outcome = first.spec.outcome
     if times is not None:
         outcome = outcome.by_times(times, first.solution, first.held("validate()")[0])
-    found = first.held_out(lam if first.choice.rule == "fixed" else None, outcome, **folds)
+    is_fixed, (block, index) = first.choice.rule == "fixed", first.held("validate()")
+    if first.held_out not in refitted:
+        refitted[first.held_out] = first.held_out(lam if is_fixed else None, outcome, **folds)
+    found, data = refitted[first.held_out], data_of(fits) if len(fits) > 1 else first.data
+    told = [_GIVEN if is_fixed else _CHOSEN, *_of_folds(first, data, block, found)]
+    bare = _bare(block, found.groups)
     for fit in fits:
-        block, index = fit.held("validate()")
-        told = [_GIVEN if fit.choice.rule == "fixed" else _CHOSEN, *_of_folds(fit, block, found)]
-        yield Scored(_bare(block, found.groups), index, found, outcome, told)
+        rows = replace(bare, y=fit.data.rows.head(1).y)
+        yield Scored(rows, index, found, outcome, told, None, fit.spec.blueprint.response_at or 0)
 
 
-def _of_folds(fit: FitState, block: Block, found: HeldOut) -> Iterator[Note]:
-    kind, data = fit.spec.covariance, fit.data
+def _of_folds(fit: FitState, data: PathData, block: Block, found: HeldOut) -> Iterator[Note]:
+    kind = fit.spec.covariance
     if found.dealt and fit.spec.blueprint.has_starts:
         yield _PARTED
     elif found.dealt and (
@@ -108,8 +122,8 @@ def _of_folds(fit: FitState, block: Block, found: HeldOut) -> Iterator[Note]:
         yield _UNGROUPED
     if found.dealt and fit.spec.blueprint.random:
         yield _KNOWN_GROUPS
-    is_watched = found.dealt and isinstance(data, FactorisedData)
-    if is_watched and (any(repeated_rows(fit.factorised)) or response_repeats(fit.factorised)):
+    watched = data if found.dealt and isinstance(data, FactorisedData) else None
+    if watched and (any(repeated_rows(watched)) or response_repeats(watched)):
         yield _LEAKY
     if not found.same_response:
         yield _RELEARNT
@@ -126,9 +140,10 @@ def _bare(block: Block, groups: Ints | None) -> Block:
 
 
 def _on_cohort(
-    spec: Spec, fits: list[FitState], data: Any, groups: Any, unseen: str, times: Any
-) -> Scored:
-    blueprint, first = spec.blueprint, fits[0]
+    fits: list[FitState], data: Any, groups: Any, unseen: str, times: Any
+) -> Iterator[Scored]:
+    spec, first = spec_of(fits), fits[0]
+    blueprint = spec.blueprint
     check_unseen(blueprint, unseen)
     is_counted = spec.outcome.reading.trials == "counts" if blueprint.has_trials else first.counted
     source = source_for(spec, one_frame(data, "data="), response=True, counted=is_counted)
@@ -139,27 +154,19 @@ def _on_cohort(
     outcome = outcome if times is None else outcome.by_times(times, first.solution, block)
     solutions = [fit.solution for fit in fits]
     linear = outcome.predictors(solutions, first.basis.block(block), blueprint, table)
-    if blueprint.response_at:
-        linear = np.broadcast_to(linear, (len(block), len(blueprint.responses)))
     places = np.arange(len(block))
     held_out = HeldOut(places, places * 0, linear, "Outside cohort", False, True)
     codes = None if groups is None else pd.factorize(source.labels("groups", groups))[0]
     own = first.data.held_rows and first.data.held_rows.held
+    ys = [block.y] * len(fits)
+    if len(blueprint.responses) > 1:
+        ys = [block.y[:, fit.spec.blueprint.response_at] for fit in fits]
+    is_own = own and np.array_equal(own.y, ys[0])
     is_own = (
-        own
-        and len(fits) == 1
-        and np.array_equal(own.y, block.y)
-        and np.allclose(linear_predictors(solutions, own)[:, 0], linear[:, 0])
+        is_own and own and np.allclose(linear_predictors(solutions[:1], own)[:, 0], linear[:, 0])
     )
     told = [*left_out(table.tally), *[_OWN_ROWS] * bool(is_own)]
     dropped = table.tally.dropped + table.tally.weightless
-    return Scored(_bare(block, codes), table.index.copy(), held_out, outcome, told, dropped)
-
-
-def _of_response(scored: Scored, fit: FitState, count: int) -> Scored:
-    at = fit.spec.blueprint.response_at or 0
-    return (
-        scored
-        if count == 1
-        else replace(scored, rows=scored.rows.with_responses(slice(at, at + 1)))
-    )
+    bare, index = _bare(block, codes), table.index.copy()
+    for column, y in enumerate(ys):
+        yield Scored(replace(bare, y=y), index, held_out, outcome, told, dropped, column)

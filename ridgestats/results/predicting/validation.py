@@ -51,6 +51,7 @@ class Scored:
     """The `rows` that could be held out, without their columns, and the predictions for some.
 
     Their "cluster" is what is resampled. `dropped` counts the rows of an outside cohort that were.
+    The response has this `column` of the predictions.
     """
 
     rows: Block
@@ -59,6 +60,7 @@ class Scored:
     outcome: Outcome
     notes: list[Note]
     dropped: int | None = None
+    column: int = 0
 
 
 class Validation(Printable):
@@ -68,7 +70,7 @@ class Validation(Printable):
         self._blueprint, held_out = replace(fit.spec.blueprint, functions={}), scored.held_out
         self._outcome, self._index = scored.outcome.at(fit.solution), scored.index
         self._columns, self._at = self._outcome.columns(self._blueprint), held_out.positions
-        own = slice(None) if self._columns else self._blueprint.response_at or 0
+        own = slice(None) if self._columns else scored.column
         self._block, self._label, self._dropped = scored.rows, held_out.label, scored.dropped
         self._linear = held_out.predictors[:, own]
         origin, rows = self._outcome.observations(self._block.take(self._at))
@@ -223,7 +225,7 @@ class Validations(dict[str, Validation]):
     @property
     def scores(self) -> pd.DataFrame:
         """A row for each response."""
-        return pd.DataFrame({name: own.scores for name, own in self.items()}).T
+        return pd.DataFrame([own.scores for own in self.values()], list(self))
 
     def __repr__(self) -> str:
         summaries = [validation.summary() for validation in self.values()]
