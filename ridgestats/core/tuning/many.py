@@ -25,7 +25,7 @@ MANY = 20
 def alike(paths: Sequence[HasSpectrum]) -> list[list[int]]:
     """The places of the responses that have the same scan, and the same form of each score."""
     return places_of_equals(
-        (search.search_range(own, 1e5), own.copies, own.ols_rss > 0, own.scores.any())
+        (search.search_range(own, 1e5, True), own.copies, own.ols_rss > 0, own.scores.any())
         for own in (path.data.spectrum for path in paths)
     )
 

@@ -43,10 +43,13 @@ class Minimum:
     scores: Floats
 
 
-def search_range(spectrum: Projection, margin: float) -> tuple[float, float]:
+def search_range(
+    spectrum: Projection, margin: float, by_decades: bool = False
+) -> tuple[float, float]:
     """A range beyond which the fit is within 1 / margin of its limits.
 
-    With little noise the best `lam` is near sigma^2 / b^2, far below the smallest d^2.
+    With little noise the best `lam` is near sigma^2 / b^2, far below the smallest d^2. If the range
+    goes down to that `by_decades`, many responses have the same.
     """
     if not spectrum.rank:
         return 1 / margin, margin
@@ -54,13 +57,13 @@ def search_range(spectrum: Projection, margin: float) -> tuple[float, float]:
     if spectrum.ols_rss > 0 and spectrum.ols_df and spectrum.scores.any():
         largest = np.max((spectrum.scores / spectrum.singular) ** 2)
         noise = spectrum.ols_rss / spectrum.ols_df / largest / 30
-        # By whole decades, so that responses can share a scan.
-        low *= 10 ** math.floor(math.log10(noise / low)) if 0 < noise < low else 1
+        if 0 < noise < low:
+            low = low * 10 ** math.floor(math.log10(noise / low)) if by_decades else noise
     return float(low), float(high)
 
 
 def scan_grid(spectrum: Projection, costly: bool = False) -> Floats:
-    low, high = search_range(spectrum, 1e2 if costly else 1e5)
+    low, high = search_range(spectrum, 1e2 if costly else 1e5, by_decades=True)
     steps = np.log(high / low) / (COARSE_STEP if costly else FINE_STEP)
     return np.concatenate([[0], np.geomspace(low, high, max(int(steps) + 2, NODES)), [np.inf]])
 
