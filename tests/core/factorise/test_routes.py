@@ -1,6 +1,7 @@
 """The routes to a factorised design, which serves any number of responses."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import ridgestats as rs
@@ -45,3 +46,14 @@ def test_tall_data_are_refined_only_at_a_lam_that_needs_it(tall_route):
     close(fit.params, exact(data, 1)[0], 1e-12)
     close(fit.with_lam(1e-12).params, exact(data, 1e-12)[0], 1e-12)
     assert len(passes) > 2
+
+
+def test_a_tiny_lam_is_not_refined_where_that_buys_no_digits(tall_route):
+    rng, passes = np.random.default_rng(0), []
+    sharp = rng.normal(size=(300, 12))
+    blurred = sharp @ np.exp(-(np.subtract.outer(np.arange(12), np.arange(12)) ** 2) / 5)
+    data = pd.DataFrame(blurred).add_prefix("x").assign(y=sharp.sum(axis=1) + sharp[:, 3])
+    data["y"] += rng.normal(size=300) / 100
+    fit = rs.ridge("y ~ .", lambda: passes.append(1) or [data[:90], data[90:]], 1e-9)
+    assert len(passes) == 2
+    close(fit.params, exact(data, 1e-9)[0], 1e-10)
