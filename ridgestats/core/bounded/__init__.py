@@ -1,1 +1,1 @@
-"""The path of a linear ridge fit whose coefficients have bounds."""
+"""Least squares within bounds: the linear path, and what Newton's method shares with it."""

@@ -13,7 +13,8 @@ import numpy as np
 from ridgestats.arrays import Floats, Ints, divided, row_squares
 from ridgestats.core.bounded.solver import Box
 from ridgestats.core.factorise.decompose import Decomposition
-from ridgestats.core.factorise.factorised import FactorisedData
+from ridgestats.core.factorise.factorised import FactorisedDesign, Response
+from ridgestats.errors import RidgeError
 from ridgestats.progress import tracked
 
 # This many times the largest d^2 stands for an infinite lam.
@@ -28,7 +29,8 @@ DEPENDENT = 1e-12
 class Problem:
     """Minimise |columns u - target|^2 + lam |penalty u|^2 + |pins u|^2 within `bounds`, (2, p).
 
-    The `pins` hold at 0 what has no scale. The shifted theta is `to_shifted` @ u + `origin`.
+    The `pins` hold at 0 what has no scale. The shifted theta is `to_shifted` @ u + `origin`. The
+    penalty `ties` some sets of columns that have bounds.
     """
 
     columns: Floats
@@ -39,22 +41,26 @@ class Problem:
     to_shifted: Floats
     origin: Floats
     largest: float
+    ties: list[Ints]
 
     @classmethod
-    def of(cls, data: FactorisedData) -> Self:
-        design, spectrum, mapping = data.design, data.spectrum, data.design.map
+    def of(cls, design: FactorisedDesign, response: Response | None = None) -> Self:
+        spectrum, mapping = design.spectrum, design.map
         basis, bounds = design.penalty.basis, np.array(design.penalty.bounds)
         bounds -= 0 if basis.prior is None else basis.prior
         to_shifted, origin = basis.functionals(np.eye(mapping.width)).T, np.zeros(mapping.width)
         if design.penalty.intercept and np.isfinite(bounds[:, 0]).any():
             to_shifted[0] += mapping.shift @ to_shifted
-            origin[0] = -data.response.shift
+            origin[0] = -response.shift if response else 0
         root, rows = mapping.root(spectrum.singular), to_shifted[mapping.penalised]
-        target = np.append(spectrum.free_scores, spectrum.scores) - root @ origin
+        target = -root @ origin
+        if response:
+            target += np.append(response.spectrum.free_scores, response.spectrum.scores)
         penalty = rows[mapping.live] / mapping.inverse_scale[mapping.live, None]
         largest = VAST * float(spectrum.squares.max(initial=1))
         parts = root @ to_shifted, target, penalty, rows[~mapping.live], bounds
-        return cls(*parts, to_shifted, origin, largest)
+        ties = [at for at, _ in basis.rotations if np.isfinite(bounds[:, at]).any()]
+        return cls(*parts, to_shifted, origin, largest, ties)
 
     def on_training(self, training: Decomposition, informed: Floats, root: Floats) -> Self:
         """On a fold's rows. `root` has the full data's shifted columns."""
@@ -72,11 +78,20 @@ class Problem:
             self.penalty.T @ self.penalty,
         )
 
-    def stiffest(self, ties: list[Ints]) -> float:
-        """The largest `lam` that can be solved for, if the penalty ties these sets of columns."""
+    @cached_property
+    def stiffest(self) -> float:
+        """The largest `lam` that can be solved for."""
         data, penalty = map(np.diag, self._grams)
-        ratios = [data[at].sum() / penalty[at].sum() for at in ties if penalty[at].any()]
+        ratios = [data[at].sum() / penalty[at].sum() for at in self.ties if penalty[at].any()]
         return STIFFEST * float(min(ratios, default=np.inf))
+
+    def check(self, lam: float) -> None:
+        if lam > self.stiffest:
+            raise RidgeError(
+                "With bounds on the columns of a matrix or a difference, lam can be at most "
+                f"{self.stiffest / 1.05:.2g} for these data; got {lam:.3g}. Beyond that, "
+                "round-off hides which bounds hold."
+            )
 
     def stacked(self, lam: float) -> tuple[Floats, Floats]:
         """The rows of the whole objective, with columns of unit length; and their lengths."""
@@ -88,12 +103,20 @@ class Problem:
         """The shifted theta and the sides at each `lam`, each started from the last."""
         sides: Ints = np.zeros(len(self.origin), dtype=int)
         for lam in tracked(lams.tolist(), "fits"):
-            matrix, lengths = self.stacked(lam)
-            gram = self._grams[0] + min(lam, self.largest) * self._grams[1]
-            target = np.pad(self.target, (0, len(matrix) - len(self.target)))
-            box = Box(matrix, gram / np.outer(lengths, lengths), target, *self.bounds * lengths)
-            scaled, sides = box.solve(sides)
-            yield self.to_shifted @ (scaled / lengths) + self.origin, sides
+            u, sides = self.solve(lam, self.target, sides)
+            yield self.to_shifted @ u + self.origin, sides
+
+    def solve(self, lam: float, target: Floats, sides: Ints) -> tuple[Floats, Ints]:
+        """u and its sides, from a guess at those."""
+        matrix, lengths = self.stacked(lam)
+        gram = self._grams[0] + min(lam, self.largest) * self._grams[1]
+        target = np.pad(target, (0, len(matrix) - len(target)))
+        box = Box(matrix, gram / np.outer(lengths, lengths), target, *self.bounds * lengths)
+        scaled, sides = box.solve(sides)
+        if lam == np.inf:
+            is_alone = self.penalty[np.count_nonzero(self.penalty, axis=1) == 1].any(axis=0)
+            scaled[is_alone & (sides == 0)] = 0
+        return scaled / lengths, sides
 
     def whitener(self, lam: float, sides: Ints) -> tuple[Floats, bool]:
         """W, (p, k), with W W' = (G + P)^-1 of the loose variables; and whether that exists."""

@@ -9,7 +9,7 @@ from scipy import special
 
 from ridgestats.core.glm.families import Family
 from ridgestats.core.glm.model import Glm
-from ridgestats.core.newton.solver import Fit, maximise
+from ridgestats.core.newton.solver import Fit
 
 # Below the least, the counts are as good as Poisson.
 LEAST_ALPHA, MOST_ALPHA = 1e-6, 1e4
@@ -42,7 +42,7 @@ def with_best_alpha(fit: Fit[Glm], family_at: Callable[[float], Family]) -> tupl
 
     def fit_at(log_alpha: float) -> Fit[Glm]:
         nonlocal fit
-        fit = maximise(replace(fit.model, family=family_at(np.exp(log_alpha))), fit.lam, fit.theta)
+        fit = fit.refitted(replace(fit.model, family=family_at(np.exp(log_alpha))))
         return fit
 
     @cache

@@ -12,7 +12,7 @@ from ridgestats.core.factorise.copies import SCARCE_ROWS_PER_COLUMN, equal_rows,
 from ridgestats.core.factorise.factorised import FactorisedData
 from ridgestats.core.factorise.prepared import PathData
 from ridgestats.core.factorise.routes import factorise
-from ridgestats.core.factorise.solution import Solution
+from ridgestats.core.factorise.solution import Solution, Statistics
 from ridgestats.core.factorise.spectrum import at_lam
 from ridgestats.core.glm import criteria
 from ridgestats.core.glm.criteria import approximate_leave_one_out
@@ -24,13 +24,13 @@ from ridgestats.core.glm.per_term import group_penalties
 from ridgestats.core.glm.table import family_of
 from ridgestats.core.glm.working import Working, glm_influence, linearised
 from ridgestats.core.inference.covariance import Fitted
-from ridgestats.core.inference.path import HasDeletions
+from ridgestats.core.inference.path import HasDeletions, HasLeverages
 from ridgestats.core.inference.sandwich import Scores
 from ridgestats.core.inference.variance_test import VarianceTest, roots_of_terms
 from ridgestats.core.linear.path import RidgePath
 from ridgestats.core.newton.components import variance_test
 from ridgestats.core.newton.fits import WarmFits
-from ridgestats.core.newton.path import NewtonPath
+from ridgestats.core.newton.path import NewtonPath, WarmPath
 from ridgestats.core.newton.reml import Reml
 from ridgestats.core.newton.solver import Fit
 from ridgestats.core.rows.blocks import mapped
@@ -80,27 +80,66 @@ def family_at(path: Path, solution: Solution) -> Family:
     return path.require(FamilyPath, "a family").family_at(solution)
 
 
-class GlmPath(
-    FamilyPath, NewtonPath, HasLeaveOneOut, HasGroups, HasEquivalents, HasDeletions, TakesChunks
-):
-    name = "glm"
+class WorkingPath(FamilyPath, WarmPath, HasLeverages):
+    """A GLM whose errors are those of the `linear` fit that its last step solves."""
+
+    linear: type[HasLeverages] = RidgePath
 
     @cached_property
     def _first_fits(self) -> WarmFits[Glm]:
         if self.data.require_rows("A GLM at another lam").held is None:
             return PassFits(self.data, self.family)
-        return WarmFits(Glm.of(self.data, self.block, self.family))
+        return self.fits_of(Glm.of(self.data, self.block, self.family))
+
+    def _like(self, fit: Fit[Glm]) -> WarmFits[Glm]:
+        return self.fits_of(replace(fit.model, family=self._with_shape(best_alpha(fit))))
+
+    def _fit(self, lam: float) -> tuple[Fit[Glm], float | None]:
+        """With the dispersion, if that is estimated."""
+        fit = self._first_fits.fit(lam)
+        return with_best_alpha(fit, self._with_shape) if self.estimates_shape else (fit, None)
+
+    def solve(self, lam: float) -> Solution:
+        (fit, alpha), prior = self._fit(lam), self.data.design
+        separated = (
+            lam < np.inf and self.family.escape(fit.model.y).any() and self._first_fits.separated
+        )
+        statistics = replace(self._measured(fit), alpha=alpha, separated=bool(separated))
+        solution = self._solution(fit, statistics)
+        rows = mapped(self.data.rows, Working(solution, fit.model.family))
+        working = factorise(rows, prior.penalty, with_responses=False, like=prior.map).design
+        return replace(solution, working=replace(working, stats=prior.stats))
+
+    def _measured(self, fit: Fit[Glm]) -> Statistics:
+        return criteria.statistics(fit)
+
+    def trace(self, choice: Choice) -> TraceValues:
+        fits = self._like(self._fit(choice.lam)[0]) if self.estimates_shape else self.fits
+        return self._traced(fits, choice)
+
+    def fitted(self, solution: Solution) -> Fitted:
+        design = self.design_at(solution)
+        df = at_lam(design.spectrum.df_resid, solution.lam) if self.family.free_scale else np.inf
+        return Fitted(design, solution.lam, solution.statistics.scale, df)
+
+    def scores(self, solution: Solution, lam: float) -> Scores:
+        rows = mapped(self.data.rows, Working(solution, self.family_at(solution), split=True))
+        scores = self.linear(linearised(self.design_at(solution), rows)).scores(solution, lam)
+        return replace(scores, df=self.fitted(solution).df)
+
+
+class GlmPath(
+    WorkingPath, NewtonPath, HasLeaveOneOut, HasGroups, HasEquivalents, HasDeletions, TakesChunks
+):
+    name = "glm"
 
     @cached_property
     def fits(self) -> WarmFits[Glm]:
         """Those that a search compares. An estimated dispersion is held at its value under REML."""
         fits = self._first_fits
         for _ in range(PILOT_ROUNDS if self.estimates_shape else 0):
-            fits = self._like(fits.fit(self._reml_lam(fits)))
+            fits = self._like(fits.fit(self.reml_lam(fits)))
         return fits
-
-    def _like(self, fit: Fit[Glm]) -> WarmFits[Glm]:
-        return WarmFits(replace(fit.model, family=self._with_shape(best_alpha(fit))))
 
     @cached_property
     def reml(self) -> Reml:
@@ -117,29 +156,8 @@ class GlmPath(
         is_free = self.family.free_scale
         return self.reml.fit_and_scale(self.fits.fit(solution.lam))[1] if is_free else 1.0
 
-    def _reml_lam(self, fits: WarmFits[Glm]) -> float:
+    def reml_lam(self, fits: WarmFits[Glm]) -> float:
         return search.minimise(partial(fits.along, measure=self.reml), fits.scan(), "steps").lam
-
-    def _fit(self, lam: float) -> tuple[Fit[Glm], float | None]:
-        """With the dispersion, if that is estimated."""
-        fit = self._first_fits.fit(lam)
-        return with_best_alpha(fit, self._with_shape) if self.estimates_shape else (fit, None)
-
-    def solve(self, lam: float) -> Solution:
-        (fit, alpha), prior = self._fit(lam), self.data.design
-        shifted = prior.canonical_coefficients(fit.theta[:, None])[:, 0]
-        solution = Solution.of(lam, prior.map, shifted)
-        rows = mapped(self.data.rows, Working(solution, fit.model.family))
-        working = factorise(rows, prior.penalty, with_responses=False, like=prior.map).design
-        separated = (
-            lam < np.inf and self.family.escape(fit.model.y).any() and self._first_fits.separated
-        )
-        statistics = replace(criteria.statistics(fit), alpha=alpha, separated=bool(separated))
-        return replace(solution, statistics=statistics, working=replace(working, stats=prior.stats))
-
-    def trace(self, choice: Choice) -> TraceValues:
-        fits = self._like(self._fit(choice.lam)[0]) if self.estimates_shape else self.fits
-        return self._traced(fits, choice)
 
     def measures(self) -> dict[str, Callable[[Fit[Any]], float]]:
         added = {"loo": lambda fit: approximate_leave_one_out(fit)[0], "aic": criteria.aic}
@@ -177,7 +195,7 @@ class GlmPath(
     def group_penalties(self, groups: Ints) -> tuple[Floats, bool]:
         self._require_likelihood("PerTerm's REML")
         fits, design = self.fits, self.data.design
-        common = float(np.clip(self._reml_lam(fits), *fits.range(1)))
+        common = float(np.clip(self.reml_lam(fits), *fits.range(1)))
         root = (design.map.right * design.spectrum.singular).T
         lams, converged = group_penalties(self.reml, fits.fit(common), root, groups)
         if not converged and fits.separated:
@@ -193,16 +211,6 @@ class GlmPath(
         return partial(
             variance_test, self._fit(np.inf)[0], roots_of_terms(self.data, term_of), True
         )
-
-    def fitted(self, solution: Solution) -> Fitted:
-        design = self.design_at(solution)
-        df = at_lam(design.spectrum.df_resid, solution.lam) if self.family.free_scale else np.inf
-        return Fitted(design, solution.lam, solution.statistics.scale, df)
-
-    def scores(self, solution: Solution, lam: float) -> Scores:
-        rows = mapped(self.data.rows, Working(solution, self.family_at(solution), split=True))
-        scores = RidgePath(linearised(self.design_at(solution), rows)).scores(solution, lam)
-        return replace(scores, df=self.fitted(solution).df)
 
     def influence(self, solution: Solution, by_trial: bool) -> Floats:
         family = self.family_at(solution)

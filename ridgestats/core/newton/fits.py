@@ -47,7 +47,8 @@ class WarmFits(Generic[L]):
         return self.model.start()
 
     def _solve(self, lam: float, theta: Floats, gram: Floats | None = None) -> Fit[L]:
-        return maximise(self.model, lam, theta, gram)
+        fit = maximise(self.model, lam, theta, gram)
+        return _least_norm(fit) if lam == 0 else fit
 
     def fit(self, lam: float) -> Fit[L]:
         if lam == np.inf:
@@ -55,19 +56,19 @@ class WarmFits(Generic[L]):
         if lam == 0:
             return self._fit_unpenalised()
         nearest = min(self._thetas, key=lambda other: abs(np.log(other / lam)), default=None)
-        theta = self.null.theta if nearest is None else self._thetas[nearest]
+        theta = self.null.unknowns if nearest is None else self._thetas[nearest]
         # The last fit's own Gram matrix is better than the solver's, if a score has computed it.
         gram = vars(self._last).get("gram", self._last.last_gram)
         gram = gram if nearest == self._last.lam else None
         self._last = self._solve(lam, theta, gram)
-        self._thetas[lam] = self._last.theta
+        self._thetas[lam] = self._last.unknowns
         return self._last
 
     def _fit_unpenalised(self) -> Fit[L]:
         if self._unpenalised is None:
-            theta = self._thetas[min(self._thetas)] if self._thetas else self.null.theta
+            theta = self._thetas[min(self._thetas)] if self._thetas else self.null.unknowns
             try:
-                self._unpenalised = _least_norm(self._solve(0.0, theta))
+                self._unpenalised = self._solve(0.0, theta)
             except SeparationError:
                 self._unpenalised = SeparationError(
                     "At lam = 0 the predictors give perfect separation of the outcome for some "
@@ -178,9 +179,13 @@ class FoldFits:
     """Training rows are taken afresh for each call. Only the coefficients are kept, as starts."""
 
     def __init__(
-        self, model: Likelihood, pairs: Iterable[tuple[Ints, Ints]], along: Along = WarmFits.along
+        self,
+        model: Likelihood,
+        pairs: Iterable[tuple[Ints, Ints]],
+        along: Along = WarmFits.along,
+        fits_of: Callable[..., WarmFits[Any]] = WarmFits,
     ) -> None:
-        self._model, self._along = model, along
+        self._model, self._along, self._fits_of = model, along, fits_of
         self._folds = [(*model.places(*pair), dict[float, Floats]()) for pair in pairs]
         self.counts = np.array([model.counts[test].sum() for _, test, _ in self._folds])
 
@@ -190,7 +195,7 @@ class FoldFits:
     def _of_fold(self, train: Ints, test: Ints, known: dict[float, Floats], lams: Floats) -> Floats:
         self._model.check_training(train)
         try:
-            fits = WarmFits(self._model.take(train), known)
+            fits = self._fits_of(self._model.take(train), known)
         except SeparationError as error:
             raise RidgeError(
                 f"In the training rows of a fold: {error} Or use a rule without folds, such as "

@@ -11,12 +11,12 @@ import numpy as np
 from ridgestats.arrays import Floats, Ints
 from ridgestats.core.factorise.solution import Solution, Statistics
 from ridgestats.core.inference.covariance import Fitted
-from ridgestats.core.inference.path import HasVarianceTest
+from ridgestats.core.inference.path import HasErrors, HasVarianceTest
 from ridgestats.core.inference.variance_test import VarianceTest, roots_of_terms
 from ridgestats.core.newton.components import variance_test
 from ridgestats.core.newton.fits import FoldFits, WarmFits
 from ridgestats.core.newton.reml import Reml
-from ridgestats.core.newton.solver import Fit
+from ridgestats.core.newton.solver import Fit, L
 from ridgestats.core.rows.splits import Splits
 from ridgestats.core.tuning import search
 from ridgestats.core.tuning.choice import Choice
@@ -32,7 +32,7 @@ from ridgestats.core.tuning.path import (
 )
 
 
-class NewtonPath(HasCriteria, HasFolds, HasEdf, HasVarianceTest, TakesBasis):
+class WarmPath(HasFolds, HasErrors, TakesBasis):
     """The design under the prior weights sets the scales and the coordinates."""
 
     loss = "mean deviance"
@@ -41,6 +41,62 @@ class NewtonPath(HasCriteria, HasFolds, HasEdf, HasVarianceTest, TakesBasis):
     @abc.abstractmethod
     def fits(self) -> WarmFits[Any]:
         """Those that a search compares."""
+
+    def fits_of(self, model: L, starts: dict[float, Floats] | None = None) -> WarmFits[L]:
+        return WarmFits(model, starts)
+
+    def scan(self) -> tuple[Floats, search.Refine]:
+        return self.fits.scan(), self.fits.refine
+
+    def fold_errors(self, splits: Splits) -> FoldErrors:
+        return FoldFits(self.fits.model, splits.pairs(self.block), fits_of=self.fits_of)
+
+    def trace(self, choice: Choice) -> TraceValues:
+        return self._traced(self.fits, choice)
+
+    def _traced(self, fits: WarmFits[Any], choice: Choice) -> TraceValues:
+        found = {}
+        for lam in trace_grid(choice, *fits.range(100), fits.traced)[::-1].tolist():
+            if fit := fits.try_fit(lam):
+                found[lam] = np.concatenate([[fit.edf, fit.deviance, fit.norm], fit.unknowns])
+        lams, table = np.array(list(found))[::-1], np.array(list(found.values()))[::-1].T
+        stats = dict(zip(["edf", "deviance", "norm"], table, strict=False))
+        return TraceValues(lams, self._params(table[3:]), stats)
+
+    def _statistics(self, fit: Fit[Any]) -> Statistics:
+        separated = fit.lam < np.inf and self.fits.separated
+        return Statistics(edf=fit.edf, deviance=fit.deviance, separated=bool(separated))
+
+    def fitted(self, solution: Solution) -> Fitted:
+        return Fitted(self.design_at(solution), solution.lam, 1.0, np.inf)
+
+    def _shifted(self, unknowns: Floats) -> Floats:
+        """The coefficients of the shifted columns, (p, L), from each column of a fit's."""
+        return self.data.design.canonical_coefficients(unknowns)
+
+    def _params(self, unknowns: Floats) -> Floats:
+        return self.data.design.map.unshifted(self._shifted(unknowns), 0.0)
+
+    def _solution(self, fit: Fit[Any], statistics: Statistics) -> Solution:
+        shifted = self._shifted(fit.unknowns[:, None])[:, 0]
+        return Solution.of(fit.lam, self.data.design.map, shifted, 0.0, statistics)
+
+    def bounded(self, choice: Choice) -> Choice:
+        """Under separation a score can fall without end; stop at the scan's edge, and say so."""
+        if choice.grid is not None or choice.lams is None or choice.scores is None:
+            return choice
+        low = float(self.fits.scan()[1])
+        if choice.lam >= low or not self.fits.separated:
+            return choice
+        inside = choice.lams >= low
+        se = None if choice.se is None else choice.se[inside]
+        return replace(
+            choice, lam=low, lams=choice.lams[inside], scores=choice.scores[inside], se=se
+        )
+
+
+class NewtonPath(WarmPath, HasCriteria, HasEdf, HasVarianceTest):
+    """Without bounds a fit changes smoothly with `lam` and the data, which these need."""
 
     @cached_property
     def reml(self) -> Reml:
@@ -65,53 +121,9 @@ class NewtonPath(HasCriteria, HasFolds, HasEdf, HasVarianceTest, TakesBasis):
     def reml_scale(self, solution: Solution) -> float:
         return 1.0
 
-    def scan(self) -> tuple[Floats, search.Refine]:
-        return self.fits.scan(), self.fits.refine
-
-    def fold_errors(self, splits: Splits) -> FoldErrors:
-        return FoldFits(self.fits.model, splits.pairs(self.block))
-
     def lam_for_edf(self, edf: float) -> float:
         return self.fits.lam_for_edf(edf)
-
-    def trace(self, choice: Choice) -> TraceValues:
-        return self._traced(self.fits, choice)
-
-    def _traced(self, fits: WarmFits[Any], choice: Choice) -> TraceValues:
-        found = {}
-        for lam in trace_grid(choice, *fits.range(100), fits.traced)[::-1].tolist():
-            if fit := fits.try_fit(lam):
-                found[lam] = np.concatenate([[fit.edf, fit.deviance], fit.theta])
-        lams, table = np.array(list(found))[::-1], np.array(list(found.values()))[::-1].T
-        edf, deviance, theta = table[0], table[1], table[2:]
-        stats = {"edf": edf, "deviance": deviance, "norm": np.sqrt(fits.model.precision @ theta**2)}
-        return TraceValues(lams, self._params(theta), stats)
-
-    def _statistics(self, fit: Fit[Any]) -> Statistics:
-        separated = fit.lam < np.inf and self.fits.separated
-        return Statistics(edf=fit.edf, deviance=fit.deviance, separated=bool(separated))
 
     def variance_test(self, term_of: Ints) -> VarianceTest:
         roots, null = roots_of_terms(self.data, term_of), self.fits.null
         return partial(variance_test, null, roots, null.model.free_scale)
-
-    def fitted(self, solution: Solution) -> Fitted:
-        return Fitted(self.design_at(solution), solution.lam, 1.0, np.inf)
-
-    def _params(self, theta: Floats) -> Floats:
-        """(p, L), of each column of theta."""
-        design = self.data.design
-        return design.map.unshifted(design.canonical_coefficients(theta), 0.0)
-
-    def bounded(self, choice: Choice) -> Choice:
-        """Under separation a score can fall without end; stop at the scan's edge, and say so."""
-        if choice.grid is not None or choice.lams is None or choice.scores is None:
-            return choice
-        low = float(self.fits.scan()[1])
-        if choice.lam >= low or not self.fits.separated:
-            return choice
-        inside = choice.lams >= low
-        se = None if choice.se is None else choice.se[inside]
-        return replace(
-            choice, lam=low, lams=choice.lams[inside], scores=choice.scores[inside], se=se
-        )

@@ -78,6 +78,18 @@ class Fit(Generic[L]):
         return sums(self)
 
     @property
+    def unknowns(self) -> Floats:
+        """What was solved for, from which a neighbouring fit can start."""
+        return self.theta
+
+    @property
+    def norm(self) -> float:
+        return float(np.sqrt(self.model.precision @ self.theta**2))
+
+    def refitted(self, model: L) -> "Fit[L]":
+        return maximise(model, self.lam, self.theta)
+
+    @property
     def penalty(self) -> float:
         return float(self.model.ridge(self.lam) @ self.theta**2)
 
@@ -108,6 +120,14 @@ class Step(Generic[F]):
     fit_at: Callable[[float], F]
     longest: float = 1.0
     exact: bool = True
+
+
+def step_along(fit: F, change: Floats, fit_at: Callable[[float], F], exact: bool) -> Step[F]:
+    """The step that makes this `change` in eta, or as much of it as sets no row too far back."""
+    size, setback = fit.model.step_size(fit.eta, change), 1.0
+    if size > SAFE_STEP:
+        setback = max(float(fit.model.setbacks(fit.eta, change, LONGEST_SETBACK).max()), 1)
+    return Step(size, fit_at, 1 / setback, exact)
 
 
 def descend(
@@ -168,23 +188,21 @@ def maximise(model: L, lam: float, theta: Floats, gram: Floats | None = None) ->
         if whitener is None:
             whitener = _whitener(model, lam, eta, gram)
         step = fit.newton_step(whitener, model.score(eta))
-        change, longest = model.change(step), 1.0
-        if (size := model.step_size(eta, change)) > SAFE_STEP:
-            if lam in (0, np.inf):
-                _check_separation(model, lam, change, eta - model.offset)
-            longest /= max(float(model.setbacks(eta, change, LONGEST_SETBACK).max()), 1)
+        change = model.change(step)
+        if lam in (0, np.inf) and model.step_size(eta, change) > SAFE_STEP:
+            check_separation(model, lam, change, eta - model.offset)
 
         def fit_at(length: float) -> Fit[L]:
             return Fit(model, lam, theta + length * step, eta + length * change, last_gram=gram)
 
-        return Step(size, fit_at, longest, exact)
+        return step_along(fit, change, fit_at, exact)
 
     start = Fit(model, lam, theta, model.linear(theta))
     is_fixed = not model.active(lam).any() and start.is_possible
     return start if is_fixed else descend(start, step_from)
 
 
-def _check_separation(model: Likelihood, lam: float, *directions: Floats) -> None:
+def check_separation(model: Likelihood, lam: float, *directions: Floats) -> None:
     """Raise if the likelihood of no row falls along one of these changes of eta."""
     for change in directions:
         adverse_change, longest = model.adverse_change(change), np.abs(change).max()
