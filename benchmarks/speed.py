@@ -414,6 +414,16 @@ def logistic():
     print("  held-out log loss: ours {:.6f}, peer {:.6f}".format(*losses))
 
 
+def bounded():
+    _, y, frame = numeric(100_000, 50)
+    tuned = partial(rs.ridge_glm, "y ~ .", frame.assign(y=y > 0), rs.CV(10), family="binomial")
+    contenders = {
+        "unbounded": lambda: tuned().bse,
+        "every slope 0 or more": lambda: tuned(bounds={".": (0, None)}).bse,
+    }
+    report("Logistic, 1e5 x 50, 10-fold", contenders, "unbounded")
+
+
 def poisson():
     x, y, frame = numeric(150_000, 50)
     frame["y"] = counts = np.random.default_rng(0).poisson(np.exp(y / 3))
@@ -597,7 +607,7 @@ CASES = {
     case.__name__: case
     for cases in [
         (tall, as_held, collinear, folds, wide, genotypes, factors, responses, encoding),
-        (sparse, text),
+        (sparse, text, bounded),
         (small, logistic, poisson, multinomial, cox, spells, growth, scaling, crossed, kinship),
     ]
     for case in cases

@@ -40,6 +40,11 @@ SHARED = {
         "mapping of term to number, vector, matrix or Difference, optional",
         "Factors `f` that multiply the penalty, 1 by default; or for ridge, a structure instead.",
     ),
+    "bounds": (
+        "mapping of coefficient or term to (lower, upper), optional",
+        'None is no bound, and "." is every penalised coefficient. Then `lam` is a number, a '
+        'sequence or K-fold, and "auto" is "cv".',
+    ),
     "coding": (
         '{"reference", "full"}',
         '"full" gives every level of a penalised factor a column, so that no level is special.',

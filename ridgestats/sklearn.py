@@ -33,6 +33,8 @@ _NUMERIC = {"dtype": float, "accept_sparse": "csr"}
 class _Estimator(BaseEstimator):  # type: ignore[misc]
     """What turns X and y into a formula and data. Each estimator sets the options that it reads."""
 
+    positive = False  # Older pickles lack it.
+
     def _data(self, X: Any, y: Any, **checks: Any) -> tuple[Frame, Any]:
         if not isinstance(self.formula, str | None):
             raise RidgeError(
@@ -56,8 +58,19 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         with scoped(self.functions or {}):
             weights = self._weights(sample_weight, len(data))
             self.results_ = model(
-                formula, data, self.lam, weights=weights, missing="raise", **options
+                formula,
+                data,
+                self.lam,
+                weights=weights,
+                missing="raise",
+                bounds=self._bounds(),
+                **options,
             )
+
+    def _bounds(self) -> dict[str, Any] | None:
+        check_flag("positive", self.positive)
+        named = [*as_terms("unpenalized", self.unpenalized), *(self.penalty or ())]
+        return dict.fromkeys([".", *named], (0, None)) if self.positive else None
 
     def _predict(self, X: Any, **options: Any) -> Any:
         validation.check_is_fitted(self)
@@ -167,8 +180,6 @@ class RidgeRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
     ['Intercept', 'log(GNP)', 'POP']
     """
 
-    positive = False  # The first release's pickles lack it.
-
     def __init__(
         self,
         formula: str | None = None,
@@ -210,7 +221,7 @@ class RidgeRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
             With `results_` and the other attributes.
         """
         data, y = self._data(X, y, y_numeric=True, multi_output=True)
-        self._fit(ridge, data, self._with_response(data, y), sample_weight, bounds=self._bounds())
+        self._fit(ridge, data, self._with_response(data, y), sample_weight)
         params, lam = self.results_.params, self.results_.lam
         intercept = params.reindex(["Intercept"], fill_value=0.0).to_numpy(copy=True)[0]
         self.coef_ = params.drop("Intercept", errors="ignore").to_numpy(copy=True).T
@@ -241,11 +252,6 @@ class RidgeRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
         )
         return tags
 
-    def _bounds(self) -> dict[str, Any] | None:
-        check_flag("positive", self.positive)
-        named = [*as_terms("unpenalized", self.unpenalized), *(self.penalty or ())]
-        return dict.fromkeys([".", *named], (0, None)) if self.positive else None
-
 
 @documented
 class RidgeClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
@@ -265,6 +271,8 @@ class RidgeClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
     unseen
     functions : mapping of name to object, optional
         Your own functions and values that the formula names.
+    positive : bool
+        Keep every coefficient but the intercept at 0 or more. It needs two classes.
 
     Attributes
     ----------
@@ -292,6 +300,7 @@ class RidgeClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         cov_type: str | Cluster | HAC = "bayes",
         unseen: str = "raise",
         functions: Mapping[str, Any] | None = None,
+        positive: bool = False,
     ) -> None:
         self.formula = formula
         self.lam = lam
@@ -303,6 +312,7 @@ class RidgeClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
         self.cov_type = cov_type
         self.unseen = unseen
         self.functions = functions
+        self.positive = positive
 
     @documented
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
@@ -331,6 +341,11 @@ class RidgeClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
             raise RidgeError(f"Values are missing in {response}. Fill them in.")
         self.classes_, codes = np.unique(y, return_inverse=True)
         data.derive(response, pd.Series(codes))
+        if self._bounds() and len(self.classes_) > 2:
+            raise RidgeError(
+                "Only binary classification is supported with positive=True. A multinomial's "
+                "coefficients sum to 0 over the classes."
+            )
         family = "multinomial" if len(self.classes_) > 2 else "binomial"
         self._fit(ridge_glm, data, f"`{response}` ~ {right}", sample_weight, family=family)
         params = pd.DataFrame(self.results_.params)
@@ -398,6 +413,7 @@ class RidgeClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = self.formula is None
+        tags.classifier_tags.multi_class = not self.positive
         return tags
 
 

@@ -1,7 +1,8 @@
 """Every path, by the name that a stored fit has for it."""
 
 from ridgestats.core.bounded.path import BoundedPath
-from ridgestats.core.cox.path import CoxPath
+from ridgestats.core.cox.path import BoundedCoxPath, CoxPath
+from ridgestats.core.glm.bounded import BoundedGlmPath
 from ridgestats.core.glm.lasso import GlmLassoPath
 from ridgestats.core.glm.path import GlmPath
 from ridgestats.core.iterative.path import IterativeGlmPath, IterativeLinearPath
@@ -30,4 +31,6 @@ PATHS = _by_name(
     MixedCoxPath,
     IterativeLinearPath,
     IterativeGlmPath,
+    BoundedGlmPath,
+    BoundedCoxPath,
 )

@@ -172,7 +172,7 @@ _INSTEAD = {
     "offset": "Write it in the formula, as in 'y ~ x + offset(z)'.",
     "fit_intercept": "To leave out the intercept, end the formula with '- 1'.",
     "sample_weight": "Precision weights are weights=, and counts weights=rs.Counts(...).",
-    "positive": "Write bounds={'.': (0, None)}, in rs.ridge.",
+    "positive": "Write bounds={'.': (0, None)}, in rs.ridge, rs.ridge_glm or rs.ridge_cox.",
     **dict.fromkeys(["bounds", "prior"], "See rs.ridge, which has it."),
     "l1_ratio": "See rs.lasso's l1_share=, which is scaled differently.",
 }

@@ -28,6 +28,7 @@ def ridge_cox(
     cov_type: str | Cluster | HAC = "bayes",
     missing: str = "drop",
     prior: Mapping[str, Any] | None = None,
+    bounds: Mapping[str, Any] | None = None,
     ties: str = "efron",
     **unsupported: Any,
 ) -> CoxResults:
@@ -46,7 +47,7 @@ def ridge_cox(
     weights, standardize, unpenalized, penalty, coding
     cov_type : {"bayes", "sampling", "HC0", "HC1"}, Cluster or HAC
         The covariance behind the errors, tests and intervals.
-    missing, prior
+    missing, prior, bounds
     ties : {"efron", "breslow"}
         How events at one time are treated. glmnet and scikit-survival use Breslow's method.
     **unsupported
@@ -66,5 +67,7 @@ def ridge_cox(
     refuse_unsupported("rs.ridge_cox", unsupported)
     check_choice("ties", ties, ("efron", "breslow"))
     model = Model("rs.ridge_cox", CoxPath, {"ties": ties}, Survival())
-    options = DesignOptions(weights, standardize, unpenalized, penalty, coding, missing, prior)
+    options = DesignOptions(
+        weights, standardize, unpenalized, penalty, coding, missing, prior, bounds
+    )
     return cast(CoxResults, fit_model(model, formula, data, lam, cov_type, options))

@@ -34,6 +34,7 @@ def ridge_glm(
     cov_type: str | Cluster | HAC = "bayes",
     missing: str = "drop",
     prior: Mapping[str, Any] | None = None,
+    bounds: Mapping[str, Any] | None = None,
     solver: str = "auto",
     **unsupported: Any,
 ) -> GLMResults | Any:
@@ -56,7 +57,7 @@ def ridge_glm(
     weights, standardize, unpenalized, penalty, coding
     cov_type : {"bayes", "sampling", "HC0", "HC1", "HC2", "HC3"}, Cluster or HAC
         The covariance behind the errors, tests and intervals.
-    missing, prior, solver, **unsupported
+    missing, prior, bounds, solver, **unsupported
 
     Returns
     -------
@@ -74,13 +75,13 @@ def ridge_glm(
     refuse_unsupported("rs.ridge_glm", unsupported)
     settings = read_family(family)
     options = DesignOptions(
-        weights, standardize, unpenalized, penalty, coding, missing, prior, None, solver
+        weights, standardize, unpenalized, penalty, coding, missing, prior, bounds, solver
     )
     if settings == {"family": "multinomial"}:
         model = Model("rs.ridge_glm with family='multinomial'", MultinomialPath, {}, Classes())
     else:
         model = Model("rs.ridge_glm", GlmPath, settings, outcome_of(settings))
-        if is_chunked(data) and not has_random_terms(formula):
+        if is_chunked(data) and bounds is None and not has_random_terms(formula):
             _check_chunks(lam, settings)
     return fit_model(model, formula, data, lam, cov_type, options)
 

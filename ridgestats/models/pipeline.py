@@ -4,7 +4,9 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
-from ridgestats.core.cox.path import CoxPath
+from ridgestats.core.bounded.path import BoundedPath
+from ridgestats.core.cox.path import BoundedCoxPath, CoxPath
+from ridgestats.core.glm.bounded import BoundedGlmPath
 from ridgestats.core.glm.path import GlmPath
 from ridgestats.core.inference.covariance_types import CovarianceType
 from ridgestats.core.inference.path import HasErrors, SolvesForErrors
@@ -43,6 +45,11 @@ from ridgestats.results.notes import announced
 from ridgestats.state.fit import FitState, MultiState
 from ridgestats.state.spec import Spec
 
+_BOUNDED: dict[type[Path], type[Path]] = {
+    RidgePath: BoundedPath,
+    GlmPath: BoundedGlmPath,
+    CoxPath: BoundedCoxPath,
+}
 _MIXED: dict[type[Path], type[Path]] = {
     RidgePath: MixedLinearPath,
     GlmPath: MixedGlmPath,
@@ -69,6 +76,8 @@ def fit_model(
     model: Model, formula: str, data: Any, lam: Any, cov_type: Any, options: DesignOptions
 ) -> Any:
     """The results of the fit."""
+    if options.bounds is not None and model.path in _BOUNDED:
+        model = replace(model, function=f"{model.function} with bounds=", path=_BOUNDED[model.path])
     model = _with_random_terms(model) if has_random_terms(formula) else model
     if options.missing != "each":
         return results_of(announced(_fit(model, formula, data, lam, cov_type, options)))

@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ridgestats.core.bounded.path import BoundedPath
 from ridgestats.core.linear.path import RidgePath
 from ridgestats.keywords import explained
 from ridgestats.models.arguments import refuse_unsupported
@@ -44,11 +43,7 @@ def ridge(
     weights, standardize, unpenalized, penalty, coding
     cov_type : {"bayes", "integrated", "sampling", "HC0", "HC1", "HC2", "HC3"}, Cluster or HAC
         "integrated" allows for not knowing `lam` or the noise level, and suits scarce rows.
-    missing, prior
-    bounds : mapping of coefficient or term to (lower, upper), optional
-        None is no bound, and "." is every penalised coefficient. Then `lam` is a number, a
-        sequence or K-fold, and "auto" is "cv".
-    solver, **unsupported
+    missing, prior, bounds, solver, **unsupported
 
     Returns
     -------
@@ -66,9 +61,4 @@ def ridge(
     options = DesignOptions(
         weights, standardize, unpenalized, penalty, coding, missing, prior, bounds, solver
     )
-    model = (
-        Model("rs.ridge", RidgePath)
-        if bounds is None
-        else Model("rs.ridge with bounds=", BoundedPath)
-    )
-    return fit_model(model, formula, data, lam, cov_type, options)
+    return fit_model(Model("rs.ridge", RidgePath), formula, data, lam, cov_type, options)

@@ -8,7 +8,7 @@ import pandas as pd
 from scipy import special
 
 from ridgestats.arrays import Floats, Ints, Mask
-from ridgestats.core.cox.path import CoxPath, HazardPath
+from ridgestats.core.cox.path import FixedHazardPath, HazardPath
 from ridgestats.core.factorise.prepared import NotStoredError
 from ridgestats.core.inference.collinearity import inflation_factors
 from ridgestats.core.linear.geometry import bias_and_variance, constraint_geometry
@@ -139,7 +139,7 @@ class Figures:
             )
         values = curves.to_numpy().T[:, :, None]
         try:
-            if alpha is not None and isinstance(self._fit.path, CoxPath):
+            if alpha is not None and isinstance(self._fit.path, FixedHazardPath):
                 values = found.table(alpha).to_numpy()[:, 2:].reshape(len(frame), -1, 3)
         except NotStoredError:
             warn("This stored fit has no errors for its curves, so they have no bands.")

@@ -1,7 +1,7 @@
 """Cox's model along `lam`. Its columns come centred, and it has no intercept."""
 
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Self
 
 import numpy as np
@@ -14,10 +14,11 @@ from ridgestats.core.factorise.factorised import FactorisedData
 from ridgestats.core.factorise.prepared import NotStoredError
 from ridgestats.core.factorise.solution import Solution, Statistics
 from ridgestats.core.inference.sandwich import Scores
+from ridgestats.core.newton.bounds import BoundedWarmPath
 from ridgestats.core.newton.components import group_penalties
 from ridgestats.core.newton.fits import WarmFits
 from ridgestats.core.newton.likelihood import canonical_rows, precision_of
-from ridgestats.core.newton.path import NewtonPath
+from ridgestats.core.newton.path import NewtonPath, WarmPath
 from ridgestats.core.newton.working import information_root, reweighted, scores_of_rows
 from ridgestats.core.tuning.path import FactorisedPath, HasFolds, HasGroups
 from ridgestats.errors import RidgeError, listing
@@ -44,11 +45,14 @@ class HazardPath(HasFolds, FactorisedPath):
 
     @cached_property
     def fits(self) -> WarmFits[PartialLikelihood]:
+        return WarmFits(self._likelihood())
+
+    def _likelihood(self) -> PartialLikelihood:
         data, block = self.data, self.block
         rows, null_share = canonical_rows(data, block), data.design.map.null_share
         model = PartialLikelihood.of(block, rows, precision_of(data), null_share, self.ties)
         self._check_free_columns(model)
-        return WarmFits(model)
+        return model
 
     @property
     def people(self) -> int:
@@ -82,15 +86,17 @@ class HazardPath(HasFolds, FactorisedPath):
         return Spells(model.sets, solution.linear_predictor(self.block)[model.order])
 
 
-class CoxPath(HazardPath, NewtonPath, HasGroups):
-    name = "cox"
+class FixedHazardPath(HazardPath, WarmPath):
+    """Without random terms."""
+
+    @cached_property
+    def fits(self) -> WarmFits[PartialLikelihood]:
+        return self.fits_of(self._likelihood())
 
     def solve(self, lam: float) -> Solution:
-        fit, design = self.fits.fit(lam), self.data.design
-        statistics = self.with_baseline(self._statistics(fit), fit.eta)
-        shifted = design.canonical_coefficients(fit.theta[:, None])[:, 0]
-        solution = Solution.of(lam, design.map, shifted, 0.0, statistics)
-        return replace(solution, working=reweighted(design, information_root(fit)))
+        fit = self.fits.fit(lam)
+        solution = self._solution(fit, self.with_baseline(self._statistics(fit), fit.eta))
+        return replace(solution, working=reweighted(self.data.design, information_root(fit)))
 
     def kept(self, solution: Solution, is_asked: bool) -> Statistics:
         return replace(
@@ -112,13 +118,25 @@ class CoxPath(HazardPath, NewtonPath, HasGroups):
         variances, steps, means = baseline.errors(self.spells(solution), model.rows, steps)
         return variances, steps, means @ design.map.root(design.spectrum.singular)
 
-    def group_penalties(self, groups: Ints) -> tuple[Floats, bool]:
-        design = self.data.design
-        return group_penalties(self.fits.null, design.map.right * design.spectrum.singular, groups)
-
     def scores(self, solution: Solution, lam: float) -> Scores:
         model, block, working = self.fits.model, self.block, self.design_at(solution)
         rows = block.shifted(solution.shift).times(FactorisedData(working).rotation)
         scores: Floats = np.empty_like(rows)
         scores[model.order] = self.spells(solution).scores(rows[model.order])
         return scores_of_rows(self, solution, scores, solution.statistics.edf)
+
+
+class CoxPath(FixedHazardPath, NewtonPath, HasGroups):
+    name = "cox"
+
+    def group_penalties(self, groups: Ints) -> tuple[Floats, bool]:
+        design = self.data.design
+        return group_penalties(self.fits.null, design.map.right * design.spectrum.singular, groups)
+
+
+class BoundedCoxPath(BoundedWarmPath, FixedHazardPath):
+    name = "bounded cox"
+
+    def scores(self, solution: Solution, lam: float) -> Scores:
+        of_columns = partial(self.loose_columns, solution)
+        return replace(super().scores(solution, lam), of_columns=of_columns)

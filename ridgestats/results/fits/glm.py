@@ -93,7 +93,7 @@ class GLMResults(FamilyResults, InferenceResults):
 
     @property
     def loo(self) -> float:
-        """The one-step approximation to the leave-one-out mean deviance."""
+        """The one-step approximation to the leave-one-out mean deviance, or NaN without one."""
         return self._fit.solution.statistics.loo
 
     def get_prediction(

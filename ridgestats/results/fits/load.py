@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from ridgestats.core.bounded.path import BoundedPath
-from ridgestats.core.cox.path import CoxPath
+from ridgestats.core.cox.path import BoundedCoxPath, CoxPath
+from ridgestats.core.glm.bounded import BoundedGlmPath
 from ridgestats.core.glm.lasso import GlmLassoPath
 from ridgestats.core.glm.path import GlmPath
 from ridgestats.core.iterative.path import IterativeGlmPath, IterativeLinearPath
@@ -32,6 +33,8 @@ _CLASSES: dict[type[Path], type[Results]] = {
     BoundedPath: RidgeResults,
     LassoPath: LassoResults,
     GlmPath: GLMResults,
+    BoundedGlmPath: GLMResults,
+    BoundedCoxPath: CoxResults,
     GlmLassoPath: GLMLassoResults,
     MultinomialPath: MultinomialResults,
     CoxPath: CoxResults,

@@ -13,7 +13,7 @@ from ridgestats.core.cox.path import HazardPath
 from ridgestats.core.glm.path import family_at
 from ridgestats.core.inference.estimates import Estimates
 from ridgestats.core.inference.path import HasErrors, SolvesForErrors
-from ridgestats.core.tuning.path import LinearPath
+from ridgestats.core.tuning.path import HasLeaveOneOut, LinearPath
 from ridgestats.errors import RidgeError, shown
 from ridgestats.notes import Note
 from ridgestats.report.model import Grid
@@ -90,7 +90,7 @@ def glm_summary(fit: FitState, results: Any, alpha: float, max_rows: int | None)
     right = _family(fit, results) | _read(results, "pearson_chi2")
     if fit.spec.covariance is None:
         return _iterative_summary(fit, alpha, max_rows, right, _modelled(fit))
-    right |= {} if fit.spec.blueprint.random else {"loo_deviance": results.loo}
+    right |= {"loo_deviance": results.loo} if isinstance(fit.path, HasLeaveOneOut) else {}
     right |= _read(results, "scale" if family_at(fit.path, fit.solution).free_scale else "")
     right |= _read(results, "dispersion" if results.family == "negativebinomial" else "")
     right |= _read(results, "cov_type" if np.isnan(results.llf) else "llf aic cov_type")

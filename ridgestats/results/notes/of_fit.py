@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ridgestats.core.glm.path import GlmPath
+from ridgestats.core.glm.path import GlmPath, WorkingPath
 from ridgestats.core.iterative.path import IterativeGlmPath
 from ridgestats.core.mixed.paths import MixedGlmPath
 from ridgestats.core.tuning.path import FactorisedPath, HasSpectrum, LinearPath
@@ -160,7 +160,7 @@ def scarce_outcomes(fit: FitState) -> Iterator[Note]:
 def overdispersion(fit: FitState) -> Iterator[Note]:
     """Single trials cannot show it, so groups of them are judged whole."""
     statistics, has_trials = fit.solution.statistics, fit.spec.blueprint.has_trials
-    if not isinstance(fit.path, GlmPath | MixedGlmPath | IterativeGlmPath) or (
+    if not isinstance(fit.path, WorkingPath | MixedGlmPath | IterativeGlmPath) or (
         fit.spec.is_robust and not has_trials
     ):
         return

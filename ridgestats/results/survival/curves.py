@@ -7,7 +7,7 @@ import pandas as pd
 
 from ridgestats.arrays import Floats
 from ridgestats.core.cox.curves import Baseline
-from ridgestats.core.cox.path import CoxPath
+from ridgestats.core.cox.path import FixedHazardPath
 from ridgestats.core.cox.risk_sets import TIED
 from ridgestats.core.inference.estimates import Estimates
 from ridgestats.core.rows.blocks import Block
@@ -58,7 +58,9 @@ class Curves:
     def table(self, alpha: float) -> pd.DataFrame:
         fit, rows, survival = self._fit, self._rows, self._survival.ravel()
         alpha, covariance = check_alpha(alpha), fit.errors.covariance
-        errors = fit.path.require(CoxPath, "bands for its curves").hazard_errors(fit.solution)
+        errors = fit.path.require(FixedHazardPath, "bands for its curves").hazard_errors(
+            fit.solution
+        )
 
         def log_errors(block: Block) -> Floats:
             strata = self._strata if rows.keep is None else self._strata[rows.keep]

@@ -189,8 +189,6 @@ def test_what_needs_a_linear_fit_is_refused():
     for ask in [*asks, lambda: fit.loo, lambda: fit.vif, lambda: rs.plots.plot_diagnostics(fit)]:
         with pytest.raises(rs.RidgeError, match="bounds= does not support"):
             ask()
-    with pytest.raises(rs.RidgeError, match="ridge_glm does not support bounds="):
-        rs.ridge_glm("I(y > 3) ~ x0", DATA, family="binomial", bounds=POSITIVE)
 
 
 @pytest.mark.parametrize("seed", range(6))

@@ -1,0 +1,160 @@
+"""Newton's method within bounds on the coefficients: each step is bounded least squares."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ridgestats.arrays import Floats, Ints
+from ridgestats.core.bounded.errors import BoundedErrors
+from ridgestats.core.bounded.problem import Problem
+from ridgestats.core.factorise.solution import Solution, Statistics
+from ridgestats.core.newton.fits import WarmFits
+from ridgestats.core.newton.path import WarmPath
+from ridgestats.core.newton.solver import (
+    SAFE_STEP,
+    Fit,
+    L,
+    NoFitError,
+    Step,
+    check_separation,
+    descend,
+    step_along,
+)
+from ridgestats.core.tuning import search
+from ridgestats.errors import RidgeError
+
+# A step takes every direction to have this share of the most information, so that it is unique.
+# That moves no optimum. A direction with far less has only round-off for its score.
+LEAST_INFORMATION, NO_INFORMATION = 1e-12, 1e-14
+
+
+@dataclass(frozen=True, eq=False)
+class BoundedFit(Fit[L]):
+    """`u` are the variables of the `problem`, whose columns turn them into theta."""
+
+    problem: Problem
+    u: Floats
+    sides: Ints
+
+    @property
+    def unknowns(self) -> Floats:
+        return self.u
+
+    @property
+    def norm(self) -> float:
+        return float(np.linalg.norm(self.problem.penalty @ self.u))
+
+    @property
+    def penalty(self) -> float:
+        """At an infinite `lam` no step changes it."""
+        return self.lam * self.norm**2 if self.lam < np.inf else 0.0
+
+    @property
+    def edf(self) -> float:
+        return _Quadratic.of(self.problem, self.expected.gram).problem.edf(self.lam, self.sides)
+
+    def refitted(self, model: L) -> "BoundedFit[L]":
+        return _maximise(model, self.problem, self.lam, self.u)
+
+
+@dataclass(frozen=True, eq=False)
+class _Quadratic:
+    """The deviance to second order. `whitener` turns a score into a change of the target."""
+
+    problem: Problem
+    whitener: Floats
+
+    @classmethod
+    def of(cls, problem: Problem, gram: Floats) -> "_Quadratic":
+        values, vectors = np.linalg.eigh(gram)
+        largest = values.max(initial=0) or 1.0
+        roots = np.sqrt(np.maximum(values, LEAST_INFORMATION * largest))
+        weighted = replace(problem, columns=(vectors * roots).T @ problem.columns)
+        return cls(weighted, vectors / roots * (values > NO_INFORMATION * largest))
+
+    def optimum(self, fit: BoundedFit[Any]) -> tuple[Floats, Ints]:
+        target = self.problem.columns @ fit.u + fit.model.score(fit.eta) @ self.whitener
+        try:
+            return self.problem.solve(fit.lam, target, fit.sides)
+        except RidgeError as error:
+            raise NoFitError(error) from None
+
+
+def _maximise(
+    model: L, problem: Problem, lam: float, u: Floats, gram: Floats | None = None
+) -> BoundedFit[L]:
+    """As `maximise`, from a `u` within the bounds."""
+    near, (lower, upper) = None, problem.bounds
+
+    def endless(direction: Floats) -> Floats:
+        """The change in eta from the part of it that meets no bound."""
+        is_open = np.isinf(np.where(direction > 0, upper, lower))
+        return model.change(problem.columns @ (direction * is_open))
+
+    def step_from(fit: BoundedFit[L], renew: bool) -> Step[BoundedFit[L]]:
+        nonlocal gram, near
+        exact = renew or gram is None
+        if gram is None or renew:
+            gram, near = model.gram(fit.eta), None
+        near = near or _Quadratic.of(problem, gram)
+        best, sides = near.optimum(fit)
+        step = best - fit.u
+        change = model.change(move := problem.columns @ step)
+        if lam in (0, np.inf) and model.step_size(fit.eta, change) > SAFE_STEP:
+            check_separation(model, lam, endless(step), endless(fit.u))
+
+        def fit_at(length: float) -> BoundedFit[L]:
+            theta, eta = fit.theta + length * move, fit.eta + length * change
+            u = fit.u + length * step
+            return BoundedFit(model, lam, theta, eta, problem, u, sides, last_gram=gram)
+
+        return step_along(fit, change, fit_at, exact)
+
+    theta, sides = problem.columns @ u, np.isclose(u, upper) * 1 - np.isclose(u, lower)
+    start = BoundedFit(model, lam, theta, model.linear(theta), problem, u, sides)
+    return descend(start, step_from) if len(u) else start
+
+
+class BoundedFits(WarmFits[L]):
+    def __init__(self, problem: Problem, model: L, starts: dict[float, Floats] | None) -> None:
+        # The null fit is as smooth as can be solved for.
+        self._problem = replace(problem, largest=min(problem.largest, problem.stiffest))
+        super().__init__(model, starts)
+
+    def _start(self) -> Floats:
+        sides = np.zeros(len(self._problem.origin), dtype=int)
+        return self._problem.solve(np.inf, self.model.start(), sides)[0]
+
+    def _solve(self, lam: float, theta: Floats, gram: Floats | None = None) -> Fit[L]:
+        return _maximise(self.model, self._problem, lam, theta, gram)
+
+    def fit(self, lam: float) -> Fit[L]:
+        self._problem.check(lam)
+        return super().fit(lam)
+
+    def range(self, margin: float) -> tuple[float, float]:
+        low, high = super().range(margin)
+        return low, min(high, self._problem.stiffest)
+
+
+class BoundedWarmPath(BoundedErrors, WarmPath):
+    @cached_property
+    def _problem(self) -> Problem:
+        return Problem.of(self.data.design)
+
+    def fits_of(self, model: L, starts: dict[float, Floats] | None = None) -> WarmFits[L]:
+        return BoundedFits(self._problem, model, starts)
+
+    def scan(self) -> tuple[Floats, search.Refine]:
+        """The error curve has corners, which no polynomial would follow."""
+        lams = self.fits.scan()[0 if self.is_determined else 1 :]
+        return lams[lams <= self._problem.stiffest], "steps"
+
+    def _shifted(self, unknowns: Floats) -> Floats:
+        return self._problem.to_shifted @ unknowns
+
+    def _solution(self, fit: Fit[Any], statistics: Statistics) -> Solution:
+        assert isinstance(fit, BoundedFit)
+        return super()._solution(fit, replace(statistics, edf=fit.edf, sides=fit.sides))
