@@ -1,5 +1,6 @@
 """What the package raises and warns, and the wording that its messages share."""
 
+import contextlib
 import difflib
 import importlib.util
 import inspect
@@ -8,7 +9,7 @@ import os
 import re
 import unicodedata
 import warnings
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from types import FrameType
 from typing import Any
 
@@ -152,3 +153,20 @@ def check_path(path: object) -> None:
     """open() would take a number for a file descriptor."""
     if not isinstance(path, str | bytes | os.PathLike):
         raise RidgeError(f"path must be a file's name or path; got {shown(path)}.")
+
+
+@contextlib.contextmanager
+def blamed_on(responses: Sequence[str]) -> Iterator[None]:
+    """Name these, if there are any, in an error."""
+    try:
+        yield
+    except RidgeError as error:
+        if not responses:
+            raise
+        raise RidgeError(f"For {listing(responses, 3)}: {error}") from None
+
+
+def check_max_rows(most: int | None) -> int | None:
+    if most is not None and not (isinstance(most, numbers.Integral) and most > 0):
+        raise RidgeError(f"max_rows must be a positive whole number, or None; got {shown(most)}.")
+    return most

@@ -1,13 +1,14 @@
 """What we tell the reader of a fit, as records that are also their own plain text."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Self, TypeVar
 
-from ridgestats.errors import warn
+from ridgestats.errors import listing, warn
 
 # These stand for words that a paper has as symbols. They are characters for private use, so that
 # no label of a user's is taken for one. Stored notes hold them.
 LAM, INFINITY, SIGMA, CHI2 = _MARKS = "\ue000", "\ue001", "\ue002", "\ue003"
+MOST_POOLED = 4
 _WORDS = dict(zip(map(ord, _MARKS), ["lam", "inf", "sigma", "chi2"], strict=True))
 _SYMBOLS = dict(zip(map(ord, _MARKS), ["λ", "∞", "σ", "χ²"], strict=True))
 
@@ -61,3 +62,18 @@ def announce(notes: Iterable[Note]) -> None:
     for note in notes:
         if isinstance(note, Alarm):
             warn(str(note))
+
+
+def pool(by_response: Mapping[str, list[Note]]) -> list[Note]:
+    """Each note once, with the responses that it is for unless that is all of them."""
+    owners: dict[Note, list[str]] = {}
+    for name, own in by_response.items():
+        for note in dict.fromkeys(own):
+            owners.setdefault(note, []).append(name)
+    notes = [note for note, names in owners.items() if len(names) == len(by_response)]
+    unshared = ordered(note for note in owners if note not in notes)
+    notes += [note.about(f"For {listing(owners[note], 3)}") for note in unshared[:MOST_POOLED]]
+    if rest := unshared[MOST_POOLED:]:
+        names = listing(dict.fromkeys(name for note in rest for name in owners[note]), 3)
+        notes.append(type(rest[0])(f"There are more such notes in the summaries of {names}."))
+    return notes

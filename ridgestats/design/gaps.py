@@ -45,7 +45,10 @@ def same_gaps(text: str, data: Any, scope: Mapping[str, Any]) -> list[Subset]:
     frame.reserved = response.variables if response else [label]
     matrices = [name for name in frame.reserved if frame.column(name).ndim > 1]
     if matrices:
-        is_cellwise = not formula.bound and (not response or _by_cell(response))
+        # A summary of the whole matrix would be of each subset's columns.
+        is_cellwise = not formula.bound and (
+            not response or (_by_cell(response) and not response.calls_of("_aggregate"))
+        )
         return _of_matrix(formula, frame, matrices, is_cellwise)
     return _of_cbind(formula, frame, binder) if formula.bound else [Subset(text, data)]
 
@@ -84,7 +87,7 @@ def _of_matrix(
     if len(matrices) > 1 or not is_cellwise or any(name in used for used in others + formula.terms):
         raise RidgeError(
             "missing='each' takes cbind() of single columns, or one matrix that the right side "
-            f"does not use, perhaps transformed cell by cell. Compute {label} beforehand."
+            "does not use, perhaps transformed cell by cell. Compute each side beforehand."
         )
     matrix = frame.column(name)
     gaps = np.asarray(pd.isna(matrix.toarray() if issparse(matrix) else matrix))

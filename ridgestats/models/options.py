@@ -123,6 +123,9 @@ class Equivalent:
 class PerTerm:
     """One `lam` for each term, by REML. They are in `fit.penalties`, and `fit.lam` is 1.
 
+    Over 32 responses that have the same rows share their ratios between terms. Then each one's
+    `lam` is the least of its penalties.
+
     Parameters
     ----------
     groups : mapping of name to list of terms, optional

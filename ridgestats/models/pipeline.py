@@ -26,7 +26,7 @@ from ridgestats.design.data.sources import is_chunked
 from ridgestats.design.evaluate.scope import caller_scope
 from ridgestats.design.gaps import same_gaps
 from ridgestats.design.syntax.random import has_random_terms
-from ridgestats.errors import RidgeError, listing
+from ridgestats.errors import RidgeError, blamed_on
 from ridgestats.models.arguments import read_cov_type, read_lam
 from ridgestats.models.cautions import data_cautions
 from ridgestats.models.design import Design, DesignOptions, build_design
@@ -83,13 +83,12 @@ def fit_model(
         return results_of(announced(_fit(model, formula, data, lam, cov_type, options)))
     _require(model, HasSpectrum, True, "missing='each', which is for several responses")
     options, fits = replace(options, missing="drop"), dict[int, FitState]()
-    for own in tracked(same_gaps(formula, data, caller_scope()), "sets of rows"):
-        try:
+    subsets = same_gaps(formula, data, caller_scope())
+    if names := [name for own in subsets for name in own.names]:
+        lams_by_response(lam, names, [])  # A subset would take others' labels for a grid's.
+    for own in tracked(subsets, "sets of rows"):
+        with blamed_on(own.names):
             found = _fit(model, own.formula, own.data, lam, cov_type, options)
-        except RidgeError as error:
-            raise RidgeError(
-                f"For {listing(own.names, 3)}: {error}" if own.names else error
-            ) from None
         if not isinstance(found, MultiState) or not own.places:
             return results_of(announced(found))
         fits |= zip(own.places, found.fits, strict=True)

@@ -10,6 +10,7 @@ from ridgestats.notes import CHI2, LAM, Worded
 from ridgestats.report.model import Fact, Grid
 from ridgestats.report.shortening import Shortened
 
+MOST_SIDE_BY_SIDE = 6
 _MISSING = Worded("nan", "–")
 
 

@@ -67,6 +67,9 @@ class FitState:
         """As those of several responses."""
         return [[self]]
 
+    def own_names(self, part: list["FitState"]) -> list[str]:
+        return []
+
     @property
     def data(self) -> PathData:
         return self.path.data
@@ -243,6 +246,10 @@ class MultiState:
     @property
     def shares_rows(self) -> bool:
         return len(self.fits[0].spec.blueprint.responses) == len(self.fits)
+
+    def own_names(self, part: list[FitState]) -> list[str]:
+        """Those of its responses, if it has rows of its own."""
+        return [] if self.shares_rows else MultiState(part).names
 
     def with_lams(self, lams: Sequence[float]) -> "MultiState":
         each = zip(self.fits, solve_each([fit.path for fit in self.fits], lams), strict=True)

@@ -260,3 +260,54 @@ def test_many_responses_share_ratios_between_terms(tmp_path):
     with quiet():
         assert fit.validate(2).scores.rsquared.mean() > common.validate(2).scores.rsquared.mean()
         assert len(fit.with_lam(fit.lam * 2).validate(2).scores) == 40
+
+
+def gappy():
+    data = three().filter(["x0", "g", "a", "b"]).rename(lambda at: f"s{at}")
+    return data.assign(a=data.a.mask(data.g == "a"), b=data.b.mask(data.x0 > data.x0.quantile(0.8)))
+
+
+def test_frames_in_a_dict_keep_their_labels():
+    data = three().rename(lambda at: f"s{at}")
+    frames = {"Y": data[["a", "b"]], "X": data[["x0", "x1"]]}
+    for weights in (data.w, data.w.reset_index(drop=True)):
+        fit = rs.ridge("Y ~ X", frames, 1, weights=weights)
+        close(frames["Y"] - fit.predict(frames), fit.resid)
+    with pytest.raises(rs.RidgeError, match="different indexes"):
+        rs.ridge("Y ~ X", frames | {"Y": frames["Y"][::-1]})
+    unlabelled = frames | {"Y": frames["Y"].reset_index(drop=True)}
+    close(rs.ridge("Y ~ X", unlabelled, 1, weights=data.w.to_numpy()).params, fit.params)
+
+
+def test_own_rows_keep_their_order_and_are_named_in_notes_and_errors():
+    data = gappy()
+    with pytest.warns(rs.RidgeWarning, match="a reference level can differ"):
+        fit = rs.ridge("cbind(a, b) ~ x0 + g", data, 1, missing="each")
+    used = data.dropna(subset=["a", "b"], how="all").index
+    assert fit.resid.index.equals(used)
+    assert fit.fittedvalues.index.equals(used)
+    with pytest.raises(rs.RidgeError, match="For 'a': .*never saw"):
+        fit.predict(data)
+    with pytest.raises(rs.RidgeError, match="For 'b': .*no row"):
+        fit.validate(data=data.assign(x0=data.x0 + 1, b=np.nan))
+    report = fit.validate(data=data.assign(x0=data.x0 + 1)).as_text()
+    assert "For 'a': Dropped" in report
+    assert "For 'b': Dropped" in report
+
+
+def test_own_rows_refuse_what_would_depend_on_the_pattern_of_gaps():
+    data = gappy()
+    with pytest.raises(rs.RidgeError, match="one value for each response, 'a', 'b'"):
+        rs.ridge("cbind(a, b) ~ x0", data, pd.Series({"a": 1, "B": 2}), missing="each")
+    with pytest.raises(rs.RidgeError, match="cell by cell"):
+        rs.ridge("I(Y / Y.std()) ~ x0", {"Y": data[["a", "b"]], "x0": data.x0}, missing="each")
+
+
+def test_the_validation_of_many_responses_has_a_line_for_each():
+    y = np.random.default_rng(0).normal(size=(30, 120))
+    found = rs.ridge("Y ~ x", {"Y": y, "x": np.arange(30)}, 1).validate(2)
+    (grid,) = found.summary().grids
+    close([float(row[1]) for row in grid.rows], found.scores.rmse[:100], 1e-3)
+    assert "Only the first" in found.as_latex()
+    with pytest.raises(AttributeError, match="Pick one"):
+        found.plot()

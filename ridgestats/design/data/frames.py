@@ -1,6 +1,7 @@
 """One view of the kinds of table that users pass, which touches only the columns asked for."""
 
 import copy
+import itertools
 import os
 import re
 import sys
@@ -28,6 +29,7 @@ class Frame:
 
     responses: Sequence[str] = ()
     reserved: Sequence[str] = ()
+    _is_indexed_by_tables = False
 
     def __init__(self, data: Any, argument: str = "data") -> None:
         self.argument = argument
@@ -100,9 +102,14 @@ class Frame:
         indexes = [value.index for value in columns.values() if isinstance(value, pd.Series)]
         tables = [value.index for value in data.values() if isinstance(value, pd.DataFrame)]
         # A table made from an array has an index that means nothing; one of the same labels counts.
-        indexes += [index for index in tables if indexes and index.isin(indexes[0]).all()]
-        if not all(index.equals(indexes[0]) for index in indexes):
-            raise RidgeError(f"The Series in {self.argument} have different indexes. Align them.")
+        known = indexes[:1] or tables
+        alike = [(a, b) for a in known for b in tables if a.equals(b) or b.isin(a).all()]
+        if not all(a.equals(b) for a, b in [*itertools.pairwise(indexes), *alike]):
+            raise RidgeError(
+                f"The Series or frames in {self.argument} have different indexes. Align them."
+            )
+        self._is_indexed_by_tables = not indexes and len(alike) == len(tables) ** 2 > 0
+        indexes = tables if self._is_indexed_by_tables else indexes
         for name, value in columns.items():
             if isinstance(value, list) and any(item is None for item in value):
                 columns[name] = np.fromiter(value, object)  # Whole numbers stay whole.
@@ -158,6 +165,8 @@ class Frame:
     def attach(self, name: str, values: Any) -> None:
         """Add an input that was given as one value per row."""
         labelled = isinstance(values, pd.Series | pd.DataFrame) and len(values) == len(self)
+        if labelled and self._is_indexed_by_tables:
+            labelled = not values.index.equals(pd.RangeIndex(len(self)))
         if labelled and self.is_pandas and not values.index.equals(self.index):
             raise RidgeError(
                 f"{name} is a {type(values).__name__} whose index differs from the data's. Reindex "

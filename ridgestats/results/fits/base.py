@@ -11,9 +11,9 @@ from ridgestats.errors import check_number
 from ridgestats.results.fits.stored import Stored
 from ridgestats.results.labels import ModelNames
 from ridgestats.results.notes import announced
-from ridgestats.results.predicting.held_out import validations
+from ridgestats.results.predicting.held_out import scored_rows
 from ridgestats.results.predicting.new_rows import NewRows
-from ridgestats.results.predicting.validation import Validation
+from ridgestats.results.predicting.validation import Validation, validation_of
 from ridgestats.results.tuning import Selection, Trace
 from ridgestats.state.fit import FitState
 
@@ -151,7 +151,8 @@ class Results(Stored):
         ['rmse', 'mae', 'rsquared', 'correlation']
         """
         options = {"groups": groups, "repeats": repeats, "seed": seed, "stratify": stratify}
-        return validations(self._fit, self.lam, data, unseen, times, folds=folds, **options)[0]
+        (found,) = scored_rows(self._fit, self.lam, data, unseen, times, folds=folds, **options)
+        return validation_of(self._fit, found)
 
     def plot_trace(self, x: str = "lam", ax: "Axes | None" = None, **options: Any) -> "Axes":
         """Standardised coefficients along `lam`.

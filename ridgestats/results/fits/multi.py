@@ -8,7 +8,7 @@ import pandas as pd
 
 from ridgestats.arrays import Floats
 from ridgestats.core.factorise.solution import linear_predictors
-from ridgestats.errors import RidgeError, check_number, counted, shown, suggestion
+from ridgestats.errors import RidgeError, blamed_on, check_number, counted, shown, suggestion
 from ridgestats.keywords import instead_of
 from ridgestats.report.frame import with_notes
 from ridgestats.report.summary import Summary
@@ -18,9 +18,9 @@ from ridgestats.results.fits.ridge import RidgeResults
 from ridgestats.results.fits.stored import Stored
 from ridgestats.results.fits.summaries import penalty_lams
 from ridgestats.results.labels import lams_by_response
-from ridgestats.results.predicting.held_out import validations
+from ridgestats.results.predicting.held_out import scored_rows
 from ridgestats.results.predicting.new_rows import NewRows
-from ridgestats.results.predicting.validation import Validation, Validations
+from ridgestats.results.predicting.validation import Validations, validations_of
 from ridgestats.state.fit import FitState, MultiState
 
 
@@ -56,7 +56,7 @@ class MultiResults(Stored, Mapping[str, RidgeResults]):
         self._each = {one.spec.blueprint.response_name: RidgeResults(one) for one in fit.fits}
 
     def __getitem__(self, name: str) -> RidgeResults:
-        if name not in self._each:
+        if not isinstance(name, str) or name not in self._each:
             advice = suggestion(name, self._each)
             raise UnknownResponseError(f"There is no response {shown(name)}. {advice}")
         return self._each[name]
@@ -113,7 +113,9 @@ class MultiResults(Stored, Mapping[str, RidgeResults]):
     @property
     def resid(self) -> pd.DataFrame:
         """The responses less `fittedvalues`."""
-        return self._joined([fit.resid.to_frame(name) for name, fit in self.items()])
+        return self._in_order(
+            self._joined([fit.resid.to_frame(name) for name, fit in self.items()])
+        )
 
     def design(self, new: Any = None) -> pd.DataFrame:
         """The model's columns, which the responses share.
@@ -143,7 +145,11 @@ class MultiResults(Stored, Mapping[str, RidgeResults]):
         DataFrame
             A column for each response, under the index of `new`.
         """
-        return self._joined([_predicted(part, new, unseen) for part in self._fit.parts])
+        frames = []
+        for part in self._fit.parts:
+            with blamed_on(self._fit.own_names(part)):
+                frames.append(_predicted(part, new, unseen))
+        return self._in_order(self._joined(frames)) if new is None else self._joined(frames)
 
     def with_lam(self, lam: float | pd.Series | Mapping[str, float]) -> "MultiResults":
         """New fits at other penalties, from the same factorisation.
@@ -171,7 +177,7 @@ class MultiResults(Stored, Mapping[str, RidgeResults]):
         *,
         data: Any = None,
         unseen: str = "raise",
-    ) -> dict[str, Validation]:
+    ) -> Validations:
         """Each response's validation, from one refit for each split.
 
         Parameters
@@ -180,12 +186,13 @@ class MultiResults(Stored, Mapping[str, RidgeResults]):
 
         Returns
         -------
-        dict of str to Validation
-            By response. It prints them side by side, and its `scores` has a row for each.
+        Validations
+            A dict of `Validation`, by response. It prints as a table, and its `scores` has a row
+            for each.
         """
         options = {"folds": folds, "groups": groups, "repeats": repeats, "seed": seed}
-        found = validations(self._fit, self.lam, data, unseen, **options)
-        return Validations(zip(self, found, strict=True))
+        found = scored_rows(self._fit, self.lam, data, unseen, **options)
+        return validations_of(self._fit.fits, found)
 
     def tidy(self, alpha: float = 0.05) -> pd.DataFrame:
         """The coefficients, with broom's column names.
@@ -248,6 +255,14 @@ class MultiResults(Stored, Mapping[str, RidgeResults]):
             for part in self._fit.parts
         ]
         return self._joined(frames)
+
+    def _in_order(self, rows: pd.DataFrame) -> pd.DataFrame:
+        """As the data had them. A pickle has only each response's own order."""
+        source = self._fit.fits[0].source
+        if self._fit.shares_rows or source is None or not rows.index.is_unique:
+            return rows
+        labels = next(source.frames()).index.unique()
+        return rows.iloc[np.argsort(labels.get_indexer(rows.index))]
 
     def _joined(self, frames: list[pd.DataFrame]) -> pd.DataFrame:
         """Those of the parts, side by side. Each is NaN in the rows that it lacks."""

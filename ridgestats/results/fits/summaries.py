@@ -1,6 +1,5 @@
 """Choose what each model's summary shows. `results` is the fit's public face."""
 
-import numbers
 from dataclasses import replace
 from typing import Any
 
@@ -14,12 +13,13 @@ from ridgestats.core.glm.path import family_at
 from ridgestats.core.inference.estimates import Estimates
 from ridgestats.core.inference.path import HasErrors, SolvesForErrors
 from ridgestats.core.tuning.path import HasLeaveOneOut, LinearPath
-from ridgestats.errors import RidgeError, shown
+from ridgestats.errors import check_max_rows
 from ridgestats.notes import Note
 from ridgestats.report.model import Grid
 from ridgestats.report.shortening import Shortened, shortened
 from ridgestats.report.summary import Summary
 from ridgestats.report.tables import (
+    MOST_SIDE_BY_SIDE,
     coefficient_grid,
     facts,
     facts_grid,
@@ -36,7 +36,6 @@ from ridgestats.state.fit import FitState, MultiState
 
 # GCV stands in for the leave-one-out error; beyond this ratio between them it is a poor guide.
 DISAGREEING = 1.25
-MOST_SIDE_BY_SIDE = 6
 
 
 def ridge_summary(fit: FitState, results: Any, alpha: float, max_rows: int | None) -> Summary:
@@ -263,8 +262,7 @@ def _rows_shown(
 ) -> tuple[Shortened, list[Note]]:
     """The coefficients to show, and a note if that is not all."""
     total, blueprint = len(fit.names), fit.spec.blueprint
-    if most is not None and not (isinstance(most, numbers.Integral) and most > 0):
-        raise RidgeError(f"max_rows must be a positive whole number, or None; got {shown(most)}.")
+    check_max_rows(most)
     if most is None or total * tables <= most:
         return Shortened(np.arange(total), {}, total), []
     sizes = np.abs(fit.params if sizes is None else sizes) * fit.column_sd

@@ -1,17 +1,15 @@
 """What a reader of this particular fit must be told, and under which tables."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
 import numpy as np
 
-from ridgestats.errors import listing
-from ridgestats.notes import Caveat, Note, announce, ordered
+from ridgestats.notes import Alarm, Caveat, Note, announce, pool
 from ridgestats.results.notes import of_design, of_fit, of_random, of_solver
 from ridgestats.results.notes.of_covariance import few_units, of_intervals, taking_up
 from ridgestats.state.fit import FitState, MultiState
 
-MOST_POOLED = 4
 State = TypeVar("State", bound=FitState | MultiState)
 
 # These are sought as soon as there is a fit, so their alarms are warned of. They must be cheap.
@@ -85,15 +83,21 @@ def of_tests(fit: FitState, tested: int, has_rivals: bool = True) -> list[Note]:
 
 
 def pooled(several: MultiState, notes_of: Callable[[FitState], list[Note]]) -> list[Note]:
-    """Each note once, with the responses that it is for unless that is all of them."""
-    owners: dict[Note, list[str]] = {}
-    for fit in several.fits:
-        for note in notes_of(fit):
-            owners.setdefault(note, []).append(fit.spec.blueprint.response_name)
-    notes = [note for note, names in owners.items() if len(names) == len(several.fits)]
-    unshared = ordered(note for note in owners if note not in notes)
-    notes += [note.about(f"For {listing(owners[note], 3)}") for note in unshared[:MOST_POOLED]]
-    if rest := unshared[MOST_POOLED:]:
-        names = listing(dict.fromkeys(name for note in rest for name in owners[note]), 3)
-        notes.append(type(rest[0])(f"There are more such notes in the summaries of {names}."))
-    return notes
+    each = zip(several.names, map(notes_of, several.fits), strict=True)
+    return [*_unlike_columns(several), *pool(dict(each))]
+
+
+def _unlike_columns(several: MultiState) -> Iterator[Note]:
+    blueprints = [part[0].spec.blueprint for part in several.parts]
+    if any(own.names != blueprints[0].names for own in blueprints):
+        yield Alarm(
+            "The responses' own rows have different levels, so a reference level can differ "
+            "between them, and with it what the intercept and that factor's coefficients mean.",
+            "Compare them by their means(), or pool the rare levels.",
+        )
+    elif not several.shares_rows and any(
+        own.transforms for own in blueprints[0].replayed(response=False)
+    ):
+        yield Note(
+            "Each response learnt its transforms, such as a spline's knots, from its own rows."
+        )

@@ -14,12 +14,12 @@ from ridgestats.core.factorise.solution import linear_predictors
 from ridgestats.core.inference.collinearity import repeated_rows, response_repeats
 from ridgestats.core.rows.blocks import Block, HeldRows
 from ridgestats.core.tuning.folds import CV
-from ridgestats.errors import RidgeError, check_choice
+from ridgestats.errors import RidgeError, blamed_on, check_choice
 from ridgestats.notes import LAM, Alarm, Caveat, Note
 from ridgestats.outcomes.base import Sample
 from ridgestats.results.notes.of_design import left_out
 from ridgestats.results.predicting.new_rows import check_unseen, one_frame, source_for
-from ridgestats.results.predicting.validation import Scored, Validation
+from ridgestats.results.predicting.validation import Scored
 from ridgestats.state.fit import FitState, HeldOut, MultiState, data_of, spec_of
 from ridgestats.state.spec import block_of
 
@@ -58,10 +58,10 @@ _OWN_ROWS = Alarm(
 )
 
 
-def validations(
+def scored_rows(
     whole: FitState | MultiState, lam: Any, data: Any, unseen: str, times: Any = None, **folds: Any
-) -> list[Validation]:
-    """That of each response. `folds` are an `rs.CV`'s arguments."""
+) -> list[Scored]:
+    """Those of each response. `folds` are an `rs.CV`'s arguments."""
     check_choice("unseen", unseen, ("raise", "average"))
     found: dict[FitState, Scored] = {}
     if data is None:
@@ -70,17 +70,17 @@ def validations(
         # One refit for each split serves all the parts that have the same rows.
         refitted: dict[object, HeldOut] = {}
         for part in whole.parts:
-            found |= zip(part, _by_folds(part, lam, times, folds, refitted), strict=True)
+            with blamed_on(whole.own_names(part)):
+                found |= zip(part, _by_folds(part, lam, times, folds, refitted), strict=True)
     else:
         for name, value in folds.items():
             if name != "groups" and not (np.isscalar(value) and value == getattr(CV, name)):
                 raise RidgeError(f"validate(data=) makes no folds, so it takes no {name}=.")
         for part in whole.parts:
-            found |= zip(part, _on_cohort(part, data, folds["groups"], unseen, times), strict=True)
-    return [
-        Validation(fit, found[fit])
-        for fit in (whole.fits if isinstance(whole, MultiState) else [whole])
-    ]
+            with blamed_on(whole.own_names(part)):
+                scored = _on_cohort(part, data, folds["groups"], unseen, times)
+                found |= zip(part, scored, strict=True)
+    return [found[fit] for fit in (whole.fits if isinstance(whole, MultiState) else [whole])]
 
 
 def _by_folds(

@@ -12,13 +12,13 @@ from ridgestats.arrays import Floats, divided
 from ridgestats.core.inference.covariance_types import Bayes
 from ridgestats.core.inference.resampling import interval, resampled
 from ridgestats.core.rows.blocks import Block
-from ridgestats.errors import check_alpha
-from ridgestats.notes import Caveat, Note, announce
+from ridgestats.errors import check_alpha, check_max_rows
+from ridgestats.notes import Caveat, Note, announce, pool
 from ridgestats.outcomes.base import Outcome
 from ridgestats.report.frame import interval_headings, reported
 from ridgestats.report.model import Grid
 from ridgestats.report.summary import Printable, Summary
-from ridgestats.report.tables import significant
+from ridgestats.report.tables import MOST_SIDE_BY_SIDE, significant
 from ridgestats.state.fit import FitState, HeldOut
 
 _NAMES = {
@@ -80,7 +80,11 @@ class Validation(Printable):
         self._notes = scored.notes + self._outcome.pooling_notes(*pooled)
         is_independent = (fit.spec.covariance or Bayes()).assumes_independence
         self._is_dependent = bool(self._blueprint.random) or not is_independent
-        announce(self._notes)
+
+    @property
+    def notes(self) -> list[Note]:
+        """Those that print below the scores."""
+        return list(self._notes)
 
     @property
     def predictions(self) -> pd.Series | Any:
@@ -219,17 +223,60 @@ def _title(score: str) -> str:
     return _NAMES.get(score) or f"{_NAMES[name]} at {time}"
 
 
-class Validations(dict[str, Validation]):
-    """Those of several responses, which print side by side."""
+class Validations(Printable, dict[str, Validation]):
+    """Those of several responses, by name."""
 
     @property
     def scores(self) -> pd.DataFrame:
         """A row for each response."""
         return pd.DataFrame([own.scores for own in self.values()], list(self))
 
-    def __repr__(self) -> str:
-        summaries = [validation.summary() for validation in self.values()]
-        lines = zip(*(summary.grids[0].rows for summary in summaries), strict=True)
-        rows = [[cells[0][0], *(value for _, value in cells)] for cells in lines]
-        grid = Grid([summaries[0].grids[0].header[1], *self], rows)
-        return repr(replace(summaries[0], grids=[grid]))
+    def summary(self, *, max_rows: int | None = 100) -> Summary:
+        """The scores as a table.
+
+        Parameters
+        ----------
+        max_rows : int or None
+            Beyond this many responses, only the first are shown.
+
+        Returns
+        -------
+        Summary
+            It prints, and has `as_text`, `as_html`, `as_latex` and `as_markdown`.
+        """
+        names, told = (
+            list(self)[: check_max_rows(max_rows)],
+            pool({name: own.notes for name, own in self.items()}),
+        )
+        grids = [self[name].summary().grids[0] for name in names]
+        table = [[grids[0].header[1], *(title for title, _ in grids[0].rows)]]
+        table += [
+            [name, *(value for _, value in grid.rows)]
+            for name, grid in zip(names, grids, strict=True)
+        ]
+        header, *rows = (
+            table if len(self) > MOST_SIDE_BY_SIDE else map(list, zip(*table, strict=True))
+        )
+        if len(names) < len(self):
+            told.append(Note("Only the first responses are shown.", "Its scores has them all."))
+        return Summary("Validation", grids=[Grid(header, rows)], notes=told)
+
+    def __getattr__(self, name: str) -> Any:
+        is_own = not name.startswith("_") and hasattr(Validation, name)
+        advice = f" Pick one, as in [{next(iter(self))!r}].{name}." if is_own else ""
+        raise AttributeError(f"The validation of several responses has no {name!r}.{advice}")
+
+
+def validation_of(fit: FitState, scored: Scored) -> Validation:
+    found = Validation(fit, scored)
+    announce(found.notes)
+    return found
+
+
+def validations_of(fits: list[FitState], scored: list[Scored]) -> Validations:
+    each = zip(fits, scored, strict=True)
+    found = Validations(
+        (fit.spec.blueprint.response_name, Validation(fit, own)) for fit, own in each
+    )
+    announce(pool({name: own.notes for name, own in found.items()}))
+    return found
