@@ -13,8 +13,9 @@ from ridgestats.design.data import dtypes
 from ridgestats.design.data.frames import Frame
 from ridgestats.design.data.table import Table, gaps_of, subset
 from ridgestats.design.evaluate.as_given import column_of
-from ridgestats.design.evaluate.expression import Variables
+from ridgestats.design.evaluate.expression import Expression, Variables
 from ridgestats.design.evaluate.r_functions import lag_steps
+from ridgestats.design.syntax.tokens import placeholder
 from ridgestats.errors import RidgeError, counted, listing, shown
 
 
@@ -51,9 +52,21 @@ class Lags:
         """The data's variables that a column's values come from, and not those that group it."""
         if name not in self.parts:
             return [name]
-        part: Any = self.parts[name]
-        inner = part.part([*part.tree.args, *part.tree.keywords][0]) if part.is_lag else part
+        part = self.parts[name]
+        inner = lagged_by(part) if part.is_lag else part
         return list(dict.fromkeys(x for own in inner.variables for x in self.sources(own)))
+
+    def is_copy(self, name: str) -> bool:
+        """Whether a column has a variable's own values, in its rows or in earlier ones."""
+        if (part := self.parts.get(name)) is None:
+            return True
+        inner = lagged_by(part) if part.is_lag else part
+        return inner.code == placeholder(0) and self.is_copy(inner.variables[0])
+
+
+def lagged_by(lag: Expression) -> Expression:
+    call: Any = lag.tree
+    return lag.part([*call.args, *(keyword.value for keyword in call.keywords)][0])
 
 
 def with_columns(frame: Frame, columns: Variables, names: Iterable[str]) -> Frame:

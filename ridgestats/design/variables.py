@@ -21,7 +21,7 @@ from ridgestats.errors import RidgeError, listing, shown, suggestion
 
 # Runs of columns, each with its first position; and the offset.
 Change = tuple[list[tuple[int, Any]], Floats | float]
-_AS_IT_STANDS = re.compile(r"(?:(?:C|factor|relevel|impute)\()+_column0[,)].*")
+_AS_IT_STANDS = re.compile(r"_column0|(?:(?:C|factor|relevel|impute)\()+_column0[,)].*")
 
 
 class Variables:
@@ -112,7 +112,10 @@ class Variables:
         """If the variable is a factor as it stands."""
         for label in self.uses.get(name, ()):
             expression = self._blueprint.expressions.get(label)
-            direct = expression is None or _AS_IT_STANDS.fullmatch(_with_impute(expression))
+            direct = expression is None or (
+                _AS_IT_STANDS.fullmatch(_with_impute(expression))
+                and self._lags.is_copy(expression.variables[0])
+            )
             if direct and label in self._blueprint.levels and self._read_by(label)[0] == name:
                 return self._blueprint.levels[label]
         return None
@@ -134,13 +137,13 @@ class Variables:
         raise KeyError(name)
 
     def with_values(self, table: Table, values: Mapping[str, Any]) -> Table:
-        """Each variable set to one value, or to a Series. `plain` is left as it was."""
-        columns = {name: _as_column(value, len(table)) for name, value in values.items()}
+        """Each variable set to one value. `plain` is left as it was."""
+        columns = {name: as_column(value, len(table)) for name, value in values.items()}
         changed = {label for name in values for label in self.uses[name]}
         kept = {label: value for label, value in table.values.items() if label not in changed}
         table = replace(table, columns=table.columns | columns, values=kept)
-        # What is the same in every row is computed on one.
-        constants = {name for name, value in values.items() if not isinstance(value, pd.Series)}
+        # What is the same in every row is computed on one. A lag differs in the first rows.
+        constants = values.keys() - self.lagged
         for label in changed:
             if constants.issuperset(self._read_by(label)):
                 one = self._blueprint.value(table.take(slice(1)), label)
@@ -167,12 +170,17 @@ class Variables:
         )
         return runs, sum(offsets, 0.0)
 
-    def slope(self, table: Table, name: str, span: tuple[float, float]) -> Change:
-        """The derivative in one variable, whose values lie within `span`. Factors are held."""
+    def slope(
+        self, table: Table, name: str, span: tuple[float, float], held: Mapping[str, Any]
+    ) -> Change:
+        """The derivative in one variable, whose values lie within `span`. Factors stay still.
+
+        The `table` has the values that are `held`.
+        """
         blueprint, offset = self._blueprint, np.zeros(len(table))
         runs = [(self._position(name), np.ones((len(table), 1)))] if name in self._plain else []
         for label in self.smooth_uses(name):
-            rate = self._rate(table, name, label, span)
+            rate = self._rate(table, name, label, span, held)
             offset += rate[:, 0] if label in blueprint.offsets else 0
             # A product is linear in each of its parts.
             nudged = replace(table, values=table.values | {label: rate})
@@ -181,12 +189,20 @@ class Variables:
                     runs.append((product.start, blueprint.product(nudged, product)))
         return runs, offset
 
-    def _rate(self, table: Table, name: str, label: str, span: tuple[float, float]) -> Floats:
+    def _rate(
+        self,
+        table: Table,
+        name: str,
+        label: str,
+        span: tuple[float, float],
+        held: Mapping[str, Any],
+    ) -> Floats:
         if label not in self._blueprint.expressions:
             return np.ones((len(table), 1))
 
         def operand(values: Floats) -> Floats:
-            return self._blueprint.floats(self.with_values(table, {name: pd.Series(values)}), label)
+            columns = table.columns | {name: pd.Series(values)}
+            return self._blueprint.floats(replace(table, columns=columns, values={}), label)
 
         return derivative(operand, self._floats(table, name)[:, 0], span, label)
 
@@ -197,9 +213,7 @@ class Variables:
         return np.asarray(self.column(table, name), dtype=float)[:, None]
 
 
-def _as_column(value: Any, rows: int) -> pd.Series:
-    if isinstance(value, pd.Series):
-        return value
+def as_column(value: Any, rows: int) -> pd.Series:
     return pd.Series([value]).repeat(rows).reset_index(drop=True)
 
 

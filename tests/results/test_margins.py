@@ -222,7 +222,8 @@ def test_the_lasso_has_estimates_alone():
         ("cut(x0, 3)", lambda fit: fit.margins(), "only by steps"),
         ("floor(c)", lambda fit: fit.margins(), "jumps"),
         ("sqrt(c)", lambda fit: fit.margins(), "no finite slope, at 0"),
-        ("x0 + lag(x0)", lambda fit: fit.margins(), "depends on the other rows"),
+        ("x0 + x0.cumsum()", lambda fit: fit.margins(), "depends on the other rows"),
+        ("x0 + lag(y)", lambda fit: fit.means("x0"), "feed back"),
         ("x0", lambda fit: fit.means("x0", at={"x0": range(999)}, pairs=True), "the limit is"),
     ],
 )

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from scipy import special
 from scipy.sparse import csr_array, issparse
 
 from ridgestats.arrays import Floats, Ints
@@ -14,47 +15,68 @@ Change = tuple[list[tuple[int, Any]], Floats | float]
 
 
 class Averager:
-    """Each method gives (groups, 2 + p): the weight, the weighted sum, and its gradient in b."""
+    """Each method gives (groups * K, 2 + K * p): the weight, the weighted sum, and its gradient.
+
+    `params` and `eta` have a column for each of K classes, whose means are their probabilities; or
+    they are vectors, and K is 1.
+    """
 
     def __init__(
         self, params: Floats, link: Link, block: Block, eta: Floats, groups: Ints, count: int
     ) -> None:
-        self._params, self._link, self._eta = params, link, eta
+        self._eta = eta.reshape(len(eta), -1)
+        self._params, self._link = params.reshape(-1, self._eta.shape[1]), link
+        self._has_classes = params.ndim > 1
+        self._is_linear = link is IDENTITY and not self._has_classes
         self._matrix = block.shifted(np.zeros(block.width))
-        places = groups, np.arange(len(block))
-        self._members = csr_array((block.row_weights, places), shape=(count, len(block)))
-        self._plain_sums = self._column_sums(np.ones(len(block)))
+        self._weights, self._groups, self._count = block.row_weights, groups, count
+        self._plain_sums = self._column_sums(np.ones((len(block), 1)))
 
     def mean(self, change: Change) -> Floats:
-        eta = self._eta + self._moved(change)
-        slope = self._link.slope(eta)
-        gradient = self._plain_sums.copy() if self._link is IDENTITY else self._column_sums(slope)
-        self._add(gradient, change, slope)
-        return self._with_sums(self._link.mean(eta), gradient)
+        mean, slopes = self._curve(self._eta + self._moved(change))
+        gradient = self._plain_sums.copy() if self._is_linear else self._column_sums(slopes)
+        self._add(gradient, change, slopes)
+        return self._with_sums(mean, gradient)
 
     def slope(self, change: Change, derivative: Change) -> Floats:
         eta, rate = self._eta + self._moved(change), self._moved(derivative)
-        slope, gradient = self._link.slope(eta), np.zeros_like(self._plain_sums)
-        if self._link is not IDENTITY:
-            bend = self._link.bend(eta) * rate
-            gradient = self._column_sums(bend)
-            self._add(gradient, change, bend)
-        self._add(gradient, derivative, slope)
-        return self._with_sums(slope * rate, gradient)
+        (mean, slopes), gradient = self._curve(eta), np.zeros_like(self._plain_sums)
+        rises = np.einsum("ikj,ij->ik", slopes, rate)
+        if not self._is_linear:
+            if self._has_classes:
+                bends = _outer(rises, mean) - mean[:, :, None] * rises[:, None]
+            else:
+                bends = (self._link.bend(eta) * rate)[:, None]
+            gradient = self._column_sums(bends)
+            self._add(gradient, change, bends)
+        self._add(gradient, derivative, slopes)
+        return self._with_sums(rises, gradient)
+
+    def _curve(self, eta: Floats) -> tuple[Floats, Floats]:
+        """The means, (m, K), and the slope of each in each of eta, (m, K, K)."""
+        if not self._has_classes:
+            return self._link.mean(eta), self._link.slope(eta)[:, None]
+        shares = special.softmax(eta, axis=1)
+        return shares, _outer(shares, shares)
 
     def _moved(self, change: Change) -> Floats:
         runs, offset = change
         moves = (columns @ self._params[at : at + columns.shape[1]] for at, columns in runs)
-        return np.asarray(sum(moves, np.zeros(len(self._eta))) + offset)
+        return np.asarray(sum(moves, np.zeros_like(self._eta)) + np.reshape(offset, (-1, 1)))
 
     def _summed(self, columns: Any, multipliers: Floats) -> Floats:
-        sums = self._members.multiply(multipliers[None, :]).tocsr() @ columns
+        """A row for each group and each of a row's `multipliers`."""
+        values = multipliers.reshape(len(self._weights), -1) * self._weights[:, None]
+        rows, each = values.shape
+        places = np.ravel(self._groups[:, None] * each + np.arange(each))
+        members = values.ravel(), places, np.arange(rows + 1) * each
+        sums = csr_array(members, shape=(rows, self._count * each)).T @ columns
         return np.asarray(sums.toarray() if issparse(sums) else sums)
 
     def _column_sums(self, multipliers: Floats) -> Floats:
-        matrix = self._matrix
-        sums = np.empty((self._members.shape[0], matrix.width))
-        sums[:, matrix.dense_at] = self._summed(matrix.dense, multipliers)
+        matrix, dense = self._matrix, self._summed(self._matrix.dense, multipliers)
+        sums = np.empty((len(dense), matrix.width))
+        sums[:, matrix.dense_at] = dense
         if matrix.sparse is not None:
             sums[:, matrix.sparse_at] = self._summed(matrix.sparse, multipliers)
         return sums
@@ -64,4 +86,11 @@ class Averager:
             gradient[:, at : at + columns.shape[1]] += self._summed(columns, multipliers)
 
     def _with_sums(self, values: Floats, gradient: Floats) -> Floats:
-        return np.column_stack([self._members.sum(axis=1), self._members @ values, gradient])
+        ones = np.ones((len(values), 1))
+        weights, sums = (self._summed(ones, each) for each in (np.ones_like(values), values))
+        return np.hstack([weights, sums, gradient.reshape(len(sums), self._params.size)])
+
+
+def _outer(first: Floats, shares: Floats) -> Floats:
+    """diag(first) - first shares', for each row."""
+    return np.asarray(first[:, :, None] * (np.eye(shares.shape[1]) - shares[:, None]))

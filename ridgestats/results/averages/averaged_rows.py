@@ -15,6 +15,8 @@ from ridgestats.design import limits
 from ridgestats.design.data import dtypes
 from ridgestats.design.data.sources import Source
 from ridgestats.design.data.table import Table, describe_missing
+from ridgestats.design.lags import Lags
+from ridgestats.design.lasting import LastingVariables
 from ridgestats.design.variables import Variables
 from ridgestats.errors import RidgeError, counted, listing, shown, warn
 from ridgestats.results.predicting.new_rows import source_for
@@ -74,8 +76,18 @@ class AveragedRows:
                 "each group's own, use predict() or random_effects()."
             )
         self._is_given = data is not None
-        fit.spec.fixed.blueprint.request()  # It refuses a term that looks at other rows.
+        if fed := self.variables.fed_back:
+            raise RidgeError(
+                f"A lag of the response ({listing(fed)}) is a predictor, so a lasting change would "
+                "feed back through earlier outcomes, which these averages hold fixed. Compare two "
+                "runs of forecast() instead."
+            )
+        Lags(fit.spec.fixed.blueprint).blueprint.request()  # It refuses any other look across rows.
         self._source = source_for(fit.spec.fixed, data, by) if self._is_given else _of_fit(fit, by)
+        if self.variables.lagged:
+            frame = next((self._source if self._is_given else fit.source or self._source).frames())
+            self.variables = LastingVariables(fit.spec.blueprint, frame, self._source.first)
+            self._source = Source.of_table(self.variables.table)
         self.first = self._source.first
         self._seen: dict[str, Seen] = {}
 

@@ -17,6 +17,7 @@ from ridgestats.core.inference.averages import Averager
 from ridgestats.core.rows.blocks import slices
 from ridgestats.design.data.table import Table
 from ridgestats.errors import RidgeError, as_list, check_flag, listing, shown, warn
+from ridgestats.notes import Note
 from ridgestats.progress import tracked
 from ridgestats.results.averages.averaged_rows import MOST_ESTIMATES, AveragedRows
 from ridgestats.results.averages.nested_factors import nesting_cautions
@@ -78,6 +79,7 @@ def margins(
     if not at and (flat := [name for name in labels["term"].unique() if name not in moving]):
         warn(f"{listing(flat)} enters only by steps, so its slope of 0 says nothing. {_USE_MEANS}")
     told = nesting_cautions(fit, rows, {name for ask in asks for name in ask.held})
+    told += _lasting(rows, [*names, *held])
     return averages_frame(fit, "Average Marginal Effects", labels, found, alpha, told)
 
 
@@ -115,12 +117,20 @@ def means(
             lines.append(_Line(labels, values, first + b, first + a))
     labels, found = _answers(fit, rows, asks, lines, splits)
     title = "Differences of Adjusted Means" if pairs else "Adjusted Means"
-    told = nesting_cautions(fit, rows, {variable, *held})
+    told = nesting_cautions(fit, rows, {variable, *held}) + _lasting(rows, [variable, *held])
     frame = adjusted(fit, title, labels, found, alpha, adjust, told)
     if not pairs and "conf_low" in frame:
         ends, possible = ["conf_low", "conf_high"], fit.path.link.mean(np.array([-np.inf, np.inf]))
-        frame[ends] = np.clip(frame[ends].to_numpy(), *np.sort(possible))
+        limits = (0, 1) if fit.params.ndim > 1 else np.sort(possible)
+        frame[ends] = np.clip(frame[ends].to_numpy(), *limits)
     return frame
+
+
+def _lasting(rows: AveragedRows, changed: list[str]) -> list[Note]:
+    names = [name for name in dict.fromkeys(changed) if name in rows.variables.lagged]
+    return [Note(f"A change in {listing(names)} is one that lasts, through all the lags.")] * bool(
+        names
+    )
 
 
 def _names(argument: str, given: Any) -> list[str]:
@@ -176,7 +186,7 @@ def _contrast(level: Any, other: Any) -> str:
 
 
 def _check_size(fit: FitState, count: int) -> None:
-    most = min(MOST_GRADIENT_CELLS // (len(fit.names) or 1), MOST_ESTIMATES)
+    most = min(MOST_GRADIENT_CELLS // (fit.params.size or 1), MOST_ESTIMATES)
     if count > most:
         raise RidgeError(
             f"That would be {count:,} estimates; for a model of this size the limit is {most:,}. "
@@ -191,8 +201,12 @@ def _answers(
     if not lines:
         raise RidgeError("There is nothing to compare: that needs a number, or two levels.")
     groups, groups_of = rows.grouping(by)
+    count = len(groups)
+    if fit.params.ndim > 1:
+        key = _apart("class", groups[0] | {k: 0 for line in lines for k in line.names | line.held})
+        groups = [group | {key: name} for group in groups for name in fit.spec.blueprint.classes]
     _check_size(fit, max(len(asks), len(lines)) * len(groups))
-    sums, labels = _sums(fit, rows, asks, groups_of, len(groups)), list[dict[str, Any]]()
+    sums, labels = _sums(fit, rows, asks, groups_of, count), list[dict[str, Any]]()
     rows.warn_of_dropped()
     found = np.empty((len(lines) * len(groups), sums.shape[2] - 1))
     for _, run in itertools.groupby(lines, lambda line: (line.names.get("term"), line.held)):
@@ -215,11 +229,12 @@ def _sums(
     groups_of: Callable[[Table], Ints],
     count: int,
 ) -> Floats:
-    """One pass: (asks, groups, 2 + p), as `Averager` gives them."""
+    """One pass: for each ask, what `Averager` gives."""
     # Names of their own, so that a scheduler ships no more than it needs.
     blueprint, solution, link = fit.spec.fixed.blueprint, fit.solution, fit.path.link
     params, basis, variables = fit.params, fit.basis, rows.variables
-    size = max(SLICE_CELLS // max(int(np.sum(~blueprint.of_factor)), 20), 64)
+    pairs_of_classes = math.prod(params.shape[1:]) ** 2
+    size = max(SLICE_CELLS // max(int(np.sum(~blueprint.of_factor)), pairs_of_classes, 20), 64)
 
     def of_slice(table: Table) -> Floats:
         block = block_of(blueprint, table)
@@ -232,7 +247,8 @@ def _sums(
             if ask.variable is None:
                 sums.append(averager.mean(change))
             else:
-                sums.append(averager.slope(change, variables.slope(other, ask.variable, ask.span)))
+                slope = variables.slope(other, ask.variable, ask.span, ask.held)
+                sums.append(averager.slope(change, slope))
         return np.array(sums)
 
     def of_table(table: Table) -> Floats:

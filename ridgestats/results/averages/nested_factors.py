@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 
 from ridgestats.design.data.table import Table
-from ridgestats.notes import Alarm, announce
+from ridgestats.notes import Alarm, Note, announce
 from ridgestats.results.averages.averaged_rows import AveragedRows
 from ridgestats.state.fit import FitState
 
 
-def nesting_cautions(fit: FitState, rows: AveragedRows, held: Set[str]) -> list[Alarm]:
+def nesting_cautions(fit: FitState, rows: AveragedRows, held: Set[str]) -> list[Note]:
     """Warn of each such pair. `held` has the variables that the average sets."""
     blueprint, uses = fit.spec.blueprint, rows.variables.uses
     read = {label: {name for name in uses if label in uses[name]} for label in blueprint.levels}
@@ -32,7 +32,7 @@ def nesting_cautions(fit: FitState, rows: AveragedRows, held: Set[str]) -> list[
         return pd.DataFrame(codes).drop_duplicates()
 
     seen = (fit.source or rows).reduce(cells, lambda a, b: pd.concat([a, b]).drop_duplicates())
-    cautions = [
+    cautions: list[Note] = [
         Alarm(
             f"No level of {inner!r} occurs with two levels of {outer!r}, so these estimates are of "
             "combinations that the data lack, and depend on how the penalty shares the effect "
