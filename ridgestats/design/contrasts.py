@@ -12,12 +12,18 @@ from ridgestats.errors import RidgeError, listing
 
 def read_hypotheses(hypotheses: Any, names: list[str]) -> tuple[Floats, Floats]:
     """R, (k, p), and q, (k,), of R b = q."""
+    # patsy would read the start of a name such as "2:x" as a number.
+    aliases = {name: f"_{name}" for name in names if re.match(r"[-+.\d][^:]*:", name)}
     if isinstance(hypotheses, str):
-        hypotheses = _respaced(hypotheses, names)
+        hypotheses = _aliased(_respaced(hypotheses, names), aliases)
     elif isinstance(hypotheses, list) and all(isinstance(text, str) for text in hypotheses):
-        hypotheses = [_respaced(text, names) for text in hypotheses]
+        hypotheses = [_aliased(_respaced(text, names), aliases) for text in hypotheses]
+    else:
+        aliases = {}
     try:
-        read = patsy.DesignInfo(names).linear_constraint(hypotheses)
+        read = patsy.DesignInfo([aliases.get(name, name) for name in names]).linear_constraint(
+            hypotheses
+        )
         matrix, values = (
             np.asarray(read.coefs, dtype=float),
             np.asarray(read.constants, dtype=float),
@@ -37,3 +43,8 @@ def _respaced(text: str, names: list[str]) -> str:
             pattern = r"\s*".join(map(re.escape, name.replace(" ", "")))
             text = re.sub(pattern, name.replace("\\", r"\\"), text)
     return text
+
+
+def _aliased(text: str, aliases: dict[str, str]) -> str:
+    pattern = "|".join(map(re.escape, sorted(aliases, key=len, reverse=True)))
+    return re.sub(rf"(?<![\w.:])({pattern})", r"_\1", text) if aliases else text

@@ -64,7 +64,7 @@ def plot_partial(
     if len(curves) > MOST_CURVES:
         raise RidgeError(
             f"That would be {len(curves):,} curves; the limit is {MOST_CURVES}. Choose some values "
-            "in at=."
+            "in at=, or draw part of fit.means() yourself."
         )
     ax, handles, levels = new_axes(ax), [], list(dict.fromkeys(table[along]))
     as_points = is_factor or table[along].dtype.kind not in "iufM" or len(levels) <= 2

@@ -2,18 +2,27 @@
 
 import numbers
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from ridgestats.arrays import Floats
+from ridgestats.core.inference.estimates import Estimates
+from ridgestats.core.tuning.path import LinearPath
+from ridgestats.design.logarithm import logarithm_of
 from ridgestats.errors import RidgeError, check_alpha, check_flag, is_whole, shown
 from ridgestats.keywords import explained
-from ridgestats.report.coefficients import coefficient_table, exponentiated, has_errors
+from ridgestats.notes import Note
+from ridgestats.report.coefficients import Described, coefficient_table, exponentiated, has_errors
 from ridgestats.report.comparison import COMPARED, FitColumn, Style, comparison
 from ridgestats.report.summary import Summary
 from ridgestats.report.tables import fixed, significant
+from ridgestats.results.labels import by_column
+from ridgestats.results.notes import caveats
+from ridgestats.state.fit import FitState
 
 DEFAULT_ALPHA, DEFAULT_DIGITS = 0.05, 3
 # By whether the coefficients are standardised, and whether exponentiated.
@@ -44,7 +53,8 @@ def compare(
     Parameters
     ----------
     fits : mapping of heading to fit
-        Ridge, lasso, GLM, Cox or statsmodels results.
+        Ridge, lasso, GLM, Cox or statsmodels results. A multinomial has a column for each class,
+        of its `params`, or under `exponentiate` of its `ratios()`.
     rows : list of coefficients or terms, or mapping of those to labels, optional
         Which to show, in what order, and under what names. By default, all.
     digits : int
@@ -77,13 +87,14 @@ def compare(
     >>> rs.compare({"OLS": fit.with_lam(0), "Ridge": fit}).as_markdown().split("\\n")[0]
     '|  | OLS | Ridge |'
     """
+    fits = _by_class(fits, exponentiate is True) if isinstance(fits, Mapping) else fits
     labelled = isinstance(fits, Mapping) and all(
         isinstance(getattr(fit, "params", None), pd.Series) for fit in fits.values()
     )
     if not labelled or not fits:
         raise RidgeError(
             "compare() takes a dict of fits, as {'OLS': a, 'Ridge': b}, each of whose params is "
-            "one Series of named coefficients, which a multinomial's and PHReg's are not; "
+            "one Series of named coefficients, which MNLogit's and PHReg's are not; "
             f"got {shown(fits)}."
         )
     if not isinstance(digits, numbers.Integral) or not 1 <= digits <= 17:
@@ -126,21 +137,21 @@ def _column(fit: Any, table: pd.DataFrame) -> FitColumn:
     statistics = {name: getattr(fit, name, None) for name in COMPARED}
     if statistics["edf"] is None and hasattr(fit, "df_resid"):
         statistics["edf"] = fit.nobs - fit.df_resid
-    described = fit.__report__() if hasattr(fit, "__report__") else None
-    if described and described.by_term:
+    report = fit.__report__() if hasattr(fit, "__report__") else None
+    if report and report.by_term:
         statistics["lam"] = "by term" if fit.lam == 1 else f"by term, times {fit.lam:.4g}"
-    clusters = described.clusters if described else np.ravel(getattr(fit, "n_groups", []))
+    clusters = report.clusters if report else np.ravel(getattr(fit, "n_groups", []))
     statistics["clusters"] = " and ".join(f"{count:,}" for count in clusters) or None
-    statistics["events"] = described.events if described else _events_of(fit)
+    statistics["events"] = report.events if report else _events_of(fit)
     errors = getattr(fit, "cov_type", "") if has_errors(fit) else "none"
-    caveat = described and described.error_caveat
+    caveat = report and report.error_caveat
     if errors in ("bayes", "sampling") and not caveat:
         errors = "nonrobust"  # Without a penalty they are least squares'.
     if table["se"].isna().all():
         errors = caveat = "none"
     response = getattr(getattr(fit, "model", None), "endog_names", "")
     errors = _ERROR_NAMES.get(errors, errors)
-    own = (described.caveats, described.sds, described.groups) if described else ((), {}, {})
+    own = (report.caveats, report.sds, report.groups) if report else ((), {}, {})
     return FitColumn(table, statistics, response, errors, caveat, *own)
 
 
@@ -153,3 +164,48 @@ def _events_of(fit: Any) -> float | None:
     return float(
         np.sum(model.endog * getattr(model, "freq_weights", 1) * getattr(model, "n_trials", 1))
     )
+
+
+def described(fit: FitState) -> Described:
+    blueprint = fit.spec.blueprint
+    is_biased = fit.spec.covariance and 0 < fit.lam < np.inf
+    caveat = fit.errors.kind.caveat if is_biased else None
+    columns = blueprint.column_terms, fit.column_sd, blueprint.of_factor
+    log = logarithm_of(blueprint) if isinstance(fit.path, LinearPath) else None
+    ratio = "ratio" if log and log.per_unit == 1 else fit.path.ratio
+    sizes = fit.spec.groups is not None, fit.spec.outcome.events, fit.spec.clusters
+    groups = {term.label: len(term.cells) for term in blueprint.random}
+    found = fit.variances if groups else None
+    sds = dict(zip(found.names, np.sqrt(found.variances), strict=True)) if found else {}
+    return Described(
+        *columns, caveat, caveats(fit), ratio, *sizes, sds, groups, bool(fit.spec.covariance)
+    )
+
+
+class OfClass:
+    """One class of a multinomial fit, with what a table reads of any fit."""
+
+    def __init__(self, whole: Any, fit: FitState, found: Estimates, note: str) -> None:
+        self._whole, self._fit, self._found, self._note = whole, fit, found, Note(note)
+        self.params, self.bse, self.pvalues = (
+            by_column(fit, values) for values in (found.values, found.se, found.pvalues)
+        )
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._whole, name)
+
+    def conf_int(self, alpha: float) -> Floats:
+        return self._found.interval(alpha)
+
+    def __report__(self) -> Described:
+        whole = described(self._fit)
+        return replace(whole, ratio="odds ratio", caveats=[self._note, *whole.caveats])
+
+
+def _by_class(fits: Mapping[str, Any], as_ratios: bool) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for heading, fit in fits.items():
+        classes = fit.__classes__(as_ratios) if hasattr(type(fit), "__classes__") else None
+        for name, own in (classes or {None: fit}).items():
+            found[f"{heading} ({name})" if classes else heading] = own
+    return found

@@ -50,7 +50,7 @@ def averages_frame(
     covariance = fit.errors.covariance.for_rough_rows()
     parts = [found[some, 1:] for some in slices(len(found), slice_rows(found.shape[1]))]
     errors = np.sqrt(np.concatenate([covariance.contrast_variances(part) for part in parts]))
-    dfs = [covariance.dfs(fit.design.functionals(part)) for part in parts]
+    dfs = [covariance.dfs(covariance.functionals(part)) for part in parts]
     estimates = Estimates(found[:, 0], errors, np.hstack(dfs) if np.ndim(dfs[0]) else dfs[0])
     if fit.path.predicted:
         more = [f"These are of the {fit.path.predicted}, relative to the average row.", *more]
@@ -59,7 +59,7 @@ def averages_frame(
     told = [*more, *notes.of_coefficients(fit)]
     if fit.lam == 0 and np.isnan(errors).any():
         told.append("An estimate that has no error is not determined by the data.")
-    elif any(covariance.needs_constant_column(fit.design.functionals(p)).any() for p in parts):
+    elif any(covariance.needs_constant_column(covariance.functionals(p)).any() for p in parts):
         told.append(EMPTY_CELL)
     return tidy_frame(labels, estimates, alpha, title, told)
 

@@ -111,6 +111,8 @@ class Figures:
         response = fit.spec.blueprint.response_name
         if fit.path.predicted:
             response = fit.path.predicted
+        elif fit.params.ndim > 1:
+            response = f"P({response})"
         elif fit.spec.outcome.event is not None:
             response = (
                 f"P({response} = {fit.spec.outcome.event})"

@@ -110,6 +110,14 @@ class FitState:
         return pd.Index(self.spec.blueprint.names)
 
     @property
+    def tested_names(self) -> list[str]:
+        """What a hypothesis calls the coefficients. With classes, each one's come in turn."""
+        blueprint = self.spec.blueprint
+        if self.params.ndim == 1:
+            return blueprint.names
+        return [f"{each}:{name}" for each in blueprint.classes for name in blueprint.names]
+
+    @property
     def counted(self) -> bool:
         """Whether some row stands for several."""
         return self.stats.count > self.stats.rows
@@ -213,7 +221,8 @@ class FitState:
         """The covariance of `rows` @ params, and the degrees of freedom of a test of them all."""
         if isinstance(self.path, SolvesForErrors):
             return self.path.covariance_of(self.solution, rows, self.spec.idle)
-        covariance, functionals = self.errors.covariance, self.design.functionals(rows)
+        covariance = self.errors.covariance
+        functionals = covariance.functionals(rows)
         return covariance.matrix(functionals), covariance.joint_df(functionals)
 
     def combinations(self, rows: Floats) -> Estimates:
@@ -223,8 +232,9 @@ class FitState:
             return Estimates(rows @ self.params, np.sqrt(np.diag(matrix)), df)
         covariance = self.errors.covariance
         errors = np.sqrt(covariance.contrast_variances(rows))
-        errors[rows[:, self.at_bound].any(axis=1)] = np.nan
-        return Estimates(rows @ self.params, errors, covariance.dfs(self.design.functionals(rows)))
+        errors[rows[:, np.flatnonzero(self.at_bound)].any(axis=1)] = np.nan
+        values = rows @ np.ravel(self.params.T)
+        return Estimates(values, errors, covariance.dfs(covariance.functionals(rows)))
 
 
 @dataclass(frozen=True, eq=False)

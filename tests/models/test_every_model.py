@@ -269,7 +269,7 @@ FIGURES = [
     ("plot_trace", [], ALL),
     ("plot_selection", [], ALL),
     ("plot_coefficients", [], ALL - CLASSES),
-    ("plot_partial", ["x0"], ALL - CLASSES),
+    ("plot_partial", ["x0"], ALL),
     ("plot_profile", [], ALL - CLASSES),
     ("plot_ratios", [], ALL - CLASSES),
     ("plot_trace_band", ["x0"], WITH_ERRORS - CLASSES),

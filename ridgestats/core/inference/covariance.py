@@ -75,6 +75,10 @@ class Covariance:
         mapping = replace(self.design.map, error=max(self.design.map.error, ROUGH_ROWS))
         return replace(self, design=replace(self.design, held_map=mapping))
 
+    def functionals(self, contrasts: Floats) -> Floats:
+        """Rows of weights on the coefficients, as the other methods take them."""
+        return self.design.functionals(contrasts)
+
     def variances(self, functionals: Floats) -> Floats:
         """The variance of each row of `functionals` @ b, for rows in shifted coordinates."""
         on_free, scaled = self.design.map.split(functionals)

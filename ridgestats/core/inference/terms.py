@@ -75,15 +75,22 @@ def term_test(
             covariance.joint_df(tested),
         )
     both = np.vstack([tested, given])
-    matrix, count = covariance.matrix(both), len(tested)
-    if np.isnan(wald(given @ theta, matrix[count:, count:])):
-        return np.nan, count, np.nan
+    weights = given_the_others(both @ theta, covariance.matrix(both), len(tested))
+    if weights is None:
+        return np.nan, len(tested), np.nan
+    rest = weights @ both
+    return wald(rest @ theta, covariance.matrix(rest)), len(tested), covariance.joint_df(rest)
+
+
+def given_the_others(estimates: Floats, matrix: Floats, count: int) -> Floats | None:
+    """Weights that give the first `count` estimates as if the others were 0, if that is defined."""
+    if count < len(estimates) and np.isnan(wald(estimates[count:], matrix[count:, count:])):
+        return None
     unit = np.diag(matrix)[count:, None] ** -0.5
     links = unit * np.linalg.solve(
         unit * matrix[count:, count:] * unit.T, unit * matrix[count:, :count]
     )
-    rest = tested - links.T @ given
-    return wald(rest @ theta, covariance.matrix(rest)), count, covariance.joint_df(rest)
+    return np.hstack([np.eye(count), -links.T])
 
 
 def _has_empty_cell(covariance: Covariance, above: Ints) -> bool:

@@ -14,21 +14,24 @@ from ridgestats.design.data.dtypes import original_level
 from ridgestats.errors import RidgeError, check_choice, listing, shown
 from ridgestats.report.summary import Summary
 from ridgestats.results import notes
+from ridgestats.results.compare import OfClass
 from ridgestats.results.estimate_frames import tidy_frame
 from ridgestats.results.fits import summaries
-from ridgestats.results.fits.base import Results
+from ridgestats.results.fits.averaged import AveragedResults
+from ridgestats.results.fits.tested import TestedResults
 from ridgestats.results.labels import by_class
 from ridgestats.results.predicting.new_rows import NewRows
+from ridgestats.results.predicting.prediction import ClassPrediction
 from ridgestats.results.ratios import of_curves, ratios_frame
 from ridgestats.results.testing.term_tests import class_terms_frame
 from ridgestats.results.tuning import lam_table
 
 
-class MultinomialResults(Results):
+class MultinomialResults(TestedResults, AveragedResults):
     """A multinomial ridge fit, with a column for each class. Tests use z.
 
     Only differences between classes are identified, so each coefficient is given as its departure
-    from the mean over the classes.
+    from the mean over the classes. A hypothesis names it with its class, as in "b:x = a:x".
 
     Examples
     --------
@@ -140,6 +143,25 @@ class MultinomialResults(Results):
         values = linear if which == "linear" else special.softmax(linear, axis=1)
         return pd.DataFrame(values, rows.index, classes)
 
+    def get_prediction(
+        self, new: Any = None, *, which: str = "mean", unseen: str = "raise"
+    ) -> ClassPrediction:
+        """Each class's probability, or its linear predictor, with its uncertainty.
+
+        Parameters
+        ----------
+        new, which, unseen
+
+        Returns
+        -------
+        ClassPrediction
+            Its `summary_frame()` gives the intervals.
+        """
+        check_choice("which", which, ("mean", "linear"))
+        return ClassPrediction(
+            self._fit, NewRows.of(self._fit, new, unseen=unseen), which == "mean"
+        )
+
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
         """An interval for each class and coefficient.
 
@@ -190,13 +212,11 @@ class MultinomialResults(Results):
             raise RidgeError(
                 f"reference must be one of {listing(classes)}; got {shown(reference)}."
             )
-        covariance, at = cast(ClassCovariance, fit.errors.covariance), classes.index(reference)
-        contrasts = np.delete(np.eye(len(classes)) - np.eye(len(classes))[at], at, axis=0)
-        variances = np.ravel(
-            [covariance.of(weights).coefficient_variances() for weights in contrasts]
+        others = [name for name in classes if name != reference]
+        found, index = (
+            _joined([self._against(name, reference) for name in others]),
+            by_class(fit, others),
         )
-        found = Estimates(np.ravel(contrasts @ fit.params.T), np.sqrt(variances), fit.estimates.df)
-        index = by_class(fit, classes[:at] + classes[at + 1 :])
         told = of_curves(fit, "Compare values with fit.predict(new).")
         told.append(f"Each class is against {reference}.")
         return ratios_frame(fit, found, index, "odds ratio", alpha, told)
@@ -213,7 +233,21 @@ class MultinomialResults(Results):
         DataFrame
             A row for each term, with `df`, `statistic` and `p_value`.
         """
-        return class_terms_frame(self._fit, test)
+        return class_terms_frame(self._fit, False, test)
+
+    def anova(self, test: str | None = None) -> pd.DataFrame:
+        """As `terms`, with Type II tests: each term's takes the interactions that hold it as 0.
+
+        Parameters
+        ----------
+        test
+
+        Returns
+        -------
+        DataFrame
+            A row for each term but the intercept, with `df`, `statistic` and `p_value`.
+        """
+        return class_terms_frame(self._fit, True, test)
 
     def lam_table(self) -> pd.DataFrame:
         """The choice of each named rule.
@@ -255,5 +289,28 @@ class MultinomialResults(Results):
 
     @property
     def _stacked(self) -> Estimates:
-        found = self._fit.estimates
-        return Estimates(np.ravel(found.values.T), np.ravel(found.se.T), found.df)
+        return _joined(list(map(self._of_class, self.classes)))
+
+    def _of_class(self, name: Any) -> Estimates:
+        found, at = self._fit.estimates, self.classes.index(name)
+        return Estimates(found.values[:, at], found.se[:, at], found.df)
+
+    def _against(self, name: Any, reference: Any) -> Estimates:
+        fit, covariance = self._fit, cast(ClassCovariance, self._fit.errors.covariance)
+        weights = np.array([(each == name) - (each == reference) for each in self.classes], float)
+        errors = np.sqrt(covariance.of(weights).coefficient_variances())
+        return Estimates(fit.params @ weights, errors, fit.estimates.df)
+
+    def __classes__(self, as_ratios: bool) -> dict[Any, OfClass]:
+        """The protocol by which `compare` asks for a column for each class."""
+        first, *others = classes = self.classes
+        if as_ratios:
+            note = f"Each class is against {first}."
+            return {x: OfClass(self, self._fit, self._against(x, first), note) for x in others}
+        note = "Each coefficient is a departure from its mean over the classes."
+        return {x: OfClass(self, self._fit, self._of_class(x), note) for x in classes}
+
+
+def _joined(each: list[Estimates]) -> Estimates:
+    values, errors = np.hstack([[own.values, own.se] for own in each])
+    return Estimates(values, errors, each[0].df)

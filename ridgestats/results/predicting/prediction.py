@@ -6,6 +6,7 @@ from typing import Any, cast
 
 import numpy as np
 import pandas as pd
+from scipy import special
 from scipy.sparse import csr_array
 
 from ridgestats.arrays import Floats
@@ -14,7 +15,8 @@ from ridgestats.core.inference.conformal import jackknife_plus
 from ridgestats.core.inference.estimates import Estimates
 from ridgestats.core.link import Link
 from ridgestats.core.mixed.path import random_fit
-from ridgestats.core.rows.blocks import SLICE_ROWS, Block
+from ridgestats.core.multinomial.covariance import ClassCovariance
+from ridgestats.core.rows.blocks import SLICE_ROWS, Block, slice_rows
 from ridgestats.core.tuning.path import HasSpectrum
 from ridgestats.design import limits
 from ridgestats.errors import RidgeError, check_alpha, counted, warn
@@ -145,11 +147,7 @@ class GLMPrediction(Explained):
     def __init__(
         self, fit: FitState, rows: NewRows, link: Link, family: Family | None = None
     ) -> None:
-        if rows.averaged:
-            warn(
-                "The interval for an unseen level is that of the mean of the known levels. It "
-                "leaves out how far the new level may lie from that."
-            )
+        _warn_of_unseen(rows)
         linear, self._index, self._link = _linear_estimates(fit, rows), rows.index, link
         self._notes = notes.of_predictions(fit)
         self._limits = family.limits if family else (-np.inf, np.inf)
@@ -176,6 +174,69 @@ class GLMPrediction(Explained):
         se = self._linear.se * np.abs(link.slope(values))
         frame = _mean_frame(link.mean(values), se, means, self._index)
         return reported(frame, "Predictions", self._notes)
+
+
+class ClassPrediction(Explained):
+    """The result of `get_prediction` on a multinomial fit, on the scale that was asked for."""
+
+    def __init__(self, fit: FitState, rows: NewRows, as_probability: bool) -> None:
+        _warn_of_unseen(rows)
+        covariance, classes = (
+            cast(ClassCovariance, fit.errors.covariance),
+            fit.spec.blueprint.classes,
+        )
+
+        def estimates(block: Block) -> Floats:
+            eta, found = fit.solution.linear_predictor(block), []
+            size = slice_rows(max(block.width, covariance.joint[0].size, len(classes) ** 2))
+            for part in replace(block, start=0).slices(size):
+                values, weights = _against_the_rest(eta[part.span], as_probability)
+                variances = covariance.of_rows(part.shifted(fit.solution.shift).toarray(), weights)
+                found.append(np.stack([values, np.sqrt(variances)], axis=2))
+            return np.concatenate(found)
+
+        values, errors = rows.spread(estimates, len(classes), 2).reshape(-1, 2).T
+        self._linear = Estimates(values, errors, covariance.canonical.df)
+        self._index, self._classes = rows.index.repeat(len(classes)), classes * len(rows.index)
+        self._as_probability, self._notes = as_probability, notes.of_predictions(fit)
+
+    def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
+        """Intervals that are formed on the log odds of each class against all the others.
+
+        Parameters
+        ----------
+        alpha
+
+        Returns
+        -------
+        DataFrame
+            For each row, a line for each `class`: `mean`, `mean_se`, `mean_ci_lower` and
+            `mean_ci_upper`.
+        """
+        mean, se, ends = self._linear.values, self._linear.se, self._linear.interval(alpha)
+        if self._as_probability:
+            slope = special.expit(mean) * special.expit(-mean)
+            mean, se, ends = special.expit(mean), se * slope, special.expit(ends)
+        frame = _mean_frame(mean, se, ends, self._index)
+        frame.insert(0, "class", self._classes)
+        return reported(frame, "Predictions", self._notes)
+
+
+def _against_the_rest(eta: Floats, as_odds: bool) -> tuple[Floats, Floats]:
+    """Each class's log odds, or else its eta; and their slopes in eta, (m, K, K)."""
+    own = np.eye(eta.shape[1])
+    if not as_odds:
+        return eta, own[None]
+    others = np.where(own, -np.inf, eta[:, None])
+    return eta - special.logsumexp(others, axis=2), own - special.softmax(others, axis=2)
+
+
+def _warn_of_unseen(rows: NewRows) -> None:
+    if rows.averaged:
+        warn(
+            "The interval for an unseen level is that of the mean of the known levels. It leaves "
+            "out how far the new level may lie from that."
+        )
 
 
 def terms_of_rows(fit: FitState, rows: NewRows) -> pd.DataFrame:

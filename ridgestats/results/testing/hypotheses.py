@@ -136,7 +136,7 @@ class JointTest(Printable):
 
 
 def joint_test(fit: FitState, hypotheses: Any, use_f: bool | None) -> JointTest:
-    matrix, values = read_hypotheses(hypotheses, fit.spec.blueprint.names)
+    matrix, values = read_hypotheses(hypotheses, fit.tested_names)
     lengths = np.linalg.norm(matrix, axis=1, keepdims=True)
     if not lengths.all() or np.linalg.matrix_rank(matrix / lengths) < len(matrix):
         raise RidgeError(
@@ -148,13 +148,13 @@ def joint_test(fit: FitState, hypotheses: Any, use_f: bool | None) -> JointTest:
         raise RidgeError(
             "These hypotheses cannot be tested together: their covariance is singular or "
             "undefined. That happens with more of them than clusters, with all the levels of a "
-            "fully coded factor, and where a coefficient has no error. Test fewer, or use "
-            "fit.terms()."
+            "fully coded factor or all the classes, and where a coefficient has no error. Test "
+            "fewer, or use fit.terms()."
         )
     if use_f is not None:
         df = np.inf if not use_f else df if df < np.inf else fit.df_resid
     statistic, pvalue = joint_pvalues(np.array(ratio), np.array(len(matrix)), df)
-    tested = equations.hypotheses(fit.spec.blueprint.names, matrix, values)
+    tested = equations.hypotheses(fit.tested_names, matrix, values)
     told = tuple(ordered([f"Tested: {tested}.", *notes.of_tests(fit, len(matrix))]))
     kind = "chi2" if df == np.inf else "F"
     return JointTest(float(statistic), float(pvalue), kind, len(matrix), df, told)

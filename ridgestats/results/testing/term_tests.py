@@ -7,7 +7,13 @@ import numpy as np
 import pandas as pd
 
 from ridgestats.arrays import Floats, Ints
-from ridgestats.core.inference.terms import hypotheses, joint_pvalues, term_test, wald
+from ridgestats.core.inference.terms import (
+    given_the_others,
+    hypotheses,
+    joint_pvalues,
+    term_test,
+    wald,
+)
 from ridgestats.core.multinomial.covariance import ClassCovariance
 from ridgestats.design.blueprint import Blueprint
 from ridgestats.design.redundancy import containing_terms, operands_of_terms
@@ -55,30 +61,41 @@ def terms_frame(fit: FitState, adjusted: bool, test: str | None) -> pd.DataFrame
     frame = pd.DataFrame(table, pd.Index(blueprint.terms, name="term"))
     if np.isnan(ratios[[bool(containing) for containing in above]]).any() and fit.lam == 0:
         told.append("A term has no test if it needs a combination of levels that the data lack.")
-    if adjusted:
-        frame, title = frame.iloc[int(blueprint.intercept) :], "Type II Tests"
-    else:
-        told, title = told + _where_tested(blueprint, above, _SEE_ANOVA), "Tests of Terms"
-    return reported(frame, title, [*told, *_caveats(fit, frame)], {"statistic": symbol})
+    return _reported(fit, frame, adjusted, told, symbol)
 
 
-def class_terms_frame(fit: FitState, test: str | None) -> pd.DataFrame:
+def class_terms_frame(fit: FitState, adjusted: bool, test: str | None) -> pd.DataFrame:
     """Of a multinomial fit: each term in every class at once."""
     blueprint, covariance = fit.spec.blueprint, cast(ClassCovariance, fit.errors.covariance)
     above, theta = containing_terms(blueprint), fit.basis.functionals(fit.params.T).T
     tests = np.full((len(blueprint.terms), 2), [np.nan, 0])
     for at in np.unique(blueprint.term_of).tolist():
         columns = (np.flatnonzero(np.isin(blueprint.term_of, terms)) for terms in (at, above[at]))
-        if len(tested := hypotheses(covariance.unseen, *columns)[0]):
-            estimates = np.ravel(tested @ theta @ covariance.contrasts)
-            tests[at] = wald(estimates, covariance.matrix(tested)), len(estimates)
+        tested, given = hypotheses(covariance.unseen, *columns)
+        if count := len(tested) * covariance.contrasts.shape[1]:
+            rows = np.vstack([tested, given]) if adjusted else tested
+            estimates = np.ravel(rows @ theta @ covariance.contrasts)
+            matrix = covariance.in_each_contrast(rows)
+            rest = given_the_others(estimates, matrix, count)
+            ratio = np.nan if rest is None else wald(rest @ estimates, rest @ matrix @ rest.T)
+            tests[at] = ratio, count
     edf = _by_term(blueprint, fit.errors.column_edf)
     table, symbol, told = _tests(
-        fit, test, tests[:, 0], tests[:, 1].astype(int), edf, False, fit.estimates.df
+        fit, test, tests[:, 0], tests[:, 1].astype(int), edf, adjusted, fit.estimates.df
     )
     frame = pd.DataFrame(table, pd.Index(blueprint.terms, name="term"))
-    told += [*_where_tested(blueprint, above, ""), *_caveats(fit, frame)]
-    return reported(frame, "Tests of Terms", told, {"statistic": symbol})
+    return _reported(fit, frame, adjusted, told, symbol)
+
+
+def _reported(
+    fit: FitState, frame: pd.DataFrame, adjusted: bool, told: list[str], symbol: str
+) -> pd.DataFrame:
+    blueprint = fit.spec.blueprint
+    if adjusted:
+        frame, title = frame.iloc[int(blueprint.intercept) :], "Type II Tests"
+    else:
+        told, title = told + _where_tested(blueprint), "Tests of Terms"
+    return reported(frame, title, [*told, *_caveats(fit, frame)], {"statistic": symbol})
 
 
 def _caveats(fit: FitState, frame: pd.DataFrame) -> list[Note]:
@@ -127,7 +144,7 @@ def _tests(
     )
 
 
-def _where_tested(blueprint: Blueprint, above: list[list[int]], advice: str) -> list[str]:
+def _where_tested(blueprint: Blueprint) -> list[str]:
     """A term of an interaction is tested where the interaction's other parts are 0."""
     operands, terms = operands_of_terms(blueprint), list[str]()
     at_reference = {
@@ -137,7 +154,7 @@ def _where_tested(blueprint: Blueprint, above: list[list[int]], advice: str) -> 
         if coding is None or not np.diff(coding.indptr).all()
     }
     others: dict[str, None] = {}
-    for at, containing in enumerate(above):
+    for at, containing in enumerate(containing_terms(blueprint)):
         parts = [
             (term, label) for term in containing for label in sorted(operands[term] - operands[at])
         ]
@@ -156,5 +173,8 @@ def _where_tested(blueprint: Blueprint, above: list[list[int]], advice: str) -> 
         return []
     where = " or ".join(places)
     return [
-        Note(f"A term that is part of an interaction ({listing(terms)}) is tested {where}.", advice)
+        Note(
+            f"A term that is part of an interaction ({listing(terms)}) is tested {where}.",
+            _SEE_ANOVA,
+        )
     ]
