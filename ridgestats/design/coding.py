@@ -135,11 +135,15 @@ class Coder:
         return self._contrasts[label, full]
 
 
+def level_name(level: Any) -> str:
+    return level if isinstance(level, str) else repr(level)
+
+
 def _contrast(label: str, factor: Factor, full: bool) -> tuple[sparse.csr_array, list[str]]:
     levels = factor.levels
     if factor.contrast is None:
         # patsy's Treatment, without its dense identity matrix.
-        names = [level if isinstance(level, str) else repr(level) for level in levels]
+        names = list(map(level_name, levels))
         suffixes = (
             [f"[{name}]" for name in names] if full else [f"[T.{name}]" for name in names[1:]]
         )

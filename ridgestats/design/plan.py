@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ridgestats.arrays import Floats, Ints, Mask
-from ridgestats.design import limits
+from ridgestats.design import by_level, limits
 from ridgestats.design.blueprint import Blueprint
 from ridgestats.design.coding import Coder, Factor, Product, Subterm, ordered_terms
 from ridgestats.design.data.dtypes import plain_level
@@ -66,7 +66,10 @@ class DesignPlan:
 
 @dataclass(frozen=True, eq=False)
 class _Coded:
-    """Term `at`, which is not a plain column. Of its `width`, full coding made `redundant`."""
+    """Term `at`, which is not a plain column. Of its `width`, full coding made `redundant`.
+
+    It may be a smooth's for one `level` of a factor.
+    """
 
     at: int
     term: Term
@@ -74,6 +77,7 @@ class _Coded:
     width: int
     is_full: bool
     redundant: int
+    level: int | None = None
 
 
 def plan_design(
@@ -102,7 +106,7 @@ def plan_design(
 
     starts, term_of = np.cumsum(widths) - widths, np.repeat(np.arange(len(widths)), widths)
     names = np.array(term_names, dtype=object)[term_of].tolist()
-    names, products = _columns(coder, coded, starts, names)
+    names, products = _columns(coder, coded, starts, names, learnt)
     places = dict(zip(term_names, range(len(term_names)), strict=True))
     by_term = np.ones(len(term_names))
     by_term[[places[name] for name in penalty]] = list(penalty.values())
@@ -148,12 +152,18 @@ def plan_design(
 
 
 def _straight_lines(blueprint: Blueprint, coded: list[_Coded]) -> Mask:
-    """The columns of smooths that have no bend. Full coding's stay penalised, as they overlap."""
+    """The columns of smooths that have no bend. Any that overlap another's stay penalised."""
     straight = np.full(len(blueprint.names), False)
     alone = {each.term[0] for each in coded if len(each.term) == 1}
     overlapping = {
         each.at for each in coded if each.is_full and alone & blueprint.smooths & {*each.term}
     }
+    # A smooth for each level spans the line of one for them all, and of one by another factor.
+    first: dict[tuple[str, ...], str] = {}
+    for each in sorted(coded, key=lambda each: len(each.term)):
+        if each.term[0] in blueprint.smooths and (len(each.term) == 1 or each.level is not None):
+            owner = first.setdefault(blueprint.expressions[each.term[0]].variables, each.term[0])
+            overlapping |= {each.at} if owner != each.term[0] and each.level is not None else set()
     for product in blueprint.products:
         if (
             blueprint.of_smooth[product.start]
@@ -193,8 +203,13 @@ def _code_terms(
         return [*names, *plain], []
     terms, is_plain, coded = ordered_terms(formula.terms, learnt.factors), set(plain), []
     crossed = _operands(term for term in terms if len(term) > 1)
-    for at, term in enumerate(terms, len(names)):
-        names.append(":".join(term))
+    for term in terms:
+        at = len(names)
+        names += by_level.names_of(term, formula, learnt)
+        if term[0] in formula.by:
+            parts = term, [{term[1]: True}], learnt.widths[term[0]], False, 0
+            coded += [_Coded(at + level, *parts, level) for level in range(len(names) - at)]
+            continue
         if len(term) == 1 and term[0] in is_plain:
             if term[0] in crossed:
                 coder.reference(term)  # It covers the margin of its interactions.
@@ -209,12 +224,19 @@ def _code_terms(
 
 
 def _columns(
-    coder: Coder, coded: list[_Coded], starts: Ints, names: list[str]
+    coder: Coder, coded: list[_Coded], starts: Ints, names: list[str], learnt: Learnt
 ) -> tuple[list[str], list[Product]]:
     """Fill in the `names` of the coded terms' columns, and give the products that make them."""
     products = []
     for each in coded:
         start = int(starts[each.at])
+        if each.level is not None:
+            levels = len(learnt.factors[each.term[1]].levels)
+            products.append(by_level.product_of(each.term, each.level, levels, start))
+            names[start : start + each.width] = [
+                f"{names[start]}[{at}]" for at in range(each.width)
+            ]
+            continue
         for subterm in each.subterms:
             product, columns = coder.product(each.term, subterm, start)
             names[start : start + len(columns)] = columns
@@ -230,7 +252,7 @@ def _columns(
 
 
 def _referenced(coded: list[_Coded], by_term: Floats, factors: dict[str, Factor]) -> list[str]:
-    crossed = _operands(each.term for each in coded if len(each.term) > 1)
+    crossed = _operands(each.term for each in coded if len(each.term) > 1 and each.level is None)
     subterms = [subterm for each in coded if by_term[each.at] for subterm in each.subterms]
     reduced = {label for subterm in subterms for label, full in subterm.items() if not full}
     return [

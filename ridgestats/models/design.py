@@ -14,6 +14,7 @@ from ridgestats.core.factorise.random import RandomBlock
 from ridgestats.core.rows.blocks import Block, HeldRows, Rows, joined
 from ridgestats.core.rows.moments import column_stats
 from ridgestats.design.blueprint import Blueprint
+from ridgestats.design.by_level import check_values
 from ridgestats.design.data.sources import Chunks, Source, source_of
 from ridgestats.design.data.table import Table
 from ridgestats.design.evaluate.scope import caller_scope
@@ -110,9 +111,9 @@ def build_design(
 def learn_design(
     source: Source, inputs: Inputs, options: DesignOptions, outcome: Outcome
 ) -> Design:
-    terms = TermFinder(inputs)
-    penalty_factors, shaped = read_penalty(terms, options.unpenalized, options.penalty)
     learnt = learn(inputs, source)
+    terms = TermFinder(inputs, learnt)
+    penalty_factors, shaped = read_penalty(terms, options.unpenalized, options.penalty)
     plan = plan_design(
         inputs,
         learnt,
@@ -122,6 +123,7 @@ def learn_design(
         options.solver != "exact",
     )
     blueprint = plan.blueprint
+    check_values(inputs.formula, blueprint, source)
     if inputs.formula.random:
         blueprint = with_groups(blueprint, inputs.formula.random, inputs.kinships, source.first)
     penalty = Penalty(

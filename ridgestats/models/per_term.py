@@ -106,7 +106,7 @@ def _record(design: Design, names: list[str], groups: Ints, lams: Floats) -> Pen
 def _named_groups(design: Design, rule: PerTerm) -> dict[str, str]:
     penalty, column_terms = design.penalty, np.array(design.blueprint.column_terms)
     penalised = set(column_terms[penalty.shrunk].tolist())
-    finder, group_of = TermFinder(design.inputs), dict[str, str]()
+    finder, group_of = TermFinder(design.inputs, design.learnt), dict[str, str]()
     for name, texts in (rule.groups or {}).items():
         argument = f"PerTerm's group {name!r}"
         terms = [term for text in as_terms(argument, texts) for term in finder.find(argument, text)]

@@ -181,7 +181,9 @@ class Smooth:
         self.knots: Floats = np.empty(0)
         self.weights: Floats = np.empty((0, 0))
 
-    def memorize_chunk(self, x: Any, k: Any = 10, bs: str = "ps") -> None:
+    def memorize_chunk(self, x: Any, k: Any = 10, bs: str = "ps", by: Any = "") -> None:
+        if not isinstance(by, str):
+            raise RidgeError("s takes by= only where it is a whole term.")
         if np.ndim(x) != 1 or np.ndim(k) or k % 1 or k < 4 or bs != "ps":
             raise RidgeError("s takes one variable, a whole k of 4 or more, and no bs but 'ps'.")
         limits.check_basis(k, len(x), "s")
@@ -205,7 +207,7 @@ class Smooth:
         variances = np.sum(weights * (splines.T @ splines @ weights), axis=0) / len(x)
         self.weights = weights / np.sqrt([variances[0], *[variances[1:].sum()] * (k - 2)])
 
-    def transform(self, x: Any, k: Any = 10, bs: str = "ps") -> Floats:
+    def transform(self, x: Any, k: Any = 10, bs: str = "ps", by: Any = "") -> Floats:
         return _continued(self.knots, self.weights, x)
 
 

@@ -7,7 +7,8 @@ tests/design/test_against_patsy.py holds the two together.
 import itertools
 import math
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 from ridgestats.design import limits
 from ridgestats.design.syntax import slips
@@ -38,6 +39,7 @@ class Formula:
     `bound` names the arguments of a `cbind` response. `selects` is whether a selector was used.
     Only a survival model has `strata`, though they may be none. `kinships` names the covariance of
     each factor of a `random` term that has one. `arguments` has each `bound` text and atom.
+    A smooth with a `by` is a term of two labels, its own and that factor's.
     """
 
     text: str
@@ -52,6 +54,7 @@ class Formula:
     random: list[RandomTerm] = field(default_factory=list)
     kinships: dict[str, str] = field(default_factory=dict)
     arguments: list[tuple[str, Atom | str]] = field(default_factory=list)
+    by: dict[str, str] = field(default_factory=dict)
 
 
 def term_key(term: Term) -> object:
@@ -114,6 +117,7 @@ class _Parser:
         self._dotted = self._selects = False
         self._random: dict[str, RandomTerm] = {}
         self._kinships: dict[str, str] = {}
+        self._by: dict[str, str] = {}
 
     def formula(self, one_sided: bool) -> Formula:
         if not any(token.text == "~" for token in self._tokens):
@@ -138,6 +142,11 @@ class _Parser:
         marked = {label for label, atom in self._atoms.items() if atom.code.startswith("offset(")}
         terms, offsets = _apart(list(right.terms.values()), marked, "An offset")
         terms, random = _apart(terms, set(self._random), "A random term")
+        for term in terms:
+            if self._by.keys() & term and (len(term) != 2 or self._by.get(term[0]) != term[1]):
+                raise RidgeError(
+                    f"A smooth with by= cannot be in an interaction: {':'.join(term)!r}."
+                )
         for label in self._bare & self._atoms.keys():
             raise RidgeError(f"{label!r} is both a column and an expression. Rename the column.")
         intercept = right.intercept is not False
@@ -149,6 +158,7 @@ class _Parser:
             [self._random[label] for label in random],
             self._kinships,
             self._arguments,
+            self._by,
         )
 
     def _response(self) -> str:
@@ -329,7 +339,23 @@ class _Parser:
         atom = read_atom(tokens, self._text, self._columns)
         if isinstance(atom, Atom) and text is None:
             slips.warn_of_loose_comparison(self._tokens, start, self._at, self._written(start))
-        return _Sum().add([(self._label(atom),)])
+        return _Sum().add([self._by_factor(tokens, atom) or (self._label(atom),)])
+
+    def _by_factor(self, tokens: list[Token], whole: Atom | str) -> Term | None:
+        """The term of `s(x, by=g)`. The smooth's own code has only the factor's name."""
+        arguments = split_arguments(tokens) if tokens[0].text == "s" and tokens[1:] else None
+        for argument in arguments or ():
+            if [token.text for token in argument[:2]] == ["by", "="] and argument[2:]:
+                if argument[2].kind == "string":
+                    raise syntax_error("Write the factor without quotes.", self._text, argument[2])
+                factor = self._label(read_atom(argument[2:], self._text, self._columns))
+                first, last = (tokens.index(token) for token in (argument[2], argument[-1]))
+                call = [*tokens[:first], Token("string", repr(factor), 0), *tokens[last + 1 :]]
+                smooth: Any = read_atom(call, self._text, self._columns)
+                label = self._label(replace(smooth, label=getattr(whole, "label", whole)))
+                self._by[label] = factor
+                return label, factor
+        return None
 
     def _random_terms(self, start: int, bar: int) -> _Sum:
         symbol, self._tokens[bar] = self._tokens[bar], Token("end", "", self._tokens[bar].start)
