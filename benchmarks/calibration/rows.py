@@ -5,7 +5,16 @@ from functools import partial
 
 import ridgestats as rs
 from benchmarks.calibration import statements as say
-from benchmarks.calibration.models import MODELS, bounded, cox, gamma, glm, linear, logistic
+from benchmarks.calibration.models import (
+    MODELS,
+    bounded,
+    cox,
+    gamma,
+    glm,
+    linear,
+    logistic,
+    poisson,
+)
 from benchmarks.calibration.statements import coefficient, coverage, power, size, term
 from benchmarks.calibration.study import Row
 from benchmarks.calibration.worlds import Autoregression, World
@@ -326,6 +335,57 @@ def iterative():
     yield Row("iterative: held out", World(columns=80), fit, told, 60)
 
 
+def bounded_likelihoods():
+    """The bounds are true, and hold about half of B at 0."""
+    signs, tests = (
+        {"B": (0, None)},
+        [coefficient("B[0]"), say.total("B"), term("B"), say.margin("z")],
+    )
+    for name in ("logistic", "poisson", "cox"):
+        fitter, outcome = MODELS[name]
+        world, told = World(outcome, block=8), [*map(size, tests), coverage(say.slope)]
+        curve = coverage(say.survival_band if name == "cox" else say.new_mean)
+        told.append(curve.unless(f"{say.ROUGH}|understate the uncertainty"))
+        for lam in (0, 30):
+            fit = fitter("x + z + X + B", lam, bounds=signs, unpenalized="x")
+            own = world if lam else replace(world, rows=600)
+            yield Row(f"signs: {name}, lam of {lam}", own, fit, told, 250)
+        world = World(outcome, 1500, block=3, noise="clustered", signal=0, shared=0.7)
+        fit = fitter("x + z + B", 1, bounds=signs, cov_type=CLUSTER)
+        robust = [size(own).unless(say.TOO_OFTEN) for own in (coefficient("z"), term("B"))]
+        yield Row(f"signs: {name}, clusters", world, fit, robust, 300)
+    fit, told = logistic("x + X + B", 20, bounds=signs), [say.held_out("auc", folds=5)]
+    yield Row("signs: held out", World("binary"), fit, told, 60)
+
+
+def classes():
+    tests = [say.margin("z"), say.difference("f"), say.between_classes("z")]
+    tests += [say.between_classes("z", "t"), term("z:f", "anova", test="wald"), term("z", "anova")]
+    ranges = [coverage(own) for own in (say.class_margins, say.class_means, say.class_shares)]
+    for name, rows, lam, options in (
+        ("unpenalised", 800, 0, {}),
+        ("the default", 200, "loo", {}),
+        ("HC1", 1500, 10, {"cov_type": "HC1"}),
+    ):
+        told = [size(own).unless(say.TOGETHER) for own in tests]
+        told += [own.unless(say.ROUGH) if lam else own for own in ranges]
+        fit = glm("multinomial", "x + t + X + z * f", lam, **options)
+        yield Row(f"classes: {name}", World("class", rows, columns=4), fit, told, 200)
+
+
+def curves_and_lags():
+    told = [size(term("s(z, 6, by=f)[0]")), power(term("s(t, 6, by=f)[0]"), 0.5)]
+    told.append(coverage(say.new_mean).unless(say.ROUGH))
+    for name, fitter, outcome in ("linear", linear, "number"), ("poisson", poisson, "count"):
+        fit = fitter("x + f + s(t, 6, by=f) + s(z, 6, by=f)", rs.PerTerm(), unpenalized="x + f")
+        yield Row(f"by level: {name}", World(outcome, 400, signal=0, curve=0.6), fit, told, 150)
+    lags, told = "lag(x, range(6))", [coverage(say.lasting).unless(say.ROUGH)]
+    for name, lam in ("least squares", 0), ("the default", "auto"):
+        yield Row(f"lasting: {name}", Autoregression(share=0, slope=1), linear(lags, lam), told)
+    fit, told = linear(lags, cov_type=rs.HAC(12)), [size(say.margin("x")).unless(say.TOO_OFTEN)]
+    yield Row("lasting: serial noise", Autoregression(800, 0.6), fit, told, 300)
+
+
 NAMED = [
     *intervals(),
     *blocks(),
@@ -339,4 +399,7 @@ NAMED = [
     *survival(),
     *random_terms(),
     *iterative(),
+    *bounded_likelihoods(),
+    *classes(),
+    *curves_and_lags(),
 ]

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy import optimize, special, stats
 
+from benchmarks.calibration.worlds import CLASSES
 from ridgestats.core.inference.calibration import calibration_curve
 from ridgestats.core.rows.blocks import Block
 
@@ -352,3 +353,42 @@ def forecast(step):
         return table.loc[at, ["lower", "upper"]], sample.future["y"][at], table
 
     return coverage(_named(f"a forecast at step {step}", interval), 0.9)
+
+
+def lasting(fit, sample):
+    """the margin of a lasting change"""
+    table = fit.margins("x")
+    return table[["conf_low", "conf_high"]], sample.lasting, table
+
+
+def between_classes(*names):
+    def test(fit):
+        found = fit.f_test([f"2:{name} = 0:{name}" for name in names])
+        return found.pvalue, found
+
+    return _named(f"{' and '.join(names)} between two classes", test)
+
+
+def class_shares(fit, sample):
+    """a new row's probabilities"""
+    new = sample.new(40)
+    table = fit.get_prediction(new).summary_frame()
+    return table[["mean_ci_lower", "mean_ci_upper"]], _shares(new["mean"]).ravel(), table
+
+
+def class_margins(fit, sample):
+    """x's margins on the classes"""
+    table, shares = fit.margins("x"), _shares(sample.data["mean"])
+    slopes = shares * (CLASSES - shares @ CLASSES[:, None]) * sample.world.slope
+    return table[["conf_low", "conf_high"]], slopes.mean(axis=0), table
+
+
+def class_means(fit, sample):
+    """the classes' means at x = 1"""
+    table, data = fit.means("x", at={"x": 1}), sample.data
+    shares = _shares(data["mean"] + sample.world.slope * (1 - data["x"]))
+    return table[["conf_low", "conf_high"]], shares.mean(axis=0), table
+
+
+def _shares(eta):
+    return special.softmax(np.outer(eta, CLASSES), axis=1)

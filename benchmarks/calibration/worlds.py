@@ -153,12 +153,14 @@ class Autoregression:
     def draw(self, rng):
         length = self.rows + self.steps
         x, noise = rng.normal(size=(2, 200 + length, self.series))
-        driven = noise + lfilter(self.slope * np.array([1, 0.6, 0.3, 0.1]), [1], x, axis=0)
+        delays = self.slope * np.array([1, 0.6, 0.3, 0.1])
+        driven = noise + lfilter(delays, [1], x, axis=0)
         y = lfilter([1], [1, -self.share], driven, axis=0)
         step, group = np.divmod(np.arange(length * self.series), self.series)
         whole = pd.DataFrame({"x": x[200:].ravel(), "y": y[200:].ravel(), "g": group})
         whole["step"] = step - self.rows + 1
-        return SimpleNamespace(data=whole[whole["step"] < 1], future=whole[whole["step"] > 0])
+        data, future = whole[whole["step"] < 1], whole[whole["step"] > 0]
+        return SimpleNamespace(data=data, future=future, lasting=delays.sum() / (1 - self.share))
 
 
 @cache
