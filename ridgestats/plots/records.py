@@ -79,7 +79,7 @@ def figures_of(
     """The source of records, for a fit of a kind that has this `attribute`."""
     if isinstance(fit, Mapping) and hasattr(fit, "params"):
         raise RidgeError(f"{figure} draws one response. Pick it, as in fit[{next(iter(fit))!r}].")
-    if np.ndim(getattr(fit, "params", 0)) > 1 and attribute not in ("trace", "selection"):
+    if np.ndim(getattr(fit, "params", 0)) > 1 and attribute not in ("trace", "selection", "means"):
         raise RidgeError(f"{figure} needs one set of coefficients, and this fit has several.")
     if not (hasattr(type(fit), attribute) and hasattr(fit, "__figures__")):
         raise RidgeError(f"{figure} needs {kinds}; got {type(fit).__name__}.")

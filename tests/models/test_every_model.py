@@ -293,7 +293,7 @@ def test_a_figure(model, name, arguments, models):
 
 
 PATH_NAMES = ["ridge", "bounded", "glm", "multinomial", "cox", "lasso", "glm lasso", "mixed"]
-PATH_NAMES += ["iterative"]
+PATH_NAMES += ["iterative", "bounded cox"]
 # The start of a row of the manual's table, and the types that it stands for.
 TYPED_ROWS = {
     "A number, a sequence": [paths.HasFolds],
@@ -315,15 +315,77 @@ TYPED_ROWS = {
 }
 
 
-@pytest.mark.parametrize("start", TYPED_ROWS)
-def test_the_manual_s_table_follows_the_types(start):
+def row_of(start):
     lines = (ROOT / "docs/models.md").read_text("utf-8").splitlines()
     (row,) = (line for line in lines if line.startswith(f"| {start}"))
+    return row
+
+
+@pytest.mark.parametrize("start", TYPED_ROWS)
+def test_the_manual_s_table_follows_the_types(start):
+    row = row_of(start)
     said = dict(zip(PATH_NAMES, ("yes" in cell for cell in row.split("|")[2:-1]), strict=True))
     said |= dict.fromkeys(["mixed glm", "mixed cox"], said["mixed"])
     said["iterative glm"] = said["iterative"]
+    said["bounded glm"] = said["bounded cox"] or row.endswith("| GLM |")
     for ability in TYPED_ROWS[start]:
         assert said == {name: issubclass(path, ability) for name, path in PATHS.items()}
+
+
+SIGNS = {"bounds": {"x0": (0, None)}}
+# A model and its options, for each column of the manual's table.
+COLUMNS = [
+    ("ridge", {}),
+    ("ridge", SIGNS),
+    *((name, {}) for name in ["binomial", "multinomial", "cox", "lasso", "glm lasso"]),
+    ("ridge", {"formula": f"{FORMULA} + (1 | c)"}),
+    ("ridge", {"solver": "iterative"}),
+    ("binomial", SIGNS),
+]
+
+
+def hypothesis(fit):
+    return "1:x1 = 0:x1" if hasattr(fit, "classes") else "x1 = 0"
+
+
+def with_smooth(fitted):
+    formula = fitted().model.formula.partition("~")[2]
+    return fitted(formula=f"y ~ {formula} + s(x2, 4, by=g)")
+
+
+# The start of a row, and what is tried for it, given a function that fits.
+TRIED_ROWS = {
+    "`t_test`": lambda fitted: [
+        (fit := fitted()).t_test(hypothesis(fit)),
+        fit.f_test(hypothesis(fit)),
+        fit.anova(),
+        fit.get_prediction(DATA).summary_frame(),
+    ],
+    "`margins`": lambda fitted: [
+        (fit := fitted()).margins(),
+        fit.means("g"),
+        fit.plot_partial("x0"),
+        rs.compare({"a": fit}),
+    ],
+    "`rs.plots.plot_coefficients`": lambda fitted: rs.plots.plot_coefficients(fitted()),
+    "`bounds=`": lambda fitted: fitted(**SIGNS),
+    "`s(x)`": with_smooth,
+    "`equation`": lambda fitted: [fitted().equation(), fitted().predict(DATA, which="terms")],
+}
+
+
+@pytest.mark.parametrize("column", range(len(COLUMNS)))
+@pytest.mark.parametrize("start", TRIED_ROWS)
+def test_the_manual_s_table_says_what_works(start, column):
+    model, options = COLUMNS[column]
+    if "lasso" in model:
+        pytest.importorskip("sklearn")
+    with quiet():
+        try:
+            works = bool(TRIED_ROWS[start](partial(fit_of, model, **options)))
+        except (rs.RidgeError, AttributeError):
+            works = False
+    assert works == (row_of(start).split("|")[2 + column].strip() == "yes")
 
 
 class Ratio(paths.Path):
