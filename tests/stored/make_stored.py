@@ -66,6 +66,15 @@ def effect_first():
     return fit
 
 
+def with_gaps():
+    return data().assign(x=lambda rows: rows.x.mask(rows.t % 7 == 0))
+
+
+def related():
+    kinship = pd.DataFrame(np.eye(3) + 0.3 * np.eye(3)[::-1], list("abc"), list("abc"))  # noqa: F841
+    return rs.ridge("y ~ x + (1 | gr(g, cov=kinship))", data(), 2)
+
+
 TRANSFORMS = (
     "center(x) + scale(z) + standardize(t, ddof=1) + poly(t, 2, raw=True) + cc(x, df=3)"
     " + te(cr(x, df=3), cc(z, df=3), constraints='center') + I(x / sd(x)) + I(t > median(t))"
@@ -107,6 +116,30 @@ MORE_KINDS = {
     "nested": lambda: rs.ridge(
         "y ~ x + C(k)", data(), 2, coding="full", unpenalized="x", cov_type=rs.Cluster("k")
     ),
+    "imputed": lambda: rs.ridge("y ~ impute(x) + z", with_gaps(), 2),
+    "lagged": lambda: rs.ridge("y ~ lag(x, range(3)) + lag(log(w), by=g)", data(), 2),
+    "spells": lambda: rs.ridge_cox(
+        "Surv(t / 2, t + y + 1, k > 0) ~ x + z", data(), 2, ties="breslow"
+    ),
+    "cox-per-term": lambda: rs.ridge_cox("Surv(y, k > 0) ~ g + poly(z, 2)", data(), rs.PerTerm()),
+    "cox-offset": lambda: rs.ridge_cox("Surv(y, k > 0) ~ offset(-x)", data(), 0),
+    "random": lambda: rs.ridge("y ~ x + z + (1 | g)", data(), 2),
+    "random-glm": lambda: rs.ridge_glm("I(y > 3) ~ x + (1 | g)", data(), 2, family="binomial"),
+    "random-cox": lambda: rs.ridge_cox("Surv(y, k > 0) ~ x + (1 | g)", data(), 2),
+    "kinship": related,
+    "withheld-iterative": lambda: rs.ridge("y ~ g + x + z", data(), 2, solver="iterative"),
+    "withheld-iterative-glm": lambda: rs.ridge_glm(
+        "k ~ g + x", data(), 2, family="poisson", solver="iterative"
+    ),
+    "own-rows": lambda: rs.ridge("cbind(y, x) ~ g + z", with_gaps(), 2, missing="each"),
+    "responses-per-term": lambda: rs.ridge("cbind(y, x) ~ g + poly(z, 2)", data(), rs.PerTerm()),
+    "bounded-glm": lambda: rs.ridge_glm(
+        "I(y > 3) ~ x + z + t", data(), 2, family="binomial", bounds={".": (0, 0.5)}
+    ),
+    "bounded-cox": lambda: rs.ridge_cox(
+        "Surv(y, w) ~ x + z + t", data(), 2, bounds={".": (-0.5, 0)}
+    ),
+    "by-level": lambda: rs.ridge("y ~ g + s(z, 5, by=g)", data(), rs.PerTerm()),
     "function": lambda: rs.ridge("y ~ capped(x) - 1 + g", data().set_index(["t", "k"]), 1),
 }
 VIEWS = {
@@ -119,7 +152,9 @@ VIEWS = {
     "curve": lambda fit: fit.selection.curve.reset_index()[::20],
     "trace": lambda fit: np.column_stack([fit.trace.params, fit.trace.stats])[::40],
     "predict": lambda fit: fit.predict(data()[:6]),
-    "prediction": lambda fit: fit.get_prediction(data()[:3]).summary_frame(),
+    "prediction": lambda fit: (
+        fit.get_prediction(data()[:3]).summary_frame().select_dtypes("number")
+    ),
     "conformal": lambda fit: fit.get_prediction(data()[:3]).conformal(0.2),
     "terms": lambda fit: fit.terms(test="wald"),
     "penalties": lambda fit: fit.penalties,
@@ -128,6 +163,10 @@ VIEWS = {
     "with_lam": lambda fit: fit.with_lam(7).params,
     "fitted": lambda fit: fit.fittedvalues[:6],
     "influence": lambda fit: fit.influence()[:3],
+    "variances": lambda fit: fit.variance_components(),
+    "effects": lambda fit: fit.random_effects()[["estimate", "std_error"]],
+    "forecast": lambda fit: fit.forecast(data()[50:53], history=data()[:50]),
+    "bands": lambda fit: fit.survival_table(data()[:2], [2, 3]),
 }
 
 
