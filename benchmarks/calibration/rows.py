@@ -354,6 +354,8 @@ def bounded_likelihoods():
         fit = fitter("x + z + B", 1, bounds=signs, cov_type=CLUSTER)
         robust = [size(own).unless(say.TOO_OFTEN) for own in (coefficient("z"), term("B"))]
         yield Row(f"signs: {name}, clusters", world, fit, robust, 300)
+    fit, told = logistic("x + z", 1, bounds={"z": (0.1, None)}), [size(say.margin("z"))]
+    yield Row("signs: a bound that is not 0", World("binary", signal=0), fit, told, 300)
     fit, told = logistic("x + X + B", 20, bounds=signs), [say.held_out("auc", folds=5)]
     yield Row("signs: held out", World("binary"), fit, told, 60)
 

@@ -1,5 +1,7 @@
 """`s(x, by=g)`: a term for each level of the factor."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import pandas as pd
 from scipy.sparse import csr_array
@@ -11,6 +13,7 @@ from ridgestats.design.data.table import Table
 from ridgestats.design.learn import Learnt
 from ridgestats.design.syntax.formula import Formula, Term
 from ridgestats.errors import RidgeError, listing
+from ridgestats.notes import Alarm, Note
 
 LEAST_VALUES = 3
 
@@ -35,14 +38,28 @@ def product_of(term: Term, level: int, levels: int, start: int) -> Product:
     return Product(start, ((term[0], None), (term[1], coding)))
 
 
-def check_values(formula: Formula, blueprint: Blueprint, source: Source) -> None:
-    for smooth, factor in formula.by.items():
-        if (smooth, factor) in formula.terms and (
-            scarce := _scarce(smooth, factor, blueprint, source)
-        ):
+def level_cautions(formula: Formula, blueprint: Blueprint, source: Source) -> Iterator[Note]:
+    """A level with too few values is refused."""
+    others = [label for term in formula.terms if term[0] not in formula.by for label in term]
+    others += [*(formula.strata or ()), *(x for term in formula.random for x in term.factors)]
+
+    def variables(*labels: str) -> set[str]:
+        atoms = formula.atoms
+        return {
+            x for label in labels for x in (atoms[label].variables if label in atoms else [label])
+        }
+
+    for smooth, factor in (pair for pair in formula.by.items() if pair in formula.terms):
+        if scarce := _scarce(smooth, factor, blueprint, source):
             raise RidgeError(
                 f"{smooth} needs {LEAST_VALUES} distinct values within each level, and has fewer "
                 f"in {listing(scarce)}. Pool the rare levels."
+            )
+        if not variables(factor) <= variables(*others):
+            yield Alarm(
+                f"The curves of {smooth} are centred, so without {factor} as a term, every level "
+                "has the same height.",
+                f"Add {factor} to the formula.",
             )
 
 

@@ -17,6 +17,7 @@ from ridgestats.design.evaluate.expression import Expression, Variables
 from ridgestats.design.evaluate.r_functions import lag_steps
 from ridgestats.design.syntax.tokens import placeholder
 from ridgestats.errors import RidgeError, counted, listing, shown
+from ridgestats.notes import Alarm, Note
 
 
 class Lags:
@@ -62,6 +63,16 @@ class Lags:
             return True
         inner = lagged_by(part) if part.is_lag else part
         return inner.code == placeholder(0) and self.is_copy(inner.variables[0])
+
+
+def unsorted_dates(index: pd.Index) -> list[Note]:
+    is_dated = isinstance(index, pd.DatetimeIndex | pd.PeriodIndex)
+    alarm = Alarm(
+        "The dates in the index are not in rising order, but the model takes each row to follow "
+        "the one above it.",
+        "Sort them with data.sort_index().",
+    )
+    return [alarm] if is_dated and not index.is_monotonic_increasing and index.is_unique else []
 
 
 def lagged_by(lag: Expression) -> Expression:

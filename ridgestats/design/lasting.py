@@ -24,6 +24,8 @@ from ridgestats.design.variables import Variables, as_column
 Columns = Mapping[str, Any]
 # A table's column for each row's place in the frame. No formula can name it.
 _PLACE = "`place`"
+# Slopes have about eight digits, so less than this is what is left of x - lag(x).
+CANCELLED = 1e-7
 
 
 class LastingVariables(Variables):
@@ -112,15 +114,14 @@ def _chained(
         matrix[:, at] = x
         return value({**columns, name: matrix if columns[name].ndim == 2 else pd.Series(x)})
 
-    total = np.zeros_like(value(columns))
+    total, sizes = np.zeros((2, *value(columns).shape))
     for name, rate in rates.items():
         both = np.vstack([_as_matrix(columns[name]), _as_matrix(usual[name])])
         for at, x in enumerate(_as_matrix(columns[name]).T):
             span = np.nanmin(both[:, at]), np.nanmax(both[:, at])
-            total += (
-                derivative(partial(nudged, name, at), x, span, expression.label) * rate[:, [at]]
-            )
-    return total
+            part = derivative(partial(nudged, name, at), x, span, expression.label) * rate[:, [at]]
+            total, sizes = total + part, sizes + np.abs(part)
+    return np.where(np.abs(total) > CANCELLED * sizes, total, 0)
 
 
 def _as_matrix(column: Any) -> Floats:

@@ -139,7 +139,10 @@ def read_cov_type(
         check_choice("cov_type", cov_type, offered, hint)
     kind = makers[0](cov_type) if makers else named[cov_type]
     if not _takes(path, kind):
-        instead = " or ".join([*map(repr, offered), "rs.Cluster(groups)"])
+        instead = " or ".join(
+            [*map(repr, offered), "rs.Cluster(groups)"]
+            + ["rs.HAC(lags)"] * path.has_independent_rows
+        )
         given = f"rs.{type(cov_type).__name__}(...)" if makers else repr(cov_type)
         given = given.replace("...", "..., kind='CR3'") if kind.name == "CR3" else given
         raise RidgeError(f"{function} does not support cov_type={given}. Use {instead}.")

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from numbers import Real
 
 import numpy as np
-import pandas as pd
 
 from ridgestats.arrays import Ints, numbers_in
 from ridgestats.core.factorise.copies import scarce_copies
@@ -16,6 +15,7 @@ from ridgestats.core.inference.serial import NeweyWest
 from ridgestats.core.rows.blocks import Block
 from ridgestats.core.rows.moments import ColumnStats
 from ridgestats.core.tuning.choice import Choice
+from ridgestats.design.lags import unsorted_dates
 from ridgestats.errors import counted, listing
 from ridgestats.models.design import Design
 from ridgestats.models.options import Difference
@@ -71,15 +71,9 @@ def data_cautions(
 
 def _order_of_dates(design: Design, covariance: CovarianceType | None) -> Iterator[Note]:
     """Lags and Newey and West's errors go by the rows' order, and not by their dates."""
-    index, expressions = design.source.first.index, design.inputs.expressions.values()
-    is_dated = isinstance(index, pd.DatetimeIndex | pd.PeriodIndex)
-    uses_order = isinstance(covariance, NeweyWest) or not all(e.row_wise for e in expressions)
-    if is_dated and uses_order and not index.is_monotonic_increasing and index.is_unique:
-        yield Alarm(
-            "The dates in the index are not in rising order, but the model takes each row to "
-            "follow the one above it.",
-            "Sort them with data.sort_index().",
-        )
+    expressions = design.inputs.expressions.values()
+    if isinstance(covariance, NeweyWest) or not all(e.row_wise for e in expressions):
+        yield from unsorted_dates(design.source.first.index)
 
 
 def _dropped_rows(design: Design) -> Iterator[Note]:

@@ -44,8 +44,8 @@ class ColumnFinder:
                 return np.array([self._by_name[name]])
         try:
             return self.of_terms(self._terms.find(argument, text))
-        except RidgeError:
-            advice = suggestion(text, [*self.blueprint.names, *self.blueprint.terms])
+        except (RidgeError, KeyError):  # The model may have no intercept.
+            advice = suggestion(text, dict.fromkeys([*self.blueprint.names, *self.blueprint.terms]))
             raise RidgeError(
                 f"{argument} names {shown(text)}, which is no coefficient or term. {advice}"
             ) from None

@@ -14,7 +14,7 @@ from ridgestats.core.factorise.random import RandomBlock
 from ridgestats.core.rows.blocks import Block, HeldRows, Rows, joined
 from ridgestats.core.rows.moments import column_stats
 from ridgestats.design.blueprint import Blueprint
-from ridgestats.design.by_level import check_values
+from ridgestats.design.by_level import level_cautions
 from ridgestats.design.data.sources import Chunks, Source, source_of
 from ridgestats.design.data.table import Table
 from ridgestats.design.evaluate.scope import caller_scope
@@ -123,7 +123,8 @@ def learn_design(
         options.solver != "exact",
     )
     blueprint = plan.blueprint
-    check_values(inputs.formula, blueprint, source)
+    cautions = [*learnt.cautions, *level_cautions(inputs.formula, blueprint, source)]
+    learnt = replace(learnt, cautions=cautions)
     if inputs.formula.random:
         blueprint = with_groups(blueprint, inputs.formula.random, inputs.kinships, source.first)
     penalty = Penalty(

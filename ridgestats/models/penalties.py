@@ -192,8 +192,8 @@ def with_bounds(penalty: Penalty, bounds: Mapping[str, Any], finder: ColumnFinde
             )
         if blueprint.of_smooth[at].any():
             raise RidgeError(
-                f"{argument} covers a smooth, whose coefficients' signs mean nothing. Name the "
-                "other terms."
+                f"{argument}, or positive=True, covers a smooth, whose coefficients' signs mean "
+                "nothing. Name the other terms in bounds=."
             )
         sides = zip(pair, (-np.inf, np.inf), strict=True)
         limit = np.array(

@@ -7,10 +7,11 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from ridgestats.errors import RidgeError
-from ridgestats.plots.records import figures_of
+from ridgestats.plots.records import Partial, figures_of
 from ridgestats.plots.style import (
     COLOURS,
     MARKERS,
+    MOST_PANELS,
     figure,
     legend,
     legend_columns,
@@ -18,6 +19,7 @@ from ridgestats.plots.style import (
     literal,
     name_ticks,
     new_axes,
+    new_panels,
     setting,
     shortened,
 )
@@ -36,7 +38,7 @@ def plot_partial(
     data: Any = None,
     alpha: float = 0.05,
     ax: Axes | None = None,
-) -> Axes:
+) -> Any:
     """`fit.means(variable, ...)`, drawn: a curve with its band, or points with their intervals.
 
     Parameters
@@ -46,7 +48,7 @@ def plot_partial(
     Returns
     -------
     Axes
-        Those that it drew on.
+        Those that it drew on. Classes that are many, or have several curves, get an array of them.
 
     Examples
     --------
@@ -58,13 +60,34 @@ def plot_partial(
     'GNP'
     """
     figures = figures_of(fit, "means", "plot_partial", "a fit from ridgestats")
-    table, labels, response, is_factor = figures.partial(variable, by, at, data, alpha)
+    found = figures.partial(variable, by, at, data, alpha)
+    table, labels = found.table, found.labels
+    if not found.has_classes or table.groupby(labels).ngroups <= min(
+        table[labels[-1]].nunique(), MOST_CURVES
+    ):
+        return _draw(ax, found, variable, alpha)
+    classes = list(table.groupby(labels[-1], sort=False))
+    if len(classes) > MOST_PANELS:
+        raise RidgeError(
+            f"plot_partial draws at most {MOST_PANELS} classes, and this fit has {len(classes)}. "
+            "Plot some of fit.means()."
+        )
+    panels = new_panels(ax, len(classes), 1, (7, 0.6 + 2.8 * len(classes)))
+    for panel, (name, own) in zip(panels, classes, strict=True):
+        response = f"{found.response[:-1]} = {name})"
+        _draw(panel, found._replace(table=own, response=response), variable, alpha)
+        panel.set_ylabel(shortened(response), **literal([response]))
+    return np.array(panels)
+
+
+def _draw(ax: Axes | None, found: Partial, variable: str, alpha: float) -> Axes:
+    table, labels, response, is_factor, _ = found
     along, labels = table.columns[0], [name for name in labels if table[name].nunique() > 1]
     curves = list(table.groupby(labels, sort=False)) if labels else [((), table)]
     if len(curves) > MOST_CURVES:
         raise RidgeError(
             f"That would be {len(curves):,} curves; the limit is {MOST_CURVES}. Choose some values "
-            "in at=, or draw part of fit.means() yourself."
+            "in at=."
         )
     ax, handles, levels = new_axes(ax), [], list(dict.fromkeys(table[along]))
     as_points = is_factor or table[along].dtype.kind not in "iufM" or len(levels) <= 2

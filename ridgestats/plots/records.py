@@ -55,12 +55,13 @@ class Drifts(NamedTuple):
 
 
 class Partial(NamedTuple):
-    """`table` is `means()`'s. Its `labels` columns tell the curves apart."""
+    """`table` is `means()`'s. Its `labels` columns tell the curves apart, or its classes."""
 
     table: Any
     labels: list[str]
     response: str
     is_factor: bool
+    has_classes: bool
 
 
 class Ellipses(NamedTuple):

@@ -24,6 +24,7 @@ DASHES = ["-", "--", "-.", ":"]
 MARKERS = ["o", "s", "^", "D", "v", "P", "X"]
 GREY, DARK = "#BBBBBB", "#444444"
 LONGEST_LABEL = 42
+MOST_PANELS = 12
 
 _NOT_LATEX = re.compile(r"[^ -~\n]|^[^$]*[%_&#^<>|][^$]*$")
 _WIDE_FONTS = ("Noto Sans CJK JP", "Hiragino Sans", "Yu Gothic", "Microsoft YaHei", "IPAexGothic")

@@ -16,6 +16,7 @@ from ridgestats.plots.records import Lines, figures_of
 from ridgestats.plots.style import (
     DARK,
     GREY,
+    MOST_PANELS,
     figure,
     line_style,
     literal,
@@ -25,7 +26,7 @@ from ridgestats.plots.style import (
 )
 from ridgestats.report.coefficients import chosen_rows
 
-MOST_NAMED, MOST_PANELS = 10, 12
+MOST_NAMED = 10
 _X_LABELS = {
     "lam": "Penalty, λ",
     "k": "Hoerl and Kennard's k",

@@ -11,6 +11,7 @@ from ridgestats.arrays import Floats, Ints, Mask
 from ridgestats.core.cox.path import FixedHazardPath, HazardPath
 from ridgestats.core.factorise.prepared import NotStoredError
 from ridgestats.core.inference.collinearity import inflation_factors
+from ridgestats.core.inference.path import HasDeletions
 from ridgestats.core.linear.geometry import bias_and_variance, constraint_geometry
 from ridgestats.core.tuning.equivalents import per_lam
 from ridgestats.core.tuning.path import HasSize, HasSpectrum, LinearPath
@@ -120,7 +121,7 @@ class Figures:
                 else f"P({response})"
             )
         is_factor = Variables(fit.spec.blueprint).levels(variable) is not None
-        return Partial(pd.DataFrame(table), labels, response, is_factor)
+        return Partial(pd.DataFrame(table), labels, response, is_factor, fit.params.ndim > 1)
 
     def survival(
         self, new: Any, unseen: str, most: int, alpha: float | None
@@ -224,6 +225,7 @@ class Figures:
             panels = [("index", "martingale"), ("index", "deviance"), ("displacement", "deviance")]
             smooths = {(x, y): _smooth(table[x], table[y]) for x, y in panels[:2]}
             return Diagnostics(table, [*panels, ("position", "displacement")], smooths)
+        fit.path.require(HasDeletions, "plot_diagnostics")
         table = influence_table(fit).assign(fitted=fitted)
         resid = table["student_resid"].where(np.isfinite(table["student_resid"]))
         if not resid.count():

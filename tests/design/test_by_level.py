@@ -96,3 +96,9 @@ def test_beside_another_smooth_its_lines_are_penalised(other):
 def test_refusals(right, message):
     with pytest.raises(rs.RidgeError, match=message):
         rs.ridge(f"y ~ {right}", DATA)
+
+
+def test_the_factor_must_stand_beside_it():
+    with pytest.warns(rs.RidgeWarning, match="the same height"):
+        rs.ridge("z ~ s(x, by=g)", DATA, 1)
+    assert "same height" not in str(rs.ridge("z ~ s(x, by=g) + (1 | g)", DATA, 1).summary())

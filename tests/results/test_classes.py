@@ -120,3 +120,16 @@ def test_compare_has_a_column_for_each_class():
         1e-7,
     )
     assert "against 0" in str(table)
+
+
+def test_classes_with_several_curves_have_panels():
+    fit = fit_of("k ~ x1 + g", 1)
+    panels, table = fit.plot_partial("x1", by="g"), fit.means("x1", by="g")
+    assert [panel.get_ylabel() for panel in panels] == [f"P(k = {at})" for at in range(3)]
+    close(panels[2].lines[0].get_ydata(), table[(table["class"] == 2) & (table.g == "a")].estimate)
+    assert len(fit.plot_partial("x1").lines) == 3
+
+
+def test_a_prior_at_an_infinite_lam_has_no_test():
+    fit = fit_of("k ~ x0 + x1", np.inf, prior={2: {"x1": 1}}, unpenalized="x0")
+    assert fit.margins().p_value.isna().tolist() == [False] * 3 + [True] * 3

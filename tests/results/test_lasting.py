@@ -3,6 +3,7 @@
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import ridgestats as rs
@@ -62,3 +63,18 @@ def test_a_lagged_factor_is_set_in_every_row():
 def test_a_variable_that_enters_by_a_lagged_step_is_still_a_number():
     fit = rs.ridge("y ~ C(lag(x > 1)) + x1", DATA, 2)
     close(fit.means("x", at={"x": [0.5, 2]}, pairs=True).estimate, [fit.params.iloc[1]])
+
+
+def test_a_change_in_a_variable_has_no_lasting_effect():
+    with pytest.warns(rs.RidgeWarning, match="by its changes"):
+        found = rs.ridge("y ~ I(x - lag(x))", DATA, 1).margins()
+    assert found.estimate[0] == 0
+    assert np.isnan(found.p_value[0])
+
+
+def test_dates_out_of_order_draw_a_warning():
+    dated = DATA.set_index(pd.date_range("2020", periods=90))
+    fit = rs.ridge("y ~ lag(x1)", dated, 1)
+    with pytest.warns(rs.RidgeWarning) as caught:
+        fit.margins(data=dated[::-1])
+    assert "not in rising order" in str(caught[0].message)

@@ -94,7 +94,7 @@ class PartialLikelihood(Likelihood):
         if not self.event[train].any():
             raise RidgeError(
                 f"The data have {counted(int(self.event.sum()), 'event')}, and a fold's training "
-                "rows have none. Use lam=rs.EffectiveDF(k), or with more events "
+                "rows have none. Give lam as a number or rs.EffectiveDF(k), or with more events "
                 "lam=rs.CV(stratify=True)."
             )
 

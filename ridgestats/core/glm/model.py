@@ -110,9 +110,9 @@ class Glm(Likelihood):
         if np.all(y == y[0]) and self.family.escape(y[:1]).any():
             rare = counted(int(np.count_nonzero(self.y != y[0])), "row")
             raise RidgeError(
-                f"Only {rare} of {len(self.y):,} differ in outcome from the rest, and one fold "
-                "holds them all, so its training rows have a single outcome. Use "
-                "lam=rs.CV(stratify=True), or lam='loo'."
+                f"One fold holds every row that differs in outcome from the rest ({rare} of "
+                f"{len(self.y):,}), so its training rows have a single outcome. Give a number for "
+                "lam; or use lam=rs.CV(stratify=True), or lam='loo' if the model takes it."
             )
 
     def _parts_of(self, rows: Ints) -> Ints:

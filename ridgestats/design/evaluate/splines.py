@@ -184,8 +184,10 @@ class Smooth:
     def memorize_chunk(self, x: Any, k: Any = 10, bs: str = "ps", by: Any = "") -> None:
         if not isinstance(by, str):
             raise RidgeError("s takes by= only where it is a whole term.")
-        if np.ndim(x) != 1 or np.ndim(k) or k % 1 or k < 4 or bs != "ps":
-            raise RidgeError("s takes one variable, a whole k of 4 or more, and no bs but 'ps'.")
+        if np.ndim(x) != 1 or np.ndim(k) or k % 1 or k < 4 or np.ndim(bs) or bs != "ps":
+            raise RidgeError(
+                "s takes one variable, a whole k of 4 or more, by=g, and no bs but 'ps'."
+            )
         limits.check_basis(k, len(x), "s")
         self.k = int(k)
         self.chunks.append(np.asarray(x, dtype=float))

@@ -78,9 +78,9 @@ class AveragedRows:
         self._is_given = data is not None
         if fed := self.variables.fed_back:
             raise RidgeError(
-                f"A lag of the response ({listing(fed)}) is a predictor, so a lasting change would "
-                "feed back through earlier outcomes, which these averages hold fixed. Compare two "
-                "runs of forecast() instead."
+                f"The response is made from {listing(fed)}, and a lag of that is a predictor. A "
+                "lasting change could feed back through earlier outcomes, which these averages "
+                "hold fixed. Compare two runs of forecast() instead."
             )
         Lags(fit.spec.fixed.blueprint).blueprint.request()  # It refuses any other look across rows.
         self._source = source_for(fit.spec.fixed, data, by) if self._is_given else _of_fit(fit, by)

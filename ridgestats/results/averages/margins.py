@@ -11,10 +11,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from ridgestats.arrays import Floats, Ints
+from ridgestats.arrays import Floats, Ints, Mask
 from ridgestats.core.factorise.basis import Basis
 from ridgestats.core.inference.averages import Averager
-from ridgestats.core.rows.blocks import slices
+from ridgestats.core.link import IDENTITY, Link
+from ridgestats.core.rows.blocks import Block, slices
 from ridgestats.design.data.table import Table
 from ridgestats.errors import RidgeError, as_list, check_flag, listing, shown, warn
 from ridgestats.notes import Note
@@ -28,6 +29,7 @@ from ridgestats.state.spec import block_of
 # Each estimate has a gradient with an entry for each coefficient.
 MOST_GRADIENT_CELLS = 30_000_000
 SLICE_CELLS = 2_000_000
+ROUND_OFF = 1e-11
 _USE_MEANS = "Compare predictions with means(variable, at=...)."
 
 
@@ -77,7 +79,8 @@ def margins(
     labels, found = _answers(fit, rows, asks, lines, by)
     moving = set(labels["term"][found.any(axis=1)])
     if not at and (flat := [name for name in labels["term"].unique() if name not in moving]):
-        warn(f"{listing(flat)} enters only by steps, so its slope of 0 says nothing. {_USE_MEANS}")
+        how = "by steps or by its changes" if rows.variables.lagged & {*flat} else "by steps"
+        warn(f"{listing(flat)} enters only {how}, so its 0 says nothing. {_USE_MEANS}")
     told = nesting_cautions(fit, rows, {name for ask in asks for name in ask.held})
     told += _lasting(rows, [*names, *held])
     return averages_frame(fit, "Average Marginal Effects", labels, found, alpha, told)
@@ -116,6 +119,9 @@ def means(
             labels = {"contrast": _contrast(levels[b], levels[a])}
             lines.append(_Line(labels, values, first + b, first + a))
     labels, found = _answers(fit, rows, asks, lines, splits)
+    if fit.basis.centre is not None:
+        # Centred columns average 0 but for round-off, which must not be tested.
+        found[:, 1:] *= np.abs(found[:, 1:]) > ROUND_OFF * fit.column_sd
     title = "Differences of Adjusted Means" if pairs else "Adjusted Means"
     told = nesting_cautions(fit, rows, {variable, *held}) + _lasting(rows, [variable, *held])
     frame = adjusted(fit, title, labels, found, alpha, adjust, told)
@@ -206,16 +212,47 @@ def _answers(
         key = _apart("class", groups[0] | {k: 0 for line in lines for k in line.names | line.held})
         groups = [group | {key: name} for group in groups for name in fit.spec.blueprint.classes]
     _check_size(fit, max(len(asks), len(lines)) * len(groups))
-    sums, labels = _sums(fit, rows, asks, groups_of, count), list[dict[str, Any]]()
+    sums, labels = _sums(fit, rows, asks, groups_of, count, False), list[dict[str, Any]]()
     rows.warn_of_dropped()
+    untested = _rest_on_fixed(fit, rows, asks, lines, groups_of, count)
     found = np.empty((len(lines) * len(groups), sums.shape[2] - 1))
     for _, run in itertools.groupby(lines, lambda line: (line.names.get("term"), line.held)):
         for group, line in itertools.product(range(len(groups)), list(run)):
             of_group, others = sums[:, group], line.held | groups[group]
             less = 0 if line.second is None else of_group[line.second, 1:]
             found[len(labels)] = (of_group[line.first, 1:] - less) / of_group[0, 0]
+            if line in untested and untested[line][group * count // len(groups)]:
+                found[len(labels), 1:] = np.nan
             labels.append(line.names | {_apart(k, line.names): v for k, v in others.items()})
     return pd.DataFrame(labels), found
+
+
+def _rest_on_fixed(
+    fit: FitState,
+    rows: AveragedRows,
+    asks: list[_Ask],
+    lines: list[_Line],
+    groups_of: Callable[[Table], Ints],
+    count: int,
+) -> dict[_Line, Mask]:
+    """By group: whether a change moves a coefficient at its bound, or none that is estimated.
+
+    The curve of a link would lend it the other coefficients' errors, and so a false certainty.
+    """
+    changes = [own for own in lines if own.second is not None or asks[own.first].variable]
+    may_be_fixed = fit.at_bound.any() or fit.basis.prior is not None
+    if not changes or not may_be_fixed or fit.spec.covariance is None:
+        return {}
+    sums, found = _sums(fit, rows, asks, groups_of, count, True)[:, :, 2:], {}
+    for line in changes:
+        moved = sums[line.first] - (0 if line.second is None else sums[line.second])
+        estimated = np.delete(
+            fit.design.functionals(moved), fit.errors.covariance.fixed_at_zero(), 1
+        )
+        found[line] = moved[:, fit.at_bound].any(axis=1) | (
+            moved.any(axis=1) & ~estimated.any(axis=1)
+        )
+    return found
 
 
 def _apart(name: str, taken: Mapping[str, Any]) -> str:
@@ -228,8 +265,9 @@ def _sums(
     asks: list[_Ask],
     groups_of: Callable[[Table], Ints],
     count: int,
+    of_columns: bool,
 ) -> Floats:
-    """One pass: for each ask, what `Averager` gives."""
+    """One pass: for each ask, what `Averager` gives; of the fit, or else `of_columns` alone."""
     # Names of their own, so that a scheduler ships no more than it needs.
     blueprint, solution, link = fit.spec.fixed.blueprint, fit.solution, fit.path.link
     params, basis, variables = fit.params, fit.basis, rows.variables
@@ -240,7 +278,11 @@ def _sums(
         block = block_of(blueprint, table)
         eta = solution.linear_predictor(basis.block(block))
         centred = Basis(centre=basis.centre).block(block)
-        averager, sums = Averager(params, link, centred, eta, groups_of(table), count), []
+        plain = np.zeros(block.width), IDENTITY, centred, np.zeros(len(block))
+        model: tuple[Floats, Link, Block, Floats] = (
+            plain if of_columns else (params, link, centred, eta)
+        )
+        averager, sums = Averager(*model, groups_of(table), count), []
         for ask in tracked(asks, "averages"):
             other = variables.with_values(table, ask.held)
             change = variables.change(table, other, list(ask.held))

@@ -1,15 +1,12 @@
 """Margins and adjusted means, which every model has."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pandas as pd
 
 from ridgestats.results.averages.margins import margins, means
 from ridgestats.results.fits.base import Results
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 
 class AveragedResults(Results):
@@ -90,7 +87,7 @@ class AveragedResults(Results):
 
     def plot_partial(
         self, variable: str, by: str | Sequence[str] | None = None, **options: Any
-    ) -> "Axes":
+    ) -> Any:
         """`means`, drawn with its band.
 
         Parameters
@@ -102,7 +99,7 @@ class AveragedResults(Results):
         Returns
         -------
         Axes
-            Those that it drew on.
+            Those that it drew on; or an array of them, if each class needs its own.
         """
         from ridgestats.plots import plot_partial
 

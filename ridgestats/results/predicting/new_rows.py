@@ -13,8 +13,9 @@ from ridgestats.design.blueprint import Blueprint
 from ridgestats.design.data.frames import Frame, frame_of
 from ridgestats.design.data.sources import Source, is_chunked, source_of
 from ridgestats.design.evaluate.trials import Trials
-from ridgestats.design.lags import Lags
+from ridgestats.design.lags import Lags, unsorted_dates
 from ridgestats.errors import RidgeError, check_choice, warn
+from ridgestats.notes import announce
 from ridgestats.state.fit import FitState
 from ridgestats.state.spec import Spec, block_of
 
@@ -91,7 +92,10 @@ def one_frame(data: Any, argument: str) -> Frame:
 def check_unseen(blueprint: Blueprint, unseen: str) -> None:
     check_choice("unseen", unseen, ("raise", "average"))
     if unseen == "average" and blueprint.levels and not blueprint.averaged:
-        raise RidgeError("unseen='average' needs a penalised factor fitted with coding='full'.")
+        raise RidgeError(
+            "unseen='average' needs a penalised factor fitted with coding='full', and not used "
+            "in by=."
+        )
 
 
 def source_for(
@@ -102,6 +106,7 @@ def source_for(
     if not source.chunked:
         lags = Lags(blueprint, response)
         source, blueprint = Source(lags.added_to(next(source.frames()))), lags.blueprint
+        announce(unsorted_dates(next(source.frames()).index) if lags.parts else [])
     for frame in source.frames():
         blueprint.read_new(frame)  # It checks that the formula means the same on these rows.
         trials = blueprint.expressions[str(blueprint.response)] if blueprint.has_trials else None
@@ -124,4 +129,5 @@ def source_for(
         if len(table := request.read(frame)):
             source.settle(request, table)
             return source
-    raise RidgeError("data= has no row with all of the model's variables.")
+    more = " and their lags" if Lags(spec.blueprint, response).parts else ""
+    raise RidgeError(f"data= has no row with all of the model's variables{more}.")

@@ -195,3 +195,22 @@ def test_a_positive_classifier():
     close(model.fit(x, DATA.ill).coef_[0], fit_of("binomial", bounds=POSITIVE).params[1:])
     with pytest.raises(rs.RidgeError, match="positive=True"):
         model.fit(x, DATA.g)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"bounds": {"x1": (0.2, None)}}, {"lam": np.inf, "prior": {"x1": 0.2}, "unpenalized": "x0"}],
+)
+@pytest.mark.parametrize("model", ["binomial", "poisson", "cox"])
+def test_a_fixed_coefficient_s_margin_has_no_test(model, options):
+    fit = fit_of(model, "x0 + x1", **options)
+    assert fit.margins().p_value.isna().tolist() == [False, True]
+    assert fit.means("x1", at={"x1": [0, 2]}, pairs=True).p_value.isna().all()
+    assert fit.margins().estimate[1] > 0
+
+
+def test_cox_s_average_row_has_no_test_and_no_intercept():
+    fit = fit_of("cox")
+    assert fit.means("x0", at={"x0": [DATA.x0.mean(), 3]}).p_value.isna().tolist() == [True, False]
+    with pytest.raises(rs.RidgeError, match="no coefficient or term"):
+        fit_of("cox", bounds={"Intercept": (0, None)})
