@@ -122,7 +122,10 @@ def test_warnings_name_their_responses_and_do_not_flood():
         (lambda d: rs.ridge("cbind(a, g) ~ x0", d), "columns of numbers"),
         (lambda d: rs.ridge("cbind(a, nope) ~ x0", d), "no column 'nope'"),
         (lambda d: rs.ridge("cbind(a, b) ~ x0 + b", d), "both a response and a predictor"),
-        (lambda d: rs.lasso("a ~ x0", d, missing="each"), "does not support missing='each'"),
+        (
+            lambda d: rs.ridge_glm("a ~ x0", d, family="poisson", missing="each"),
+            "does not support missing='each'",
+        ),
         (lambda d: rs.ridge("cbind(a, b) ~ x0", lambda: [d], missing="each"), "in memory"),
         (
             lambda d: rs.ridge("cbind(a, b) ~ x0", d.assign(b=np.nan), 1, missing="each"),

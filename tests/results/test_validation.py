@@ -139,7 +139,7 @@ def test_rare_events_name_their_cause_and_stratifying_serves_them():
     together = [seed for seed, table in enumerate(tables) if table[7] == table[31]]
     assert together
     for seed in together:
-        with pytest.raises(rs.RidgeError, match=r"Only 2 rows of 60.*stratify=True"):
+        with pytest.raises(rs.RidgeError, match=r"2 rows of 60.*stratify=True"):
             rs.ridge_glm("y ~ x0", data, rs.CV(3, seed=seed), family="binomial")
         with quiet():
             fit = rs.ridge_glm(
