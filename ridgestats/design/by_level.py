@@ -40,6 +40,8 @@ def product_of(term: Term, level: int, levels: int, start: int) -> Product:
 
 def level_cautions(formula: Formula, blueprint: Blueprint, source: Source) -> Iterator[Note]:
     """A level with too few values is refused."""
+    if not formula.by:
+        return
     others = [label for term in formula.terms if term[0] not in formula.by for label in term]
     others += [*(formula.strata or ()), *(x for term in formula.random for x in term.factors)]
 

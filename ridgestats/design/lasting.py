@@ -1,6 +1,6 @@
 """What a change that lasts does to the design: a variable moves, and so do all its lags."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -35,13 +35,14 @@ class LastingVariables(Variables):
         super().__init__(blueprint)
         self._index, self._used = frame.index, table
         self._given = {name: dtypes.normalised(frame.column(name)) for name in self._lags.inputs}
+        self._as_given = self._lags.columns(self._given, self._index)
         places = np.arange(len(frame)) if table.keep is None else np.flatnonzero(table.keep)
         inputs = {name: subset(column, places) for name, column in self._given.items()}
         self.table = replace(table, columns=inputs | table.columns | {_PLACE: pd.Series(places)})
 
     def _whole(self, held: Columns) -> dict[str, Any]:
         fixed = {name: as_column(value, len(self._index)) for name, value in held.items()}
-        return self._lags.columns(self._given | fixed, self._index)
+        return self._lags.columns(self._given | fixed, self._index) if held else self._as_given
 
     def with_values(self, table: Table, values: Columns) -> Table:
         whole, places = self._whole(values), table.columns[_PLACE].to_numpy()
@@ -49,30 +50,29 @@ class LastingVariables(Variables):
         lags = {name: dtypes.settled(subset(whole[name], places)) for name in read}
         return super().with_values(replace(table, columns=table.columns | lags), values)
 
-    def _rate(
-        self, table: Table, name: str, label: str, span: tuple[float, float], held: Columns
-    ) -> Floats:
-        expression = self._blueprint.expressions.get(label)
-        if expression is None or not expression.derived:
-            return super()._rate(table, name, label, span, held)
-        places, of_frame = table.columns[_PLACE].to_numpy(), self._rates(name, held)
-        rates = {key: of_frame[key][places] for key in expression.variables if key in of_frame}
+    def _rates(
+        self, table: Table, name: str, span: tuple[float, float], held: Columns
+    ) -> Iterator[tuple[str, Floats]]:
+        places, of_frame = table.columns[_PLACE].to_numpy(), self._column_rates(name, held)
+        for label in self.smooth_uses(name):
+            expression = self._blueprint.expressions.get(label)
+            if expression is None or not expression.derived:
+                yield label, self._rate(table, name, label, span)
+                continue
+            rates = {key: of_frame[key][places] for key in expression.variables if key in of_frame}
+            operand = partial(self._operand, table, label)
+            yield label, _chained(expression, operand, table.columns, rates, self._used.columns)
 
-        def operand(columns: Columns) -> Floats:
-            return self._blueprint.floats(replace(table, columns=dict(columns), values={}), label)
-
-        return _chained(expression, operand, table.columns, rates, self._used.columns)
-
-    def _rates(self, name: str, held: Columns) -> dict[str, Floats]:
+    def _column_rates(self, name: str, held: Columns) -> dict[str, Floats]:
         """How fast each column of numbers moves with the variable, in all the frame's rows."""
-        whole, plain = self._whole(held), self._whole({})
         rates: dict[str, Floats] = {name: np.ones((len(self._index), 1))}
+        whole = self._whole(held)
         for made, part in self._lags.parts.items():
             inner = lagged_by(part) if part.is_lag else part
             own = {key: rates[key] for key in inner.variables if key in rates}
             if not own or not (whole[made].ndim == 2 or dtypes.is_numeric(whole[made])):
                 continue
-            rates[made] = _on_complete_rows(inner, whole, own, plain)
+            rates[made] = _on_complete_rows(inner, whole, own, self._as_given)
             if part.is_lag:
                 moved = part.evaluate(whole, {}, lag=partial(_lag_of, rates[made]))
                 rates[made] = np.nan_to_num(_as_matrix(moved))

@@ -1,7 +1,7 @@
 """The user's own variables, and what setting or nudging one does to the design's columns."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -179,8 +179,7 @@ class Variables:
         """
         blueprint, offset = self._blueprint, np.zeros(len(table))
         runs = [(self._position(name), np.ones((len(table), 1)))] if name in self._plain else []
-        for label in self.smooth_uses(name):
-            rate = self._rate(table, name, label, span, held)
+        for label, rate in self._rates(table, name, span, held):
             offset += rate[:, 0] if label in blueprint.offsets else 0
             # A product is linear in each of its parts.
             nudged = replace(table, values=table.values | {label: rate})
@@ -189,22 +188,23 @@ class Variables:
                     runs.append((product.start, blueprint.product(nudged, product)))
         return runs, offset
 
-    def _rate(
-        self,
-        table: Table,
-        name: str,
-        label: str,
-        span: tuple[float, float],
-        held: Mapping[str, Any],
-    ) -> Floats:
+    def _rates(
+        self, table: Table, name: str, span: tuple[float, float], held: Mapping[str, Any]
+    ) -> Iterator[tuple[str, Floats]]:
+        """How fast each operand moves with the variable."""
+        return ((label, self._rate(table, name, label, span)) for label in self.smooth_uses(name))
+
+    def _rate(self, table: Table, name: str, label: str, span: tuple[float, float]) -> Floats:
         if label not in self._blueprint.expressions:
             return np.ones((len(table), 1))
 
         def operand(values: Floats) -> Floats:
-            columns = table.columns | {name: pd.Series(values)}
-            return self._blueprint.floats(replace(table, columns=columns, values={}), label)
+            return self._operand(table, label, table.columns | {name: pd.Series(values)})
 
         return derivative(operand, self._floats(table, name)[:, 0], span, label)
+
+    def _operand(self, table: Table, label: str, columns: Mapping[str, Any]) -> Floats:
+        return self._blueprint.floats(replace(table, columns=dict(columns), values={}), label)
 
     def _position(self, name: str) -> int:
         return int(self._blueprint.plain_at[self._plain[name]])

@@ -31,6 +31,9 @@ class Averager:
         self._matrix = block.shifted(np.zeros(block.width))
         self._weights, self._groups, self._count = block.row_weights, groups, count
         self._plain_sums = self._column_sums(np.ones((len(block), 1)))
+        places = groups, np.arange(len(block))
+        self._members = csr_array((block.row_weights, places), shape=(count, len(block)))
+        self._totals = np.repeat(self._members.sum(axis=1), self._eta.shape[1])
 
     def mean(self, change: Change) -> Floats:
         mean, slopes = self._curve(self._eta + self._moved(change))
@@ -86,9 +89,8 @@ class Averager:
             gradient[:, at : at + columns.shape[1]] += self._summed(columns, multipliers)
 
     def _with_sums(self, values: Floats, gradient: Floats) -> Floats:
-        ones = np.ones((len(values), 1))
-        weights, sums = (self._summed(ones, each) for each in (np.ones_like(values), values))
-        return np.hstack([weights, sums, gradient.reshape(len(sums), self._params.size)])
+        sums = np.ravel(self._members @ values)
+        return np.column_stack([self._totals, sums, gradient.reshape(len(sums), self._params.size)])
 
 
 def _outer(first: Floats, shares: Floats) -> Floats:

@@ -51,7 +51,7 @@ class BoundedFit(Fit[L]):
         """At an infinite `lam` no step changes it."""
         return self.lam * self.norm**2 if self.lam < np.inf else 0.0
 
-    @property
+    @cached_property
     def edf(self) -> float:
         return _Quadratic.of(self.problem, self.expected.gram).problem.edf(self.lam, self.sides)
 
