@@ -53,15 +53,14 @@ class Lags:
         """The data's variables that a column's values come from, and not those that group it."""
         if name not in self.parts:
             return [name]
-        part = self.parts[name]
-        inner = lagged_by(part) if part.is_lag else part
+        inner = unlagged(self.parts[name])
         return list(dict.fromkeys(x for own in inner.variables for x in self.sources(own)))
 
     def is_copy(self, name: str) -> bool:
         """Whether a column has a variable's own values, in its rows or in earlier ones."""
         if (part := self.parts.get(name)) is None:
             return True
-        inner = lagged_by(part) if part.is_lag else part
+        inner = unlagged(part)
         return inner.code == placeholder(0) and self.is_copy(inner.variables[0])
 
 
@@ -75,9 +74,12 @@ def unsorted_dates(index: pd.Index) -> list[Note]:
     return [alarm] if is_dated and not index.is_monotonic_increasing and index.is_unique else []
 
 
-def lagged_by(lag: Expression) -> Expression:
-    call: Any = lag.tree
-    return lag.part([*call.args, *(keyword.value for keyword in call.keywords)][0])
+def unlagged(part: Expression) -> Expression:
+    """What a lag is of; any other part is itself."""
+    if not part.is_lag:
+        return part
+    call: Any = part.tree
+    return part.part([*call.args, *(keyword.value for keyword in call.keywords)][0])
 
 
 def with_columns(frame: Frame, columns: Variables, names: Iterable[str]) -> Frame:

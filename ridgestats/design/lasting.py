@@ -17,7 +17,7 @@ from ridgestats.design.derivative import derivative
 from ridgestats.design.evaluate.as_given import column_of
 from ridgestats.design.evaluate.expression import Expression
 from ridgestats.design.evaluate.r_functions import lag
-from ridgestats.design.lags import lagged_by
+from ridgestats.design.lags import unlagged
 from ridgestats.design.syntax.tokens import placeholder
 from ridgestats.design.variables import Variables, as_column
 
@@ -68,7 +68,7 @@ class LastingVariables(Variables):
         rates: dict[str, Floats] = {name: np.ones((len(self._index), 1))}
         whole = self._whole(held)
         for made, part in self._lags.parts.items():
-            inner = lagged_by(part) if part.is_lag else part
+            inner = unlagged(part)
             own = {key: rates[key] for key in inner.variables if key in rates}
             if not own or not (whole[made].ndim == 2 or dtypes.is_numeric(whole[made])):
                 continue

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ridgestats.arrays import Floats, Ints, Mask
-from ridgestats.core.inference.covariance import NEGATIVE, Covariance
+from ridgestats.core.inference.covariance import Covariance, variances_under
 
 # A loading this small beside its terms is what round-off leaves of a coefficient at its bound.
 CANCELLED = 1e-11
@@ -25,10 +25,7 @@ class DenseCovariance(Covariance):
         return np.where(np.abs(loaded) <= CANCELLED * sizes, 0, loaded)
 
     def variances(self, functionals: Floats) -> Floats:
-        loaded = self._loaded(functionals)
-        variances = np.einsum("ij,ij->i", loaded @ self.middle, loaded)
-        sizes = loaded**2 @ np.abs(np.diag(self.middle))
-        return np.where(variances < -NEGATIVE * sizes, np.nan, np.maximum(variances, 0))
+        return variances_under(self.middle, self._loaded(functionals))
 
     def contrast_variances(self, contrasts: Floats) -> Floats:
         functionals = self.design.functionals(contrasts)

@@ -188,11 +188,16 @@ class Covariance:
         if seen.ndim == 1:
             variances = np.einsum("ij,ij,j->i", rows, rows, seen[first:])
         else:
-            variances = np.einsum("ij,ij->i", rows @ seen[first:, first:], rows)
-            sizes = np.einsum("ij,ij,j->i", rows, rows, np.abs(np.diag(seen)[first:]))
-            variances = np.where(variances < -NEGATIVE * sizes, np.nan, np.maximum(variances, 0))
+            variances = variances_under(seen[first:, first:], rows)
         if spikes is not None:
             variances += row_squares(rows @ spikes[:, first:].T)
         if self._is_at(0):
             return np.where(uninformed > 0, np.nan, variances)
         return np.asarray(variances + self.canonical.uninformed * uninformed)
+
+
+def variances_under(covariance: Floats, rows: Floats) -> Floats:
+    """Of each row's combination; NaN where a robust covariance makes that negative."""
+    variances = np.einsum("ij,ij->i", rows @ covariance, rows)
+    sizes = np.einsum("ij,ij,j->i", rows, rows, np.abs(np.diag(covariance)))
+    return np.where(variances < -NEGATIVE * sizes, np.nan, np.maximum(variances, 0))

@@ -27,6 +27,9 @@ class Estimates:
     def pvalues(self) -> Floats:
         return np.asarray(2 * special.stdtr(self.df, -np.abs(self.statistics)))
 
+    def of_class(self, at: int) -> "Estimates":
+        return Estimates(self.values[:, at], self.se[:, at], self.df)
+
     def interval(self, alpha: float) -> Floats:
         # Under one df there is no error to multiply, and SciPy 1.12 would end the process.
         reach = -special.stdtrit(np.maximum(self.df, 1), check_alpha(alpha) / 2) * self.se

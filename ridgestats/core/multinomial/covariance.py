@@ -9,7 +9,7 @@ from ridgestats.arrays import Floats, Mask
 from ridgestats.core.factorise.coefficient_map import CoefficientMap
 from ridgestats.core.factorise.factorised import FactorisedDesign
 from ridgestats.core.factorise.spectrum import Spectrum
-from ridgestats.core.inference.covariance import NEGATIVE, CanonicalCovariance, Covariance
+from ridgestats.core.inference.covariance import CanonicalCovariance, Covariance, variances_under
 
 # What is left of weights that are alike in every class is round-off.
 CANCELLED = 1e-14
@@ -63,8 +63,7 @@ class ClassCovariance(Covariance):
     def variances(self, functionals: Floats) -> Floats:
         rows, joint = self._flat(functionals)
         unseen = sum(map(self.unseen.variances, functionals.swapaxes(0, 1)))
-        seen, sizes = np.einsum("ij,ij->i", rows @ joint, rows), rows**2 @ np.abs(np.diag(joint))
-        return np.asarray(np.where(seen < -NEGATIVE * sizes, np.nan, np.maximum(seen, 0)) + unseen)
+        return np.asarray(variances_under(joint, rows) + unseen)
 
     def matrix(self, functionals: Floats) -> Floats:
         rows, joint = self._flat(functionals)

@@ -289,11 +289,7 @@ class MultinomialResults(TestedResults, AveragedResults):
 
     @property
     def _stacked(self) -> Estimates:
-        return _joined(list(map(self._of_class, self.classes)))
-
-    def _of_class(self, name: Any) -> Estimates:
-        found, at = self._fit.estimates, self.classes.index(name)
-        return Estimates(found.values[:, at], found.se[:, at], found.df)
+        return _joined(list(map(self._fit.estimates.of_class, range(len(self.classes)))))
 
     def _against(self, name: Any, reference: Any) -> Estimates:
         fit, covariance = self._fit, cast(ClassCovariance, self._fit.errors.covariance)
@@ -308,7 +304,10 @@ class MultinomialResults(TestedResults, AveragedResults):
             note = f"Each class is against {first}."
             return {x: OfClass(self, self._fit, self._against(x, first), note) for x in others}
         note = "Each coefficient is a departure from its mean over the classes."
-        return {x: OfClass(self, self._fit, self._of_class(x), note) for x in classes}
+        fit = self._fit
+        return {
+            x: OfClass(self, fit, fit.estimates.of_class(at), note) for at, x in enumerate(classes)
+        }
 
 
 def _joined(each: list[Estimates]) -> Estimates:

@@ -125,8 +125,7 @@ def multinomial_summary(fit: FitState, results: Any, alpha: float, max_rows: int
     classes, found, grids = results.classes, fit.estimates, []
     rows, cut = _rows_shown(fit, max_rows, np.abs(fit.params).max(axis=1), len(classes))
     for at, name in enumerate(classes):
-        of_class = Estimates(found.values[:, at], found.se[:, at], found.df)
-        grid = _coefficients(fit, rows, alpha, of_class)
+        grid = _coefficients(fit, rows, alpha, found.of_class(at))
         grids.append(replace(grid, header=[f"Class {name}", *grid.header[1:]]))
     right = {"classes": len(classes), "deviance": results.deviance, "loo_deviance": results.loo}
     right |= _read(results, "llf aic cov_type")
