@@ -2,6 +2,8 @@
 
 from functools import partial
 
+import numpy as np
+
 import ridgestats as rs
 
 
@@ -11,6 +13,21 @@ def linear(terms, lam="auto", **options):
 
 def several(terms, lam="auto", **options):
     return lambda data: rs.ridge(f"cbind(other, y) ~ {terms}", data, lam, **options)["y"]
+
+
+def among_many(terms, lam, count, gaps=0.0, **options):
+    """y is the first of `count` responses. The others follow X and B, each to its own degree."""
+
+    def fit(data):
+        rng, rows = np.random.default_rng(0), len(data["y"])
+        blocks = [data[name] @ rng.normal(size=(data[name].shape[1], count)) for name in "XB"]
+        y = sum(block * rng.uniform(0, 0.3, count) for block in blocks)
+        y += rng.normal(size=y.shape)
+        y[:, 0] = data["y"]
+        y[rng.random((rows, count)) < gaps] = np.nan
+        return rs.ridge(f"Y ~ {terms}", data | {"Y": y}, lam, **options)["Y[0]"]
+
+    return fit
 
 
 def bounded(terms, lam=10, bounds=None, **options):

@@ -7,6 +7,7 @@ import ridgestats as rs
 from benchmarks.calibration import statements as say
 from benchmarks.calibration.models import (
     MODELS,
+    among_many,
     bounded,
     cox,
     gamma,
@@ -388,6 +389,19 @@ def curves_and_lags():
     yield Row("lasting: serial noise", Autoregression(800, 0.6), fit, told, 300)
 
 
+def responses():
+    told = [size(coefficient("z")), size(term("B")), coverage(say.slope)]
+    told += [coverage(own).unless(say.ROUGH) for own in (say.coefficients, say.new_mean)]
+    for name, lam, count, options in (
+        ("own rows", "auto", 3, {"gaps": 0.3, "missing": "each"}),
+        ("shared ratios", rs.PerTerm(), 40, {}),
+    ):
+        fit = among_many("x + z + X + B", lam, count, unpenalized="x + z", **options)
+        yield Row(f"responses: {name}", World(), fit, told, 300)
+        scores = [say.held_out("rsquared", folds=5)]
+        yield Row(f"responses: {name}, held out", World(), fit, scores, 60)
+
+
 NAMED = [
     *intervals(),
     *blocks(),
@@ -404,4 +418,5 @@ NAMED = [
     *bounded_likelihoods(),
     *classes(),
     *curves_and_lags(),
+    *responses(),
 ]

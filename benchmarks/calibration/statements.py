@@ -363,8 +363,9 @@ def lasting(fit, sample):
 
 def between_classes(*names):
     def test(fit):
-        found = fit.f_test([f"2:{name} = 0:{name}" for name in names])
-        return found.pvalue, found
+        hypotheses = [f"2:{name} = 0:{name}" for name in names]
+        found = fit.f_test(hypotheses) if len(names) > 1 else fit.t_test(hypotheses)
+        return np.ravel(found.pvalue)[0], found
 
     return _named(f"{' and '.join(names)} between two classes", test)
 
