@@ -3,16 +3,17 @@
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy.sparse import csr_array, issparse
 
-from ridgestats.arrays import Floats
+from ridgestats.arrays import Floats, Mask
 from ridgestats.design.blueprint import Blueprint
 from ridgestats.design.data.frames import Frame
-from ridgestats.design.data.table import Table
+from ridgestats.design.data.table import Table, gaps_of
 from ridgestats.design.derivative import derivative
 from ridgestats.design.evaluate.expression import Expression
 from ridgestats.design.evaluate.values import Coded
@@ -51,6 +52,11 @@ class Variables:
     @property
     def lagged(self) -> set[str]:
         return {name for part in self._lags.parts for name in self._lags.sources(part)}
+
+    @cached_property
+    def filled(self) -> set[str]:
+        every = [*self._blueprint.expressions.values(), *self._lags.parts.values()]
+        return {name for expression in every for name in expression.optional}
 
     @property
     def fed_back(self) -> list[str]:
@@ -136,6 +142,11 @@ class Variables:
             at -= piece.shape[1]
         raise KeyError(name)
 
+    def gaps(self, table: Table, name: str) -> Mask:
+        """The rows that lack a variable, and were kept because the formula fills it in."""
+        is_filled = name in self.filled and name in table.columns
+        return gaps_of(table.columns[name]) if is_filled else np.full(len(table), False)
+
     def with_values(self, table: Table, values: Mapping[str, Any]) -> Table:
         """Each variable set to one value. `plain` is left as it was."""
         columns = {name: as_column(value, len(table)) for name, value in values.items()}
@@ -201,7 +212,10 @@ class Variables:
         def operand(values: Floats) -> Floats:
             return self._operand(table, label, table.columns | {name: pd.Series(values)})
 
-        return derivative(operand, self._floats(table, name)[:, 0], span, label)
+        x = self._floats(table, name)[:, 0]
+        if np.isnan(x).all():
+            return 0 * operand(x)
+        return derivative(operand, x, span, label)
 
     def _operand(self, table: Table, label: str, columns: Mapping[str, Any]) -> Floats:
         return self._blueprint.floats(replace(table, columns=dict(columns), values={}), label)

@@ -94,3 +94,25 @@ def test_means_take_a_filled_factor_as_a_factor():
 def test_refusals(formula, words):
     with pytest.raises(rs.RidgeError, match=words):
         rs.ridge(formula, DATA.assign(none=np.nan), 2)
+
+
+@pytest.mark.parametrize("term", ["impute(x)", "x.fillna(0)", "impute(x) + is.na(x)"])
+def test_a_slope_is_of_the_rows_that_have_the_variable(term):
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame({"x": rng.normal(size=90), "g": list("abc") * 30})
+    rows["y"] = rows.x + rng.normal(size=90)
+    rows["x"] = rows.x.mask((rows.g == "c") | ((rows.g == "b") & (rows.index < 45)))
+    fit = rs.ridge(f"y ~ {term}", rows, 0)
+    expected = [fit.params.iloc[-1], fit.bse.iloc[-1]]
+    found = fit.margins("x", by="g")[["estimate", "std_error"]].to_numpy()
+    np.testing.assert_allclose(found, [expected, expected, [np.nan] * 2])
+    assert "averaged over the rows that have it" in repr(fit.margins("x"))
+    assert fit.margins("x", data=rows[rows.g == "c"]).estimate.isna().all()
+
+
+def test_a_lasting_slope_passes_through_earlier_gaps():
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame(rng.normal(size=(90, 2)), columns=["x", "y"])
+    rows.loc[::4, "x"] = np.nan
+    fit = rs.ridge("y ~ lag(impute(x), range(3))", rows, 0)
+    assert fit.margins("x").estimate[0] == pytest.approx(fit.params.iloc[1:].sum())

@@ -70,11 +70,7 @@ class AveragedRows:
 
     def __init__(self, fit: FitState, data: Any, by: Sequence[str]) -> None:
         self.variables = Variables(fit.spec.blueprint)
-        if groups := self.variables.grouping.intersection(by):
-            raise RidgeError(
-                f"by names {listing(groups)}, but these averages leave out the random effects. For "
-                "each group's own, use predict() or random_effects()."
-            )
+        self._refuse_groups("by", by)
         self._is_given = data is not None
         if fed := self.variables.fed_back:
             raise RidgeError(
@@ -111,7 +107,15 @@ class AveragedRows:
             found = self.reduce(summarise, lambda a, b: [x + y for x, y in zip(a, b, strict=True)])
             self._seen |= dict(zip(names, found, strict=True))
 
+    def _refuse_groups(self, argument: str, names: Sequence[str]) -> None:
+        if groups := self.variables.grouping.intersection(names):
+            raise RidgeError(
+                f"{argument} names {listing(groups)}, but these averages leave out the random "
+                "effects. For each group's own, use predict() or random_effects()."
+            )
+
     def check(self, argument: str, name: object) -> str:
+        self._refuse_groups(argument, [str(name)] * (str(name) not in self.variables.uses))
         name = self.variables.check(argument, name)
         if self.is_matrix(name):
             raise RidgeError(

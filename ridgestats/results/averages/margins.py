@@ -5,17 +5,17 @@ import itertools
 import math
 import operator
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from ridgestats.arrays import Floats, Ints, Mask
+from ridgestats.arrays import Floats, Ints, Mask, divided
 from ridgestats.core.factorise.basis import Basis
 from ridgestats.core.inference.averages import Averager
-from ridgestats.core.link import IDENTITY, Link
-from ridgestats.core.rows.blocks import Block, slices
+from ridgestats.core.link import IDENTITY
+from ridgestats.core.rows.blocks import slices
 from ridgestats.design.data.table import Table
 from ridgestats.errors import RidgeError, as_list, check_flag, listing, shown, warn
 from ridgestats.notes import Note
@@ -83,6 +83,9 @@ def margins(
         warn(f"{listing(flat)} enters only {how}, so its 0 says nothing. {_USE_MEANS}")
     told = nesting_cautions(fit, rows, {name for ask in asks for name in ask.held})
     told += _lasting(rows, [*names, *held])
+    sloped = {ask.variable for ask in asks if ask.variable not in ask.held}
+    if filled := sorted(rows.variables.filled & sloped):
+        told.append(Note(f"A slope in {listing(filled)} is averaged over the rows that have it."))
     return averages_frame(fit, "Average Marginal Effects", labels, found, alpha, told)
 
 
@@ -220,7 +223,8 @@ def _answers(
         for group, line in itertools.product(range(len(groups)), list(run)):
             of_group, others = sums[:, group], line.held | groups[group]
             less = 0 if line.second is None else of_group[line.second, 1:]
-            found[len(labels)] = (of_group[line.first, 1:] - less) / of_group[0, 0]
+            total = of_group[line.first, 0]
+            found[len(labels)] = divided(of_group[line.first, 1:] - less, total, np.nan)
             if line in untested and untested[line][group * count // len(groups)]:
                 found[len(labels), 1:] = np.nan
             labels.append(line.names | {_apart(k, line.names): v for k, v in others.items()})
@@ -274,23 +278,30 @@ def _sums(
     pairs_of_classes = math.prod(params.shape[1:]) ** 2
     size = max(SLICE_CELLS // max(int(np.sum(~blueprint.of_factor)), pairs_of_classes, 20), 64)
 
-    def of_slice(table: Table) -> Floats:
+    def averager_of(table: Table, counted: Mask) -> Averager:
         block = block_of(blueprint, table)
         eta = solution.linear_predictor(basis.block(block))
-        centred = Basis(centre=basis.centre).block(block)
-        plain = np.zeros(block.width), IDENTITY, centred, np.zeros(len(block))
-        model: tuple[Floats, Link, Block, Floats] = (
-            plain if of_columns else (params, link, centred, eta)
+        centred = replace(
+            Basis(centre=basis.centre).block(block), weights=block.row_weights * counted
         )
-        averager, sums = Averager(*model, groups_of(table), count), []
+        if of_columns:
+            plain = np.zeros(block.width), IDENTITY, centred, np.zeros(len(block))
+            return Averager(*plain, groups_of(table), count)
+        return Averager(params, link, centred, eta, groups_of(table), count)
+
+    def of_slice(table: Table) -> Floats:
+        averager, sums = averager_of(table, np.full(len(table), True)), []
         for ask in tracked(asks, "averages"):
             other = variables.with_values(table, ask.held)
             change = variables.change(table, other, list(ask.held))
             if ask.variable is None:
                 sums.append(averager.mean(change))
-            else:
-                slope = variables.slope(other, ask.variable, ask.span, ask.held)
-                sums.append(averager.slope(change, slope))
+                continue
+            slope = variables.slope(other, ask.variable, ask.span, ask.held)
+            # A row whose gap the formula fills has no value to move, and so no slope.
+            gaps = variables.gaps(other, ask.variable)
+            own = averager_of(table, ~gaps) if gaps.any() else averager
+            sums.append(own.slope(change, slope))
         return np.array(sums)
 
     def of_table(table: Table) -> Floats:
