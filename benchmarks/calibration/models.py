@@ -3,6 +3,7 @@
 from functools import partial
 
 import numpy as np
+import pandas as pd
 
 import ridgestats as rs
 
@@ -28,6 +29,11 @@ def among_many(terms, lam, count, gaps=0.0, **options):
         return rs.ridge(f"Y ~ {terms}", data | {"Y": y}, lam, **options)["Y[0]"]
 
     return fit
+
+
+def kinship(data):
+    related = pd.DataFrame(data["X"] @ data["X"].T)  # noqa: F841
+    return rs.ridge("y ~ (1 | gr(line, cov=related))", data)
 
 
 def bounded(terms, lam=10, bounds=None, **options):

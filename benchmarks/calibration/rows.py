@@ -12,13 +12,14 @@ from benchmarks.calibration.models import (
     cox,
     gamma,
     glm,
+    kinship,
     linear,
     logistic,
     poisson,
 )
 from benchmarks.calibration.statements import coefficient, coverage, power, size, term
 from benchmarks.calibration.study import Row
-from benchmarks.calibration.worlds import Autoregression, World
+from benchmarks.calibration.worlds import Autoregression, Lines, World
 
 FULL = {"coding": "full", "standardize": False}
 CLUSTER = rs.Cluster("g")
@@ -298,7 +299,7 @@ def random_terms():
     few, terms = replace(world, rows=60, size=10), "x + z + X + (1 | f)"
     tests = [size(coefficient("z")), coverage(say.slope)]
     of_groups = [coverage(say.group_sd), coverage(say.group_effects).unless("can be too narrow")]
-    of_rows = [coverage(own) for own in (say.noise_sd, say.new_row, say.new_group)]
+    of_rows = [coverage(own) for own in (say.noise_sd, say.new_row, say.new_group, say.intraclass)]
     free = {"unpenalized": ["x", "z"]}
     for name, own, fit in (
         ("3 of 6 groups", few, linear(terms, 0)),
@@ -318,7 +319,12 @@ def random_terms():
             ("3 of 6 groups", replace(few, rows=180, size=30)),
         ):
             fit = fitter(terms, 10, **free)
-            yield Row(f"random: {name}, {label}", replace(own, outcome=outcome), fit, told, 150)
+            here = told + [coverage(say.intraclass)] * (name == "logistic")
+            yield Row(f"random: {name}, {label}", replace(own, outcome=outcome), fit, here, 150)
+    told = [coverage(say.heritability)]
+    for share in (0.2, 0.5, 0.8):
+        for name, fit in ("kinship", kinship), ("markers", linear("X", "reml", standardize=False)):
+            yield Row(f"heritability: {name}, {share}", Lines(200, share), fit, told, 200)
 
 
 def iterative():

@@ -324,6 +324,19 @@ def group_sd(fit, sample):
     return table.iloc[0][["lower", "upper"]].fillna(np.inf), sample.world.factor, table
 
 
+def intraclass(fit, sample):
+    """the intraclass correlation"""
+    table, noise = fit.icc(), np.pi**2 / 3 if sample.world.outcome == "binary" else 1
+    variance = sample.world.factor**2
+    return table.iloc[0][["lower", "upper"]].fillna(1), variance / (variance + noise), table
+
+
+def heritability(fit, sample):
+    """the heritability"""
+    table = fit.icc()
+    return table.iloc[0][["lower", "upper"]].fillna(1), sample.heritability, table
+
+
 def noise_sd(fit, sample):
     """the residual SD"""
     table = fit.variance_components()

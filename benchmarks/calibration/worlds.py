@@ -163,6 +163,24 @@ class Autoregression:
         return SimpleNamespace(data=data, future=future, lasting=delays.sum() / (1 - self.share))
 
 
+@dataclass(frozen=True)
+class Lines:
+    """Inbred lines from a few founders, with a random effect for each marker."""
+
+    lines: int = 200
+    heritability: float = 0.5
+
+    def draw(self, rng):
+        founders = rng.integers(0, 2, (8, 15, 40))
+        markers = founders[rng.integers(0, 8, (self.lines, 15)), np.arange(15)].reshape(-1, 600)
+        centred = markers - markers.mean(axis=0)
+        centred *= np.sqrt(self.heritability / centred.var(axis=0).sum())
+        y = centred @ rng.normal(size=600)
+        y += np.sqrt(1 - self.heritability) * rng.normal(size=self.lines)
+        data = {"y": y, "X": centred, "line": np.arange(self.lines)}
+        return SimpleNamespace(data=data, heritability=self.heritability)
+
+
 @cache
 def _root(width):
     return np.linalg.cholesky(NEIGHBOURS ** np.abs(np.subtract.outer(*2 * [np.arange(width)]))).T

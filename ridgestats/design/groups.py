@@ -11,7 +11,7 @@ from scipy.linalg import lapack
 from ridgestats.arrays import Floats
 from ridgestats.design import limits
 from ridgestats.design.blueprint import Blueprint
-from ridgestats.design.data.dtypes import plain_level
+from ridgestats.design.data.dtypes import as_typed, plain_level
 from ridgestats.design.data.table import Table
 from ridgestats.design.syntax.random import RandomTerm
 from ridgestats.errors import RidgeError, counted, listing, shown
@@ -77,8 +77,7 @@ def _root(name: str, matrix: Floats, size: float) -> Floats:
 
 def _text(level: Any) -> str:
     """A file's header is text, where its first column and the data may be numbers."""
-    is_whole = isinstance(level, float) and level.is_integer()
-    return str(int(level) if is_whole else plain_level(level))
+    return str(plain_level(as_typed(level)))
 
 
 def with_groups(

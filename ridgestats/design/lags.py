@@ -10,6 +10,7 @@ import pandas as pd
 from ridgestats.arrays import Floats, Ints
 from ridgestats.design.blueprint import Blueprint
 from ridgestats.design.data import dtypes
+from ridgestats.design.data.dtypes import as_typed
 from ridgestats.design.data.frames import Frame
 from ridgestats.design.data.table import Table, gaps_of, subset
 from ridgestats.design.evaluate.as_given import column_of
@@ -162,10 +163,13 @@ class Continuation:
     def _places(self, groups: pd.MultiIndex | None, known: int) -> tuple[Ints, Ints]:
         series = np.zeros(len(self._index), dtype=int) if groups is None else groups.factorize()[0]
         if groups is not None and (strangers := ~np.isin(series[known:], series[:known])).any():
-            names = groups[known:][strangers].unique()
+            names = [
+                ":".join(str(as_typed(x)) for x in own)
+                for own in groups[known:][strangers].unique()
+            ]
             raise RidgeError(
                 f"The history has no rows of the group "
-                f"{listing(_plainly(name) for name in names)}, so its lags are not known. Add "
+                f"{listing(names)}, so its lags are not known. Add "
                 "them to history=."
             )
         before = np.bincount(series[:known], minlength=series.max() + 1)
@@ -188,12 +192,6 @@ class Continuation:
             "value that the term cannot take. Fill it in, or forecast fewer steps. Only a linear "
             "fit's left side, lagged just as it is written, is fed from earlier forecasts."
         )
-
-
-def _plainly(group: tuple[Any, ...]) -> Any:
-    """An expression sees whole numbers as floats."""
-    labels = [int(x) if isinstance(x, float) and x.is_integer() else x for x in group]
-    return labels[0] if len(labels) == 1 else tuple(labels)
 
 
 def _joined(history: Frame, new: Frame, name: str, is_hidden: bool) -> Any:

@@ -3,14 +3,18 @@
 import numpy as np
 import pandas as pd
 
+from ridgestats.design.data.dtypes import as_typed
 from ridgestats.errors import RidgeError, check_alpha
 from ridgestats.report.frame import interval_headings, reported
 from ridgestats.results import notes
-from ridgestats.results.notes.of_random import few_groups, zero_variances
+from ridgestats.results.notes.of_random import few_groups, mixed_shares, zero_variances
 from ridgestats.state.fit import FitState
-from ridgestats.state.variances import RESIDUAL
+from ridgestats.state.variances import RESIDUAL, Variances, intraclass
 
 _SHARES = "A share is of the variance that the unpenalised terms leave."
+_OF_THESE = (
+    "Each is a share of the variance of these terms and the noise. Intervals are approximate."
+)
 _AS_KNOWN = (
     "The errors are those of each estimate from its own group's effect. They allow for the other "
     "terms' errors, and take the variances as known."
@@ -18,12 +22,7 @@ _AS_KNOWN = (
 
 
 def variance_frame(fit: FitState, alpha: float) -> pd.DataFrame:
-    alpha, found = check_alpha(alpha), fit.variances
-    if found is None:
-        raise RidgeError(
-            "variance_components() needs variances that REML chose. Fit with lam='reml' or "
-            "rs.PerTerm(), or add a random term such as (1 | g)."
-        )
+    alpha, found = check_alpha(alpha), _chosen(fit, "variance_components()")
     lower, upper = np.sqrt(found.interval(alpha)).T
     table = {"variance": found.variances, "sd": np.sqrt(found.variances)}
     table |= {"lower": lower, "upper": upper, "share": found.shares}
@@ -32,9 +31,30 @@ def variance_frame(fit: FitState, alpha: float) -> pd.DataFrame:
     told += [_SHARES] * bool(np.isfinite(found.shares).any())
     if len(found.names) > len(fit.spec.blueprint.random) + (RESIDUAL in found.names):
         told.append("A penalised term's variance is that of one scaled coefficient.")
-    told += [*zero_variances(fit), *notes.caveats(fit)]
-    headings = interval_headings("lower upper", alpha) | {"sd": "SD"}
-    return reported(frame, "Variance Components", told, headings)
+    told += [*mixed_shares(fit), *zero_variances(fit), *notes.caveats(fit)]
+    headings = {key: f"SD {end}" for key, end in interval_headings("lower upper", alpha).items()}
+    return reported(frame, "Variance Components", told, headings | {"sd": "SD"})
+
+
+def icc_frame(fit: FitState, alpha: float) -> pd.DataFrame:
+    alpha, whole = check_alpha(alpha), _chosen(fit, "icc()")
+    if np.isnan(whole.shares).all():
+        raise RidgeError("icc() needs a linear or logistic fit, whose noise has one variance.")
+    found = intraclass(fit.spec, fit.errors.path, fit.solution, whole)
+    lower, upper = (1 - 1 / (1 + found.interval(alpha))).T
+    table = {"estimate": found.shares, "lower": lower, "upper": upper}
+    frame = pd.DataFrame(table, pd.Index(found.names, name="term"))
+    told = [_OF_THESE, *few_groups(fit), *zero_variances(fit), *notes.caveats(fit)]
+    return reported(frame, "Intraclass Correlations", told, interval_headings("lower upper", alpha))
+
+
+def _chosen(fit: FitState, need: str) -> Variances:
+    if fit.variances is None:
+        raise RidgeError(
+            f"{need} needs variances that REML chose. Fit with lam='reml' or rs.PerTerm(), or add "
+            "a random term such as (1 | g)."
+        )
+    return fit.variances
 
 
 def effects_frame(fit: FitState) -> pd.DataFrame:
@@ -47,7 +67,7 @@ def effects_frame(fit: FitState) -> pd.DataFrame:
     is_zero = np.repeat(random.ratios == 0, [term.size for term in terms])
     table = {
         "term": np.repeat([term.label for term in terms], [len(term.cells) for term in terms]),
-        "level": levels,
+        "level": list(map(as_typed, levels)),
         "estimate": np.delete(random.effects, news),
         "std_error": np.delete(np.where(is_zero, 0, random.errors), news),
     }

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import linalg, special
 
 from ridgestats.arrays import Floats, divided, row_squares
-from ridgestats.core.factorise.random import inverse_of
+from ridgestats.core.factorise.random import RandomFit, inverse_of
 from ridgestats.core.factorise.solution import Solution
 from ridgestats.core.glm.path import FamilyPath
 from ridgestats.core.inference.path import HasErrors
@@ -61,14 +61,9 @@ def variances_of(spec: Spec, path: Path, choice: Choice, solution: Solution) -> 
         path.require(HasErrors, "this"),
         path.require(HasCriteria, "this").reml_scale(solution),
     )
-    is_free = isinstance(path, LinearPath) or (
-        isinstance(path, FamilyPath) and path.family.free_scale
-    )
-    df = random.df if random else errors.design_at(solution).spectrum.null_df if is_free else np.inf
-    parts = [_of_penalties(spec, errors, solution, df)] if is_chosen else []
-    if random:
-        labels = [term.label for term in spec.blueprint.random]
-        parts.insert(0, _Part(labels, random.ratios, random.edf, random.sizes, random.hessian))
+    df = random.df if random else _null_df(errors, solution)
+    parts = [_of_random(spec, random)] if random else []
+    parts += [_of_penalties(spec, errors, solution, df)] if is_chosen else []
     names = [name for part in parts for name in part.names]
     ratios, edf, sizes = np.hstack([[part.ratios, part.edf, part.sizes] for part in parts])
     # The parts are taken as related only by their scale.
@@ -76,12 +71,47 @@ def variances_of(spec: Spec, path: Path, choice: Choice, solution: Solution) -> 
     hessian = linalg.block_diag(*own) - np.outer(edf, edf) / df
     slopes = np.eye(len(edf) + 1, len(edf)) - edf / df
     of_logs = 2 / df + 2 * np.sum(slopes @ inverse_of(hessian) * slopes, axis=1)
-    reliabilities = np.append(np.minimum(divided(2.0, of_logs[:-1] * edf), 1), 1)
+    reliabilities, dfs = _chi_squared(of_logs, np.append(edf, 0))
     variances = scale * np.append(ratios, 1)
     contributions = variances * np.append(sizes, _noise(spec, path))
-    dfs = divided(2.0, of_logs * reliabilities**2, np.nan)
     columns = variances, divided(contributions, contributions.sum(), np.nan), reliabilities, dfs
+    is_free = _has_free_scale(path)
     return Variances(names + [RESIDUAL] * is_free, *(x[: len(names) + is_free] for x in columns))
+
+
+def intraclass(spec: Spec, path: HasErrors, solution: Solution, whole: Variances) -> Variances:
+    """Its `variances` are odds: of each random term, or else each penalty, against the rest."""
+    random = solution.statistics.random
+    part = (
+        _of_random(spec, random)
+        if random
+        else _of_penalties(spec, path, solution, _null_df(path, solution))
+    )
+    own, components = whole.shares[: len(part.names)], np.array(whole.names) != RESIDUAL
+    rest = own.sum() - own + 1 - whole.shares[components].sum()
+    slopes = np.where(np.eye(len(own)), 1, -divided(own, rest[:, None]))
+    of_logs = 2 * np.sum(slopes @ inverse_of(part.hessian) * slopes, axis=1)
+    odds = divided(own, rest, np.inf)
+    return Variances(part.names, odds, own / (own + rest), *_chi_squared(of_logs, part.edf))
+
+
+def _chi_squared(of_logs: Floats, edf: Floats) -> tuple[Floats, Floats]:
+    """The reliabilities and df of estimates whose logs have these variances."""
+    reliabilities = np.minimum(divided(2.0, of_logs * edf, 1.0), 1)
+    return reliabilities, divided(2.0, of_logs * reliabilities**2, np.nan)
+
+
+def _has_free_scale(path: Path) -> bool:
+    return isinstance(path, LinearPath) or (isinstance(path, FamilyPath) and path.family.free_scale)
+
+
+def _null_df(path: HasErrors, solution: Solution) -> float:
+    return path.design_at(solution).spectrum.null_df if _has_free_scale(path) else np.inf
+
+
+def _of_random(spec: Spec, random: RandomFit) -> _Part:
+    labels = [term.label for term in spec.blueprint.random]
+    return _Part(labels, random.ratios, random.edf, random.sizes, random.hessian)
 
 
 def _of_penalties(spec: Spec, path: HasErrors, solution: Solution, df: float) -> _Part:
@@ -112,8 +142,7 @@ def _of_penalties(spec: Spec, path: HasErrors, solution: Solution, df: float) ->
 def _noise(spec: Spec, path: Path) -> float:
     """The variance of a row's own noise, on the scale of the link and at a scale of 1."""
     if not isinstance(path, LinearPath):
-        is_fixed = isinstance(path, FamilyPath) and not path.family.free_scale
-        return np.pi**2 / 3 if is_fixed and path.link.name == "logit" else np.nan
+        return np.pi**2 / 3 if path.link.name == "logit" and not _has_free_scale(path) else np.nan
     if not spec.weighted:
         return 1.0
     rows = path.data.require_rows("variance_components() of a weighted fit")

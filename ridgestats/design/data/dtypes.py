@@ -96,6 +96,11 @@ def plain_level(level: Any) -> Any:
     return level if isinstance(level, str | int | float) else repr(level)
 
 
+def as_typed(level: Any) -> Any:
+    """A gap in a column, or an expression, makes floats of whole numbers."""
+    return int(level) if isinstance(level, float) and level.is_integer() else level
+
+
 def original_level(level: Any) -> Any:
     """The interval or the time that `plain_level` made text of; or any other level as it is."""
     found = _MADE_PLAIN.fullmatch(level) if isinstance(level, str) else None

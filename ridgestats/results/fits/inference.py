@@ -15,7 +15,7 @@ from ridgestats.results.fits.predictor import PredictorResults
 from ridgestats.results.fits.summaries import penalty_lams
 from ridgestats.results.fits.tested import TestedResults
 from ridgestats.results.labels import by_column, column_named
-from ridgestats.results.random import effects_frame, variance_frame
+from ridgestats.results.random import effects_frame, icc_frame, variance_frame
 from ridgestats.results.ratios import ratios_of
 from ridgestats.results.testing.term_tests import terms_frame
 from ridgestats.results.tuning import lam_table
@@ -114,7 +114,7 @@ class InferenceResults(TestedResults, PredictorResults):
         -------
         DataFrame
             By term, and then "Residual" if the scale is free: `variance`, `sd`, the `lower` and
-            `upper` ends for `sd`, and `share`, an intraclass correlation or a heritability.
+            `upper` ends for `sd`, and `share`, of the sum of them all. See `icc` too.
 
         Examples
         --------
@@ -124,6 +124,23 @@ class InferenceResults(TestedResults, PredictorResults):
         [17.0, 2.0]
         """
         return variance_frame(self._fit, alpha)
+
+    def icc(self, alpha: float = 0.05) -> pd.DataFrame:
+        """Each random term's share of what the other terms leave, with an interval.
+
+        That is an intraclass correlation, or for a kinship a heritability. In a fit with no random
+        term, it is the share of each penalty that REML chose, as of markers.
+
+        Parameters
+        ----------
+        alpha
+
+        Returns
+        -------
+        DataFrame
+            By term: `estimate`, `lower` and `upper`.
+        """
+        return icc_frame(self._fit, alpha)
 
     def random_effects(self) -> pd.DataFrame:
         """The estimated effect of each group.

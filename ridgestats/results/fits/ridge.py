@@ -117,7 +117,8 @@ class RidgeResults(LinearResults, InferenceResults):
         weights : column name, number or array, optional
             The new rows' precision weights, for the intervals of observations.
         unseen : {"raise", "average"}
-            As for `predict`. With "average", only `conformal` gives intervals.
+            As for `predict`. A pooled level has only `conformal` intervals, unless it is of a
+            random term.
 
         Returns
         -------

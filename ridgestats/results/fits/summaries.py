@@ -46,7 +46,9 @@ def ridge_summary(fit: FitState, results: Any, alpha: float, max_rows: int | Non
     right = _rsquared(fit, results) | _read(results, "rsquared_adj gcv")
     if loo is not None and (loo > DISAGREEING * gcv or gcv > DISAGREEING * loo):
         right["loo"] = loo
-    right |= {"sigma": np.sqrt(results.scale), **_read(results, "llf aic")}
+    # Beside random terms the table of variances has REML's, which the errors use.
+    right |= {} if fit.spec.blueprint.random else {"sigma": np.sqrt(results.scale)}
+    right |= _read(results, "llf aic")
     right |= dict(zip(["condition_before", "condition_after"], fit.conditioning, strict=True))
     if (serial := fit.residuals.cheap_durbin_watson) and serial[1] == fit.stats.rows:
         right["durbin_watson"] = serial[0]

@@ -31,6 +31,7 @@ WHEN_SHOWN: list[Callable[[FitState], Iterable[Note]]] = [
     of_fit.overdispersion,
     of_random.few_groups,
     of_random.zero_variances,
+    of_random.mixed_shares,
     of_random.method,
     of_design.filled_gaps,
     of_design.scale,

@@ -8,6 +8,7 @@ from ridgestats.core.tuning.path import LinearPath
 from ridgestats.errors import listing
 from ridgestats.notes import Alarm, Caveat, Note
 from ridgestats.state.fit import FitState
+from ridgestats.state.variances import RESIDUAL
 
 # With fewer groups than this, a variance is too uncertain to be taken as known.
 FEW_GROUPS = 30
@@ -25,6 +26,16 @@ def zero_variances(fit: FitState) -> Iterator[Note]:
             f"REML finds a variance of 0 for {listing(zero)}: beyond the other terms, the groups "
             "differ by no more than chance. That does not show them to be alike, and the errors "
             "take it as known."
+        )
+
+
+def mixed_shares(fit: FitState) -> Iterator[Note]:
+    terms = fit.spec.blueprint.random
+    if terms and (found := fit.variances) and len({*found.names} - {RESIDUAL}) > len(terms):
+        yield Note(
+            "The shares count the penalised terms, so they are not intraclass correlations or "
+            "heritabilities.",
+            "fit.icc() gives those.",
         )
 
 
@@ -60,20 +71,18 @@ def confounded(fit: FitState) -> Iterator[Note]:
 
 
 def few_groups(fit: FitState) -> Iterator[Note]:
-    fewest = min((len(term.cells) for term in fit.spec.blueprint.random), default=FEW_GROUPS)
-    if fewest < FEW_GROUPS:
-        tests = (
-            ""
-            if isinstance(fit.path, LinearPath)
-            else (
-                " Tests take it as known, so for a term that differs between groups, tests can "
-                "reject too often."
-            )
-        )
-        yield (Caveat if tests else Note)(
-            f"With only {fewest} groups a variance is uncertain, so the random effects' intervals "
-            f"can be too narrow.{tests}"
-        )
+    smallest = min(fit.spec.blueprint.random, key=lambda term: term.size, default=None)
+    if smallest is None or len(smallest.cells) >= FEW_GROUPS:
+        return
+    fact = (
+        f"With only {len(smallest.cells)} groups the variance of {smallest.label} is uncertain, so "
+        "its effects' intervals can be too narrow."
+    )
+    tests = (
+        "Tests take it as known, so for a term that differs between groups, tests can reject too "
+        "often."
+    )
+    yield Note(fact) if isinstance(fit.path, LinearPath) else Caveat(f"{fact} {tests}")
 
 
 def method(fit: FitState) -> Iterator[Note]:
