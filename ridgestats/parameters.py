@@ -66,7 +66,7 @@ SHARED = {
     "unseen": (
         '{"raise", "average"}',
         '"average" gives a level that the fit never saw the pooled prediction. It needs '
-        '`coding="full"`.',
+        '`coding="full"`, or a random term.',
     ),
     "which": ('{"mean", "linear"}', "The response's mean, or the linear predictor."),
     "which (parts)": (

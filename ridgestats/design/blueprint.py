@@ -1,6 +1,7 @@
 """What fitting learnt about the formula, and its replay on any rows."""
 
 import itertools
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -20,7 +21,7 @@ from ridgestats.design.evaluate.forms import Form
 from ridgestats.design.evaluate.replay import check_functions, check_new_rows, check_replayable
 from ridgestats.design.evaluate.values import Coded, interpret, value_of
 from ridgestats.design.syntax.random import RandomTerm
-from ridgestats.errors import RidgeError, listing
+from ridgestats.errors import RidgeError, counted, listing
 
 
 class UnseenLevelError(RidgeError):
@@ -275,15 +276,19 @@ class Blueprint:
         if np.any(codes < 0) and not (unseen == "average" and label in self.averaged):
             seen = list(value.levels.seen)
             strangers = [seen[code] for code in np.unique(value.codes[codes < 0])]
-            remedy = (
-                "The option unseen='average' gives such rows the pooled prediction."
-                if label in self.averaged
-                else "unseen='average' can pool it only for a penalised factor under coding='full'."
-            )
-            if label in (self.strata or ()):
+            remedy = "Recode or drop those rows."
+            if label in self.averaged:
+                remedy = "The option unseen='average' gives such rows the pooled prediction."
+            elif label in (self.strata or ()):
                 remedy = "Each stratum has a baseline of its own, so a new one has no curve."
-            fact = f"{label} has the level {listing(strangers)}, which the fit never saw"
-            raise UnseenLevelError(fact, f"it knows {listing(positions)}. {remedy}")
+            elif label != self.response:
+                remedy += " unseen='average' can pool only a penalised factor under coding='full'."
+            name = re.sub(r"^gr\(([^,]*)\)$", r"\1", label)
+            fact = f"{name} has the level {listing(strangers)}, which the fit never saw"
+            where = f"it is in {counted(int(np.sum(codes < 0)), 'row')}"
+            raise UnseenLevelError(
+                fact, f"{where}, and the fit knows {listing(positions)}. {remedy}"
+            )
         return codes
 
     def _coded(

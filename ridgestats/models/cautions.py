@@ -20,7 +20,7 @@ from ridgestats.errors import counted, listing
 from ridgestats.models.design import Design
 from ridgestats.models.options import Difference
 from ridgestats.models.penalties import Shaped
-from ridgestats.models.random import constant_within_groups
+from ridgestats.models.random import constant_within_groups, uncentred_kinships
 from ridgestats.notes import LAM, Alarm, Note
 
 _FLATTERS = f"flatters GCV and held-out error, and pulls their choice of {LAM} towards 0"
@@ -63,6 +63,7 @@ def data_cautions(
             "lam='reml'.",
         )
     yield from constant_within_groups(design, choice.lam)
+    yield from uncentred_kinships(design)
     yield from _dropped_rows(design)
     yield from _order_of_levels(design)
     yield from _spacing_of_columns(design)
@@ -157,6 +158,9 @@ def _differences(design: Design) -> list[Shaped]:
 
 def _repeats(design: Design, data: FactorisedData) -> Iterator[Note]:
     copies, replicates = repeated_rows(data)
+    if (random := design.rows.head(1).random) is not None:
+        # A group's effect is what its replicates share.
+        replicates = [at for at in replicates if np.bincount(random[at].indices).max() < len(at)]
     effect = "With this many columns a row is predicted from its {}, which " + _FLATTERS
     if copies:
         yield Alarm(

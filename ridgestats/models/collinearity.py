@@ -8,7 +8,6 @@ import numpy as np
 from ridgestats.core.factorise.routes import factorise
 from ridgestats.core.inference.collinearity import belsley, dependencies, inflation_factors
 from ridgestats.design.inputs import Reading
-from ridgestats.design.syntax.random import has_random_terms
 from ridgestats.errors import RidgeError
 from ridgestats.keywords import explained
 from ridgestats.models.design import DesignOptions, build_design
@@ -33,7 +32,7 @@ def collinearity(
     Parameters
     ----------
     formula : str
-        As for `ridge`. The response may be left out; if given, it only selects rows.
+        As for `ridge`. The response may be left out. It and any random terms only select rows.
     data, weights, missing
 
     Returns
@@ -50,10 +49,8 @@ def collinearity(
     {'GNP': 56.4, 'POP': 56.4}
     """
     options = DesignOptions(weights=weights, missing=missing)
-    if has_random_terms(formula):
-        raise RidgeError("rs.collinearity does not support random terms. Leave them out.")
     design = build_design(formula, data, options, {}, _AnyResponse(), one_sided=True)
-    penalty = design.penalty
+    penalty = replace(design.penalty, random=())
     if not len(penalty.penalised):
         raise RidgeError("The formula has no predictor to diagnose. Add some after '~'.")
     centred = factorise(design.rows, penalty, with_responses=False).design

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from ridgestats.arrays import row_squares
 from ridgestats.core.cox.path import HazardPath
 from ridgestats.core.factorise.random import Layout
 from ridgestats.core.mixed.path import MixedPath
@@ -11,7 +12,10 @@ from ridgestats.core.tuning.path import LinearPath, Path
 from ridgestats.design import limits
 from ridgestats.errors import RidgeError, listing
 from ridgestats.models.design import Design
-from ridgestats.notes import Alarm, Note
+from ridgestats.notes import Alarm, Caveat, Note
+
+# A kinship is not centred if its levels correlate by more than this, on average.
+UNCENTRED = 0.25
 
 
 def check_random_terms(design: Design, path: type[Path]) -> None:
@@ -56,11 +60,24 @@ def constant_within_groups(design: Design, lam: float) -> Iterator[Note]:
             varies |= rows.any(axis=0)
             if not constant.any():
                 break
-        if (named := constant & varies).any():
+        # As many columns as groups, such as markers, could not be left unpenalised.
+        if 0 < (named := constant & varies).sum() < len(firsts) - 1:
             names = dict.fromkeys(np.array(design.blueprint.column_terms)[named].tolist())
             yield Alarm(
                 f"{listing(names, 3)} is penalised, and constant within the groups of "
                 f"{term.label}. Their random effects take up what it loses to shrinkage, which "
                 f"biases it and their variance.",
                 "Put it in unpenalized=.",
+            )
+
+
+def uncentred_kinships(design: Design) -> Iterator[Note]:
+    for kinship in design.inputs.kinships.values():
+        count, own = len(kinship.root), row_squares(kinship.root).sum()
+        between = np.sum(kinship.root.sum(axis=0) ** 2) - own
+        if between > UNCENTRED * own * (count - 1):
+            yield Caveat(
+                f"All the levels of cov={kinship.name} share much of their variance. The intercept "
+                "takes that part, but a share or a heritability counts it, and so can be too high.",
+                "Make the matrix from centred markers.",
             )

@@ -68,6 +68,14 @@ def plot_random_effects(
             name_ticks(panel.yaxis, range(len(part)), list(map(shortened, part["level"])))
         else:
             panel.set(yticks=[], ylabel=f"{len(part):,} groups, in order")
+            _name_extremes(panel, [shortened(level) for level in part["level"]])
         panel.set_title(shortened(name), fontsize="medium", **literal([name]))
         panel.set_xlabel(f"Random effect, {100 * (1 - alpha):g}% interval")
     return np.array(panels, dtype=object)
+
+
+def _name_extremes(ax: Any, levels: list[str]) -> None:
+    """In the corners that rising effects leave empty."""
+    style = {"transform": ax.transAxes, "size": "small", "color": DARK, **literal(levels)}
+    ax.text(0.02, 0.98, "\n".join(["Highest", *levels[:-4:-1]]), va="top", **style)
+    ax.text(0.98, 0.02, "\n".join(["Lowest", *levels[:3]]), ha="right", **style)

@@ -204,7 +204,6 @@ def test_what_cannot_be_fitted_says_why(term, kinship, words):
         (partial(rs.ridge, cov_type="HC1"), "does not support cov_type='HC1'"),
         (partial(rs.ridge_glm, family="multinomial"), "does not support random terms"),
         (lambda text, data: rs.ridge(text, lambda: [data]), "does not support data in chunks"),
-        (rs.collinearity, "random terms"),
     ],
 )
 def test_what_is_not_offered_is_refused_by_name(fitter, words):
@@ -407,3 +406,61 @@ def test_beside_ratios_tables_and_averages():
         fit.margins("Days", by="Subject")
     with pytest.raises(rs.RidgeError, match="no mean for a new group"):
         fit.predict(SLEEP, "average", smear=True)
+
+
+def test_the_icc_of_a_balanced_design_has_nearly_the_exact_interval():
+    rng, groups, size = np.random.default_rng(3), 25, 12
+    y = rng.normal(size=(groups, 1)) * 0.6 + rng.normal(size=(groups, size))
+    ratio = size * y.mean(axis=1).var(ddof=1) / y.var(axis=1, ddof=1).mean()
+    ratios = ratio / np.array([1, *stats.f.ppf([0.975, 0.025], groups - 1, groups * (size - 1))])
+    found = rs.ridge("y ~ (1 | g)", {"y": y.ravel(), "g": np.arange(groups).repeat(size)}).icc()
+    np.testing.assert_allclose(found.iloc[0], (ratios - 1) / (ratios - 1 + size), atol=0.01)
+
+
+def test_the_icc_does_not_depend_on_how_lam_was_chosen(tmp_path):
+    fit = rs.ridge("Reaction ~ Days + (1 | Subject)", SLEEP)
+    groups, _, noise = fit.variance_components().variance
+    close(fit.icc().estimate, [groups / (groups + noise)])
+    close(fit.icc(), fit.with_lam(fit.lam).icc(), 1e-5)
+    for table in fit.summary(), fit.variance_components():
+        assert "fit.icc() gives those" in " ".join(repr(table).split())
+    assert "Residual SD" not in fit.summary().as_text()
+    fit.save(tmp_path / "fit", covariance=False)
+    close(rs.load(tmp_path / "fit").icc(), fit.icc())
+    with pytest.raises(rs.RidgeError, match="linear or logistic"):
+        rs.ridge_glm("round(Reaction) ~ (1 | Subject)", SLEEP, family="poisson").icc()
+
+
+def test_markers_on_replicated_lines():
+    rng = np.random.default_rng(0)
+    x = rng.integers(0, 3, (8, 200))[rng.integers(0, 8, 40)] + (rng.random((40, 200)) < 0.1) * 1.0
+    line = np.arange(40).repeat(3)
+    y = (x @ rng.normal(0, 0.2, 200) + rng.normal(size=40))[line] + rng.normal(size=120)
+    data = {"y": y, "x": x[line], "line": line}
+    rs.ridge("y ~ x + (1 | line)", data, standardize=False)  # Neither warning applies.
+    raw, centred = (pd.DataFrame(z @ z.T) for z in (x, x - x.mean(axis=0)))  # noqa: RUF059
+    fit = rs.ridge("y ~ (1 | gr(line, cov=centred))", data)
+    with quiet():
+        close(fit.icc(), rs.ridge("y ~ x", data, "reml", standardize=False).icc(), 0.05)
+    assert "centred markers" not in repr(fit.icc())
+    assert "too high" in " ".join(repr(rs.ridge("y ~ (1 | gr(line, cov=raw))", data).icc()).split())
+
+
+def test_groups_are_named_as_they_were_typed():
+    rows = pd.DataFrame({"g": [*np.arange(50.0).repeat(2), np.nan]})
+    rows["y"] = rows.g + np.random.default_rng(0).normal(0, 0.1, 101)
+    fit = rs.ridge("y ~ (1 | g)", rows)
+    texts = [text.get_text().split() for text in rs.plots.plot_random_effects(fit)[0].texts]
+    assert texts == [["Highest", "49", "48", "47"], ["Lowest", "0", "1", "2"]]
+    with pytest.raises(rs.RidgeError, match="no column 'g'. For a group whose effects are 0"):
+        fit.predict({"x": [1]}, unseen="average")
+    with pytest.raises(rs.RidgeError, match="^g has the level 77.* it is in 2 rows"):
+        fit.predict({"g": [77, 77, 1]})
+    with pytest.raises(rs.RidgeError, match="leave out the random effects"):
+        fit.means("g")
+
+
+def test_random_terms_only_select_the_rows_of_a_collinearity_report():
+    rows = SLEEP.assign(Subject=SLEEP.Subject.mask(SLEEP.index < 5))
+    expected = rs.collinearity("~ Days + Reaction", rows.dropna()).vif
+    close(rs.collinearity("~ Days + Reaction + (1 | Subject)", rows).vif, expected)

@@ -11,7 +11,7 @@ from ridgestats.design import limits
 from ridgestats.design.data.dtypes import original_level, plain_level
 from ridgestats.design.evaluate import splines
 from ridgestats.design.evaluate.arithmetic import as_number
-from ridgestats.errors import RidgeError, check_flag
+from ridgestats.errors import RidgeError, check_flag, listing
 
 
 class Standardize:
@@ -228,8 +228,9 @@ class Impute:
 
     def memorize_finish(self) -> None:
         columns, self.chunks = pd.concat(self.chunks), []
-        if columns.isna().all().any():
-            raise RidgeError("a column has no value in the rows used. Remove it.")
+        if len(empty := np.flatnonzero(columns.isna().all())):
+            where = f" (counting from 0: {listing(empty.tolist())})" * (columns.shape[1] > 1)
+            raise RidgeError(f"a column has no value in the rows used{where}. Remove it.")
         if not self.as_levels:
             self.value = columns.median().to_numpy(float)
         elif columns.shape[1] > 1:

@@ -120,7 +120,7 @@ def _of_folds(fit: FitState, data: PathData, block: Block, found: HeldOut) -> It
         set(block.groups) - {"strata"} or (kind and not kind.assumes_independence)
     ):
         yield _UNGROUPED
-    if found.dealt and fit.spec.blueprint.random:
+    if found.dealt and block.random is not None and np.bincount(block.random.indices).max() > 1:
         yield _KNOWN_GROUPS
     watched = data if found.dealt and isinstance(data, FactorisedData) else None
     if watched and (any(repeated_rows(watched)) or response_repeats(watched)):

@@ -14,7 +14,8 @@ from ridgestats.design.data.frames import Frame, frame_of
 from ridgestats.design.data.sources import Source, is_chunked, source_of
 from ridgestats.design.evaluate.trials import Trials
 from ridgestats.design.lags import Lags, unsorted_dates
-from ridgestats.errors import RidgeError, check_choice, warn
+from ridgestats.design.variables import Variables
+from ridgestats.errors import RidgeError, check_choice, listing, warn
 from ridgestats.notes import announce
 from ridgestats.state.fit import FitState
 from ridgestats.state.spec import Spec, block_of
@@ -43,6 +44,11 @@ class NewRows:
         blueprint = fit.spec.blueprint
         check_unseen(blueprint, unseen)
         frame = one_frame(new, "The new data")
+        if blueprint.random and (absent := Variables(blueprint).grouping - {*frame.positions}):
+            raise RidgeError(
+                f"The new data has no column {listing(absent)}. For a group whose effects are 0, "
+                "give it a label that the fit never saw, with unseen='average'."
+            )
         if weights is not None and not isinstance(weights, str):
             values = np.full(len(frame), weights) if np.ndim(weights) == 0 else weights
             frame.attach(weights := "the weights argument", values)
