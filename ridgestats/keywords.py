@@ -26,7 +26,7 @@ _ADVICE = {
     **dict.fromkeys(["cov_p", "use_t"], "Tests follow the fit's cov_type=."),
     "scalar": "Its numbers are always scalars.",
     "typ": "anova() is of Type II, and terms() tests each term's own coefficients.",
-    "smear": "That is for a linear fit of one response, such as fit[name].",
+    "smear": "That is for predict() of a linear fit of one response, such as fit[name].",
 }
 _ONLY_SOME = (
     "bse pvalues conf_int t_test f_test anova get_prediction margins means vif effect influence "

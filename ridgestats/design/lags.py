@@ -1,6 +1,6 @@
 """Make a formula's lags again: within other data, or for rows that follow a history."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -20,6 +20,9 @@ from ridgestats.design.syntax.tokens import placeholder
 from ridgestats.errors import RidgeError, counted, listing, shown
 from ridgestats.notes import Alarm, Note
 
+_SORT = "Sort them with data.sort_index()."
+_PANEL = "For a panel, sort by group and then by date, and write lag(x, by=group)."
+
 
 class Lags:
     """Those of some operands. `parts` make columns, in order, from each other and the `inputs`.
@@ -35,6 +38,9 @@ class Lags:
         by_row = {each.label: replace(each, row_wise=True) for each in lagged}
         self.blueprint = replace(blueprint, expressions=blueprint.expressions | by_row)
 
+    def given(self, frame: Frame) -> dict[str, Any]:
+        return {name: dtypes.normalised(frame.column(name)) for name in self.inputs}
+
     def columns(
         self, given: Variables, index: pd.Index, fed: Mapping[str, Any] | None = None, **names: Any
     ) -> dict[str, Any]:
@@ -47,8 +53,29 @@ class Lags:
 
     def added_to(self, frame: Frame, **names: Any) -> Frame:
         """With lags that are taken within the frame itself."""
-        given = {name: dtypes.normalised(frame.column(name)) for name in self.inputs}
-        return with_columns(frame, self.columns(given, frame.index, **names), self.parts)
+        return with_columns(
+            frame, self.columns(self.given(frame), frame.index, **names), self.parts
+        )
+
+    def reaches(self, columns: Variables) -> tuple[dict[str, int], list[pd.MultiIndex | None]]:
+        """How far back each part looks, and the groups within which each lag does."""
+        depths, groupings = dict[str, int](), []
+
+        def arguments(x: Any, k: Any = 1, *, by: Any = None) -> tuple[int, Any]:
+            return max(lag_steps(k)), by if isinstance(by, list | tuple | None) else [by]
+
+        for name, part in self.parts.items():
+            depths[name] = max(depths.get(own, 0) for own in part.variables)
+            if part.is_lag:
+                steps, ways = part.evaluate(columns, {}, lag=arguments)
+                depths[name] += steps
+                groupings.append(None if ways is None else pd.MultiIndex.from_arrays(ways))
+        return depths, groupings
+
+    def series(self, frame: Frame) -> Iterator[Ints]:
+        """Each row's series, under each lag."""
+        for groups in self.reaches(self.columns(self.given(frame), frame.index))[1]:
+            yield _series(groups, len(frame))
 
     def sources(self, name: str) -> list[str]:
         """The data's variables that a column's values come from, and not those that group it."""
@@ -65,14 +92,36 @@ class Lags:
         return inner.code == placeholder(0) and self.is_copy(inner.variables[0])
 
 
-def unsorted_dates(index: pd.Index) -> list[Note]:
-    is_dated = isinstance(index, pd.DatetimeIndex | pd.PeriodIndex)
+def _series(groups: pd.MultiIndex | None, rows: int) -> Ints:
+    return np.zeros(rows, dtype=int) if groups is None else np.asarray(groups.factorize()[0])
+
+
+def is_dated(index: pd.Index) -> bool:
+    return isinstance(index, pd.DatetimeIndex | pd.PeriodIndex)
+
+
+def unsorted_dates(index: pd.Index, each: Iterable[Ints]) -> list[Note]:
+    """Of rows that are taken in order, within the series that `each` lag has."""
+    if not is_dated(index):
+        return []
+    places = pd.Series(pd.factorize(index, sort=True)[0])
+    steps = np.array([places.groupby(series).diff() for series in each])
+    taken = "but the model takes each row to follow the one above it."
+    if np.any(steps == 0):
+        return [Alarm(f"The dates in the index repeat, {taken}", _PANEL)]
+    fact = f"The dates in the index are not in rising order, {taken}"
+    return [Alarm(fact, _PANEL if index.has_duplicates else _SORT)] if np.any(steps < 0) else []
+
+
+def splits_out_of_time(label: str, index: pd.Index) -> list[Note]:
+    """`label` names the splitter."""
     alarm = Alarm(
-        "The dates in the index are not in rising order, but the model takes each row to follow "
-        "the one above it.",
-        "Sort them with data.sort_index().",
+        "TimeSeriesSplit goes by position, and the dates in the index are not in rising order, so "
+        "its splits are trained on later rows than they predict.",
+        "Sort by date, or give a list of (training, test) positions.",
     )
-    return [alarm] if is_dated and not index.is_monotonic_increasing and index.is_unique else []
+    is_unsorted = is_dated(index) and not index.is_monotonic_increasing
+    return [alarm] if is_unsorted and "TimeSeriesSplit" in label else []
 
 
 def unlagged(part: Expression) -> Expression:
@@ -116,7 +165,10 @@ class Continuation:
             name: _joined(history, new, name, name in hidden) for name in self._lags.inputs
         }
         columns = self._lags.columns(self._given, self._index)
-        self._depths, groups = self._reaches(columns)
+        self._depths, groupings = self._lags.reaches(columns)
+        groups = groupings[0] if groupings else None
+        if not all(own is groups or (own is not None and own.equals(groups)) for own in groupings):
+            raise RidgeError("forecast() needs every lag to have the same by=.")
         self.series, self.step = self._places(groups, len(history))
         self.left = np.full(len(self._index), np.nan)
         self.fed: list[str] = []
@@ -140,28 +192,8 @@ class Continuation:
             raise self._gap_error(next(iter(table.tally.missing)), frame)
         return table
 
-    def _reaches(self, columns: Variables) -> tuple[dict[str, int], pd.MultiIndex | None]:
-        """How far back each part looks, and the groups within which they all do."""
-        depths, groupings = dict[str, int](), []
-
-        def arguments(x: Any, k: Any = 1, *, by: Any = None) -> tuple[int, Any]:
-            return max(lag_steps(k)), by if isinstance(by, list | tuple | None) else [by]
-
-        for name, part in self._lags.parts.items():
-            depths[name] = max(depths.get(own, 0) for own in part.variables)
-            if part.is_lag:
-                steps, ways = part.evaluate(columns, {}, lag=arguments)
-                depths[name] += steps
-                groupings.append(None if ways is None else pd.MultiIndex.from_arrays(ways))
-        first = groupings[0] if groupings else None
-        if not all(
-            each is first or (each is not None and each.equals(first)) for each in groupings
-        ):
-            raise RidgeError("forecast() needs every lag to have the same by=.")
-        return depths, first
-
     def _places(self, groups: pd.MultiIndex | None, known: int) -> tuple[Ints, Ints]:
-        series = np.zeros(len(self._index), dtype=int) if groups is None else groups.factorize()[0]
+        series = _series(groups, len(self._index))
         if groups is not None and (strangers := ~np.isin(series[known:], series[:known])).any():
             names = [
                 ":".join(str(as_typed(x)) for x in own)
@@ -187,10 +219,11 @@ class Continuation:
                 f"and row {row} of the new data follows only {earlier:,}."
             )
         return RidgeError(
-            f"{name.rstrip()} has no value for row {row} of the new data: there is a gap in "
+            f"{name.rstrip()} has no value for row {row} of the new data. Either there is a gap in "
             f"{listing(self._lags.sources(name))}, in the history or in an earlier new row, or a "
-            "value that the term cannot take. Fill it in, or forecast fewer steps. Only a linear "
-            "fit's left side, lagged just as it is written, is fed from earlier forecasts."
+            "value that the term cannot take; or it is an outcome that is not fed from earlier "
+            "forecasts. Only a linear fit's own response is, lagged just as it is written. Fill it "
+            "in, or forecast fewer steps."
         )
 
 

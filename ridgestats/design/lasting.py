@@ -34,7 +34,7 @@ class LastingVariables(Variables):
     def __init__(self, blueprint: Blueprint, frame: Frame, table: Table) -> None:
         super().__init__(blueprint)
         self._index, self._used = frame.index, table
-        self._given = {name: dtypes.normalised(frame.column(name)) for name in self._lags.inputs}
+        self._given = self._lags.given(frame)
         self._as_given = self._lags.columns(self._given, self._index)
         places = np.arange(len(frame)) if table.keep is None else np.flatnonzero(table.keep)
         inputs = {name: subset(column, places) for name, column in self._given.items()}

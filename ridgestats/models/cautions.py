@@ -15,7 +15,7 @@ from ridgestats.core.inference.serial import NeweyWest
 from ridgestats.core.rows.blocks import Block
 from ridgestats.core.rows.moments import ColumnStats
 from ridgestats.core.tuning.choice import Choice
-from ridgestats.design.lags import unsorted_dates
+from ridgestats.design.lags import Lags, splits_out_of_time, unsorted_dates
 from ridgestats.errors import counted, listing
 from ridgestats.models.design import Design
 from ridgestats.models.options import Difference
@@ -68,13 +68,25 @@ def data_cautions(
     yield from _order_of_levels(design)
     yield from _spacing_of_columns(design)
     yield from _order_of_dates(design, covariance)
+    yield from splits_out_of_time(choice.label, design.source.first.index)
 
 
 def _order_of_dates(design: Design, covariance: CovarianceType | None) -> Iterator[Note]:
     """Lags and Newey and West's errors go by the rows' order, and not by their dates."""
-    expressions = design.inputs.expressions.values()
-    if isinstance(covariance, NeweyWest) or not all(e.row_wise for e in expressions):
-        yield from unsorted_dates(design.source.first.index)
+    lags, index = Lags(design.blueprint, response=True), design.source.first.index
+    is_serial = isinstance(covariance, NeweyWest)
+    if lags.parts:
+        frame = next(design.source.frames())
+        yield from unsorted_dates(frame.index, lags.series(frame))
+        if is_serial and any(np.any(np.diff(series) < 0) for series in lags.series(frame)):
+            yield Alarm(
+                "The rows of the lags' groups alternate, but these errors take all the rows as one "
+                "series, so they can be too small.",
+                "Sort by group and then by date, or use cov_type=rs.Cluster(group).",
+            )
+    elif is_serial or not all(e.row_wise for e in design.inputs.expressions.values()):
+        # Repeated dates may be those of a panel that the user's own code has grouped.
+        yield from unsorted_dates(index, [np.zeros(len(index), int)] * index.is_unique)
 
 
 def _dropped_rows(design: Design) -> Iterator[Note]:

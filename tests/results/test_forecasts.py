@@ -79,7 +79,7 @@ def test_a_glm_gives_the_mean_until_it_needs_its_own_outcomes():
     fit = rs.ridge_glm("n ~ lag(n, 2) + lag(x)", PAST, 1, family="poisson")
     rows = np.column_stack([np.ones(2), WHOLE.n[98:100], X[99:101]])
     close(fit.forecast(NEW[:2]), np.exp(rows @ fit.params)[:, None])
-    with pytest.raises(rs.RidgeError, match="Only a linear fit's left side"):
+    with pytest.raises(rs.RidgeError, match="Only a linear fit's own response"):
         fit.forecast(NEW[:3])
 
 
@@ -127,3 +127,42 @@ def test_dates_that_do_not_carry_on_are_warned_of():
     fit.forecast(dated[100:])
     with pytest.warns(rs.RidgeWarning, match="do not carry on"):
         fit.forecast(dated[102:])
+
+
+PANEL = WHOLE.set_axis(pd.date_range("2024-01-07", periods=56, freq="W").repeat(2))
+BY_ID = "y ~ lag(x, range(3), by=id)"
+
+
+@pytest.mark.parametrize(
+    ("formula", "rows", "options", "words"),
+    [
+        (BY_ID, PANEL[::-1], {}, "not in rising order"),
+        ("y ~ lag(x)", PANEL, {}, "dates in the index repeat"),
+        ("y ~ lag(x)", PANEL.sort_values("id", kind="stable"), {}, "not in rising order"),
+        (BY_ID, PANEL, {"cov_type": rs.HAC(3)}, "groups alternate"),
+    ],
+)
+def test_a_panel_in_the_wrong_order_is_warned_of(formula, rows, options, words):
+    with pytest.warns(rs.RidgeWarning, match=words):
+        rs.ridge(formula, rows, 1, **options)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_panel_in_either_right_order_is_not():
+    for rows in PANEL[:100], PANEL[:100].sort_values("id", kind="stable"):
+        fit = rs.ridge(BY_ID, rows, 1)
+        close(fit.forecast(PANEL[100:]), rs.ridge(BY_ID, PAST, 1).forecast(NEW))
+    rs.ridge(BY_ID, rows, 1, cov_type=rs.HAC(3))
+    with pytest.warns(rs.RidgeWarning, match="do not carry on"):
+        fit.forecast(PANEL[104:])
+    with pytest.warns(rs.RidgeWarning, match="not in rising order"):
+        fit.validate(data=PANEL[::-1])
+
+
+def test_a_splitter_by_time_needs_the_dates_in_order():
+    splitter = pytest.importorskip("sklearn.model_selection").TimeSeriesSplit(3)
+    rows = PANEL.sort_values("id", kind="stable")
+    with pytest.warns(rs.RidgeWarning, match="trained on later rows"):
+        rs.ridge(BY_ID, rows, 1).validate(splitter)
+    with pytest.warns(rs.RidgeWarning, match="trained on later rows"):
+        rs.ridge(BY_ID, rows, rs.CV(splitter))

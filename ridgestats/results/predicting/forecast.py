@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ridgestats.arrays import Floats
+from ridgestats.arrays import Floats, Ints, places_of_equals
 from ridgestats.core.factorise.prepared import NotStoredError
 from ridgestats.core.glm.path import family_at
 from ridgestats.core.inference.estimates import Estimates
@@ -16,8 +16,9 @@ from ridgestats.core.tuning.path import LinearPath
 from ridgestats.design import limits
 from ridgestats.design.data.frames import Frame, frame_of
 from ridgestats.design.data.table import Request
-from ridgestats.design.lags import Continuation, Lags
+from ridgestats.design.lags import Continuation, Lags, is_dated
 from ridgestats.errors import RidgeError, check_alpha, warn
+from ridgestats.muting import muted
 from ridgestats.notes import Alarm, Caveat, Note, announce
 from ridgestats.report.frame import interval_headings, reported
 from ridgestats.results import notes
@@ -56,7 +57,7 @@ def forecast_frame(fit: FitState, new: Any, history: Any, alpha: float) -> pd.Da
     if not is_linear:
         linear = possible(family_at(fit.path, fit.solution), linear)
     frame = pd.DataFrame({"mean": fit.path.link.mean(linear)}, new.index.copy())
-    told = [*_of_dates(past.index, new.index), *_of_root(fit, feedback)]
+    told = [*_of_dates(past.index, new.index, rows.series), *_of_root(fit, feedback)]
     announce(told)
     if not is_linear or fit.spec.covariance is None:
         return reported(frame, "Forecasts", [*told, *notes.caveats(fit)])
@@ -130,18 +131,23 @@ def _of_root(fit: FitState, feedback: Feedback | None) -> Iterator[Note]:
         )
 
 
-def _of_dates(past: pd.Index, new: pd.Index) -> Iterator[Note]:
-    """Lags go by position, so dates at even steps must carry on at those steps."""
-    if not isinstance(past, pd.DatetimeIndex | pd.PeriodIndex) or past.dtype != new.dtype:
+def _of_dates(past: pd.Index, new: pd.Index, series: Ints) -> Iterator[Note]:
+    """Lags go by position, so each series' dates at even steps must carry on at those steps."""
+    if not is_dated(past) or past.dtype != new.dtype:
         return
+    dates = past.append(new)
+    times = dates.to_timestamp() if isinstance(dates, pd.PeriodIndex) else dates
 
-    def step_of(dates: pd.Index) -> str | None:
-        times = dates.to_timestamp() if isinstance(dates, pd.PeriodIndex) else dates
-        return pd.infer_freq(times) if len(times) > 2 else None
+    def step_of(rows: Ints) -> object:
+        with muted(DeprecationWarning):  # pandas is changing the type, which is only compared.
+            return pd.infer_freq(times[rows]) if len(rows) > 2 else None
 
-    if step_of(past) and step_of(past) != step_of(past.append(new)):
-        yield Alarm(
-            f"The dates of the new rows do not carry on from the history's, which end at "
-            f"{past[-1]}, but each row is taken to follow the one before.",
-            "Give a row for every step, or another history=.",
-        )
+    for rows in map(np.array, places_of_equals(series.tolist())):
+        known = rows[rows < len(past)]
+        if (step := step_of(known)) and step != step_of(rows):
+            yield Alarm(
+                f"The dates of the new rows do not carry on from the history's, which end at "
+                f"{dates[known[-1]]}, but each row is taken to follow the one before.",
+                "Give a row for every step, or another history=.",
+            )
+            return

@@ -14,6 +14,7 @@ from ridgestats.core.factorise.solution import linear_predictors
 from ridgestats.core.inference.collinearity import repeated_rows, response_repeats
 from ridgestats.core.rows.blocks import Block, HeldRows
 from ridgestats.core.tuning.folds import CV
+from ridgestats.design.lags import splits_out_of_time
 from ridgestats.errors import RidgeError, blamed_on, check_choice
 from ridgestats.notes import LAM, Alarm, Caveat, Note
 from ridgestats.outcomes.base import Sample
@@ -125,6 +126,7 @@ def _of_folds(fit: FitState, data: PathData, block: Block, found: HeldOut) -> It
     watched = data if found.dealt and isinstance(data, FactorisedData) else None
     if watched and (any(repeated_rows(watched)) or response_repeats(watched)):
         yield _LEAKY
+    yield from splits_out_of_time(found.label, fit.held("validate()")[1])
     if not found.same_response:
         yield _RELEARNT
 

@@ -111,8 +111,9 @@ def source_for(
     source, blueprint, weights = source_of(data), spec.blueprint, spec.weights_column
     if not source.chunked:
         lags = Lags(blueprint, response)
-        source, blueprint = Source(lags.added_to(next(source.frames()))), lags.blueprint
-        announce(unsorted_dates(next(source.frames()).index) if lags.parts else [])
+        whole = lags.added_to(next(source.frames()))
+        source, blueprint = Source(whole), lags.blueprint
+        announce(unsorted_dates(whole.index, lags.series(whole)))
     for frame in source.frames():
         blueprint.read_new(frame)  # It checks that the formula means the same on these rows.
         trials = blueprint.expressions[str(blueprint.response)] if blueprint.has_trials else None
