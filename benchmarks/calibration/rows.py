@@ -391,6 +391,14 @@ def curves_and_lags():
     lags, told = "lag(x, range(6))", [coverage(say.lasting).unless(say.ROUGH)]
     for name, lam in ("least squares", 0), ("the default", "auto"):
         yield Row(f"lasting: {name}", Autoregression(share=0, slope=1), linear(lags, lam), told)
+    for name, fit, caveat in (
+        ("least squares", linear("x + X", 0), ""),
+        ("the default", linear("x + X"), say.ROUGH),
+        ("beside bounds", bounded("x + X + B"), say.ROUGH),
+    ):
+        yield Row(
+            f"contributions: {name}", World(), fit, [coverage(say.contribution).unless(caveat)]
+        )
     fit, told = linear(lags, cov_type=rs.HAC(12)), [size(say.margin("x")).unless(say.TOO_OFTEN)]
     yield Row("lasting: serial noise", Autoregression(800, 0.6), fit, told, 300)
 

@@ -374,6 +374,13 @@ def lasting(fit, sample):
     return table[["conf_low", "conf_high"]], sample.lasting, table
 
 
+def contribution(fit, sample):
+    """X's contribution"""
+    table = fit.contributions()
+    truth = np.sum(sample.data["X"] @ sample.coefficients)
+    return table.loc[table["term"] == "X", ["conf_low", "conf_high"]], truth, table
+
+
 def between_classes(*names):
     def test(fit):
         hypotheses = [f"2:{name} = 0:{name}" for name in names]

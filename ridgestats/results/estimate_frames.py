@@ -57,7 +57,7 @@ def averages_frame(
     if fit.spec.blueprint.random:
         more = ["These are for a group whose random effects are 0.", *more]
     told = [*more, *notes.of_coefficients(fit)]
-    if fit.lam == 0 and np.isnan(errors).any():
+    if fit.lam == 0 and np.isnan(errors[~np.isnan(found).any(axis=1)]).any():
         told.append("An estimate that has no error is not determined by the data.")
     elif any(covariance.needs_constant_column(covariance.functionals(p)).any() for p in parts):
         told.append(EMPTY_CELL)

@@ -157,3 +157,34 @@ def test_a_ratio_goes_through_every_lag():
 def test_refused_ratios(options, words):
     with pytest.raises(rs.RidgeError, match=words):
         fit_of("binomial", "y ~ x0 * g + x1", DATA).ratios(**options)
+
+
+def test_weighted_lags_are_written_or_refused():
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame(rng.random((40, 2)), columns=["x", "y"])
+    fit = rs.ridge("y ~ log1p(lag(x, range(2)) @ np.array([0.6, 0.4]))", rows, 1)
+
+    def shifted(x, steps):
+        return pd.DataFrame({k: x.shift(k) for k in steps})
+
+    names = {"x": rows.x, "np": np, "log1p": np.log1p, "lag": shifted}
+    close(eval(str(fit.equation()), names)[1:], fit.predict())
+    with pytest.raises(rs.RidgeError, match="cannot write"):
+        rs.ridge("y ~ I(lag(x, range(2)) @ np.tri(2))", rows, 1).equation()
+
+
+@pytest.mark.parametrize("options", [{}, {"penalty": {"X": rs.Difference()}, "prior": {"x": 1}}])
+def test_contributions_are_the_sums_of_the_parts(options):
+    rng = np.random.default_rng(0)
+    data = {"x": rng.random(30), "X": rng.random((30, 4)), "g": list("abc") * 10}
+    data |= {"y": rng.normal(size=30), "n": rng.integers(1, 4, 30)}
+    fit = rs.ridge("y ~ g + x + X", data, 2, weights=rs.Counts("n"), **options)
+    found, sums = fit.contributions().set_index("term"), data["n"] @ fit.design()
+    close(found.estimate, data["n"] @ fit.predict(which="terms"))
+    own = sums.filter(like="X[")
+    close(found.std_error["X"] ** 2, own @ fit.cov_params(list(own.index)) @ own)
+    close(fit.contributions(data).estimate, fit.predict(data, which="terms").sum())
+    with pytest.raises(rs.RidgeError, match="have gaps"):
+        fit.contributions(data | {"x": [np.nan, *data["x"][1:]]})
+    held = rs.ridge("y ~ x + X", data, 2, bounds={"X[0]": (5, None)}).contributions()
+    assert list(held.std_error.isna()) == [False, False, True]

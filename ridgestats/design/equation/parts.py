@@ -94,14 +94,18 @@ class _Operands:
             if isinstance(node, ast.Call) and called(node, expression) == "cut":
                 names = _intervals(node, expression, writer)
                 return list(names.values()), np.array(list(names), dtype=float)[:, None]
-            if width == 1 and not expression.headers:
-                return [writer.text(node)], np.ones((1, 1))
             steps = list(expression.headers.values())
+            of_lags = expression.derived.keys() >= {*expression.headers} and _lags_columns(
+                expression
+            )
+            if width == 1 and of_lags and all(len(own) > 1 for own in steps):
+                return [writer.text(node)], np.ones((1, 1))
+            is_cellwise = not any(isinstance(part, ast.MatMult) for part in ast.walk(node))
             if (
-                expression.derived.keys() >= {*expression.headers}
-                and steps
-                and all(own == steps[0] for own in steps)
-                and _lags_columns(expression)
+                of_lags
+                and is_cellwise
+                and len({*map(tuple, steps)}) == 1
+                and len(steps[0]) == width
             ):
                 writers = (Writer(expression, expression.derived, int(step)) for step in steps[0])
                 return [each.text(node) for each in writers], np.eye(width)

@@ -122,7 +122,7 @@ class Writer(ast.NodeTransformer):
             raise unwritable(label, "its variable must come first, with no name")
         if name == "_aggregate":
             return _parsed(literal(self._expression.state_of(node)["value"]))
-        if name == "lag":
+        if name == "lag" and self._step is not None:
             self._at_one_step(node)
         return self.generic_visit(node)
 

@@ -9,6 +9,7 @@ import pandas as pd
 from ridgestats.arrays import divided
 from ridgestats.design.logarithm import logarithm_of
 from ridgestats.errors import RidgeError, check_flag, warn
+from ridgestats.results.averages.contributions import contributions
 from ridgestats.results.fits.predictor import MeanResults
 
 
@@ -33,6 +34,23 @@ class LinearResults(MeanResults):
         mean, sd = fit.residuals.response_moments
         total = (sd**2 + (0 if fit.residuals.centred else mean**2)) * fit.stats.weight
         return 1 - float(divided(self.ssr, total, np.nan))
+
+    def contributions(self, new: Any = None, alpha: float = 0.05) -> pd.DataFrame:
+        """Each term's part of the predictions, summed over the rows.
+
+        Parameters
+        ----------
+        new : table, optional
+            Rows with no gaps. By default, those of the fit.
+        alpha
+
+        Returns
+        -------
+        DataFrame
+            As from `tidy`, with a row for each term. A term that has a coefficient at its bound
+            has no error.
+        """
+        return contributions(self._fit, new, alpha)
 
     def predict(
         self, new: Any = None, unseen: str = "raise", *, smear: bool = False, which: str = "mean"
