@@ -1,8 +1,10 @@
 """What we tell the reader of a fit, as records that are also their own plain text."""
 
+import re
 from collections.abc import Iterable, Mapping
 from typing import Self, TypeVar
 
+from ridgestats.arrays import places_of_equals
 from ridgestats.errors import listing, warn
 
 # These stand for words that a paper has as symbols. They are characters for private use, so that
@@ -37,6 +39,8 @@ class Note(Worded):
 
     def about(self, heading: str) -> Self:
         """The same of one of several things, under the user's name for it."""
+        if not self.fact:
+            return type(self)("", f"{heading}: {self.advice}")
         return type(self)(f"{heading}: {self.fact}", self.advice)
 
 
@@ -71,9 +75,13 @@ def pool(by_response: Mapping[str, list[Note]]) -> list[Note]:
         for note in dict.fromkeys(own):
             owners.setdefault(note, []).append(name)
     notes = [note for note, names in owners.items() if len(names) == len(by_response)]
+    # Those that differ only in their numbers say the same.
     unshared = ordered(note for note in owners if note not in notes)
-    notes += [note.about(f"For {listing(owners[note], 3)}") for note in unshared[:MOST_POOLED]]
-    if rest := unshared[MOST_POOLED:]:
+    kinds = [re.sub(r"[\d.,]+", "", note) for note in unshared]
+    firsts = [unshared[places[0]] for places in places_of_equals(kinds)]
+    chosen = unshared if len(unshared) <= MOST_POOLED else firsts[:MOST_POOLED]
+    notes += [note.about(f"For {listing(owners[note], 3)}") for note in chosen]
+    if rest := [note for note in unshared if note not in chosen]:
         names = listing(dict.fromkeys(name for note in rest for name in owners[note]), 3)
         notes.append(type(rest[0])(f"There are more such notes in the summaries of {names}."))
     return notes

@@ -75,7 +75,7 @@ SHARED = {
         "for any offset.",
     ),
     "between": (
-        "mapping of variable to a pair of values, optional",
+        "mapping of variable to a pair of values or a list of pairs, optional",
         "Give the ratio for going from the first value to the second, through every term that "
         "uses the variable.",
     ),
@@ -92,7 +92,8 @@ SHARED = {
     "max_rows": ("int or None", "Beyond this many coefficients, only the largest are shown."),
     "r_matrix": (
         "str, list of str, array or (array, values)",
-        'As in statsmodels: `"x1 = x2, x3 = 1"`, or a row of multipliers for each hypothesis.',
+        'As in statsmodels: `"x1 = x2, x3 = 1"`, or a row of multipliers for each hypothesis. '
+        "A term's name alone stands for all its coefficients.",
     ),
     "test": (
         '{"wald", "variance"}, optional',

@@ -25,9 +25,9 @@ from ridgestats.report.coefficients import (
     chosen_rows,
     coefficient_table,
     exponentiated,
+    ratios_table,
     spelt_alike,
 )
-from ridgestats.report.frame import row_labels
 from ridgestats.report.tables import significant
 
 MOST_ROWS = 25
@@ -64,7 +64,7 @@ def plot_coefficients(
     >>> [label.get_text() for label in ax.get_yticklabels()]
     ['GNP', 'POP']
     """
-    tables = _tables(fits, alpha, standardized, "plot_coefficients")
+    tables = _tables(fits, alpha, standardized, rows, "plot_coefficients")
     lines, omitted = _lines(tables, rows)
     ax = _draw(ax, fits, tables, lines, 0)
     name = "Standardised coefficient" if standardized else "Coefficient"
@@ -101,19 +101,17 @@ def plot_ratios(
     >>> rs.plots.plot_ratios(fit).get_xlabel()
     'Rate ratio, 95% interval'
     """
-    tables, ends = _tables(fits, alpha, standardized, "plot_ratios"), ["estimate", "lower", "upper"]
+    tables, ends = (
+        _tables(fits, alpha, standardized, rows, "plot_ratios"),
+        ["estimate", "lower", "upper"],
+    )
     every = fits.values() if isinstance(fits, Mapping) else [fits]
     if between is None and at is None:
         lines, omitted = _lines(tables, rows)
         tables = list(map(exponentiated, every, tables))
-    elif standardized or not all(hasattr(type(fit), "ratios") for fit in every):
-        raise RidgeError("between= needs fits that have ratios(), and no standardized=True.")
     else:
-        tables = [fit.ratios(alpha, between=between, at=at).set_axis(ends, axis=1) for fit in every]
-        steps = dict(zip(tables[0].index, row_labels(tables[0]), strict=True))
-        chosen = chosen_rows(steps if rows is None else rows, list(steps))
-        lines = [(steps.get(label, label), [name]) for name, label in chosen.items()]
-        omitted = ""
+        tables = [ratios_table(fit, alpha, standardized, between, at) for fit in every]
+        lines, omitted = _lines(tables, list(tables[0].index) if rows is None else rows)
     ax = _draw(ax, fits, tables, lines, 1)
     ax.set_xscale("log")
     decades = np.ptp(np.log10(ax.get_xlim()))
@@ -136,7 +134,9 @@ def plot_ratios(
     return ax
 
 
-def _tables(fits: Any, alpha: float, standardized: bool, figure: str) -> list[pd.DataFrame]:
+def _tables(
+    fits: Any, alpha: float, standardized: bool, rows: Rows | None, figure: str
+) -> list[pd.DataFrame]:
     check_flag("standardized", standardized)
     every = list(fits.values()) if isinstance(fits, Mapping) else [fits]
     for fit in every or [None]:
@@ -144,7 +144,9 @@ def _tables(fits: Any, alpha: float, standardized: bool, figure: str) -> list[pd
             raise RidgeError(
                 f"{figure} needs fits with one set of named coefficients; got {type(fit).__name__}."
             )
-    return spelt_alike(coefficient_table(fit, check_alpha(alpha), standardized) for fit in every)
+    return spelt_alike(
+        coefficient_table(fit, check_alpha(alpha), standardized, rows) for fit in every
+    )
 
 
 def _lines(tables: list[pd.DataFrame], rows: Rows | None) -> tuple[_Lines, str]:

@@ -13,6 +13,7 @@ from ridgestats.errors import RidgeError, as_list, shown, spelling, suggestion, 
 from ridgestats.notes import Note
 
 Rows = Sequence[str] | Mapping[str, str]
+_ERRORS = ["se", "lower", "upper", "p"]
 _WITHIN = re.compile(r"\[.*?\](?=:|$)")
 
 
@@ -23,7 +24,8 @@ class Described:
     Each coefficient has its term, its column's SD, and whether that term has a factor.
     `error_caveat` qualifies the errors, and `caveats` the whole fit. `ratio` names exp(coef).
     A fit that is penalised `by_term` has no one `lam`. `clusters` counts those of each way.
-    `sds` and `groups` have the SD and the number of groups of each random term.
+    `per_unit` is the log of that ratio for a coefficient of 1, and `curves` qualify it. `random`
+    has rows on any random terms. A fit that `solves` for its errors has only those that are named.
     """
 
     terms: Sequence[str]
@@ -35,41 +37,67 @@ class Described:
     by_term: bool = False
     events: int | None = None
     clusters: Sequence[int] = ()
-    sds: Mapping[str, float] = field(default_factory=dict)
-    groups: Mapping[str, int] = field(default_factory=dict)
+    random: Mapping[str, float] = field(default_factory=dict)
     has_errors: bool = True
+    solves: bool = False
+    per_unit: float = 1.0
+    curves: Sequence[Note] = ()
 
 
-def coefficient_table(fit: Any, alpha: float, standardized: bool) -> pd.DataFrame:
+def coefficient_table(
+    fit: Any, alpha: float, standardized: bool, rows: Rows | None = None
+) -> pd.DataFrame:
     """`estimate`, `se`, `lower`, `upper`, `p`, `term` and `of_factor`, by name."""
-    table = pd.DataFrame({"estimate": fit.params}).assign(se=np.nan, lower=np.nan, upper=np.nan)
-    if hasattr(fit, "conf_int") and has_errors(fit):
-        table[["se", "lower", "upper"]] = np.column_stack([fit.bse, fit.conf_int(alpha)])
-    if hasattr(fit, "__report__"):
-        described = fit.__report__()
-        terms, of_factor, sd = described.terms, described.of_factor, described.sd
-    else:
-        names = list(map(str, table.index))
-        terms, of_factor = [_WITHIN.sub("", name) for name in names], ["[T." in n for n in names]
-        sd = _column_sd(fit.model) if standardized else 1
-    table = table.mul(sd, axis=0) if standardized else table
-    return table.assign(
-        p=getattr(fit, "pvalues", np.nan) if has_errors(fit) else np.nan,
-        term=terms,
-        of_factor=of_factor,
+    table = pd.DataFrame({"estimate": fit.params}).reindex(columns=["estimate", *_ERRORS])
+    described = (
+        fit.__report__() if hasattr(fit, "__report__") else _of_statsmodels(fit, standardized)
+    )
+    if described.has_errors and hasattr(fit, "conf_int"):
+        table[_ERRORS] = np.column_stack([fit.bse, fit.conf_int(alpha), fit.pvalues])
+    elif described.solves and (named := _among(rows, list(table.index))):
+        found = fit.t_test(
+            np.equal.outer(table.index.get_indexer(named), np.arange(len(table))) * 1.0
+        )
+        table.loc[named, _ERRORS] = np.column_stack([found.sd, found.conf_int(alpha), found.pvalue])
+    table = table.iloc[: len(described.terms)]
+    scaled = table.drop(columns="p").mul(described.sd if standardized else 1, axis=0)
+    return table.assign(**scaled, term=described.terms, of_factor=described.of_factor)
+
+
+def _of_statsmodels(fit: Any, standardized: bool) -> Described:
+    """A mixed model's `params` end with ratios of its variances, which are no coefficients."""
+    names = list(map(str, getattr(fit, "fe_params", fit.params).index))
+    sd = _column_sd(fit.model) if standardized else np.ones(len(names))
+    return Described(
+        [_WITHIN.sub("", name) for name in names], sd, np.array(["[T." in name for name in names])
     )
 
 
-def has_errors(fit: Any) -> bool:
-    return not hasattr(fit, "__report__") or bool(fit.__report__().has_errors)
+def _among(rows: Rows | None, names: list[str]) -> list[str]:
+    """Those that `rows` picks. It may name another fit's too."""
+    wanted = set(map(spelling, as_list(rows)))
+    return [name for name in names if wanted and any(key in wanted for key, _ in _keys(name))]
 
 
 def exponentiated(fit: Any, table: pd.DataFrame) -> pd.DataFrame:
-    if hasattr(fit, "__report__") and fit.__report__().ratio is None:
+    described = fit.__report__() if hasattr(fit, "__report__") else None
+    if described and described.ratio is None:
         warn(f"exp(coef) is no ratio in this model of {fit.model.endog_names}.")
+    per_unit = described.per_unit if described else 1
     with np.errstate(over="ignore"):
-        table = table.assign(**np.exp(table[["estimate", "lower", "upper"]]))
-    return table.assign(se=table["se"] * table["estimate"])
+        table = table.assign(**np.exp(per_unit * table[["estimate", "lower", "upper"]]))
+    return table.assign(se=per_unit * table["se"] * table["estimate"])
+
+
+def ratios_table(fit: Any, alpha: float, standardized: bool, between: Any, at: Any) -> pd.DataFrame:
+    """As `exponentiated`, of the ratios between values and under their whole labels."""
+    if standardized or not hasattr(type(fit), "ratios") or not isinstance(fit.params, pd.Series):
+        raise RidgeError("between= needs fits that have ratios(), and no standardized=True.")
+    found = fit.ratios(alpha, between=between, at=at)
+    table = pd.DataFrame(
+        found.to_numpy(), [x.typeset for x in found.index], ["estimate", "lower", "upper"]
+    )
+    return table.assign(se=table["lower"] * 0, p=np.nan, term=table.index, of_factor=False)
 
 
 def _column_sd(model: Any) -> Any:
@@ -118,6 +146,8 @@ def _keys(name: str) -> Iterable[tuple[str, str]]:
     """Each spelling that picks the coefficient, with what is left of its name."""
     spelt = spelling(name)
     yield spelt, ""
+    if ": " in spelt:  # A ratio between two values.
+        yield spelt.partition(": ")[0], ": " + spelt.partition(": ")[2]
     for bracket in re.finditer(r"\[", spelt):
         if "]:" not in (rest := spelt[bracket.start() :]):
             yield spelt[: bracket.start()], rest

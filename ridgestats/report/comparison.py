@@ -39,8 +39,7 @@ class FitColumn:
     errors: str
     error_caveat: str | None
     caveats: Sequence[Note]
-    sds: Mapping[str, float]
-    groups: Mapping[str, int]
+    random: Mapping[str, float]
 
 
 @dataclass(frozen=True)
@@ -71,8 +70,12 @@ def comparison(
             body.append([str(label), *(above for above, _ in cells)])
             if any(below for _, below in cells):
                 body.append(["", *(below for _, below in cells)])
-    footer += _rows_of("SD of", [fit.sds for fit in fits.values()], style.show)
-    footer += _rows_of("Groups of", [fit.groups for fit in fits.values()], "{:,}".format)
+    random = dict.fromkeys(label for fit in fits.values() for label in fit.random)
+    for label in sorted(random, key=lambda text: text[0], reverse=True):
+        show = "{:,}".format if label.startswith("Groups") else style.show
+        footer.append(
+            [label, *(show(x.random[label]) if label in x.random else "" for x in fits.values())]
+        )
     footer.append(["Response", *(str(fit.response) for fit in fits.values())])
     footer.append(["Errors", *(fit.errors for fit in fits.values())])
     for name, (label, show) in COMPARED.items():
@@ -84,13 +87,6 @@ def comparison(
             footer.append([label, *texts])
     grid = Grid(["", *fits], body, footer, "l" + "c" * len(fits))
     return Summary("", grids=[grid], notes=_notes(fits, style))
-
-
-def _rows_of(
-    label: str, each: Sequence[Mapping[str, float]], show: Callable[[float], str]
-) -> list[list[str]]:
-    names = sorted({name for own in each for name in own})
-    return [[f"{label} {x}", *(show(own[x]) if x in own else "" for own in each)] for x in names]
 
 
 def _cells(row: Mapping[str, Any], style: Style) -> tuple[str, str]:
@@ -112,11 +108,13 @@ def _notes(fits: Mapping[str, FitColumn], style: Style) -> list[str]:
             opening = f"{100 * style.level:g}% intervals are in brackets."
         told = (f" {names}: {caveat}." for caveat, names in kinds.items() if caveat)
         notes.append(Note(opening + "".join(told)))
-    if style.stars:
+    if style.stars and kinds.get("none") != ", ".join(fits):
         notes.append(", ".join(f"{'*' * at} p < {p}" for at, p in enumerate(STARS, 1)) + ".")
     caveats = _owners({name: fit.caveats for name, fit in fits.items()})
     notes += [caveat.about(names) for caveat, names in caveats.items()]
-    if mixed := ", ".join(name for name, fit in fits.items() if fit.groups):
+    if mixed := ", ".join(
+        name for name, fit in fits.items() if fit.random and fit.statistics["lam"] is not None
+    ):
         notes.append(Note("The statistics of fit are given the random effects.").about(mixed))
     responses = dict.fromkeys(str(fit.response) for fit in fits.values())
     if len({spelling(name) for name in responses}) > 1:

@@ -108,6 +108,10 @@ class ReportFrame(pd.DataFrame, Formats):  # type: ignore[misc]
             _headings=dict(set.intersection(*({*each.items()} for each in headings))),
             _decimals=dict(reversed(counts)),
         )
+        # pandas makes plain text of labels that read otherwise in a paper.
+        labels = [x for part in parts if part.index.dtype == object for x in part.index]
+        if any(isinstance(label, Worded) for label in labels) and labels == list(self.index):
+            joined.index = pd.Index(labels, object)
         return self
 
     def _report(self) -> Report:
@@ -116,17 +120,18 @@ class ReportFrame(pd.DataFrame, Formats):  # type: ignore[misc]
         flat = flat if numbered else flat.reset_index(allow_duplicates=True)
         header, columns, sides = [], [], ""
         for at, (name, values) in enumerate(flat.items()):
+            # Tables that are joined side by side have their own heading above each column's.
+            parts = [part for part in name if part != ""] if isinstance(name, tuple) else [name]
+            above, name = "".join(f"{part}: " for part in parts[:-1]), parts[-1]
             heading, show = _COLUMNS.get(name, (str(name), "{:g}".format))
             if name in self._decimals:
                 rounded = probability if name == "p_value" else fixed
                 show = partial(rounded, decimals=max(self._decimals[name], 0))
             is_unnamed_index = not at and not numbered and self.index.names == [None]
-            worded = Worded(str(name), self._headings.get(name, heading))
+            worded = Worded(f"{above}{name}", above + self._headings.get(name, heading))
             header.append("" if is_unnamed_index else worded)
-            cells = [_cell(value, show) for value in values.tolist()]
-            columns.append(
-                list(map(Worded, cells, row_labels(self))) if is_unnamed_index else cells
-            )
+            cells = self.index if is_unnamed_index else values
+            columns.append([_cell(value, show) for value in cells.tolist()])
             names_rows = "estimate" in flat.columns[at + 1 :]
             sides += "r" if values.dtype.kind in "iuf" and not names_rows else "l"
         grid = Grid(header, list(zip(*columns, strict=True)), aligns=sides)
@@ -156,17 +161,12 @@ def reported(
     notes: Sequence[str] = (),
     headings: Mapping[str, str] | None = None,
 ) -> pd.DataFrame:
-    """`headings` are those of some columns in a paper; under "row x", that of the row x."""
+    """`headings` are those of some columns in a paper."""
     if "p_value" in frame:
         frame = frame.assign(p_value=frame["p_value"].clip(lower=sys.float_info.min))
     made: Any = ReportFrame(frame)
     vars(made).update(_title=title, _notes=tuple(ordered(notes)), _headings=dict(headings or {}))
     return made
-
-
-def row_labels(frame: pd.DataFrame) -> list[str]:
-    headings = vars(frame).get("_headings", {})
-    return [headings.get(f"row {name}", _cell(name, "{:g}".format)) for name in frame.index]
 
 
 def with_notes(frame: pd.DataFrame, notes: Sequence[str]) -> pd.DataFrame:

@@ -150,7 +150,10 @@ _FACTS: dict[str, tuple[str, Callable[[Any], str]]] = {
 
 def facts(values: Mapping[str, Any]) -> list[Fact]:
     """The lines of a summary's header."""
-    return [(_FACTS[key][0], _FACTS[key][1](value)) for key, value in values.items()]
+    return [
+        (_FACTS[key][0], value if value == "by term" else _FACTS[key][1](value))
+        for key, value in values.items()
+    ]
 
 
 def facts_grid(names: Sequence[str], values: Sequence[Mapping[str, Any]]) -> Grid:

@@ -10,19 +10,31 @@ import numpy as np
 import pandas as pd
 
 from ridgestats.arrays import Floats
+from ridgestats.core.inference.covariance_types import Bayes
 from ridgestats.core.inference.estimates import Estimates
+from ridgestats.core.inference.path import SolvesForErrors
 from ridgestats.core.tuning.path import LinearPath
 from ridgestats.design.logarithm import logarithm_of
 from ridgestats.errors import RidgeError, check_alpha, check_flag, is_whole, shown
 from ridgestats.keywords import explained
 from ridgestats.notes import Note
-from ridgestats.report.coefficients import Described, coefficient_table, exponentiated, has_errors
+from ridgestats.report.coefficients import (
+    Described,
+    Rows,
+    coefficient_table,
+    exponentiated,
+    ratios_table,
+)
 from ridgestats.report.comparison import COMPARED, FitColumn, Style, comparison
 from ridgestats.report.summary import Summary
 from ridgestats.report.tables import fixed, significant
 from ridgestats.results.labels import by_column
 from ridgestats.results.notes import caveats
+from ridgestats.results.predicting.validation import Validation, side_by_side
+from ridgestats.results.random import random_rows
+from ridgestats.results.ratios import of_curves
 from ridgestats.state.fit import FitState
+from ridgestats.state.variances import RESIDUAL
 
 DEFAULT_ALPHA, DEFAULT_DIGITS = 0.05, 3
 # By whether the coefficients are standardised, and whether exponentiated.
@@ -31,6 +43,7 @@ _SCALES = {
     (False, True): "Coefficients are exponentiated.",
     (True, True): "Coefficients are for one SD of each column, and exponentiated.",
 }
+_BETWEEN = "Each is the ratio for going from one value to the other."
 _ERROR_NAMES = {"nonrobust": "classical", "bayes": "Bayesian"}
 
 
@@ -47,6 +60,8 @@ def compare(
     standardized: bool = False,
     exponentiate: bool = False,
     decimals: int | None = None,
+    between: Mapping[str, Any] | None = None,
+    at: Mapping[str, Any] | None = None,
 ) -> Summary:
     """Set fits side by side, with standard errors or intervals.
 
@@ -54,7 +69,7 @@ def compare(
     ----------
     fits : mapping of heading to fit
         Ridge, lasso, GLM, Cox or statsmodels results. A multinomial has a column for each class,
-        of its `params`, or under `exponentiate` of its `ratios()`.
+        of its `params`, or under `exponentiate` of its `ratios()`. Or results of `validate`.
     rows : list of coefficients or terms, or mapping of those to labels, optional
         Which to show, in what order, and under what names. By default, all.
     digits : int
@@ -72,6 +87,7 @@ def compare(
         Show `exp(coef)`, such as odds ratios. Their errors are by the delta method.
     decimals : int, optional
         Give every coefficient this many decimals, in place of `digits`.
+    between, at (between)
 
     Returns
     -------
@@ -87,6 +103,11 @@ def compare(
     >>> rs.compare({"OLS": fit.with_lam(0), "Ridge": fit}).as_markdown().split("\\n")[0]
     '|  | OLS | Ridge |'
     """
+    if isinstance(fits, Mapping) and {type(each) for each in fits.values()} == {Validation}:
+        shaping = rows, digits, indicators, stars, standardized, exponentiate, decimals, between, at
+        if shaping != (None, DEFAULT_DIGITS, (), False, False, False, None, None, None):
+            raise RidgeError("For validations, compare() takes only intervals= and alpha=.")
+        return side_by_side(fits, alpha if intervals or alpha != DEFAULT_ALPHA else None)
     fits = _by_class(fits, exponentiate is True) if isinstance(fits, Mapping) else fits
     labelled = isinstance(fits, Mapping) and all(
         isinstance(getattr(fit, "params", None), pd.Series) for fit in fits.values()
@@ -103,17 +124,24 @@ def compare(
         raise RidgeError(f"decimals must be a whole number from 0 to 17; got {shown(decimals)}.")
     if decimals is not None and digits != DEFAULT_DIGITS:
         raise RidgeError("Give digits= or decimals=, and not both.")
+    if between is not None or at is not None:
+        if stars or intervals is False:
+            raise RidgeError("between= gives ratios with intervals, and no stars or errors.")
+        exponentiate = True
     intervals = exponentiate if intervals is None else intervals
     flags = {"stars": stars, "standardized": standardized, "exponentiate": exponentiate}
     for name, flag in (flags | {"intervals": intervals}).items():
         check_flag(name, flag)
     if check_alpha(alpha) != DEFAULT_ALPHA and not intervals:
         raise RidgeError("alpha= is the level of intervals. Give intervals=True too.")
-    columns = {
-        str(heading): _column(fit, _on_scale(fit, alpha, standardized, exponentiate))
-        for heading, fit in fits.items()
-    }
-    scale = _SCALES.get((standardized, exponentiate), "")
+    columns = {}
+    for heading, fit in fits.items():
+        if between is None and at is None:
+            table = _on_scale(fit, alpha, standardized, exponentiate, rows)
+        else:
+            table = ratios_table(fit, alpha, standardized, between, at)
+        columns[str(heading)] = _column(fit, table, exponentiate and between is None)
+    scale = _SCALES.get((standardized, exponentiate), "") if between is None else _BETWEEN
     show = (
         partial(significant, digits=digits)
         if decimals is None
@@ -123,8 +151,10 @@ def compare(
     return comparison(columns, rows, indicators, style)
 
 
-def _on_scale(fit: Any, alpha: float, standardized: bool, exponentiate: bool) -> pd.DataFrame:
-    table = coefficient_table(fit, alpha, standardized)
+def _on_scale(
+    fit: Any, alpha: float, standardized: bool, exponentiate: bool, rows: Rows | None
+) -> pd.DataFrame:
+    table = coefficient_table(fit, alpha, standardized, rows)
     if standardized:
         table = table.drop(["Intercept", "const"], errors="ignore")
     if exponentiate:
@@ -132,7 +162,7 @@ def _on_scale(fit: Any, alpha: float, standardized: bool, exponentiate: bool) ->
     return table
 
 
-def _column(fit: Any, table: pd.DataFrame) -> FitColumn:
+def _column(fit: Any, table: pd.DataFrame, as_ratios: bool) -> FitColumn:
     """A fit of ours or of statsmodels', by the names that they share."""
     statistics = {name: getattr(fit, name, None) for name in COMPARED}
     if statistics["edf"] is None and hasattr(fit, "df_resid"):
@@ -143,7 +173,7 @@ def _column(fit: Any, table: pd.DataFrame) -> FitColumn:
     clusters = report.clusters if report else np.ravel(getattr(fit, "n_groups", []))
     statistics["clusters"] = " and ".join(f"{count:,}" for count in clusters) or None
     statistics["events"] = report.events if report else _events_of(fit)
-    errors = getattr(fit, "cov_type", "") if has_errors(fit) else "none"
+    errors = getattr(fit, "cov_type", "") if not report or report.has_errors else "bayes"
     caveat = report and report.error_caveat
     if errors in ("bayes", "sampling") and not caveat:
         errors = "nonrobust"  # Without a penalty they are least squares'.
@@ -151,8 +181,20 @@ def _column(fit: Any, table: pd.DataFrame) -> FitColumn:
         errors = caveat = "none"
     response = getattr(getattr(fit, "model", None), "endog_names", "")
     errors = _ERROR_NAMES.get(errors, errors)
-    own = (report.caveats, report.sds, report.groups) if report else ((), {}, {})
-    return FitColumn(table, statistics, response, errors, caveat, *own)
+    told = [*report.caveats, *report.curves * as_ratios] if report else []
+    random = report.random if report else _random_of(fit)
+    return FitColumn(table, statistics, response, errors, caveat, told, random)
+
+
+def _random_of(fit: Any) -> dict[str, float]:
+    """Of statsmodels' mixed model."""
+    if not hasattr(fit, "cov_re"):
+        return {}
+    variances = dict(zip(fit.cov_re.index, np.diag(fit.cov_re), strict=True))
+    variances |= zip(fit.model.exog_vc.names, fit.vcomp, strict=True)
+    return {
+        f"SD of {name}": np.sqrt(own) for name, own in (variances | {RESIDUAL: fit.scale}).items()
+    }
 
 
 def _events_of(fit: Any) -> float | None:
@@ -168,17 +210,24 @@ def _events_of(fit: Any) -> float | None:
 
 def described(fit: FitState) -> Described:
     blueprint = fit.spec.blueprint
-    is_biased = fit.spec.covariance and 0 < fit.lam < np.inf
-    caveat = fit.errors.kind.caveat if is_biased else None
-    columns = blueprint.column_terms, fit.column_sd, blueprint.of_factor
+    solves = isinstance(fit.path, SolvesForErrors)
+    kind = fit.errors.kind if fit.spec.covariance else Bayes() if solves else None
     log = logarithm_of(blueprint) if isinstance(fit.path, LinearPath) else None
-    ratio = "ratio" if log and log.per_unit == 1 else fit.path.ratio
-    sizes = fit.spec.groups is not None, fit.spec.outcome.events, fit.spec.clusters
-    groups = {term.label: len(term.cells) for term in blueprint.random}
-    found = fit.variances if groups else None
-    sds = dict(zip(found.names, np.sqrt(found.variances), strict=True)) if found else {}
     return Described(
-        *columns, caveat, caveats(fit), ratio, *sizes, sds, groups, bool(fit.spec.covariance)
+        blueprint.column_terms,
+        fit.column_sd,
+        blueprint.of_factor,
+        error_caveat=kind.caveat if kind and 0 < fit.lam < np.inf else None,
+        caveats=caveats(fit),
+        ratio="ratio" if log else fit.path.ratio,
+        by_term=fit.spec.groups is not None,
+        events=fit.spec.outcome.events,
+        clusters=fit.spec.clusters,
+        random=random_rows(fit),
+        has_errors=bool(fit.spec.covariance),
+        solves=solves,
+        per_unit=log.per_unit if log else 1.0,
+        curves=of_curves(fit, "Give between={'x': (a, b)}."),
     )
 
 

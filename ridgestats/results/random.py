@@ -48,6 +48,20 @@ def icc_frame(fit: FitState, alpha: float) -> pd.DataFrame:
     return reported(frame, "Intraclass Correlations", told, interval_headings("lower upper", alpha))
 
 
+def random_rows(fit: FitState) -> dict[str, float]:
+    """What a table of several fits says of the random terms."""
+    terms, found = fit.spec.blueprint.random, fit.variances if fit.spec.blueprint.random else None
+    if found is None:
+        return {}
+    sds = dict(zip(found.names, np.sqrt(found.variances), strict=True))
+    names = [term.label for term in terms]
+    rows = {f"SD of {name}": sds[name] for name in [*names, RESIDUAL] if name in sds}
+    if not np.isnan(found.shares).all():
+        shares = intraclass(fit.spec, fit.errors.path, fit.solution, found).shares
+        rows |= {f"ICC of {name}": share for name, share in zip(names, shares, strict=True)}
+    return rows | {f"Groups of {term.label}": len(term.cells) for term in terms}
+
+
 def _chosen(fit: FitState, need: str) -> Variances:
     if fit.variances is None:
         raise RidgeError(

@@ -12,7 +12,7 @@ from ridgestats.core.tuning.path import LinearPath
 from ridgestats.design.logarithm import logarithm_of
 from ridgestats.design.variables import Variables
 from ridgestats.errors import RidgeError, listing, shown
-from ridgestats.notes import Caveat, Note
+from ridgestats.notes import Caveat, Note, Worded
 from ridgestats.report.frame import interval_headings, reported
 from ridgestats.results import notes
 from ridgestats.results.estimate_frames import EMPTY_CELL
@@ -24,12 +24,11 @@ def ratios_of(fit: FitState, alpha: float, between: Any, at: Any) -> pd.DataFram
     if between is None:
         if at is not None:
             raise RidgeError("at= holds variables for the ratios in between=. Give that too.")
-        found, index, labels, more = fit.estimates, fit.names, dict[str, str](), of_curves(fit)
+        found, index, more = fit.estimates, fit.names, list[str](of_curves(fit))
     else:
-        found, labels, more = _between(fit, between, {} if at is None else at)
-        index = pd.Index(list(between))
+        found, index, more = _between(fit, between, {} if at is None else at)
     scaled = replace(found, values=found.values * per_unit, se=found.se * abs(per_unit))
-    return ratios_frame(fit, scaled, index, name, alpha, [*told, *more], **labels)
+    return ratios_frame(fit, scaled, index, name, alpha, [*told, *more])
 
 
 def _kind(fit: FitState) -> tuple[str, float, list[str]]:
@@ -42,7 +41,7 @@ def _kind(fit: FitState) -> tuple[str, float, list[str]]:
         )
     if (log := logarithm_of(fit.spec.blueprint)) is None:
         raise RidgeError(
-            "ratios() needs a response that is a log, as in 'log(y) ~ x'. For the difference "
+            "ratios() needs one response alone, and a log, as in 'log(y) ~ x'. For the difference "
             "between two values, use means(variable, at={variable: [a, b]}, pairs=True)."
         )
     of = f" of the outcome plus {log.added:g}" if log.added else ""
@@ -50,22 +49,16 @@ def _kind(fit: FitState) -> tuple[str, float, list[str]]:
 
 
 def ratios_frame(
-    fit: FitState,
-    found: Estimates,
-    index: pd.Index,
-    name: str,
-    alpha: float,
-    more: Sequence[str],
-    **headings: str,
+    fit: FitState, found: Estimates, index: pd.Index, name: str, alpha: float, more: Sequence[str]
 ) -> pd.DataFrame:
     with np.errstate(over="ignore"):
         values = np.exp(np.column_stack([found.values, found.interval(alpha)]))
     frame = pd.DataFrame(values, index.copy(), ["ratio", "lower", "upper"])
-    headings |= interval_headings("lower upper", alpha) | {"ratio": name.capitalize()}
+    headings = interval_headings("lower upper", alpha) | {"ratio": name.capitalize()}
     return reported(frame, f"{name.title()}s", [*more, *notes.of_coefficients(fit)], headings)
 
 
-def of_curves(fit: FitState, advice: str = "Use ratios(between={'x': (a, b)}).") -> list[str]:
+def of_curves(fit: FitState, advice: str = "Use ratios(between={'x': (a, b)}).") -> list[Note]:
     blueprint = fit.spec.blueprint
     spread = [label for label, expression in blueprint.expressions.items() if expression.has_basis]
     bases = [label for label in spread if blueprint.widths.get(label, 1) > 1]
@@ -76,32 +69,32 @@ def of_curves(fit: FitState, advice: str = "Use ratios(between={'x': (a, b)}).")
     return [Caveat(fact, advice)] * bool(bases)
 
 
-def _between(fit: FitState, between: Any, at: Any) -> tuple[Estimates, dict[str, str], list[str]]:
+def _between(fit: FitState, between: Any, at: Any) -> tuple[Estimates, pd.Index, list[str]]:
     if not isinstance(between, Mapping) or not between or not isinstance(at, Mapping):
         raise RidgeError(
             "between must map variables to pairs, as {'age': (50, 60)} does, and at to one value "
             f"each; got {shown(between)} and {shown(at)}."
         )
-    variables, rows, offsets, labels = Variables(fit.spec.blueprint), [], [], {}
-    for argument, given in ("between", between), ("at", at):
-        for name, value in given.items():
-            variables.check(argument, name)
-            if np.shape(np.array(value, dtype=object)) != (2,) * (argument == "between"):
-                wanted = "two values" if argument == "between" else "one value"
-                raise RidgeError(f"{argument}[{name!r}] must be {wanted}; got {shown(value)}.")
-    for name, pair in between.items():
-        if name in variables.stratifying:
-            raise RidgeError(
-                f"{name!r} is in strata(), where each value has a baseline hazard of its own, so "
-                "there is no ratio between two of them."
-            )
-        row, offset, held = variables.step(name, list(pair), at)
-        where = "".join(f", {other} = {_value(at[other])}" for other in held)
-        rows.append(row)
-        offsets.append(offset)
-        labels[f"row {name}"] = f"{name}: {' to '.join(map(_value, pair))}{where}"
+    variables, rows, offsets, labels = Variables(fit.spec.blueprint), [], [], []
+    for name, value in at.items():
+        variables.check("at", name)
+        if np.ndim(np.array(value, dtype=object)):
+            raise RidgeError(f"at[{name!r}] must be one value; got {shown(value)}.")
+    unused = dict(at)
+    for name, given in between.items():
+        pairs = _pairs(variables, name, given)
+        for pair in pairs:
+            row, offset, held = variables.step(name, pair, at)
+            where = "".join(f", {other} = {_value(at[other])}" for other in held)
+            label = f"{name}: {' to '.join(map(_value, pair))}{where}"
+            rows.append(row)
+            offsets.append(offset)
+            labels.append(Worded(name if len(pairs) == 1 else label, label))
+            unused = {other: value for other, value in unused.items() if other not in held}
     found = fit.combinations(np.array(rows))
-    told = [Note("", f"From one value to another. {'; '.join(labels.values())}.")]
+    told = [Note("", f"From one value to another. {'; '.join(x.typeset for x in labels)}.")]
+    if unused:
+        told.append(Note("", f"None of these depends on where {listing(unused)} is held."))
     if lagged := [name for name in between if name in variables.lagged]:
         told.append(Note(f"A change in {listing(lagged)} is a lasting one, through all its lags."))
     if variables.fed_back:
@@ -114,7 +107,21 @@ def _between(fit: FitState, between: Any, at: Any) -> tuple[Estimates, dict[str,
         and covariance.needs_constant_column(fit.design.functionals(np.array(rows))).any()
     ):
         told.append(EMPTY_CELL)
-    return replace(found, values=found.values + offsets), labels, [*told]
+    return replace(found, values=found.values + offsets), pd.Index(labels, object), [*told]
+
+
+def _pairs(variables: Variables, name: str, given: Any) -> list[list[Any]]:
+    if variables.check("between", name) in variables.stratifying:
+        raise RidgeError(
+            f"{name!r} is in strata(), where each value has a baseline hazard of its own, so "
+            "there is no ratio between two of them."
+        )
+    values = np.array(given, dtype=object)
+    if values.shape[-1:] != (2,) or values.ndim > 2 or any(map(np.ndim, values.flat)):
+        raise RidgeError(
+            f"between[{name!r}] must be two values, or a list of such pairs; got {shown(given)}."
+        )
+    return list(values.reshape(-1, 2).tolist())
 
 
 def _value(value: Any) -> str:

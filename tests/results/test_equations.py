@@ -133,8 +133,11 @@ def test_a_linear_fit_of_a_log_has_ratios_in_any_base():
     natural, decimal = (rs.ridge(f"{log}(w) ~ x0", DATA, 1) for log in ("log", "log10"))
     close(decimal.ratios(), natural.ratios())
     close(decimal.ratios(between={"x0": (0, 1)}), natural.ratios().loc[["x0"]])
+    rows = rs.compare({"a": decimal, "b": natural}, exponentiate=True).grids[0].rows
+    assert [row[1] for row in rows] == [row[2] for row in rows]
+    close(rs.plots.plot_ratios(decimal).lines[1].get_xdata(), natural.ratios().ratio[1:])
     with pytest.warns(rs.RidgeWarning, match="is no ratio"):
-        rs.compare({"a": decimal}, exponentiate=True)
+        rs.compare({"a": rs.ridge("w ~ x0", DATA, 1)}, exponentiate=True)
 
 
 def test_a_ratio_goes_through_every_lag():
@@ -188,3 +191,24 @@ def test_contributions_are_the_sums_of_the_parts(options):
         fit.contributions(data | {"x": [np.nan, *data["x"][1:]]})
     held = rs.ridge("y ~ x + X", data, 2, bounds={"X[0]": (5, None)}).contributions()
     assert list(held.std_error.isna()) == [False, False, True]
+
+
+def test_ratios_keep_their_values_through_joins_and_comparisons():
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame({"age": rng.uniform(20, 80, 200), "z": rng.normal(size=200)})
+    rows["y"] = rng.poisson(np.exp(((rows.age - 50) / 30) ** 2))
+    fit = rs.ridge_glm("y ~ ns(age, 3) + z", rows, 1, family="poisson")
+    pairs = [(50, 35), (50, 70)]
+    joined = pd.concat([fit.ratios(between={"age": pair}) for pair in pairs])
+    together = fit.ratios(between={"age": pairs})
+    close(together, joined)
+    table = rs.compare({"A": fit}, between={"age": pairs}, rows=["age"], digits=5)
+    for text in joined.as_markdown(), together.as_markdown(), table.as_markdown():
+        assert "| age: 50 to 35 |" in text and "| age: 50 to 70 |" in text
+        assert "this table" not in text
+    assert f"[{together.lower.iloc[1]:.4f}, {together.upper.iloc[1]:.4f}]" in table.as_text()
+    assert "A: Rate ratio" in pd.concat({"A": together, "B": together}, axis=1).as_markdown()
+    assert "make a curve together" in rs.compare({"A": fit}, exponentiate=True).as_markdown()
+    assert "depends on where 'z'" in repr(fit.ratios(between={"age": pairs}, at={"z": 1})).replace(
+        "\n", " "
+    )

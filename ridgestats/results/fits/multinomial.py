@@ -12,6 +12,7 @@ from ridgestats.core.inference.estimates import Estimates
 from ridgestats.core.multinomial.covariance import ClassCovariance
 from ridgestats.design.data.dtypes import original_level
 from ridgestats.errors import RidgeError, check_choice, listing, shown
+from ridgestats.notes import Note
 from ridgestats.report.summary import Summary
 from ridgestats.results import notes
 from ridgestats.results.compare import OfClass
@@ -218,7 +219,7 @@ class MultinomialResults(TestedResults, AveragedResults):
             by_class(fit, others),
         )
         told = of_curves(fit, "Compare values with fit.predict(new).")
-        told.append(f"Each class is against {reference}.")
+        told.append(Note(f"Each class is against {reference}."))
         return ratios_frame(fit, found, index, "odds ratio", alpha, told)
 
     def terms(self, test: str | None = None) -> pd.DataFrame:

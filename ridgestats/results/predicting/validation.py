@@ -1,6 +1,6 @@
 """The result of `validate`."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -12,7 +12,7 @@ from ridgestats.arrays import Floats, divided
 from ridgestats.core.inference.covariance_types import Bayes
 from ridgestats.core.inference.resampling import interval, resampled
 from ridgestats.core.rows.blocks import Block
-from ridgestats.errors import check_alpha, check_max_rows
+from ridgestats.errors import check_alpha, check_max_rows, counted
 from ridgestats.notes import Caveat, Note, announce, pool
 from ridgestats.outcomes.base import Outcome
 from ridgestats.report.frame import interval_headings, reported
@@ -74,7 +74,8 @@ class Validation(Printable):
         self._block, self._label, self._dropped = scored.rows, held_out.label, scored.dropped
         self._linear = held_out.predictors[:, own]
         origin, rows = self._outcome.observations(self._block.take(self._at))
-        found = self._outcome.scores(rows, self._linear[origin], rows.row_weights[None])
+        with np.errstate(invalid="ignore"):  # A cohort may lack one of several responses.
+            found = self._outcome.scores(rows, self._linear[origin], rows.row_weights[None])
         self._scores = {name: float(values[0]) for name, values in found.items()}
         pooled = rows, self._linear[origin], self._scores, held_out.splits[origin]
         self._notes = scored.notes + self._outcome.pooling_notes(*pooled)
@@ -152,7 +153,11 @@ class Validation(Printable):
     def _doubts(self, units: int, name: str) -> Iterator[Note]:
         rarer = self._outcome.rarer(self._block.take(np.unique(self._at)))
         if units < FEW_UNITS or rarer < FEW_EVENTS:
-            few = f"{units:,} {name}" if units < FEW_UNITS else f"{rarer:,.0f} of the rarer outcome"
+            few = (
+                counted(units, name[:-1])
+                if units < FEW_UNITS
+                else f"{rarer:,.0f} of the rarer outcome"
+            )
             yield Caveat(f"With only {few}, the intervals can be too narrow.")
         if self._blueprint.has_starts and name == "rows":
             yield Caveat(
@@ -177,7 +182,7 @@ class Validation(Printable):
         Returns
         -------
         Axes
-            Those that it drew on.
+            Those that it drew on; or for several `times`, an array with a panel for each.
         """
         predicted = self.predictions.to_numpy()
         held = np.unique(self._at)
@@ -212,7 +217,7 @@ class Validation(Printable):
         counts = {"Rows held out": len(np.unique(self._at))}
         if self._dropped is not None:
             counts = {"Rows scored": len(self._at), "Rows dropped": self._dropped}
-        if self._outcome.events is not None and self._dropped is not None:
+        if self._outcome.events is not None and len(np.unique(self._at)) == len(self._index):
             counts["Events"] = self._outcome.events
         rows += [[name, f"{count:,}", *[""] * (len(header) - 2)] for name, count in counts.items()]
         return Summary("Validation", grids=[Grid(header, rows)], notes=told)
@@ -229,7 +234,10 @@ class Validations(Printable, dict[str, Validation]):
     @property
     def scores(self) -> pd.DataFrame:
         """A row for each response."""
-        return pd.DataFrame([own.scores for own in self.values()], list(self))
+        frame = pd.DataFrame([own.scores for own in self.values()], list(self))
+        return reported(
+            frame, "Validation", pool({name: own.notes for name, own in self.items()}), _NAMES
+        )
 
     def summary(self, *, max_rows: int | None = 100) -> Summary:
         """The scores as a table.
@@ -265,6 +273,29 @@ class Validations(Printable, dict[str, Validation]):
         is_own = not name.startswith("_") and hasattr(Validation, name)
         advice = f" Pick one, as in [{next(iter(self))!r}].{name}." if is_own else ""
         raise AttributeError(f"The validation of several responses has no {name!r}.{advice}")
+
+
+def side_by_side(each: Mapping[str, Validation], alpha: float | None) -> Summary:
+    """Of any fits and rows, with a column for each."""
+    tables = {str(name): own.summary(alpha) for name, own in each.items()}
+    columns = []
+    for table in tables.values():
+        (_, label, *_), rows = table.grids[0].header, table.grids[0].rows
+        cells = {
+            title: value + (f" [{', '.join(ends)}]" if any(ends) else "")
+            for title, value, *ends in rows
+        }
+        columns.append({"Scored on": label} | cells)
+    titles = dict.fromkeys(title for column in columns for title in column)
+    rows = [[title, *(column.get(title, "") for column in columns)] for title in titles]
+    told = [f"{100 * (1 - alpha):g}% intervals are in brackets."] if alpha else []
+    notes = told + [
+        note.about(name)
+        for name, table in tables.items()
+        for note in table.notes
+        if isinstance(note, Note)
+    ]
+    return Summary("Validation", grids=[Grid(["", *tables], rows)], notes=notes)
 
 
 def validation_of(fit: FitState, scored: Scored) -> Validation:
