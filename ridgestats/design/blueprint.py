@@ -15,13 +15,19 @@ from ridgestats.arrays import Floats, Ints, Mask, Piece
 from ridgestats.design.coding import Product, dense_product, sparse_product
 from ridgestats.design.data import dtypes
 from ridgestats.design.data.frames import Frame
-from ridgestats.design.data.table import Request, Table
+from ridgestats.design.data.table import Request, Table, gaps_of, not_a_number_error
 from ridgestats.design.evaluate.expression import Expression, Functions
 from ridgestats.design.evaluate.forms import Form
-from ridgestats.design.evaluate.replay import check_functions, check_new_rows, check_replayable
+from ridgestats.design.evaluate.replay import (
+    check_functions,
+    check_new_rows,
+    check_replayable,
+    near_misses,
+)
 from ridgestats.design.evaluate.values import Coded, interpret, value_of
 from ridgestats.design.syntax.random import RandomTerm
 from ridgestats.errors import RidgeError, counted, listing
+from ridgestats.notes import announce
 
 
 class UnseenLevelError(RidgeError):
@@ -110,6 +116,7 @@ class Blueprint:
         """The rows of new data that have every input."""
         table = self.request(weights, response).read(frame)
         check_new_rows(self.replayed(response), table, self.functions)
+        announce(near_misses(self.replayed(response), table))
         return table
 
     def request(self, weights: str | None = None, response: bool = False) -> Request:
@@ -192,8 +199,11 @@ class Blueprint:
     def has_unseen_level(self, table: Table) -> bool:
         """Of any but the random terms, whose variance says how far a new group may lie."""
         grouping = {label for term in self.random for label in term.factors}
-        labels = (label for label in self.averaged if label not in grouping)
-        return any(np.any(self._codes(table, x, self._positions[x], "average") < 0) for x in labels)
+        return bool(self.unseen_rows(table, [x for x in self.averaged if x not in grouping]).any())
+
+    def unseen_rows(self, table: Table, factors: Sequence[str]) -> Mask:
+        each = [self.cells_of(table, [label], "average") < 0 for label in factors]
+        return np.asarray(np.reshape(each, (len(each), len(table))).any(axis=0))
 
     def cells_of(self, table: Table, factors: list[str], unseen: str = "raise") -> Ints:
         """One code for each combination of the levels of these factors; -1 if a level is unseen."""
@@ -232,6 +242,25 @@ class Blueprint:
             return values if several else values[:, self.response_at or 0]
         positions = {level: at for at, level in enumerate(self.response_levels)}
         return self._codes(table, self.response, positions, "raise").astype(float)
+
+    def gappy_responses(self, table: Table) -> Floats:
+        """Of several, (m, k), from rows that may lack some. Those are NaN."""
+        label, expression = str(self.response), self.expressions.get(str(self.response))
+        names = expression.variables if expression else [label]
+        complete = ~np.any([gaps_of(table.columns[name]) for name in names], axis=0)
+        if complete.any():
+            self.floats(table.take(np.flatnonzero(complete)), label)  # It refuses a bad value.
+        value = (
+            expression.evaluate(table.columns, self.functions)
+            if expression
+            else table.columns[label]
+        )
+        values = np.array(value.toarray() if sparse.issparse(value) else value, float).reshape(
+            len(table), -1
+        )
+        if np.isinf(values).any():
+            raise not_a_number_error(label, table.index[np.isinf(values).any(axis=1)])
+        return values
 
     def product(self, table: Table, product: Product, unseen: str = "raise") -> Any:
         """Sparse if any of its parts is."""

@@ -16,7 +16,7 @@ from ridgestats.design.data.table import Table
 from ridgestats.design.evaluate.expression import Expression, Functions
 from ridgestats.design.evaluate.forms import Form, form_of
 from ridgestats.design.evaluate.memorise import memorised
-from ridgestats.design.evaluate.replay import chunk_dependent_error, with_probe
+from ridgestats.design.evaluate.replay import chunk_dependent_error, near_misses, with_probe
 from ridgestats.design.evaluate.row_test import is_row_wise, taken
 from ridgestats.design.evaluate.values import Coded, Levels, group_codes, value_of
 from ridgestats.design.inputs import Inputs
@@ -81,15 +81,13 @@ def learn(inputs: Inputs, source: Source) -> Learnt:
         for name, state in expression.transforms
         if name == "ns" and state and "caution" in state
     ]
+    cautions += near_misses(expressions.values(), source.first)
     for label, found in ordered.items():
         deliberate = levels[label].deliberate or label in inputs.marked
+        rows = 0 if inputs.request.counted or inputs.request.trials else source.tally.used
         if not deliberate:
-            dtypes.check_is_factor(
-                label,
-                found,
-                0 if inputs.request.counted or inputs.request.trials else source.tally.used,
-            )
-        cautions += dtypes.level_cautions(label, found, deliberate)
+            dtypes.check_is_factor(label, found, rows)
+        cautions += dtypes.level_cautions(label, found, deliberate, rows)
         del widths[label]
 
     expressions = {

@@ -291,8 +291,8 @@ def test_own_rows_keep_their_order_and_are_named_in_notes_and_errors():
     assert fit.fittedvalues.index.equals(used)
     with pytest.raises(rs.RidgeError, match="For 'a': .*never saw"):
         fit.predict(data)
-    with pytest.raises(rs.RidgeError, match="For 'b': .*no row"):
-        fit.validate(data=data.assign(x0=data.x0 + 1, a=data.a + 1, b=np.nan))
+    scores = fit.validate(data=data.assign(x0=data.x0 + 1, a=data.a + 1, b=np.nan)).scores
+    assert list(scores["rmse"].isna()) == [False, True]
     report = fit.validate(data=data.assign(a=data.a + 1, b=data.b + 1)).as_text()
     assert "For 'a': Dropped" in report
     assert "For 'b': Dropped" in report

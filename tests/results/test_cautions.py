@@ -105,3 +105,9 @@ def test_scaling_rare_columns_is_noted():
     assert "standardize=False" in " ".join(rs.ridge("y ~ words", data, 9).summary().notes)
     for fit in rs.ridge("y ~ words", data, 9, standardize=False), rs.ridge("y ~ .", sample(80, 30)):
         assert "nearly always 0" not in " ".join(fit.summary().notes)
+
+
+def test_free_text_is_not_taken_for_a_factor_in_silence():
+    rows = {"text": [f"review {at % 900}!" for at in range(1200)], "y": np.arange(1200.0)}
+    with pytest.warns(rs.RidgeWarning, match="900 levels in 1,200 rows"):
+        rs.ridge("y ~ text", rows, 1)

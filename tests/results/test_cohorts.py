@@ -180,3 +180,51 @@ def test_an_equation_fills_a_nullable_column():
     data = TRAIN.assign(b=(TRAIN.x0 > 0).astype("boolean").mask(TRAIN.x1 > 1))
     fit = rs.ridge("y ~ impute(b)", data, 1)
     close(eval(str(fit.equation()), dict(data)), fit.predict(data))
+
+
+@pytest.mark.parametrize("left", ["cbind(y, log(w), x2)", "Y"])
+@pytest.mark.parametrize("missing", ["drop", "each"])
+def test_each_response_is_scored_on_the_rows_that_have_it(left, missing):
+    def given(rows):
+        return {"Y": np.column_stack([rows.y, np.log(rows.w), rows.x2]), **rows}
+
+    train = TRAIN.assign(y=TRAIN.y.mask(TRAIN.index < 3))
+    cohort = COHORT.assign(y=COHORT.y.mask(COHORT.index < 100), x2=np.nan)
+    fit = rs.ridge(f"{left} ~ x0 + x1", given(train), 2, missing=missing)
+    found, errors = fit.validate(data=given(cohort)), fit.predict(cohort) - given(cohort)["Y"]
+    close(found.scores["rmse"], np.sqrt((errors**2).mean()))
+    assert "Dropped 10 rows without this response" in " ".join(repr(found.scores).split())
+    close(fit[list(fit)[1]].validate(data=given(cohort)).scores, found.scores.iloc[1])
+
+
+def test_a_cohort_says_what_was_filled_pooled_or_far_out():
+    fit = rs.ridge("y ~ impute(x0) + x1 + g", TRAIN, 2, coding="full")
+    assert not fit.validate(data=COHORT).notes
+    early = COHORT.index < 94
+    odd = COHORT.assign(
+        x0=np.nan, x1=COHORT.x1.mask(early, 999), g=COHORT.g.astype(str).mask(early, "new")
+    )
+    told = " ".join(fit.validate(data=odd, unseen="average").notes)
+    assert "x0 (150) were filled" in told and "pooled in 4 rows" in told
+    assert "In 4 rows, 'x1' is over 20 SDs" in told
+
+
+@pytest.mark.parametrize("formula", ["I(fate == 'dead') ~ x0", "y ~ I(fate.isin(['dead']))"])
+def test_a_comparison_that_misses_by_case_is_warned_of(formula):
+    clean = WHOLE.assign(fate=np.where(WHOLE.x1 > 0, "dead", "alive"))
+    untidy = clean.assign(fate=clean.fate.mask(clean.x1 > 1, "Dead "))
+    with pytest.warns(rs.RidgeWarning, match="'Dead ' of 'fate' counts as another value"):
+        rs.ridge(formula, untidy, 1)
+    with pytest.warns(rs.RidgeWarning, match="'Dead ' of 'fate' counts as another value"):
+        rs.ridge(formula, clean[:90], 1).validate(data=untidy[90:])
+
+
+def test_validations_side_by_side():
+    fit = rs.ridge("y ~ x0 + x1", TRAIN, 2)
+    each = {"Internal": fit.validate(5), "External": fit.validate(data=COHORT)}
+    table = rs.compare(each, intervals=True)
+    lower, upper = each["External"].conf_int().loc["rmse"]
+    assert f"[{lower:#.4g}, {upper:#.4g}]" in table.as_text()
+    assert "Internal: Each split learnt" in table.as_markdown()
+    with pytest.raises(rs.RidgeError, match="only intervals= and alpha="):
+        rs.compare(each, stars=True)

@@ -28,7 +28,7 @@ def correlation(y: Floats, predicted: Floats, weights: Floats) -> Floats:
 
 def _covariance(left: Floats, right: Floats, weights: Floats) -> Floats:
     """Measured from a row's own values, so that a constant has exactly none."""
-    left, right = left - left[0], right - right[0]
+    left, right = left - left[:1], right - right[:1]
     centred = (left - mean_of(left, weights)[:, None]) * (right - mean_of(right, weights)[:, None])
     return mean_of(centred, weights)
 

@@ -14,6 +14,7 @@ from ridgestats.notes import Alarm, Note
 
 # Given a type and not a dtype, pandas resolves it under warning filters that are not thread-safe.
 FLOAT = np.dtype(float)
+MANY_ROWS = 1000
 
 _NUMBER = re.compile(
     r"[\s'(<>~≈]*[-+−]?\s*(?:[$€£¥￥₹]|[A-Z]{3} )?\s*[-+−]?[.,]?\d[\d\s,.'’]*(?:[eE][-+]?\d+)?"
@@ -156,7 +157,7 @@ def _reads_as_float(text: Any) -> bool:
     return True
 
 
-def level_cautions(label: str, levels: Sequence[Any], deliberate: bool) -> list[Note]:
+def level_cautions(label: str, levels: Sequence[Any], deliberate: bool, rows: int) -> list[Note]:
     spellings: dict[str, list[str]] = {}
     for level in levels:
         if isinstance(level, str):
@@ -173,4 +174,7 @@ def level_cautions(label: str, levels: Sequence[Any], deliberate: bool) -> list[
     if blank and not deliberate:
         fact = f"{label} has the level {listing(blank)}."
         cautions.append(Alarm(fact, "If it means missing, make it NaN."))
+    if not deliberate and 2 * len(levels) > rows > MANY_ROWS:
+        fact = f"{label} has {len(levels):,} levels in {rows:,} rows, as free text has."
+        cautions.append(Alarm(fact, "Give a matrix of its words' counts, or wrap it in C()."))
     return cautions[:3]

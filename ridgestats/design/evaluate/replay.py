@@ -1,6 +1,8 @@
 """Checks that an expression will mean on new rows what it meant on the training rows."""
 
-from collections.abc import Iterable, Mapping
+import ast
+import re
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -10,7 +12,8 @@ import pandas as pd
 from ridgestats.design.data.table import Table
 from ridgestats.design.evaluate.expression import Expression, Functions
 from ridgestats.design.evaluate.row_test import is_row_wise, outputs, same, taken
-from ridgestats.errors import RidgeError, listing
+from ridgestats.errors import RidgeError, folded, listing
+from ridgestats.notes import Alarm, Note
 
 _PROBE_STEPS = np.array([-1.3, -0.6, -0.2, 0.1, 0.4, 0.9, 1.7])
 
@@ -102,3 +105,23 @@ def _made_up(column: Any) -> Any:
 
 def _as_columns(inputs: Mapping[str, Any]) -> dict[str, Any]:
     return {name: pd.Series(value) if value.ndim == 1 else value for name, value in inputs.items()}
+
+
+def near_misses(expressions: Iterable[Expression], table: Table) -> Iterator[Note]:
+    """Values that an expression such as `x == "dead"` misses, though they read the same."""
+    for expression in expressions:
+        nodes = ast.walk(expression.tree)
+        texts = {x.value for x in nodes if isinstance(x, ast.Constant) and isinstance(x.value, str)}
+        if not texts or ".str." in expression.code or not re.search("[=!]=|isin", expression.code):
+            continue
+        for name in expression.variables:
+            column, meant = table.columns[name], set(map(folded, texts))
+            values = pd.unique(column) if column.ndim == 1 and column.dtype.kind == "O" else ()
+            if odd := [
+                x for x in values if isinstance(x, str) and x not in texts and folded(x) in meant
+            ]:
+                yield Alarm(
+                    f"In {expression.label}, {listing(odd)} of {name!r} counts as another value "
+                    "than the one in the formula, though only its case or spaces differ.",
+                    "Spell them alike.",
+                )

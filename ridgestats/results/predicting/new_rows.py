@@ -126,10 +126,14 @@ def source_for(
             warn(f"data= lacks the trials of {trials.label}, so its rows are not weighted by them.")
             trials = None
         request = blueprint.request(weights, response or bool(trials))
+        optional = request.optional.difference(others)
+        if blueprint.responses:  # Each is scored on the rows that have it.
+            needed = blueprint.request()
+            optional |= {*request.others}.difference(needed.plain, needed.others, others)
         request = replace(
             request,
             others=list(dict.fromkeys([*request.others, *others])),
-            optional=request.optional.difference(others),
+            optional=optional,
             counted=counted,
             trials=Trials(trials, blueprint.functions, counted) if trials else None,
         )
