@@ -12,18 +12,25 @@ from ridgestats.errors import RidgeError, listing
 
 def read_hypotheses(hypotheses: Any, names: list[str]) -> tuple[Floats, Floats]:
     """R, (k, p), and q, (k,), of R b = q."""
-    # patsy would read the start of a name such as "2:x" as a number.
-    aliases = {name: f"_{name}" for name in names if re.match(r"[-+.\d][^:]*:", name)}
-    if isinstance(hypotheses, str):
-        hypotheses = _aliased(_respaced(hypotheses, names), aliases)
-    elif isinstance(hypotheses, list) and all(isinstance(text, str) for text in hypotheses):
-        hypotheses = [_aliased(_respaced(text, names), aliases) for text in hypotheses]
-    else:
-        aliases = {}
+    texts = [hypotheses] if isinstance(hypotheses, str) else hypotheses
+    if not isinstance(texts, list) or not all(isinstance(text, str) for text in texts):
+        return _read(hypotheses, names, names)
+    # patsy tries every name that it is given at each token, which is slow for thousands.
+    whole = "".join(texts).replace(" ", "")
+    at = [place for place, name in enumerate(names) if name.replace(" ", "") in whole] or [0]
+    named = [names[place] for place in at]
+    # It would read the start of a name such as "2:x" as a number.
+    aliases = {name: f"_{name}" for name in named if re.match(r"[-+.\d][^:]*:", name)}
+    texts = [_aliased(_respaced(text, named), aliases) for text in texts]
+    found, values = _read(texts, [aliases.get(name, name) for name in named], names)
+    matrix = np.zeros((len(found), len(names)))
+    matrix[:, at] = found
+    return matrix, values
+
+
+def _read(hypotheses: Any, known: list[str], names: list[str]) -> tuple[Floats, Floats]:
     try:
-        read = patsy.DesignInfo([aliases.get(name, name) for name in names]).linear_constraint(
-            hypotheses
-        )
+        read = patsy.DesignInfo(known).linear_constraint(hypotheses)
         matrix, values = (
             np.asarray(read.coefs, dtype=float),
             np.asarray(read.constants, dtype=float),

@@ -258,3 +258,16 @@ def test_degenerate_fits():
         fits[0].save("unwritten", covariance=True)
     with pytest.raises(rs.RidgeError, match="'X' is sparse"):
         rs.ridge("y ~ impute(X)", SMALL)
+
+
+def test_named_rows_have_errors_in_tables_and_figures():
+    rng = np.random.default_rng(0)
+    data = {"X": rng.normal(size=(80, 5)), "g": list("abcd") * 20, "x": rng.normal(size=80)}
+    data["y"] = data["x"] + rng.normal(size=80)
+    fit, exact = (rs.ridge("y ~ g + x + X", data, 3, solver=own) for own in ("iterative", "exact"))
+    cells = rs.compare({"A": fit, "B": exact}, rows=["x", "g"], stars=True).grids[0].rows
+    assert [row[1] for row in cells] == [row[2] for row in cells] and "***" in cells[0][1]
+    assert "p <" not in rs.compare({"A": fit}, stars=True).as_text()
+    assert "interval" in rs.plots.plot_coefficients(fit, rows=["x"]).get_xlabel()
+    close(fit.f_test("g").pvalue, exact.terms("wald").p_value["g"], 1e-5)
+    assert [row[0] for row in fit.t_test("x, X[0] = X[1]").summary().grids[0].rows] == ["x", "c1"]

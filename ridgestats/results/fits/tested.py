@@ -1,14 +1,10 @@
 """Tests of linear hypotheses, for the models that have a covariance."""
 
-from dataclasses import replace
 from typing import Any
 
-from ridgestats.design.contrasts import read_hypotheses
 from ridgestats.errors import check_flag
-from ridgestats.report import equations
-from ridgestats.results import notes
 from ridgestats.results.fits.base import Results
-from ridgestats.results.testing.hypotheses import Contrasts, JointTest, joint_test
+from ridgestats.results.testing.hypotheses import Contrasts, JointTest, joint_test, single_tests
 
 
 class TestedResults(Results):
@@ -33,10 +29,7 @@ class TestedResults(Results):
         >>> fit.t_test("x = 4").pvalue.round(6).tolist()
         [1.0]
         """
-        matrix, values = read_hypotheses(r_matrix, self._fit.tested_names)
-        tested = equations.hypotheses(self._fit.tested_names, matrix, values)
-        told = [f"Tested, in order: {tested}.", *notes.of_coefficients(self._fit)]
-        return Contrasts(replace(self._fit.combinations(matrix), null=values), told)
+        return single_tests(self._fit, r_matrix)
 
     def f_test(self, r_matrix: Any) -> JointTest:
         """Test linear hypotheses together, by F.

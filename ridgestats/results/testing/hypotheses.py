@@ -1,6 +1,6 @@
 """The results of `t_test`, `f_test` and `wald_test`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ import pandas as pd
 from ridgestats.arrays import Floats
 from ridgestats.core.inference.estimates import Estimates
 from ridgestats.core.inference.terms import joint_pvalues, wald
+from ridgestats.design import limits
 from ridgestats.design.contrasts import read_hypotheses
 from ridgestats.errors import RidgeError
 from ridgestats.notes import Worded, ordered
@@ -23,8 +24,8 @@ from ridgestats.state.fit import FitState
 class Contrasts(Printable):
     """The result of `t_test`, with statsmodels' names. Arrays have one entry per hypothesis."""
 
-    def __init__(self, estimates: Estimates, notes: list[str]) -> None:
-        self._estimates, self._notes = estimates, notes
+    def __init__(self, estimates: Estimates, notes: list[str], labels: list[str]) -> None:
+        self._estimates, self._notes, self._labels = estimates, notes, labels
         self._names = [f"c{at}" for at in range(len(estimates.values))]
 
     @property
@@ -90,7 +91,7 @@ class Contrasts(Printable):
             It prints, and has `as_text`, `as_html`, `as_latex` and `as_markdown`.
         """
         found = self._estimates
-        grid = coefficient_grid(self._names, found.table(alpha), found.letter, alpha)
+        grid = coefficient_grid(self._labels, found.table(alpha), found.letter, alpha)
         return Summary("Test for Constraints", grids=[grid], notes=self._notes)
 
 
@@ -135,8 +136,29 @@ class JointTest(Printable):
         return Summary("Joint Test", grids=[grid], notes=self.notes)
 
 
+def _read(fit: FitState, hypotheses: Any) -> tuple[Floats, Floats]:
+    """A term's name stands for all its coefficients."""
+    blueprint, names = fit.spec.blueprint, fit.tested_names
+    if isinstance(hypotheses, str) and hypotheses in blueprint.terms and fit.params.ndim == 1:
+        at = np.flatnonzero(blueprint.term_of == blueprint.terms.index(hypotheses))
+        limits.check(len(at) * len(names), limits.CELLS, "cells", hypotheses, "Use fit.terms().")
+        return np.equal.outer(at, np.arange(len(names))) * 1.0, np.zeros(len(at))
+    return read_hypotheses(hypotheses, names)
+
+
+def single_tests(fit: FitState, hypotheses: Any) -> Contrasts:
+    (matrix, values), names = _read(fit, hypotheses), fit.tested_names
+    labels = [
+        names[row.argmax()] if row.sum() == 1 == np.count_nonzero(row) else f"c{at}"
+        for at, row in enumerate(matrix)
+    ]
+    told = [f"Tested, in order: {equations.hypotheses(names, matrix, values)}."]
+    found = replace(fit.combinations(matrix), null=values)
+    return Contrasts(found, [*told, *notes.of_coefficients(fit)], labels)
+
+
 def joint_test(fit: FitState, hypotheses: Any, use_f: bool | None) -> JointTest:
-    matrix, values = read_hypotheses(hypotheses, fit.tested_names)
+    matrix, values = _read(fit, hypotheses)
     lengths = np.linalg.norm(matrix, axis=1, keepdims=True)
     if not lengths.all() or np.linalg.matrix_rank(matrix / lengths) < len(matrix):
         raise RidgeError(
