@@ -176,24 +176,23 @@ class SurvivalAt(Survival):
         return [Note("The scores at a time take censoring as unrelated to the predictors.")]
 
     def draw(self, rows: Block, predicted: Floats, blueprint: Blueprint, ax: Any) -> Any:
-        from ridgestats.plots.validation import plot_calibration, plot_class_calibration
+        from ridgestats.plots.validation import calibration_panels, plot_calibration
 
         # The weights depend on the outcome, so the band must come from the residuals.
-        groups, each = {"cluster": rows.groups.get("cluster", np.arange(len(rows)))}, []
-        for risk, (failed, (known,)) in zip(
-            1 - predicted.T[1:], self._each(rows, rows.row_weights[None]), strict=True
-        ):
-            binary, at = replace(rows, y=failed * 1.0, weights=known, groups=groups), known > 0
-            each.append((binary.take(np.flatnonzero(at)), risk[at]))
-        bins = [calibration_bins(binary, binary.y, risk) for binary, risk in each]
-        if len(each) > 1:
-            names = [f"By time {name}" for name in self._names]
-            return plot_class_calibration(bins, names, ax, "the event")
-        ((binary, risk),) = each
-        sizes = binary.row_weights * [binary.y, 1 - binary.y]
-        ax = plot_calibration(risk, sizes, bins[0], calibration_curve(binary, risk), ax)
-        ax.set_xlabel(f"Held-out probability of the event by time {self._names[0]}")
-        return ax
+        groups = {"cluster": rows.groups.get("cluster", np.arange(len(rows)))}
+        panels, outcomes = (
+            calibration_panels(ax, len(self.times)),
+            self._each(rows, rows.row_weights[None]),
+        )
+        each = zip(panels, self._names, 1 - predicted.T[1:], outcomes, strict=True)
+        for panel, name, risks, (failed, (known,)) in each:
+            at = np.flatnonzero(known)
+            binary = replace(rows, y=failed * 1.0, weights=known, groups=groups).take(at)
+            risk, sizes = risks[at], binary.row_weights * [binary.y, 1 - binary.y]
+            bins, curve = calibration_bins(binary, binary.y, risk), calibration_curve(binary, risk)
+            plot_calibration(risk, sizes, bins, curve, panel)
+            panel.set_xlabel(f"Held-out probability of the event by time {name}")
+        return panels[0] if len(panels) == 1 else np.array(panels)
 
 
 def read_times(times: Any) -> Floats:

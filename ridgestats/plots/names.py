@@ -1,6 +1,7 @@
 """Coefficients' names, made short enough to stand beside a line."""
 
 import re
+import textwrap
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
@@ -9,8 +10,9 @@ from ridgestats.report.coefficients import chosen_rows
 
 LINE_LENGTH, MOST_LINES = 16, 3
 # A call's arguments after its first variable, which may hold brackets of their own.
+_INNER = r"\((?:[^()]|\([^()]*\))*\)"
 _SETTINGS = re.compile(
-    r"\b(bs|ns|cr|cc|s|poly|C|factor|relevel|cut)\(([^(),]+),(?:[^()]|\([^()]*\))*\)"
+    rf"\b(bs|ns|cr|cc|s|poly|C|factor|relevel|cut|lag)\(((?:[^(),]|{_INNER})+),(?:[^()]|{_INNER})*\)"
 )
 _FACTOR = re.compile(r"\b(?:C|factor|relevel)\(([^(),]+)\)")
 
@@ -22,7 +24,13 @@ def line_labels(names: Sequence[str], given: Mapping[str, str]) -> list[str]:
     short = [
         brief if counts[brief] == 1 else name for brief, name in zip(short, names, strict=True)
     ]
-    return [_wrapped(given.get(name, brief)) for name, brief in zip(names, short, strict=True)]
+    whole = [given.get(name, brief) for name, brief in zip(names, short, strict=True)]
+    wrapped = list(map(_wrapped, whole))
+    counts = Counter(wrapped)
+    return [
+        label if counts[label] == 1 else textwrap.fill(text, LINE_LENGTH)
+        for label, text in zip(wrapped, whole, strict=True)
+    ]
 
 
 def relabelled(labels: Mapping[str, str] | None, names: list[str]) -> dict[str, str]:

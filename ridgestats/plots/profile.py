@@ -7,10 +7,11 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from ridgestats.arrays import Floats, numbers_in
+from ridgestats.arrays import Floats, numbers_in, places_of_equals
 from ridgestats.errors import RidgeError, as_list, check_alpha, check_flag
+from ridgestats.plots.names import line_labels
 from ridgestats.plots.records import figures_of
-from ridgestats.plots.style import COLOURS, DARK, figure, new_axes
+from ridgestats.plots.style import COLOURS, DARK, GREY, MOST_PANELS, figure, literal, new_axes
 from ridgestats.report.coefficients import chosen_rows, coefficient_table
 
 # Beyond this many columns, such as markers, a line through them would be a blot.
@@ -74,17 +75,32 @@ def plot_profile(
     ax, order, height = new_axes(ax), np.argsort(x, kind="stable"), "Coefficient"
     x, table = x[order], table.iloc[order]
     ax.axhline(0, color=DARK, linewidth=0.6)
-    if len(x) > MOST_JOINED:
-        ax.plot(x, table["estimate"], ".", color=COLOURS[0], ms=2, alpha=0.6, rasterized=True)
+    blocks = places_of_equals(table["term"])
+    are_apart = positions is None and 1 < len(blocks) <= MOST_PANELS and len(x) >= 2 * len(blocks)
+    for at in blocks if are_apart else [list(range(len(x)))]:
+        _draw(ax, x[at], table.iloc[at], len(x))
+    if len(x) <= MOST_JOINED and table["lower"].notna().any():
+        height += f", {100 * (1 - alpha):g}% band"
+    ax.set_ylabel(f"Standardised {height.lower()}" if standardized else height)
+    if are_apart:
+        names = line_labels([table["term"].iloc[at[0]] for at in blocks], {})
+        ax.set_xticks([x[at].mean() for at in blocks], names, size="small", **literal(names))
+        for at in blocks[1:]:
+            ax.axvline(x[at[0] - 1 : at[0] + 1].mean(), color=GREY, linewidth=0.6)
     else:
-        if table["lower"].notna().any():
-            band = table["lower"], table["upper"]
-            ax.fill_between(x, *band, color=COLOURS[0], alpha=0.16, linewidth=0)
-            height += f", {100 * (1 - alpha):g}% band"
-        marker = "o" if len(x) < 40 else ""
-        ax.plot(x, table["estimate"], color=COLOURS[0], linewidth=1.4, marker=marker, ms=3.5)
-    ax.set(xlabel="Position", ylabel=f"Standardised {height.lower()}" if standardized else height)
+        ax.set_xlabel("Position")
+        ax.locator_params("x", integer=not np.any(x % 1))
     return ax
+
+
+def _draw(ax: Axes, x: Floats, table: pd.DataFrame, total: int) -> None:
+    if total > MOST_JOINED:
+        ax.plot(x, table["estimate"], ".", color=COLOURS[0], ms=2, alpha=0.6, rasterized=True)
+        return
+    if table["lower"].notna().any():
+        ax.fill_between(x, table["lower"], table["upper"], color=COLOURS[0], alpha=0.16, lw=0)
+    marker = "o" if total < 40 else ""
+    ax.plot(x, table["estimate"], color=COLOURS[0], linewidth=1.4, marker=marker, ms=3.5)
 
 
 def _numbered(names: list[str]) -> Floats:

@@ -7,15 +7,18 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from ridgestats.arrays import Floats
+from ridgestats.errors import RidgeError
 from ridgestats.plots.style import (
     COLOURS,
     DARK,
     MARKERS,
+    MOST_PANELS,
     figure,
     legend,
     line_style,
     literal,
     new_axes,
+    new_panels,
     shortened,
 )
 
@@ -68,14 +71,20 @@ def plot_calibration(
 
 
 @figure
-def plot_class_calibration(
-    bins: Sequence[Floats], classes: Sequence[Any], ax: Axes | None, of: str = "the class"
-) -> Axes:
+def plot_class_calibration(bins: Sequence[Floats], classes: Sequence[Any], ax: Axes | None) -> Axes:
     ax, handles = new_axes(ax, (5, 4.8)), []
     ax.plot([0, 1], [0, 1], color=DARK, linewidth=0.8, linestyle="--")
     for at, of_class in enumerate(bins):
         marker = MARKERS[at % len(MARKERS)]
         handles += ax.plot(*of_class.T[:2], marker=marker, linewidth=1.3, ms=4.5, **line_style(at))
-    ax.set(xlabel=f"Held-out probability of {of}", ylabel="Observed rate")
+    ax.set(xlabel="Held-out probability of the class", ylabel="Observed rate")
     legend(ax, handles, list(map(shortened, classes)))
     return ax
+
+
+def calibration_panels(ax: Any, count: int) -> list[Axes]:
+    if count > MOST_PANELS:
+        raise RidgeError(
+            f"That would be {count} panels; the limit is {MOST_PANELS}. Give fewer times."
+        )
+    return new_panels(ax, 1, count, (5 * count, 5.4))

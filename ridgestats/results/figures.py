@@ -120,6 +120,8 @@ class Figures:
                 if fit.spec.outcome.event != 1
                 else f"P({response})"
             )
+        if fit.at_bound.any() and not np.ptp(table["estimate"]):
+            warn(f"The bounds hold {variable!r} at no effect. The band is for the level alone.")
         is_factor = Variables(fit.spec.blueprint).levels(variable) is not None
         return Partial(pd.DataFrame(table), labels, response, is_factor, fit.params.ndim > 1)
 

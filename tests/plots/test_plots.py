@@ -3,6 +3,7 @@ import re
 
 import matplotlib as mpl
 import numpy as np
+import pandas as pd
 import pytest
 from matplotlib import pyplot as plt
 from matplotlib.texmanager import TexManager
@@ -240,3 +241,18 @@ def test_vif_along_k_and_a_profile_by_selector():
     close(by_k, by_lam / 40)
     line = rs.plots.plot_profile(fit, "starts_with('x')").lines[-1]
     close(line.get_ydata(), fit.params.filter(like="x"))
+
+
+def test_lagged_channels_are_told_apart():
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame(rng.random((60, 2)), columns=["tv", "radio"]).assign(region=list("ab") * 30)
+    rows["y"] = rows.tv - rows.radio + rng.normal(0, 0.1, 60)
+    terms = [f"lag(log1p({name}), range(3), by=region)" for name in ("tv", "radio")]
+    fit = rs.ridge(f"y ~ {' + '.join(terms)}", rows, 1)
+    labels = {text.get_text().replace("\n", "") for text in fit.plot_trace().texts}
+    assert {"lag(log1p(tv))[0]", "lag(log1p(tv))[1]"} <= labels
+    ax = rs.plots.plot_profile(fit)
+    assert ax.get_xticklabels()[0].get_text() == "lag(log1p(tv))"
+    close(ax.lines[2].get_ydata(), fit.params.iloc[4:])
+    with pytest.warns(rs.RidgeWarning, match="hold 'radio' at no effect"):
+        rs.ridge("y ~ tv + radio", rows, 1, bounds={".": (0, None)}).plot_partial("radio")
