@@ -84,6 +84,11 @@ def read_inputs(
     formula = parse(text, first.positions, [*named, *first.reserved], one_sided)
     formula = replace(formula, bound=[*first.responses] or formula.bound)
     formula = as_survival(formula) if reading.timed else formula
+    if reading.as_labels and formula.offsets:
+        raise RidgeError(
+            "family='multinomial' does not support an offset: one that all the classes share "
+            "changes no probability. Remove it."
+        )
     binder = Binder(first, scope)
     bound = {label: binder.bind(atom) for label, atom in formula.atoms.items()}
 

@@ -146,7 +146,8 @@ class PerTerm:
     def __post_init__(self) -> None:
         if not isinstance(self.groups, Mapping | None):
             raise RidgeError(
-                f"PerTerm's groups must map names to lists of terms; got {shown(self.groups)}."
+                f"PerTerm's groups must map names to lists of terms; got {shown(self.groups)}. It "
+                "chooses by REML; to use folds, give lam=rs.CV(...) with ratios in penalty=."
             )
 
 

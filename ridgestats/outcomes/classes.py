@@ -28,11 +28,6 @@ class Classes(Outcome):
                 f"A multinomial response must have from 2 to {MOST_CLASSES} classes, but "
                 f"{blueprint.response} has {'one class only' if count == 1 else f'{count:,}'}."
             )
-        if blueprint.offsets:
-            raise RidgeError(
-                "family='multinomial' does not support an offset: one that all the classes share "
-                "changes no probability. Remove it."
-            )
         return self
 
     def columns(self, blueprint: Blueprint) -> list[Any]:

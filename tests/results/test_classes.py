@@ -133,3 +133,9 @@ def test_classes_with_several_curves_have_panels():
 def test_a_prior_at_an_infinite_lam_has_no_test():
     fit = fit_of("k ~ x0 + x1", np.inf, prior={2: {"x1": 1}}, unpenalized="x0")
     assert fit.margins().p_value.isna().tolist() == [False] * 3 + [True] * 3
+
+
+def test_an_offset_is_refused_beside_a_prior_too():
+    rows = {"x": np.arange(9.0), "y": list("abc") * 3}
+    with pytest.raises(rs.RidgeError, match="does not support an offset"):
+        rs.ridge_glm("y ~ x + offset(x)", rows, 1, family="multinomial", prior={"a": {"x": 1}})

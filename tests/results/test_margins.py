@@ -101,7 +101,7 @@ def test_against_emmeans(mtcars, dataset):
         ("I((x - 2e9)^2)", 2e9 + np.arange(40.0), lambda x: 2 * (x - 2e9)),
         ("exp(x * 1e9)", np.linspace(-1e-9, 1e-9, 40), lambda x: 1e9 * np.exp(x * 1e9)),
         ("pmax(x - 3, 0)", np.arange(40) % 8, lambda x: (x > 3) + (x == 3) / 2),
-        ("I(x.fillna(0)^2)", np.append(np.nan, np.arange(39.0)), lambda x: 2 * np.nan_to_num(x)),
+        ("I(x.fillna(0)^2)", np.append(np.nan, np.arange(39.0)), lambda x: 2 * x[1:]),
     ],
 )
 def test_slopes_in_awkward_variables(term, x, slope):

@@ -2,6 +2,7 @@
 
 import json
 import pickle
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -252,3 +253,10 @@ def test_start_times_bring_their_notes():
     fit = rs.ridge_cox("Surv(entry, time, status) ~ age", data, 1)
     assert "reached the earliest start" in fit.survival_table(data[:1], 300).as_markdown()
     assert "if a person has several" in fit.validate(data=data[::2]).conf_int().as_markdown()
+
+
+def test_the_scale_of_sampling_weights_does_not_move_the_test_of_proportion():
+    rng = np.random.default_rng(0)
+    rows = {"t": rng.exponential(size=60), "x": rng.normal(size=60), "w": rng.uniform(1, 2, 60)}
+    fit = partial(rs.ridge_cox, "Surv(t, t < 2) ~ x", rows, 0, cov_type="HC1")
+    close(fit(weights=rows["w"]).ph_test(), fit(weights=5 * rows["w"]).ph_test())

@@ -118,8 +118,8 @@ class Request:
         counts = {name: int(keep[rows].sum()) for name, rows in absent.items() if keep[rows].any()}
         if counts and self.missing == "raise":
             raise RidgeError(
-                f"Values are missing in {describe_missing(counts)}. Fill them in, or use "
-                "missing='drop' to leave those rows out."
+                f"Values are missing in {describe_missing(counts)}. Fill them in, or leave those "
+                "rows out, as rs.ridge does under missing='drop'."
             )
         for rows in absent.values():
             keep[rows] = False

@@ -10,7 +10,7 @@ from ridgestats.arrays import Floats
 from ridgestats.core.factorise.solution import linear_predictors
 from ridgestats.errors import RidgeError, blamed_on, check_number, counted, shown, suggestion
 from ridgestats.keywords import instead_of
-from ridgestats.report.frame import with_notes
+from ridgestats.report.frame import reported, with_notes
 from ridgestats.report.summary import Summary
 from ridgestats.results import notes
 from ridgestats.results.fits import summaries
@@ -223,7 +223,7 @@ class MultiResults(Stored, Mapping[str, RidgeResults]):
         """
         _ = self._fit.with_residuals
         rows = pd.concat([fit.glance() for fit in self.values()])
-        return rows.set_axis(pd.Index(list(self), name="response"))
+        return reported(rows.set_axis(pd.Index(list(self), name="response")), "Statistics of Fit")
 
     def summary(self, *, max_rows: int | None = 100) -> Summary:
         """The fits side by side.

@@ -83,7 +83,9 @@ def multi_summary(several: MultiState, results: Any, max_rows: int | None) -> Su
 
 def _in_brief(like: FitState, results: Any, shares_rows: bool) -> dict[str, Any]:
     chosen = {} if shares_rows else {"nobs": results.nobs}
-    chosen |= {"lam": results.lam, "rule": results.selection.label, "edf": results.edf}
+    # It is a multiplier for a few responses with the same rows, and the least penalty for many.
+    lam = "by term" if results.selection.rule == "perterm" and not shares_rows else results.lam
+    chosen |= {"lam": lam, "rule": results.selection.label, "edf": results.edf}
     return chosen | _rsquared(like, results) | {"gcv": results.gcv, "sigma": np.sqrt(results.scale)}
 
 

@@ -33,6 +33,8 @@ def ph_frame(fit: FitState, transform: Any) -> pd.DataFrame:
     tests = [drift.test(columns[:, blueprint.term_of == at]) for at in range(len(blueprint.terms))]
     names = pd.Index([*blueprint.terms, "GLOBAL"], name="term")
     frame = pd.DataFrame([*tests, drift.test(columns)], names, ["statistic", "df"])
+    if fit.spec.is_robust:  # Sampling weights say nothing of how much evidence there is.
+        frame["statistic"] *= fit.stats.count / fit.stats.weight
     is_scarce = (frame["df"] > 1) & (frame["df"] * EVENTS_PER_DF > events)
     frame.loc[is_scarce, "statistic"] = np.nan
     frame["p_value"] = special.chdtrc(frame["df"], frame["statistic"])
