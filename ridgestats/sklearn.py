@@ -246,10 +246,8 @@ class RidgeRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.sparse, tags.target_tags.multi_output = (
-            self.formula is None,
-            not self.positive,
-        )
+        tags.input_tags.sparse = self.formula is None
+        tags.target_tags.multi_output = not self.positive
         return tags
 
 

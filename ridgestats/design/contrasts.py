@@ -31,10 +31,8 @@ def read_hypotheses(hypotheses: Any, names: list[str]) -> tuple[Floats, Floats]:
 def _read(hypotheses: Any, known: list[str], names: list[str]) -> tuple[Floats, Floats]:
     try:
         read = patsy.DesignInfo(known).linear_constraint(hypotheses)
-        matrix, values = (
-            np.asarray(read.coefs, dtype=float),
-            np.asarray(read.constants, dtype=float),
-        )
+        matrix = np.asarray(read.coefs, dtype=float)
+        values = np.asarray(read.constants, dtype=float)
     except (patsy.PatsyError, IndexError, TypeError, ValueError) as error:
         raise RidgeError(
             f"The hypothesis cannot be read: {error}\nWrite it as 'x1 = x2', or give a row of "

@@ -43,10 +43,8 @@ class PerTermTuner(Tuner):
             raise RidgeError(
                 "PerTerm's REML search did not converge. Use fewer groups, or lam='reml'."
             )
-        path, choice = (
-            path.on(with_multipliers(path.data, lams[groups])),
-            Choice(1.0, _LABEL, rule="perterm"),
-        )
+        path = path.on(with_multipliers(path.data, lams[groups]))
+        choice = Choice(1.0, _LABEL, rule="perterm")
         return Tuned(path, choice, _record(design, names, groups, lams))
 
     def tune_each(self, whole: HasSpectrum, design: Design) -> Iterator[Tuned]:

@@ -88,10 +88,8 @@ class FoldTuner(Tuner):
         plan, paths = self._plan(design), whole.each_response()
         if not whole.penalises or deletes(whole.data, plan.repeats[0]):
             return (self.tune(path, design) for path in tracked(paths, "responses"))
-        room, found = (
-            most_responses(whole.data, plan.repeats[0]) // len(plan.repeats),
-            dict[int, Choice](),
-        )
+        room = most_responses(whole.data, plan.repeats[0]) // len(plan.repeats)
+        found = dict[int, Choice]()
         for batch in slices(len(paths), max(room, 1)):
             places, some = np.arange(len(paths))[batch], paths[batch]
             data = whole.data.of_responses(places.tolist())

@@ -81,10 +81,8 @@ class Survival(Outcome):
                 "validate(times=) does not support start times: a row is then not followed from 0."
             )
         strata = np.unique(rows.groups.get("strata", 0)).tolist()
-        end, first = (
-            min(baseline.ends.get(at, 0) for at in strata),
-            time[rows.y[:, 1] == self.event].min(),
-        )
+        end = min(baseline.ends.get(at, 0) for at in strata)
+        first = time[rows.y[:, 1] == self.event].min()
         if horizons[-1] * (1 + TIED) >= time.max() or horizons[-1] > end * (1 + TIED):
             whose = (
                 "the scored rows"
@@ -180,10 +178,8 @@ class SurvivalAt(Survival):
 
         # The weights depend on the outcome, so the band must come from the residuals.
         groups = {"cluster": rows.groups.get("cluster", np.arange(len(rows)))}
-        panels, outcomes = (
-            calibration_panels(ax, len(self.times)),
-            self._each(rows, rows.row_weights[None]),
-        )
+        panels = calibration_panels(ax, len(self.times))
+        outcomes = self._each(rows, rows.row_weights[None])
         each = zip(panels, self._names, 1 - predicted.T[1:], outcomes, strict=True)
         for panel, name, risks, (failed, (known,)) in each:
             at = np.flatnonzero(known)

@@ -101,10 +101,8 @@ def plot_ratios(
     >>> rs.plots.plot_ratios(fit).get_xlabel()
     'Rate ratio, 95% interval'
     """
-    tables, ends = (
-        _tables(fits, alpha, standardized, rows, "plot_ratios"),
-        ["estimate", "lower", "upper"],
-    )
+    tables = _tables(fits, alpha, standardized, rows, "plot_ratios")
+    ends = ["estimate", "lower", "upper"]
     every = fits.values() if isinstance(fits, Mapping) else [fits]
     if between is None and at is None:
         lines, omitted = _lines(tables, rows)

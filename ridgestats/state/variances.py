@@ -57,10 +57,8 @@ def variances_of(spec: Spec, path: Path, choice: Choice, solution: Solution) -> 
     random = solution.statistics.random
     if not (is_chosen or random) or solution.params.ndim > 1:
         return None
-    errors, scale = (
-        path.require(HasErrors, "this"),
-        path.require(HasCriteria, "this").reml_scale(solution),
-    )
+    errors = path.require(HasErrors, "this")
+    scale = path.require(HasCriteria, "this").reml_scale(solution)
     df = random.df if random else _null_df(errors, solution)
     parts = [_of_random(spec, random)] if random else []
     parts += [_of_penalties(spec, errors, solution, df)] if is_chosen else []
@@ -124,10 +122,8 @@ def _of_penalties(spec: Spec, path: HasErrors, solution: Solution, df: float) ->
         lams, right = np.array([*spec.groups.lams.values()]) * lam, design.map.right * np.sqrt(kept)
         roots = list(roots_of_groups(right, groups).values())
         members, stacked = np.repeat(np.eye(len(roots)), list(map(len, roots)), 1), np.vstack(roots)
-        edf, information = (
-            members @ row_squares(stacked),
-            members @ (stacked @ stacked.T) ** 2 @ members.T,
-        )
+        edf = members @ row_squares(stacked)
+        information = members @ (stacked @ stacked.T) ** 2 @ members.T
     else:
         named = list(dict.fromkeys(terms[at] for at in penalty.penalised))
         groups, names = np.zeros(len(factors), dtype=int), named if len(named) == 1 else [PENALISED]

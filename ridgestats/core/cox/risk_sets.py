@@ -173,10 +173,8 @@ class Risks:
         root = np.empty((count - 1 + len(ties), rows.shape[1]), order="F")
         np.subtract(rows[1:], means[:-1], out=root[: count - 1])
         root[count - 1 :] = means[sets.last[ties]] - means[sets.first[ties] - 1]
-        of_rows, of_ties = (
-            self._exposure * self._risks * self._kept,
-            mixed * self.before * self.whole,
-        )
+        of_rows = self._exposure * self._risks * self._kept
+        of_ties = mixed * self.before * self.whole
         root *= np.sqrt(np.append(of_rows[1:], of_ties[ties]))[:, None]
         return root
 

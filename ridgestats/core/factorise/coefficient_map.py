@@ -127,10 +127,8 @@ class CoefficientMap:
     def root(self, singular: Floats) -> Floats:
         """The shifted columns in canonical coordinates, (M + r, p)."""
         free, root = len(self.free), np.zeros((len(self.free) + len(singular), self.width))
-        root[:free, self.free], root[:free, self.penalised] = (
-            np.linalg.inv(self.free_basis),
-            self.coupling,
-        )
+        root[:free, self.free] = np.linalg.inv(self.free_basis)
+        root[:free, self.penalised] = self.coupling
         root[free:, self.penalised] = divided((self.right * singular).T, self.inverse_scale)
         return root
 

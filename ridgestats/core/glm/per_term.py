@@ -34,10 +34,8 @@ def group_penalties(reml: Reml, start: Fit[Glm], root: Floats, groups: Ints) -> 
         glm = start.model.rotated(rotation, precision)
         fit = maximise(glm, 1.0, theta @ rotation)
         theta, whitener = rotation @ fit.theta, fit.whitener
-        scaled, spread = (
-            fit.theta[free:] / singular @ right,
-            right.T @ (whitener[free:] / singular[:, None]),
-        )
+        scaled = fit.theta[free:] / singular @ right
+        spread = right.T @ (whitener[free:] / singular[:, None])
         edf = members @ (row_squares(right.T) - row_squares(spread))
         # A change of lam moves the fit, which moves the working weights in the determinant.
         step = STEP * (glm.family.unit(glm.y, fit.eta) if glm.family.unit else 1)
@@ -52,10 +50,8 @@ def group_penalties(reml: Reml, start: Fit[Glm], root: Floats, groups: Ints) -> 
         return reml(fit), members @ scaled**2 / reml.fit_and_scale(fit)[1] - edf - through_weights
 
     logs = np.full(len(members), np.log(start.lam))
-    bounds, options = (
-        [(logs[0] - REACH, logs[0] + REACH)] * len(logs),
-        {"ftol": 1e-15, "gtol": 1e-7},
-    )
+    bounds = [(logs[0] - REACH, logs[0] + REACH)] * len(logs)
+    options = {"ftol": 1e-15, "gtol": 1e-7}
     with Progress("REML steps") as progress:
         found = minimize(value_and_gradient, logs, jac=True, bounds=bounds, options=options)
         gradient = value_and_gradient(found.x)[1]

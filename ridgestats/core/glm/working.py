@@ -71,10 +71,8 @@ def glm_influence(
         lambda part: influence(spectrum, lam, part)
     ).T
     one, eta = whole(block).one_copy(), solution.linear_predictor(block)
-    deviance, weights = (
-        family.deviance_residuals(one.y, eta, one.row_weights),
-        working(one).row_weights,
-    )
+    deviance = family.deviance_residuals(one.y, eta, one.row_weights)
+    weights = working(one).row_weights
     # Williams' residual, as R's rstudent has it.
     squares = deviance**2 + leverage * (1 - leverage) * weights * held_out**2
     student = np.sign(deviance) * np.sqrt(divided(squares, scale, np.nan))

@@ -37,10 +37,8 @@ def chosen(curves: Curves, name: str, typical: float, grid: Floats | None) -> Ch
 
     scored_by = "reml" if rule == "bayes" else rule
     scores, lams = curves.scores(scored_by, curves.edf.mean(axis=0))[floor:], curves.lams[floor:]
-    label, notes = (
-        "Bayes" if rule == "bayes" else rule.upper(),
-        list(_notes(curves, scored_by, best, error)),
-    )
+    label = "Bayes" if rule == "bayes" else rule.upper()
+    notes = list(_notes(curves, scored_by, best, error))
     if is_collapsed:
         fact = (
             f"GCV has collapsed, as it can when rows are scarce: its {LAM} spends most of the "

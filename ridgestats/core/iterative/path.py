@@ -155,11 +155,9 @@ class IterativePath(HasFolds, TakesBasis, SolvesForErrors):
                 f"An iterative fit solves for each error, so it gives at most {MOST_CONTRASTS} at "
                 "once. Name some, as in cov_params(columns)."
             )
-        statistics, basis, model = (
-            solution.statistics,
-            self.data.design.penalty.basis,
-            self._fits.model.expected,
-        )
+        statistics = solution.statistics
+        basis = self.data.design.penalty.basis
+        model = self._fits.model.expected
         if not solution.lam and self.penalises:
             raise RidgeError("An iterative fit has errors only at a positive lam.")
         fit = Fit(

@@ -89,10 +89,8 @@ class Fits:
             np.arange(len(block)),
         ]
         weights, counts, offset, y, origin = (np.repeat(own, shares.shape[1]) for own in rows)
-        precision, flat = (
-            np.repeat(operator.live * 1.0, shares.shape[1]),
-            cast(Any, _Flat(operator)),
-        )
+        precision = np.repeat(operator.live * 1.0, shares.shape[1])
+        flat = cast(Any, _Flat(operator))
         self.model = Glm(
             weights * shares.ravel(), counts, offset, precision, 0, flat, y, family, origin
         )

@@ -140,11 +140,9 @@ def _polish(net: ElasticNet, lam: float, guess: Floats) -> Floats:
     sizes = np.abs(guess) * net.lengths
     guess = guess * (sizes > ROUND_OFF * sizes.max())
     for _ in range(MOST_POLISHES):
-        violations, descent, signs = (
-            net.violations(lam, guess),
-            net.descent(lam, guess),
-            np.sign(guess),
-        )
+        violations = net.violations(lam, guess)
+        descent = net.descent(lam, guess)
+        signs = np.sign(guess)
         if violations.max() <= TOLERANCE / 100:
             break
         if violations[signs != 0].max(initial=0) <= TOLERANCE / 100:

@@ -161,10 +161,8 @@ def _least_norm(fit: Fit[L]) -> Fit[L]:
     if fit.whitener.shape[1] == len(fit.theta):
         return fit
     model = fit.model
-    uninformed, roots = (
-        model.informed(model.plain_root(model.active(0)))[1],
-        np.sqrt(model.precision),
-    )
+    uninformed = model.informed(model.plain_root(model.active(0)))[1]
+    roots = np.sqrt(model.precision)
     step = np.linalg.lstsq(roots[:, None] * uninformed, roots * fit.theta, rcond=None)[0]
     # Such a direction may still move eta, as by a constant within each of Cox's strata.
     theta = fit.theta - uninformed @ step

@@ -36,10 +36,8 @@ def shared_ratios(data: FactorisedData, groups: Ints, most: int) -> tuple[Floats
         *map(tuple, 4 - 4 * np.eye(count, dtype=int)[: TRIED_A_ROUND * (count > 1)]),
     ]
     tried, scores = [], []
-    least, proposals = (
-        np.full(len(data.responses), np.inf),
-        np.zeros((len(data.responses), count), int),
-    )
+    least = np.full(len(data.responses), np.inf)
+    proposals = np.zeros((len(data.responses), count), int)
     for _ in tracked(range(ROUNDS), "rounds"):
         for powers in new:
             score, proposed = _tried(data.stack, roots, np.array(powers))

@@ -90,10 +90,8 @@ class GroupDeletion:
     ) -> None:
         self._spectrum, self._mapping, self._row_count = data.spectrum, data.design.map, len(rows)
         sizes = np.bincount(folds[folds >= 0])
-        order, starts = (
-            np.argsort(folds, kind="stable")[np.sum(folds < 0) :],
-            np.cumsum(sizes) - sizes,
-        )
+        order = np.argsort(folds, kind="stable")[np.sum(folds < 0) :]
+        starts = np.cumsum(sizes) - sizes
         counts = np.ones(len(rows)) if counts is None else counts
         self._batches = []
         self.counts: Floats = np.zeros(len(sizes))

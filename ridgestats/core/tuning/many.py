@@ -59,11 +59,9 @@ def _searched(name: str, rule: Rule, data: FactorisedData, first: HasSpectrum) -
         curve = first.leave_one_out()
         curve.score(curve.scan[-1:])  # Its notes wait for a pass.
     else:
-        curve, criterion, log_weight = (
-            first.criterion(name),
-            CRITERIA[name],
-            data.design.stats.log_weight,
-        )
+        curve = first.criterion(name)
+        criterion = CRITERIA[name]
+        log_weight = data.design.stats.log_weight
         score = partial(
             of_stack, lambda some, lams: criteria.score(name, some, log_weight, lams), stack
         )

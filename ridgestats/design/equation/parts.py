@@ -44,10 +44,8 @@ def parts_of(blueprint: Blueprint, params: Floats, constant: float) -> dict[Part
     operands = _Operands(blueprint)
     for product in sorted([*plain, *blueprint.products], key=lambda each: each.start):
         expansions = [operands.expansion(*part) for part in product.parts]
-        count, term = (
-            len(found) + math.prod(len(x) for x, _ in expansions),
-            blueprint.column_terms[product.start],
-        )
+        count = len(found) + math.prod(len(x) for x, _ in expansions)
+        term = blueprint.column_terms[product.start]
         limits.check(count, limits.EQUATION_PARTS, "parts of an equation", term, "Use fit.params.")
         widths = [matrix.shape[1] for _, matrix in expansions]
         sizes = params[product.start : product.start + math.prod(widths)].reshape(widths, order="F")
@@ -79,10 +77,8 @@ class _Operands:
         self._blueprint = blueprint
 
     def expansion(self, label: str, coding: Any) -> Expansion:
-        expression, width = (
-            self._blueprint.expressions.get(label),
-            self._blueprint.widths.get(label, 1),
-        )
+        expression = self._blueprint.expressions.get(label)
+        width = self._blueprint.widths.get(label, 1)
         if coding is not None:
             return self._levels(label, expression), coding
         if expression is None and width == 1:
@@ -119,10 +115,8 @@ class _Operands:
         if isinstance(node, ast.Call) and called(node, expression) == "cut":
             return list(map(_intervals(node, expression, writer).__getitem__, levels))
         if isinstance(node, ast.Call) and called(node, expression) == "_relabelled":
-            inner, given = (
-                writer.text(node.args[0]),
-                list(zip(*map(writer.constant, node.args[1:]), strict=True)),
-            )
+            inner = writer.text(node.args[0])
+            given = list(zip(*map(writer.constant, node.args[1:]), strict=True))
             return [
                 _any_of([_equals(inner, x) for x, name in given if name == level])
                 for level in levels

@@ -214,10 +214,8 @@ class MultinomialResults(TestedResults, AveragedResults):
                 f"reference must be one of {listing(classes)}; got {shown(reference)}."
             )
         others = [name for name in classes if name != reference]
-        found, index = (
-            _joined([self._against(name, reference) for name in others]),
-            by_class(fit, others),
-        )
+        found = _joined([self._against(name, reference) for name in others])
+        index = by_class(fit, others)
         told = of_curves(fit, "Compare values with fit.predict(new).")
         told.append(Note(f"Each class is against {reference}."))
         return ratios_frame(fit, found, index, "odds ratio", alpha, told)

@@ -98,10 +98,8 @@ def glm_summary(fit: FitState, results: Any, alpha: float, max_rows: int | None)
     right |= _read(results, "dispersion" if results.family == "negativebinomial" else "")
     right |= _read(results, "cov_type" if np.isnan(results.llf) else "llf aic cov_type")
     rows, cut = _rows_shown(fit, max_rows)
-    title, grids = (
-        "Ridge Generalized Linear Model Results",
-        _with_penalties(fit, _coefficients(fit, rows, alpha)),
-    )
+    title = "Ridge Generalized Linear Model Results"
+    grids = _with_penalties(fit, _coefficients(fit, rows, alpha))
     told = [_modelled(fit, "See fit.ratios()."), *notes.of_coefficients(fit, in_summary=True), *cut]
     return Summary(title, facts(_common(fit)), facts(right), grids, told)
 
@@ -115,10 +113,8 @@ def cox_summary(fit: FitState, results: Any, alpha: float, max_rows: int | None)
     fact += "exp(coef) is the hazard ratio."
     rows, cut = _rows_shown(fit, max_rows)
     told = [Note(fact, "See fit.ratios()."), *notes.of_coefficients(fit, in_summary=True), *cut]
-    left, grids = (
-        facts(_without_df_resid(fit)),
-        _with_penalties(fit, _coefficients(fit, rows, alpha)),
-    )
+    left = facts(_without_df_resid(fit))
+    grids = _with_penalties(fit, _coefficients(fit, rows, alpha))
     if not grids:
         only = "The model has only an offset, so it estimates only the baseline hazard."
         told = [Note(only, "fit.validate() scores it."), *notes.of_summary(fit)]

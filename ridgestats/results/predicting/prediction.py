@@ -181,10 +181,8 @@ class ClassPrediction(Explained):
 
     def __init__(self, fit: FitState, rows: NewRows, as_probability: bool) -> None:
         _warn_of_unseen(rows)
-        covariance, classes = (
-            cast(ClassCovariance, fit.errors.covariance),
-            fit.spec.blueprint.classes,
-        )
+        covariance = cast(ClassCovariance, fit.errors.covariance)
+        classes = fit.spec.blueprint.classes
 
         def estimates(block: Block) -> Floats:
             eta, found = fit.solution.linear_predictor(block), []

@@ -252,10 +252,8 @@ class Validations(Printable, dict[str, Validation]):
         Summary
             It prints, and has `as_text`, `as_html`, `as_latex` and `as_markdown`.
         """
-        names, told = (
-            list(self)[: check_max_rows(max_rows)],
-            pool({name: own.notes for name, own in self.items()}),
-        )
+        names = list(self)[: check_max_rows(max_rows)]
+        told = pool({name: own.notes for name, own in self.items()})
         grids = [self[name].summary().grids[0] for name in names]
         table = [[grids[0].header[1], *(title for title, _ in grids[0].rows)]]
         table += [

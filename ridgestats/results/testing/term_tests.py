@@ -117,10 +117,8 @@ def _tests(
     resid_df: Floats | float,
 ) -> tuple[dict[str, Floats | Ints], str, list[str]]:
     """Columns for the tests, from Wald's `ratios` where it serves; their heading; and notes."""
-    terms, own = (
-        fit.spec.blueprint.terms,
-        {"df_denom": np.asarray(resid_df)} if np.ndim(resid_df) else {},
-    )
+    terms = fit.spec.blueprint.terms
+    own = {"df_denom": np.asarray(resid_df)} if np.ndim(resid_df) else {}
     statistics, pvalues = joint_pvalues(ratios, df, resid_df)
     statistics[list(fit.spec.untestable)] = pvalues[list(fit.spec.untestable)] = np.nan
     refitted = variance_tests(fit, test, df, edf, adjusted)
