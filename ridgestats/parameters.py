@@ -165,8 +165,15 @@ SHARED = {
 }
 
 
+# A type that stands alone under Returns.
+RETURNED = {
+    "Summary": "It prints, and has `as_text`, `as_html`, `as_latex` and `as_markdown`.",
+    "Axes": "Those that it drew on.",
+}
+
+
 def documented(function: F) -> F:
-    """Describe each shared parameter that its docstring only names."""
+    """Describe each shared parameter, or result, that its docstring only names."""
 
     def entry(key: str) -> str:
         kind, meaning = SHARED[key]
@@ -177,5 +184,7 @@ def documented(function: F) -> F:
         return "\n".join(map(entry, keys)) if SHARED.keys() >= {*keys} else line[0]
 
     if function.__doc__:
-        function.__doc__ = re.sub(r"(?m)^\S.*", entries, inspect.cleandoc(function.__doc__))
+        text = re.sub(r"(?m)^\S.*", entries, inspect.cleandoc(function.__doc__))
+        bare = rf"(?m)^({'|'.join(RETURNED)})$(?!\n )"
+        function.__doc__ = re.sub(bare, lambda kind: f"{kind[0]}\n    {RETURNED[kind[0]]}", text)
     return function

@@ -31,9 +31,36 @@ _NUMERIC = {"dtype": float, "accept_sparse": "csr"}
 
 
 class _Estimator(BaseEstimator):  # type: ignore[misc]
-    """What turns X and y into a formula and data. Each estimator sets the options that it reads."""
+    """What turns X and y into a formula and data."""
 
     positive = False  # Older pickles lack it.
+
+    def __init__(
+        self,
+        formula: str | None = None,
+        lam: Lam = "auto",
+        *,
+        weights: str | None = None,
+        standardize: bool = True,
+        unpenalized: str | Sequence[str] = (),
+        penalty: Mapping[str, Any] | None = None,
+        coding: str = "reference",
+        cov_type: str | Cluster | HAC = "bayes",
+        unseen: str = "raise",
+        functions: Mapping[str, Any] | None = None,
+        positive: bool = False,
+    ) -> None:
+        self.formula = formula
+        self.lam = lam
+        self.weights = weights
+        self.standardize = standardize
+        self.unpenalized = unpenalized
+        self.penalty = penalty
+        self.coding = coding
+        self.cov_type = cov_type
+        self.unseen = unseen
+        self.functions = functions
+        self.positive = positive
 
     def _data(self, X: Any, y: Any, **checks: Any) -> tuple[Frame, Any]:
         if not isinstance(self.formula, str | None):
@@ -180,33 +207,6 @@ class RidgeRegressor(RegressorMixin, _Estimator):  # type: ignore[misc]
     ['Intercept', 'log(GNP)', 'POP']
     """
 
-    def __init__(
-        self,
-        formula: str | None = None,
-        lam: Lam = "auto",
-        *,
-        weights: str | None = None,
-        standardize: bool = True,
-        unpenalized: str | Sequence[str] = (),
-        penalty: Mapping[str, Any] | None = None,
-        coding: str = "reference",
-        cov_type: str | Cluster | HAC = "bayes",
-        unseen: str = "raise",
-        functions: Mapping[str, Any] | None = None,
-        positive: bool = False,
-    ) -> None:
-        self.formula = formula
-        self.lam = lam
-        self.weights = weights
-        self.standardize = standardize
-        self.unpenalized = unpenalized
-        self.penalty = penalty
-        self.coding = coding
-        self.cov_type = cov_type
-        self.unseen = unseen
-        self.functions = functions
-        self.positive = positive
-
     @documented
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fit the model. A missing value is an error.
@@ -284,33 +284,6 @@ class RidgeClassifier(ClassifierMixin, _Estimator):  # type: ignore[misc]
     >>> RidgeClassifier(lam=1).fit([[1], [2], [3], [4]], list("aabb")).predict([[5]]).tolist()
     ['b']
     """
-
-    def __init__(
-        self,
-        formula: str | None = None,
-        lam: Lam = "auto",
-        *,
-        weights: str | None = None,
-        standardize: bool = True,
-        unpenalized: str | Sequence[str] = (),
-        penalty: Mapping[str, Any] | None = None,
-        coding: str = "reference",
-        cov_type: str | Cluster | HAC = "bayes",
-        unseen: str = "raise",
-        functions: Mapping[str, Any] | None = None,
-        positive: bool = False,
-    ) -> None:
-        self.formula = formula
-        self.lam = lam
-        self.weights = weights
-        self.standardize = standardize
-        self.unpenalized = unpenalized
-        self.penalty = penalty
-        self.coding = coding
-        self.cov_type = cov_type
-        self.unseen = unseen
-        self.functions = functions
-        self.positive = positive
 
     @documented
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:

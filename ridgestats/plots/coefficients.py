@@ -52,7 +52,6 @@ def plot_coefficients(
     Returns
     -------
     Axes
-        Those that it drew on.
 
     Examples
     --------
@@ -92,7 +91,6 @@ def plot_ratios(
     Returns
     -------
     Axes
-        Those that it drew on.
 
     Examples
     --------

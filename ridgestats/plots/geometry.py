@@ -103,7 +103,6 @@ def plot_ellipses(
     Returns
     -------
     Axes
-        Those that it drew on.
 
     Examples
     --------

@@ -42,7 +42,6 @@ def plot_profile(
     Returns
     -------
     Axes
-        Those that it drew on.
 
     Examples
     --------

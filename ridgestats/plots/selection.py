@@ -25,7 +25,6 @@ def plot_selection(fit: Any, ax: Axes | None = None) -> Axes:
     Returns
     -------
     Axes
-        Those that it drew on.
 
     Examples
     --------
@@ -90,7 +89,6 @@ def plot_bias_variance(fit: Any, ax: Axes | None = None) -> Axes:
     Returns
     -------
     Axes
-        Those that it drew on.
 
     Examples
     --------

@@ -53,7 +53,6 @@ def plot_survival(
     Returns
     -------
     Axes
-        Those that it drew on.
 
     Examples
     --------

@@ -119,7 +119,6 @@ def plot_trace_band(
     Returns
     -------
     Axes
-        Those that it drew on.
 
     Examples
     --------
@@ -169,7 +168,6 @@ def plot_vif(
     Returns
     -------
     Axes
-        Those that it drew on.
 
     Examples
     --------

@@ -43,7 +43,6 @@ class Collinearity(Printable):
         Returns
         -------
         Summary
-            It prints, and has `as_text`, `as_html`, `as_latex` and `as_markdown`.
         """
         tally = self._tally
         return collinearity_report(self._found, self.vif, tally.used, list(left_out(tally)))

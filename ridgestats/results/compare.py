@@ -92,7 +92,6 @@ def compare(
     Returns
     -------
     Summary
-        It prints, and has `as_text`, `as_html`, `as_latex` and `as_markdown`.
 
     Examples
     --------

@@ -79,7 +79,6 @@ class Equation(Printable):
         Returns
         -------
         Summary
-            It prints, and has `as_text`, `as_html`, `as_latex` and `as_markdown`.
         """
         rows = [
             [_LONG_NUMBER.sub(_rounded, part) or "1", significant(size, FIGURES)]

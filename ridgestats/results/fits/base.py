@@ -191,7 +191,6 @@ class Results(Stored):
         Returns
         -------
         Axes
-            Those that it drew on.
         """
         from ridgestats.plots import plot_selection
 

@@ -8,9 +8,7 @@ import pandas as pd
 from ridgestats.arrays import Floats
 from ridgestats.core.link import IDENTITY, LOG
 from ridgestats.errors import check_choice
-from ridgestats.report.summary import Summary
 from ridgestats.results.equation import Equation
-from ridgestats.results.fits import summaries
 from ridgestats.results.fits.inference import InferenceResults
 from ridgestats.results.predicting.new_rows import NewRows
 from ridgestats.results.predicting.prediction import GLMPrediction
@@ -201,7 +199,6 @@ class CoxResults(InferenceResults):
         Returns
         -------
         Axes
-            Those that it drew on.
         """
         from ridgestats.plots import plot_survival
 
@@ -216,20 +213,6 @@ class CoxResults(InferenceResults):
             One row, with `nobs`, `nevents`, `lam`, `edf`, `llf` and `aic`.
         """
         return self._glance("nobs nevents lam edf llf aic")
-
-    def summary(self, alpha: float = 0.05, *, max_rows: int | None = 100) -> Summary:
-        """The fit as a table.
-
-        Parameters
-        ----------
-        alpha, max_rows
-
-        Returns
-        -------
-        Summary
-            It prints, and has `as_text`, `as_html`, `as_latex` and `as_markdown`.
-        """
-        return summaries.cox_summary(self._fit, self, alpha, max_rows)
 
     def _mean(self, linear: Floats) -> Floats:
         return np.asarray(LOG.mean(linear))

@@ -9,8 +9,6 @@ from ridgestats.arrays import Floats
 from ridgestats.core.glm.path import family_at
 from ridgestats.core.link import IDENTITY
 from ridgestats.errors import check_choice
-from ridgestats.report.summary import Summary
-from ridgestats.results.fits import summaries
 from ridgestats.results.fits.inference import InferenceResults
 from ridgestats.results.fits.predictor import MeanResults
 from ridgestats.results.labels import influence_table
@@ -157,17 +155,3 @@ class GLMResults(FamilyResults, InferenceResults):
             and `aic`.
         """
         return self._glance("nobs lam edf df_resid deviance pearson_chi2 loo llf aic")
-
-    def summary(self, alpha: float = 0.05, *, max_rows: int | None = 100) -> Summary:
-        """The fit as a table.
-
-        Parameters
-        ----------
-        alpha, max_rows
-
-        Returns
-        -------
-        Summary
-            It prints, and has `as_text`, `as_html`, `as_latex` and `as_markdown`.
-        """
-        return summaries.glm_summary(self._fit, self, alpha, max_rows)

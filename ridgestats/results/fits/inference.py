@@ -17,8 +17,6 @@ from ridgestats.results.fits.tested import TestedResults
 from ridgestats.results.labels import by_column, column_named
 from ridgestats.results.random import effects_frame, icc_frame, variance_frame
 from ridgestats.results.ratios import ratios_of
-from ridgestats.results.testing.term_tests import terms_frame
-from ridgestats.results.tuning import lam_table
 
 # A covariance matrix of this many coefficients takes 3 GB.
 MOST_COVARIANCE_COLUMNS = 20_000
@@ -26,11 +24,6 @@ MOST_COVARIANCE_COLUMNS = 20_000
 
 class InferenceResults(TestedResults, PredictorResults):
     """The part of the results that ridge, GLM and Cox fits share."""
-
-    @property
-    def cov_type(self) -> str:
-        """The kind of covariance behind the errors, tests and intervals."""
-        return self._fit.errors.kind.name
 
     @property
     def bse(self) -> pd.Series:
@@ -152,26 +145,6 @@ class InferenceResults(TestedResults, PredictorResults):
         """
         return effects_frame(self._fit)
 
-    def lam_table(self) -> pd.DataFrame:
-        """The choice of each named rule.
-
-        Returns
-        -------
-        DataFrame
-            By rule: `lam`, `edf`, `gcv` or `deviance`, `loo` if the model has it, and a `note`,
-            which says why a rule has no answer.
-
-        Examples
-        --------
-        >>> import ridgestats as rs
-        >>> from statsmodels.datasets import longley
-        >>> data = longley.load_pandas().data
-        >>> fit = rs.ridge("TOTEMP ~ GNP + POP", data, lam=1)
-        >>> list(fit.lam_table().columns)
-        ['lam', 'edf', 'gcv', 'loo', 'note']
-        """
-        return lam_table(self._fit)
-
     def tidy(self, alpha: float = 0.05) -> pd.DataFrame:
         """The coefficients, with broom's column names.
 
@@ -220,49 +193,3 @@ class InferenceResults(TestedResults, PredictorResults):
         [9.0]
         """
         return ratios_of(self._fit, alpha, between, at)
-
-    def terms(self, test: str | None = None) -> pd.DataFrame:
-        """Test that each term is 0.
-
-        Parameters
-        ----------
-        test
-
-        Returns
-        -------
-        DataFrame
-            A row for each term, with `columns`, `lam`, `edf`, `df`, `statistic` and `p_value`. The
-            note below it says which terms took which test. Satterthwaite's add `df_denom`.
-
-        Examples
-        --------
-        >>> import ridgestats as rs
-        >>> fit = rs.ridge("y ~ x", {"x": [0, 0, 1, 1], "y": [1, 3, 5, 7]}, lam=0)
-        >>> fit.terms()["statistic"].round(6).to_dict()
-        {'Intercept': 4.0, 'x': 8.0}
-        """
-        return terms_frame(self._fit, False, test)
-
-    def anova(self, test: str | None = None) -> pd.DataFrame:
-        """As `terms`, with Type II tests: each term's takes the interactions that hold it as 0.
-
-        Parameters
-        ----------
-        test
-
-        Returns
-        -------
-        DataFrame
-            A row for each term but the intercept, with `columns`, `lam`, `edf`, `df`, `statistic`
-            and `p_value`.
-
-        Examples
-        --------
-        >>> import ridgestats as rs
-        >>> from statsmodels.datasets import longley
-        >>> data = longley.load_pandas().data
-        >>> fit = rs.ridge("TOTEMP ~ GNP + POP", data, lam=1)
-        >>> list(fit.anova().index)
-        ['GNP', 'POP']
-        """
-        return terms_frame(self._fit, True, test)

@@ -35,7 +35,6 @@ class SparseResults(PredictorResults):
         Returns
         -------
         Summary
-            It prints, and has `as_text`, `as_html`, `as_latex` and `as_markdown`.
         """
         return summaries.lasso_summary(self._fit, self, max_rows)
 

@@ -236,7 +236,6 @@ class MultiResults(Stored, Mapping[str, RidgeResults]):
         Returns
         -------
         Summary
-            It prints, and has `as_text`, `as_html`, `as_latex` and `as_markdown`.
         """
         return summaries.multi_summary(self._fit, self, max_rows)
 

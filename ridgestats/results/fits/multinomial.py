@@ -13,19 +13,15 @@ from ridgestats.core.multinomial.covariance import ClassCovariance
 from ridgestats.design.data.dtypes import original_level
 from ridgestats.errors import RidgeError, check_choice, listing, shown
 from ridgestats.notes import Note
-from ridgestats.report.summary import Summary
 from ridgestats.results import notes
 from ridgestats.results.compare import OfClass
 from ridgestats.results.estimate_frames import tidy_frame
-from ridgestats.results.fits import summaries
 from ridgestats.results.fits.averaged import AveragedResults
 from ridgestats.results.fits.tested import TestedResults
 from ridgestats.results.labels import by_class
 from ridgestats.results.predicting.new_rows import NewRows
 from ridgestats.results.predicting.prediction import ClassPrediction
 from ridgestats.results.ratios import of_curves, ratios_frame
-from ridgestats.results.testing.term_tests import class_terms_frame
-from ridgestats.results.tuning import lam_table
 
 
 class MultinomialResults(TestedResults, AveragedResults):
@@ -52,11 +48,6 @@ class MultinomialResults(TestedResults, AveragedResults):
     def classes(self) -> list[Any]:
         """The response's levels, in the order of the columns."""
         return self._fit.spec.blueprint.classes
-
-    @property
-    def cov_type(self) -> str:
-        """The kind of covariance behind the errors, tests and intervals."""
-        return self._fit.errors.kind.name
 
     @property
     def params(self) -> pd.DataFrame:
@@ -220,45 +211,6 @@ class MultinomialResults(TestedResults, AveragedResults):
         told.append(Note(f"Each class is against {reference}."))
         return ratios_frame(fit, found, index, "odds ratio", alpha, told)
 
-    def terms(self, test: str | None = None) -> pd.DataFrame:
-        """Test that each term is 0 in every class.
-
-        Parameters
-        ----------
-        test
-
-        Returns
-        -------
-        DataFrame
-            A row for each term, with `df`, `statistic` and `p_value`.
-        """
-        return class_terms_frame(self._fit, False, test)
-
-    def anova(self, test: str | None = None) -> pd.DataFrame:
-        """As `terms`, with Type II tests: each term's takes the interactions that hold it as 0.
-
-        Parameters
-        ----------
-        test
-
-        Returns
-        -------
-        DataFrame
-            A row for each term but the intercept, with `df`, `statistic` and `p_value`.
-        """
-        return class_terms_frame(self._fit, True, test)
-
-    def lam_table(self) -> pd.DataFrame:
-        """The choice of each named rule.
-
-        Returns
-        -------
-        DataFrame
-            By rule: `lam`, `edf`, `deviance`, `loo`, and a `note`, which says why a rule has no
-            answer.
-        """
-        return lam_table(self._fit)
-
     def glance(self) -> pd.DataFrame:
         """The fit's statistics as one row.
 
@@ -268,20 +220,6 @@ class MultinomialResults(TestedResults, AveragedResults):
             One row, with `nobs`, `lam`, `edf`, `deviance`, `loo`, `llf` and `aic`.
         """
         return self._glance("nobs lam edf deviance loo llf aic")
-
-    def summary(self, alpha: float = 0.05, *, max_rows: int | None = 100) -> Summary:
-        """The fit as a table for each class.
-
-        Parameters
-        ----------
-        alpha, max_rows
-
-        Returns
-        -------
-        Summary
-            It prints, and has `as_text`, `as_html`, `as_latex` and `as_markdown`.
-        """
-        return summaries.multinomial_summary(self._fit, self, alpha, max_rows)
 
     def _table(self, values: Floats) -> pd.DataFrame:
         return pd.DataFrame(values, self._fit.names.copy(), self.classes, copy=True)

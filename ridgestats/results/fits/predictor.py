@@ -86,7 +86,6 @@ class PredictorResults(AveragedResults):
         Returns
         -------
         Summary
-            It prints, and has `as_text`, `as_html`, `as_latex` and `as_markdown`.
         """
         return summaries.plain_summary(self._fit, max_rows)
 

@@ -14,8 +14,6 @@ from ridgestats.core.inference.influence import INFLUENCE_COLUMNS, influence_of,
 from ridgestats.core.tuning import criteria
 from ridgestats.core.tuning.path import HasSpectrum
 from ridgestats.errors import RidgeError, user_frame
-from ridgestats.report.summary import Summary
-from ridgestats.results.fits import summaries
 from ridgestats.results.fits.inference import InferenceResults
 from ridgestats.results.fits.linear import LinearResults
 from ridgestats.results.labels import by_predictor, influence_table
@@ -237,29 +235,6 @@ class RidgeResults(LinearResults, InferenceResults):
         return self._glance(
             f"nobs lam edf df_resid rsquared rsquared_adj scale gcv {loo} llf aic bic"
         )
-
-    def summary(self, alpha: float = 0.05, *, max_rows: int | None = 100) -> Summary:
-        """The fit as a table.
-
-        Parameters
-        ----------
-        alpha, max_rows
-
-        Returns
-        -------
-        Summary
-            It prints, and has `as_text`, `as_html`, `as_latex` and `as_markdown`.
-
-        Examples
-        --------
-        >>> import ridgestats as rs
-        >>> from statsmodels.datasets import longley
-        >>> data = longley.load_pandas().data
-        >>> fit = rs.ridge("TOTEMP ~ GNP + POP", data, lam=1)
-        >>> fit.summary().title
-        'Ridge Regression Results'
-        """
-        return summaries.ridge_summary(self._fit, self, alpha, max_rows)
 
     def _score(self, name: str) -> float:
         log_weight = self._fit.stats.log_weight

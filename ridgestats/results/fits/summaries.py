@@ -9,9 +9,10 @@ import pandas as pd
 from ridgestats.arrays import Floats
 from ridgestats.core.cox.curves import Baseline
 from ridgestats.core.cox.path import HazardPath
-from ridgestats.core.glm.path import family_at
+from ridgestats.core.glm.path import FamilyPath, family_at
 from ridgestats.core.inference.estimates import Estimates
 from ridgestats.core.inference.path import HasErrors, SolvesForErrors
+from ridgestats.core.multinomial.path import MultinomialPath
 from ridgestats.core.tuning.path import HasLeaveOneOut, LinearPath
 from ridgestats.errors import check_max_rows
 from ridgestats.notes import Note
@@ -38,7 +39,18 @@ from ridgestats.state.fit import FitState, MultiState
 DISAGREEING = 1.25
 
 
-def ridge_summary(fit: FitState, results: Any, alpha: float, max_rows: int | None) -> Summary:
+def with_errors(fit: FitState, results: Any, alpha: float, max_rows: int | None) -> Summary:
+    by_path = {
+        LinearPath: _linear,
+        FamilyPath: _glm,
+        HazardPath: _cox,
+        MultinomialPath: _multinomial,
+    }
+    summary = next(own for kind, own in by_path.items() if isinstance(fit.path, kind))
+    return summary(fit, results, alpha, max_rows)
+
+
+def _linear(fit: FitState, results: Any, alpha: float, max_rows: int | None) -> Summary:
     if fit.spec.covariance is None:
         sizes = {"gcv": results.gcv, "sigma": np.sqrt(results.scale)}
         return _iterative_summary(fit, alpha, max_rows, _rsquared(fit, results) | sizes)
@@ -89,7 +101,7 @@ def _in_brief(like: FitState, results: Any, shares_rows: bool) -> dict[str, Any]
     return chosen | _rsquared(like, results) | {"gcv": results.gcv, "sigma": np.sqrt(results.scale)}
 
 
-def glm_summary(fit: FitState, results: Any, alpha: float, max_rows: int | None) -> Summary:
+def _glm(fit: FitState, results: Any, alpha: float, max_rows: int | None) -> Summary:
     right = _family(fit, results) | _read(results, "pearson_chi2")
     if fit.spec.covariance is None:
         return _iterative_summary(fit, alpha, max_rows, right, _modelled(fit))
@@ -104,7 +116,7 @@ def glm_summary(fit: FitState, results: Any, alpha: float, max_rows: int | None)
     return Summary(title, facts(_common(fit)), facts(right), grids, told)
 
 
-def cox_summary(fit: FitState, results: Any, alpha: float, max_rows: int | None) -> Summary:
+def _cox(fit: FitState, results: Any, alpha: float, max_rows: int | None) -> Summary:
     strata = len(Baseline.of(fit.solution).ends)
     right = _read(results, "nevents") | ({"strata": strata} if fit.spec.blueprint.strata else {})
     ties = fit.path.require(HazardPath, "this").ties.title()
@@ -121,7 +133,7 @@ def cox_summary(fit: FitState, results: Any, alpha: float, max_rows: int | None)
     return Summary("Ridge Cox Regression Results", left, facts(right), grids, told)
 
 
-def multinomial_summary(fit: FitState, results: Any, alpha: float, max_rows: int | None) -> Summary:
+def _multinomial(fit: FitState, results: Any, alpha: float, max_rows: int | None) -> Summary:
     classes, found, grids = results.classes, fit.estimates, []
     rows, cut = _rows_shown(fit, max_rows, np.abs(fit.params).max(axis=1), len(classes))
     for at, name in enumerate(classes):

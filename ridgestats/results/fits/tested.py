@@ -1,10 +1,16 @@
-"""Tests of linear hypotheses, for the models that have a covariance."""
+"""Tests and tables, for the models that have a covariance."""
 
 from typing import Any
 
+import pandas as pd
+
 from ridgestats.errors import check_flag
+from ridgestats.report.summary import Summary
+from ridgestats.results.fits import summaries
 from ridgestats.results.fits.base import Results
 from ridgestats.results.testing.hypotheses import Contrasts, JointTest, joint_test, single_tests
+from ridgestats.results.testing.term_tests import terms_frame
+from ridgestats.results.tuning import lam_table
 
 
 class TestedResults(Results):
@@ -69,3 +75,97 @@ class TestedResults(Results):
         """
         check_flag("use_f", False if use_f is None else use_f)
         return joint_test(self._fit, r_matrix, use_f)
+
+    @property
+    def cov_type(self) -> str:
+        """The kind of covariance behind the errors, tests and intervals."""
+        return self._fit.errors.kind.name
+
+    def lam_table(self) -> pd.DataFrame:
+        """The choice of each named rule.
+
+        Returns
+        -------
+        DataFrame
+            By rule: `lam`, `edf`, `gcv` or `deviance`, `loo` if the model has it, and a `note`,
+            which says why a rule has no answer.
+
+        Examples
+        --------
+        >>> import ridgestats as rs
+        >>> from statsmodels.datasets import longley
+        >>> data = longley.load_pandas().data
+        >>> fit = rs.ridge("TOTEMP ~ GNP + POP", data, lam=1)
+        >>> list(fit.lam_table().columns)
+        ['lam', 'edf', 'gcv', 'loo', 'note']
+        """
+        return lam_table(self._fit)
+
+    def terms(self, test: str | None = None) -> pd.DataFrame:
+        """Test that each term is 0.
+
+        Parameters
+        ----------
+        test
+
+        Returns
+        -------
+        DataFrame
+            A row for each term, with `columns`, `lam`, `edf`, `df`, `statistic` and `p_value`. The
+            note below it says which terms took which test. Satterthwaite's add `df_denom`.
+            A multinomial tests a term in every class at once, and has only the last three.
+
+        Examples
+        --------
+        >>> import ridgestats as rs
+        >>> fit = rs.ridge("y ~ x", {"x": [0, 0, 1, 1], "y": [1, 3, 5, 7]}, lam=0)
+        >>> fit.terms()["statistic"].round(6).to_dict()
+        {'Intercept': 4.0, 'x': 8.0}
+        """
+        return terms_frame(self._fit, False, test)
+
+    def anova(self, test: str | None = None) -> pd.DataFrame:
+        """As `terms`, with Type II tests: each term's takes the interactions that hold it as 0.
+
+        Parameters
+        ----------
+        test
+
+        Returns
+        -------
+        DataFrame
+            A row for each term but the intercept, with `columns`, `lam`, `edf`, `df`, `statistic`
+            and `p_value`; for a multinomial, the last three.
+
+        Examples
+        --------
+        >>> import ridgestats as rs
+        >>> from statsmodels.datasets import longley
+        >>> data = longley.load_pandas().data
+        >>> fit = rs.ridge("TOTEMP ~ GNP + POP", data, lam=1)
+        >>> list(fit.anova().index)
+        ['GNP', 'POP']
+        """
+        return terms_frame(self._fit, True, test)
+
+    def summary(self, alpha: float = 0.05, *, max_rows: int | None = 100) -> Summary:
+        """The fit as a table.
+
+        Parameters
+        ----------
+        alpha, max_rows
+
+        Returns
+        -------
+        Summary
+
+        Examples
+        --------
+        >>> import ridgestats as rs
+        >>> from statsmodels.datasets import longley
+        >>> data = longley.load_pandas().data
+        >>> fit = rs.ridge("TOTEMP ~ GNP + POP", data, lam=1)
+        >>> fit.summary().title
+        'Ridge Regression Results'
+        """
+        return summaries.with_errors(self._fit, self, alpha, max_rows)

@@ -206,7 +206,6 @@ class Validation(Printable):
         Returns
         -------
         Summary
-            It prints, and has `as_text`, `as_html`, `as_latex` and `as_markdown`.
         """
         table, header, told = self.scores.to_frame(), ["", self._label], self._notes
         if alpha is not None:
@@ -250,7 +249,6 @@ class Validations(Printable, dict[str, Validation]):
         Returns
         -------
         Summary
-            It prints, and has `as_text`, `as_html`, `as_latex` and `as_markdown`.
         """
         names = list(self)[: check_max_rows(max_rows)]
         told = pool({name: own.notes for name, own in self.items()})

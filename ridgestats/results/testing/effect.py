@@ -74,7 +74,6 @@ class Effect(Printable):
         Returns
         -------
         Summary
-            It prints, and has `as_text`, `as_html`, `as_latex` and `as_markdown`.
         """
         sizes, ends = (self.estimate, self.se, self.max_bias), (self.lower, self.upper)
         grid = effect_grid(self.name, sizes, self.pvalue, ends, self.alpha)

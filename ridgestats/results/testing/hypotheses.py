@@ -88,7 +88,6 @@ class Contrasts(Printable):
         Returns
         -------
         Summary
-            It prints, and has `as_text`, `as_html`, `as_latex` and `as_markdown`.
         """
         found = self._estimates
         grid = coefficient_grid(self._labels, found.table(alpha), found.letter, alpha)
@@ -126,7 +125,6 @@ class JointTest(Printable):
         Returns
         -------
         Summary
-            It prints, and has `as_text`, `as_html`, `as_latex` and `as_markdown`.
         """
         cells = {self.distribution: fixed(self.statistic, 3), "df": str(self.df_num)}
         if self.distribution == "F":

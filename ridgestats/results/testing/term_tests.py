@@ -31,6 +31,8 @@ _SEE_ANOVA = "fit.anova() tests it overall."
 
 def terms_frame(fit: FitState, adjusted: bool, test: str | None) -> pd.DataFrame:
     """`adjusted` tests are of Type II, and leave out the intercept."""
+    if fit.params.ndim > 1:
+        return _of_classes(fit, adjusted, test)
     blueprint, found = fit.spec.blueprint, fit.estimates
     sizes = np.bincount(blueprint.term_of, minlength=len(blueprint.terms))
     starts, above = np.cumsum(sizes) - sizes, containing_terms(blueprint)
@@ -64,7 +66,7 @@ def terms_frame(fit: FitState, adjusted: bool, test: str | None) -> pd.DataFrame
     return _reported(fit, frame, adjusted, told, symbol)
 
 
-def class_terms_frame(fit: FitState, adjusted: bool, test: str | None) -> pd.DataFrame:
+def _of_classes(fit: FitState, adjusted: bool, test: str | None) -> pd.DataFrame:
     """Of a multinomial fit: each term in every class at once."""
     blueprint, covariance = fit.spec.blueprint, cast(ClassCovariance, fit.errors.covariance)
     above, theta = containing_terms(blueprint), fit.basis.functionals(fit.params.T).T
