@@ -204,3 +204,12 @@ def read_family(family: Any) -> dict[str, Any]:
     from ridgestats.core.glm.from_statsmodels import described
 
     return described(family)
+
+
+def require_dispersion(settings: Mapping[str, Any], function: str, source: str = "") -> None:
+    """For a fit that cannot estimate one."""
+    if settings == {"family": "negativebinomial"}:
+        raise RidgeError(
+            f"{function} does not estimate a negative binomial's dispersion{source}. Give it, as "
+            "family=sm.families.NegativeBinomial(alpha=1) does."
+        )

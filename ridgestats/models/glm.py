@@ -10,7 +10,7 @@ from ridgestats.design.data.sources import is_chunked
 from ridgestats.design.syntax.random import has_random_terms
 from ridgestats.errors import RidgeError, shown
 from ridgestats.keywords import explained
-from ridgestats.models.arguments import read_family, refuse_unsupported
+from ridgestats.models.arguments import read_family, refuse_unsupported, require_dispersion
 from ridgestats.models.design import DesignOptions
 from ridgestats.models.options import HAC, Cluster, Lam
 from ridgestats.models.pipeline import Model, fit_model
@@ -92,8 +92,4 @@ def _check_chunks(lam: Any, settings: dict[str, Any]) -> None:
             f"rs.ridge_glm does not support lam={shown(lam)} for data in chunks or in Dask. Give a "
             "number, or lam='reml'."
         )
-    if settings == {"family": "negativebinomial"}:
-        raise RidgeError(
-            "rs.ridge_glm does not estimate a negative binomial's dispersion from chunks. Give it, "
-            "as family=sm.families.NegativeBinomial(alpha=1) does."
-        )
+    require_dispersion(settings, "rs.ridge_glm", " from chunks")

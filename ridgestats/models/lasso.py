@@ -7,7 +7,7 @@ from ridgestats.core.glm.lasso import GlmLassoPath
 from ridgestats.core.lasso.path import LassoPath
 from ridgestats.errors import RidgeError, check_number, require_scikit_learn
 from ridgestats.keywords import explained
-from ridgestats.models.arguments import read_family, refuse_unsupported
+from ridgestats.models.arguments import read_family, refuse_unsupported, require_dispersion
 from ridgestats.models.design import DesignOptions
 from ridgestats.models.options import Lam
 from ridgestats.models.pipeline import Model, fit_model
@@ -68,11 +68,7 @@ def lasso(
         of_family = read_family(family)
         if of_family == {"family": "multinomial"}:
             raise RidgeError("rs.lasso does not support family='multinomial'. Use rs.ridge_glm.")
-        if of_family == {"family": "negativebinomial"}:
-            raise RidgeError(
-                "rs.lasso does not estimate a negative binomial's dispersion. Give it, as "
-                "family=sm.families.NegativeBinomial(alpha=1) does."
-            )
+        require_dispersion(of_family, "rs.lasso")
         model = Model(
             "rs.lasso with family=", GlmLassoPath, settings | of_family, outcome_of(of_family)
         )

@@ -27,7 +27,7 @@ from ridgestats.design.evaluate.scope import caller_scope
 from ridgestats.design.gaps import same_gaps
 from ridgestats.design.syntax.random import has_random_terms
 from ridgestats.errors import RidgeError, blamed_on
-from ridgestats.models.arguments import read_cov_type, read_lam
+from ridgestats.models.arguments import read_cov_type, read_lam, require_dispersion
 from ridgestats.models.cautions import data_cautions
 from ridgestats.models.design import Design, DesignOptions, build_design
 from ridgestats.models.nesting import nested_in_clusters
@@ -131,11 +131,7 @@ def _iterative(model: Model, named: str) -> Model:
     if model.path not in ITERATIVE:
         raise RidgeError(f"{model.function} does not support solver='iterative'.")
     model = replace(model, function=f"{model.function} with {named}", path=ITERATIVE[model.path])
-    if model.settings == {"family": "negativebinomial"}:
-        raise RidgeError(
-            f"{model.function} does not estimate a negative binomial's dispersion. Give it, as "
-            "family=sm.families.NegativeBinomial(alpha=1) does."
-        )
+    require_dispersion(model.settings, model.function)
     return model
 
 

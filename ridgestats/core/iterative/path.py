@@ -116,32 +116,27 @@ class IterativePath(HasFolds, TakesBasis, SolvesForErrors):
         side, free, values = Side(operator), len(operator.free), np.empty(0)
         if fit.lam == np.inf or not side.dimensions:
             return free, 0.0
+        # Probes of the columns' side count what the penalty takes, so they need one.
+        of_columns, roots = (
+            fit.lam and not side.is_wide,
+            np.sqrt(fit.model.working_weights(fit.eta)),
+        )
+        is_exact = side.is_exact and (of_columns or side.is_wide)
         while True:
             probes = side.probes(len(values), len(values) or FIRST_PROBES)
-            if side.is_wide or not fit.lam:
-                probes = (
-                    probes
-                    if side.is_wide
-                    else np.random.default_rng(len(values)).normal(
-                        size=(operator.rows, probes.shape[1])
-                    )
+            if not of_columns and not side.is_wide:
+                probes = np.random.default_rng(len(values)).normal(
+                    size=(len(roots), probes.shape[1])
                 )
-                right = operator.transposed_times(
-                    probes * np.sqrt(fit.model.working_weights(fit.eta))[:, None]
-                )
-            else:
+            if of_columns:
                 right = probes * np.sqrt(fit.lam)
+            else:
+                right = operator.transposed_times(probes * roots[:, None])
             found, is_met = self._fits.inverse_times(fit, right, **_goal(fit.lam, right, side))
             sums = np.sum(found * right, axis=0)
-            values = np.append(
-                values, sums if side.is_wide or not fit.lam else free + side.dimensions - sums
-            )
+            values = np.append(values, free + side.dimensions - sums if of_columns else sums)
             edf = float(np.clip(values.mean(), free, free + side.dimensions))
-            error = (
-                0.0
-                if side.is_exact and (fit.lam or side.is_wide)
-                else values.std(ddof=1) / np.sqrt(len(values))
-            )
+            error = 0.0 if is_exact else values.std(ddof=1) / np.sqrt(len(values))
             room = min(edf, self.data.design.stats.count - edf)
             if not is_met or error <= EDF_ERROR * room or len(values) >= most:
                 return edf, float(error) if is_met else np.inf

@@ -19,7 +19,7 @@ from ridgestats.core.newton.solver import (
     NoFitError,
     Step,
     check_separation,
-    descend,
+    descend_keeping,
     step_along,
 )
 from ridgestats.core.tuning import search
@@ -86,19 +86,14 @@ def _maximise(
     model: L, problem: Problem, lam: float, u: Floats, gram: Floats | None = None
 ) -> BoundedFit[L]:
     """As `maximise`, from a `u` within the bounds."""
-    near, (lower, upper) = None, problem.bounds
+    lower, upper = problem.bounds
 
     def endless(direction: Floats) -> Floats:
         """The change in eta from the part of it that meets no bound."""
         is_open = np.isinf(np.where(direction > 0, upper, lower))
         return model.change(problem.columns @ (direction * is_open))
 
-    def step_from(fit: BoundedFit[L], renew: bool) -> Step[BoundedFit[L]]:
-        nonlocal gram, near
-        exact = renew or gram is None
-        if gram is None or renew:
-            gram, near = model.gram(fit.eta), None
-        near = near or _Quadratic.of(problem, gram)
+    def step_from(fit: BoundedFit[L], near: _Quadratic, gram: Floats) -> Step[BoundedFit[L]]:
         best, sides = near.optimum(fit)
         step = best - fit.u
         change = model.change(move := problem.columns @ step)
@@ -110,11 +105,13 @@ def _maximise(
             u = fit.u + length * step
             return BoundedFit(model, lam, theta, eta, problem, u, sides, last_gram=gram)
 
-        return step_along(fit, change, fit_at, exact)
+        return step_along(fit, change, fit_at)
 
     theta, sides = problem.columns @ u, np.isclose(u, upper) * 1 - np.isclose(u, lower)
     start = BoundedFit(model, lam, theta, model.linear(theta), problem, u, sides)
-    return descend(start, step_from) if len(u) else start
+    if not len(u):
+        return start
+    return descend_keeping(start, gram, lambda eta, own: _Quadratic.of(problem, own), step_from)
 
 
 class BoundedFits(WarmFits[L]):

@@ -6,7 +6,7 @@ solver serves collinear, rank-deficient and wide data, with at most min(n, p) un
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
@@ -29,6 +29,7 @@ LONGEST_SETBACK = 10.0
 NOT_ADVERSE = 1e-9
 
 L = TypeVar("L", bound=Likelihood)
+T = TypeVar("T")
 
 
 class NoFitError(RidgeError):
@@ -122,12 +123,12 @@ class Step(Generic[F]):
     exact: bool = True
 
 
-def step_along(fit: F, change: Floats, fit_at: Callable[[float], F], exact: bool) -> Step[F]:
+def step_along(fit: F, change: Floats, fit_at: Callable[[float], F]) -> Step[F]:
     """The step that makes this `change` in eta, or as much of it as sets no row too far back."""
     size, setback = fit.model.step_size(fit.eta, change), 1.0
     if size > SAFE_STEP:
         setback = max(float(fit.model.setbacks(fit.eta, change, LONGEST_SETBACK).max()), 1)
-    return Step(size, fit_at, 1 / setback, exact)
+    return Step(size, fit_at, 1 / setback)
 
 
 def descend(
@@ -173,33 +174,49 @@ def _halved(start: F, step: Step[F]) -> tuple[F, float]:
 
 
 def maximise(model: L, lam: float, theta: Floats, gram: Floats | None = None) -> Fit[L]:
-    """Newton's method from `theta`, on rows in memory.
+    """Newton's method from `theta`, on rows in memory. `gram` may be a neighbouring fit's."""
+    theta = theta * model.active(lam)
 
-    A Gram matrix costs as much as many steps, so the last one (at first a neighbouring fit's
-    `gram`) is kept for as long as the steps shrink quickly.
-    """
-    theta, whitener = theta * model.active(lam), None
-
-    def step_from(fit: Fit[L], renew: bool) -> Step[Fit[L]]:
-        nonlocal gram, whitener
-        theta, eta, exact = fit.theta, fit.eta, renew or gram is None
-        if gram is None or renew:
-            gram, whitener = model.gram(eta), None
-        if whitener is None:
-            whitener = _whitener(model, lam, eta, gram)
-        step = fit.newton_step(whitener, model.score(eta))
+    def step_from(fit: Fit[L], whitener: Floats, gram: Floats) -> Step[Fit[L]]:
+        step = fit.newton_step(whitener, model.score(fit.eta))
         change = model.change(step)
-        if lam in (0, np.inf) and model.step_size(eta, change) > SAFE_STEP:
-            check_separation(model, lam, change, eta - model.offset)
+        if lam in (0, np.inf) and model.step_size(fit.eta, change) > SAFE_STEP:
+            check_separation(model, lam, change, fit.eta - model.offset)
 
         def fit_at(length: float) -> Fit[L]:
-            return Fit(model, lam, theta + length * step, eta + length * change, last_gram=gram)
+            theta, eta = fit.theta + length * step, fit.eta + length * change
+            return Fit(model, lam, theta, eta, last_gram=gram)
 
-        return step_along(fit, change, fit_at, exact)
+        return step_along(fit, change, fit_at)
 
     start = Fit(model, lam, theta, model.linear(theta))
-    is_fixed = not model.active(lam).any() and start.is_possible
-    return start if is_fixed else descend(start, step_from)
+    if not model.active(lam).any() and start.is_possible:
+        return start
+    return descend_keeping(start, gram, partial(_whitener, model, lam), step_from)
+
+
+def descend_keeping(
+    start: F,
+    gram: Floats | None,
+    factorised: Callable[[Floats, Floats], T],
+    step_from: Callable[[F, T, Floats], Step[F]],
+) -> F:
+    """A Gram matrix costs as much as many steps, so one is kept while the steps shrink quickly.
+
+    `factorised` takes eta and that matrix, and gives what a step needs of it.
+    """
+    factor: T | None = None
+
+    def kept_step(fit: F, renew: bool) -> Step[F]:
+        nonlocal gram, factor
+        exact = renew or gram is None
+        if gram is None or renew:
+            gram, factor = fit.model.gram(fit.eta), None
+        if factor is None:
+            factor = factorised(fit.eta, gram)
+        return replace(step_from(fit, factor, gram), exact=exact)
+
+    return descend(start, kept_step)
 
 
 def check_separation(model: Likelihood, lam: float, *directions: Floats) -> None:

@@ -4,17 +4,12 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from ridgestats.core.bounded.path import BoundedPath
-from ridgestats.core.cox.path import BoundedCoxPath, CoxPath
-from ridgestats.core.glm.bounded import BoundedGlmPath
+from ridgestats.core.cox.path import HazardPath
 from ridgestats.core.glm.lasso import GlmLassoPath
-from ridgestats.core.glm.path import GlmPath
-from ridgestats.core.iterative.path import IterativeGlmPath, IterativeLinearPath
+from ridgestats.core.glm.path import FamilyPath
 from ridgestats.core.lasso.path import LassoPath
-from ridgestats.core.linear.path import RidgePath
-from ridgestats.core.mixed.paths import MixedCoxPath, MixedGlmPath, MixedLinearPath
 from ridgestats.core.multinomial.path import MultinomialPath
-from ridgestats.core.tuning.path import Path
+from ridgestats.core.tuning.path import LinearPath, Path
 from ridgestats.errors import RidgeError, shown
 from ridgestats.keywords import explained
 from ridgestats.results.fits.base import Results
@@ -28,21 +23,15 @@ from ridgestats.results.fits.ridge import RidgeResults
 from ridgestats.state.fit import FitState, MultiState
 from ridgestats.storage.formats import from_pickle_state, read_file
 
-_CLASSES: dict[type[Path], type[Results]] = {
-    RidgePath: RidgeResults,
-    BoundedPath: RidgeResults,
+# A path takes the first that it derives from.
+_CLASSES: dict[type, type[Results]] = {
     LassoPath: LassoResults,
-    GlmPath: GLMResults,
-    BoundedGlmPath: GLMResults,
-    BoundedCoxPath: CoxResults,
     GlmLassoPath: GLMLassoResults,
     MultinomialPath: MultinomialResults,
-    CoxPath: CoxResults,
-    MixedLinearPath: RidgeResults,
-    MixedGlmPath: GLMResults,
-    MixedCoxPath: CoxResults,
-    IterativeLinearPath: RidgeResults,
-    IterativeGlmPath: GLMResults,
+    HazardPath: CoxResults,
+    FamilyPath: GLMResults,
+    LinearPath: RidgeResults,
+    Path: PredictorResults,
 }
 
 
@@ -87,4 +76,4 @@ def restore(state: dict[str, Any]) -> Any:
 def results_of(fit: FitState | MultiState) -> Any:
     if isinstance(fit, MultiState):
         return MultiResults(fit)
-    return _CLASSES.get(type(fit.path), PredictorResults)(fit)
+    return next(own for kind, own in _CLASSES.items() if isinstance(fit.path, kind))(fit)
