@@ -15,7 +15,8 @@ from ridgestats.core.inference.serial import NeweyWest
 from ridgestats.core.rows.blocks import Block
 from ridgestats.core.rows.moments import ColumnStats
 from ridgestats.core.tuning.choice import Choice
-from ridgestats.design.lags import Lags, splits_out_of_time, unsorted_dates
+from ridgestats.design.dates import splits_out_of_time, unsorted_dates
+from ridgestats.design.lags import Lags
 from ridgestats.errors import counted, listing
 from ridgestats.models.design import Design
 from ridgestats.models.options import Difference

@@ -30,7 +30,8 @@ from ridgestats.report.summary import Summary
 from ridgestats.report.tables import fixed, significant
 from ridgestats.results.labels import by_column
 from ridgestats.results.notes import caveats
-from ridgestats.results.predicting.validation import Validation, side_by_side
+from ridgestats.results.predicting.validation import Validation
+from ridgestats.results.predicting.validations import side_by_side
 from ridgestats.results.random import random_rows
 from ridgestats.results.ratios import of_curves
 from ridgestats.state.fit import FitState

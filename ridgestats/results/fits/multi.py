@@ -20,7 +20,7 @@ from ridgestats.results.fits.summaries import penalty_lams
 from ridgestats.results.labels import lams_by_response
 from ridgestats.results.predicting.held_out import scored_rows
 from ridgestats.results.predicting.new_rows import NewRows
-from ridgestats.results.predicting.validation import Validations, validations_of
+from ridgestats.results.predicting.validations import Validations, validations_of
 from ridgestats.state.fit import FitState, MultiState
 
 

@@ -14,9 +14,11 @@ from ridgestats.core.inference.forecast import Feedback
 from ridgestats.core.rows.blocks import Block
 from ridgestats.core.tuning.path import LinearPath
 from ridgestats.design import limits
+from ridgestats.design.continuation import Continuation
 from ridgestats.design.data.frames import Frame, frame_of
 from ridgestats.design.data.table import Request
-from ridgestats.design.lags import Continuation, Lags, is_dated
+from ridgestats.design.dates import is_dated
+from ridgestats.design.lags import Lags
 from ridgestats.errors import RidgeError, check_alpha, warn
 from ridgestats.muting import muted
 from ridgestats.notes import Alarm, Caveat, Note, announce

@@ -12,8 +12,9 @@ from ridgestats.core.rows.blocks import Block
 from ridgestats.design.blueprint import Blueprint
 from ridgestats.design.data.frames import Frame, frame_of
 from ridgestats.design.data.sources import Source, is_chunked, source_of
+from ridgestats.design.dates import unsorted_dates
 from ridgestats.design.evaluate.trials import Trials
-from ridgestats.design.lags import Lags, unsorted_dates
+from ridgestats.design.lags import Lags
 from ridgestats.design.variables import Variables
 from ridgestats.errors import RidgeError, check_choice, listing, warn
 from ridgestats.notes import announce
