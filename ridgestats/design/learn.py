@@ -90,6 +90,8 @@ def learn(inputs: Inputs, source: Source) -> Learnt:
         cautions += dtypes.level_cautions(label, found, deliberate, rows)
         del widths[label]
 
+    for name, seen in {inputs.per_row[role]: own.seen for role, own in groups.items()}.items():
+        cautions += [] if name in ordered else dtypes.level_cautions(name, list(seen), True, 0)
     expressions = {
         label: with_probe(expression.without_contrast(), source.first, functions)
         for label, expression in expressions.items()

@@ -159,3 +159,12 @@ def test_counts_are_repeated_rows():
     close([fit.params, fit.bse], [expected.params, expected.bse], 1e-7)
     close(fit.ph_test(), expected.ph_test(), 1e-7)
     close(*(each.survival_table(data[:2], [3, 6]) for each in (fit, expected)), 1e-7)
+
+
+def test_a_file_as_people_save_it_is_explained():
+    data, text = halves(times()), "Surv(s, t, e) ~ x0"
+    with pytest.raises(rs.RidgeError, match="numbers as text, such as '#DIV/0!'"):
+        rs.ridge_cox(text, data.assign(t=["#DIV/0!", *data.t[1:].astype(str)]), 1)
+    people = ["p0 ", *data.id[1:].map("p{}".format)]
+    with pytest.warns(rs.RidgeWarning, match="'p0 ', 'p0' of id differ only"):
+        rs.ridge_cox(text, data.assign(id=people), 1, cov_type=rs.Cluster("id"))

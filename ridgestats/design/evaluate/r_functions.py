@@ -10,6 +10,7 @@ import pandas as pd
 import patsy.builtins
 
 from ridgestats.design import limits
+from ridgestats.design.data.dtypes import check_is_not_numbers
 from ridgestats.design.evaluate.arithmetic import as_number, kind
 from ridgestats.errors import RidgeError, listing, shown
 
@@ -88,7 +89,9 @@ def surv(time: Any, time2: Any = None, event: Any = None, *more: Any, **options:
         )
     event = time2 if event is None else event
     event = np.ones(len(time)) if event is None else event
-    if any(kind(each) not in ("i", "f") for each in times):
+    for each in (each for each in times if kind(each) not in ("i", "f")):
+        if kind(each) == "O":
+            check_is_not_numbers("time", pd.unique(np.ravel(each)).tolist())
         raise RidgeError(
             "Surv's time must be numbers. From dates, write (end - origin).dt.days; a start needs "
             "the same origin."
