@@ -1,13 +1,17 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint examples docs notebooks test-lowest test-install bench
+.PHONY: demo test test-slow lint examples docs notebooks test-lowest test-install bench
 
 demo: .venv/core
 	$(BIN)/python examples/longley.py
 
 test: .venv/dev
-	$(BIN)/pytest -q -n auto
+	$(BIN)/pytest -q -n auto --dist worksteal -m "not slow"
+
+# The other cases of the long sweeps, and the few tests that are slow by themselves.
+test-slow: .venv/dev
+	$(BIN)/pytest -q -n auto --dist worksteal -m slow
 
 lint: .venv/dev
 	$(BIN)/ruff check .

@@ -1,6 +1,7 @@
 """Fixtures for the tests and for the examples in docstrings."""
 
 import os
+from collections import Counter
 from importlib.util import find_spec
 
 # Test workers run side by side, and small matrices gain nothing from more threads.
@@ -25,6 +26,16 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Every fifth case of a sweep is quick. Five shares no factor with the usual grids."""
+    seen = Counter()
+    for item in (item for item in items if item.get_closest_marker("sweep")):
+        if seen[item.function] % 5:
+            item.add_marker("slow")
+        seen[item.function] += 1
 
 
 def r_data(package, name):

@@ -53,6 +53,7 @@ def test_a_formula_sees_only_the_functions_it_is_given():
         RidgeRegressor("log(w) ~ x0").fit(DATA, DATA.w)
 
 
+@pytest.mark.slow
 def test_a_parallel_grid_search():
     grid = {"lam": [1.0, 1e4], "formula": ["x0", "x0 + x1 + x2 + x3 + x4 + g"]}
     search = model_selection.GridSearchCV(RidgeRegressor(), grid, n_jobs=2).fit(
@@ -84,6 +85,7 @@ def test_whole_sample_weights_are_counts_and_others_precisions():
     assert model.results_.nobs == 60
 
 
+@pytest.mark.sweep
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("lam", ["loo", 1.0])
 def test_check_the_classifier(lam):

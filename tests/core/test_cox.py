@@ -115,6 +115,7 @@ def test_against_sums_term_by_term(shape, lam, each_route):
     close(fit.terms()["edf"], np.diag(inverse @ hessian), 1e-6)
 
 
+@pytest.mark.slow
 def test_the_rules_against_their_definitions():
     data = times()
     whole = scales(data)

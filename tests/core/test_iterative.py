@@ -52,6 +52,7 @@ OPTIONS = {
 }
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("data", [TALL, WIDE, SMALL], ids=["tall", "wide", "small"])
 @pytest.mark.parametrize("name", OPTIONS)
 @pytest.mark.parametrize(("fitter", "left"), [(rs.ridge, "y"), (LOGISTIC, "e"), (POISSON, "n")])
@@ -69,6 +70,7 @@ def test_a_given_lam(fitter, left, name, data):
         close([fit.ssr, fit.rsquared], [exact.ssr, exact.rsquared], 1e-6)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("data", [TALL, WIDE, SMALL], ids=["tall", "wide", "small"])
 @pytest.mark.parametrize("rule", ["auto", "gcv", "reml", (3, 30, 300)])
 @pytest.mark.parametrize("name", ["plain", "raw", "free", "counts"])
@@ -82,6 +84,7 @@ def test_a_rule_is_near_the_exact_one(rule, data, name):
         assert fit.selection.rule == exact.selection.rule
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("fitter", "left"), [(rs.ridge, "y"), (LOGISTIC, "cbind(n, w)"), (POISSON, "n")]
 )
@@ -222,6 +225,7 @@ def test_a_stored_fit(fitter, left, tmp_path):
         loaded.t_test("X[1]")
 
 
+@pytest.mark.slow
 def test_a_column_that_dwarfs_the_rest():
     for fitter, left in (rs.ridge, "y"), (LOGISTIC, "e"):
         fit = partial(fitter, f"{left} ~ X + year", standardize=False)

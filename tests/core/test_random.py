@@ -321,6 +321,7 @@ def test_clusters_against_the_marginal_sandwich(terms):
     )
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("model", ["ridge", "binomial", "cox"])
 def test_a_stored_fit_is_whole(model, tmp_path):
     data = grouped().assign(t=lambda d: np.exp(-d.y / 2), e=lambda d: d.y > d.y.median())

@@ -108,6 +108,7 @@ def test_cutting_the_follow_up_changes_nothing():
     close(cut.survival(data[:3], [2, 5]), whole.survival(data[:3], [2, 5]), 1e-7)
 
 
+@pytest.mark.slow
 def test_folds_keep_a_cluster_whole_and_warn_without_one():
     data, text = halves(times(140)), "Surv(s, t, e) ~ x0 + x1 + x2 + x3"
     grouped = rs.ridge_cox(text, data, rs.CV(groups="id"))

@@ -59,6 +59,7 @@ def statistics(fit, data, y_unit, weight_unit):
     return found
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("unit", [1e-12, 1e12])
 @pytest.mark.parametrize(
     ("model", "lam", "options"),

@@ -75,6 +75,7 @@ def check_rule(rule, lam, dense, data):
         close(found[rule], 1, 1e-5)
 
 
+@pytest.mark.slow
 @settings(max_examples=400)
 @given(
     seed=st.integers(0, 1000),

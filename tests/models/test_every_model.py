@@ -99,6 +99,7 @@ def test_the_tables_here_are_complete():
     assert listed >= {option.__name__.lower() for option in COVARIANCE_OPTIONS}
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(("lam", "name", "models"), RULES, ids=[name for _, name, _ in RULES])
 def test_a_rule(model, lam, name, models):
     if model not in models:
@@ -281,6 +282,7 @@ FIGURES = [
 ]
 
 
+@pytest.mark.sweep
 @pytest.mark.filterwarnings("ignore:exp.coef. is no ratio")
 @pytest.mark.parametrize(("name", "arguments", "models"), FIGURES, ids=[f[0] for f in FIGURES])
 def test_a_figure(model, name, arguments, models):

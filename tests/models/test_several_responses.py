@@ -27,6 +27,7 @@ def alone(label, data, *arguments, **options):
     return rs.ridge(f"{label} ~ {RIGHT}", data, *arguments, **options)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("shape", [(60, 5), (24, 40)], ids=str)
 @pytest.mark.parametrize("lam", RULES, ids=str)
 def test_each_is_the_fit_of_that_response_alone(lam, shape, each_route):
@@ -174,6 +175,7 @@ def many(n, p, count=45):
     return {"X": x, "Y": y, "w": rng.integers(1, 3, n)}
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("shape", [(70, 6), (40, 25), (24, 40)], ids=str)
 @pytest.mark.parametrize(
     "lam",
@@ -207,6 +209,7 @@ def twins(fit, tmp_path):
     return rs.load(tmp_path / "fit"), pickle.loads(pickle.dumps(fit))
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("left", ["cbind(a, b, y, log(w))", "Frame", "Array", "I(2 * Array)"])
 def test_each_on_the_rows_that_have_it(left, tmp_path):
     data = three().filter(["x0", "x1", "g", "a", "b", "y", "w"])

@@ -57,6 +57,7 @@ def crashes(method, **fixed):
             plt.close("all")
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("kind", MAKERS)
 def test_every_argument_of_every_method(kind):
     # Saving would write files, and `get` is a mapping's.
@@ -66,6 +67,7 @@ def test_every_argument_of_every_method(kind):
     assert [crash for each in found for crash in each] == []
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("name", plots.__all__)
 def test_every_argument_of_every_figure(name):
     fit = made({"plot_survival": "cox", "plot_ratios": "glm"}.get(name, "ridge"))

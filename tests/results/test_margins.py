@@ -47,6 +47,7 @@ def nudged(rows, name):
     return [(k / 2e-4, rows.assign(**{name: rows[name] + k * 1e-4})) for k in (1, -1)]
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("model", MODELS)
 def test_margins_and_means_follow_their_definitions(model):
     with quiet():
@@ -139,7 +140,10 @@ def test_every_way_to_give_the_rows_agrees(tmp_path):
         return (DATA.sort_values("g")[first : first + 25] for first in range(0, 120, 25))
 
     def answers(fit, **options):
-        found = fit.margins(by="g", **options), fit.means("x1", by="x0", **options)
+        found = (
+            fit.margins(by="g", **options),
+            fit.means("x1", by="x0", at={"x1": [-1, 1]}, **options),
+        )
         return np.vstack([each[NUMBERS] for each in found])
 
     fit = MODELS["ridge"](DATA, 8, weights="w")

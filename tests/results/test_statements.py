@@ -27,6 +27,7 @@ def drawn(**world):
     return World(**world).draw(np.random.default_rng(1)).data
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     "name",
     [

@@ -34,6 +34,7 @@ def reloaded(fit, path, **options):
     return rs.load(path / "fit")
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("package", "name", "formula"),
     [

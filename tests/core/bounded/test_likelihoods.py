@@ -58,6 +58,7 @@ def test_against_glmnet(model, mtcars):
     close(fit.params, R[model], 1e-5)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("seed", range(6))
 @pytest.mark.parametrize("model", [*FAMILIES, "cox"])
 def test_the_optimality_conditions(model, seed, each_route):
@@ -88,6 +89,7 @@ def test_the_optimality_conditions(model, seed, each_route):
     assert np.all((lower <= path) & (path <= upper))
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     "cov_type", ["bayes", "sampling", "HC1", "HC3", rs.Cluster("c"), rs.HAC(2)]
 )
@@ -125,6 +127,7 @@ def test_folds_are_refits(model):
     close(fit.selection.curve.iloc[:, 0], losses / len(DATA), 1e-7)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("model", ["binomial", "negativebinomial", "cox"])
 def test_the_default_and_storage(model, tmp_path):
     fit = fit_of(model, lam="auto", bounds=POSITIVE, cov_type="HC1")

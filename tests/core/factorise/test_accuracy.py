@@ -99,6 +99,7 @@ HARD = {
 }
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("standardize", [True, False])
 @pytest.mark.parametrize("name", HARD)
 def test_against_mpmath(name, standardize, each_route):

@@ -39,6 +39,7 @@ def table_of(fit):
     return np.column_stack([fit.params, fit.bse, fit.pvalues])
 
 
+@pytest.mark.sweep
 @pytest.mark.filterwarnings("ignore:The .* link function")
 @pytest.mark.parametrize(("left", "family"), FAMILIES, ids=IDS)
 def test_a_family_object(left, family, tmp_path):
@@ -110,6 +111,7 @@ TRIALS = pd.concat(
 )
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     "options",
     [{"lam": lam} for lam in ("loo", "reml", "aic", rs.CV("c"))]
@@ -208,6 +210,7 @@ def test_effective_degrees_of_freedom(family):
     )
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("left", "family"), [("ill", "binomial"), ("cost", "gamma"), ("cbind(n, c)", "binomial")]
 )

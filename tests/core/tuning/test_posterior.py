@@ -67,6 +67,7 @@ def test_a_narrow_posterior_is_resolved():
     close(rs.ridge("y ~ . - 1", frame(x, y), "bayes", standardize=False).lam, np.exp(median), 1e-7)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("seed", range(8))
 @pytest.mark.parametrize("shape", [(14, 12), (12, 30)])
 def test_auto_leaves_gcv_only_where_it_has_collapsed(shape, seed):
@@ -196,6 +197,7 @@ def test_scarce_spectra_are_predicted_far_better_than_by_the_mean(dataset):
     assert np.isfinite(fit.bse).all()
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("lam", [0, 3, np.inf, "auto"])
 @pytest.mark.parametrize("shape", SHAPES)
 def test_integrated_errors(shape, lam):

@@ -36,6 +36,7 @@ def check_same(fit, expected, rtol=1e-7):
     assert fit.summary().notes == expected.summary().notes
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("source", [chunks, dask_frame])
 @pytest.mark.parametrize(
     ("lam", "cov_type"),
@@ -172,6 +173,7 @@ def test_tall_data_are_not_copied():
     assert peak_bytes(lambda: rs.ridge("y ~ .", data).bse) < data.memory_usage().sum() / 5
 
 
+@pytest.mark.slow
 def test_no_large_square_or_dense_factor_matrix_is_formed():
     rng = np.random.default_rng(0)
     tall = sample(100_000, 2).assign(g=pd.Categorical(rng.integers(0, 300, 100_000)))
@@ -194,6 +196,7 @@ def test_no_large_square_or_dense_factor_matrix_is_formed():
     assert peak_bytes(lambda: rs.ridge("y ~ .", wide, 1e4).terms()) < 20_000**2 * 8 / 30
 
 
+@pytest.mark.slow
 def test_a_worker_that_dies_changes_nothing(tmp_path):
     distributed, dd = pytest.importorskip("distributed"), pytest.importorskip("dask.dataframe")
     data, marker = with_extras(sample(60_000, 4)), str(tmp_path / "died")

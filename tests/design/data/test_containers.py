@@ -125,6 +125,7 @@ SOURCES = {
 }
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("kind", TYPES, ids=str)
 @settings(max_examples=2)
 @given(st.integers(0, 10**6))
@@ -255,6 +256,7 @@ STEPS = {
 }
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("step", STEPS)
 def test_dask_after_what_people_do_to_parquet(parquet, step):
     data = STEPS[step](dd.read_parquet(parquet))
