@@ -371,6 +371,7 @@ def classes():
     tests = [say.margin("z"), say.difference("f"), say.between_classes("z")]
     tests += [say.between_classes("z", "t"), term("z:f", "anova", test="wald"), term("z", "anova")]
     ranges = [coverage(own) for own in (say.class_margins, say.class_means, say.class_shares)]
+    ranges.append(coverage(say.class_predictors))
     for name, rows, lam, options in (
         ("unpenalised", 800, 0, {}),
         ("the default", 200, "loo", {}),

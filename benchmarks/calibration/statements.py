@@ -397,6 +397,13 @@ def class_shares(fit, sample):
     return table[["mean_ci_lower", "mean_ci_upper"]], _shares(new["mean"]).ravel(), table
 
 
+def class_predictors(fit, sample):
+    """a new row's linear predictors"""
+    new = sample.new(40)
+    table = fit.get_prediction(new, which="linear").summary_frame()
+    return table[["mean_ci_lower", "mean_ci_upper"]], np.outer(new["mean"], CLASSES).ravel(), table
+
+
 def class_margins(fit, sample):
     """x's margins on the classes"""
     table, shares = fit.margins("x"), _shares(sample.data["mean"])
