@@ -250,14 +250,10 @@ class Blueprint:
         complete = ~np.any([gaps_of(table.columns[name]) for name in names], axis=0)
         if complete.any():
             self.floats(table.take(np.flatnonzero(complete)), label)  # It refuses a bad value.
-        value = (
-            expression.evaluate(table.columns, self.functions)
-            if expression
-            else table.columns[label]
-        )
-        values = np.array(value.toarray() if sparse.issparse(value) else value, float).reshape(
-            len(table), -1
-        )
+        value = table.columns.get(label)
+        value = expression.evaluate(table.columns, self.functions) if expression else value
+        values = csr_array(value).toarray() if sparse.issparse(value) else np.array(value, float)
+        values = values.reshape(len(table), -1)
         if np.isinf(values).any():
             raise not_a_number_error(label, table.index[np.isinf(values).any(axis=1)])
         return values

@@ -66,12 +66,10 @@ class LastingVariables(Variables):
     def _column_rates(self, name: str, held: Columns) -> dict[str, Floats]:
         """How fast each column of numbers moves with the variable, in all the frame's rows."""
         rates: dict[str, Floats] = {name: np.ones((len(self._index), 1))}
-        if name in self._blueprint.fillings and name in self._given and name not in held:
+        whole = self._whole(held)
+        if name in self._blueprint.fillings and name in self._given:
             # An earlier row's gap must not hide that part of a lasting change.
-            filled = self._given[name].fillna(self._blueprint.fillings[name][0][0])
-            whole = self._whole(held) | {name: filled}
-        else:
-            whole = self._whole(held)
+            whole = whole | {name: whole[name].fillna(self._blueprint.fillings[name][0][0])}
         for made, part in self._lags.parts.items():
             inner = unlagged(part)
             own = {key: rates[key] for key in inner.variables if key in rates}

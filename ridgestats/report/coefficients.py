@@ -25,7 +25,7 @@ class Described:
     `error_caveat` qualifies the errors, and `caveats` the whole fit. `ratio` names exp(coef).
     A fit that is penalised `by_term` has no one `lam`. `clusters` counts those of each way.
     `per_unit` is the log of that ratio for a coefficient of 1, and `curves` qualify it. `random`
-    has rows on any random terms. A fit that `solves` for its errors has only those that are named.
+    has rows on any random terms. An iterative fit `solves` for so many errors, if they are named.
     """
 
     terms: Sequence[str]
@@ -39,7 +39,7 @@ class Described:
     clusters: Sequence[int] = ()
     random: Mapping[str, float] = field(default_factory=dict)
     has_errors: bool = True
-    solves: bool = False
+    solves: int = 0
     per_unit: float = 1.0
     curves: Sequence[Note] = ()
 
@@ -54,10 +54,9 @@ def coefficient_table(
     )
     if described.has_errors and hasattr(fit, "conf_int"):
         table[_ERRORS] = np.column_stack([fit.bse, fit.conf_int(alpha), fit.pvalues])
-    elif described.solves and (named := _among(rows, list(table.index))):
-        found = fit.t_test(
-            np.equal.outer(table.index.get_indexer(named), np.arange(len(table))) * 1.0
-        )
+    elif 0 < len(named := _among(rows, list(table.index))) <= described.solves:
+        picks = np.equal.outer(table.index.get_indexer(named), np.arange(len(table))) * 1.0
+        found = fit.t_test(picks)
         table.loc[named, _ERRORS] = np.column_stack([found.sd, found.conf_int(alpha), found.pvalue])
     table = table.iloc[: len(described.terms)]
     scaled = table.drop(columns="p").mul(described.sd if standardized else 1, axis=0)
@@ -90,13 +89,12 @@ def exponentiated(fit: Any, table: pd.DataFrame) -> pd.DataFrame:
 
 
 def ratios_table(fit: Any, alpha: float, standardized: bool, between: Any, at: Any) -> pd.DataFrame:
-    """As `exponentiated`, of the ratios between values and under their whole labels."""
+    """As `exponentiated`, of the ratios between values and under their whole labels and notes."""
     if standardized or not hasattr(type(fit), "ratios") or not isinstance(fit.params, pd.Series):
         raise RidgeError("between= needs fits that have ratios(), and no standardized=True.")
     found = fit.ratios(alpha, between=between, at=at)
-    table = pd.DataFrame(
-        found.to_numpy(), [x.typeset for x in found.index], ["estimate", "lower", "upper"]
-    )
+    table = found.set_axis([label.typeset for label in found.index])
+    table = table.rename(columns={"ratio": "estimate"})
     return table.assign(se=table["lower"] * 0, p=np.nan, term=table.index, of_factor=False)
 
 

@@ -169,6 +169,10 @@ def reported(
     return made
 
 
+def notes_of(frame: pd.DataFrame) -> Sequence[str]:
+    return tuple(vars(frame).get("_notes", ()))
+
+
 def with_notes(frame: pd.DataFrame, notes: Sequence[str]) -> pd.DataFrame:
     vars(frame)["_notes"] = tuple(ordered(notes))
     return frame

@@ -13,11 +13,12 @@ from ridgestats.arrays import Floats
 from ridgestats.core.inference.covariance_types import Bayes
 from ridgestats.core.inference.estimates import Estimates
 from ridgestats.core.inference.path import SolvesForErrors
+from ridgestats.core.iterative.path import MOST_CONTRASTS
 from ridgestats.core.tuning.path import LinearPath
 from ridgestats.design.logarithm import logarithm_of
 from ridgestats.errors import RidgeError, check_alpha, check_flag, is_whole, shown
 from ridgestats.keywords import explained
-from ridgestats.notes import Note
+from ridgestats.notes import Caveat, Note
 from ridgestats.report.coefficients import (
     Described,
     Rows,
@@ -26,6 +27,7 @@ from ridgestats.report.coefficients import (
     ratios_table,
 )
 from ridgestats.report.comparison import COMPARED, FitColumn, Style, comparison
+from ridgestats.report.frame import notes_of
 from ridgestats.report.summary import Summary
 from ridgestats.report.tables import fixed, significant
 from ridgestats.results.labels import by_column
@@ -182,6 +184,7 @@ def _column(fit: Any, table: pd.DataFrame, as_ratios: bool) -> FitColumn:
     response = getattr(getattr(fit, "model", None), "endog_names", "")
     errors = _ERROR_NAMES.get(errors, errors)
     told = [*report.caveats, *report.curves * as_ratios] if report else []
+    told += [note for note in notes_of(table) if isinstance(note, Caveat) and note not in told]
     random = report.random if report else _random_of(fit)
     return FitColumn(table, statistics, response, errors, caveat, told, random)
 
@@ -225,7 +228,7 @@ def described(fit: FitState) -> Described:
         clusters=fit.spec.clusters,
         random=random_rows(fit),
         has_errors=bool(fit.spec.covariance),
-        solves=solves,
+        solves=MOST_CONTRASTS if solves and fit.lam and fit.data.held_rows else 0,
         per_unit=log.per_unit if log else 1.0,
         curves=of_curves(fit, "Give between={'x': (a, b)}."),
     )

@@ -264,7 +264,7 @@ def test_degenerate_fits():
         rs.ridge("y ~ impute(X)", SMALL)
 
 
-def test_named_rows_have_errors_in_tables_and_figures():
+def test_named_rows_have_errors_in_tables_and_figures(tmp_path):
     rng = np.random.default_rng(0)
     data = {"X": rng.normal(size=(80, 5)), "g": list("abcd") * 20, "x": rng.normal(size=80)}
     data["y"] = data["x"] + rng.normal(size=80)
@@ -275,3 +275,5 @@ def test_named_rows_have_errors_in_tables_and_figures():
     assert "interval" in rs.plots.plot_coefficients(fit, rows=["x"]).get_xlabel()
     close(fit.f_test("g").pvalue, exact.terms("wald").p_value["g"], 1e-5)
     assert [row[0] for row in fit.t_test("x, X[0] = X[1]").summary().grids[0].rows] == ["x", "c1"]
+    fit.save(tmp_path / "fit")
+    assert "none" in rs.compare({"A": rs.load(tmp_path / "fit")}, rows=["x"]).as_text()

@@ -212,3 +212,10 @@ def test_ratios_keep_their_values_through_joins_and_comparisons():
     assert "depends on where 'z'" in repr(fit.ratios(between={"age": pairs}, at={"z": 1})).replace(
         "\n", " "
     )
+
+
+def test_a_comparison_of_ratios_keeps_their_caveats():
+    fit = rs.ridge("log(w) ~ x0 + lag(log(w))", DATA, 1)
+    assert (
+        "Earlier outcomes are held" in rs.compare({"A": fit}, between={"x0": (0, 1)}).as_markdown()
+    )

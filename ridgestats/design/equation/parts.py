@@ -91,18 +91,12 @@ class _Operands:
                 names = _intervals(node, expression, writer)
                 return list(names.values()), np.array(list(names), dtype=float)[:, None]
             steps = list(expression.headers.values())
-            of_lags = expression.derived.keys() >= {*expression.headers} and _lags_columns(
-                expression
-            )
+            are_made = expression.derived.keys() >= {*expression.headers}
+            of_lags = are_made and _lags_columns(expression)
             if width == 1 and of_lags and all(len(own) > 1 for own in steps):
                 return [writer.text(node)], np.ones((1, 1))
-            is_cellwise = not any(isinstance(part, ast.MatMult) for part in ast.walk(node))
-            if (
-                of_lags
-                and is_cellwise
-                and len({*map(tuple, steps)}) == 1
-                and len(steps[0]) == width
-            ):
+            is_mixed = any(isinstance(part, ast.MatMult) for part in ast.walk(node))
+            if of_lags and not is_mixed and [*map(len, {*map(tuple, steps)})] == [width]:
                 writers = (Writer(expression, expression.derived, int(step)) for step in steps[0])
                 return [each.text(node) for each in writers], np.eye(width)
         raise unwritable(label, "it is a matrix, whose columns are no variables of the data")

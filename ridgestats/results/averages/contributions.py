@@ -8,6 +8,7 @@ import pandas as pd
 from ridgestats.design import limits
 from ridgestats.errors import RidgeError
 from ridgestats.notes import Note
+from ridgestats.results.averages.margins import MOST_GRADIENT_CELLS
 from ridgestats.results.estimate_frames import averages_frame
 from ridgestats.results.predicting.new_rows import NewRows
 from ridgestats.state.fit import FitState
@@ -18,7 +19,7 @@ def contributions(fit: FitState, new: Any, alpha: float) -> pd.DataFrame:
     if (block := rows.block) is None or rows.keep is not None:
         raise RidgeError("Some new rows have gaps, so they have no total. Fill those in.")
     cells, remedy = len(blueprint.terms) * block.width, "Give many columns as one matrix."
-    limits.check(cells, limits.CELLS, "cells", "contributions()", remedy)
+    limits.check(cells, MOST_GRADIENT_CELLS, "cells", "contributions()", remedy)
     counts, matrix = block.row_counts, block.shifted(np.zeros(block.width))
     sums = fit.basis.directions(matrix.transposed_times(counts[:, None]))[:, 0]
     gradients = np.equal.outer(np.arange(len(blueprint.terms)), blueprint.term_of) * sums
