@@ -30,7 +30,8 @@ _ADVICE = {
 }
 _ONLY_SOME = (
     "bse pvalues conf_int t_test f_test anova get_prediction margins means vif effect influence "
-    "lam_as lam_table ratios resid rsquared terms cov_params forecast equation"
+    "lam_as lam_table ratios resid rsquared terms cov_params forecast equation "
+    "icc contributions"
 )
 _FIGURES = (
     "vif bias_variance coefficients ratios profile diagnostics trace_band ellipses constraint "

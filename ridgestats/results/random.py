@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 
+from ridgestats.core.inference.path import HasErrors
 from ridgestats.design.data.dtypes import as_typed
 from ridgestats.errors import RidgeError, check_alpha
 from ridgestats.report.frame import interval_headings, reported
@@ -63,6 +64,7 @@ def random_rows(fit: FitState) -> dict[str, float]:
 
 
 def _chosen(fit: FitState, need: str) -> Variances:
+    fit.path.require(HasErrors, need)
     if fit.variances is None:
         raise RidgeError(
             f"{need} needs variances that REML chose. Fit with lam='reml' or rs.PerTerm(), or add "

@@ -219,3 +219,10 @@ def test_a_comparison_of_ratios_keeps_their_caveats():
     assert (
         "Earlier outcomes are held" in rs.compare({"A": fit}, between={"x0": (0, 1)}).as_markdown()
     )
+
+
+def test_a_centred_term_contributes_nothing_and_has_no_test():
+    found = rs.ridge("y ~ s(x0) + center(x1)", DATA, 1).contributions()[1:]
+    assert not found.estimate.any() and found.p_value.isna().all()
+    with pytest.raises(rs.RidgeError, match="contributions.. needs rows"):
+        rs.ridge("y ~ x0", lambda: [DATA[:20], DATA[20:]], 1).contributions()
