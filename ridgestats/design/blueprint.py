@@ -115,8 +115,9 @@ class Blueprint:
     def read_new(self, frame: Frame, weights: str | None = None, response: bool = False) -> Table:
         """The rows of new data that have every input."""
         table = self.request(weights, response).read(frame)
-        check_new_rows(self.replayed(response), table, self.functions)
-        announce(near_misses(self.replayed(response), table))
+        replayed = self.replayed(response)
+        check_new_rows(replayed, table, self.functions)
+        announce(near_misses(replayed, table))
         return table
 
     def request(self, weights: str | None = None, response: bool = False) -> Request:

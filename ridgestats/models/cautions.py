@@ -15,7 +15,7 @@ from ridgestats.core.inference.serial import NeweyWest
 from ridgestats.core.rows.blocks import Block
 from ridgestats.core.rows.moments import ColumnStats
 from ridgestats.core.tuning.choice import Choice
-from ridgestats.design.dates import splits_out_of_time, unsorted_dates
+from ridgestats.design.dates import is_dated, splits_out_of_time, unsorted_dates
 from ridgestats.design.lags import Lags
 from ridgestats.errors import counted, listing
 from ridgestats.models.design import Design
@@ -78,8 +78,11 @@ def _order_of_dates(design: Design, covariance: CovarianceType | None) -> Iterat
     is_serial = isinstance(covariance, NeweyWest)
     if lags.parts:
         frame = next(design.source.frames())
-        yield from unsorted_dates(frame.index, lags.series(frame))
-        if is_serial and any(np.any(np.diff(series) < 0) for series in lags.series(frame)):
+        if not is_serial and not is_dated(frame.index):
+            return  # Finding the series takes every lag anew.
+        each = list(lags.series(frame))
+        yield from unsorted_dates(frame.index, each)
+        if is_serial and any(np.any(np.diff(series) < 0) for series in each):
             yield Alarm(
                 "The rows of the lags' groups alternate, but these errors take all the rows as one "
                 "series, so they can be too small.",

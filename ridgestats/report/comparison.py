@@ -102,13 +102,14 @@ def _cells(row: Mapping[str, Any], style: Style) -> tuple[str, str]:
 def _notes(fits: Mapping[str, FitColumn], style: Style) -> list[str]:
     notes = [style.scale] if style.scale else []
     kinds = _owners({name: [fit.error_caveat or ""] for name, fit in fits.items()})
-    if kinds.get("none") != ", ".join(fits):
+    has_errors = any(fit.error_caveat != "none" for fit in fits.values())
+    if has_errors:
         opening = "Standard errors are in parentheses."
         if style.level is not None:
             opening = f"{100 * style.level:g}% intervals are in brackets."
         told = (f" {names}: {caveat}." for caveat, names in kinds.items() if caveat)
         notes.append(Note(opening + "".join(told)))
-    if style.stars and kinds.get("none") != ", ".join(fits):
+    if style.stars and has_errors:
         notes.append(", ".join(f"{'*' * at} p < {p}" for at, p in enumerate(STARS, 1)) + ".")
     caveats = _owners({name: fit.caveats for name, fit in fits.items()})
     notes += [caveat.about(names) for caveat, names in caveats.items()]

@@ -80,7 +80,7 @@ def _between(fit: FitState, between: Any, at: Any) -> tuple[Estimates, pd.Index,
         variables.check("at", name)
         if np.ndim(np.array(value, dtype=object)):
             raise RidgeError(f"at[{name!r}] must be one value; got {shown(value)}.")
-    unused = dict(at)
+    used: set[str] = set()
     for name, given in between.items():
         pairs = _pairs(variables, name, given)
         for pair in pairs:
@@ -90,10 +90,10 @@ def _between(fit: FitState, between: Any, at: Any) -> tuple[Estimates, pd.Index,
             rows.append(row)
             offsets.append(offset)
             labels.append(Worded(name if len(pairs) == 1 else label, label))
-            unused = {other: value for other, value in unused.items() if other not in held}
+            used.update(held)
     found = fit.combinations(np.array(rows))
     told = [Note("", f"From one value to another. {'; '.join(x.typeset for x in labels)}.")]
-    if unused:
+    if unused := [name for name in at if name not in used]:
         told.append(Note("", f"None of these depends on where {listing(unused)} is held."))
     if lagged := [name for name in between if name in variables.lagged]:
         told.append(Note(f"A change in {listing(lagged)} is a lasting one, through all its lags."))

@@ -117,10 +117,8 @@ class IterativePath(HasFolds, TakesBasis, SolvesForErrors):
         if fit.lam == np.inf or not side.dimensions:
             return free, 0.0
         # Probes of the columns' side count what the penalty takes, so they need one.
-        of_columns, roots = (
-            fit.lam and not side.is_wide,
-            np.sqrt(fit.model.working_weights(fit.eta)),
-        )
+        of_columns = fit.lam and not side.is_wide
+        roots = np.sqrt(fit.model.working_weights(fit.eta))
         is_exact = side.is_exact and (of_columns or side.is_wide)
         while True:
             probes = side.probes(len(values), len(values) or FIRST_PROBES)

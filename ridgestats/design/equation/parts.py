@@ -96,7 +96,8 @@ class _Operands:
             if width == 1 and of_lags and all(len(own) > 1 for own in steps):
                 return [writer.text(node)], np.ones((1, 1))
             is_mixed = any(isinstance(part, ast.MatMult) for part in ast.walk(node))
-            if of_lags and not is_mixed and [*map(len, {*map(tuple, steps)})] == [width]:
+            are_alike = len({tuple(own) for own in steps}) == 1
+            if of_lags and not is_mixed and are_alike and len(steps[0]) == width:
                 writers = (Writer(expression, expression.derived, int(step)) for step in steps[0])
                 return [each.text(node) for each in writers], np.eye(width)
         raise unwritable(label, "it is a matrix, whose columns are no variables of the data")

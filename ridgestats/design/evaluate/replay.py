@@ -110,9 +110,11 @@ def _as_columns(inputs: Mapping[str, Any]) -> dict[str, Any]:
 def near_misses(expressions: Iterable[Expression], table: Table) -> Iterator[Note]:
     """Values that an expression such as `x == "dead"` misses, though they read the same."""
     for expression in expressions:
+        if ".str." in expression.code or not re.search("[=!]=|isin", expression.code):
+            continue
         nodes = ast.walk(expression.tree)
         texts = {x.value for x in nodes if isinstance(x, ast.Constant) and isinstance(x.value, str)}
-        if not texts or ".str." in expression.code or not re.search("[=!]=|isin", expression.code):
+        if not texts:
             continue
         for name in expression.variables:
             column, meant = table.columns[name], set(map(folded, texts))

@@ -115,7 +115,8 @@ class AveragedRows:
             )
 
     def check(self, argument: str, name: object) -> str:
-        self._refuse_groups(argument, [str(name)] * (str(name) not in self.variables.uses))
+        if str(name) not in self.variables.uses:
+            self._refuse_groups(argument, [str(name)])
         name = self.variables.check(argument, name)
         if self.is_matrix(name):
             raise RidgeError(

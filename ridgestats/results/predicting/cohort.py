@@ -76,12 +76,12 @@ def _of_cohort(fit: FitState, table: Table, block: Block) -> Iterator[Note]:
     blueprint, stats = fit.spec.blueprint, fit.data.design.data_stats
     response = blueprint.expressions.get(str(blueprint.response))
     yield from near_misses([response] if response else [], table)
-    filled = {
+    gaps = {
         name: int(gaps_of(table.columns[name]).sum())
         for name in blueprint.fillings
         if name in table.columns
     }
-    if filled := {name: count for name, count in filled.items() if count}:
+    if filled := {name: count for name, count in gaps.items() if count}:
         yield Caveat(f"Gaps in {describe_missing(filled)} were filled with the fit's values.")
     if pooled := int(blueprint.unseen_rows(table, blueprint.averaged).sum()):
         yield Note(f"A level that the fit never saw was pooled in {counted(pooled, 'row')}.")

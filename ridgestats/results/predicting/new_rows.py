@@ -114,7 +114,8 @@ def source_for(
         lags = Lags(blueprint, response)
         whole = lags.added_to(next(source.frames()))
         source, blueprint = Source(whole), lags.blueprint
-        announce(unsorted_dates(whole.index, lags.series(whole)))
+        if lags.parts:
+            announce(unsorted_dates(whole.index, lags.series(whole)))
     for frame in source.frames():
         blueprint.read_new(frame)  # It checks that the formula means the same on these rows.
         trials = blueprint.expressions[str(blueprint.response)] if blueprint.has_trials else None
