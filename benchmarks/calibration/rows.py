@@ -229,6 +229,10 @@ def prediction_models():
     for name, overlap in ("unrelated", 0), ("correlated", 0.7):
         world, fit = World(gaps=0.2, overlap=overlap, slope=1), linear("impute(x) + z + X", 0)
         yield Row(f"impute: beside a term that is {name}", world, fit, told, 300)
+    fit, told = linear("impute(x) + z + X", 0), [coverage(say.slope_margin)]
+    yield Row("impute: its margin", World(gaps=0.2), fit, told, 300)
+    fit, told = linear("lag(impute(x), range(6))", 0), [coverage(say.lasting)]
+    yield Row("impute: a lasting margin", Autoregression(share=0, slope=1, gaps=0.2), fit, told)
     told = [say.forecast(1), say.forecast(12)]
     for name, world, fit in (
         ("least squares", Autoregression(), linear("lag(y)", 0)),
@@ -283,6 +287,10 @@ def survival():
     world = replace(plain, rows=400, columns=2, noise="clustered", shared=0.5, late=True)
     told = [size(coefficient("z")).unless(say.TOO_OFTEN), *told[:3]]
     yield Row("survival: clusters of spells", world, late(1, cov_type=CLUSTER), told, 300)
+    world = replace(plain, rows=520, weights="sampling")
+    fit = cox("x + X", 0, weights="w", cov_type="HC1")
+    told = [own.unless("sampling weights they can reject too often") for own in tests]
+    yield Row("survival: sampling weights", world, fit, told, 1800)  # x's size is near the limit.
     told = [power(say.proportional("z"), 0.5)]
     yield Row("survival: a drift", replace(plain, drift=0.7), cox("x + z + X", "reml"), told, 100)
     world, fit = World("survival"), cox("x + X", 30)
@@ -309,6 +317,11 @@ def random_terms():
         ("clusters", replace(world, rows=600), linear(terms, cov_type=CLUSTER, **free)),
     ):
         yield Row(f"random: {name}", own, fit, tests + of_groups + of_rows, 300)
+    for name, fit in (
+        ("PerTerm", linear(f"{terms} + B", rs.PerTerm(), **free)),
+        ("a null slope", linear("x + z + X + (1 + x || f)", **free)),
+    ):
+        yield Row(f"random: icc beside {name}", world, fit, [coverage(say.intraclass)], 200)
     told = [size(term("B")), size(say.joint("B")), size(say.margin("z"))]
     yield Row("random: joint tests", replace(few, block=3), linear(f"{terms} + B", 0), told, 300)
     told = [own.unless(say.TOO_OFTEN) for own in tests] + of_groups
@@ -415,6 +428,9 @@ def responses():
         yield Row(f"responses: {name}", World(), fit, told, 300)
         scores = [say.held_out("rsquared", folds=5)]
         yield Row(f"responses: {name}, held out", World(), fit, scores, 60)
+    fit = partial(rs.ridge, "cbind(other, y) ~ x + X")
+    told = [coverage(say.score_beside_gaps, 0.92)]
+    yield Row("responses: a cohort with gaps", World(), fit, told, 250)
 
 
 NAMED = [

@@ -147,6 +147,12 @@ def slope(fit, sample):
     return ends, sample.world.slope, table
 
 
+def slope_margin(fit, sample):
+    """x's margin"""
+    table = fit.margins("x")
+    return table[["conf_low", "conf_high"]], sample.world.slope, table
+
+
 def coefficients(fit, sample):
     """X's intervals, on average"""
     table = fit.tidy()
@@ -263,6 +269,15 @@ def score_intervals(names, cohort=None, least=0.92, **options):
         )
 
     return list(map(of, names.split()))
+
+
+def score_beside_gaps(fit, sample):
+    """y's rmse on a cohort, where another response has gaps"""
+    cohort, population = sample.new(200), sample.new(POPULATION)
+    cohort["other"][cohort["y"] > 0] = np.nan
+    ends = fit.validate(data=cohort)["y"].conf_int()
+    truth = np.sqrt(np.mean((population["y"] - fit["y"].predict(population)) ** 2))
+    return ends.loc["rmse"], truth, ends
 
 
 def calibration_band(fit, sample):

@@ -149,6 +149,7 @@ class Autoregression:
     slope: float = 0.0
     series: int = 1
     steps: int = 12
+    gaps: float = 0.0  # The share of x that is missing, at random.
 
     def draw(self, rng):
         length = self.rows + self.steps
@@ -158,6 +159,8 @@ class Autoregression:
         y = lfilter([1], [1, -self.share], driven, axis=0)
         step, group = np.divmod(np.arange(length * self.series), self.series)
         whole = pd.DataFrame({"x": x[200:].ravel(), "y": y[200:].ravel(), "g": group})
+        if self.gaps:
+            whole["x"] = whole["x"].mask(rng.random(len(whole)) < self.gaps)
         whole["step"] = step - self.rows + 1
         data, future = whole[whole["step"] < 1], whole[whole["step"] > 0]
         return SimpleNamespace(data=data, future=future, lasting=delays.sum() / (1 - self.share))
