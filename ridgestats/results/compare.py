@@ -13,7 +13,7 @@ from ridgestats.arrays import Floats
 from ridgestats.core.inference.covariance_types import Bayes
 from ridgestats.core.inference.estimates import Estimates
 from ridgestats.core.inference.path import SolvesForErrors
-from ridgestats.core.iterative.path import MOST_CONTRASTS
+from ridgestats.core.iterative.covariance import MOST_CONTRASTS
 from ridgestats.core.tuning.path import LinearPath
 from ridgestats.design.logarithm import logarithm_of
 from ridgestats.errors import RidgeError, check_alpha, check_flag, is_whole, shown

@@ -49,8 +49,8 @@ def averages_frame(
         return reported(labels.assign(estimate=found[:, 0]), title, [*more, *notes.caveats(fit)])
     covariance = fit.errors.covariance.for_rough_rows()
     parts = [found[some, 1:] for some in slices(len(found), slice_rows(found.shape[1]))]
-    errors = np.sqrt(np.concatenate([covariance.contrast_variances(part) for part in parts]))
-    dfs = [covariance.dfs(covariance.functionals(part)) for part in parts]
+    each, dfs = zip(*map(covariance.errors, parts), strict=True)
+    errors = np.concatenate(each)
     estimates = Estimates(found[:, 0], errors, np.hstack(dfs) if np.ndim(dfs[0]) else dfs[0])
     if fit.path.predicted:
         more = [f"These are of the {fit.path.predicted}, relative to the average row.", *more]

@@ -173,7 +173,7 @@ class Figures:
     def trace_band(self, terms: str | Sequence[str], alpha: float) -> Lines:
         at, lams = self._columns(terms), self._some_lams(40)
         picks, sd = (at[:, None] == np.arange(len(self.column_sd))) * 1.0, self.column_sd[at]
-        found = [self._fit.with_lam(lam).combinations(picks) for lam in lams.tolist()]
+        found = [self._fit.with_lam(lam).inference.singly(picks) for lam in lams.tolist()]
         centres = np.array([each.values * sd for each in found])
         bands = np.array([each.interval(alpha) * sd[:, None] for each in found])
         return self._lines(lams, centres, list(self._fit.names[at]))._replace(bands=bands)

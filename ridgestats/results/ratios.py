@@ -91,7 +91,7 @@ def _between(fit: FitState, between: Any, at: Any) -> tuple[Estimates, pd.Index,
             offsets.append(offset)
             labels.append(Worded(name if len(pairs) == 1 else label, label))
             used.update(held)
-    found = fit.combinations(np.array(rows))
+    found = fit.inference.singly(np.array(rows))
     told = [Note("", f"From one value to another. {'; '.join(x.typeset for x in labels)}.")]
     if unused := [name for name in at if name not in used]:
         told.append(Note("", f"None of these depends on where {listing(unused)} is held."))

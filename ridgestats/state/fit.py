@@ -16,6 +16,7 @@ from ridgestats.core.factorise.spectrum import at_lam
 from ridgestats.core.inference.collinearity import condition_numbers
 from ridgestats.core.inference.estimates import Estimates
 from ridgestats.core.inference.path import HasErrors, SolvesForErrors
+from ridgestats.core.inference.statements import Inference
 from ridgestats.core.rows.blocks import Block
 from ridgestats.core.rows.moments import ColumnStats
 from ridgestats.core.tuning.choice import Choice
@@ -217,24 +218,12 @@ class FitState:
     def estimates(self) -> Estimates:
         return Estimates(self.params, *self.errors.standard)
 
-    def joint(self, rows: Floats) -> tuple[Floats, float]:
-        """The covariance of `rows` @ params, and the degrees of freedom of a test of them all."""
+    @cached_property
+    def inference(self) -> Inference:
         if isinstance(self.path, SolvesForErrors):
-            return self.path.covariance_of(self.solution, rows, self.spec.idle)
-        covariance = self.errors.covariance
-        functionals = covariance.functionals(rows)
-        return covariance.matrix(functionals), covariance.joint_df(functionals)
-
-    def combinations(self, rows: Floats) -> Estimates:
-        """Of `rows` @ params, (k, p). A bound that binds has cut off one side of their errors."""
-        if isinstance(self.path, SolvesForErrors):
-            matrix, df = self.joint(rows)
-            return Estimates(rows @ self.params, np.sqrt(np.diag(matrix)), df)
-        covariance = self.errors.covariance
-        errors = np.sqrt(covariance.contrast_variances(rows))
-        errors[rows[:, np.flatnonzero(self.at_bound)].any(axis=1)] = np.nan
-        values = rows @ np.ravel(self.params.T)
-        return Estimates(values, errors, covariance.dfs(covariance.functionals(rows)))
+            solved = self.path.solved_covariance(self.solution, self.spec.idle)
+            return Inference(self.params, solved, self.at_bound)
+        return Inference(self.params, self.errors.covariance, self.at_bound)
 
 
 @dataclass(frozen=True, eq=False)

@@ -139,3 +139,12 @@ def test_an_offset_is_refused_beside_a_prior_too():
     rows = {"x": np.arange(9.0), "y": list("abc") * 3}
     with pytest.raises(rs.RidgeError, match="does not support an offset"):
         rs.ridge_glm("y ~ x + offset(x)", rows, 1, family="multinomial", prior={"a": {"x": 1}})
+
+
+def test_the_intercept_in_terms_is_mnlogits():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"x": 3 + rng.normal(size=90), "y": rng.integers(0, 3, 90)})
+    theirs = sm.MNLogit(data["y"], sm.add_constant(data["x"])).fit(disp=0)
+    intercepts, covariance = theirs.params.iloc[0], theirs.cov_params().to_numpy()[::2, ::2]
+    table = rs.ridge_glm("y ~ x", data, 0, family="multinomial").terms()
+    close(table.loc["Intercept", "statistic"], intercepts @ np.linalg.solve(covariance, intercepts))

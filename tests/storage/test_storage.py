@@ -120,7 +120,9 @@ def test_a_released_fit_gives_all_that_it_gave_then(name, tmp_path):
             found = make_stored.views(each)
         assert [row[cells] for row in found["table"]] == [row[cells] for row in table]
         for view, values in expected.items():
-            close(found[view], values, 1e-7)
+            # The test of a multinomial's intercept was corrected: see the upgrade page.
+            first = 3 if "classes" in name and view == "terms" else 0
+            close(found[view][first:], values[first:], 1e-7)
 
 
 @pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda fit: pickle.loads(pickle.dumps(fit))])

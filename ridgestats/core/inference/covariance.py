@@ -97,12 +97,19 @@ class Covariance:
         room = ROUGH_ROWS * np.abs(mapping.shift[at])
         return np.asarray(np.any(np.abs(functionals[:, at]) > room, axis=1))
 
-    def row_variances(self, block: Block) -> Floats:
-        """The variance of each row's fitted mean."""
-        return self.row_errors(block)[0]
+    def as_contrasts(self, functionals: Floats) -> Floats:
+        """Weights on the coefficients, from those on the unshifted theta."""
+        return self.design.penalty.basis.directions(functionals.T).T
+
+    def errors(self, contrasts: Floats) -> tuple[Floats, Floats | float]:
+        return np.sqrt(self.contrast_variances(contrasts)), self.dfs(self.functionals(contrasts))
+
+    def joint(self, contrasts: Floats) -> tuple[Floats, float]:
+        functionals = self.functionals(contrasts)
+        return self.matrix(functionals), self.joint_df(functionals)
 
     def row_errors(self, block: Block) -> tuple[Floats, Floats | float]:
-        """Those, and their degrees of freedom."""
+        """The variance of each row's fitted mean, and its degrees of freedom."""
         slices = block.design_slices(self.design.map.shift)
         return np.concatenate([self.variances(rows) for _, rows in slices]), self.canonical.df
 

@@ -10,6 +10,7 @@ from ridgestats.core.factorise.solution import Solution
 from ridgestats.core.inference.covariance import Covariance, Fitted
 from ridgestats.core.inference.covariance_types import CovarianceType, Meat
 from ridgestats.core.inference.sandwich import Scores
+from ridgestats.core.inference.statements import ContrastCovariance
 from ridgestats.core.inference.terms import column_edf
 from ridgestats.core.inference.variance_test import VarianceTest
 from ridgestats.core.tuning.path import FactorisedPath, Path
@@ -57,7 +58,5 @@ class SolvesForErrors(Path):
     """It has no covariance at hand, but can find that of a few combinations."""
 
     @abc.abstractmethod
-    def covariance_of(
-        self, solution: Solution, contrasts: Floats, idle: csr_array
-    ) -> tuple[Floats, float]:
-        """The Bayesian one of `contrasts` @ params, (k, k), and its tests' degrees of freedom."""
+    def solved_covariance(self, solution: Solution, idle: csr_array) -> ContrastCovariance:
+        """The Bayesian one."""

@@ -8,9 +8,8 @@ from ridgestats.core.factorise.coefficient_map import CoefficientMap
 from ridgestats.core.factorise.factorised import FactorisedDesign
 from ridgestats.core.factorise.null_space import UNMOVED
 from ridgestats.core.inference.covariance import Covariance
+from ridgestats.core.inference.statements import SINGULAR, Inference, WaldTest
 
-# A correlation matrix whose eigenvalues span more than this is singular to working precision.
-SINGULAR = 1e-13
 # Rows of V have length at most 1; a combination that they show less than this is not estimated.
 INFORMED = 1e-7
 
@@ -29,17 +28,6 @@ def column_edf(design: FactorisedDesign, lam: float) -> Floats:
     return edf
 
 
-def wald(estimates: Floats, covariance: Floats) -> float:
-    """The Wald statistic over the number of estimates; NaN if their covariance is singular."""
-    errors = np.sqrt(np.maximum(np.diag(covariance), 0))
-    if not len(estimates) or not np.all(errors > 0):
-        return np.nan
-    values, vectors = np.linalg.eigh(covariance / np.outer(errors, errors))
-    if values[0] <= SINGULAR * values[-1]:
-        return np.nan
-    return float(np.mean((estimates / errors @ vectors) ** 2 / values))
-
-
 def joint_pvalues(ratios: Floats, counts: Ints, df: Floats | float) -> tuple[Floats, Floats]:
     """The statistics and their p-values: F, or chi-squared if `df` is infinite."""
     if np.all(df == np.inf):
@@ -48,49 +36,26 @@ def joint_pvalues(ratios: Floats, counts: Ints, df: Floats | float) -> tuple[Flo
 
 
 def term_test(
+    inference: Inference,
     covariance: Covariance,
-    params: Floats,
     columns: Ints,
     above: Ints,
     adjusted: bool,
     most: int | None = None,
-) -> tuple[float, int, float]:
-    """F for "this term is 0", and its two df. `above` has its interactions' columns.
+) -> WaldTest:
+    """Wald's test that the term with these `columns` is 0. `above` has its interactions' columns.
 
     An `adjusted` test is of Type II: it takes those interactions to be 0. A smooth is tested in
     the `most` directions that the penalty shrinks least, since the others would only dilute them.
     """
-    basis = covariance.design.penalty.basis
-    theta = basis.functionals(params[None, :])[0]  # With the prior in it, as b = 0 is tested.
     tested, given = hypotheses(covariance, columns, above)
     if not adjusted and _has_empty_cell(covariance, above):
-        return np.nan, len(tested), np.nan
+        return WaldTest(np.nan, len(covariance.as_contrasts(tested)), np.nan)
     if most is not None:
         kept = covariance.design.spectrum.kept(np.array([covariance.lam]))[:, 0]
         tested = _informed(covariance.design.map, tested, np.sqrt(kept))[:most]
-    if not adjusted or not len(given):
-        return (
-            wald(tested @ theta, covariance.matrix(tested)),
-            len(tested),
-            covariance.joint_df(tested),
-        )
-    both = np.vstack([tested, given])
-    weights = given_the_others(both @ theta, covariance.matrix(both), len(tested))
-    if weights is None:
-        return np.nan, len(tested), np.nan
-    rest = weights @ both
-    return wald(rest @ theta, covariance.matrix(rest)), len(tested), covariance.joint_df(rest)
-
-
-def given_the_others(estimates: Floats, matrix: Floats, count: int) -> Floats | None:
-    """Weights that give the first `count` estimates as if the others were 0, if that is defined."""
-    if count < len(estimates) and np.isnan(wald(estimates[count:], matrix[count:, count:])):
-        return None
-    unit = np.diag(matrix)[count:, None] ** -0.5
-    links = unit * np.linalg.solve(
-        unit * matrix[count:, count:] * unit.T, unit * matrix[count:, :count]
-    )
-    return np.hstack([np.eye(count), -links.T])
+    taken_as_zero = covariance.as_contrasts(given) if adjusted else None
+    return inference.jointly(covariance.as_contrasts(tested), given=taken_as_zero)
 
 
 def _has_empty_cell(covariance: Covariance, above: Ints) -> bool:
@@ -138,7 +103,8 @@ def _of_columns(mapping: CoefficientMap, columns: Ints) -> Floats:
     at = np.searchsorted(mapping.penalised, columns[~free])
     left, singular, _ = np.linalg.svd(mapping.right[at], full_matrices=False)
     penalised = mapping.joined(left[:, singular > INFORMED].T, at)
-    return np.vstack([mapping.units(columns[free]), penalised])
+    units = np.equal.outer(columns[free], np.arange(mapping.width))
+    return np.vstack([units, penalised])
 
 
 def _informed(mapping: CoefficientMap, functionals: Floats, shares: Floats | float = 1.0) -> Floats:

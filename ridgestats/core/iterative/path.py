@@ -19,6 +19,7 @@ from ridgestats.core.glm.model import Glm, by_outcome
 from ridgestats.core.glm.path import FamilyPath
 from ridgestats.core.inference.path import SolvesForErrors
 from ridgestats.core.iterative.choice import chosen, unscored_below
+from ridgestats.core.iterative.covariance import SolvedCovariance
 from ridgestats.core.iterative.lanczos import FIRST_PROBES, MOST_PROBES, Curves, Side
 from ridgestats.core.iterative.operator import FreeColumns, Operator
 from ridgestats.core.iterative.solver import Fits, solved
@@ -42,7 +43,7 @@ from ridgestats.progress import tracked
 AIMED, OF_TRACE, OF_FOLDS = 2e-7, 1e-3, 3e-2
 # Probes are added until edf is known to this share of itself, and of the residual df.
 EDF_ERROR = 0.01
-TRACED, FOLDS_AT_ONCE, MOST_CONTRASTS = 15, 10, 200
+TRACED, FOLDS_AT_ONCE = 15, 10
 # A search by folds goes down by this factor, until its loss has risen by this share.
 RATIO, RISEN = 2.0, 0.02
 # Round-off in products with a column whose square is this many times the typical hides the rest.
@@ -139,37 +140,15 @@ class IterativePath(HasFolds, TakesBasis, SolvesForErrors):
             if not is_met or error <= EDF_ERROR * room or len(values) >= most:
                 return edf, float(error) if is_met else np.inf
 
-    def covariance_of(
-        self, solution: Solution, contrasts: Floats, idle: csr_array
-    ) -> tuple[Floats, float]:
+    def solved_covariance(self, solution: Solution, idle: csr_array) -> SolvedCovariance:
         self.data.require_rows("An iterative fit's covariance")
-        if len(contrasts) > MOST_CONTRASTS:
-            raise RidgeError(
-                f"An iterative fit solves for each error, so it gives at most {MOST_CONTRASTS} at "
-                "once. Name some, as in cov_params(columns)."
-            )
-        statistics = solution.statistics
-        basis = self.data.design.penalty.basis
-        model = self._fits.model.expected
         if not solution.lam and self.penalises:
             raise RidgeError("An iterative fit has errors only at a positive lam.")
-        fit = Fit(
-            model, solution.lam, solution.shifted, solution.linear_predictor(self._outcomes[1])
-        )
-        idle_theta = basis.functionals(idle.T.toarray()).T
-        slopes = self._operator.of_contrasts(basis.functionals(contrasts), idle_theta)
-        parts = [
-            self._fits.inverse_times(fit, one[:, None], rtol=1e-8)
-            for one in tracked(slopes.T, "errors")
-        ]
-        if not all(is_met for _, is_met in parts):
-            raise RidgeError("The solver did not converge for these errors. Use a larger lam.")
-        matrix = (
-            statistics.scale * slopes.T @ np.hstack([slopes[:, :0], *(found for found, _ in parts)])
-        )
-        matrix[np.diag(matrix) <= 0] = np.nan  # Of coefficients that are fixed at 0.
-        df = self.data.design.stats.count - statistics.edf
-        return (matrix + matrix.T) / 2, df if self.family.free_scale else np.inf
+        eta = solution.linear_predictor(self._outcomes[1])
+        fit = Fit(self._fits.model.expected, solution.lam, solution.shifted, eta)
+        statistics, design = solution.statistics, self.data.design
+        df = design.stats.count - statistics.edf if self.family.free_scale else np.inf
+        return SolvedCovariance(self._fits, fit, design.penalty.basis, idle, statistics.scale, df)
 
     def trace(self, choice: Choice) -> TraceValues:
         typical, _, total = self._sizes

@@ -30,18 +30,18 @@ def stacked(design: FactorisedDesign, copies: int) -> FactorisedDesign:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class ClassCovariance(Covariance):
-    """`joint` is the covariance of the `stacked` design's coefficients, (M + r, K - 1) twice.
+    """`between` is the covariance of the `stacked` design's coefficients, (M + r, K - 1) twice.
 
     Weights on the coefficients have each class's in turn. Functionals are (k, K - 1, p).
     """
 
-    joint: Floats
+    between: Floats
     contrasts: Floats
 
     def of(self, weights: Floats) -> Covariance:
         """Of the sum of the classes' coefficients under these `weights`, (K,)."""
         contrast = weights @ self.contrasts
-        seen = np.einsum("acbd,c,d->ab", self.joint, contrast, contrast, optimize=True)
+        seen = np.einsum("acbd,c,d->ab", self.between, contrast, contrast, optimize=True)
         return self._with(seen, float(contrast @ contrast))
 
     def coefficient_variances(self) -> Floats:
@@ -50,10 +50,14 @@ class ClassCovariance(Covariance):
         return np.column_stack([self.of(weights).coefficient_variances() for weights in each])
 
     def functionals(self, contrasts: Floats) -> Floats:
-        by_class = contrasts.reshape(len(contrasts), len(self.contrasts), -1)
+        by_class = contrasts.reshape(len(contrasts), len(self.contrasts), self.design.map.width)
         rows = self.contrasts.T @ by_class
         rows[np.abs(rows) <= CANCELLED * (np.abs(self.contrasts.T) @ np.abs(by_class))] = 0
         return self.design.functionals(rows.reshape(-1, rows.shape[2])).reshape(rows.shape)
+
+    def as_contrasts(self, functionals: Floats) -> Floats:
+        """Each functional in each contrast of the classes."""
+        return np.kron(self.contrasts.T, super().as_contrasts(functionals))
 
     def contrast_variances(self, contrasts: Floats) -> Floats:
         functionals = self.functionals(contrasts)
@@ -61,14 +65,14 @@ class ClassCovariance(Covariance):
         return np.where(estimated, self.variances(functionals), np.nan)
 
     def variances(self, functionals: Floats) -> Floats:
-        rows, joint = self._flat(functionals)
+        rows, between = self._flat(functionals)
         unseen = sum(map(self.unseen.variances, functionals.swapaxes(0, 1)))
-        return np.asarray(variances_under(joint, rows) + unseen)
+        return np.asarray(variances_under(between, rows) + unseen)
 
     def matrix(self, functionals: Floats) -> Floats:
-        rows, joint = self._flat(functionals)
+        rows, between = self._flat(functionals)
         unseen = sum(map(self.unseen.matrix, functionals.swapaxes(0, 1)))
-        return np.asarray(rows @ joint @ rows.T + unseen)
+        return np.asarray(rows @ between @ rows.T + unseen)
 
     def needs_constant_column(self, functionals: Floats) -> Mask:
         each = map(self.unseen.needs_constant_column, functionals.swapaxes(0, 1))
@@ -76,7 +80,8 @@ class ClassCovariance(Covariance):
 
     def _flat(self, functionals: Floats) -> tuple[Floats, Floats]:
         rows = np.stack(list(map(self._seen, functionals.swapaxes(0, 1))), axis=2)
-        return rows.reshape(len(rows), -1), self.joint.reshape((rows[0].size,) * 2)
+        size = rows.shape[1] * rows.shape[2]
+        return rows.reshape(len(rows), size), self.between.reshape(size, size)
 
     def _seen(self, functionals: Floats) -> Floats:
         on_free, scaled = self.design.map.split(functionals)
@@ -85,22 +90,15 @@ class ClassCovariance(Covariance):
     def of_rows(self, rows: Floats, weights: Floats) -> Floats:
         """The variances, (m, k), of each row's predictors under its k sets of `weights`."""
         seen, contrasts = self._seen(rows), weights @ self.contrasts
-        each = np.einsum("icbd,ib->icd", np.tensordot(seen, self.joint, 1), seen)
+        each = np.einsum("icbd,ib->icd", np.tensordot(seen, self.between, 1), seen)
         each += self.unseen.variances(rows)[:, None, None] * np.eye(each.shape[1])
         variances = np.sum(contrasts @ each * contrasts, axis=2)
         return np.where(variances < 0, np.nan, variances)
 
-    def in_each_contrast(self, functionals: Floats) -> Floats:
-        """The covariance of k rows, (k, p), in each contrast, as a square of side k (K - 1)."""
-        rows, copies = self._seen(functionals), self.joint.shape[1]
-        seen = np.einsum("ia,acbd,jb->icjd", rows, self.joint, rows, optimize=True)
-        unseen = self.unseen.matrix(functionals)
-        return np.asarray(seen.reshape(len(rows) * copies, -1) + np.kron(unseen, np.eye(copies)))
-
     @cached_property
     def unseen(self) -> Covariance:
         """One contrast's, in the directions that the data do not inform."""
-        return self._with(np.zeros(len(self.joint)), 1.0)
+        return self._with(np.zeros(len(self.between)), 1.0)
 
     def _with(self, seen: Floats, square: float) -> Covariance:
         uninformed = self.canonical.uninformed * square

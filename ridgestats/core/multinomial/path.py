@@ -99,7 +99,7 @@ class MultinomialPath(NewtonPath, HasLeaveOneOut):
         joint = Covariance(working, solution.lam, canonical).matrix(np.eye(width))
         joint = joint.reshape((width // copies, copies) * 2)
         return ClassCovariance(
-            self.data.design, solution.lam, canonical, idle, joint=joint, contrasts=contrasts
+            self.data.design, solution.lam, canonical, idle, between=joint, contrasts=contrasts
         )
 
     def scores(self, solution: Solution, lam: float) -> Scores:

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from ridgestats.core.inference.path import SolvesForErrors
-from ridgestats.core.iterative.path import MOST_CONTRASTS
+from ridgestats.core.iterative.covariance import MOST_CONTRASTS
 from ridgestats.errors import RidgeError, as_list
 from ridgestats.results import notes
 from ridgestats.results.estimate_frames import tidy_frame
@@ -83,10 +83,8 @@ class InferenceResults(TestedResults, PredictorResults):
                 f"The covariance of {len(at):,} coefficients is too large; the limit is {most:,}. "
                 f"Name some in columns={'' if is_solved else ', or use bse'}."
             )
-        if is_solved:
-            matrix = fit.joint(1.0 * np.equal.outer(at, np.arange(len(fit.names))))[0]
-        else:
-            matrix = fit.errors.covariance.matrix(fit.design.units(at))
+        matrix = fit.inference.covariance.joint(1.0 * np.equal.outer(at, range(len(fit.names))))[0]
+        if not is_solved:
             undefined = np.isnan(fit.estimates.se[at])
             matrix[undefined], matrix[:, undefined] = np.nan, np.nan
         return pd.DataFrame(matrix, self._fit.names[at], self._fit.names[at])

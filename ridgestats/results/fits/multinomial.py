@@ -229,9 +229,10 @@ class MultinomialResults(TestedResults, AveragedResults):
         return _joined(list(map(self._fit.estimates.of_class, range(len(self.classes)))))
 
     def _against(self, name: Any, reference: Any) -> Estimates:
-        fit, covariance = self._fit, cast(ClassCovariance, self._fit.errors.covariance)
+        fit = self._fit
         weights = np.array([(each == name) - (each == reference) for each in self.classes], float)
-        errors = np.sqrt(covariance.of(weights).coefficient_variances())
+        covariance = cast(ClassCovariance, fit.errors.covariance).of(weights)
+        errors = np.sqrt(covariance.coefficient_variances())
         return Estimates(fit.params @ weights, errors, fit.estimates.df)
 
     def __classes__(self, as_ratios: bool) -> dict[Any, OfClass]:

@@ -115,7 +115,7 @@ def _observations(
 ) -> Estimates:
     covariance, (noise, df) = fit.errors.covariance, fit.errors.noise
     if feedback is None:
-        variances = covariance.row_variances(block) + noise / weights
+        variances = covariance.row_errors(block)[0] + noise / weights
     else:
         gradients = feedback.carried(block.shifted(covariance.design.map.shift).toarray())
         variances = covariance.variances(gradients)

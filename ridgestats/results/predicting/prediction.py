@@ -186,7 +186,7 @@ class ClassPrediction(Explained):
 
         def estimates(block: Block) -> Floats:
             eta, found = fit.solution.linear_predictor(block), []
-            size = slice_rows(max(block.width, covariance.joint[0].size, len(classes) ** 2))
+            size = slice_rows(max(block.width, covariance.between[0].size, len(classes) ** 2))
             for part in replace(block, start=0).slices(size):
                 values, weights = _against_the_rest(eta[part.span], as_probability)
                 variances = covariance.of_rows(part.shifted(fit.solution.shift).toarray(), weights)

@@ -8,7 +8,7 @@ import pandas as pd
 
 from ridgestats.arrays import Floats
 from ridgestats.core.inference.estimates import Estimates
-from ridgestats.core.inference.terms import joint_pvalues, wald
+from ridgestats.core.inference.terms import joint_pvalues
 from ridgestats.design import limits
 from ridgestats.design.contrasts import read_hypotheses
 from ridgestats.errors import RidgeError
@@ -151,7 +151,7 @@ def single_tests(fit: FitState, hypotheses: Any) -> Contrasts:
         for at, row in enumerate(matrix)
     ]
     told = [f"Tested, in order: {equations.hypotheses(names, matrix, values)}."]
-    found = replace(fit.combinations(matrix), null=values)
+    found = replace(fit.inference.singly(matrix), null=values)
     return Contrasts(found, [*told, *notes.of_coefficients(fit)], labels)
 
 
@@ -162,9 +162,8 @@ def joint_test(fit: FitState, hypotheses: Any, use_f: bool | None) -> JointTest:
         raise RidgeError(
             "Some of these hypotheses follow from the others, or contradict them. Remove those."
         )
-    found, (covariance, df) = fit.combinations(matrix), fit.joint(matrix)
-    ratio = wald(found.values - values, covariance)
-    if np.isnan(ratio) or np.isnan(found.se).any():
+    ratio, _, df = fit.inference.jointly(matrix, values)
+    if np.isnan(ratio) or np.isnan(fit.inference.singly(matrix).se).any():
         raise RidgeError(
             "These hypotheses cannot be tested together: their covariance is singular or "
             "undefined. That happens with more of them than clusters, with all the levels of a "

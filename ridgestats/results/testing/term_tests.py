@@ -1,20 +1,12 @@
 """A test of each term."""
 
 import math
-from typing import cast
 
 import numpy as np
 import pandas as pd
 
 from ridgestats.arrays import Floats, Ints
-from ridgestats.core.inference.terms import (
-    given_the_others,
-    hypotheses,
-    joint_pvalues,
-    term_test,
-    wald,
-)
-from ridgestats.core.multinomial.covariance import ClassCovariance
+from ridgestats.core.inference.terms import joint_pvalues, term_test
 from ridgestats.design.blueprint import Blueprint
 from ridgestats.design.redundancy import containing_terms, operands_of_terms
 from ridgestats.errors import listing
@@ -31,62 +23,47 @@ _SEE_ANOVA = "fit.anova() tests it overall."
 
 def terms_frame(fit: FitState, adjusted: bool, test: str | None) -> pd.DataFrame:
     """`adjusted` tests are of Type II, and leave out the intercept."""
-    if fit.params.ndim > 1:
-        return _of_classes(fit, adjusted, test)
-    blueprint, found = fit.spec.blueprint, fit.estimates
-    sizes = np.bincount(blueprint.term_of, minlength=len(blueprint.terms))
-    starts, above = np.cumsum(sizes) - sizes, containing_terms(blueprint)
-    ratios, counts = np.full(len(sizes), np.nan), sizes.copy()
-    ratios[sizes == 1] = found.statistics[starts[sizes == 1]] ** 2
-    dfs = np.full(len(sizes), np.max(found.df))
-    dfs[sizes == 1] = np.broadcast_to(found.df, found.values.shape)[starts[sizes == 1]]
+    blueprint = fit.spec.blueprint
     edf = _by_term(blueprint, fit.errors.column_edf)
-    smooth, loose = blueprint.of_smooth | fit.penalty.structured, ~fit.at_bound
-    for at in np.flatnonzero(sizes).tolist():
-        if sizes[at] > 1 or (above[at] and (adjusted or fit.spec.idle.shape[1])):
-            places = starts[at] + np.arange(sizes[at])
-            columns = (
-                places[loose[places]],
-                np.flatnonzero(np.isin(blueprint.term_of, above[at]) & loose),
-            )
-            most = max(math.ceil(edf[at] - SLIGHT_EDF), 1) if smooth[places[0]] else None
-            ratios[at], counts[at], dfs[at] = term_test(
-                fit.errors.covariance, found.values, *columns, adjusted, most
-            )
-    # A column at its bound had its chance to raise the statistic, so it counts among the df.
-    held = np.bincount(blueprint.term_of[fit.at_bound], minlength=len(sizes)) * ~np.isnan(ratios)
-    ratios, counts = ratios * counts / np.maximum(counts + held, 1), counts + held
-    tests, symbol, told = _tests(
-        fit, test, ratios, counts, edf, adjusted, dfs if np.ndim(found.df) else found.df
-    )
-    table = {"columns": sizes, "lam": fit.term_lams, "edf": edf} | tests
+    ratios, counts, dfs = _wald_tests(fit, adjusted, edf)
+    resid_df = dfs if np.ndim(fit.estimates.df) else fit.estimates.df
+    table, symbol, told = _tests(fit, test, ratios, counts, edf, adjusted, resid_df)
+    if fit.params.ndim == 1:
+        sizes = np.bincount(blueprint.term_of, minlength=len(blueprint.terms))
+        table = {"columns": sizes, "lam": fit.term_lams, "edf": edf, **table}
     frame = pd.DataFrame(table, pd.Index(blueprint.terms, name="term"))
-    if np.isnan(ratios[[bool(containing) for containing in above]]).any() and fit.lam == 0:
+    in_interactions = [bool(containing) for containing in containing_terms(blueprint)]
+    if np.isnan(ratios[in_interactions]).any() and fit.lam == 0:
         told.append("A term has no test if it needs a combination of levels that the data lack.")
     return _reported(fit, frame, adjusted, told, symbol)
 
 
-def _of_classes(fit: FitState, adjusted: bool, test: str | None) -> pd.DataFrame:
-    """Of a multinomial fit: each term in every class at once."""
-    blueprint, covariance = fit.spec.blueprint, cast(ClassCovariance, fit.errors.covariance)
-    above, theta = containing_terms(blueprint), fit.basis.functionals(fit.params.T).T
-    tests = np.full((len(blueprint.terms), 2), [np.nan, 0])
-    for at in np.unique(blueprint.term_of).tolist():
-        columns = (np.flatnonzero(np.isin(blueprint.term_of, terms)) for terms in (at, above[at]))
-        tested, given = hypotheses(covariance.unseen, *columns)
-        if count := len(tested) * covariance.contrasts.shape[1]:
-            rows = np.vstack([tested, given]) if adjusted else tested
-            estimates = np.ravel(rows @ theta @ covariance.contrasts)
-            matrix = covariance.in_each_contrast(rows)
-            rest = given_the_others(estimates, matrix, count)
-            ratio = np.nan if rest is None else wald(rest @ estimates, rest @ matrix @ rest.T)
-            tests[at] = ratio, count
-    edf = _by_term(blueprint, fit.errors.column_edf)
-    table, symbol, told = _tests(
-        fit, test, tests[:, 0], tests[:, 1].astype(int), edf, adjusted, fit.estimates.df
-    )
-    frame = pd.DataFrame(table, pd.Index(blueprint.terms, name="term"))
-    return _reported(fit, frame, adjusted, told, symbol)
+def _wald_tests(fit: FitState, adjusted: bool, edf: Floats) -> tuple[Floats, Ints, Floats]:
+    """The fields of each term's `WaldTest`. A multinomial's is of every class at once."""
+    blueprint, found = fit.spec.blueprint, fit.estimates
+    has_classes = fit.params.ndim > 1
+    sizes = np.bincount(blueprint.term_of, minlength=len(blueprint.terms))
+    starts = np.cumsum(sizes) - sizes
+    ratios, counts = np.full(len(sizes), np.nan), sizes.copy()
+    dfs = np.full(len(sizes), np.max(found.df))
+    is_single = (sizes == 1) & (not has_classes)
+    ratios[is_single] = np.ravel(found.statistics)[starts[is_single]] ** 2
+    dfs[is_single] = np.broadcast_to(found.df, len(fit.names))[starts[is_single]]
+    is_smooth = (blueprint.of_smooth | fit.penalty.structured) & (not has_classes)
+    is_loose = ~fit.at_bound
+    for at, containing in enumerate(containing_terms(blueprint)):
+        needs_interactions = containing and (adjusted or fit.spec.idle.shape[1])
+        if not sizes[at] or (is_single[at] and not needs_interactions):
+            continue
+        columns = np.flatnonzero((blueprint.term_of == at) & is_loose)
+        above = np.flatnonzero(np.isin(blueprint.term_of, containing) & is_loose)
+        most = max(math.ceil(edf[at] - SLIGHT_EDF), 1) if is_smooth[starts[at]] else None
+        ratios[at], counts[at], dfs[at] = term_test(
+            fit.inference, fit.errors.covariance, columns, above, adjusted, most
+        )
+    # A column at its bound had its chance to raise the statistic, so it counts among the df.
+    held = np.bincount(blueprint.term_of[fit.at_bound], minlength=len(sizes)) * ~np.isnan(ratios)
+    return ratios * counts / np.maximum(counts + held, 1), counts + held, dfs
 
 
 def _reported(
