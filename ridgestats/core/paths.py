@@ -34,3 +34,18 @@ PATHS = _by_name(
     BoundedGlmPath,
     BoundedCoxPath,
 )
+# Each plain path, and the one that replaces it under bounds, with random terms, or to iterate.
+BOUNDED: dict[type[Path], type[Path]] = {
+    RidgePath: BoundedPath,
+    GlmPath: BoundedGlmPath,
+    CoxPath: BoundedCoxPath,
+}
+MIXED: dict[type[Path], type[Path]] = {
+    RidgePath: MixedLinearPath,
+    GlmPath: MixedGlmPath,
+    CoxPath: MixedCoxPath,
+}
+ITERATIVE: dict[type[Path], type[Path]] = {
+    RidgePath: IterativeLinearPath,
+    GlmPath: IterativeGlmPath,
+}

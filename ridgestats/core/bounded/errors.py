@@ -49,6 +49,8 @@ class BoundedErrors(HasErrors, TakesBounds):
     def covariance(
         self, kind: CovarianceType, solution: Solution, meat: Callable[[], Meat], idle: csr_array
     ) -> Covariance:
+        if kind.averages_lam:  # New rows allow for the fit's distance from the unbounded ones.
+            return super().covariance(kind, solution, meat, idle)
         problem, fitted = self._problem_at(solution), self.fitted(solution)
         sides = sides_of(solution)
         whitener, exists = _whitener(problem, solution.lam, sides, idle)

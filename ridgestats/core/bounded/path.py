@@ -95,7 +95,7 @@ class BoundedPath(BoundedErrors, ProjectedPath, HasFolds, HasLeverages, TakesChu
     def fitted(self, solution: Solution) -> Fitted:
         spectrum, lam = self.spectrum_at(solution), solution.lam
         scale, df = spectrum.residual_variance(lam), at_lam(spectrum.df_resid, lam)
-        return Fitted(self.data.design, lam, scale, df)
+        return Fitted(self.data.design, lam, scale, df, self.data.spectrum, solution.shifted)
 
     def scores(self, solution: Solution, lam: float) -> Scores:
         # A GLM's working design has a shift of its own.

@@ -1,5 +1,6 @@
 """Survival curves from a Cox model's baseline hazard, and from the rows alone."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -9,7 +10,6 @@ from ridgestats.arrays import Floats, Ints, Mask
 from ridgestats.core.cox.risk_sets import TIED, running_sums
 from ridgestats.core.cox.spells import Spells
 from ridgestats.core.factorise.solution import Solution
-from ridgestats.core.inference.covariance import Covariance
 from ridgestats.core.rows.blocks import slices
 
 SLAB_CELLS = 200_000
@@ -86,7 +86,12 @@ class Baseline:
         return np.array(chosen, dtype=int)
 
     def log_errors(
-        self, errors: HazardErrors, covariance: Covariance, row: Floats, stratum: int, times: Floats
+        self,
+        errors: HazardErrors,
+        variances_of: Callable[[Floats], Floats],
+        row: Floats,
+        stratum: int,
+        times: Floats,
     ) -> Floats:
         """Of the log of one row's cumulative hazard. Between known means, a line stands in."""
         (variances, known, means), steps = errors, self.last_steps(stratum, times)
@@ -96,7 +101,7 @@ class Baseline:
         places = np.interp(steps, known[own], own)
         low, high, share = places.astype(int), np.ceil(places).astype(int), places[:, None] % 1
         apart = row - (1 - share) * means[low] - share * means[high]
-        return np.asarray(np.sqrt(variances[steps] + covariance.variances(apart)))
+        return np.asarray(np.sqrt(variances[steps] + variances_of(apart)))
 
     def follows(self, stratum: int, times: Floats) -> Mask:
         return times <= self.ends.get(stratum, -1) * (1 + TIED)

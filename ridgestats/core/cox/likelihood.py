@@ -70,6 +70,9 @@ class PartialLikelihood(Likelihood):
             return np.empty((0, 0))
         return triangle_of(self.risks(eta).root(self.rows[:, columns]))
 
+    def bias_score(self, eta: Floats, whitener: Floats) -> Floats:
+        return Spells(self.sets, eta).bias_residuals(self.change(whitener)) @ self.rows
+
     def adverse_change(self, change: Floats) -> Floats:
         """How far each event falls behind the foremost of its risk set."""
         sets, adverse_change = self.sets, np.zeros(len(change))

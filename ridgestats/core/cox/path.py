@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -13,12 +13,15 @@ from ridgestats.core.cox.spells import Spells
 from ridgestats.core.factorise.factorised import FactorisedData
 from ridgestats.core.factorise.prepared import NotStoredError
 from ridgestats.core.factorise.solution import Solution, Statistics
+from ridgestats.core.inference.path import NoReferenceError
 from ridgestats.core.inference.sandwich import Scores
 from ridgestats.core.newton.bounds import BoundedWarmPath
 from ridgestats.core.newton.components import group_penalties
+from ridgestats.core.newton.firth import bias_reduced
 from ridgestats.core.newton.fits import WarmFits
 from ridgestats.core.newton.likelihood import canonical_rows, precision_of
 from ridgestats.core.newton.path import NewtonPath, WarmPath
+from ridgestats.core.newton.solver import Fit
 from ridgestats.core.newton.working import information_root, reweighted, scores_of_rows
 from ridgestats.core.tuning.path import FactorisedPath, HasFolds, HasGroups
 from ridgestats.errors import RidgeError, listing
@@ -28,6 +31,8 @@ UNINFORMED = 1e-12
 # The means of two risk sets in a row differ by one person. So a file has them only this many
 # events apart, and at about this many times.
 POOLED_EVENTS, POOLED_STEPS = 5, 500
+# The calibration benchmark supports no stronger deflation of a reference fit than this.
+LEAST_DEFLATION = 0.5
 
 
 class HazardPath(HasFolds, FactorisedPath):
@@ -81,6 +86,27 @@ class HazardPath(HasFolds, FactorisedPath):
             follow_up=(model.strata[latest], sets.time[latest]),
         )
 
+    def events(self) -> float:
+        status = self.block.y[:, 1]
+        return float(self.block.row_counts @ (status == max(status.max(), 1)))
+
+    def deflated(self, theta: Floats, edf: float) -> tuple[Floats, float]:
+        """A reference fit's theta less its inflation, and the scale of its covariance.
+
+        Firth's fit of a partial likelihood is still too large, much as a residual SD that ignores
+        the columns is too small. The factor's form was found by simulation.
+        """
+        design = self.data.design
+        squared = 1 - edf / np.sqrt(design.stats.count * self.events())
+        if squared < LEAST_DEFLATION**2:
+            raise NoReferenceError(f"the rows and events are too few for {edf:,.0f} coefficients")
+        factor, prior = float(np.sqrt(squared)), design.penalty.basis.prior
+        origin = np.zeros(len(theta))
+        if prior is not None:
+            root = design.map.root(design.spectrum.singular)
+            origin -= root @ design.penalty.basis.functionals(prior[None])[0]
+        return origin + factor * (theta - origin), 1 / factor
+
     def spells(self, solution: Solution) -> Spells:
         model = self.fits.model
         return Spells(model.sets, solution.linear_predictor(self.block)[model.order])
@@ -95,7 +121,10 @@ class FixedHazardPath(HazardPath, WarmPath):
 
     def solve(self, lam: float) -> Solution:
         fit = self.fits.fit(lam)
-        solution = self._solution(fit, self.with_baseline(self._statistics(fit), fit.eta))
+        return self._solution(fit, self._statistics(fit))
+
+    def _solution(self, fit: Fit[Any], statistics: Statistics) -> Solution:
+        solution = super()._solution(fit, self.with_baseline(statistics, fit.eta))
         return replace(solution, working=reweighted(self.data.design, information_root(fit)))
 
     def kept(self, solution: Solution, is_asked: bool) -> Statistics:
@@ -128,6 +157,19 @@ class FixedHazardPath(HazardPath, WarmPath):
 
 class CoxPath(FixedHazardPath, NewtonPath, HasGroups):
     name = "cox"
+
+    def solve_reference(self, lam: float, unit: float) -> Solution:
+        fit, separated = bias_reduced(self.fits, lam, unit)
+        theta, scale = self.deflated(fit.theta, fit.edf)
+        fit = self.fits.at(lam, theta)
+        statistics = Statistics(edf=fit.edf, deviance=fit.deviance, scale=scale)
+        return self._solution(fit, replace(statistics, undetermined=self._undetermined(separated)))
+
+    def fit_of(self, solution: Solution) -> Fit[PartialLikelihood]:
+        """The solution in canonical coordinates."""
+        design = self.data.design
+        theta = design.map.root(design.spectrum.singular) @ solution.shifted
+        return self.fits.at(solution.lam, theta)
 
     def group_penalties(self, groups: Ints) -> tuple[Floats, bool]:
         design = self.data.design

@@ -56,6 +56,8 @@ class Drift:
         score = weights * along[sets.tie_of_event] @ spells.schoenfeld(model.rows)
         link = spells.gram(model.rows, along - along.min()) + along.min() * fit.gram
         gross, explained = spells.gram(model.rows, along**2), link @ fit.whitener
+        # A reference fit is not at the likelihood's maximum, so its own score is taken out.
+        score -= explained @ ((fit.score - model.ridge(fit.lam) * fit.theta) @ fit.whitener)
         return cls(score, gross - explained @ explained.T, gross)
 
     def test(self, columns: Floats) -> tuple[float, int]:

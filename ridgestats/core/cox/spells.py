@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import LinearOperator
 
-from ridgestats.arrays import Floats
+from ridgestats.arrays import Floats, row_squares
 from ridgestats.core.cox.risk_sets import RiskSets
 
 # Running sums lose as many digits as the risk sets' totals span: this much for each row, at most.
@@ -92,6 +92,21 @@ class Spells:
         scores += self._tied.T @ self._mixed(rows, kept, squared)
         scores[events] += self.sets.weights[events, None] * self.schoenfeld(rows)
         return np.asarray(scores)
+
+    def bias_residuals(self, whitened: Floats) -> Floats:
+        """Half the slope, in each row's eta, of the log determinant of the information.
+
+        The `whitened` columns have a unit information. A tie's terms share its mean.
+        """
+        squares = row_squares(whitened)
+        means = self.hazard_means(whitened)
+        mean_squares = self.hazard_means(squares[:, None])
+        of_ties = np.column_stack([means, 2 * row_squares(means)[:, None] - mean_squares])
+        of_rest, of_tied = self._moments(1)
+        met = self._rest.T @ (of_rest[:, None] * of_ties)
+        met += self._tied.T @ (of_tied[:, None] * of_ties)
+        crossed = np.einsum("ij,ij->i", whitened, met[:, :-1])
+        return np.asarray((self.expected() * squares - 2 * crossed + met[:, -1]) / 2)
 
     def gram(self, rows: Floats, emphasis: Floats | float = 1.0) -> Floats:
         """The information. No tie's `emphasis` may be negative."""

@@ -132,6 +132,17 @@ class CoefficientMap:
         root[free:, self.penalised] = divided((self.right * singular).T, self.inverse_scale)
         return root
 
+    def gradient(self, singular: Floats, canonical: Floats) -> Floats:
+        """A slope in the canonical coordinates, (M + r,), as one in the data's coefficients."""
+        free = len(self.free)
+        slopes = np.empty(self.width)
+        slopes[self.free] = np.linalg.solve(self.free_basis.T, canonical[:free])
+        slopes[self.penalised] = canonical[:free] @ self.coupling
+        slopes[self.penalised] += divided(
+            self.right @ (singular * canonical[free:]), self.inverse_scale
+        )
+        return np.asarray(slopes + slopes[:1] * self.shift)
+
     def rescaled(self, multipliers: Floats, right: Floats) -> "CoefficientMap":
         """With the scaled columns multiplied, which gives them the new V `right`."""
         return replace(self, inverse_scale=self.inverse_scale * multipliers, held_right=right)

@@ -43,6 +43,10 @@ class Statistics:
     random: RandomFit | None = None
     # An iterative fit's: a bound on its coefficients' relative error, and the error of its edf.
     solver_errors: tuple[float, float] | None = None
+    # The slope of the log-likelihood, at a scale of 1, in each coefficient of the working design.
+    gradient: Floats | None = None
+    # A reference fit's: changes of `params`, (k, ...), that the data cannot rule out at any size.
+    undetermined: Floats | None = None
 
 
 @dataclass(frozen=True, eq=False)

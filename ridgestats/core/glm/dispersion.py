@@ -7,6 +7,7 @@ from functools import cache
 import numpy as np
 from scipy import special
 
+from ridgestats.arrays import Floats
 from ridgestats.core.glm.families import Family
 from ridgestats.core.glm.model import Glm
 from ridgestats.core.newton.solver import Fit
@@ -16,8 +17,8 @@ LEAST_ALPHA, MOST_ALPHA = 1e-6, 1e4
 PRECISION = 1e-9
 
 
-def best_alpha(fit: Fit[Glm]) -> float:
-    """Given the fit's means."""
+def best_alpha(fit: Fit[Glm], leverages: Floats | float = 0.0) -> float:
+    """Given the fit's means. With its `leverages`, it has Cox and Reid's (1987) correction."""
     from scipy.optimize import brentq
 
     y, weights, mean = fit.model.y, fit.model.weights, fit.model.family.link.mean(fit.eta)
@@ -25,10 +26,11 @@ def best_alpha(fit: Fit[Glm]) -> float:
     def slope(log_alpha: float) -> float:
         size = np.exp(-log_alpha)
         terms = special.digamma(y + size) - special.digamma(size) - np.log1p(mean / size)
-        return -float(weights @ (terms + (mean - y) / (mean + size)))
+        correction = np.sum(leverages * mean / (mean + size)) / (2 * size)
+        return float(correction - weights @ (terms + (mean - y) / (mean + size)))
 
     low, high = np.log([LEAST_ALPHA, MOST_ALPHA])
-    if weights @ ((y - mean) ** 2 - y) <= 0 or slope(low) <= 0:
+    if weights @ ((y - mean) ** 2 - y) + np.sum(leverages * mean) <= 0 or slope(low) <= 0:
         return LEAST_ALPHA
     return MOST_ALPHA if slope(high) >= 0 else float(np.exp(brentq(slope, low, high, xtol=1e-12)))
 

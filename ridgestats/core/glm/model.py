@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ridgestats.arrays import Floats, Ints, Mask, row_squares
+from ridgestats.arrays import Floats, Ints, Mask, divided, row_squares
 from ridgestats.core.factorise.factorised import FactorisedData
 from ridgestats.core.factorise.svd import triangle_of
 from ridgestats.core.glm.families import TRIALS, Family
@@ -168,6 +168,18 @@ class Glm(Likelihood):
 
     def plain_root(self, columns: Mask) -> Floats:
         return self.coordinates.root(self.weights, columns)
+
+    def bias_score(self, eta: Floats, whitener: Floats) -> Floats:
+        variances = self.coordinates.squared_lengths(whitener)
+        return self.coordinates.transposed_times(self.bias_residuals(eta, variances))
+
+    def bias_residuals(self, eta: Floats, variances: Floats) -> Floats:
+        """What Kosmidis and Firth (2009) add to each row's score, given the variance of its eta."""
+        link = self.family.link
+        if self.family.restricted:  # It could push a mean past its limit.
+            return np.zeros(len(eta))
+        leverages = self.weights * self.family.information(eta) * variances
+        return np.asarray(leverages * divided(link.bend(eta), link.slope(eta)) / 2)
 
     def adverse_change(self, change: Floats) -> Floats:
         escape = self.family.escape(self.y)

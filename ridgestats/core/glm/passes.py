@@ -64,6 +64,10 @@ class PassFit(Fit[Glm]):
         return self.sums.deviance
 
     @cached_property
+    def score(self) -> Floats:
+        return self.sums.score
+
+    @cached_property
     def gram(self) -> Floats:
         return self.sums.gram
 
@@ -149,7 +153,10 @@ class PassFits(WarmFits[Glm]):
             return Step(size, fit_at)
 
         theta = theta * self.model.active(lam)
-        return descend(self._at(lam, theta, np.zeros_like(theta)), step_from, LAST_STEP, MOST_STEPS)
+        return descend(self.at(lam, theta), step_from, LAST_STEP, MOST_STEPS)
+
+    def at(self, lam: float, theta: Floats) -> PassFit:
+        return self._at(lam, theta, np.zeros_like(theta))
 
     def _at(self, lam: float, theta: Floats, step: Floats) -> PassFit:
         rows, parts = self._data.rows, self._parts

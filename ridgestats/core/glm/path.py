@@ -1,5 +1,6 @@
 """A GLM along `lam`."""
 
+import operator
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property, partial
@@ -18,7 +19,7 @@ from ridgestats.core.glm import criteria
 from ridgestats.core.glm.criteria import approximate_leave_one_out
 from ridgestats.core.glm.dispersion import best_alpha, with_best_alpha
 from ridgestats.core.glm.families import Family
-from ridgestats.core.glm.model import Glm
+from ridgestats.core.glm.model import Glm, by_outcome
 from ridgestats.core.glm.passes import PassFits
 from ridgestats.core.glm.per_term import group_penalties
 from ridgestats.core.glm.table import family_of
@@ -29,11 +30,12 @@ from ridgestats.core.inference.sandwich import Scores
 from ridgestats.core.inference.variance_test import VarianceTest, roots_of_terms
 from ridgestats.core.linear.path import RidgePath
 from ridgestats.core.newton.components import variance_test
+from ridgestats.core.newton.firth import bias_reduced
 from ridgestats.core.newton.fits import WarmFits
 from ridgestats.core.newton.path import NewtonPath, WarmPath
 from ridgestats.core.newton.reml import Reml
 from ridgestats.core.newton.solver import Fit
-from ridgestats.core.rows.blocks import mapped
+from ridgestats.core.rows.blocks import Block, mapped
 from ridgestats.core.tuning import search
 from ridgestats.core.tuning.choice import Choice, UndefinedRuleError, skipped_note
 from ridgestats.core.tuning.equivalents import WITH_GLMS, per_lam
@@ -51,6 +53,8 @@ from ridgestats.errors import RidgeError, listing
 
 # The rounds that find a dispersion for a search.
 PILOT_ROUNDS = 3
+# The most rounds for a reference fit's dispersion, and the change in its log that ends them.
+DISPERSION_ROUNDS, DISPERSION_SETTLED = 30, 1e-4
 
 
 class FamilyPath(HasFolds):
@@ -74,6 +78,17 @@ class FamilyPath(HasFolds):
     def family_at(self, solution: Solution) -> Family:
         alpha = solution.statistics.alpha
         return self.family if alpha is None else self._with_shape(alpha)
+
+    def events(self) -> float:
+        """The rarer of two outcomes, or the counts above 0."""
+        family = self.family
+
+        def sides(block: Block) -> Floats:
+            parts = by_outcome(block, family)[1]
+            escape = family.escape(parts.y)
+            return np.array([parts.row_counts @ (escape >= 0), parts.row_counts @ (escape <= 0)])
+
+        return float(self.data.rows.reduce(sides, operator.add).min())
 
 
 def family_at(path: Path, solution: Solution) -> Family:
@@ -100,12 +115,15 @@ class WorkingPath(FamilyPath, WarmPath, HasLeverages):
         return with_best_alpha(fit, self._with_shape) if self.estimates_shape else (fit, None)
 
     def solve(self, lam: float) -> Solution:
-        (fit, alpha), prior = self._fit(lam), self.data.design
+        fit, alpha = self._fit(lam)
         separated = (
             lam < np.inf and self.family.escape(fit.model.y).any() and self._first_fits.separated
         )
         statistics = replace(self._measured(fit), alpha=alpha, separated=bool(separated))
-        solution = self._solution(fit, statistics)
+        return self._solution(fit, statistics)
+
+    def _solution(self, fit: Fit[Glm], statistics: Statistics) -> Solution:
+        solution, prior = super()._solution(fit, statistics), self.data.design
         rows = mapped(self.data.rows, Working(solution, fit.model.family))
         working = factorise(rows, prior.penalty, with_responses=False, like=prior.map).design
         return replace(solution, working=replace(working, stats=prior.stats))
@@ -120,7 +138,7 @@ class WorkingPath(FamilyPath, WarmPath, HasLeverages):
     def fitted(self, solution: Solution) -> Fitted:
         design = self.design_at(solution)
         df = at_lam(design.spectrum.df_resid, solution.lam) if self.family.free_scale else np.inf
-        return Fitted(design, solution.lam, solution.statistics.scale, df)
+        return replace(super().fitted(solution), df=df)
 
     def scores(self, solution: Solution, lam: float) -> Scores:
         rows = mapped(self.data.rows, Working(solution, self.family_at(solution), split=True))
@@ -151,6 +169,21 @@ class GlmPath(
                 equal, head.y[:, None], design.spectrum, design.penalty.rank
             )
         return Reml.of(self.data, self.family_name == "gamma", copies)
+
+    def solve_reference(self, lam: float, unit: float) -> Solution:
+        fit, separated = bias_reduced(self._first_fits, lam, unit)
+        alpha = None
+        for _ in range(DISPERSION_ROUNDS if self.estimates_shape else 0):
+            variances = fit.model.coordinates.squared_lengths(fit.expected.whitener)
+            leverages = fit.model.expected.working_weights(fit.eta) * variances
+            before, alpha = alpha, best_alpha(fit, leverages)
+            fits = self.fits_of(replace(fit.model, family=self._with_shape(alpha)))
+            fit, separated = bias_reduced(fits, lam, unit)
+            if before and abs(np.log(alpha / before)) < DISPERSION_SETTLED:
+                break
+        statistics = criteria.fit_statistics(fit, fit.edf)
+        undetermined = self._undetermined(separated)
+        return self._solution(fit, replace(statistics, alpha=alpha, undetermined=undetermined))
 
     def reml_scale(self, solution: Solution) -> float:
         is_free = self.family.free_scale

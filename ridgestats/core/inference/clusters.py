@@ -9,7 +9,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from ridgestats.arrays import Floats, Ints
-from ridgestats.core.inference.covariance_types import BIASED, Meat
+from ridgestats.core.inference.covariance_types import Meat
 from ridgestats.core.inference.sandwich import RowScores, Sandwich, Scores
 from ridgestats.core.rows.blocks import merged_lazily
 from ridgestats.errors import RidgeError
@@ -31,8 +31,7 @@ class Nesting:
 
 
 class Clustered(Sandwich):
-    name, caveat = "cluster", "cluster, ignoring bias"
-    note = f"Intervals are cluster-robust. {BIASED}"
+    name = "cluster"
     assumes_independence = False
     roles: tuple[str, ...] = ("cluster",)
     safer = "Use rs.Cluster(groups, 'CR3')."
@@ -56,8 +55,7 @@ class Clustered(Sandwich):
 class TwoWay(Clustered):
     """Cameron, Gelbach and Miller's: the meat of each way, less that of their cells."""
 
-    name, caveat = "two-way cluster", "two-way cluster, ignoring bias"
-    note = f"Intervals are robust to clusters in two ways. {BIASED}"
+    name = "two-way cluster"
     roles, safer = ("cluster", "second cluster"), ""
 
     def meat(self, scores: Scores) -> Meat:
@@ -66,8 +64,7 @@ class TwoWay(Clustered):
 
 
 class Jackknife(Clustered):
-    name, caveat = "CR3", "cluster jackknife, ignoring bias"
-    note = f"Intervals are cluster-robust, by the jackknife (CR3). {BIASED}"
+    name = "CR3"
     deletes = True
 
     def meat(self, scores: Scores) -> Meat:

@@ -10,12 +10,14 @@ from ridgestats.arrays import Floats, Ints, Mask, row_squares
 from ridgestats.core.factorise.factorised import FactorisedDesign
 from ridgestats.core.factorise.null_space import CANCELLING, NullSpace
 from ridgestats.core.factorise.right_vectors import RightVectors
-from ridgestats.core.factorise.spectrum import Projection
+from ridgestats.core.factorise.spectrum import Projection, at_lam
 from ridgestats.core.rows.blocks import Block
 
 ROUGH_ROWS = 1e-8
 # A variance further below 0 than this share of its terms is not round-off.
 NEGATIVE = 1e-9
+# A known scale is one that this many degrees of freedom have estimated.
+KNOWN = 10**8
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,17 +41,50 @@ class CanonicalCovariance:
 
 @dataclass(frozen=True, eq=False)
 class Fitted:
-    """What a model gives a covariance. `response` is there if the fit is a ridge fit of it."""
+    """What a model gives a covariance.
+
+    `response` is there if the model is linear in it. `shifted` and `gradient` are the solution's,
+    and are there unless the fit is the ridge fit of that response.
+    """
 
     design: FactorisedDesign
     lam: float
     scale: float
     df: float
     response: Projection | None = None
+    shifted: Floats | None = None
+    gradient: Floats | None = None
 
     @property
     def bread(self) -> Floats:
         return self.design.spectrum.bread(self.lam)
+
+    @property
+    def gains(self) -> Floats:
+        """The fit's scaled coefficients along V, (r,)."""
+        if self.shifted is None:
+            assert self.response is not None
+            return self.response.gains(np.array([self.lam]))[:, 0]
+        mapping = self.design.map
+        return np.ravel(mapping.seen(mapping.scaled(self.shifted)[None]))
+
+    @property
+    def working_response(self) -> Projection:
+        """That of the linear model which the fit is near. A known scale has `KNOWN` df."""
+        if self.response is not None:
+            return self.response.distinct
+        assert self.gradient is not None
+        mapping, spectrum = self.design.map, self.design.spectrum
+        slopes = mapping.split(mapping.shifted(self.gradient[None]))[1]
+        resid = mapping.seen(slopes)[0] / spectrum.singular
+        scores = spectrum.singular * self.gains + resid
+        if self.df == np.inf:
+            count = KNOWN + spectrum.free_count + spectrum.rank
+            rest = KNOWN * self.scale
+        else:
+            count = round(self.df + at_lam(spectrum.edf, self.lam))
+            rest = max(self.scale * self.df - resid @ resid, 0)
+        return Projection(count, spectrum.free_count, spectrum.singular, np.empty(0), scores, rest)
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,16 +9,13 @@ from typing import Any
 import numpy as np
 
 from ridgestats.arrays import Floats, divided, row_squares
+from ridgestats.core.factorise.spectrum import Projection
 from ridgestats.core.factorise.svd import triangle_of
 from ridgestats.core.inference.covariance import NEGATIVE, CanonicalCovariance, Fitted
-from ridgestats.core.tuning.posterior import nodes_of
-from ridgestats.notes import LAM, SIGMA
+from ridgestats.core.tuning.posterior import nodes_at_scale, nodes_of
 
-ROUGH = (
-    "They hold only roughly, and on average over the coefficients; a large one is covered less "
-    "often."
-)
-BIASED = "They ignore the bias from shrinkage, so they can cover far less often than stated."
+ON_AVERAGE = "hold only on average, and can be far off for a large coefficient or its correlates"
+BIASED = "ignore the bias from shrinkage, so they can be far off"
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,15 +45,16 @@ class Meat:
 
 
 class CovarianceType(abc.ABC):
-    """`note` goes under a summary, and `caveat` under a comparison.
+    """A kind of errors. They are the reference fit's, unless the kind `keeps_the_penalty`.
 
+    `caveat` says how they can fail where they are centred on penalised estimates.
     `labels` maps each role, by which `Block.groups` will hold the codes, to a column name or a
     label for each row. `settings` are stored, and make it again.
     """
 
     name: str
-    note: str
-    caveat: str
+    caveat = BIASED
+    keeps_the_penalty = False
     labels: Mapping[str, Any] = MappingProxyType({})
     settings: Mapping[str, Any] = MappingProxyType({})
     averages_lam = False
@@ -74,8 +72,9 @@ class CovarianceType(abc.ABC):
 class Bayes(CovarianceType):
     """scale * A."""
 
-    name, caveat = "bayes", "Bayesian, valid only on average"
-    note = f"Intervals are Bayesian and take {LAM} as known. {ROUGH}"
+    name = "bayes"
+    caveat = ON_AVERAGE
+    keeps_the_penalty = True
 
     def estimate(self, fitted: Fitted, meat: Callable[[], Meat]) -> CanonicalCovariance:
         spectrum, lam, scale = fitted.design.spectrum, fitted.lam, fitted.scale
@@ -83,11 +82,18 @@ class Bayes(CovarianceType):
         return CanonicalCovariance(scale * seen, scale / lam if lam else 0.0, fitted.df)
 
 
+class Nonrobust(Bayes):
+    """The textbook errors. Any penalty that the reference fit keeps is part of its model."""
+
+    name = "nonrobust"
+    keeps_the_penalty = False
+
+
 class Sampling(CovarianceType):
     """scale * A G A."""
 
-    name, caveat = "sampling", "sampling, ignoring bias"
-    note = f"Intervals use the sampling covariance. {BIASED}"
+    name = "sampling"
+    keeps_the_penalty = True
 
     def estimate(self, fitted: Fitted, meat: Callable[[], Meat]) -> CanonicalCovariance:
         return CanonicalCovariance(fitted.scale * fitted.bread**2, 0.0, fitted.df)
@@ -96,18 +102,63 @@ class Sampling(CovarianceType):
 class Integrated(CovarianceType):
     """The posterior mean of (b - params)(b - params)', over the unknown `lam` and sigma."""
 
-    name, caveat = "integrated", f"Bayesian over {LAM}, valid only on average"
-    note = f"Intervals are Bayesian, and allow for not knowing {LAM} or {SIGMA}. {ROUGH}"
+    name = "integrated"
+    caveat = ON_AVERAGE
+    keeps_the_penalty = True
     averages_lam = True
 
     def estimate(self, fitted: Fitted, meat: Callable[[], Meat]) -> CanonicalCovariance:
-        assert fitted.response is not None
+        if fitted.response is None:
+            return self._at_known_scale(fitted, meat)
         spectrum, (lams, per_df, mass) = fitted.response.distinct, nodes_of(fitted.response)
         variances, inverse = per_df * spectrum.penalised_rss(lams), 1 / (spectrum.squares + lams)
-        noise, free = float(variances.sum()), spectrum.free_count
-        moves = (spectrum.gains(lams) - spectrum.gains(np.array([fitted.lam]))) * np.sqrt(mass)
-        spikes = np.pad(triangle_of(moves.T), [(0, 0), (free, 0)])
+        noise = float(variances.sum())
         # (RSS + b'Pb) / lam, in a form that has a limit at 0.
         prior = float(per_df @ (divided(spectrum.ols_rss, lams) + spectrum.scores**2 @ inverse))
-        seen = np.append(np.full(free, noise), inverse @ variances)
+        seen = np.append(np.full(spectrum.free_count, noise), inverse @ variances)
+        spikes = _distances(fitted, spectrum, lams, mass)
         return CanonicalCovariance(seen, prior, spectrum.null_df, True, spikes, noise)
+
+    def _at_known_scale(self, fitted: Fitted, meat: Callable[[], Meat]) -> CanonicalCovariance:
+        """For the linear model that the fit is near."""
+        spectrum, scale = fitted.design.spectrum, fitted.scale
+        if not scale > 0:
+            return Bayes().estimate(fitted, meat)
+        response = fitted.working_response
+        lams, mass = nodes_at_scale(response, scale, spectrum.null_df)
+        seen = np.append(np.ones(spectrum.free_count), 1 / (spectrum.squares + lams) @ mass)
+        prior = scale * float(mass @ (1 / lams))
+        spikes = _distances(fitted, response, lams, mass)
+        return CanonicalCovariance(scale * seen, prior, fitted.df, True, spikes)
+
+
+class OfNewRows(CovarianceType):
+    """The integrated errors, with the sampling variance of the `asked` kind in place of theirs."""
+
+    name = "new rows"
+    averages_lam = True
+
+    def __init__(self, asked: CovarianceType) -> None:
+        self._asked = asked
+
+    def estimate(self, fitted: Fitted, meat: Callable[[], Meat]) -> CanonicalCovariance:
+        integrated = Integrated().estimate(fitted, meat)
+        if isinstance(self._asked, Nonrobust):
+            return integrated
+        robust = self._asked.estimate(fitted, meat)
+        squared_bias = np.maximum(integrated.seen - Sampling().estimate(fitted, meat).seen, 0)
+        squared_bias[: fitted.design.spectrum.free_count] = 0
+        spikes = [own.spikes for own in (integrated, robust) if own.spikes is not None]
+        return replace(
+            integrated,
+            seen=robust.seen + np.diag(squared_bias),
+            df=robust.df,
+            spikes=np.vstack(spikes) if spikes else None,
+            noise=None,
+        )
+
+
+def _distances(fitted: Fitted, response: Projection, lams: Floats, mass: Floats) -> Floats:
+    """Spikes for the mean square of the fit's distance from the fits at the `lams`."""
+    moves = (response.gains(lams) - fitted.gains[:, None]) * np.sqrt(mass)
+    return np.pad(triangle_of(moves.T), [(0, 0), (response.free_count, 0)])

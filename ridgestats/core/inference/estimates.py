@@ -1,6 +1,7 @@
 """Estimates with their errors, and the tests and intervals that follow."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import special
@@ -17,6 +18,31 @@ class Estimates:
     se: Floats
     df: Floats | float
     null: Floats | float = 0.0
+    # The fit's own estimates, if the `values` are those of its reference fit.
+    shrunk: Floats | None = None
+    # The least and the most that any bounds allow.
+    lowest: Floats | float = -np.inf
+    highest: Floats | float = np.inf
+
+    @classmethod
+    def joined(cls, each: Sequence["Estimates"]) -> "Estimates":
+        """One after another. What is one value for all of the first is so for the rest."""
+        fields = {}
+        for name, first in vars(each[0]).items():
+            parts = [getattr(one, name) for one in each]
+            fields[name] = np.concatenate(parts) if np.ndim(first) else first
+        return cls(**fields)
+
+    @property
+    def estimates(self) -> Floats:
+        return self.values if self.shrunk is None else self.shrunk
+
+    @property
+    def debiased(self) -> Floats:
+        """The values that the errors belong to. A reference fit has only those with an error."""
+        if self.shrunk is None:
+            return self.values
+        return np.where(np.isnan(self.se), np.nan, self.values)
 
     @property
     def statistics(self) -> Floats:
@@ -27,18 +53,49 @@ class Estimates:
     def pvalues(self) -> Floats:
         return np.asarray(2 * special.stdtr(self.df, -np.abs(self.statistics)))
 
-    def of_class(self, at: int) -> "Estimates":
-        return Estimates(self.values[:, at], self.se[:, at], self.df)
+    def of_classes(self, some: list[int]) -> "Estimates":
+        """A multinomial's, with the coefficients of each of these classes in turn."""
+        shrunk = None if self.shrunk is None else self.shrunk.T[some].ravel()
+        values, se = self.values.T[some].ravel(), self.se.T[some].ravel()
+        return replace(self, values=values, se=se, shrunk=shrunk)
+
+    def transformed(self, factor: Floats | float, added: Floats | float = 0.0) -> "Estimates":
+        """Of `factor` times each, plus what is `added`."""
+        with np.errstate(invalid="ignore"):
+            ends = self.lowest * factor + added, self.highest * factor + added
+        return replace(
+            self,
+            values=self.values * factor + added,
+            se=self.se * np.abs(factor),
+            shrunk=None if self.shrunk is None else self.shrunk * factor + added,
+            lowest=np.minimum(*ends),
+            highest=np.maximum(*ends),
+        )
 
     def interval(self, alpha: float) -> Floats:
         # Under one df there is no error to multiply, and SciPy 1.12 would end the process.
         reach = -special.stdtrit(np.maximum(self.df, 1), check_alpha(alpha) / 2) * self.se
-        return np.column_stack([self.values - reach, self.values + reach])
+        ends = self.values - reach, self.values + reach
+        return np.column_stack([np.clip(end, self.lowest, self.highest) for end in ends])
 
-    def table(self, alpha: float) -> Floats:
-        return np.column_stack(
-            [self.values, self.se, self.statistics, self.pvalues, self.interval(alpha)]
-        )
+    def columns(self, alpha: float) -> dict[str, Floats]:
+        """What a table shows, under broom's names.
+
+        A reference fit's has `debiased` if that differs, and leaves out what is all NaN.
+        """
+        lower, upper = self.interval(alpha).T
+        stated = {
+            "std_error": self.se,
+            "statistic": self.statistics,
+            "p_value": self.pvalues,
+            "conf_low": lower,
+            "conf_high": upper,
+        }
+        if self.shrunk is not None:
+            if not np.array_equal(self.values, self.shrunk, equal_nan=True):
+                stated = {"debiased": self.debiased} | stated
+            stated = {name: own for name, own in stated.items() if not np.isnan(own).all()}
+        return {"estimate": self.estimates} | stated
 
     @property
     def letter(self) -> str:

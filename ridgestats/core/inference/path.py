@@ -3,10 +3,12 @@
 import abc
 from collections.abc import Callable
 
+import numpy as np
 from scipy.sparse import csr_array
 
 from ridgestats.arrays import Floats, Ints
 from ridgestats.core.factorise.solution import Solution
+from ridgestats.core.factorise.spectrum import Projection
 from ridgestats.core.inference.covariance import Covariance, Fitted
 from ridgestats.core.inference.covariance_types import CovarianceType, Meat
 from ridgestats.core.inference.sandwich import Scores
@@ -14,6 +16,11 @@ from ridgestats.core.inference.statements import ContrastCovariance
 from ridgestats.core.inference.terms import column_edf
 from ridgestats.core.inference.variance_test import VarianceTest
 from ridgestats.core.tuning.path import FactorisedPath, Path
+from ridgestats.errors import RidgeError
+
+
+class NoReferenceError(RidgeError):
+    """The model has no fit without its penalty whose statements hold. The message is the cause."""
 
 
 class HasErrors(FactorisedPath):
@@ -32,6 +39,23 @@ class HasErrors(FactorisedPath):
     ) -> Covariance:
         canonical = kind.estimate(self.fitted(solution), meat)
         return Covariance(self.design_at(solution), solution.lam, canonical, idle)
+
+    def solve_reference(self, lam: float, unit: float) -> Solution:
+        """The fit that statements come from. A row of weight `unit` counts as one observation."""
+        return self.solve(lam)
+
+    def events(self) -> float:
+        """How many of the outcomes that limit what a likelihood can estimate the rows have."""
+        return np.inf
+
+    def components(self, solution: Solution) -> tuple[Projection, Floats]:
+        """The linear model that the fit is near, and each penalised column's root, (q, c, r).
+
+        A column has a copy for each of a row's c linear predictors.
+        """
+        fitted = self.fitted(solution)
+        root = fitted.design.map.right * fitted.design.spectrum.singular
+        return fitted.working_response, root[:, None]
 
     def column_edf(self, solution: Solution) -> Floats:
         return column_edf(self.design_at(solution), solution.lam)
@@ -59,4 +83,8 @@ class SolvesForErrors(Path):
 
     @abc.abstractmethod
     def solved_covariance(self, solution: Solution, idle: csr_array) -> ContrastCovariance:
-        """The Bayesian one."""
+        """The Bayesian one, which at lam = 0 is the textbook's."""
+
+    @abc.abstractmethod
+    def solve_unpenalised(self, idle: csr_array) -> Solution:
+        """The reference fit, with nothing along the `idle` directions."""

@@ -10,7 +10,7 @@ import numpy as np
 from ridgestats.arrays import Floats, Ints, Mask
 from ridgestats.core.factorise.factorised import FactorisedDesign
 from ridgestats.core.inference.covariance import CanonicalCovariance, Fitted
-from ridgestats.core.inference.covariance_types import BIASED, CovarianceType, Meat
+from ridgestats.core.inference.covariance_types import CovarianceType, Meat
 from ridgestats.core.rows.blocks import stacked
 
 
@@ -84,8 +84,8 @@ class Heteroscedastic(Sandwich):
 
     def __init__(self, name: str, variance: Callable[[RowScores, float], Floats]) -> None:
         self.deletes = name == "HC3"
-        self.name, self.caveat, self._variance = name, f"{name}, ignoring bias", variance
-        self.note = f"Intervals are heteroscedasticity-robust ({name}). {BIASED}"
+        self.name = name
+        self._variance = variance
 
     def meat(self, scores: Scores) -> Meat:
         variance, inflation = self._variance, scores.inflation

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ridgestats.arrays import Floats
-from ridgestats.core.inference.covariance_types import BIASED, Meat
+from ridgestats.core.inference.covariance_types import Meat
 from ridgestats.core.inference.sandwich import RowScores, Sandwich, Scores
 from ridgestats.errors import RidgeError
 
@@ -20,12 +20,11 @@ class _Stretch(NamedTuple):
 
 
 class NeweyWest(Sandwich):
-    name, caveat = "HAC", "HAC, ignoring bias"
+    name = "HAC"
     assumes_independence, safer = False, ""
 
     def __init__(self, lags: int = 0) -> None:
         self.lags, self.settings = lags, {"lags": lags}
-        self.note = f"Intervals are robust to autocorrelation (Newey-West, lags: {lags}). {BIASED}"
 
     def units(self, count: float, df: float) -> tuple[float, str]:
         return count // (self.lags + 1), "separate stretches of rows"

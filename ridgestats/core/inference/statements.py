@@ -1,6 +1,6 @@
 """The estimate, error and degrees of freedom of any linear function of a fit's coefficients."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -10,6 +10,8 @@ from ridgestats.core.inference.estimates import Estimates
 
 # A correlation matrix whose eigenvalues span more than this is singular to working precision.
 SINGULAR = 1e-13
+# A contrast that an undetermined direction moves by less than this share of its parts is unmoved.
+UNMOVED = 1e-5
 
 
 class ContrastCovariance(Protocol):
@@ -30,19 +32,54 @@ class WaldTest(NamedTuple):
     df: float
 
 
+class NoCovariance:
+    """Of a fit that can state nothing."""
+
+    def errors(self, contrasts: Floats) -> tuple[Floats, float]:
+        return np.full(len(contrasts), np.nan), np.inf
+
+    def joint(self, contrasts: Floats) -> tuple[Floats, float]:
+        return np.full((len(contrasts), len(contrasts)), np.nan), np.inf
+
+
 @dataclass(frozen=True, eq=False)
 class Inference:
-    """What one fit states. Every table of errors, tests or intervals asks this."""
+    """What one fit states. Every table of errors, tests or intervals asks this.
 
+    Coefficients are (p,), or (p, K) with classes.
+    """
+
+    # The coefficients that the errors belong to.
     centre: Floats
     covariance: ContrastCovariance
-    # A bound that binds has cut off one side of these coefficients' errors.
-    at_bound: Mask
+    # The fit's own coefficients, if the `centre` is its reference fit's.
+    shrunk: Floats | None = None
+    # Intervals are cut to these, (2, p).
+    bounds: Floats | None = None
+    # The coefficients whose errors a bound has cut off on one side.
+    at_bound: Mask | None = None
+    # Changes of the coefficients, (k, ...). Nothing is stated of a contrast that they move.
+    undetermined: Floats | None = None
 
     def singly(self, contrasts: Floats) -> Estimates:
         errors, df = self.covariance.errors(contrasts)
-        errors[contrasts[:, np.flatnonzero(self.at_bound)].any(axis=1)] = np.nan
-        return Estimates(contrasts @ np.ravel(self.centre.T), errors, df)
+        errors[self.is_unknown(contrasts)] = np.nan
+        shrunk = None if self.shrunk is None else contrasts @ np.ravel(self.shrunk.T)
+        found = Estimates(contrasts @ np.ravel(self.centre.T), errors, df, shrunk=shrunk)
+        if self.bounds is None:
+            return found
+        with np.errstate(invalid="ignore"):
+            ends = np.where(contrasts != 0, contrasts * self.bounds[:, None], 0)
+        lowest, highest = np.sort(ends, axis=0).sum(axis=2)
+        return replace(found, lowest=lowest, highest=highest)
+
+    def joint(self, contrasts: Floats) -> tuple[Floats, float]:
+        """The contrasts' covariance, (k, k), and the degrees of freedom of a test of them all."""
+        matrix, df = self.covariance.joint(contrasts)
+        is_unknown = self.is_unknown(contrasts)
+        matrix[is_unknown] = np.nan
+        matrix[:, is_unknown] = np.nan
+        return matrix, df
 
     def jointly(
         self, contrasts: Floats, null: Floats | float = 0.0, given: Floats | None = None
@@ -50,18 +87,28 @@ class Inference:
         """The test that the `contrasts` equal `null`, taking any that are `given` to be 0."""
         count = len(contrasts)
         if not count:
-            return WaldTest(np.nan, 0, self.covariance.joint(contrasts)[1])
+            return WaldTest(np.nan, 0, self.joint(contrasts)[1])
         if given is not None and len(given):
             if np.isnan(self.jointly(given).ratio):
                 return WaldTest(np.nan, count, np.nan)
             contrasts = self._adjusted(contrasts, given)
-        matrix, df = self.covariance.joint(contrasts)
+        matrix, df = self.joint(contrasts)
         return WaldTest(wald(contrasts @ np.ravel(self.centre.T) - null, matrix), count, df)
+
+    def is_unknown(self, contrasts: Floats) -> Mask:
+        is_unknown = np.full(len(contrasts), False)
+        if self.at_bound is not None:
+            is_unknown |= contrasts[:, np.flatnonzero(self.at_bound)].any(axis=1)
+        if self.undetermined is not None:
+            directions = self.undetermined.T.reshape(-1, len(self.undetermined))
+            parts = np.abs(contrasts) @ np.abs(directions)
+            is_unknown |= np.any(np.abs(contrasts @ directions) > UNMOVED * parts, axis=1)
+        return is_unknown
 
     def _adjusted(self, contrasts: Floats, given: Floats) -> Floats:
         """The contrasts less their regression on the `given` ones."""
         count = len(contrasts)
-        matrix = self.covariance.joint(np.vstack([contrasts, given]))[0]
+        matrix = self.joint(np.vstack([contrasts, given]))[0]
         unit = np.diag(matrix)[count:, None] ** -0.5
         correlations = unit * matrix[count:, count:] * unit.T
         slopes = unit * np.linalg.solve(correlations, unit * matrix[count:, :count])

@@ -1,7 +1,13 @@
 """Every `cov_type`, by name."""
 
 from ridgestats.core.inference.clusters import Clustered, Jackknife, TwoWay
-from ridgestats.core.inference.covariance_types import Bayes, CovarianceType, Integrated, Sampling
+from ridgestats.core.inference.covariance_types import (
+    Bayes,
+    CovarianceType,
+    Integrated,
+    Nonrobust,
+    Sampling,
+)
 from ridgestats.core.inference.path import HasDeletions, HasErrors, HasLeverages
 from ridgestats.core.inference.sandwich import Heteroscedastic
 from ridgestats.core.inference.serial import NeweyWest
@@ -9,6 +15,7 @@ from ridgestats.core.tuning.path import Ability, HasSpectrum, Path
 
 # Each, and what it needs of a path.
 _TYPES: dict[CovarianceType, Ability[Path]] = {
+    Nonrobust(): HasErrors,
     Bayes(): HasErrors,
     Integrated(): HasSpectrum,
     Sampling(): HasErrors,

@@ -12,6 +12,8 @@ from ridgestats.core.inference.statements import SINGULAR, Inference, WaldTest
 
 # Rows of V have length at most 1; a combination that they show less than this is not estimated.
 INFORMED = 1e-7
+# A smooth is tested on its edf, rounded up unless the excess is as slight as this.
+SLIGHT_EDF = 0.05
 
 
 def column_edf(design: FactorisedDesign, lam: float) -> Floats:

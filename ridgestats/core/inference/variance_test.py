@@ -7,14 +7,15 @@ of its own, or else the term would take up what they had lost to shrinkage.
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import lru_cache, partial
 
 import numpy as np
 from scipy import special
 
-from ridgestats.arrays import Floats, Ints, divided
+from ridgestats.arrays import Floats, Ints, Mask, divided, row_squares
 from ridgestats.core.factorise.factorised import FactorisedData
-from ridgestats.core.factorise.spectrum import Projection, at_lam
+from ridgestats.core.factorise.spectrum import Projection, Spectrum, at_lam
+from ridgestats.core.factorise.svd import triangle_of
 from ridgestats.core.tuning import search
 from ridgestats.core.tuning.criteria import reml, reml_lam
 from ridgestats.core.tuning.per_term import GroupReml, group_variances, roots_of_groups
@@ -37,6 +38,28 @@ class Components:
 
     response: Projection
     roots: dict[int, Floats]
+
+    @classmethod
+    def beside(
+        cls, response: Projection, root: Floats, groups: Ints, is_free: Mask
+    ) -> "Components":
+        """Beside some columns that are left unpenalised. `root` is as `HasErrors` gives it."""
+        rows = root.reshape(-1, response.rank)
+        groups, is_free = np.repeat(groups, root.shape[1]), np.repeat(is_free, root.shape[1])
+        lengths = np.sqrt(row_squares(rows))[:, None]
+        _, singular, right = np.linalg.svd(triangle_of(divided(rows, lengths)[is_free]))
+        spent = int(np.count_nonzero(singular > UNSEEN))
+        rest = right[spent:].T if spent else np.eye(response.rank)
+        left = rows[~is_free] @ rest
+        left *= np.sqrt(row_squares(left))[:, None] > UNSEEN * lengths[~is_free]
+        response = replace(
+            response,
+            free_count=response.free_count + spent,
+            singular=response.singular[spent:],
+            scores=response.scores @ rest,
+        )
+        roots = roots_of_groups(left, groups[~is_free])
+        return cls(response, {group: own for group, own in roots.items() if own.any()})
 
     def variances(
         self, terms: list[int], start: Floats | None = None, aim: float = AIMED_GRADIENT
@@ -63,7 +86,7 @@ class Components:
         along = scores @ left[:, seen]
         rest = np.sum((scores - left[:, seen] @ along) ** 2) * (seen.sum() < len(scores))
         whitened = {"singular": singular[seen], "scores": along}
-        return _ratio_test(replace(response, ols_rss=response.ols_rss + rest, **whitened))
+        return ratio_test(replace(response, ols_rss=response.ols_rss + rest, **whitened))
 
 
 def linear_test(data: FactorisedData, term_of: Ints) -> VarianceTest:
@@ -79,23 +102,26 @@ def roots_of_terms(data: FactorisedData, term_of: Ints) -> dict[int, Floats]:
     return roots_of_groups(root[acting], term_of[mapping.penalised[acting]])
 
 
-def _ratio_test(term: Projection) -> tuple[float, float]:
+def ratio_test(term: Projection) -> tuple[float, float]:
+    """The statistic and p-value for the variance of all the penalised columns of this model."""
     if not term.rank:
         return np.nan, np.nan
     score = partial(at_lam, partial(reml, term))
     statistic = score(np.inf) - score(reml_lam(term))
     if statistic <= 0:
         return 0.0, 1.0
-    null = _null_ratios(term)
+    null = _null_ratios(term.null_df, tuple(term.singular), tuple(search.scan_grid(term)[1:-1]))
     edge = np.quantile(null, 1 - TAIL)
     if statistic <= edge:
         return statistic, float(np.mean(null >= statistic))
     return statistic, float(TAIL * special.chdtrc(1, statistic) / special.chdtrc(1, edge))
 
 
-def _null_ratios(term: Projection) -> Floats:
+@lru_cache(maxsize=8)  # Several responses share one.
+def _null_ratios(null_df: int, singular: tuple[float, ...], scan: tuple[float, ...]) -> Floats:
     """Crainiceanu and Ruppert's: without the term, its scores are noise like the rest."""
-    rng, lams = np.random.default_rng(SEED), search.scan_grid(term)[1:-1]
+    rng, lams = np.random.default_rng(SEED), np.array(scan)
+    term = Spectrum(null_df, 0, np.array(singular))
     shrunk, ratios = term.shrunk(lams), []
     for _ in range(10):
         squares = rng.standard_normal((DRAWS // 10, term.rank)) ** 2

@@ -41,8 +41,10 @@ class SolvedCovariance:
         solved = np.empty_like(slopes)
         for at in tracked(range(len(contrasts)), "errors"):
             solved[:, [at]], is_met = self.fits.inverse_times(self.fit, slopes[:, [at]], rtol=1e-8)
-            if not is_met:
+            if not is_met and self.fit.lam:
                 raise RidgeError("The solver did not converge for these errors. Use a larger lam.")
+            if not is_met:  # Without a penalty, only what the data determine has a solution.
+                solved[:, at] = np.nan
         matrix = self.scale * slopes.T @ solved
         matrix[np.diag(matrix) <= 0] = np.nan  # Of coefficients that are fixed at 0.
         return (matrix + matrix.T) / 2, self.df

@@ -130,6 +130,11 @@ class Operator:
         scaled = divided(idle, self._scale[:, None])
         return np.asarray(slopes - scaled @ np.linalg.lstsq(scaled, slopes, None)[0])
 
+    def without_idle(self, params: Floats, idle: Floats) -> Floats:
+        """The coefficients of least norm that differ from these only along `idle` directions."""
+        scaled = divided(np.column_stack([idle, params]), self._scale[:, None])
+        return np.asarray(params - idle @ np.linalg.lstsq(scaled[:, :-1], scaled[:, -1], None)[0])
+
     def times(self, theta: Floats) -> Floats:
         shifted = self.coefficients(theta)
         return np.asarray(self._over_parts(lambda _, part: part.times(shifted), stacked))

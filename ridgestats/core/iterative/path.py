@@ -17,7 +17,8 @@ from ridgestats.core.glm.criteria import fit_statistics
 from ridgestats.core.glm.families import GAUSSIAN, Family
 from ridgestats.core.glm.model import Glm, by_outcome
 from ridgestats.core.glm.path import FamilyPath
-from ridgestats.core.inference.path import SolvesForErrors
+from ridgestats.core.inference.path import NoReferenceError, SolvesForErrors
+from ridgestats.core.inference.reference import NO_ROOM, check_events
 from ridgestats.core.iterative.choice import chosen, unscored_below
 from ridgestats.core.iterative.covariance import SolvedCovariance
 from ridgestats.core.iterative.lanczos import FIRST_PROBES, MOST_PROBES, Curves, Side
@@ -48,6 +49,8 @@ TRACED, FOLDS_AT_ONCE = 15, 10
 RATIO, RISEN = 2.0, 0.02
 # Round-off in products with a column whose square is this many times the typical hides the rest.
 DWARFING = 1e10
+# Without leverages there is no Firth's fit, and maximum likelihood needs so many events a column.
+EVENTS_FOR_EACH = 20
 # Beyond this lam the squares of the coefficients underflow.
 VAST = 1e150
 
@@ -140,10 +143,20 @@ class IterativePath(HasFolds, TakesBasis, SolvesForErrors):
             if not is_met or error <= EDF_ERROR * room or len(values) >= most:
                 return edf, float(error) if is_met else np.inf
 
+    def solve_unpenalised(self, idle: csr_array) -> Solution:
+        operator, design = self._operator, self.data.design
+        columns = len(operator.free) + int(operator.live.sum()) - idle.shape[1]
+        if columns >= design.stats.rows:
+            raise NoReferenceError(NO_ROOM)
+        if isinstance(self, FamilyPath):
+            check_events(self.events(), columns, EVENTS_FOR_EACH)
+        solution = self.solve(0.0)
+        directions = design.penalty.basis.functionals(idle.T.toarray()).T
+        params = operator.without_idle(solution.params, directions)
+        return replace(solution, params=params)
+
     def solved_covariance(self, solution: Solution, idle: csr_array) -> SolvedCovariance:
         self.data.require_rows("An iterative fit's covariance")
-        if not solution.lam and self.penalises:
-            raise RidgeError("An iterative fit has errors only at a positive lam.")
         eta = solution.linear_predictor(self._outcomes[1])
         fit = Fit(self._fits.model.expected, solution.lam, solution.shifted, eta)
         statistics, design = solution.statistics, self.data.design

@@ -7,12 +7,13 @@ from typing import Any, Generic, Self
 
 import numpy as np
 
-from ridgestats.arrays import Floats, Ints
+from ridgestats.arrays import Floats, Ints, row_squares
 from ridgestats.core.cox.likelihood import PartialLikelihood
 from ridgestats.core.cox.spells import Spells
 from ridgestats.core.factorise.random import Eliminated, RandomColumns, RandomProducts, side_by_side
 from ridgestats.core.glm.families import GAUSSIAN
 from ridgestats.core.glm.model import Glm
+from ridgestats.core.newton.firth import root_of
 from ridgestats.core.newton.solver import LONGEST_SETBACK, Fit, L, NoFitError, Step, descend
 
 # A precision that holds a coefficient at 0.
@@ -99,6 +100,10 @@ class Mixed(abc.ABC, Generic[L]):
     def scores(self, eta: Floats, columns: Floats) -> Floats:
         """Each row's share of the score of these columns."""
 
+    @abc.abstractmethod
+    def bias_residuals(self, eta: Floats, whitened: Floats) -> Floats:
+        """Firth's addition to the `residuals`, for these columns of unit information."""
+
     @property
     def is_linear(self) -> bool:
         return False
@@ -112,6 +117,25 @@ class Mixed(abc.ABC, Generic[L]):
 
     def take(self, rows: Ints) -> Self:
         return replace(self, fixed=self.fixed.take(rows), random=self.random.take(rows))
+
+    def bias_reduced(self, precision: Floats, theta: Floats, unit: float) -> Floats:
+        """The mode under Firth's adjustment for the fixed columns."""
+
+        columns = self.fixed.change(np.eye(self.width))
+
+        def newton(theta: Floats) -> tuple[Floats, Floats]:
+            eta = self.fixed.offset + self.change(theta)
+            joint = self.information(eta).factorised(precision)
+            whitened = self.change(np.vstack([joint.whitener, -joint.links @ joint.whitener]))
+            residuals = self.residuals(eta) + unit * self.bias_residuals(eta, whitened)
+            score = np.append(residuals @ columns, self.random.transposed_times(residuals))
+            score -= precision * theta
+            return score / unit, joint.solve(score[:, None])[:, 0]
+
+        def size(theta: Floats, step: Floats) -> float:
+            return self.fixed.step_size(self.fixed.offset + self.change(theta), self.change(step))
+
+        return root_of(newton, size, theta)
 
     def mode(self, precision: Floats, theta: Floats) -> Mode:
         joint: Joint | None = None
@@ -165,6 +189,9 @@ class MixedGlm(Mixed[Glm]):
     def scores(self, eta: Floats, columns: Floats) -> Floats:
         return self.residuals(eta)[:, None] * columns
 
+    def bias_residuals(self, eta: Floats, whitened: Floats) -> Floats:
+        return self.fixed.bias_residuals(eta, row_squares(whitened))
+
 
 @dataclass(frozen=True, eq=False)
 class MixedCox(Mixed[PartialLikelihood]):
@@ -184,3 +211,6 @@ class MixedCox(Mixed[PartialLikelihood]):
 
     def scores(self, eta: Floats, columns: Floats) -> Floats:
         return Spells(self.fixed.sets, eta).scores(columns)
+
+    def bias_residuals(self, eta: Floats, whitened: Floats) -> Floats:
+        return Spells(self.fixed.sets, eta).bias_residuals(whitened)

@@ -33,8 +33,9 @@ from ridgestats.core.inference.covariance_types import Bayes, CovarianceType, Me
 from ridgestats.core.inference.path import HasErrors
 from ridgestats.core.inference.sandwich import Sandwich, Scores
 from ridgestats.core.mixed.covariance import MixedCovariance
-from ridgestats.core.mixed.model import HELD, Mixed
+from ridgestats.core.mixed.model import HELD, Mixed, Mode
 from ridgestats.core.mixed.reml import Point, optimum
+from ridgestats.core.newton.firth import bias_reduced
 from ridgestats.core.newton.fits import WarmFits
 from ridgestats.core.newton.reml import Reml
 from ridgestats.core.newton.solver import NoFitError
@@ -84,6 +85,10 @@ class MixedPath(HasErrors, HasCriteria, HasFolds, HasGroups, TakesBasis):
 
     @abc.abstractmethod
     def _statistics(self, point: Point, edf: float) -> Statistics: ...
+
+    def deflated(self, theta: Floats, edf: float) -> tuple[Floats, float]:
+        """A reference fit's theta less any inflation, and the scale of its covariance."""
+        return theta, 1.0
 
     def _refusal(self, feature: str) -> str:
         return f"A fit with random terms does not support {feature}."
@@ -220,8 +225,38 @@ class MixedPath(HasErrors, HasCriteria, HasFolds, HasGroups, TakesBasis):
         return TraceValues(lams, params, {"edf": edf, loss: deviance, "norm": norm})
 
     def solve(self, lam: float) -> Solution:
-        best, design = self._best(lam), self.data.design
-        model, point = best.model, self._expected(best)
+        best = self._best(lam)
+        return self._solution(lam, best, best)
+
+    def solve_reference(self, lam: float, unit: float) -> Solution:
+        """A likelihood takes its variances from REML's penalised fit, which cannot diverge."""
+        if self._model.is_linear:
+            return self.solve(lam)
+        best, design = self._jointly_best, self.data.design
+        model = self._expected(best).model
+        start, separated = bias_reduced(self._plain, lam, unit)
+        if model.fixed.free_scale:
+            unit = best.fit_and_scale[1]
+        precision = np.append(model.fixed.ridge(lam), best.mode.precision[model.width :])
+        theta = np.append(start.theta, np.zeros(len(model.term_of)))
+        theta = model.bias_reduced(precision, theta, unit)
+        theta[: model.width], inflation = self.deflated(theta[: model.width], start.edf)
+        eta = model.fixed.offset + model.change(theta)
+        mode = Mode(best.model.fixed, 1.0, theta, eta, precision=precision)
+        ratios = np.append(best.ratios[:-1], divided(1.0, lam, np.inf))
+        solution = self._solution(lam, replace(best, ratios=ratios, mode=mode), best)
+        directions = design.map.unshifted(design.canonical_coefficients(separated), 0.0)
+        statistics = replace(
+            solution.statistics,
+            scale=solution.statistics.scale * inflation,
+            undetermined=directions.T if separated.size else None,
+        )
+        return replace(solution, statistics=statistics)
+
+    def _solution(self, lam: float, found: Point, best: Point) -> Solution:
+        """The fit at the point `found`, whose variances REML chose at the `best` one."""
+        design = self.data.design
+        model, point = found.model, self._expected(found)
         theta = point.mode.theta * (point.mode.precision < HELD**0.5)
         statistics, sizes = self._statistics(point, self._edf(point)), self._sizes()
         if (
@@ -251,7 +286,8 @@ class MixedPath(HasErrors, HasCriteria, HasFolds, HasGroups, TakesBasis):
             self._slopes(point) if model.is_linear else (),
             spread,
         )
-        statistics = replace(statistics, scale=scale, random=random)
+        gradient = design.map.gradient(design.spectrum.singular, found.mode.score)
+        statistics = replace(statistics, scale=scale, random=random, gradient=gradient)
         solution = Solution.of(lam, design.map, shifted, 0.0, statistics)
         return replace(
             solution, working=replace(working, penalty=replace(working.penalty, random=()))
@@ -286,7 +322,8 @@ class MixedPath(HasErrors, HasCriteria, HasFolds, HasGroups, TakesBasis):
     def fitted(self, solution: Solution) -> Fitted:
         statistics, df = solution.statistics, random_fit(solution).df
         df = df if df == np.inf else max(self.data.design.stats.count - statistics.edf, 1)
-        return Fitted(self.design_at(solution), solution.lam, statistics.scale, df)
+        fitted = Fitted(self.design_at(solution), solution.lam, statistics.scale, df)
+        return replace(fitted, shifted=solution.shifted, gradient=statistics.gradient)
 
     def covariance(
         self, kind: CovarianceType, solution: Solution, meat: Callable[[], Meat], idle: csr_array
@@ -294,7 +331,9 @@ class MixedPath(HasErrors, HasCriteria, HasFolds, HasGroups, TakesBasis):
         fitted, random = self.fitted(solution), random_fit(solution)
         own, bayes = (each.estimate(fitted, meat) for each in (kind, Bayes()))
         model = Covariance(fitted.design, solution.lam, bayes, idle)
-        has_own_df = isinstance(kind, Sandwich) or not isinstance(self, LinearPath)
+        has_own_df = (
+            isinstance(kind, Sandwich) or kind.averages_lam or not isinstance(self, LinearPath)
+        )
         parts = fitted.design, solution.lam, own, idle
         return MixedCovariance(
             *parts, random=random, fitted=fitted, model=None if has_own_df else model

@@ -106,7 +106,7 @@ class MixedGlmPath(FamilyPath, _WeightedRows):
         return replace(found, edf=edf, alpha=alpha, separated=bool(is_separated))
 
 
-class MixedCoxPath(MixedPath, HazardPath):
+class MixedCoxPath(HazardPath, MixedPath):
     name = "mixed cox"
 
     @property

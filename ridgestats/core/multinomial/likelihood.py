@@ -91,6 +91,17 @@ class Multinomial(Likelihood):
             root = triangle_of(np.vstack([root, roots.reshape(len(roots) * eta.shape[1], -1)]))
         return root
 
+    def bias_score(self, eta: Floats, whitener: Floats) -> Floats:
+        size, free = self.rows.shape[1], self.contrasts.shape[1]
+        shares, slopes = special.softmax(eta, axis=1), np.empty(eta.shape)
+        for at in self._slices(whitener.size // size):
+            reach = (self.rows[at] @ whitener.reshape(size, -1)).reshape(len(eta[at]), free, -1)
+            apart = (self.contrasts - (shares[at] @ self.contrasts)[:, None]) @ reach
+            variances = np.sum(apart**2, axis=2)
+            mean = np.sum(shares[at] * variances, axis=1, keepdims=True)
+            slopes[at] = shares[at] * (variances - mean) * self.weights[at, None] / 2
+        return np.ravel(self.rows.T @ slopes @ self.contrasts)
+
     def adverse_change(self, change: Floats) -> Floats:
         """How far the foremost other class gains on each row's own."""
         others = change.copy(order="K")

@@ -10,12 +10,14 @@ from scipy.sparse import csr_array
 
 from ridgestats.arrays import Floats, Ints, row_squares
 from ridgestats.core.factorise.factorised import FactorisedData, FactorisedDesign
-from ridgestats.core.factorise.solution import Solution
-from ridgestats.core.inference.covariance import Covariance
+from ridgestats.core.factorise.solution import Solution, Statistics
+from ridgestats.core.factorise.spectrum import Projection
+from ridgestats.core.inference.covariance import Covariance, Fitted
 from ridgestats.core.inference.covariance_types import CovarianceType, Meat
 from ridgestats.core.inference.sandwich import Scores, canonical_columns
 from ridgestats.core.multinomial.covariance import ClassCovariance, stacked
 from ridgestats.core.multinomial.likelihood import Multinomial, contrasts_of
+from ridgestats.core.newton.firth import bias_reduced
 from ridgestats.core.newton.fits import WarmFits
 from ridgestats.core.newton.likelihood import canonical_rows, precision_of
 from ridgestats.core.newton.path import NewtonPath
@@ -59,15 +61,47 @@ class MultinomialPath(NewtonPath, HasLeaveOneOut):
         return self.criterion("loo")
 
     def solve(self, lam: float) -> Solution:
-        fit, design = self.fits.fit(lam), self.data.design
+        fit = self.fits.fit(lam)
+        return self._solution(fit, replace(self._statistics(fit), loo=fit.model.leave_one_out(fit)))
+
+    def solve_reference(self, lam: float, unit: float) -> Solution:
+        fit, separated = bias_reduced(self.fits, lam, unit)
+        statistics = Statistics(edf=fit.edf, deviance=fit.deviance)
+        return self._solution(fit, replace(statistics, undetermined=self._undetermined(separated)))
+
+    def events(self) -> float:
+        """The mean size of the classes but the largest."""
+        sizes = np.bincount(self.block.y.astype(int), self.block.row_counts)
+        return float(np.sort(sizes)[:-1].mean())
+
+    def _solution(self, fit: Fit[Multinomial], statistics: Statistics) -> Solution:
+        design = self.data.design
         shifted = design.canonical_coefficients(fit.model.by_class(fit.theta))
         statistics = replace(
-            self._statistics(fit),
-            loo=fit.model.leave_one_out(fit),
+            statistics,
             information=information_root(fit),
             class_sizes=np.bincount(fit.model.y, fit.model.counts).tolist(),
+            gradient=fit.score * np.repeat(self._lengths, self.predictors),
         )
-        return Solution.of(lam, design.map, shifted, 0.0, statistics)
+        return Solution.of(fit.lam, design.map, shifted, 0.0, statistics)
+
+    @property
+    def _lengths(self) -> Floats:
+        """Of the columns of the `stacked` design, for one contrast of the classes."""
+        spectrum = self.data.design.spectrum
+        return np.append(np.ones(spectrum.free_count), spectrum.singular)
+
+    def _stacked_fit(self, solution: Solution) -> Fitted:
+        design = self.data.design
+        theta = design.map.root(design.spectrum.singular) @ solution.shifted
+        each = theta @ contrasts_of(solution.params.shape[1]) / self._lengths[:, None]
+        return replace(self.fitted(solution), design=self._working(solution), shifted=each.ravel())
+
+    def components(self, solution: Solution) -> tuple[Projection, Floats]:
+        fitted, right = self._stacked_fit(solution), self.data.design.map.right
+        root = fitted.design.map.right * fitted.design.spectrum.singular
+        by_column = root.reshape(right.shape[1], self.predictors, root.shape[1])
+        return fitted.working_response, np.tensordot(right, by_column, 1)
 
     def _params(self, theta: Floats) -> Floats:
         """(p, K, L)."""
@@ -93,8 +127,8 @@ class MultinomialPath(NewtonPath, HasLeaveOneOut):
     def covariance(
         self, kind: CovarianceType, solution: Solution, meat: Callable[[], Meat], idle: csr_array
     ) -> ClassCovariance:
-        working, contrasts = self._working(solution), contrasts_of(solution.params.shape[1])
-        canonical = kind.estimate(replace(self.fitted(solution), design=working), meat)
+        fitted, contrasts = self._stacked_fit(solution), contrasts_of(solution.params.shape[1])
+        working, canonical = fitted.design, kind.estimate(fitted, meat)
         width, copies = working.map.width, contrasts.shape[1]
         joint = Covariance(working, solution.lam, canonical).matrix(np.eye(width))
         joint = joint.reshape((width // copies, copies) * 2)
@@ -105,7 +139,7 @@ class MultinomialPath(NewtonPath, HasLeaveOneOut):
     def scores(self, solution: Solution, lam: float) -> Scores:
         model, design, working = self.fits.model, self.data.design, self._working(solution)
         spectrum, rotation = design.spectrum, FactorisedData(working).rotation
-        lengths = np.append(np.ones(spectrum.free_count), spectrum.singular)
+        lengths = self._lengths
         residuals = model.residuals(solution.linear_predictor(self.block))
 
         def of_part(part: Block) -> Floats:

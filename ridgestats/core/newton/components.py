@@ -7,6 +7,7 @@ from scipy import linalg
 
 from ridgestats.arrays import Floats, Ints
 from ridgestats.core.factorise.spectrum import Projection
+from ridgestats.core.inference.covariance import KNOWN
 from ridgestats.core.inference.variance_test import Components
 from ridgestats.core.newton.likelihood import Likelihood
 from ridgestats.core.newton.solver import Fit, maximise
@@ -16,8 +17,6 @@ from ridgestats.progress import tracked
 MOST_ROUNDS = 6
 # The null fit has settled when no row's linear predictor moves by more than this.
 SETTLED = 0.1
-# A known scale is one that this many degrees of freedom have estimated.
-KNOWN = 10**8
 # Directions with less than this share of the largest variance, or information, are left out.
 SLIGHT = 1e-12
 # For PerTerm, in degrees of freedom: the gradient that will do, the size of a group that is

@@ -64,6 +64,10 @@ class WarmFits(Generic[L]):
         self._thetas[lam] = self._last.unknowns
         return self._last
 
+    def at(self, lam: float, theta: Floats) -> Fit[L]:
+        """The model at these coefficients, which need not be its optimum."""
+        return Fit(self.model, lam, theta, self.model.linear(theta))
+
     def _fit_unpenalised(self) -> Fit[L]:
         if self._unpenalised is None:
             theta = self._thetas[min(self._thetas)] if self._thetas else self.null.unknowns

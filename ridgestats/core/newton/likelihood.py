@@ -51,6 +51,10 @@ class Likelihood(abc.ABC):
         """R with R'R = `gram` of these columns, by QR, which keeps directions that `gram` loses."""
 
     @abc.abstractmethod
+    def bias_score(self, eta: Floats, whitener: Floats) -> Floats:
+        """Firth's addition to the `score`, given a root of the inverse of the information."""
+
+    @abc.abstractmethod
     def adverse_change(self, change: Floats) -> Floats:
         """How far each row moves in a direction in which its likelihood must in the end fall."""
 

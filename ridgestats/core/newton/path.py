@@ -68,7 +68,9 @@ class WarmPath(HasFolds, HasErrors, TakesBasis):
         return Statistics(edf=fit.edf, deviance=fit.deviance, separated=bool(separated))
 
     def fitted(self, solution: Solution) -> Fitted:
-        return Fitted(self.design_at(solution), solution.lam, 1.0, np.inf)
+        design, statistics = self.design_at(solution), solution.statistics
+        fitted = Fitted(design, solution.lam, statistics.scale, np.inf)
+        return replace(fitted, shifted=solution.shifted, gradient=statistics.gradient)
 
     def _shifted(self, unknowns: Floats) -> Floats:
         """The coefficients of the shifted columns, (p, L), from each column of a fit's."""
@@ -78,8 +80,16 @@ class WarmPath(HasFolds, HasErrors, TakesBasis):
         return self.data.design.map.unshifted(self._shifted(unknowns), 0.0)
 
     def _solution(self, fit: Fit[Any], statistics: Statistics) -> Solution:
+        design = self.data.design
         shifted = self._shifted(fit.unknowns[:, None])[:, 0]
-        return Solution.of(fit.lam, self.data.design.map, shifted, 0.0, statistics)
+        gradient = design.map.gradient(design.spectrum.singular, fit.score)
+        return Solution.of(
+            fit.lam, design.map, shifted, 0.0, replace(statistics, gradient=gradient)
+        )
+
+    def _undetermined(self, directions: Floats) -> Floats | None:
+        """`Statistics.undetermined`, from some directions in theta, (r, k)."""
+        return np.moveaxis(self._params(directions), -1, 0) if directions.size else None
 
     def bounded(self, choice: Choice) -> Choice:
         """Under separation a score can fall without end; stop at the scan's edge, and say so."""

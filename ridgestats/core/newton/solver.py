@@ -55,6 +55,10 @@ class Fit(Generic[L]):
         return self.model.deviance(self.eta)
 
     @cached_property
+    def score(self) -> Floats:
+        return self.model.score(self.eta)
+
+    @cached_property
     def gram(self) -> Floats:
         return self.model.gram(self.eta)
 

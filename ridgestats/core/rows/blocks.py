@@ -255,6 +255,43 @@ def mapped(rows: Rows, change: Callable[[Block], Block]) -> Rows:
     return _Mapped(rows, change) if rows.held is None else HeldRows(change(rows.held))
 
 
+@dataclass(frozen=True, eq=False)
+class _Chosen:
+    rows: Rows
+    choose: Callable[[Block], Block]
+    held = None
+
+    def head(self, count: int) -> Block:
+        wanted = count
+        while True:
+            block = self.rows.head(wanted)
+            some = self.choose(block)
+            if len(some) >= count or len(block) < wanted:
+                return some
+            wanted = 2 * len(block)
+
+    def reduce(self, summarise: Callable[[Block], T], merge: Callable[[T, T], T]) -> T:
+        choose = self.choose  # A name of its own, so that a scheduler does not ship the source.
+
+        def of_block(block: Block) -> list[T]:
+            some = choose(block)
+            return [summarise(some)] if len(some) else []
+
+        def of_both(left: list[T], right: list[T]) -> list[T]:
+            return [merge(left[0], right[0])] if left and right else left + right
+
+        return self.rows.reduce(of_block, of_both)[0]
+
+
+def in_group(rows: Rows, role: str, code: int) -> Rows:
+    """The rows that have this code under the `role`. Their `head` is empty if none has."""
+
+    def choose(block: Block) -> Block:
+        return block.take(np.flatnonzero(block.groups[role] == code), block.start)
+
+    return _Chosen(rows, choose) if rows.held is None else HeldRows(choose(rows.held))
+
+
 def with_responses(rows: Rows, some: slice | Ints) -> Rows:
     return mapped(rows, lambda block: block.with_responses(some))
 

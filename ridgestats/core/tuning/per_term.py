@@ -155,7 +155,7 @@ def with_multipliers(data: FactorisedData, multipliers: Floats) -> FactorisedDat
     canonical = data.canonical
     if canonical is not None:
         canonical = np.column_stack([canonical[:, :free], canonical[:, free:] @ svd.left])
-    return FactorisedData(design, data.rows, responses, canonical, data.refinable)
+    return FactorisedData(design, data.held_rows, responses, canonical, data.refinable)
 
 
 def _rotated(response: Response, svd: Svd, penalised: Floats | None) -> Response:

@@ -20,6 +20,8 @@ MARGIN = 1e14
 NEGLIGIBLE = 35.0
 # The posterior's curve leaves out this much of each tail.
 UNDRAWN_TAIL = 1e-4
+# At a known scale the posterior is summed in these steps of log(lam), to this margin.
+STEP, STEP_MARGIN = 0.1, 1e4
 _NODES, _WEIGHTS = legendre.leggauss(12)
 
 
@@ -121,3 +123,15 @@ def nodes_of(spectrum: Projection) -> tuple[Floats, Floats, Floats]:
     posterior = posterior_of(spectrum)
     mass, df = posterior.mass.ravel(), max(spectrum.distinct.null_df - 2, 0)
     return posterior.lams.ravel(), divided(mass, df, np.nan), mass
+
+
+def nodes_at_scale(response: Projection, scale: float, null_df: int) -> tuple[Floats, Floats]:
+    """The nodes and mass of the posterior where the noise's variance is known."""
+    low, high = search.search_range(response, STEP_MARGIN)
+    lams = np.exp(np.arange(np.log(low), np.log(high), STEP))
+    shrunk = response.shrunk(lams)
+    odds = lams / (response.squares.sum() / max(null_df, 1) or 1)
+    logs = (np.log(shrunk).sum(axis=0) - response.weighed(shrunk) / scale) / 2
+    logs += np.log(odds) - 2 * np.log1p(odds)
+    mass = np.exp(logs - logs.max())
+    return lams, mass / mass.sum()
