@@ -45,7 +45,7 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         unpenalized: str | Sequence[str] = (),
         penalty: Mapping[str, Any] | None = None,
         coding: str = "reference",
-        cov_type: str | Cluster | HAC = "bayes",
+        cov_type: str | Cluster | HAC = "auto",
         unseen: str = "raise",
         functions: Mapping[str, Any] | None = None,
         positive: bool = False,

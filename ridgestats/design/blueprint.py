@@ -141,7 +141,7 @@ class Blueprint:
     def column_terms(self) -> list[str]:
         return [self.terms[at] for at in self.term_of.tolist()]
 
-    @property
+    @cached_property
     def fillings(self) -> dict[str, tuple[Any, int]]:
         """Those of every expression, and of what its lags are made from."""
         every = [part for e in self.expressions.values() for part in (*e.derived.values(), e)]

@@ -132,6 +132,7 @@ def read_cov_type(
         for name, kind in COVARIANCE_TYPES.items()
         if not kind.labels and not kind.settings
     }
+    named = {"auto": named["nonrobust"]} | named
     offered = [name for name in named if _takes(path, named[name])]
     makers = [make for option, make in COVARIANCE_OPTIONS.items() if isinstance(cov_type, option)]
     if not makers and not (isinstance(cov_type, str) and cov_type in named):
@@ -149,7 +150,7 @@ def read_cov_type(
     if kind.averages_lam and not tuner.gives_one_lam:
         raise RidgeError(
             f"cov_type={kind.name!r} does not support lam=rs.PerTerm(): it averages over one lam. "
-            "Use cov_type='bayes', or a rule that gives one lam."
+            "Leave cov_type out, or use a rule that gives one lam."
         )
     return kind
 

@@ -25,7 +25,7 @@ def ridge_cox(
     unpenalized: str | Sequence[str] = (),
     penalty: Mapping[str, Any] | None = None,
     coding: str = "reference",
-    cov_type: str | Cluster | HAC = "bayes",
+    cov_type: str | Cluster | HAC = "auto",
     missing: str = "drop",
     prior: Mapping[str, Any] | None = None,
     bounds: Mapping[str, Any] | None = None,
@@ -45,8 +45,9 @@ def ridge_cox(
         "cv" is Verweij and van Houwelingen's cross-validated partial likelihood, in ten folds. It
         also searches a sequence. "auto" is "cv", or beside a random term "reml".
     weights, standardize, unpenalized, penalty, coding
-    cov_type : {"bayes", "sampling", "HC0", "HC1"}, Cluster or HAC
-        The covariance behind the errors, tests and intervals.
+    cov_type : str, Cluster or HAC
+        "auto", "nonrobust", "HC0" and "HC1" give the errors of the fit without the penalty, as
+        `Cluster` and `HAC` do. "bayes" and "sampling" are centred on `params`.
     missing, prior, bounds
     ties : {"efron", "breslow"}
         How events at one time are treated. glmnet and scikit-survival use Breslow's method.

@@ -19,8 +19,10 @@ from ridgestats.design.data.sources import Chunks, Source, source_of
 from ridgestats.design.data.table import Table
 from ridgestats.design.evaluate.scope import caller_scope
 from ridgestats.design.evaluate.values import group_codes
+from ridgestats.design.filled import filled_rows, filled_through_lags
 from ridgestats.design.groups import Kinship, with_groups
 from ridgestats.design.inputs import Inputs, read_inputs
+from ridgestats.design.lags import Lags
 from ridgestats.design.learn import Learnt, learn
 from ridgestats.design.plan import Size, plan_design
 from ridgestats.design.syntax.random import RandomTerm
@@ -105,7 +107,21 @@ def build_design(
     if has_starts(inputs.formula) and "cluster" in groups and "folds" not in groups:
         # A person's rows must share a fold.
         inputs = replace(inputs, per_row={**inputs.per_row, "folds": inputs.per_row["cluster"]})
-    return learn_design(source, inputs, options, outcome)
+    design = learn_design(source, inputs, options, outcome)
+    if design.blueprint.fillings and Lags(design.blueprint).parts:
+        block, keep = design.rows.head(1), source.first.keep
+        lagged = filled_through_lags(design.blueprint, next(source.frames()))
+        filled = block.groups["filled"] | (lagged if keep is None else lagged[keep])
+        rows = HeldRows(replace(block, groups={**block.groups, "filled": filled}))
+        design = replace(design, rows=rows)
+    return design
+
+
+def has_filled_gaps(design: Design) -> bool:
+    fillings = design.blueprint.fillings.values()
+    if fillings and design.rows.held is not None:
+        return bool(design.rows.held.groups["filled"].any())
+    return any(count for _, count in fillings)
 
 
 def learn_design(
@@ -186,6 +202,8 @@ class _BlockBuilder:
             for role, (name, codes) in self.groups.items()
         }
         groups |= self.blueprint.strata_of(table)
+        if self.blueprint.fillings:
+            groups["filled"] = filled_rows(self.blueprint, table).astype(int)
         more = {"groups": groups, "start": start, "counts": table.weights if self.counted else None}
         block = block_of(self.blueprint, table, "raise", True, **more)
         return self.basis.block(block)

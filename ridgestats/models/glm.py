@@ -31,7 +31,7 @@ def ridge_glm(
     unpenalized: str | Sequence[str] = (),
     penalty: Mapping[str, Any] | None = None,
     coding: str = "reference",
-    cov_type: str | Cluster | HAC = "bayes",
+    cov_type: str | Cluster | HAC = "auto",
     missing: str = "drop",
     prior: Mapping[str, Any] | None = None,
     bounds: Mapping[str, Any] | None = None,
@@ -55,8 +55,9 @@ def ridge_glm(
         `cbind(successes, failures)`. With "multinomial" the response is labels of classes, and the
         result is a `MultinomialResults`.
     weights, standardize, unpenalized, penalty, coding
-    cov_type : {"bayes", "sampling", "HC0", "HC1", "HC2", "HC3"}, Cluster or HAC
-        The covariance behind the errors, tests and intervals.
+    cov_type : str, Cluster or HAC
+        "auto", "nonrobust" and "HC0" to "HC3" give the errors of the fit without the penalty, as
+        `Cluster` and `HAC` do. "bayes" and "sampling" are centred on `params`.
     missing, prior, bounds, solver, **unsupported
 
     Returns

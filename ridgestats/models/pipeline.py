@@ -4,15 +4,9 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
-from ridgestats.core.bounded.path import BoundedPath
-from ridgestats.core.cox.path import BoundedCoxPath, CoxPath
-from ridgestats.core.glm.bounded import BoundedGlmPath
-from ridgestats.core.glm.path import GlmPath
 from ridgestats.core.inference.covariance_types import CovarianceType
 from ridgestats.core.inference.path import HasErrors, SolvesForErrors
-from ridgestats.core.linear.path import RidgePath
-from ridgestats.core.mixed.paths import MixedCoxPath, MixedGlmPath, MixedLinearPath
-from ridgestats.core.paths import PATHS
+from ridgestats.core.paths import BOUNDED, ITERATIVE, MIXED, PATHS
 from ridgestats.core.tuning.path import (
     Ability,
     HasSpectrum,
@@ -29,11 +23,11 @@ from ridgestats.design.syntax.random import has_random_terms
 from ridgestats.errors import RidgeError, blamed_on
 from ridgestats.models.arguments import read_cov_type, read_lam, require_dispersion
 from ridgestats.models.cautions import data_cautions
-from ridgestats.models.design import Design, DesignOptions, build_design
+from ridgestats.models.design import Design, DesignOptions, build_design, has_filled_gaps
 from ridgestats.models.nesting import nested_in_clusters
 from ridgestats.models.options import snapshot
 from ridgestats.models.random import check_random_terms
-from ridgestats.models.solver import ITERATIVE, needs_iterating
+from ridgestats.models.solver import needs_iterating
 from ridgestats.models.tuner import GivenTuner, Tuner
 from ridgestats.models.validator import Validator
 from ridgestats.notes import announce
@@ -43,18 +37,8 @@ from ridgestats.results.fits.load import results_of
 from ridgestats.results.labels import lams_by_response
 from ridgestats.results.notes import announced
 from ridgestats.state.fit import FitState, MultiState
+from ridgestats.state.reference import Reference
 from ridgestats.state.spec import Spec
-
-_BOUNDED: dict[type[Path], type[Path]] = {
-    RidgePath: BoundedPath,
-    GlmPath: BoundedGlmPath,
-    CoxPath: BoundedCoxPath,
-}
-_MIXED: dict[type[Path], type[Path]] = {
-    RidgePath: MixedLinearPath,
-    GlmPath: MixedGlmPath,
-    CoxPath: MixedCoxPath,
-}
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,8 +60,8 @@ def fit_model(
     model: Model, formula: str, data: Any, lam: Any, cov_type: Any, options: DesignOptions
 ) -> Any:
     """The results of the fit."""
-    if options.bounds is not None and model.path in _BOUNDED:
-        model = replace(model, function=f"{model.function} with bounds=", path=_BOUNDED[model.path])
+    if options.bounds is not None and model.path in BOUNDED:
+        model = replace(model, function=f"{model.function} with bounds=", path=BOUNDED[model.path])
     model = _with_random_terms(model) if has_random_terms(formula) else model
     if options.missing != "each":
         return results_of(announced(_fit(model, formula, data, lam, cov_type, options)))
@@ -111,7 +95,8 @@ def _fit(
         model = _iterative(model, "the iterative solver, which a design of this size needs,")
         tuner, covariance = _rule_and_errors(model, lam, cov_type)
     validator = Validator(design, options, lam, partial(_refit, model))
-    return _fit_design(model, design, lam, tuner, covariance, validator)
+    debiases = not covariance.keeps_the_penalty if covariance else cov_type not in (None, "bayes")
+    return _fit_design(model, design, lam, tuner, covariance, debiases, validator)
 
 
 def _rule_and_errors(model: Model, lam: Any, cov_type: Any) -> tuple[Tuner, CovarianceType | None]:
@@ -121,7 +106,7 @@ def _rule_and_errors(model: Model, lam: Any, cov_type: Any) -> tuple[Tuner, Cova
     is_solved = (
         issubclass(model.path, SolvesForErrors)
         and isinstance(cov_type, str)
-        and cov_type == "bayes"
+        and cov_type in ("auto", "nonrobust", "bayes")
     )
     _require(model, HasErrors, cov_type is not None and not is_solved, "cov_type=")
     return tuner, None
@@ -136,12 +121,12 @@ def _iterative(model: Model, named: str) -> Model:
 
 
 def _with_random_terms(model: Model) -> Model:
-    if model.path not in _MIXED:
+    if model.path not in MIXED:
         raise RidgeError(
             f"{model.function} does not support random terms. Penalise the factor instead, with "
             "coding='full'."
         )
-    return replace(model, function=f"{model.function} with random terms", path=_MIXED[model.path])
+    return replace(model, function=f"{model.function} with random terms", path=MIXED[model.path])
 
 
 def _require(model: Model, ability: Ability[Path], is_asked: bool, feature: str) -> None:
@@ -159,6 +144,7 @@ def _fit_design(
     lam: Any,
     tuner: Tuner,
     covariance: CovarianceType | None = None,
+    debiases: bool = False,
     validator: Validator | None = None,
 ) -> FitState | MultiState:
     path_type, blueprint = model.path, design.blueprint
@@ -203,14 +189,21 @@ def _fit_design(
         design.inputs.per_row.get("weights"),
         nested.penalised,
         [len(design.learnt.groups[role]) for role in (covariance.labels if covariance else ())],
+        debiases,
+        has_filled_gaps(design),
     )
     announce(cautions)
     index = None if design.source.chunked else design.source.first.index.copy()
     held = index, design.source, validator.held_out if validator else None
-    if not whole:
-        return FitState(spec, *solved[0], *held)
-    specs = {groups: replace(spec, groups=groups) for groups in {tuned.groups for tuned in each}}
-    own = [specs[tuned.groups].of_response(at) for at, tuned in enumerate(each)]
-    return MultiState(
-        [FitState(one, *parts, *held) for one, parts in zip(own, solved, strict=True)]
-    )
+    specs = [spec]
+    if whole:
+        shared = {groups: replace(spec, groups=groups) for groups in {one.groups for one in each}}
+        specs = [shared[tuned.groups].of_response(at) for at, tuned in enumerate(each)]
+    fits = []
+    for at, (own, parts) in enumerate(zip(specs, solved, strict=True)):
+        unscaled = parts[0].data
+        if own.groups:
+            unscaled = whole.data.of_responses([at]) if whole else data
+        reference = Reference(own, unscaled) if debiases else None
+        fits.append(FitState(own, *parts, *held, reference))
+    return MultiState(fits) if whole else fits[0]

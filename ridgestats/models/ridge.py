@@ -23,7 +23,7 @@ def ridge(
     unpenalized: str | Sequence[str] = (),
     penalty: Mapping[str, Any] | None = None,
     coding: str = "reference",
-    cov_type: str | Cluster | HAC = "bayes",
+    cov_type: str | Cluster | HAC = "auto",
     missing: str = "drop",
     prior: Mapping[str, Any] | None = None,
     bounds: Mapping[str, Any] | None = None,
@@ -41,8 +41,9 @@ def ridge(
         `Fraction`, `Equivalent` or `PerTerm`. "auto" is "gcv", or "bayes" if GCV has collapsed.
         Beside a random term such as `(1 | g)` it is "reml", and `lam` acts on the other terms.
     weights, standardize, unpenalized, penalty, coding
-    cov_type : {"bayes", "integrated", "sampling", "HC0", "HC1", "HC2", "HC3"}, Cluster or HAC
-        "integrated" allows for not knowing `lam` or the noise level, and suits scarce rows.
+    cov_type : str, Cluster or HAC
+        "auto", "nonrobust" and "HC0" to "HC3" give the errors of the fit without the penalty, as
+        `Cluster` and `HAC` do. "bayes", "integrated" and "sampling" are centred on `params`.
     missing, prior, bounds, solver, **unsupported
 
     Returns

@@ -3,17 +3,12 @@
 from dataclasses import replace
 
 from ridgestats.core.glm.path import GlmPath
-from ridgestats.core.iterative.path import IterativeGlmPath, IterativeLinearPath
 from ridgestats.core.linear.path import RidgePath
 from ridgestats.core.tuning.path import Path
 from ridgestats.design import limits
 from ridgestats.errors import warn
 from ridgestats.models.design import Design
 
-ITERATIVE: dict[type[Path], type[Path]] = {
-    RidgePath: IterativeLinearPath,
-    GlmPath: IterativeGlmPath,
-}
 # With a longer short side than this, the exact path takes minutes.
 _SLOW_SIDES = {RidgePath: 8000, GlmPath: 3000}
 

@@ -9,7 +9,7 @@ from ridgestats.arrays import Floats
 from ridgestats.core.factorise.solution import Solution
 from ridgestats.core.inference.clusters import Jackknife, Nesting, TwoWay
 from ridgestats.core.inference.covariance import Covariance, Fitted
-from ridgestats.core.inference.covariance_types import CovarianceType, Meat
+from ridgestats.core.inference.covariance_types import CovarianceType, Meat, OfNewRows
 from ridgestats.core.inference.path import HasDeletions, HasErrors
 from ridgestats.core.inference.sandwich import Sandwich
 from ridgestats.state.spec import Spec
@@ -50,21 +50,27 @@ class Errors:
 
     @cached_property
     def covariance(self) -> Covariance:
+        return self._under(self.kind)
+
+    @cached_property
+    def of_new_rows(self) -> Covariance:
+        """Centred on the fit's own predictions. It allows for the shrinkage, on average."""
+        is_shrunk = self.solution.lam > 0 or self.path.data.design.penalty.bounds is not None
+        if self.spec.debiases and is_shrunk and self.path.penalises:
+            return self._under(OfNewRows(self.kind))
+        return self.covariance
+
+    def _under(self, kind: CovarianceType) -> Covariance:
         def meat() -> Meat:
             found = self.meat(self.solution.lam)
             return replace(found, matrix=found.matrix * np.nan) if self.withheld else found
 
-        return self.path.covariance(self.kind, self.solution, meat, self.spec.idle)
-
-    @cached_property
-    def standard(self) -> tuple[Floats, Floats | float]:
-        """The standard errors, and their tests' degrees of freedom."""
-        return np.sqrt(self.covariance.coefficient_variances()), self.covariance.coefficient_dfs()
+        return self.path.covariance(kind, self.solution, meat, self.spec.idle)
 
     @property
     def noise(self) -> tuple[float, float]:
         """A linear fit's variance of an observation of weight 1, and its degrees of freedom."""
-        canonical = self.covariance.canonical
+        canonical = self.of_new_rows.canonical
         if canonical.noise is not None:
             return canonical.noise, canonical.df
         # It is estimated from all the residuals, however few the clusters are.

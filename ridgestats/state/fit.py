@@ -16,14 +16,23 @@ from ridgestats.core.factorise.spectrum import at_lam
 from ridgestats.core.inference.collinearity import condition_numbers
 from ridgestats.core.inference.estimates import Estimates
 from ridgestats.core.inference.path import HasErrors, SolvesForErrors
-from ridgestats.core.inference.statements import Inference
+from ridgestats.core.inference.statements import Inference, NoCovariance, WaldTest
 from ridgestats.core.rows.blocks import Block
 from ridgestats.core.rows.moments import ColumnStats
 from ridgestats.core.tuning.choice import Choice
-from ridgestats.core.tuning.path import FactorisedPath, LinearPath, Path, TraceValues, solve_each
+from ridgestats.core.tuning.path import (
+    FactorisedPath,
+    HasSpectrum,
+    LinearPath,
+    Path,
+    TraceValues,
+    solve_each,
+)
 from ridgestats.design.data.sources import Source
 from ridgestats.errors import RidgeError
 from ridgestats.state.errors import Errors
+from ridgestats.state.overall import OverallTest, by_variance, slopes_of
+from ridgestats.state.reference import COLLINEAR, SEPARATED, Reference
 from ridgestats.state.residuals import Residuals, share_passes
 from ridgestats.state.spec import Spec
 from ridgestats.state.variances import Variances, variances_of
@@ -47,6 +56,18 @@ class HeldOut:
     groups: Ints | None = None
 
 
+@dataclass(frozen=True)
+class Account:
+    """What a table's notes say of the statements."""
+
+    cov_type: str
+    # Why some or all are missing, if they are.
+    lack: str = ""
+    # The observations that they come from, and the terms whose levels they take as sampled.
+    count: int = 0
+    sampled: Sequence[str] = ()
+
+
 @dataclass(frozen=True, eq=False)
 class FitState:
     """`index` labels the rows if they are in memory, and `source` has their variables.
@@ -62,6 +83,7 @@ class FitState:
     index: pd.Index | None = None
     source: Source | None = None
     held_out: Callable[..., HeldOut] | None = None
+    reference: Reference | None = None
 
     @property
     def parts(self) -> list[list["FitState"]]:
@@ -215,15 +237,114 @@ class FitState:
         )
 
     @property
-    def estimates(self) -> Estimates:
-        return Estimates(self.params, *self.errors.standard)
+    def is_own_reference(self) -> bool:
+        """Whether its statements are centred on its own estimates."""
+        if self.reference is None:
+            return True
+        penalty = self.penalty
+        is_changed = (
+            self.spec.filled or penalty.bounds is not None or np.isinf(penalty.factors).any()
+        )
+        is_exact = not isinstance(self.path, SolvesForErrors)
+        return is_exact and not is_changed and (self.lam == 0 or not len(penalty.penalised))
+
+    @cached_property
+    def reference_fit(self) -> "FitState | None":
+        """The fit without the ridge penalty, if there is one."""
+        if self.reference is None or isinstance(self.reference.solved, str):
+            return None
+        spec, path, solution = self.reference.solved
+        fit = FitState(spec, path, Choice(solution.lam, "fixed"), solution, self.index)
+        if isinstance(path, HasErrors):
+            vars(fit)["errors"] = Errors(spec, path, solution, self.reference.meats)
+        return fit
+
+    @property
+    def stated(self) -> "FitState | None":
+        """The fit whose errors and tests are this one's, if any."""
+        return self if self.is_own_reference else self.reference_fit
 
     @cached_property
     def inference(self) -> Inference:
-        if isinstance(self.path, SolvesForErrors):
-            solved = self.path.solved_covariance(self.solution, self.spec.idle)
-            return Inference(self.params, solved, self.at_bound)
-        return Inference(self.params, self.errors.covariance, self.at_bound)
+        stated, shrunk = self.stated, self.params if self.spec.debiases else None
+        if stated is None:
+            return Inference(np.full_like(self.params, np.nan), NoCovariance(), shrunk)
+        if isinstance(stated.path, SolvesForErrors):
+            if stated is self and not self.lam and self.path.penalises:
+                raise RidgeError("An iterative fit has Bayesian errors only at a positive lam.")
+            covariance = stated.path.solved_covariance(stated.solution, self.spec.idle)
+            return Inference(stated.params, covariance, shrunk)
+        if stated is self:
+            return Inference(self.params, self.errors.covariance, shrunk, at_bound=self.at_bound)
+        return Inference(
+            stated.params,
+            stated.errors.covariance,
+            shrunk,
+            bounds=self.penalty.bounds,
+            undetermined=stated.solution.statistics.undetermined,
+        )
+
+    @cached_property
+    def standard(self) -> tuple[Floats | None, Floats, Floats | float]:
+        """The reference fit's coefficients if it is another; their errors; and their tests' df."""
+        self.path.require(HasErrors, "errors for every coefficient")
+        stated, inference = self.stated, self.inference
+        if stated is None:
+            return inference.centre, inference.centre, np.inf
+        covariance = stated.errors.covariance
+        errors = np.sqrt(covariance.coefficient_variances())
+        if inference.undetermined is not None:
+            errors[inference.undetermined.any(axis=0)] = np.nan
+        return None if stated is self else stated.params, errors, covariance.coefficient_dfs()
+
+    @property
+    def estimates(self) -> Estimates:
+        """Of each coefficient."""
+        centre, errors, df = self.standard
+        found = Estimates(self.params if centre is None else centre, errors, df)
+        if not self.spec.debiases:
+            return found
+        lowest, highest = (-np.inf, np.inf) if self.penalty.bounds is None else self.penalty.bounds
+        return replace(found, shrunk=self.params, lowest=lowest, highest=highest)
+
+    @cached_property
+    def account(self) -> Account:
+        stated, asked = self.stated, self.spec.covariance
+        name = asked.name if asked else "nonrobust" if self.spec.debiases else "bayes"
+        if stated is None:
+            assert self.reference is not None
+            return Account(name, str(self.reference.solved))
+        if not isinstance(stated.path, HasErrors):
+            return Account(name, count=stated.stats.count)
+        account = Account(stated.errors.kind.name, count=stated.stats.count)
+        if stated is self:
+            return account
+        nesting, statistics = stated.spec.nesting, stated.solution.statistics
+        lack = SEPARATED if statistics.separated else COLLINEAR
+        terms = self.spec.blueprint.terms
+        sampled = [terms[at] for at in self.spec.untestable] + nesting.pinned if nesting else []
+        return replace(account, lack=lack, sampled=list(dict.fromkeys(sampled)))
+
+    @cached_property
+    def overall(self) -> OverallTest | None:
+        """The test that nothing but the intercept matters, if the fit has one."""
+        self.path.require(HasErrors, "an overall test")
+        stated = self.stated
+        if stated is not None:
+            found = OverallTest.of_wald(_test_of_slopes(stated, self.inference))
+            if not np.isnan(found.pvalue):
+                return found
+        return None if self.reference is None else by_variance(self.reference)
+
+
+def _test_of_slopes(stated: FitState, inference: Inference) -> WaldTest:
+    if isinstance(stated.path, HasSpectrum) and stated.lam == 0 and not stated.spec.is_robust:
+        return stated.residuals.f_test
+    classes = stated.params.shape[1] if stated.params.ndim > 1 else 0
+    design, edf = stated.factorised.design, stated.errors.column_edf.sum() / max(classes - 1, 1)
+    if stated.lam == 0 or not stated.spec.blueprint.smooths:
+        edf = design.map.width
+    return inference.jointly(slopes_of(design, classes, edf))
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,11 +6,13 @@ from functools import cached_property, partial
 
 import numpy as np
 
+from ridgestats.arrays import divided
 from ridgestats.core.factorise.factorised import FactorisedData
 from ridgestats.core.factorise.solution import Solution
 from ridgestats.core.factorise.spectrum import Projection, at_lam
 from ridgestats.core.inference.collinearity import spans_constant
 from ridgestats.core.inference.influence import durbin_watson, mean_antilog
+from ridgestats.core.inference.statements import WaldTest
 from ridgestats.core.rows.blocks import HeldRows, Rows
 from ridgestats.core.tuning.leave_out import leave_one_out_of_each
 from ridgestats.core.tuning.path import FactorisedPath, HasProbes, HasSpectrum, LinearPath
@@ -41,6 +43,16 @@ class Residuals:
         if isinstance(self.path, HasProbes):
             return self.path.spans_constant()
         return spans_constant(self.path.require(FactorisedPath, "this").data.design)
+
+    @property
+    def f_test(self) -> WaldTest:
+        """Least squares' test of all its slopes."""
+        spectrum, (mean, sd) = self.spectrum, self.response_moments
+        total = self.path.data.design.stats.weight * (sd**2 if self.centred else sd**2 + mean**2)
+        count = spectrum.free_count + spectrum.rank - self.centred
+        noise = count * spectrum.residual_variance(0.0)
+        ratio = divided(max(total - spectrum.ols_rss, 0), noise, np.nan)
+        return WaldTest(float(ratio), count, spectrum.ols_df)
 
     @cached_property
     def loo(self) -> float:

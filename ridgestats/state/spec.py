@@ -49,6 +49,10 @@ class Spec:
     weights_column: str | None = None
     nesting: Nesting | None = None
     clusters: Sequence[int] = ()
+    # Whether its statements are those of the reference fit, and not centred on its own estimates.
+    debiases: bool = False
+    # Whether impute() filled any gap. Those rows have the code 1 under the role "filled".
+    filled: bool = False
 
     def of_response(self, at: int) -> "Spec":
         spec = replace(self, blueprint=replace(self.blueprint, response_at=at))

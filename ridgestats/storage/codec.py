@@ -19,7 +19,9 @@ class Record:
     fields: dict[str, Any]
 
 
-def encode(value: Any, arrays: list[Any]) -> Any:
+def encode(value: Any, arrays: dict[int, tuple[int, Any]]) -> Any:
+    """`arrays` gathers each array once, by its identity, with its place in the list."""
+
     def each(items: Any) -> list[Any]:
         return [item if type(item) is str else encode(item, arrays) for item in items]
 
@@ -36,8 +38,7 @@ def encode(value: Any, arrays: list[Any]) -> Any:
     if isinstance(value, dict):
         return {"dict": [each(value), each(value.values())]}
     if isinstance(value, np.ndarray) and value.dtype.kind in "biufU":
-        arrays.append(value)
-        return {"array": len(arrays) - 1}
+        return {"array": arrays.setdefault(id(value), (len(arrays), value))[0]}
     if isinstance(value, csr_array):
         return {"sparse": each([value.data, value.indices, value.indptr, list(value.shape)])}
     if isinstance(value, pd.Timestamp):

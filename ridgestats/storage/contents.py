@@ -5,65 +5,108 @@ import itertools
 import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from ridgestats.core.factorise.factorised import FactorisedData
 from ridgestats.core.factorise.prepared import NotStoredError, PathData
+from ridgestats.core.factorise.solution import Solution
 from ridgestats.core.inference.covariance_types import Meat
 from ridgestats.core.inference.effect import plain_noise
 from ridgestats.core.paths import PATHS
-from ridgestats.core.tuning.path import HasSpectrum, Path
+from ridgestats.core.tuning.path import HasSpectrum, Path, ProjectedPath
 from ridgestats.errors import RidgeError
 from ridgestats.state.fit import FitState, MultiState, data_of, spec_of
+from ridgestats.state.reference import Reference, Solved
 from ridgestats.state.spec import Spec
 from ridgestats.storage import schema
 from ridgestats.storage.shapes import check_shapes
 
 
-def contents_of(fit: FitState | MultiState, with_rows: bool, with_map: bool) -> dict[str, Any]:
+class Kept(NamedTuple):
+    """Whether the `rows` are stored, the `map` of cross-products, and what may `reveal` a row."""
+
+    rows: bool
+    map: bool
+    reveal: bool
+
+
+def contents_of(fit: FitState | MultiState, kept: Kept) -> dict[str, Any]:
     """Plain data. The responses of a part share one spec and one design."""
     if isinstance(fit, FitState):
-        shared = {"spec": fit.spec, "data": _kept(fit, fit.data, with_rows, with_map)}
-        return dict(schema.written(shared | _solved(fit, with_rows, with_map)))
-    parts = [
-        {
-            "spec": spec_of(part),
-            "data": _kept(part[0], data_of(part), with_rows, with_map),
-            "each": {
-                one.spec.blueprint.response_at: _solved(one, with_rows, with_map) for one in part
-            },
-        }
-        for part in (fit if with_rows else fit.with_residuals).parts
-    ]
+        return dict(schema.written(_shared([fit], fit.spec, kept) | _solved(fit, kept)))
+    parts = []
+    for part in (fit if kept.rows else fit.with_residuals).parts:
+        each = {one.spec.blueprint.response_at: _solved(one, kept) for one in part}
+        parts.append(_shared(part, spec_of(part), kept) | {"each": each})
     return dict(schema.written({"parts": parts, "responses": fit.names}))
 
 
-def _kept(fit: FitState, data: PathData, with_rows: bool, with_map: bool) -> PathData:
-    if with_rows or not isinstance(data, FactorisedData):
-        return data if with_rows else replace(data, held_rows=None)
-    design = fit.design if with_map else replace(fit.design, held_map=None)
+def _shared(part: list[FitState], spec: Spec, kept: Kept) -> dict[str, Any]:
+    data = part[0].data if len(part) == 1 else data_of(part)
+    shared = {"spec": spec, "data": data if kept.rows else _without_rows(part[0], data, kept)}
+    if kept.rows and spec.debiases and spec.groups:
+        unscaled: list[Any] = [one.reference and one.reference.data for one in part]
+        shared["unscaled"] = FactorisedData.joined(unscaled)
+    return shared
+
+
+def _without_rows(fit: FitState, data: PathData, kept: Kept) -> PathData:
+    if not isinstance(data, FactorisedData):
+        return replace(data, held_rows=None)
+    design = fit.design if kept.map else replace(fit.design, held_map=None)
     design = replace(design, penalty=replace(design.penalty, random=()))
     return FactorisedData(design, None, tuple(replace(y, resid=None) for y in data.responses))
 
 
-def _solved(fit: FitState, with_rows: bool, with_map: bool) -> dict[str, Any]:
+def _solved(fit: FitState, kept: Kept) -> dict[str, Any]:
     """One response's part. What the stored fit will be unable to compute is computed now."""
-    solution, statistics, meats = fit.solution, {}, {}
-    if not with_rows:
-        found = solution.statistics
+    if kept.rows:
+        return {"choice": fit.choice, "solution": fit.solution, "statistics": {}, "meats": {}}
+    statistics = {}
+    for key, attribute in schema.statistics_of(fit.path, kept.map, fit.spec.debiases).items():
+        with contextlib.suppress(NotStoredError):
+            statistics[key] = operator.attrgetter(attribute)(fit)
+    solved = {"choice": fit.choice, "solution": _solution(fit, kept), "statistics": statistics}
+    solved["meats"] = _meats(fit) if kept.map and fit.spec.is_robust else {}
+    # A linear fit can still go to another lam, where it will not be its own reference.
+    if (
+        kept.map
+        and fit.reference
+        and (isinstance(fit.path, HasSpectrum) or not fit.is_own_reference)
+    ):
+        with contextlib.suppress(NotStoredError):
+            solved["reference"] = _reference(fit, fit.reference, kept)
+    return solved
+
+
+def _solution(fit: FitState, kept: Kept) -> Solution:
+    found = fit.solution.statistics
+    if not kept.map:
         random = found.random and replace(found.random, slopes=(), spread=None)
-        found = (
-            found
-            if with_map
-            else replace(found, information=None, hazard_errors=None, random=random)
-        )
-        solution = replace(solution, working=None, statistics=found)
-        for key, attribute in schema.statistics_of(fit.path, with_map).items():
-            with contextlib.suppress(NotStoredError):
-                statistics[key] = operator.attrgetter(attribute)(fit)
-        if with_map and fit.spec.is_robust:
-            meats = _meats(fit)
-    return {"choice": fit.choice, "solution": solution, "statistics": statistics, "meats": meats}
+        found = replace(found, information=None, hazard_errors=None, gradient=None, random=random)
+    elif fit.data.held_rows is not None:
+        found = fit.path.kept(fit.solution, kept.reveal)
+    return replace(fit.solution, working=None, statistics=found)
+
+
+def _reference(fit: FitState, reference: Reference, kept: Kept) -> dict[str, Any] | str:
+    """The reference fit, or the cause of there being none. Its data may be the fit's own."""
+    other = fit.reference_fit
+    if other is None:
+        return str(reference.solved)
+    has_own_data = other.data is not fit.data or other.design is not fit.design
+    with contextlib.suppress(NotStoredError):
+        if other.spec.is_robust:
+            other.errors.meat(other.lam)
+    return {
+        "kind": other.spec.kind,
+        "nesting": other.spec.nesting,
+        "data": _without_rows(other, other.data, kept) if has_own_data else None,
+        "solution": _solution(other, kept),
+        "meats": reference.meats,
+    }
 
 
 def _meats(fit: FitState) -> dict[float, Meat]:
@@ -87,21 +130,51 @@ def fit_of(
         spec = part["spec"]
         spec = replace(spec, blueprint=replace(spec.blueprint, functions=dict(functions)))
         path = PATHS[spec.kind](part["data"], **spec.settings)
+        unscaled = part.get("unscaled")
         if "each" not in part:
-            return _one_fit(spec, path, part, index)
+            return _one_fit(spec, path, part, index, unscaled)
         paths = path.require(HasSpectrum, "several responses").each_response()
-        for own, (at, solved) in zip(paths, part["each"].items(), strict=True):
-            fits[spec.blueprint.responses[at]] = _one_fit(spec.of_response(at), own, solved, index)
+        for place, (at, solved) in enumerate(part["each"].items()):
+            own = unscaled and unscaled.of_responses([place])
+            fit = _one_fit(spec.of_response(at), paths[place], solved, index, own)
+            fits[spec.blueprint.responses[at]] = fit
     return MultiState([fits[name] for name in read["responses"]])
 
 
-def _one_fit(spec: Spec, path: Path, parts: dict[str, Any], index: Any) -> FitState:
-    fit = FitState(spec, path, parts["choice"], parts["solution"], index)
-    attributes = schema.statistics_of(path, with_map=False)
+def _one_fit(
+    spec: Spec, path: Path, parts: dict[str, Any], index: Any, unscaled: PathData | None
+) -> FitState:
+    reference = _read_reference(spec, path, parts, unscaled) if spec.debiases else None
+    fit = FitState(spec, path, parts["choice"], parts["solution"], index, reference=reference)
+    attributes = schema.statistics_of(path, with_map=False, debiases=True)
     for key, value in parts["statistics"].items():
         *part, name = attributes[key].split(".")
         vars(getattr(fit, *part) if part else fit)[name] = value
     if parts["meats"]:
         fit.errors.meats.update(parts["meats"])
     check_shapes(fit, parts["statistics"], parts["meats"].values())
+    if reference and "reference" in parts and fit.reference_fit:
+        check_shapes(fit.reference_fit, {}, reference.meats.values())
     return fit
+
+
+def _read_reference(
+    spec: Spec, path: Path, parts: dict[str, Any], unscaled: PathData | None
+) -> Reference:
+    """With rows it is solved again when it is needed. Only a linear fit can do without them."""
+    if path.data.held_rows is not None:
+        return Reference(spec, unscaled or path.data)
+    is_whole = not spec.filled and not np.isinf(path.data.design.penalty.factors).any()
+    is_usable = is_whole and isinstance(path, ProjectedPath) and not spec.blueprint.random
+    reference = Reference(spec, path.data if is_usable else None)
+    stored = parts.get("reference")
+    if isinstance(stored, str):
+        vars(reference)["solved"] = stored
+    elif stored is not None:
+        own = replace(
+            spec, kind=stored["kind"], nesting=stored["nesting"], debiases=False, groups=None
+        )
+        other = PATHS[own.kind](stored["data"] or path.data, **spec.settings)
+        vars(reference).update(path=other, solved=Solved(own, other, stored["solution"]))
+        reference.meats.update(stored["meats"])
+    return reference

@@ -18,22 +18,22 @@ from ridgestats.design.evaluate.replay import check_functions
 from ridgestats.errors import RidgeError, check_path
 from ridgestats.state.fit import FitState, MultiState
 from ridgestats.storage.codec import decode, encode
-from ridgestats.storage.contents import contents_of, fit_of
+from ridgestats.storage.contents import Kept, contents_of, fit_of
 from ridgestats.storage.migrations import MIGRATIONS
 from ridgestats.storage.replace import replacing
 
-FORMAT, VERSION = "ridgestats fit", 5
+FORMAT, VERSION = "ridgestats fit", 6
 _DAMAGE = (
     *(zipfile.BadZipFile, zlib.error, EOFError, OSError, NotImplementedError, RuntimeError),
     *(AttributeError, LookupError, SyntaxError, TypeError, ValueError),
 )
 
 
-def write_file(fit: FitState | MultiState, path: str | os.PathLike[str], with_map: bool) -> None:
+def write_file(fit: FitState | MultiState, path: str | os.PathLike[str], kept: Kept) -> None:
     check_path(path)
     remedy = "A file cannot hold it: wrap it in a function and pass that to rs.load, or use pickle."
     _check_expressions(fit, remedy)
-    state, arrays = _state(fit, False, with_map)
+    state, arrays = _state(fit, kept)
     with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
         # A member named by a string would be stamped with the time.
         archive.writestr(zipfile.ZipInfo("fit.json"), json.dumps(state), zipfile.ZIP_DEFLATED)
@@ -64,7 +64,7 @@ def read_file(path: str | os.PathLike[str], functions: Mapping[str, Any]) -> Fit
 def pickle_state(fit: FitState | MultiState) -> dict[str, Any]:
     """Plain data, but for the user's functions, which pickle stores by reference."""
     firsts = [part[0] for part in fit.parts]
-    state, arrays = _state(fit, firsts[0].index is not None, firsts[0].data.has_map)
+    state, arrays = _state(fit, Kept(firsts[0].index is not None, firsts[0].data.has_map, True))
     functions = {n: f for one in firsts for n, f in one.spec.blueprint.functions.items()}
     state["modules"] = {n: f.__name__ for n, f in functions.items() if isinstance(f, ModuleType)}
     state["functions"] = {n: f for n, f in functions.items() if n not in state["modules"]}
@@ -92,12 +92,11 @@ def _index(plain: dict[str, Any]) -> pd.Index:
     return pd.Index(levels[0], name=plain["names"][0])
 
 
-def _state(
-    fit: FitState | MultiState, with_rows: bool, with_map: bool
-) -> tuple[dict[str, Any], list[Any]]:
-    arrays: list[Any] = []
-    tree = encode(contents_of(fit, with_rows, with_map), arrays)
-    return {"format": FORMAT, "version": VERSION, "fit": tree}, arrays
+def _state(fit: FitState | MultiState, kept: Kept) -> tuple[dict[str, Any], list[Any]]:
+    arrays: dict[int, tuple[int, Any]] = {}
+    tree = encode(contents_of(fit, kept), arrays)
+    state = {"format": FORMAT, "version": VERSION, "fit": tree}
+    return state, [array for _, array in arrays.values()]
 
 
 def _migrated(state: dict[str, Any], packed: Iterable[bytes]) -> dict[str, Any]:

@@ -40,6 +40,10 @@ _ADDED_IN_5: dict[str, dict[str, Any]] = {
     "block": {"random": None},
     **{name: {"events": None} for name in "numbers amounts events classes survival".split()},
 }
+_ADDED_IN_6: dict[str, dict[str, Any]] = {
+    "spec": {"debiases": False, "filled": False},
+    "statistics": {"gradient": None, "undetermined": None},
+}
 # Up to version 3 a note was prose, whose advice was the sentences that held code.
 _QUOTED = r"""(?<!\w)(?:'[^']*'|"[^"]*")"""
 _SENTENCE = re.compile(rf"(?:{_QUOTED}|.)+?(?:\.(?= )|$)", re.DOTALL)
@@ -198,6 +202,17 @@ def from_version_4(state: dict[str, Any]) -> dict[str, Any]:
     return state | {"indexes": [state["index"]] if "index" in state else []}
 
 
+def from_version_5(state: dict[str, Any]) -> dict[str, Any]:
+    """Version 5 had no reference fit, so every error was centred on the fit's own estimates."""
+    for record in _records(state["fit"]):
+        record.fields = _ADDED_IN_6.get(record.name, {}) | record.fields
+    for part in state["fit"].get("parts", [state["fit"]]):
+        for solved in part["each"].values() if "each" in part else [part]:
+            if "errors" in solved["statistics"]:
+                solved["statistics"]["standard"] = (None, *solved["statistics"].pop("errors"))
+    return state
+
+
 def _notes(kind: str, texts: tuple[str, ...]) -> tuple[Record, ...]:
     def parted(text: str) -> dict[str, str]:
         first, *rest = _SENTENCE.findall(text)
@@ -218,4 +233,10 @@ def _records(value: Any) -> Iterator[Record]:
 
 
 # Entry v turns a state of version v into one of version v + 1.
-MIGRATIONS = {1: from_version_1, 2: from_version_2, 3: from_version_3, 4: from_version_4}
+MIGRATIONS = {
+    1: from_version_1,
+    2: from_version_2,
+    3: from_version_3,
+    4: from_version_4,
+    5: from_version_5,
+}

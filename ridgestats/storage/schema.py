@@ -48,6 +48,8 @@ from ridgestats.outcomes.base import Outcome
 from ridgestats.outcomes.classes import Classes
 from ridgestats.outcomes.families import Amounts, Events
 from ridgestats.outcomes.survival import Survival
+from ridgestats.state.fit import Account
+from ridgestats.state.overall import OverallTest
 from ridgestats.state.spec import PenaltyGroups, Spec
 from ridgestats.state.variances import Variances
 from ridgestats.storage.codec import Record
@@ -56,7 +58,7 @@ RECORDS: dict[str, tuple[type, str]] = {
     "spec": (
         Spec,
         "kind settings blueprint tally weighted referenced cautions covariance outcome groups "
-        "untestable weights_column nesting clusters",
+        "untestable weights_column nesting clusters debiases filled",
     ),
     "numbers": (Outcome, "event events"),
     "amounts": (Amounts, "settings event events"),
@@ -107,7 +109,8 @@ RECORDS: dict[str, tuple[type, str]] = {
     "statistics": (
         Statistics,
         "edf ssr deviance llf loo scale separated pearson_chi2 grouped_chi2 alpha sides "
-        "information class_sizes events hazards follow_up hazard_errors random solver_errors",
+        "information class_sizes events hazards follow_up hazard_errors random solver_errors "
+        "gradient undetermined",
     ),
     "random fit": (RandomFit, "effects errors ratios edf sizes scale df hessian slopes spread"),
     "spread": (Spread, "layout eliminated links root"),
@@ -115,6 +118,8 @@ RECORDS: dict[str, tuple[type, str]] = {
     "eliminated": (Eliminated, "pivots links lower"),
     "variances": (Variances, "names variances shares reliabilities dfs"),
     "meat": (Meat, "matrix df spikes"),
+    "account": (Account, "cov_type lack count sampled"),
+    "overall test": (OverallTest, "name statistic pvalue hypotheses"),
     "trace": (TraceValues, "lams params stats"),
 }
 # What each built-in transform has learnt. A caller's own keeps all its attributes.
@@ -133,7 +138,7 @@ STATISTICS: dict[tuple[type[Path], ...], str] = {
     (FactorisedPath,): "inert",
     (LinearPath,): "residuals.centred residuals.smearing",
     (HasProbes,): "residuals.response_moments",
-    (HasErrors,): "errors=errors.standard errors.column_edf",
+    (HasErrors,): "standard account errors.column_edf",
     (LinearPath, HasErrors): "conditioning residuals.durbin_watson residuals.cheap_durbin_watson",
     (HasErrors, HasCriteria): "variances",
     (HasSpectrum,): "residuals.loo residuals.cheap_loo",
@@ -146,16 +151,14 @@ def attributes(keys: str) -> dict[str, str]:
     return {key.partition("=")[0].split(".")[-1]: key.rpartition("=")[2] for key in keys.split()}
 
 
-def statistics_of(path: Path, with_map: bool) -> dict[str, str]:
+def statistics_of(path: Path, with_map: bool, debiases: bool) -> dict[str, str]:
     """As `attributes`. A linear fit can make its trace again from the map."""
     keys = [keys for types, keys in STATISTICS.items() if all(isinstance(path, t) for t in types)]
-    return attributes(
-        " ".join(
-            keys
-            + ["trace"]
-            * (not with_map or not isinstance(path, LinearPath) or isinstance(path, MixedPath))
-        )
-    )
+    if not with_map or not isinstance(path, LinearPath) or isinstance(path, MixedPath):
+        keys.append("trace")
+    if debiases and isinstance(path, HasErrors):
+        keys.append("overall")
+    return attributes(" ".join(keys))
 
 
 def written(value: Any) -> Any:

@@ -34,7 +34,7 @@ def _of_numbers(fit: FitState, kept: dict[str, Any], meats: Iterable[Meat]) -> I
     yield "sides", fit.solution.statistics.sides, (p,)
     yield from _fields(choice, "scores se grid", 0 if choice.lams is None else len(choice.lams))
     yield from ((name, kept.get(name), (p,)) for name in ("column_edf", "inert"))
-    yield "errors", kept.get("errors", [None])[0], (p, *classes)
+    yield from (("standard", own, (p, *classes)) for own in kept.get("standard", ())[:2])
     if random := fit.solution.statistics.random:
         terms = fit.spec.blueprint.random
         yield from _fields(random, "effects errors", sum(term.size for term in terms))

@@ -1,0 +1,175 @@
+"""The reference fit: the same model with no ridge penalty, prior or bounds, on complete rows."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from ridgestats.arrays import Floats, Mask
+from ridgestats.core.factorise.factorised import FactorisedDesign
+from ridgestats.core.factorise.prepared import NotStoredError, PathData
+from ridgestats.core.factorise.solution import Solution
+from ridgestats.core.inference.covariance import CanonicalCovariance, Covariance
+from ridgestats.core.inference.covariance_types import Meat
+from ridgestats.core.inference.path import HasErrors, NoReferenceError, SolvesForErrors
+from ridgestats.core.inference.reference import Unpenalised, unseen_directions
+from ridgestats.core.inference.statements import UNMOVED
+from ridgestats.core.inference.table import COVARIANCE_TYPES
+from ridgestats.core.newton.solver import NoFitError
+from ridgestats.core.paths import BOUNDED, ITERATIVE, PATHS
+from ridgestats.core.rows.blocks import Rows, in_group
+from ridgestats.core.tuning.path import HasSpectrum, Path
+from ridgestats.errors import RidgeError
+from ridgestats.outcomes.classes import Classes
+from ridgestats.state.spec import Spec
+
+# An iterative fit of at most this many columns is factorised for its reference fit.
+MOST_FACTORISED = 2000
+# Sampled levels take this share of REML's penalty in a linear fit, so that a column which varies
+# within them is still judged within them.
+WITHIN_LEVELS = 1e-3
+SEPARATED = "the predictors separate the outcome for some rows, so nothing limits their size"
+COLLINEAR = "without the penalty the data cannot tell them from other columns"
+
+
+class Solved(NamedTuple):
+    """The parts of the reference fit. Its `spec` has a `nesting` if it takes levels as sampled."""
+
+    spec: Spec
+    path: Path
+    solution: Solution
+
+
+@dataclass(frozen=True, eq=False)
+class Reference:
+    """What the fits at every `lam` share. `data` are the model's, before `PerTerm` scales them."""
+
+    spec: Spec
+    data: PathData | None
+    # Those of its robust errors, as `Errors` keeps them.
+    meats: dict[float, Meat] = field(default_factory=dict)
+
+    @cached_property
+    def path(self) -> Path:
+        """The model without bounds, on the complete rows."""
+        if self.data is None:
+            raise NotStoredError(
+                "This needs the fit without the penalty, which the file leaves out. Save with "
+                "covariance=True, or use pickle."
+            )
+        data, own = self.data, PATHS[self.spec.kind]
+        replaced = BOUNDED | (
+            ITERATIVE if len(self.spec.blueprint.names) <= MOST_FACTORISED else {}
+        )
+        plain = next((plain for plain, other in replaced.items() if other is own), own)
+        if self.spec.filled or (plain is not own and issubclass(own, SolvesForErrors)):
+            rows = data.require_rows("An error or a test")
+            try:
+                data = plain.prepare(self._complete(rows), data.design.penalty, lambda: None)
+            except RidgeError as error:
+                raise NoReferenceError(f"the complete rows have no fit. {error}"[:-1]) from None
+        return plain(data, **self.spec.settings)
+
+    def _complete(self, rows: Rows) -> Rows:
+        if not self.spec.filled:
+            return rows
+        complete = in_group(rows, "filled", 0)
+        if len(complete.head(2)) < 2:
+            raise RidgeError("Nearly every row has a gap.")
+        has_classes = isinstance(self.spec.outcome, Classes)
+        if has_classes and len(np.unique(complete.head(1).y)) < len(self.spec.blueprint.classes):
+            raise RidgeError("They lack a class.")
+        return complete
+
+    @property
+    def unit(self) -> float:
+        """The weight that counts as one observation. Robust errors ignore the weights' scale."""
+        stats = self.path.data.design.stats
+        return stats.weight / stats.count if self.spec.is_robust else 1.0
+
+    def model(self, absent: list[int] | None = None) -> Unpenalised:
+        """Without the `absent` terms. It keeps the smooths' penalties."""
+        path, blueprint = self.path.require(HasErrors, "this"), self.spec.blueprint
+        penalised = path.data.design.penalty.penalised
+        smooths = np.unique(blueprint.term_of[penalised[blueprint.of_smooth[penalised]]]).tolist()
+        present = set(blueprint.term_of[penalised].tolist())
+        absent = [term for term in absent or () if term in present]
+        kept = [term for term in smooths if term not in absent]
+        return Unpenalised(path, blueprint.term_of[penalised], self.unit, kept, absent)
+
+    @cached_property
+    def solved(self) -> Solved | str:
+        """The reference fit, or the cause of there being none."""
+        try:
+            return self._solve()
+        except NoReferenceError as error:
+            return str(error)
+        except NoFitError:
+            return "the fit without the penalty does not converge"
+
+    def _solve(self) -> Solved:
+        spec = replace(self.spec, kind=self.path.name, debiases=False, groups=None)
+        if isinstance(self.path, SolvesForErrors):
+            return Solved(spec, self.path, self.path.solve_unpenalised(self.spec.idle))
+        model = self.model()
+        sampled = self._sampled_terms(model)
+        model = replace(model, kept=sorted({*model.kept, *sampled}))
+        is_linear = isinstance(model.path, HasSpectrum)
+        path, solution = model.solve(dict.fromkeys(sampled, WITHIN_LEVELS) if is_linear else None)
+        if is_linear and path.data.spectrum.copies:
+            distinct = replace(path.data.response, spectrum=path.data.spectrum.distinct)
+            path = path.on(replace(path.data, responses=(distinct,)))
+        spec = replace(
+            spec,
+            covariance=spec.covariance or COVARIANCE_TYPES["nonrobust"],
+            nesting=self.spec.nesting if sampled else None,
+        )
+        vars(spec)["idle"] = self.spec.idle  # Thousands of responses share it.
+        return Solved(spec, path, self._with_undetermined(solution, model))
+
+    def _sampled_terms(self, model: Unpenalised) -> list[int]:
+        """The penalised terms within clusters, if some other column is constant within those."""
+        nesting, blueprint = self.spec.nesting, self.spec.blueprint
+        if nesting is None:
+            return []
+        is_level = np.max(list(nesting.homes.values()), axis=0) >= 0
+        is_level |= np.isin(blueprint.column_terms, nesting.pinned)
+        terms = np.intersect1d(blueprint.term_of[is_level], model.groups).tolist()
+        without = replace(model, kept=sorted({*model.kept, *terms})).free_design
+        is_lost = self._lacks_error(model.free_design) & ~self._lacks_error(without)
+        is_lost[: int(blueprint.intercept)] = False
+        return terms if is_lost.any() else []
+
+    def _unit_covariance(self, design: FactorisedDesign) -> Covariance:
+        ones = np.ones(design.spectrum.free_count + design.spectrum.rank)
+        return Covariance(design, 0.0, CanonicalCovariance(ones, 0.0, np.inf), self.spec.idle)
+
+    def _lacks_error(self, design: FactorisedDesign) -> Mask:
+        return np.isnan(self._unit_covariance(design).coefficient_variances())
+
+    def _with_undetermined(self, solution: Solution, model: Unpenalised) -> Solution:
+        """At lam = 0 a covariance knows what the columns leave open, but beside a kept term not."""
+        design, separated = model.free_design, solution.statistics.undetermined
+        found = [] if separated is None else list(separated)
+        if model.kept:
+            unseen = unseen_directions(design, self._unit_covariance(design).null_space)
+            classes = np.random.default_rng(0).normal(size=solution.params.shape[1:])
+            found += [np.multiply.outer(one, classes) for one in unseen if one.any()]
+        directions = [_without_round_off(direction, design) for direction in found]
+        statistics = replace(
+            solution.statistics,
+            separated=separated is not None,
+            undetermined=np.array(directions) if directions else None,
+        )
+        return replace(solution, statistics=statistics)
+
+
+def _without_round_off(direction: Floats, design: FactorisedDesign) -> Floats:
+    """A change of theta as one of the coefficients, with 0 for those that it leaves alone."""
+    stats = design.data_stats
+    units = 1 / np.where(stats.sd > 0, stats.sd, 1)
+    units[: int(design.penalty.intercept)] = np.abs(stats.mean) @ units
+    moved = design.penalty.basis.directions(direction)
+    sizes = np.abs(moved.T / units).T
+    return np.asarray(moved * (sizes > UNMOVED * sizes.max()))
