@@ -13,6 +13,7 @@ from ridgestats.plots.style import (
     COLOURS,
     DARK,
     MARKERS,
+    debiased_key,
     figure,
     legend,
     name_ticks,
@@ -43,7 +44,9 @@ def plot_coefficients(
     standardized: bool = True,
     ax: Axes | None = None,
 ) -> Axes:
-    """Each coefficient as a point with its interval. A lasso has points alone, hollow where 0.
+    """Each coefficient as a point, with its debiased value as a tick on that value's interval.
+
+    A lasso has points alone, hollow where 0.
 
     Parameters
     ----------
@@ -65,7 +68,7 @@ def plot_coefficients(
     """
     tables = _tables(fits, alpha, standardized, rows, "plot_coefficients")
     lines, omitted = _lines(tables, rows)
-    ax = _draw(ax, fits, tables, lines, 0)
+    ax = _draw(ax, fits, tables, lines, 0, alpha)
     name = "Standardised coefficient" if standardized else "Coefficient"
     ax.set_xlabel(_title(name, tables, alpha) + omitted)
     return ax
@@ -100,7 +103,7 @@ def plot_ratios(
     'Rate ratio, 95% interval'
     """
     tables = _tables(fits, alpha, standardized, rows, "plot_ratios")
-    ends = ["estimate", "lower", "upper"]
+    ends = ["estimate", "debiased", "lower", "upper"]
     every = fits.values() if isinstance(fits, Mapping) else [fits]
     if between is None and at is None:
         lines, omitted = _lines(tables, rows)
@@ -108,7 +111,7 @@ def plot_ratios(
     else:
         tables = [ratios_table(fit, alpha, standardized, between, at) for fit in every]
         lines, omitted = _lines(tables, list(tables[0].index) if rows is None else rows)
-    ax = _draw(ax, fits, tables, lines, 1)
+    ax = _draw(ax, fits, tables, lines, 1, alpha)
     ax.set_xscale("log")
     decades = np.ptp(np.log10(ax.get_xlim()))
     if decades < 4:
@@ -119,8 +122,9 @@ def plot_ratios(
     for number, table in enumerate(tables):
         for place, (_, names) in zip(_places(lines, number, len(tables)), lines, strict=True):
             if len(names) == 1 and names[0] in table.index:
-                ratio, low, high = (significant(value, 3) for value in table.loc[names[0], ends])
-                text = ratio if low == "nan" else f"{ratio} ({low} to {high})"
+                ratio, apart, low, high = (significant(x, 3) for x in table.loc[names[0], ends])
+                text = ratio if apart == "nan" else f"{ratio}; debiased {apart}"
+                text += "" if low == "nan" else f" ({low} to {high})"
                 size = "small" if len(tables) == 1 else "x-small"
                 beside: Any = {"transform": ax.get_yaxis_transform(), "va": "center", "size": size}
                 ax.text(1.02, place, text, **beside)
@@ -174,7 +178,7 @@ def _places(lines: _Lines, at: int, count: int) -> Any:
 
 
 def _draw(
-    ax: Axes | None, fits: Any, tables: list[pd.DataFrame], lines: _Lines, null: float
+    ax: Axes | None, fits: Any, tables: list[pd.DataFrame], lines: _Lines, null: float, alpha: float
 ) -> Axes:
     ax, handles = new_axes(ax, (6.6, 1.3 + len(lines) * (0.12 + 0.12 * len(tables)))), []
     ax.axvline(null, color=DARK, linewidth=0.6)
@@ -183,6 +187,8 @@ def _draw(
         colour, every = COLOURS[at % len(COLOURS)], _places(lines, at, len(tables))
         table, places = whole.reindex([names[0] for _, names in lines])[single], every[single]
         ax.hlines(places, table["lower"], table["upper"], color=colour, linewidth=1.3)
+        if table["debiased"].notna().any():
+            ax.plot(table["debiased"], places, "|", color=colour, markersize=7)
         marker: dict[str, Any] = {"marker": MARKERS[at % len(MARKERS)], "markersize": 4.5}
         marker |= {"color": colour, "linestyle": ""}
         zero = table["estimate"] == null
@@ -196,9 +202,17 @@ def _draw(
     ax.set_ylim(len(texts) - 0.4, -0.6)
     if isinstance(fits, Mapping):
         legend(ax, handles, [str(name) for name in fits], 4)
+    if _has_debiased(tables):
+        debiased_key(ax, alpha, as_points=True)
     return ax
 
 
+def _has_debiased(tables: list[pd.DataFrame]) -> bool:
+    return any(table["debiased"].notna().any() for table in tables)
+
+
 def _title(name: str, tables: list[pd.DataFrame], alpha: float) -> str:
+    """The key names the intervals of debiased estimates."""
     has_intervals = any(table["lower"].notna().any() for table in tables)
+    has_intervals &= not _has_debiased(tables)
     return f"{name}, {100 * (1 - alpha):g}% interval" if has_intervals else name

@@ -89,7 +89,9 @@ def plot_ellipses(
     alpha: float = 0.05,
     ax: Axes | None = None,
 ) -> Axes:
-    """Covariance ellipses of two standardised coefficients as `lam` grows.
+    """Two standardised coefficients as `lam` grows, with the ellipse of their debiased values.
+
+    Under a `cov_type` that is centred on `params`, each `lam` has an ellipse of its own.
 
     Parameters
     ----------
@@ -97,7 +99,7 @@ def plot_ellipses(
     terms : list of coefficients or terms
         They must come to two coefficients.
     lams : sequence of float, optional
-        One for each ellipse. By default, four along the trace.
+        One for each point. By default, four along the trace.
     alpha, ax
 
     Returns
@@ -118,12 +120,18 @@ def plot_ellipses(
     ax = style.new_axes(ax, (6.4, 5))
     _cross_hairs(ax, found.names, "standardised coefficient")
     handles = []
-    for at, (centre, shape) in enumerate(zip(found.points, found.shapes, strict=True)):
-        line = style.line_style(at)
-        ring = ax.plot(*_ellipse(centre, shape, 1), linewidth=1.5, **line)
-        dot = ax.plot(*centre, MARKERS[at % len(MARKERS)], color=line["color"], markersize=5)
+    labels = [f"λ = {lam:g}" for lam in found.lams]
+    for at, point in enumerate(found.points):
+        line, ring = style.line_style(at), []
+        if not found.is_debiased:
+            ring = ax.plot(*_ellipse(point, found.shapes[at], 1), linewidth=1.5, **line)
+        dot = ax.plot(*point, MARKERS[at % len(MARKERS)], color=line["color"], markersize=5)
         handles.append((*ring, *dot))
-    style.legend(ax, handles, [f"λ = {lam:g}" for lam in found.lams], 4)
+    if found.is_debiased:
+        ring = ax.plot(*_ellipse(found.ols, found.shapes[0], 1), color=DARK, linewidth=1.2)
+        handles.append((*ring, *ax.plot(*found.ols, "+", color=DARK, markersize=9)))
+        labels.append(f"Debiased, {100 * (1 - alpha):g}% region")
+    style.legend(ax, handles, labels, 3 if found.is_debiased else 4)
     return ax
 
 

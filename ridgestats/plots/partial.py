@@ -10,8 +10,10 @@ from ridgestats.errors import RidgeError
 from ridgestats.plots.records import Partial, figures_of
 from ridgestats.plots.style import (
     COLOURS,
+    DEBIASED_LINE,
     MARKERS,
     MOST_PANELS,
+    debiased_key,
     figure,
     legend,
     legend_columns,
@@ -97,13 +99,20 @@ def _draw(ax: Axes | None, found: Partial, variable: str, alpha: float) -> Axes:
             x = np.arange(len(curve)) + 0.5 * ((place + 0.5) / len(curves) - 0.5)
             ax.vlines(x, *ends, color=COLOURS[place], linewidth=1.3)
             handles += ax.plot(x, curve["estimate"], MARKERS[place], color=COLOURS[place], ms=5)
+            if "debiased" in curve:
+                ax.plot(x, curve["debiased"], "_", color=COLOURS[place], markersize=7)
         else:
             ax.fill_between(curve[along], *ends, color=COLOURS[place], alpha=0.16, linewidth=0)
             handles += ax.plot(curve[along], curve["estimate"], linewidth=1.8, **line_style(place))
+            if "debiased" in curve:
+                ax.plot(curve[along], curve["debiased"], color=COLOURS[place], **DEBIASED_LINE)
     if as_points:
         _name_levels(ax, levels)
     has_band = "conf_low" in table and table["conf_low"].notna().any()
     interval = f", {100 * (1 - alpha):g}% interval" if has_band else ""
+    if "debiased" in table:
+        interval = ""
+        debiased_key(ax, alpha, as_points)
     ax.set_xlabel(variable, **literal([variable]))
     ax.set_ylabel(f"Adjusted {shortened(response)}{interval}", **literal([response]))
     if labels:

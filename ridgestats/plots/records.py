@@ -12,7 +12,8 @@ from ridgestats.errors import RidgeError
 class Lines(NamedTuple):
     """`values` is (L, k), the least penalised first, and `bands` is (L, k, 2).
 
-    The fit, with its `lam` and the `rule` that chose it, lies at `chosen` along `x`.
+    The fit, with its `lam` and the `rule` that chose it, lies at `chosen` along `x`. The bands
+    are about the `debiased` values, (k,), if those are given.
     """
 
     x: Floats
@@ -22,6 +23,7 @@ class Lines(NamedTuple):
     lam: float
     rule: str
     bands: Floats | None = None
+    debiased: Floats | None = None
 
 
 class ScoreLine(NamedTuple):
@@ -52,6 +54,7 @@ class Drifts(NamedTuple):
     points: Floats
     levels: Floats
     smooths: Lines
+    is_debiased: bool
 
 
 class Partial(NamedTuple):
@@ -65,13 +68,17 @@ class Partial(NamedTuple):
 
 
 class Ellipses(NamedTuple):
-    """In the plane of two coefficients: `points` (k, 2), and the `shapes` (k, 2, 2) of radius 1."""
+    """In the plane of two coefficients: `points` (k, 2), and the `shapes` (k, 2, 2) of radius 1.
+
+    If it `is_debiased` there is one shape, about `ols`.
+    """
 
     names: list[str]
     points: Floats
     shapes: Floats
     lams: Sequence[float] = ()
     ols: Floats = np.zeros(2)
+    is_debiased: bool = False
 
 
 def figures_of(

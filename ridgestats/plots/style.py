@@ -11,8 +11,12 @@ from matplotlib import font_manager
 from matplotlib import pyplot as plt
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
+from matplotlib.legend import Legend
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
 from matplotlib.text import Text
 from matplotlib.ticker import FixedLocator, FuncFormatter
+from matplotlib.transforms import ScaledTranslation
 
 from ridgestats.errors import RidgeError, listing, shown
 from ridgestats.keywords import explained
@@ -23,6 +27,8 @@ COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#000000", "#E69F00", "#5
 DASHES = ["-", "--", "-.", ":"]
 MARKERS = ["o", "s", "^", "D", "v", "P", "X"]
 GREY, DARK = "#BBBBBB", "#444444"
+# How a debiased curve, which a band belongs to, is told from ridge's own.
+DEBIASED_LINE: dict[str, Any] = {"linestyle": ":", "linewidth": 1.1}
 LONGEST_LABEL = 42
 MOST_PANELS = 12
 
@@ -129,3 +135,31 @@ def legend(ax: Axes, handles: Sequence[Any], labels: Sequence[str], columns: int
     )
     for text, label in zip(box.get_texts(), labels, strict=True):
         text.set(text=label, **literal(labels))
+
+
+def debiased_key(ax: Axes, alpha: float, as_points: bool) -> None:
+    """A key below the axes, which says that the intervals belong to the debiased estimates."""
+    if as_points:
+        ridge = Line2D([], [], color=DARK, linestyle="", marker="o", markersize=4.5)
+        debiased: Any = Line2D([], [], color=DARK, linewidth=1.3, marker="|", markersize=7)
+    else:
+        ridge = Line2D([], [], color=DARK, linewidth=1.8)
+        band = Patch(color=DARK, alpha=0.16, linewidth=0)
+        debiased = band, Line2D([], [], color=DARK, **DEBIASED_LINE)
+    extent = "interval" if as_points else "band"
+    labels = ["Ridge", f"Debiased, with its {100 * (1 - alpha):g}% {extent}"]
+    # Axes have one legend of their own, so this one is added beside it.
+    below = ScaledTranslation(0, -0.5, ax.figure.dpi_scale_trans)
+    key = Legend(
+        ax,
+        [ridge, debiased],
+        labels,
+        loc="upper center",
+        bbox_to_anchor=(0.5, 0),
+        bbox_transform=ax.transAxes + below,
+        ncols=2,
+        frameon=False,
+        fontsize="small",
+        borderaxespad=0,
+    )
+    ax.add_artist(key).set_clip_on(False)

@@ -12,7 +12,9 @@ from ridgestats.plots.records import figures_of
 from ridgestats.plots.style import (
     COLOURS,
     DARK,
+    DEBIASED_LINE,
     GREY,
+    debiased_key,
     figure,
     legend,
     legend_columns,
@@ -59,7 +61,7 @@ def plot_survival(
     >>> import ridgestats as rs
     >>> data = {"time": [1, 2, 3], "died": [1, 1, 1], "x": [1, 0, 1]}
     >>> fit = rs.ridge_cox("Surv(time, died) ~ x", data, 1)
-    >>> len(rs.plots.plot_survival(fit, {"x": [0, 1]}).lines)
+    >>> len(rs.plots.plot_survival(fit, {"x": [0, 1]}, alpha=None).lines)
     2
     """
     figures = figures_of(fit, "survival", "plot_survival", "a fit from rs.ridge_cox")
@@ -67,12 +69,18 @@ def plot_survival(
     texts = names if labels is None else list(map(str, as_list(labels)))
     if len(texts) != len(names):
         raise RidgeError(f"labels must have one text for each row of new; got {shown(labels)}.")
-    ax = draw_curves([curve[0] for curve in curves], texts, "Predicted survival", ax)
+    ax = draw_curves([curve["estimate"] for curve in curves], texts, "Predicted survival", ax)
     for curve, colour in zip(curves, COLOURS, strict=False):
-        if curve.shape[1] > 1:
-            style: dict[str, Any] = {"color": colour, "alpha": 0.15, "linewidth": 0}
-            ax.fill_between(curve.index, curve[1], curve[2], step="post", **style)
+        if "lower" not in curve:
+            continue
+        style: dict[str, Any] = {"color": colour, "alpha": 0.15, "linewidth": 0}
+        ax.fill_between(curve.index, curve["lower"], curve["upper"], step="post", **style)
+        if "debiased" in curve:
+            ax.step(curve.index, curve["debiased"], where="post", color=colour, **DEBIASED_LINE)
+        else:
             ax.set_ylabel(f"Predicted survival, {100 * (1 - (alpha or 0)):g}% band")
+    if "debiased" in curves[0]:
+        debiased_key(ax, alpha or 0, as_points=False)
     return ax
 
 
@@ -83,7 +91,7 @@ def plot_hazards(
     """Each coefficient of a Cox fit against time: a curve that is not level breaks the model.
 
     The points are scaled Schoenfeld residuals, the curve is a spline through them, and the dashed
-    line is the coefficient. A penalty shrinks all three, so read the curve's shape, not its level.
+    line is the coefficient. All are of the fit without the penalty, if there is one.
 
     Parameters
     ----------
@@ -108,7 +116,7 @@ def plot_hazards(
     (1,)
     """
     figures = figures_of(fit, "ph_test", "plot_hazards", "a fit from rs.ridge_cox")
-    times, x, points, levels, smooths = figures.drifts(terms, transform, alpha)
+    times, x, points, levels, smooths, is_debiased = figures.drifts(terms, transform, alpha)
     count, many = len(levels), len(x) > 500
     columns = count if ax is not None or count < 4 else 2 if count == 4 else 3
     rows = -(-count // columns)
@@ -127,7 +135,8 @@ def plot_hazards(
         panel.axhline(levels[at], color=DARK, linewidth=0.8, linestyle="--")
         panel.set_xticks(np.interp(ticks, times[order], x[order]), [f"{t:g}" for t in ticks])
         panel.set_title(name, fontsize="medium", **literal([name]))
-        panel.set(xlabel="Time", ylabel="" if at % columns else "Log hazard ratio")
+        height = "Debiased log hazard ratio" if is_debiased else "Log hazard ratio"
+        panel.set(xlabel="Time", ylabel="" if at % columns else height)
     return np.array(panels[:count], dtype=object)
 
 

@@ -15,8 +15,10 @@ from ridgestats.plots.names import line_labels, relabelled
 from ridgestats.plots.records import Lines, figures_of
 from ridgestats.plots.style import (
     DARK,
+    DEBIASED_LINE,
     GREY,
     MOST_PANELS,
+    debiased_key,
     figure,
     line_style,
     literal,
@@ -107,7 +109,9 @@ def _draw_trace(
 def plot_trace_band(
     fit: Any, terms: str | Sequence[str], alpha: float = 0.05, ax: Axes | None = None
 ) -> Axes:
-    """The trace of some coefficients or terms, each with its pointwise interval as a band.
+    """The trace of some coefficients or terms, each with its interval as a band.
+
+    By default the interval is the debiased estimate's, and so is the same at every `lam`.
 
     Parameters
     ----------
@@ -132,7 +136,11 @@ def plot_trace_band(
     figures = figures_of(fit, "conf_int", "plot_trace_band", "a ridge or GLM fit")
     lines, ax = figures.trace_band(terms, alpha), new_axes(ax)
     lams, centres, names, bands = lines.x, lines.values, lines.names, lines.bands
-    height = f"Standardised coefficient, {100 * (1 - alpha):g}% band"
+    height = "Standardised coefficient"
+    if lines.debiased is None:
+        height += f", {100 * (1 - alpha):g}% band"
+    elif not np.isnan(lines.debiased).all():
+        debiased_key(ax, alpha, as_points=False)
     ax.set(xscale="log", xlabel=_X_LABELS["lam"], ylabel=height)
     _zero_line(ax, lams)
     for at in range(len(names)):
@@ -142,6 +150,8 @@ def plot_trace_band(
         )
         ax.plot(lams, bands[:, at], linewidth=0.5, **style)
         ax.plot(lams, centres[:, at], linewidth=2, **style)
+        if lines.debiased is not None:
+            ax.plot(lams[[0, -1]], lines.debiased[[at, at]], color=style["color"], **DEBIASED_LINE)
     colours = [line_style(at)["color"] for at in range(len(names))]
     label_lines(ax, lams, centres[0], line_labels(names, {}), colours, left=True)
     mark_choice(ax, lines.chosen, lams, lines.lam, lines.rule)

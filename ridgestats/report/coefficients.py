@@ -13,7 +13,7 @@ from ridgestats.errors import RidgeError, as_list, shown, spelling, suggestion, 
 from ridgestats.notes import Note
 
 Rows = Sequence[str] | Mapping[str, str]
-_ERRORS = ["se", "lower", "upper", "p"]
+_ERRORS = ["debiased", "se", "lower", "upper", "p"]
 _WITHIN = re.compile(r"\[.*?\](?=:|$)")
 
 
@@ -22,7 +22,7 @@ class Described:
     """What a table needs of a fit beyond statsmodels' names. Ours give it through `__report__()`.
 
     Each coefficient has its term, its column's SD, and whether that term has a factor.
-    `error_caveat` qualifies the errors, and `caveats` the whole fit. `ratio` names exp(coef).
+    `errors` names their kind, and `caveats` qualify the whole fit. `ratio` names exp(coef).
     A fit that is penalised `by_term` has no one `lam`. `clusters` counts those of each way.
     `per_unit` is the log of that ratio for a coefficient of 1, and `curves` qualify it. `random`
     has rows on any random terms. An iterative fit `solves` for so many errors, if they are named.
@@ -31,7 +31,7 @@ class Described:
     terms: Sequence[str]
     sd: Floats
     of_factor: Mask
-    error_caveat: str | None = None
+    errors: str = ""
     caveats: Sequence[Note] = ()
     ratio: str | None = None
     by_term: bool = False
@@ -47,17 +47,25 @@ class Described:
 def coefficient_table(
     fit: Any, alpha: float, standardized: bool, rows: Rows | None = None
 ) -> pd.DataFrame:
-    """`estimate`, `se`, `lower`, `upper`, `p`, `term` and `of_factor`, by name."""
+    """`estimate`, `debiased`, `se`, `lower`, `upper`, `p`, `term` and `of_factor`, by name.
+
+    `debiased` is NaN where the errors belong to the estimate itself.
+    """
     table = pd.DataFrame({"estimate": fit.params}).reindex(columns=["estimate", *_ERRORS])
     described = (
         fit.__report__() if hasattr(fit, "__report__") else _of_statsmodels(fit, standardized)
     )
     if described.has_errors and hasattr(fit, "conf_int"):
-        table[_ERRORS] = np.column_stack([fit.bse, fit.conf_int(alpha), fit.pvalues])
+        centre = getattr(fit, "debiased", fit.params)
+        table[_ERRORS] = np.column_stack([centre, fit.bse, fit.conf_int(alpha), fit.pvalues])
     elif 0 < len(named := _among(rows, list(table.index))) <= described.solves:
         picks = np.equal.outer(table.index.get_indexer(named), np.arange(len(table))) * 1.0
         found = fit.t_test(picks)
-        table.loc[named, _ERRORS] = np.column_stack([found.sd, found.conf_int(alpha), found.pvalue])
+        table.loc[named, _ERRORS] = np.column_stack(
+            [found.debiased, found.sd, found.conf_int(alpha), found.pvalue]
+        )
+    if (table["debiased"] == table["estimate"])[table["debiased"].notna()].all():
+        table["debiased"] = np.nan
     table = table.iloc[: len(described.terms)]
     scaled = table.drop(columns="p").mul(described.sd if standardized else 1, axis=0)
     return table.assign(**scaled, term=described.terms, of_factor=described.of_factor)
@@ -84,8 +92,8 @@ def exponentiated(fit: Any, table: pd.DataFrame) -> pd.DataFrame:
         warn(f"exp(coef) is no ratio in this model of {fit.model.endog_names}.")
     per_unit = described.per_unit if described else 1
     with np.errstate(over="ignore"):
-        table = table.assign(**np.exp(per_unit * table[["estimate", "lower", "upper"]]))
-    return table.assign(se=per_unit * table["se"] * table["estimate"])
+        table = table.assign(**np.exp(per_unit * table[["estimate", "debiased", "lower", "upper"]]))
+    return table.assign(se=per_unit * table["se"] * table["debiased"].fillna(table["estimate"]))
 
 
 def ratios_table(fit: Any, alpha: float, standardized: bool, between: Any, at: Any) -> pd.DataFrame:
@@ -95,6 +103,7 @@ def ratios_table(fit: Any, alpha: float, standardized: bool, between: Any, at: A
     found = fit.ratios(alpha, between=between, at=at)
     table = found.set_axis([label.typeset for label in found.index])
     table = table.rename(columns={"ratio": "estimate"})
+    table = table.reindex(columns=["estimate", "debiased", "lower", "upper"])
     return table.assign(se=table["lower"] * 0, p=np.nan, term=table.index, of_factor=False)
 
 

@@ -25,19 +25,19 @@ COMPARED: dict[str, tuple[str, Callable[[float], str]]] = {
     "events": ("Events", "{:,.0f}".format),
     "clusters": ("Clusters", str),
 }
+DEBIASED = "  debiased"
 STARS = (0.05, 0.01, 0.001)
 _NOT_COMPARABLE = "so the statistics are not comparable."
 
 
 @dataclass(frozen=True, eq=False)
 class FitColumn:
-    """`table` is a `coefficient_table`. `error_caveat` qualifies its errors, or is "none"."""
+    """`table` is a `coefficient_table`. `errors` names their kind, or is "none"."""
 
     table: pd.DataFrame
     statistics: dict[str, float | str | None]
     response: str
     errors: str
-    error_caveat: str | None
     caveats: Sequence[Note]
     random: Mapping[str, float]
 
@@ -69,7 +69,10 @@ def comparison(
             cells = [_cells(fit[name], style) if name in fit else ("", "") for fit in by_name]
             body.append([str(label), *(above for above, _ in cells)])
             if any(below for _, below in cells):
-                body.append(["", *(below for _, below in cells)])
+                is_apart = any(
+                    not math.isnan(fit[name]["debiased"]) for fit in by_name if name in fit
+                )
+                body.append([DEBIASED if is_apart else "", *(below for _, below in cells)])
     random = dict.fromkeys(label for fit in fits.values() for label in fit.random)
     for label in sorted(random, key=lambda text: text[0], reverse=True):
         show = "{:,}".format if label.startswith("Groups") else style.show
@@ -96,19 +99,23 @@ def _cells(row: Mapping[str, Any], style: Style) -> tuple[str, str]:
         style.show(row[name]) for name in ("estimate", "se", "lower", "upper")
     )
     below = f"({se})" if style.level is None else f"[{lower}, {upper}]"
+    if not math.isnan(row["debiased"]):
+        return estimate, f"{style.show(row['debiased'])}{stars} {below}"
     return estimate + stars, "" if math.isnan(row["se"]) else below
 
 
 def _notes(fits: Mapping[str, FitColumn], style: Style) -> list[str]:
     notes = [style.scale] if style.scale else []
-    kinds = _owners({name: [fit.error_caveat or ""] for name, fit in fits.items()})
-    has_errors = any(fit.error_caveat != "none" for fit in fits.values())
+    has_errors = any(fit.errors != "none" for fit in fits.values())
     if has_errors:
         opening = "Standard errors are in parentheses."
         if style.level is not None:
             opening = f"{100 * style.level:g}% intervals are in brackets."
-        told = (f" {names}: {caveat}." for caveat, names in kinds.items() if caveat)
-        notes.append(Note(opening + "".join(told)))
+        if any(fit.table["debiased"].notna().any() for fit in fits.values()):
+            opening += (
+                " Where a debiased estimate, without the penalty, is shown, they are its own."
+            )
+        notes.append(Note(opening))
     if style.stars and has_errors:
         notes.append(", ".join(f"{'*' * at} p < {p}" for at, p in enumerate(STARS, 1)) + ".")
     caveats = _owners({name: fit.caveats for name, fit in fits.items()})

@@ -20,6 +20,7 @@ from ridgestats.report.tables import fixed, number, probability, significant
 # never 0, so one that is has been rounded, and only `round` can say by how much.
 _COLUMNS: dict[str, tuple[str, Callable[[float], str]]] = {
     "estimate": ("Estimate", number),
+    "debiased": ("Debiased", number),
     "std_error": ("Std. error", number),
     "statistic": ("Statistic", partial(fixed, decimals=3)),
     "p_value": ("p", lambda value: probability(value) if value else "0"),
@@ -48,7 +49,7 @@ class ReportFrame(pd.DataFrame, Formats):  # type: ignore[misc]
     >>> from statsmodels.datasets import longley
     >>> data = longley.load_pandas().data
     >>> rs.ridge("TOTEMP ~ GNP + POP", data, lam=1).margins().as_markdown().split("\\n")[2]
-    '| Term | Contrast | Estimate | Std. error | t | p | 2.5% | 97.5% |'
+    '| Term | Contrast | Estimate | Debiased | Std. error | t | p | 2.5% | 97.5% |'
     """
 
     _metadata: ClassVar = ["_title", "_notes", "_headings", "_decimals"]
@@ -124,6 +125,8 @@ class ReportFrame(pd.DataFrame, Formats):  # type: ignore[misc]
             parts = [part for part in name if part != ""] if isinstance(name, tuple) else [name]
             above, name = "".join(f"{part}: " for part in parts[:-1]), parts[-1]
             heading, show = _COLUMNS.get(name, (str(name), "{:g}".format))
+            if name == "debiased" and "ratio" in flat:
+                show = _COLUMNS["ratio"][1]
             if name in self._decimals:
                 rounded = probability if name == "p_value" else fixed
                 show = partial(rounded, decimals=max(self._decimals[name], 0))

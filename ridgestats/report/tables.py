@@ -44,18 +44,44 @@ def probability(value: float, decimals: int = 3) -> str:
     return Worded(text, f"<{fixed(least, decimals)}") if value < least else text
 
 
+def _overall_probability(value: float) -> str:
+    """With its size, as statsmodels gives it, as far as a float can hold that."""
+    return significant(value, 3) if value > 1e-300 else "<1e-300"
+
+
+_CELLS: dict[str, Callable[[float], str]] = {
+    "df": partial(fixed, decimals=1),
+    "statistic": partial(fixed, decimals=3),
+    "p_value": probability,
+}
+
+
 def interval_headers(alpha: float) -> list[str]:
     return [f"[{alpha / 2:g}", f"{1 - alpha / 2:g}]"]
 
 
-def coefficient_grid(names: list[str], table: Floats, letter: str, alpha: float) -> Grid:
-    """`table` has the estimate, its error, statistic and p-value, and the interval's ends."""
-    header = ["", "coef", "std err", letter, f"P>|{letter}|", *interval_headers(alpha)]
-    rows = [
-        [name, number(value), number(se), fixed(statistic, 3), probability(p), *map(number, ends)]
-        for name, (value, se, statistic, p, *ends) in zip(names, table.tolist(), strict=True)
-    ]
-    return Grid(header, rows)
+def coefficient_headers(letter: str, alpha: float) -> dict[str, str]:
+    """statsmodels' heading for each of broom's names."""
+    low, high = interval_headers(alpha)
+    names = {"estimate": "coef", "debiased": "debiased", "std_error": "std err", "df": "df"}
+    return names | {
+        "statistic": letter,
+        "p_value": f"P>|{letter}|",
+        "conf_low": low,
+        "conf_high": high,
+    }
+
+
+def coefficient_grid(
+    names: list[str], columns: Mapping[str, Floats], letter: str, alpha: float
+) -> Grid:
+    """`columns` have broom's names, and perhaps "df"."""
+    headers = coefficient_headers(letter, alpha)
+    shown = [key for key in headers if key in columns]
+    cells = [map(_CELLS.get(key, number), columns[key].tolist()) for key in shown]
+    return Grid(
+        ["", *map(headers.__getitem__, shown)], list(map(list, zip(names, *cells, strict=True)))
+    )
 
 
 def effect_grid(
@@ -89,14 +115,6 @@ def variance_grid(
     )
 
 
-def with_dfs(grid: Grid, dfs: Floats) -> Grid:
-    """A grid of coefficients, with each test's degrees of freedom before its statistic."""
-    cells = ["df", *(fixed(df, 1) for df in dfs.tolist())]
-    lines = zip([grid.header, *grid.rows], cells, strict=True)
-    header, *rows = ([*line[:3], cell, *line[3:]] for line, cell in lines)
-    return Grid(header, rows)
-
-
 def lasso_grid(names: Iterable[str], params: Floats, sds: Floats, zero: Mask) -> Grid:
     rows = [
         [name, "0", "0", "zero"] if dropped else [name, number(b), number(b * sd) if sd else "", ""]
@@ -106,11 +124,15 @@ def lasso_grid(names: Iterable[str], params: Floats, sds: Floats, zero: Mask) ->
 
 
 _COUNT, _FIVE_FIGURES = "{:,}".format, partial(significant, digits=5)
+_THREE_FIGURES = partial(significant, digits=3)
 _FACTS: dict[str, tuple[str, Callable[[Any], str]]] = {
     "response": ("Dep. Variable", str),
     "responses": ("Responses", _COUNT),
     "lam": (Worded(LAM), significant),
     "rule": ("Chosen by", str),
+    "scaling": ("Penalty scale", str),
+    "event": ("Event", str),
+    "ratio": ("exp(coef)", str),
     "edf": ("Effective Df", partial(fixed, decimals=2)),
     "df_resid": ("Df Residuals", partial(fixed, decimals=2)),
     "nobs": ("No. Observations", _COUNT),
@@ -122,6 +144,12 @@ _FACTS: dict[str, tuple[str, Callable[[Any], str]]] = {
     "rsquared": ("R-squared", partial(fixed, decimals=3)),
     "rsquared_uncentred": ("R-squared (uncentered)", partial(fixed, decimals=3)),
     "rsquared_adj": ("Adj. R-squared", partial(fixed, decimals=3)),
+    "F": ("F-statistic", significant),
+    "F_pvalue": ("Prob (F-statistic)", _overall_probability),
+    "chi2": (Worded(f"Wald {CHI2}"), significant),
+    "chi2_pvalue": (Worded(f"Prob ({CHI2})"), _overall_probability),
+    "variance": ("Variance test", significant),
+    "variance_pvalue": ("Prob (variance)", _overall_probability),
     "gcv": ("GCV", significant),
     "loo": ("LOO", significant),
     "sigma": ("Residual SD", significant),
@@ -132,8 +160,8 @@ _FACTS: dict[str, tuple[str, Callable[[Any], str]]] = {
     "ties": ("Ties", str),
     "classes": ("Classes", _COUNT),
     "aic": ("AIC", _FIVE_FIGURES),
-    "condition_before": ("Cond. No. before", partial(significant, digits=3)),
-    "condition_after": ("Cond. No. after", partial(significant, digits=3)),
+    "condition_before": ("Cond. No. before", _THREE_FIGURES),
+    "condition_after": ("Cond. No. after", _THREE_FIGURES),
     "family": ("Model Family", str.capitalize),
     "scale": ("Scale", significant),
     "dispersion": ("Dispersion alpha", significant),

@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 
 from ridgestats.arrays import Floats
-from ridgestats.core.inference.covariance_types import Bayes
 from ridgestats.core.inference.estimates import Estimates
 from ridgestats.core.inference.path import SolvesForErrors
 from ridgestats.core.iterative.covariance import MOST_CONTRASTS
@@ -32,6 +31,7 @@ from ridgestats.report.summary import Summary
 from ridgestats.report.tables import fixed, significant
 from ridgestats.results.labels import by_column
 from ridgestats.results.notes import caveats
+from ridgestats.results.notes.of_covariance import named_assumption, of_errors
 from ridgestats.results.predicting.validation import Validation
 from ridgestats.results.predicting.validations import side_by_side
 from ridgestats.results.random import random_rows
@@ -175,18 +175,15 @@ def _column(fit: Any, table: pd.DataFrame, as_ratios: bool) -> FitColumn:
     clusters = report.clusters if report else np.ravel(getattr(fit, "n_groups", []))
     statistics["clusters"] = " and ".join(f"{count:,}" for count in clusters) or None
     statistics["events"] = report.events if report else _events_of(fit)
-    errors = getattr(fit, "cov_type", "") if not report or report.has_errors else "bayes"
-    caveat = report and report.error_caveat
-    if errors in ("bayes", "sampling") and not caveat:
-        errors = "nonrobust"  # Without a penalty they are least squares'.
+    errors = report.errors if report else getattr(fit, "cov_type", "")
     if table["se"].isna().all():
-        errors = caveat = "none"
+        errors = "none"
     response = getattr(getattr(fit, "model", None), "endog_names", "")
     errors = _ERROR_NAMES.get(errors, errors)
     told = [*report.caveats, *report.curves * as_ratios] if report else []
     told += [note for note in notes_of(table) if isinstance(note, Caveat) and note not in told]
     random = report.random if report else _random_of(fit)
-    return FitColumn(table, statistics, response, errors, caveat, told, random)
+    return FitColumn(table, statistics, response, errors, told, random)
 
 
 def _random_of(fit: Any) -> dict[str, float]:
@@ -214,21 +211,26 @@ def _events_of(fit: Any) -> float | None:
 def described(fit: FitState) -> Described:
     blueprint = fit.spec.blueprint
     solves = isinstance(fit.path, SolvesForErrors)
-    kind = fit.errors.kind if fit.spec.covariance else Bayes() if solves else None
+    errors, told = "nonrobust", caveats(fit)
+    if fit.spec.covariance or (solves and not fit.spec.debiases):
+        told = [*of_errors(fit), *told]
+        if fit.spec.is_robust or named_assumption(fit):  # Unshrunk, the rest are least squares'.
+            errors = fit.account.cov_type
+    can_solve = solves and fit.data.held_rows and (fit.lam or fit.spec.debiases)
     log = logarithm_of(blueprint) if isinstance(fit.path, LinearPath) else None
     return Described(
         blueprint.column_terms,
         fit.column_sd,
         blueprint.of_factor,
-        error_caveat=kind.caveat if kind and 0 < fit.lam < np.inf else None,
-        caveats=caveats(fit),
+        errors=errors,
+        caveats=[note for note in told if isinstance(note, Caveat)],
         ratio="ratio" if log else fit.path.ratio,
         by_term=fit.spec.groups is not None,
         events=fit.spec.outcome.events,
         clusters=fit.spec.clusters,
         random=random_rows(fit),
         has_errors=bool(fit.spec.covariance),
-        solves=MOST_CONTRASTS if solves and fit.lam and fit.data.held_rows else 0,
+        solves=MOST_CONTRASTS if can_solve else 0,
         per_unit=log.per_unit if log else 1.0,
         curves=of_curves(fit, "Give between={'x': (a, b)}."),
     )
@@ -239,9 +241,10 @@ class OfClass:
 
     def __init__(self, whole: Any, fit: FitState, found: Estimates, note: str) -> None:
         self._whole, self._fit, self._found, self._note = whole, fit, found, Note(note)
-        self.params, self.bse, self.pvalues = (
-            by_column(fit, values) for values in (found.values, found.se, found.pvalues)
-        )
+        self.params = by_column(fit, found.estimates)
+        self.debiased = by_column(fit, found.debiased)
+        self.bse = by_column(fit, found.se)
+        self.pvalues = by_column(fit, found.pvalues)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._whole, name)

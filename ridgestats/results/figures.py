@@ -120,7 +120,7 @@ class Figures:
                 if fit.spec.outcome.event != 1
                 else f"P({response})"
             )
-        if fit.at_bound.any() and not np.ptp(table["estimate"]):
+        if fit.is_own_reference and fit.at_bound.any() and not np.ptp(table["estimate"]):
             warn(f"The bounds hold {variable!r} at no effect. The band is for the level alone.")
         is_factor = Variables(fit.spec.blueprint).levels(variable) is not None
         return Partial(pd.DataFrame(table), labels, response, is_factor, fit.params.ndim > 1)
@@ -142,13 +142,15 @@ class Figures:
             raise RidgeError(
                 f"A row of new has no curve ({listing(empty)}). Fill in its missing values."
             )
-        values = curves.to_numpy().T[:, :, None]
+        table = pd.DataFrame({"estimate": curves.to_numpy().T.ravel()})
         try:
             if alpha is not None and isinstance(self._fit.path, FixedHazardPath):
-                values = found.table(alpha).to_numpy()[:, 2:].reshape(len(frame), -1, 3)
+                table = found.table(alpha).drop(columns=["row", "time"])
         except NotStoredError:
             warn("This stored fit has no errors for its curves, so they have no bands.")
-        each = [pd.DataFrame(own, curves.index, dtype=float).dropna(subset=0) for own in values]
+        values = table.to_numpy(float).reshape(len(frame), len(curves), -1)
+        each = [pd.DataFrame(own, curves.index, table.columns) for own in values]
+        each = [curve.dropna(subset="estimate") for curve in each]
         columns = {
             name: frame.column(name) for name in dict.fromkeys([*request.plain, *request.others])
         }
@@ -174,9 +176,12 @@ class Figures:
         at, lams = self._columns(terms), self._some_lams(40)
         picks, sd = (at[:, None] == np.arange(len(self.column_sd))) * 1.0, self.column_sd[at]
         found = [self._fit.with_lam(lam).inference.singly(picks) for lam in lams.tolist()]
-        centres = np.array([each.values * sd for each in found])
+        estimates = np.array([each.estimates * sd for each in found])
         bands = np.array([each.interval(alpha) * sd[:, None] for each in found])
-        return self._lines(lams, centres, list(self._fit.names[at]))._replace(bands=bands)
+        lines = self._lines(lams, estimates, list(self._fit.names[at]))._replace(bands=bands)
+        if found[0].shrunk is None:
+            return lines
+        return lines._replace(debiased=found[0].debiased * sd)
 
     def vif(self, x: str) -> Lines:
         self._fit.path.require(HasSpectrum, "plot_vif")
@@ -261,19 +266,20 @@ class Figures:
             )
         if lams is None:
             lams = [float(f"{grid[int(len(grid) * share)]:.1g}") for share in (0.1, 0.3, 0.45, 0.6)]
-        sd, centres, shapes = self.column_sd[at], [], []
         lams = [check_number("lams", lam) for lam in as_list(lams)]
-        for fit in map(self._fit.with_lam, lams):
-            if not np.isfinite(fit.estimates.se[at]).all():
-                raise RidgeError(
-                    f"These coefficients have no covariance at lam = {fit.lam:g}. Give other lams=."
-                )
-            centres.append(fit.params[at] * sd)
-            shapes.append(fit.errors.covariance.matrix(fit.design.units(at) * sd[:, None]))
-        reach = special.chdtri(2, alpha)
-        return Ellipses(
-            list(self._fit.names[at]), np.array(centres), reach * np.array(shapes), lams
-        )
+        picks = np.equal.outer(at, np.arange(len(self.column_sd))) * self.column_sd
+        fits = list(map(self._fit.with_lam, lams))
+        points = np.array([picks @ fit.params for fit in fits])
+        names, reach = list(self._fit.names[at]), special.chdtri(2, alpha)
+        if not self._fit.spec.debiases:
+            shapes = [reach * _covariance_of(fit, at, picks, "Give other lams=.") for fit in fits]
+            return Ellipses(names, points, np.array(shapes), lams)
+        # Every lam has the same statement, so there is one ellipse.
+        fit, remedy = self._fit, "Under cov_type='bayes' each lam has its own."
+        df = fit.inference.joint(picks)[1]
+        reach = reach if df == np.inf else 2 * special.fdtri(2, df, 1 - alpha)
+        shape = reach * _covariance_of(fit, at, picks, remedy)
+        return Ellipses(names, points, shape[None], lams, picks @ fit.inference.centre, True)
 
     def _lines(self, x: Floats, values: Floats, names: list[str]) -> Lines:
         return Lines(x, values, names, self._fit.lam, self._fit.lam, self._fit.choice.label)
@@ -298,6 +304,12 @@ class Figures:
                 f"Choose from 1 to {MOST_NAMED} coefficients; these terms have {len(columns)}."
             )
         return np.array(columns)
+
+
+def _covariance_of(fit: FitState, at: Ints, picks: Floats, remedy: str) -> Floats:
+    if not np.isfinite(fit.estimates.se[at]).all():
+        raise RidgeError(f"These coefficients have no covariance at lam = {fit.lam:g}. {remedy}")
+    return fit.inference.joint(picks)[0]
 
 
 def _drawable(lams: Floats) -> Mask:

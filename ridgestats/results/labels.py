@@ -23,7 +23,10 @@ class ModelNames:
     exog_names: list[str]
 
 
-def by_column(fit: FitState, values: Floats) -> pd.Series:
+def by_column(fit: FitState, values: Floats) -> Any:
+    """A Series, or a frame if there is a column of values for each class."""
+    if values.ndim > 1:
+        return pd.DataFrame(values, fit.names.copy(), fit.spec.blueprint.classes, copy=True)
     return pd.Series(values, fit.names.copy(), copy=True)
 
 

@@ -1,12 +1,12 @@
 """Odds, rate and hazard ratios: of each coefficient, or between two values of a variable."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from ridgestats.core.inference.covariance import Covariance
 from ridgestats.core.inference.estimates import Estimates
 from ridgestats.core.tuning.path import LinearPath
 from ridgestats.design.logarithm import logarithm_of
@@ -16,7 +16,10 @@ from ridgestats.notes import Caveat, Note, Worded
 from ridgestats.report.frame import interval_headings, reported
 from ridgestats.results import notes
 from ridgestats.results.estimate_frames import EMPTY_CELL
+from ridgestats.results.notes.of_covariance import debiased
 from ridgestats.state.fit import FitState
+
+_RATIOS = {"estimate": "ratio", "debiased": "debiased", "conf_low": "lower", "conf_high": "upper"}
 
 
 def ratios_of(fit: FitState, alpha: float, between: Any, at: Any) -> pd.DataFrame:
@@ -27,8 +30,7 @@ def ratios_of(fit: FitState, alpha: float, between: Any, at: Any) -> pd.DataFram
         found, index, more = fit.estimates, fit.names, list[str](of_curves(fit))
     else:
         found, index, more = _between(fit, between, {} if at is None else at)
-    scaled = replace(found, values=found.values * per_unit, se=found.se * abs(per_unit))
-    return ratios_frame(fit, scaled, index, name, alpha, [*told, *more])
+    return ratios_frame(fit, found.transformed(per_unit), index, name, alpha, [*told, *more])
 
 
 def _kind(fit: FitState) -> tuple[str, float, list[str]]:
@@ -51,11 +53,12 @@ def _kind(fit: FitState) -> tuple[str, float, list[str]]:
 def ratios_frame(
     fit: FitState, found: Estimates, index: pd.Index, name: str, alpha: float, more: Sequence[str]
 ) -> pd.DataFrame:
+    columns = found.columns(alpha)
     with np.errstate(over="ignore"):
-        values = np.exp(np.column_stack([found.values, found.interval(alpha)]))
-    frame = pd.DataFrame(values, index.copy(), ["ratio", "lower", "upper"])
+        table = {own: np.exp(columns[key]) for key, own in _RATIOS.items() if key in columns}
     headings = interval_headings("lower upper", alpha) | {"ratio": name.capitalize()}
-    return reported(frame, f"{name.title()}s", [*more, *notes.of_coefficients(fit)], headings)
+    told = [*more, *debiased(table), *notes.of_coefficients(fit)]
+    return reported(pd.DataFrame(table, index.copy()), f"{name.title()}s", told, headings)
 
 
 def of_curves(fit: FitState, advice: str = "Use ratios(between={'x': (a, b)}).") -> list[Note]:
@@ -101,13 +104,12 @@ def _between(fit: FitState, between: Any, at: Any) -> tuple[Estimates, pd.Index,
         told.append(
             Caveat("Earlier outcomes are held fixed, so this leaves out what their lags carry on.")
         )
-    covariance = fit.spec.covariance and fit.errors.covariance
-    if (
-        covariance
-        and covariance.needs_constant_column(fit.design.functionals(np.array(rows))).any()
-    ):
-        told.append(EMPTY_CELL)
-    return replace(found, values=found.values + offsets), pd.Index(labels, object), [*told]
+    covariance = fit.inference.covariance
+    if isinstance(covariance, Covariance):
+        needs_empty_cell = covariance.needs_constant_column(covariance.functionals(np.array(rows)))
+        if needs_empty_cell.any():
+            told.append(EMPTY_CELL)
+    return found.transformed(1.0, np.array(offsets)), pd.Index(labels, object), [*told]
 
 
 def _pairs(variables: Variables, name: str, given: Any) -> list[list[Any]]:

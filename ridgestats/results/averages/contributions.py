@@ -9,7 +9,7 @@ from ridgestats.design import limits
 from ridgestats.errors import RidgeError
 from ridgestats.notes import Note
 from ridgestats.results.averages.margins import MOST_GRADIENT_CELLS, ROUND_OFF
-from ridgestats.results.estimate_frames import averages_frame
+from ridgestats.results.estimate_frames import Averages, averages_frame
 from ridgestats.results.predicting.new_rows import NewRows
 from ridgestats.state.fit import FitState
 
@@ -29,8 +29,9 @@ def contributions(fit: FitState, new: Any, alpha: float) -> pd.DataFrame:
     # Centred columns sum to 0 but for round-off, which must not be tested.
     sums *= np.abs(sums) > ROUND_OFF * counts.sum() * fit.column_sd
     gradients = np.equal.outer(np.arange(len(blueprint.terms)), blueprint.term_of) * sums
-    found = np.column_stack([gradients @ fit.params, gradients])
-    found[gradients[:, fit.at_bound].any(axis=1), 1:] = np.nan
+    found = Averages(gradients @ fit.params, gradients)
+    if fit.is_own_reference:
+        gradients[gradients[:, fit.at_bound].any(axis=1)] = np.nan
     told = Note(
         f"Each is a term's part of the predictions, summed over {counts.sum():,.0f} rows: what "
         "would be lost if its columns were 0."

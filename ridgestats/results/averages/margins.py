@@ -22,7 +22,7 @@ from ridgestats.notes import Note
 from ridgestats.progress import tracked
 from ridgestats.results.averages.averaged_rows import MOST_ESTIMATES, AveragedRows
 from ridgestats.results.averages.nested_factors import nesting_cautions
-from ridgestats.results.estimate_frames import adjusted, averages_frame
+from ridgestats.results.estimate_frames import Averages, adjusted, averages_frame
 from ridgestats.state.fit import FitState
 from ridgestats.state.spec import block_of
 
@@ -77,7 +77,7 @@ def margins(
                 lines.append(_Line(labels, values, place, len(asks)))
             asks += [_Ask(values | {name: level}) for level in levels]
     labels, found = _answers(fit, rows, asks, lines, by)
-    moving = set(labels["term"][found.any(axis=1)])
+    moving = set(labels["term"][found.gradients.any(axis=1) | (found.estimates != 0)])
     if not at and (flat := [name for name in labels["term"].unique() if name not in moving]):
         how = "by steps or by its changes" if rows.variables.lagged & {*flat} else "by steps"
         warn(f"{listing(flat)} enters only {how}, so its 0 says nothing. {_USE_MEANS}")
@@ -86,7 +86,25 @@ def margins(
     sloped = {ask.variable for ask in asks if ask.variable not in ask.held}
     if filled := sorted(rows.variables.filled & sloped):
         told.append(Note(f"A slope in {listing(filled)} is averaged over the rows that have it."))
-    return averages_frame(fit, "Average Marginal Effects", labels, found, alpha, told)
+    frame = averages_frame(fit, "Average Marginal Effects", labels, found, alpha, told)
+    if found.debiased is not None and fit.penalty.bounds is not None and "conf_low" in frame:
+        _cut_to_signs(fit, rows, frame)
+    return frame
+
+
+def _cut_to_signs(fit: FitState, rows: AveragedRows, frame: pd.DataFrame) -> None:
+    """Through a curved link, a variable of one column has the sign that its bounds allow."""
+    blueprint, bounds = fit.spec.blueprint, fit.penalty.bounds
+    assert bounds is not None
+    rises = fit.path.link.slope(np.ones(1))[0] > 0
+    crossed = {label for product in blueprint.products for label, _ in product.parts}
+    for name, at in zip(blueprint.plain, blueprint.plain_at, strict=True):
+        if rows.variables.uses[name] != [name] or name in crossed:
+            continue
+        lower, upper = bounds[:, at] if rises else -bounds[::-1, at]
+        ends = frame["term"] == name, ["conf_low", "conf_high"]
+        least, most = (0 if lower >= 0 else -np.inf), (0 if upper <= 0 else np.inf)
+        frame.loc[ends] = np.clip(frame.loc[ends].to_numpy(), least, most)
 
 
 def means(
@@ -121,10 +139,12 @@ def means(
         for a, b in itertools.combinations(places, 2):
             labels = {"contrast": _contrast(levels[b], levels[a])}
             lines.append(_Line(labels, values, first + b, first + a))
-    labels, found = _answers(fit, rows, asks, lines, splits)
+    # A smooth's band is about the fit's own curve, as a new row's interval is.
+    is_band = not pairs and not fit.spec.blueprint.smooths.isdisjoint(rows.variables.uses[variable])
+    labels, found = _answers(fit, rows, asks, lines, splits, is_band)
     if fit.basis.centre is not None:
         # Centred columns average 0 but for round-off, which must not be tested.
-        found[:, 1:] *= np.abs(found[:, 1:]) > ROUND_OFF * fit.column_sd
+        found.gradients[np.abs(found.gradients) <= ROUND_OFF * fit.column_sd] = 0
     title = "Differences of Adjusted Means" if pairs else "Adjusted Means"
     told = nesting_cautions(fit, rows, {variable, *held}) + _lasting(rows, [variable, *held])
     frame = adjusted(fit, title, labels, found, alpha, adjust, told)
@@ -204,9 +224,14 @@ def _check_size(fit: FitState, count: int) -> None:
 
 
 def _answers(
-    fit: FitState, rows: AveragedRows, asks: list[_Ask], lines: list[_Line], by: list[str]
-) -> tuple[pd.DataFrame, Floats]:
-    """What names each estimate, and (k, 1 + p): the estimate and its gradient."""
+    fit: FitState,
+    rows: AveragedRows,
+    asks: list[_Ask],
+    lines: list[_Line],
+    by: list[str],
+    of_rows: bool = False,
+) -> tuple[pd.DataFrame, Averages]:
+    """What names each estimate, and the estimates."""
     if not lines:
         raise RidgeError("There is nothing to compare: that needs a number, or two levels.")
     groups, groups_of = rows.grouping(by)
@@ -215,19 +240,36 @@ def _answers(
         key = _apart("class", groups[0] | {k: 0 for line in lines for k in line.names | line.held})
         groups = [group | {key: name} for group in groups for name in fit.spec.blueprint.classes]
     _check_size(fit, max(len(asks), len(lines)) * len(groups))
-    sums, labels = _sums(fit, rows, asks, groups_of, count, False), list[dict[str, Any]]()
+    runs = itertools.groupby(lines, lambda line: (line.names.get("term"), line.held))
+    order = [pair for _, run in runs for pair in itertools.product(range(len(groups)), list(run))]
+    labels = []
+    for group, line in order:
+        others = line.held | groups[group]
+        labels.append(line.names | {_apart(k, line.names): v for k, v in others.items()})
+
+    def averaged(at: FitState) -> Floats:
+        """Each estimate, and then its gradient."""
+        sums = _sums(at, rows, asks, groups_of, count, False)
+        found = np.empty((len(order), sums.shape[2] - 1))
+        for place, (group, line) in enumerate(order):
+            less = 0 if line.second is None else sums[line.second, group, 1:]
+            total = sums[line.first, group, 0]
+            found[place] = divided(sums[line.first, group, 1:] - less, total, np.nan)
+        return found
+
+    own = averaged(fit)
     rows.warn_of_dropped()
-    untested = _rest_on_fixed(fit, rows, asks, lines, groups_of, count)
-    found = np.empty((len(lines) * len(groups), sums.shape[2] - 1))
-    for _, run in itertools.groupby(lines, lambda line: (line.names.get("term"), line.held)):
-        for group, line in itertools.product(range(len(groups)), list(run)):
-            of_group, others = sums[:, group], line.held | groups[group]
-            less = 0 if line.second is None else of_group[line.second, 1:]
-            total = of_group[line.first, 0]
-            found[len(labels)] = divided(of_group[line.first, 1:] - less, total, np.nan)
+    found = Averages(own[:, 0], own[:, 1:], of_rows=of_rows)
+    stated = fit.stated if fit.spec.covariance and not of_rows else fit
+    is_curved = fit.path.link is not IDENTITY or fit.params.ndim > 1
+    if stated is fit:
+        untested = _rest_on_fixed(fit, rows, asks, lines, groups_of, count)
+        for place, (group, line) in enumerate(order):
             if line in untested and untested[line][group * count // len(groups)]:
-                found[len(labels), 1:] = np.nan
-            labels.append(line.names | {_apart(k, line.names): v for k, v in others.items()})
+                found.gradients[place] = np.nan
+    elif stated is not None and is_curved:
+        other = averaged(stated)
+        found = Averages(own[:, 0], other[:, 1:], other[:, 0])
     return pd.DataFrame(labels), found
 
 

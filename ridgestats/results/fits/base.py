@@ -1,6 +1,5 @@
 """What the results of every model share."""
 
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -201,15 +200,6 @@ class Results(Stored):
         from ridgestats.results.figures import Figures
 
         return Figures(self._fit)
-
-    def _for_file(self, is_asked: bool) -> FitState:
-        fit, solution = self._fit, self._fit.solution
-        if fit.data.held_rows is None:
-            return fit
-        statistics = fit.path.kept(solution, is_asked)
-        if statistics is solution.statistics:
-            return fit
-        return replace(fit, solution=replace(solution, statistics=statistics))
 
     def _in_brief(self) -> str:
         formula = self._fit.spec.blueprint.formula

@@ -150,8 +150,8 @@ class CoxResults(InferenceResults):
         Returns
         -------
         DataFrame
-            `row`, `time`, `estimate`, `lower` and `upper`: at `lam=0`, the log interval of R's
-            `survfit`.
+            `row`, `time` and ridge's `estimate`; then any `debiased` one, with its `lower` and
+            `upper` ends. At `lam=0` that is the log interval of R's `survfit`.
         """
         return Curves(self._fit, new, times, unseen).table(alpha)
 

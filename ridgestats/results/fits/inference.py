@@ -14,7 +14,7 @@ from ridgestats.results.estimate_frames import tidy_frame
 from ridgestats.results.fits.predictor import PredictorResults
 from ridgestats.results.fits.summaries import penalty_lams
 from ridgestats.results.fits.tested import TestedResults
-from ridgestats.results.labels import by_column, column_named
+from ridgestats.results.labels import column_named
 from ridgestats.results.random import effects_frame, icc_frame, variance_frame
 from ridgestats.results.ratios import ratios_of
 
@@ -24,21 +24,6 @@ MOST_COVARIANCE_COLUMNS = 20_000
 
 class InferenceResults(TestedResults, PredictorResults):
     """The part of the results that ridge, GLM and Cox fits share."""
-
-    @property
-    def bse(self) -> pd.Series:
-        """Standard errors; NaN, with a note in the summary, where one cannot be estimated."""
-        return by_column(self._fit, self._fit.estimates.se)
-
-    @property
-    def tvalues(self) -> pd.Series:
-        """`params / bse`."""
-        return by_column(self._fit, self._fit.estimates.statistics)
-
-    @property
-    def pvalues(self) -> pd.Series:
-        """Two-sided p-values."""
-        return by_column(self._fit, self._fit.estimates.pvalues)
 
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
         """An interval for each coefficient.
@@ -83,7 +68,7 @@ class InferenceResults(TestedResults, PredictorResults):
                 f"The covariance of {len(at):,} coefficients is too large; the limit is {most:,}. "
                 f"Name some in columns={'' if is_solved else ', or use bse'}."
             )
-        matrix = fit.inference.covariance.joint(1.0 * np.equal.outer(at, range(len(fit.names))))[0]
+        matrix = fit.inference.joint(1.0 * np.equal.outer(at, range(len(fit.names))))[0]
         if not is_solved:
             undefined = np.isnan(fit.estimates.se[at])
             matrix[undefined], matrix[:, undefined] = np.nan, np.nan
@@ -153,7 +138,8 @@ class InferenceResults(TestedResults, PredictorResults):
         Returns
         -------
         DataFrame
-            `term`, `estimate`, `std_error`, `statistic`, `p_value`, `conf_low` and `conf_high`.
+            `term` and ridge's `estimate`; then `debiased`, if it differs, with its `std_error`,
+            `statistic`, `p_value`, `conf_low` and `conf_high`, less any that are all NaN.
 
         Examples
         --------
@@ -181,7 +167,8 @@ class InferenceResults(TestedResults, PredictorResults):
         Returns
         -------
         DataFrame
-            By coefficient, or by variable of `between`: `ratio`, `lower` and `upper`.
+            By coefficient, or by variable of `between`: ridge's `ratio`; then the `debiased` one,
+            if it differs, with its `lower` and `upper` ends.
 
         Examples
         --------

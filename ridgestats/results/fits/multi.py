@@ -100,6 +100,11 @@ class MultiResults(Stored, Mapping[str, RidgeResults]):
         return self._by_column([fit.params for fit in self._fit.fits])
 
     @property
+    def debiased(self) -> pd.DataFrame:
+        """The coefficients that the errors belong to, with a column for each response."""
+        return self._by_column([fit.estimates.debiased for fit in self._fit.fits])
+
+    @property
     def bse(self) -> pd.DataFrame:
         """The standard errors, with a column for each response."""
         return self._by_column([fit.estimates.se for fit in self._fit.fits])
@@ -204,10 +209,13 @@ class MultiResults(Stored, Mapping[str, RidgeResults]):
         Returns
         -------
         DataFrame
-            `response`, `term`, `estimate`, `std_error`, `statistic`, `p_value`, `conf_low` and
-            `conf_high`.
+            `response`, and the columns of `RidgeResults.tidy`.
         """
         tables = {name: fit.tidy(alpha) for name, fit in self.items()}
+        if any("debiased" in table for table in tables.values()):
+            for name, table in tables.items():
+                if "debiased" not in table:
+                    table.insert(2, "debiased", self[name].debiased.to_numpy())
         joined = pd.concat(tables, names=["response"]).reset_index("response")
         return with_notes(
             joined.reset_index(drop=True), notes.pooled(self._fit, notes.of_coefficients)

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from ridgestats.arrays import Floats
 from ridgestats.core.inference.estimates import Estimates
+from ridgestats.core.inference.statements import UNMOVED
 from ridgestats.core.multinomial.covariance import ClassCovariance
 from ridgestats.design.data.dtypes import original_level
 from ridgestats.errors import RidgeError, check_choice, listing, shown
@@ -18,7 +18,7 @@ from ridgestats.results.compare import OfClass
 from ridgestats.results.estimate_frames import tidy_frame
 from ridgestats.results.fits.averaged import AveragedResults
 from ridgestats.results.fits.tested import TestedResults
-from ridgestats.results.labels import by_class
+from ridgestats.results.labels import by_class, by_column, by_predictor
 from ridgestats.results.predicting.new_rows import NewRows
 from ridgestats.results.predicting.prediction import ClassPrediction
 from ridgestats.results.ratios import of_curves, ratios_frame
@@ -52,28 +52,12 @@ class MultinomialResults(TestedResults, AveragedResults):
     @property
     def params(self) -> pd.DataFrame:
         """The coefficients, in the data's own units. Each row sums to 0."""
-        return self._table(self._fit.params)
+        return by_column(self._fit, self._fit.params)
 
     @property
     def standardized_params(self) -> pd.DataFrame:
         """`params` times each column's SD, without the intercept."""
-        scaled = self._table(self._fit.params * self._fit.column_sd[:, None])
-        return scaled.iloc[int(self._fit.penalty.intercept) :]
-
-    @property
-    def bse(self) -> pd.DataFrame:
-        """Standard errors; NaN, with a note in the summary, where one cannot be estimated."""
-        return self._table(self._fit.estimates.se)
-
-    @property
-    def tvalues(self) -> pd.DataFrame:
-        """`params / bse`."""
-        return self._table(self._fit.estimates.statistics)
-
-    @property
-    def pvalues(self) -> pd.DataFrame:
-        """Two-sided p-values."""
-        return self._table(self._fit.estimates.pvalues)
+        return by_predictor(self._fit, self._fit.params * self._fit.column_sd[:, None])
 
     @property
     def deviance(self) -> float:
@@ -178,8 +162,7 @@ class MultinomialResults(TestedResults, AveragedResults):
         Returns
         -------
         DataFrame
-            `class`, `term`, `estimate`, `std_error`, `statistic`, `p_value`, `conf_low` and
-            `conf_high`.
+            `class`, and the columns of `RidgeResults.tidy`.
         """
         labels, told = by_class(self._fit).to_frame(index=False), notes.of_coefficients(self._fit)
         return tidy_frame(labels, self._stacked, alpha, "Coefficients", told)
@@ -196,7 +179,7 @@ class MultinomialResults(TestedResults, AveragedResults):
         Returns
         -------
         DataFrame
-            By `class` and `term`: `ratio`, `lower` and `upper`.
+            By `class` and `term`: `ratio`; then any `debiased` one, with its `lower` and `upper`.
         """
         fit, classes = self._fit, self.classes
         reference = classes[0] if reference is None else reference
@@ -205,7 +188,7 @@ class MultinomialResults(TestedResults, AveragedResults):
                 f"reference must be one of {listing(classes)}; got {shown(reference)}."
             )
         others = [name for name in classes if name != reference]
-        found = _joined([self._against(name, reference) for name in others])
+        found = Estimates.joined([self._against(name, reference) for name in others])
         index = by_class(fit, others)
         told = of_curves(fit, "Compare values with fit.predict(new).")
         told.append(Note(f"Each class is against {reference}."))
@@ -221,19 +204,21 @@ class MultinomialResults(TestedResults, AveragedResults):
         """
         return self._glance("nobs lam edf deviance loo llf aic")
 
-    def _table(self, values: Floats) -> pd.DataFrame:
-        return pd.DataFrame(values, self._fit.names.copy(), self.classes, copy=True)
-
     @property
     def _stacked(self) -> Estimates:
-        return _joined(list(map(self._fit.estimates.of_class, range(len(self.classes)))))
+        return self._fit.estimates.of_classes(list(range(len(self.classes))))
 
     def _against(self, name: Any, reference: Any) -> Estimates:
-        fit = self._fit
+        inference = self._fit.inference
         weights = np.array([(each == name) - (each == reference) for each in self.classes], float)
-        covariance = cast(ClassCovariance, fit.errors.covariance).of(weights)
-        errors = np.sqrt(covariance.coefficient_variances())
-        return Estimates(fit.params @ weights, errors, fit.estimates.df)
+        errors = np.full(len(inference.centre), np.nan)
+        if isinstance(inference.covariance, ClassCovariance):
+            errors = np.sqrt(inference.covariance.of(weights).coefficient_variances())
+        if inference.undetermined is not None:
+            moved = np.abs(inference.undetermined @ weights)
+            errors[np.any(moved > UNMOVED * np.abs(inference.undetermined).max(axis=2), 0)] = np.nan
+        shrunk = None if inference.shrunk is None else inference.shrunk @ weights
+        return Estimates(inference.centre @ weights, errors, self._fit.estimates.df, shrunk=shrunk)
 
     def __classes__(self, as_ratios: bool) -> dict[Any, OfClass]:
         """The protocol by which `compare` asks for a column for each class."""
@@ -244,10 +229,6 @@ class MultinomialResults(TestedResults, AveragedResults):
         note = "Each coefficient is a departure from its mean over the classes."
         fit = self._fit
         return {
-            x: OfClass(self, fit, fit.estimates.of_class(at), note) for at, x in enumerate(classes)
+            x: OfClass(self, fit, fit.estimates.of_classes([at]), note)
+            for at, x in enumerate(classes)
         }
-
-
-def _joined(each: list[Estimates]) -> Estimates:
-    values, errors = np.hstack([[own.values, own.se] for own in each])
-    return Estimates(values, errors, each[0].df)

@@ -6,11 +6,14 @@ import sys
 from typing import Any
 
 from ridgestats.core.factorise.factorised import FactorisedDesign
+from ridgestats.core.factorise.routes import factorise
 from ridgestats.core.inference.collinearity import isolates_a_row
 from ridgestats.core.inference.path import SolvesForErrors
+from ridgestats.core.rows.blocks import in_group
 from ridgestats.errors import RidgeError, check_flag, warn
 from ridgestats.keywords import Explained
 from ridgestats.report.summary import Summary
+from ridgestats.storage.contents import Kept
 from ridgestats.storage.formats import pickle_state, write_file
 
 LARGE_MEGABYTES = 100
@@ -50,18 +53,13 @@ class Stored(Explained, abc.ABC):
         each, is_asked = [part[0] for part in self._fit.parts], covariance is not None
         data = each[0].data
         if covariance is None and data.has_map:
-            covariance = data.held_rows is None or not any(isolates_a_row(one.data) for one in each)
+            covariance = data.held_rows is None or not any(map(_gives_a_row_away, each))
             if covariance:
                 _warn_of_size([one.data.design for one in each])
         check_flag("covariance", False if covariance is None else covariance)
         if covariance and isinstance(each[0].path, SolvesForErrors):
             raise RidgeError("An iterative fit has no cross-products to save. Use pickle.")
-        with_map = bool(covariance) and data.has_map
-        write_file(self._for_file(is_asked) if with_map else self._fit, path, with_map)
-
-    def _for_file(self, is_asked: bool) -> Any:
-        """With whatever goes with the cross-products. It gives no row away unless it `is_asked`."""
-        return self._fit
+        write_file(self._fit, path, Kept(False, bool(covariance) and data.has_map, is_asked))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return vars(sys.modules["ridgestats"])["_restore"], (pickle_state(self._fit),)
@@ -78,6 +76,20 @@ class Stored(Explained, abc.ABC):
 
     def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
         printer.text(self.summary().as_text())
+
+
+def _gives_a_row_away(fit: Any) -> bool:
+    """Beside `impute()` a file has the complete rows' cross-products too, and so the others'."""
+    if isolates_a_row(fit.data):
+        return True
+    if not fit.spec.filled or fit.stated in (None, fit):
+        return False
+    try:
+        others = factorise(in_group(fit.data.rows, "filled", 1), fit.penalty, with_responses=False)
+    except RidgeError:
+        return True
+    is_scarce = others.design.stats.rows <= len(fit.names)
+    return is_scarce or isolates_a_row(others) or isolates_a_row(fit.stated.data)
 
 
 def _warn_of_size(designs: list[FactorisedDesign]) -> None:

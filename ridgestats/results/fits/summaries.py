@@ -29,10 +29,10 @@ from ridgestats.report.tables import (
     values_grid,
     variance_grid,
     with_bounds_marked,
-    with_dfs,
     with_folded,
 )
 from ridgestats.results import notes
+from ridgestats.results.notes.of_covariance import debiased, few_units
 from ridgestats.state.fit import FitState, MultiState
 
 # GCV stands in for the leave-one-out error; beyond this ratio between them it is a poor guide.
@@ -55,7 +55,8 @@ def _linear(fit: FitState, results: Any, alpha: float, max_rows: int | None) -> 
         sizes = {"gcv": results.gcv, "sigma": np.sqrt(results.scale)}
         return _iterative_summary(fit, alpha, max_rows, _rsquared(fit, results) | sizes)
     gcv, loo = results.gcv, fit.residuals.cheap_loo
-    right = _rsquared(fit, results) | _read(results, "rsquared_adj gcv")
+    right = _rsquared(fit, results) | _read(results, "rsquared_adj") | _overall(fit)
+    right["gcv"] = gcv
     if loo is not None and (loo > DISAGREEING * gcv or gcv > DISAGREEING * loo):
         right["loo"] = loo
     # Beside random terms the table of variances has REML's, which the errors use.
@@ -66,7 +67,7 @@ def _linear(fit: FitState, results: Any, alpha: float, max_rows: int | None) -> 
         right["durbin_watson"] = serial[0]
     rows, cut = _rows_shown(fit, max_rows)
     grids = _with_penalties(fit, _coefficients(fit, rows, alpha))
-    told = notes.of_coefficients(fit, in_summary=True) + cut
+    told = _notes(fit, alpha) + cut
     left = facts(_common(fit) | _read(results, "cov_type"))
     return Summary("Ridge Regression Results", left, facts(right), grids, told)
 
@@ -89,7 +90,10 @@ def multi_summary(several: MultiState, results: Any, max_rows: int | None) -> Su
             Note("Only the first responses are shown.", "fit.glance() and fit.params give all.")
         )
     told.append(Note("", f"fit[{names[0]!r}].summary() gives one response's errors and tests."))
-    left, right = facts({"responses": len(names)}), facts(_counts(first) if is_shared else {})
+    left, right = (
+        facts({"responses": len(names)} | _scaling(first)),
+        facts(_counts(first) if is_shared else {}),
+    )
     return Summary("Ridge Regression Results", left, right, grids, told)
 
 
@@ -104,16 +108,16 @@ def _in_brief(like: FitState, results: Any, shares_rows: bool) -> dict[str, Any]
 def _glm(fit: FitState, results: Any, alpha: float, max_rows: int | None) -> Summary:
     right = _family(fit, results) | _read(results, "pearson_chi2")
     if fit.spec.covariance is None:
-        return _iterative_summary(fit, alpha, max_rows, right, _modelled(fit))
+        return _iterative_summary(fit, alpha, max_rows, right)
     right |= {"loo_deviance": results.loo} if isinstance(fit.path, HasLeaveOneOut) else {}
     right |= _read(results, "scale" if family_at(fit.path, fit.solution).free_scale else "")
     right |= _read(results, "dispersion" if results.family == "negativebinomial" else "")
     right |= _read(results, "cov_type" if np.isnan(results.llf) else "llf aic cov_type")
+    right |= _overall(fit)
     rows, cut = _rows_shown(fit, max_rows)
     title = "Ridge Generalized Linear Model Results"
     grids = _with_penalties(fit, _coefficients(fit, rows, alpha))
-    told = [_modelled(fit, "See fit.ratios()."), *notes.of_coefficients(fit, in_summary=True), *cut]
-    return Summary(title, facts(_common(fit)), facts(right), grids, told)
+    return Summary(title, facts(_common(fit)), facts(right), grids, _notes(fit, alpha) + cut)
 
 
 def _cox(fit: FitState, results: Any, alpha: float, max_rows: int | None) -> Summary:
@@ -121,10 +125,11 @@ def _cox(fit: FitState, results: Any, alpha: float, max_rows: int | None) -> Sum
     right = _read(results, "nevents") | ({"strata": strata} if fit.spec.blueprint.strata else {})
     ties = fit.path.require(HazardPath, "this").ties.title()
     right |= {"ties": ties, "partial_llf": results.llf} | _read(results, "aic cov_type")
-    fact = "An event has the status 2, and 1 is censored. " * (fit.spec.outcome.event == 2)
-    fact += "exp(coef) is the hazard ratio."
+    right |= _overall(fit)
     rows, cut = _rows_shown(fit, max_rows)
-    told = [Note(fact, "See fit.ratios()."), *notes.of_coefficients(fit, in_summary=True), *cut]
+    told = _notes(fit, alpha) + cut
+    if fit.spec.outcome.event == 2:
+        told.insert(0, Note("An event has the status 2, and 1 is censored."))
     left = facts(_without_df_resid(fit))
     grids = _with_penalties(fit, _coefficients(fit, rows, alpha))
     if not grids:
@@ -137,13 +142,13 @@ def _multinomial(fit: FitState, results: Any, alpha: float, max_rows: int | None
     classes, found, grids = results.classes, fit.estimates, []
     rows, cut = _rows_shown(fit, max_rows, np.abs(fit.params).max(axis=1), len(classes))
     for at, name in enumerate(classes):
-        grid = _coefficients(fit, rows, alpha, found.of_class(at))
+        grid = _coefficients(fit, rows, alpha, found.of_classes([at]))
         grids.append(replace(grid, header=[f"Class {name}", *grid.header[1:]]))
     right = {"classes": len(classes), "deviance": results.deviance, "loo_deviance": results.loo}
-    right |= _read(results, "llf aic cov_type")
+    right |= _read(results, "llf aic cov_type") | _overall(fit)
     fact = "Each coefficient is a departure from its mean over the classes."
     told = [Note(fact, "fit.ratios() compares them with one class.")]
-    told += notes.of_coefficients(fit, in_summary=True) + cut
+    told += _notes(fit, alpha) + cut
     left = facts(_without_df_resid(fit))
     return Summary("Ridge Multinomial Regression Results", left, facts(right), grids, told)
 
@@ -156,16 +161,47 @@ def _family(fit: FitState, results: Any) -> dict[str, Any]:
     return {"family": results.family, "link": fit.path.link.name, "deviance": results.deviance}
 
 
-def _modelled(fit: FitState, advice: str = "") -> Note:
-    blueprint, ratio = fit.spec.blueprint, fit.path.ratio
-    fact = f"The model is for the mean of {blueprint.response}"
-    if blueprint.has_trials:
-        fact = f"The model is for the probability of a success in {blueprint.response}"
-    elif fit.spec.outcome.event is not None and (
-        blueprint.response_levels or not family_at(fit.path, fit.solution).free_scale
-    ):
-        fact = f"The model is for P({blueprint.response} = {fit.spec.outcome.event})"
-    return Note(f"{fact}. exp(coef) is the {ratio}.", advice) if ratio else Note(f"{fact}.")
+def _modelled(fit: FitState) -> dict[str, Any]:
+    """The outcome whose probability is modelled, and the name of exp(coef)."""
+    blueprint, event = fit.spec.blueprint, fit.spec.outcome.event
+    found: dict[str, Any] = {}
+    if isinstance(fit.path, FamilyPath):
+        if blueprint.has_trials:
+            found["event"] = "first column"
+        elif event is not None and (
+            blueprint.response_levels or not family_at(fit.path, fit.solution).free_scale
+        ):
+            found["event"] = event
+    if fit.path.ratio:
+        found["ratio"] = fit.path.ratio
+    return found
+
+
+def _scaling(fit: FitState) -> dict[str, str]:
+    """What the columns are scaled to before `lam` acts on them."""
+    penalty = fit.penalty
+    if not 0 < fit.lam < np.inf or not len(penalty.penalised):
+        return {}
+    if not penalty.standardize:
+        return {"scaling": "data's units"}
+    spread = "SD" if penalty.intercept or fit.basis.centre is not None else "RMS"
+    return {"scaling": f"{spread} by term" if fit.basis.rotations else f"unit {spread}"}
+
+
+def _overall(fit: FitState) -> dict[str, float]:
+    """The overall test, unless it would need a caveat."""
+    test = fit.overall if fit.spec.debiases else None
+    if test is None or np.isnan(test.pvalue) or any(few_units(fit, test.hypotheses)):
+        return {}
+    statistic = test.statistic * test.hypotheses if test.name == "chi2" else test.statistic
+    return {test.name: statistic, f"{test.name}_pvalue": test.pvalue}
+
+
+def _notes(fit: FitState, alpha: float) -> list[Note]:
+    found = fit.estimates
+    if fit.params.ndim > 1:
+        found = found.of_classes(list(range(fit.params.shape[1])))
+    return [*debiased(found.columns(alpha)), *notes.of_coefficients(fit, in_summary=True)]
 
 
 def _with_penalties(fit: FitState, coefficients: Grid) -> list[Grid]:
@@ -187,7 +223,7 @@ def plain_summary(fit: FitState, max_rows: int | None) -> Summary:
 
 
 def _iterative_summary(
-    fit: FitState, alpha: float, max_rows: int | None, right: dict[str, Any], *told: Note
+    fit: FitState, alpha: float, max_rows: int | None, right: dict[str, Any]
 ) -> Summary:
     if alpha != 0.05:
         fit.path.require(HasErrors, "alpha= in summary(), which has no intervals")
@@ -196,10 +232,7 @@ def _iterative_summary(
         "An iterative fit has no table of errors.", "fit.t_test() gives those that you name."
     )
     return replace(
-        plain,
-        title="Iterative Ridge Results",
-        right=facts(right),
-        notes=[*told, *plain.notes, lack],
+        plain, title="Iterative Ridge Results", right=facts(right), notes=[*plain.notes, lack]
     )
 
 
@@ -214,7 +247,6 @@ def lasso_summary(fit: FitState, results: Any, max_rows: int | None) -> Summary:
     at = rows.kept
     grid = with_folded(lasso_grid(fit.names[at], params[at], fit.column_sd[at], zero[at]), rows)
     told = [
-        *([] if is_linear else [_modelled(fit)]),
         "There are no standard errors or p-values: the data chose the columns, which invalidates "
         "the usual ones. Of correlated columns, which one is kept is partly chance.",
         *notes.of_summary(fit),
@@ -246,8 +278,9 @@ def _rsquared(fit: FitState, results: Any) -> dict[str, Any]:
 
 
 def _common(fit: FitState) -> dict[str, Any]:
-    chosen = {"lam": fit.lam, "rule": fit.choice.label, "edf": fit.edf, "df_resid": fit.df_resid}
-    return {"response": fit.spec.blueprint.response_name} | chosen | _counts(fit)
+    response = {"response": fit.spec.blueprint.response_name} | _modelled(fit)
+    chosen = {"lam": fit.lam, "rule": fit.choice.label} | _scaling(fit)
+    return response | chosen | {"edf": fit.edf, "df_resid": fit.df_resid} | _counts(fit)
 
 
 def _counts(fit: FitState) -> dict[str, Any]:
@@ -262,10 +295,14 @@ def _coefficients(
     fit: FitState, rows: Shortened, alpha: float, found: Estimates | None = None
 ) -> Grid:
     found, kept = found or fit.estimates, rows.kept
-    grid = coefficient_grid(list(fit.names[kept]), found.table(alpha)[kept], found.letter, alpha)
+    columns = found.columns(alpha)
     if np.ndim(found.df):
-        grid = with_dfs(grid, np.asarray(found.df)[kept])
-    return with_folded(with_bounds_marked(grid, fit.at_bound[kept]), rows)
+        columns["df"] = np.asarray(found.df)
+    shown = {name: values[kept] for name, values in columns.items()}
+    grid = coefficient_grid(list(fit.names[kept]), shown, found.letter, alpha)
+    if fit.is_own_reference:
+        grid = with_bounds_marked(grid, fit.at_bound[kept])
+    return with_folded(grid, rows)
 
 
 def _rows_shown(

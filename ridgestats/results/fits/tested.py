@@ -2,12 +2,15 @@
 
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
+from ridgestats.core.inference.path import HasErrors
 from ridgestats.errors import check_flag
 from ridgestats.report.summary import Summary
 from ridgestats.results.fits import summaries
 from ridgestats.results.fits.base import Results
+from ridgestats.results.labels import by_column
 from ridgestats.results.testing.hypotheses import Contrasts, JointTest, joint_test, single_tests
 from ridgestats.results.testing.term_tests import terms_frame
 from ridgestats.results.tuning import lam_table
@@ -26,7 +29,7 @@ class TestedResults(Results):
         Returns
         -------
         Contrasts
-            It prints, and has `effect`, `sd`, `tvalue`, `pvalue` and `conf_int()`.
+            It prints, and has `effect`, `debiased`, `sd`, `tvalue`, `pvalue` and `conf_int()`.
 
         Examples
         --------
@@ -79,7 +82,48 @@ class TestedResults(Results):
     @property
     def cov_type(self) -> str:
         """The kind of covariance behind the errors, tests and intervals."""
-        return self._fit.errors.kind.name
+        self._fit.path.require(HasErrors, "errors for every coefficient")
+        return self._fit.account.cov_type
+
+    @property
+    def fvalue(self) -> float:
+        """The statistic of the test that nothing but the intercept matters.
+
+        It is Wald's F. Where that is undefined, as with more columns than rows, it is the variance
+        test's, of all the penalised columns together.
+        """
+        overall = self._fit.overall
+        return np.nan if overall is None else overall.statistic
+
+    @property
+    def f_pvalue(self) -> float:
+        """The p-value of that test."""
+        overall = self._fit.overall
+        return np.nan if overall is None else overall.pvalue
+
+    @property
+    def debiased(self) -> Any:
+        """The coefficients that the errors, tests and intervals belong to, shaped as `params`.
+
+        They are those of the fit without the penalty, and NaN where that has no error. Under a
+        `cov_type` that is centred on `params`, they are `params`.
+        """
+        return by_column(self._fit, self._fit.estimates.debiased)
+
+    @property
+    def bse(self) -> Any:
+        """Standard errors, shaped as `params`; NaN, with a note, where one cannot be estimated."""
+        return by_column(self._fit, self._fit.estimates.se)
+
+    @property
+    def tvalues(self) -> Any:
+        """`debiased / bse`."""
+        return by_column(self._fit, self._fit.estimates.statistics)
+
+    @property
+    def pvalues(self) -> Any:
+        """Two-sided p-values, shaped as `params`."""
+        return by_column(self._fit, self._fit.estimates.pvalues)
 
     def lam_table(self) -> pd.DataFrame:
         """The choice of each named rule.

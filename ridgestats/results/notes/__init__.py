@@ -3,11 +3,9 @@
 from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
-import numpy as np
-
 from ridgestats.notes import Alarm, Caveat, Note, announce, pool
 from ridgestats.results.notes import of_design, of_fit, of_random, of_solver
-from ridgestats.results.notes.of_covariance import few_units, of_intervals, taking_up
+from ridgestats.results.notes.of_covariance import few_units, of_errors, of_new_rows
 from ridgestats.state.fit import FitState, MultiState
 
 State = TypeVar("State", bound=FitState | MultiState)
@@ -27,6 +25,7 @@ WHEN_SHOWN: list[Callable[[FitState], Iterable[Note]]] = [
     of_fit.serial_correlation,
     of_fit.pinned_levels,
     of_fit.binding_bounds,
+    of_fit.contradicted_bounds,
     of_fit.scarce_outcomes,
     of_fit.overdispersion,
     of_random.few_groups,
@@ -34,7 +33,6 @@ WHEN_SHOWN: list[Callable[[FitState], Iterable[Note]]] = [
     of_random.mixed_shares,
     of_random.method,
     of_design.filled_gaps,
-    of_design.scale,
     lambda fit: of_design.left_out(fit.spec.tally),
     of_design.copies,
     of_design.constant_columns,
@@ -64,23 +62,16 @@ def caveats(fit: FitState) -> list[Note]:
 
 def of_coefficients(fit: FitState, in_summary: bool = False) -> list[Note]:
     """Under a table of their errors, intervals and tests."""
-    if fit.spec.covariance is None:
-        return [*of_solver.named_errors(fit), *caveats(fit)]
-    errors = [*of_intervals(fit, offer_effect=in_summary), *taking_up(fit), *few_units(fit)]
-    return errors + (of_summary(fit) if in_summary else caveats(fit))
+    return [*of_errors(fit), *few_units(fit), *(of_summary(fit) if in_summary else caveats(fit))]
 
 
 def of_predictions(fit: FitState) -> list[Note]:
-    return [*of_intervals(fit), *few_units(fit), *caveats(fit)]
+    return [*of_new_rows(fit), *few_units(fit), *caveats(fit)]
 
 
-def of_tests(fit: FitState, tested: int, has_rivals: bool = True) -> list[Note]:
-    """Of joint tests, the largest with `tested` df. Its rivals are terms that it may take up."""
-    joint = list(few_units(fit, tested))
-    if not 0 < fit.lam < np.inf or fit.spec.covariance is None or fit.errors.withheld:
-        return joint + of_coefficients(fit)
-    errors = Note(f"Tests are approximate under a penalty. Errors: {fit.errors.kind.caveat}.")
-    return [*joint, errors, *(taking_up(fit) if has_rivals else ()), *few_units(fit), *caveats(fit)]
+def of_tests(fit: FitState, tested: int) -> list[Note]:
+    """Of joint tests, the largest with `tested` df."""
+    return [*few_units(fit, tested), *of_coefficients(fit)]
 
 
 def pooled(several: MultiState, notes_of: Callable[[FitState], list[Note]]) -> list[Note]:

@@ -1,15 +1,17 @@
 """Notes on how far a fit's errors, intervals and tests can be trusted."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 import numpy as np
 
-from ridgestats.arrays import divided
-from ridgestats.core.inference.clusters import TwoWay
-from ridgestats.core.inference.path import HasDeletions
+from ridgestats.arrays import Mask
+from ridgestats.core.inference.clusters import Jackknife, TwoWay
+from ridgestats.core.inference.covariance_types import Bayes
+from ridgestats.core.inference.path import HasDeletions, HasVarianceTest
 from ridgestats.core.inference.sandwich import Sandwich
-from ridgestats.core.tuning.path import HasSpectrum
+from ridgestats.core.tuning.path import HasSpectrum, ProjectedPath
+from ridgestats.errors import listing
 from ridgestats.notes import INFINITY, LAM, Caveat, Note
 from ridgestats.results.notes.of_fit import (
     OVERDISPERSED,
@@ -22,26 +24,84 @@ from ridgestats.state.fit import FitState
 # The independent units that robust errors need: in all, for each df spent, and for each tested.
 LEAST_UNITS, UNITS_PER_SPENT, UNITS_PER_TESTED = 50, 20, 50
 UNITS_FOR_LONG_TAILS, LEAST_COX_CLUSTERS = 2000, 120
-# A 5% test that is biased by this many of its errors rejects 7% of the time.
-HARMLESS_BIAS = 0.4
-TAKING_UP = Caveat(
-    "A term can take up what a correlated one lost to shrinkage, so its test can reject far too "
-    "often.",
-    "Put strong predictors in unpenalized=.",
-)
 _NONE = "There are no errors or tests:"
+_DEBIASED = "Errors, tests and intervals are those of debiased, the fit without the penalty."
+_ON_AVERAGE = Note("The intervals hold on average over new rows, and not for each.")
 
 
-def of_intervals(fit: FitState, offer_effect: bool = False) -> Iterator[Note]:
-    kind, is_shrunk = fit.errors.kind, fit.path.penalises and 0 < fit.lam < np.inf
-    if fit.errors.withheld:
-        return
-    if lack := _lack_of_averaged(fit) if kind.averages_lam else _lack(fit):
+def of_errors(fit: FitState) -> Iterator[Note]:
+    """What the errors rest on, where that can fail; and why any are missing."""
+    if not fit.is_own_reference:
+        yield from _of_reference(fit)
+    elif fit.spec.covariance is None:
+        yield from _assumed(fit)
+    elif not fit.errors.withheld:
+        lack = _lack_of_averaged(fit) if fit.errors.kind.averages_lam else _lack(fit)
+        yield from [lack] if lack else _assumed(fit)
+
+
+def of_new_rows(fit: FitState) -> Iterator[Note]:
+    if fit.is_own_reference:
+        yield from of_errors(fit)
+    elif isinstance(fit.path, ProjectedPath) and (lack := _lack_of_averaged(fit)):
         yield lack
-    elif is_shrunk or (kind.averages_lam and fit.path.penalises):
-        offer_effect &= isinstance(fit.path, HasSpectrum) and fit.spec.groups is None
-        advice = "For a valid interval for one coefficient, use fit.effect(name, bound)."
-        yield Note(kind.note, advice * offer_effect)
+    else:
+        yield _ON_AVERAGE
+
+
+def debiased(table: Collection[str]) -> Iterator[Note]:
+    """Under a table with these columns."""
+    if "debiased" in table:
+        yield Note(_DEBIASED)
+
+
+def named_assumption(fit: FitState) -> str | None:
+    """How the errors can fail, if they are centred on estimates that a penalty has shrunk."""
+    kind = fit.spec.covariance or Bayes()
+    is_shrunk = fit.path.penalises and (0 < fit.lam < np.inf or kind.averages_lam)
+    return kind.caveat if is_shrunk and not fit.spec.debiases else None
+
+
+def _assumed(fit: FitState) -> Iterator[Note]:
+    if caveat := named_assumption(fit):
+        yield Caveat(f"These errors ({fit.account.cov_type}) {caveat}.")
+
+
+def _of_reference(fit: FitState) -> Iterator[Note]:
+    account = fit.account
+    if not account.count:
+        yield Caveat(f"No coefficient has an error or a test: {account.lack}.", _ways_on(fit))
+        return
+    if account.sampled:
+        yield Note(
+            f"Another column is constant within the levels of {listing(account.sampled, 3)}, so "
+            "those are taken as a sample of levels."
+        )
+    if fit.spec.covariance is None:
+        return
+    errors = fit.estimates.se
+    is_lacking = np.isnan(errors).reshape(len(errors), -1).any(axis=1) & ~_is_constant(fit)
+    if is_lacking.any():
+        cause = account.lack
+        if account.cov_type == TwoWay.name:
+            cause += ", or two-way clusters give them a negative variance"
+        fact = f"There is no error or test for {listing(fit.names[is_lacking], 4)}: {cause}."
+        yield Caveat(fact, _ways_on(fit))
+    elif len(errors) and not np.any(errors > 0):
+        yield Caveat("Without the penalty the fit is exact, so the errors are 0, with no tests.")
+
+
+def _is_constant(fit: FitState) -> Mask:
+    """The columns that another note says were set to 0 for that."""
+    return np.asarray(fit.inert & (fit.column_sd == 0))
+
+
+def _ways_on(fit: FitState) -> str:
+    ways = ["fit.terms() tests blocks of columns"] * isinstance(fit.path, HasVarianceTest)
+    if isinstance(fit.path, HasSpectrum) and fit.spec.groups is None:
+        ways.append("fit.effect(name, bound) gives one interval under a bound")
+    ways.append("cov_type='bayes' gives errors that assume coefficients of like size")
+    return "; ".join(ways) + "."
 
 
 def _lack_of_averaged(fit: FitState) -> Note | None:
@@ -93,33 +153,15 @@ def _lack(fit: FitState) -> Note | None:
     return None
 
 
-def taking_up(fit: FitState) -> Iterator[Note]:
-    has_rivals = len(fit.names) > 1 + fit.penalty.intercept
-    is_shrunk = fit.lam > 0 and fit.path.penalises and not fit.errors.withheld
-    if has_rivals and is_shrunk and not _most_bias(fit) <= HARMLESS_BIAS:
-        yield TAKING_UP
-
-
-def _most_bias(fit: FitState) -> float:
-    """A bound on any estimate's bias over its error, if the unpenalised fit were the truth."""
-    fitted, penalty = fit.errors.fitted, fit.penalty
-    spectrum = fitted.design.spectrum
-    is_determined = (
-        spectrum.rank + fit.spec.idle.shape[1] >= len(penalty.penalised) and spectrum.rank
-    )
-    if not is_determined or fit.params.ndim > 1 or fit.lam == np.inf or penalty.bounds is not None:
-        return np.inf
-    least = spectrum.singular.min()
-    unshrunk = fit.norm * (1 + fit.lam / least**2)
-    return float(divided(fit.lam * unshrunk, least * np.sqrt(fitted.scale), np.inf))
-
-
 def few_units(fit: FitState, tested: int = 1) -> Iterator[Note]:
     """A sandwich comes from its clusters, stretches or rows, and is noisy if they are few."""
-    kind, statistics = fit.spec.covariance and fit.errors.kind, fit.solution.statistics
-    if not isinstance(kind, Sandwich) or fit.errors.withheld:
+    if not fit.spec.is_robust or np.isnan(fit.estimates.se).all():
         return
-    units, name = kind.units(statistics.events or fit.stats.count, float(np.max(fit.estimates.df)))
+    statistics, account = fit.solution.statistics, fit.account
+    kind = fit.spec.covariance
+    kind = kind if kind and kind.name == account.cov_type else Jackknife()
+    assert isinstance(kind, Sandwich)
+    units, name = kind.units(statistics.events or account.count, float(np.max(fit.estimates.df)))
     if tested > 1:
         if units < UNITS_PER_TESTED * tested:
             yield Caveat(
@@ -129,7 +171,9 @@ def few_units(fit: FitState, tested: int = 1) -> Iterator[Note]:
             )
         return
     outside = np.isin(fit.spec.blueprint.term_of, fit.spec.untestable, invert=True)
-    spent = min(fit.edf, outside.sum() * math.prod(fit.params.shape[1:]))
+    spent = float(outside.sum() * math.prod(fit.params.shape[1:]))
+    if fit.is_own_reference:
+        spent = min(fit.edf, spent)
     least = LEAST_COX_CLUSTERS if statistics.events and name == "clusters" else LEAST_UNITS
     is_spread = statistics.pearson_chi2 > OVERDISPERSED * fit.df_resid > 0
     if is_spread and fit.path.link.name == "log" and units < UNITS_FOR_LONG_TAILS:

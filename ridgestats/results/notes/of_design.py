@@ -27,32 +27,20 @@ def left_out(tally: Tally) -> Iterator[Note]:
 
 def filled_gaps(fit: FitState) -> Iterator[Note]:
     counts = {name: count for name, (_, count) in fit.spec.blueprint.fillings.items() if count}
-    if counts:
-        yield Caveat(
-            f"Gaps in {describe_missing(counts)} were filled with the median, or the commonest "
-            "level. Any errors take those values as known. Filling can bias the coefficients, "
-            "those of correlated terms too, and then tests reject too often."
-        )
-
-
-def scale(fit: FitState) -> Iterator[Note]:
-    penalty = fit.penalty
-    spread = "SD" if penalty.intercept or fit.basis.centre is not None else "root mean square"
-    if not 0 < fit.lam < np.inf or not len(penalty.penalised):
+    if not counts:
         return
-    if not penalty.standardize:
-        yield Note(f"{LAM} acts on the coefficients in the data's own units.")
-    elif fit.basis.rotations:
-        yield Note(f"{LAM} acts on scaled columns; those of a structured penalty share one scale.")
+    fact = f"Gaps in {describe_missing(counts)} were filled with the median, or the commonest level"
+    if fit.spec.debiases:
+        yield Note(f"{fact}. Errors, tests and intervals use the complete rows alone.")
     else:
-        units = "coefficients are in the data's own units"
-        yield Note(f"{LAM} acts on columns scaled to unit {spread}; {units}.")
+        yield Caveat(f"{fact}. That can bias the coefficients, and any errors ignore it.")
 
 
 def copies(fit: FitState) -> Iterator[Note]:
     responses = fit.data.responses if isinstance(fit.data, FactorisedData) else ()
     count = sum(response.spectrum.copies for response in responses)
-    if count and (fit.choice.rule in ("reml", "bayes", "perterm") or averages_lam(fit)):
+    is_judged = fit.choice.rule in ("reml", "bayes", "perterm") or not fit.is_own_reference
+    if count and (is_judged or averages_lam(fit)):
         yield Note(
             f"Exact copies of other rows ({count:,}) are fitted, but are not taken as evidence "
             "that there is no noise."
@@ -79,7 +67,7 @@ def dropped_groups(fit: FitState) -> Iterator[Note]:
     partly_free = {blueprint.terms[at] for at in blueprint.term_of[shaped]}
     infinite = [name for name, lam in fit.spec.groups.lams.items() if lam == np.inf]
     if dropped := listing(name for name in infinite if name not in partly_free):
-        yield Note(f"Dropped by REML, with an infinite {LAM} and so no errors or tests: {dropped}.")
+        yield Note(f"Dropped by REML, with an infinite {LAM}: {dropped}.")
     if flat := listing(name for name in infinite if name in partly_free):
         yield Note(f"Reduced by REML to the unpenalised part, such as a line: {flat}.")
     if partly_free:
@@ -117,7 +105,7 @@ def coding(fit: FitState) -> Iterator[Note]:
         )
         yield Note(
             "The penalty draws the coefficients towards the prior, which stands for 0 in any note "
-            "on their size. Tests are of 0 itself, and take the prior as known.",
+            "on their size. Tests are of 0 itself.",
             advice if fit.spec.blueprint.products else "",
         )
     if fit.spec.idle.shape[1] and fit.spec.covariance:

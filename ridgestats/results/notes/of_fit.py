@@ -1,10 +1,12 @@
 """Notes on where the search for `lam` ended, and on what the solution shows."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
 from ridgestats.core.glm.path import GlmPath, WorkingPath
+from ridgestats.core.inference.clusters import Jackknife
 from ridgestats.core.iterative.path import IterativeGlmPath
 from ridgestats.core.mixed.paths import MixedGlmPath
 from ridgestats.core.tuning.path import FactorisedPath, HasSpectrum, LinearPath
@@ -16,6 +18,8 @@ from ridgestats.state.fit import FitState
 NO_FREEDOM = 0.01
 # Pearson's statistic over its df, beyond which a family's errors are clearly too small.
 OVERDISPERSED, LEAST_GROUPED_DF = 1.5, 3
+# The chance of saying that the data contradict some bound, if all are true.
+CONTRADICTED = 0.05
 # Neighbouring residuals are noted if their correlation is beyond both this and this many errors.
 SERIAL_CORRELATION, SERIAL_Z = 0.2, 3.5
 
@@ -103,10 +107,16 @@ def serial_correlation(fit: FitState) -> Iterator[Note]:
 
 
 def pinned_levels(fit: FitState) -> Iterator[Note]:
-    if fit.spec.nesting and fit.errors.pinned:
-        result = "there are no errors or tests" if fit.errors.withheld else "the errors are CR3's"
+    nesting = fit.spec.nesting
+    if not nesting or not nesting.pinned:
+        return
+    if fit.errors.pinned if fit.is_own_reference else fit.account.sampled:
+        is_replaced = fit.account.cov_type == Jackknife.name
+        if is_replaced and isinstance(fit.spec.covariance, Jackknife):
+            return
+        result = "the errors are CR3's" if is_replaced else "there are no errors or tests"
         yield Caveat(
-            f"The penalty ties together levels of {listing(fit.errors.pinned, 3)} that lie within "
+            f"The penalty ties together levels of {listing(nesting.pinned, 3)} that lie within "
             f"clusters, which makes the usual cluster errors far too small. So {result}.",
             "With coding='full' and a plain penalty, each level is a random intercept and the "
             "usual errors serve.",
@@ -114,15 +124,36 @@ def pinned_levels(fit: FitState) -> Iterator[Note]:
 
 
 def binding_bounds(fit: FitState) -> Iterator[Note]:
-    if fit.at_bound.any():
-        yield Caveat(
-            f"At a bound, and so with no error or test: {listing(fit.names[fit.at_bound])}. The "
-            "other errors take those as fixed, and so understate the uncertainty: their tests can "
-            "reject too often."
-        )
+    if not fit.at_bound.any():
+        return
+    names = listing(fit.names[fit.at_bound])
+    if fit.spec.debiases:
+        yield Note(f"At a bound: {names}. Intervals are cut to the bounds.")
+        return
+    yield Caveat(
+        f"At a bound, and so with no error or test: {names}. The other errors take those as "
+        "fixed, and so understate the uncertainty: their tests can reject too often."
+    )
     if fit.basis.tied_to(fit.at_bound).any():
         yield Caveat(
             "What the penalty ties to a coefficient at its bound has no error or test either."
+        )
+
+
+def contradicted_bounds(fit: FitState) -> Iterator[Note]:
+    bounds = fit.penalty.bounds
+    if bounds is None or not fit.spec.debiases:
+        return
+    found = fit.estimates
+    nearest = np.clip(found.values, *bounds)
+    is_beyond = replace(found, null=nearest).pvalues < CONTRADICTED / np.isfinite(
+        bounds
+    ).sum().clip(1)
+    if is_beyond.any():
+        yield Caveat(
+            f"The data contradict the bounds of {listing(fit.names[is_beyond], 4)}, whose "
+            "intervals are cut to them.",
+            "Check those bounds.",
         )
 
 

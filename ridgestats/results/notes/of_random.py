@@ -87,9 +87,9 @@ def few_groups(fit: FitState) -> Iterator[Note]:
 
 def method(fit: FitState) -> Iterator[Note]:
     if fit.spec.blueprint.random:
-        is_linear = isinstance(fit.path, LinearPath)
-        fact = "REML chose the variances" + ", by Laplace's approximation" * (not is_linear)
-        fact += ". The errors treat the groups as sampled"
-        fact += ", and tests have Satterthwaite's degrees of freedom" * np.ndim(fit.estimates.df)
-        fact += ". The statistics of fit, such as the likelihood, are given the random effects"
-        yield Note(f"{fact}.", "See fit.variance_components() and fit.random_effects().")
+        fact = "REML chose the variances"
+        if not isinstance(fit.path, LinearPath):
+            fact += ", by Laplace's approximation"
+        if np.ndim(fit.estimates.df):
+            fact += ", and df are Satterthwaite's"
+        yield Note(f"{fact}. The statistics of fit are given the random effects.")

@@ -4,9 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ridgestats.core.inference.covariance_types import Bayes
 from ridgestats.notes import LAM, Alarm, Note
-from ridgestats.results.notes.of_covariance import TAKING_UP
 from ridgestats.state.fit import FitState
 
 PROMISED = 1e-6
@@ -37,8 +35,3 @@ def accuracy(fit: FitState) -> Iterator[Note]:
         )
     elif doubt:
         yield Note(f"edf comes from random probes, with a Monte Carlo error of {doubt:.2g}.")
-
-
-def named_errors(fit: FitState) -> Iterator[Note]:
-    if 0 < fit.lam < np.inf:
-        yield from (Note(Bayes.note), TAKING_UP)

@@ -113,7 +113,7 @@ def _weights(fit: FitState, new: Frame) -> Floats:
 def _observations(
     fit: FitState, block: Block, feedback: Feedback | None, weights: Floats
 ) -> Estimates:
-    covariance, (noise, df) = fit.errors.covariance, fit.errors.noise
+    covariance, (noise, df) = fit.errors.of_new_rows, fit.errors.noise
     if feedback is None:
         variances = covariance.row_errors(block)[0] + noise / weights
     else:

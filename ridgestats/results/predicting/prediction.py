@@ -29,7 +29,7 @@ from ridgestats.storage.formats import from_pickle_state, pickle_state
 
 
 def _linear_estimates(fit: FitState, rows: NewRows) -> Estimates:
-    covariance = fit.errors.covariance
+    covariance = fit.errors.of_new_rows
 
     def errors(block: Block) -> Floats:
         return np.column_stack(np.broadcast_arrays(*covariance.row_errors(block)))
@@ -52,7 +52,7 @@ class Prediction(Explained):
     """The result of `get_prediction` on a ridge fit."""
 
     def __init__(self, fit: FitState, rows: NewRows) -> None:
-        self._fit, self._rows, _ = fit, rows, fit.errors.covariance  # A file may lack it.
+        self._fit, self._rows, _ = fit, rows, fit.errors.of_new_rows  # A file may lack it.
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _restored, (pickle_state(self._fit), self._rows)
@@ -181,7 +181,7 @@ class ClassPrediction(Explained):
 
     def __init__(self, fit: FitState, rows: NewRows, as_probability: bool) -> None:
         _warn_of_unseen(rows)
-        covariance = cast(ClassCovariance, fit.errors.covariance)
+        covariance = cast(ClassCovariance, fit.errors.of_new_rows)
         classes = fit.spec.blueprint.classes
 
         def estimates(block: Block) -> Floats:

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from ridgestats.arrays import Floats
-from ridgestats.core.cox.curves import Baseline
+from ridgestats.core.cox.curves import Baseline, HazardErrors
 from ridgestats.core.cox.path import FixedHazardPath
 from ridgestats.core.cox.risk_sets import TIED
 from ridgestats.core.inference.estimates import Estimates
@@ -17,6 +17,7 @@ from ridgestats.notes import Caveat, Note
 from ridgestats.outcomes.survival import read_times
 from ridgestats.report.frame import interval_headings, reported
 from ridgestats.results import notes
+from ridgestats.results.notes.of_covariance import debiased
 from ridgestats.results.predicting.new_rows import NewRows
 from ridgestats.state.fit import FitState
 
@@ -56,35 +57,21 @@ class Curves:
         return pd.DataFrame(self._survival.T, times, self._rows.index, copy=False)
 
     def table(self, alpha: float) -> pd.DataFrame:
-        fit, rows, survival = self._fit, self._rows, self._survival.ravel()
-        alpha, covariance = check_alpha(alpha), fit.errors.covariance
-        errors = fit.path.require(FixedHazardPath, "bands for its curves").hazard_errors(
-            fit.solution
-        )
-
-        def log_errors(block: Block) -> Floats:
-            strata = self._strata if rows.keep is None else self._strata[rows.keep]
-            columns = (row for _, part in block.design_slices(fit.solution.shift) for row in part)
-            each = zip(columns, strata.tolist(), strict=True)
-            return np.array(
-                [self._baseline.log_errors(errors, covariance, *one, self._times) for one in each]
-            )
-
-        logs = np.log(np.maximum(survival, np.finfo(float).tiny))
-        se = np.where(survival == 1, 0, -logs * rows.spread(log_errors, len(self._times)).ravel())
-        ends = np.exp(np.minimum(Estimates(logs, se, covariance.canonical.df).interval(alpha), 0))
+        fit, rows, stated = self._fit, self._rows, self._fit.stated
+        check_alpha(alpha)
+        fit.path.require(FixedHazardPath, "bands for its curves")
         table = {
             "row": rows.index.repeat(len(self._times)),
             "time": np.tile(self._times, len(rows.index)),
-            "estimate": survival,
-            "lower": ends[:, 0],
-            "upper": ends[:, 1],
+            "estimate": self._survival.ravel(),
         }
-        told = [
-            _POINTWISE,
-            *notes.of_predictions(fit),
-            *[_POOLED] * (len(errors[1]) < len(errors[0])),
-        ]
+        told = notes.of_coefficients(fit)
+        if stated is not None:
+            errors = stated.path.require(FixedHazardPath, "this").hazard_errors(stated.solution)
+            table |= self._bands(stated, errors, alpha)
+            told = [_POINTWISE, *debiased(table), *told]
+            if len(errors[1]) < len(errors[0]):
+                told.append(_POOLED)
         if fit.spec.blueprint.has_starts:
             told.append(_FROM_ENTRY)
         if rows.averaged:
@@ -93,6 +80,33 @@ class Curves:
             )
         headings = interval_headings("lower upper", alpha)
         return reported(pd.DataFrame(table), "Predicted Survival", told, headings)
+
+    def _bands(self, stated: FitState, errors: HazardErrors, alpha: float) -> dict[str, Floats]:
+        """The `stated` fit's curves, if those are not the fit's own, and their intervals."""
+        rows, baseline = self._rows, Baseline.of(stated.solution)
+        covariance, inference = stated.errors.covariance, self._fit.inference
+
+        def variances(functionals: Floats) -> Floats:
+            found = covariance.variances(functionals)
+            if stated is not self._fit:
+                found[inference.is_unknown(covariance.as_contrasts(functionals))] = np.nan
+            return found
+
+        def log_errors(block: Block) -> Floats:
+            strata = self._strata if rows.keep is None else self._strata[rows.keep]
+            parts = block.design_slices(stated.solution.shift)
+            each = zip((row for _, part in parts for row in part), strata.tolist(), strict=True)
+            return np.array([baseline.log_errors(errors, variances, *x, self._times) for x in each])
+
+        eta = rows.spread(stated.solution.linear_predictor)
+        survival = baseline.survival(eta, self._strata, self._times).ravel()
+        logs = np.log(np.maximum(survival, np.finfo(float).tiny))
+        se = np.where(survival == 1, 0, -logs * rows.spread(log_errors, len(self._times)).ravel())
+        ends = np.exp(np.minimum(Estimates(logs, se, covariance.canonical.df).interval(alpha), 0))
+        bands = {"lower": ends[:, 0], "upper": ends[:, 1]}
+        if stated is self._fit:
+            return bands
+        return {"debiased": np.where(np.isnan(se), np.nan, survival)} | bands
 
 
 def baseline_frame(fit: FitState, times: Any) -> pd.DataFrame:

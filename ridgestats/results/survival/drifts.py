@@ -18,8 +18,9 @@ SMOOTH_DF, EVENTS_PER_KNOT = 4, 3
 
 def drifts(fit: FitState, at: Ints, transform: Any, alpha: float) -> Drifts:
     """Of the columns `at`: each event's scaled Schoenfeld residual, and a spline through those."""
-    found, along = transformed(fit, transform, "plot_hazards")
-    model, design, events = found.model, fit.factorised.design, found.model.sets.events
+    stated = fit.stated or fit
+    found, along = transformed(stated, transform, "plot_hazards")
+    model, design, events = found.model, stated.factorised.design, found.model.sets.events
     weights, x = model.weights[events], along[events]
     picks = design.units(at) @ design.canonical_coefficients(found.whitener) @ found.whitener.T
     residuals = Spells(model.sets, found.eta).schoenfeld(model.rows) @ picks.T * weights.sum()
@@ -28,11 +29,18 @@ def drifts(fit: FitState, at: Ints, transform: Any, alpha: float) -> Drifts:
     spline = natural_spline(np.unique(np.quantile(x, np.linspace(0, 1, knots))))
     grid = np.linspace(x.min(), x.max(), 100)
     smoother = spline(grid) @ np.linalg.pinv(spline(x).T * weights @ spline(x))
-    curves = fit.params[at] + smoother @ (spline(x).T * weights @ residuals)
+    curves = stated.params[at] + smoother @ (spline(x).T * weights @ residuals)
     # The level has the coefficient's own error, and the departures from it that of the residuals.
     leverages = np.sum(smoother * spline(grid), axis=1) * weights.sum() - 1
     departures = np.outer(np.maximum(leverages, 0), np.sum(picks @ found.gram * picks, axis=1))
     se = np.sqrt(fit.estimates.se[at] ** 2 + departures)
     bands = Estimates(curves.ravel(), se.ravel(), fit.estimates.df).interval(alpha)
     lines = Lines(grid, curves, list(fit.names[at]), 0, fit.lam, "", bands.reshape(*se.shape, 2))
-    return Drifts(model.time[events], x, fit.params[at] + residuals, fit.params[at], lines)
+    return Drifts(
+        model.time[events],
+        x,
+        stated.params[at] + residuals,
+        stated.params[at],
+        lines,
+        stated is not fit,
+    )

@@ -1,6 +1,5 @@
 """The test of proportional hazards, and what its figure shows."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -12,35 +11,43 @@ from ridgestats.core.cox.likelihood import PartialLikelihood
 from ridgestats.core.cox.path import CoxPath
 from ridgestats.core.cox.proportional import TRANSFORMS, Drift
 from ridgestats.core.newton.solver import Fit
-from ridgestats.core.tuning.rules import NAMED_RULES
 from ridgestats.errors import RidgeError, check_choice, listing
-from ridgestats.notes import LAM, Alarm, Caveat, Note, announce
+from ridgestats.notes import Caveat, Note
 from ridgestats.report.frame import reported
 from ridgestats.results import notes
+from ridgestats.results.notes.of_covariance import of_errors
 from ridgestats.state.fit import FitState
 
 # With fewer events than this for each degree of freedom, a joint test rejects far too often; and
 # with fewer than that, one of this many does so up to twice as often as it should.
 EVENTS_PER_DF, AMPLE_EVENTS_PER_DF, MANY_DF = 10, 30, 4
-# A lam this far above REML's leaves so much unfitted that it looks like drift.
-OVERSHRUNK = 10
+_MODEL_VARIANCE = Caveat(
+    "The tests use the model's variance and not the robust one, so with dependent rows or "
+    "sampling weights they can reject too often."
+)
 
 
 def ph_frame(fit: FitState, transform: Any) -> pd.DataFrame:
-    found, along = transformed(fit, transform, "ph_test()")
-    drift, blueprint, events = Drift.of(found, along), fit.spec.blueprint, fit.spec.outcome.events
-    columns = _canonical_columns(fit)
+    stated, blueprint, events = fit.stated, fit.spec.blueprint, fit.spec.outcome.events
+    found, along = transformed(stated or fit, transform, "ph_test()")
+    drift, columns = Drift.of(found, along), _canonical_columns(stated or fit)
     tests = [drift.test(columns[:, blueprint.term_of == at]) for at in range(len(blueprint.terms))]
     names = pd.Index([*blueprint.terms, "GLOBAL"], name="term")
     frame = pd.DataFrame([*tests, drift.test(columns)], names, ["statistic", "df"])
+    if stated is None:
+        frame["statistic"] = np.nan
+    elif stated.solution.statistics.undetermined is not None:
+        is_lost = stated.solution.statistics.undetermined.any(axis=0)
+        frame.iloc[[*np.unique(blueprint.term_of[is_lost]), -1], 0] = np.nan
     if fit.spec.is_robust:  # Sampling weights say nothing of how much evidence there is.
         frame["statistic"] *= fit.stats.count / fit.stats.weight
     is_scarce = (frame["df"] > 1) & (frame["df"] * EVENTS_PER_DF > events)
     frame.loc[is_scarce, "statistic"] = np.nan
     frame["p_value"] = special.chdtrc(frame["df"], frame["statistic"])
-    announce(told := list(_doubts(fit)))
-    told += notes.caveats(fit)
-    if is_scarce.any():
+    told = [*of_errors(fit), *notes.caveats(fit)]
+    if fit.spec.is_robust:
+        told.append(_MODEL_VARIANCE)
+    if is_scarce.any() and stated:
         told.append(
             Note(
                 f"{listing(names[is_scarce], 3)} had no test: with fewer than {EVENTS_PER_DF} "
@@ -61,22 +68,6 @@ def ph_frame(fit: FitState, transform: Any) -> pd.DataFrame:
     return reported(frame, "Tests of Proportional Hazards", told, {"statistic": "χ²"})
 
 
-def _doubts(fit: FitState) -> Iterator[Note]:
-    if fit.spec.is_robust:
-        yield Caveat(
-            "The tests use the model's variance and not the robust one, so with dependent rows or "
-            "sampling weights they can reject too often."
-        )
-    if fit.lam > 0 and fit.choice.rule not in ("reml", "perterm") and fit.path.penalises:
-        reml = NAMED_RULES["reml"](fit.path).lam
-        if fit.lam > OVERSHRUNK * reml:
-            yield Alarm(
-                f"{LAM} is far above REML's {reml:.3g}. What it leaves unfitted can look like a "
-                "change with time, so the tests can reject too often.",
-                "Test a fit with lam='reml'.",
-            )
-
-
 def _canonical_columns(fit: FitState) -> Floats:
     """The data's own, (r, p)."""
     design = fit.factorised.design
@@ -90,7 +81,7 @@ def transformed(fit: FitState, transform: Any, need: str) -> tuple[Fit[PartialLi
         raise RidgeError(f"{need} needs a coefficient. Write the offset as a term, to test it.")
     if not callable(transform):
         check_choice("transform", transform, TRANSFORMS, " Or give a function of the times.")
-    found = fit.path.require(CoxPath, need).fits.fit(fit.lam)
+    found = fit.path.require(CoxPath, need).fit_of(fit.solution)
     model = found.model
     with np.errstate(divide="ignore", invalid="ignore"):
         given = (

@@ -16,8 +16,9 @@ from ridgestats.notes import Worded, ordered
 from ridgestats.report import equations
 from ridgestats.report.model import Grid
 from ridgestats.report.summary import Printable, Summary
-from ridgestats.report.tables import coefficient_grid, fixed, probability
+from ridgestats.report.tables import coefficient_grid, coefficient_headers, fixed, probability
 from ridgestats.results import notes
+from ridgestats.results.notes.of_covariance import debiased
 from ridgestats.state.fit import FitState
 
 
@@ -31,11 +32,16 @@ class Contrasts(Printable):
     @property
     def effect(self) -> Floats:
         """The left side of each hypothesis, estimated."""
-        return self._estimates.values.copy()
+        return self._estimates.estimates.copy()
+
+    @property
+    def debiased(self) -> Floats:
+        """The same without the penalty. The error, the test and the interval are of this."""
+        return self._estimates.debiased.copy()
 
     @property
     def sd(self) -> Floats:
-        """Its standard error."""
+        """The standard error."""
         return self._estimates.se.copy()
 
     @property
@@ -49,7 +55,7 @@ class Contrasts(Printable):
         return self._estimates.pvalues
 
     def conf_int(self, alpha: float = 0.05) -> Floats:
-        """The interval for each `effect`.
+        """The interval for each left side.
 
         Parameters
         ----------
@@ -72,11 +78,13 @@ class Contrasts(Printable):
         Returns
         -------
         DataFrame
-            `coef`, `std err`, `t` or `z`, its p-value, `Conf. Int. Low` and `Conf. Int. Upp.`.
+            `coef`, any `debiased`, `std err`, `t` or `z`, its p-value, `Conf. Int. Low` and
+            `Conf. Int. Upp.`.
         """
-        letter = self._estimates.letter
-        columns = ["coef", "std err", letter, f"P>|{letter}|", "Conf. Int. Low", "Conf. Int. Upp."]
-        return pd.DataFrame(self._estimates.table(alpha), self._names, columns)
+        found = self._estimates
+        names = coefficient_headers(found.letter, alpha)
+        names |= {"conf_low": "Conf. Int. Low", "conf_high": "Conf. Int. Upp."}
+        return pd.DataFrame(found.columns(alpha), self._names).rename(columns=names)
 
     def summary(self, alpha: float = 0.05) -> Summary:
         """The tests as a table.
@@ -90,7 +98,7 @@ class Contrasts(Printable):
         Summary
         """
         found = self._estimates
-        grid = coefficient_grid(self._labels, found.table(alpha), found.letter, alpha)
+        grid = coefficient_grid(self._labels, found.columns(alpha), found.letter, alpha)
         return Summary("Test for Constraints", grids=[grid], notes=self._notes)
 
 
@@ -152,6 +160,9 @@ def single_tests(fit: FitState, hypotheses: Any) -> Contrasts:
     ]
     told = [f"Tested, in order: {equations.hypotheses(names, matrix, values)}."]
     found = replace(fit.inference.singly(matrix), null=values)
+    if fit.spec.covariance is None and fit.stated and np.isnan(found.se).any():
+        told.append("What has no error is not determined by the data alone.")
+    told += debiased(found.columns(0.05))
     return Contrasts(found, [*told, *notes.of_coefficients(fit)], labels)
 
 
@@ -163,7 +174,10 @@ def joint_test(fit: FitState, hypotheses: Any, use_f: bool | None) -> JointTest:
             "Some of these hypotheses follow from the others, or contradict them. Remove those."
         )
     ratio, _, df = fit.inference.jointly(matrix, values)
-    if np.isnan(ratio) or np.isnan(fit.inference.singly(matrix).se).any():
+    lacks_error = np.isnan(fit.inference.singly(matrix).se).any()
+    if lacks_error and not fit.is_own_reference:
+        ratio = np.nan
+    elif lacks_error or np.isnan(ratio):
         raise RidgeError(
             "These hypotheses cannot be tested together: their covariance is singular or "
             "undefined. That happens with more of them than clusters, with all the levels of a "

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from ridgestats.arrays import Floats, Ints
-from ridgestats.core.inference.terms import joint_pvalues, term_test
+from ridgestats.core.inference.terms import SLIGHT_EDF, joint_pvalues, term_test
 from ridgestats.design.blueprint import Blueprint
 from ridgestats.design.redundancy import containing_terms, operands_of_terms
 from ridgestats.errors import listing
@@ -16,8 +16,6 @@ from ridgestats.results import notes
 from ridgestats.results.testing.variance_tests import variance_tests
 from ridgestats.state.fit import FitState
 
-# A smooth is tested on its edf, rounded up unless the excess is as slight as this.
-SLIGHT_EDF = 0.05
 _SEE_ANOVA = "fit.anova() tests it overall."
 
 
@@ -25,7 +23,7 @@ def terms_frame(fit: FitState, adjusted: bool, test: str | None) -> pd.DataFrame
     """`adjusted` tests are of Type II, and leave out the intercept."""
     blueprint = fit.spec.blueprint
     edf = _by_term(blueprint, fit.errors.column_edf)
-    ratios, counts, dfs = _wald_tests(fit, adjusted, edf)
+    ratios, counts, dfs = _wald_tests(fit, adjusted)
     resid_df = dfs if np.ndim(fit.estimates.df) else fit.estimates.df
     table, symbol, told = _tests(fit, test, ratios, counts, edf, adjusted, resid_df)
     if fit.params.ndim == 1:
@@ -33,12 +31,12 @@ def terms_frame(fit: FitState, adjusted: bool, test: str | None) -> pd.DataFrame
         table = {"columns": sizes, "lam": fit.term_lams, "edf": edf, **table}
     frame = pd.DataFrame(table, pd.Index(blueprint.terms, name="term"))
     in_interactions = [bool(containing) for containing in containing_terms(blueprint)]
-    if np.isnan(ratios[in_interactions]).any() and fit.lam == 0:
+    if np.isnan(ratios[in_interactions]).any() and fit.stated and fit.stated.lam == 0:
         told.append("A term has no test if it needs a combination of levels that the data lack.")
     return _reported(fit, frame, adjusted, told, symbol)
 
 
-def _wald_tests(fit: FitState, adjusted: bool, edf: Floats) -> tuple[Floats, Ints, Floats]:
+def _wald_tests(fit: FitState, adjusted: bool) -> tuple[Floats, Ints, Floats]:
     """The fields of each term's `WaldTest`. A multinomial's is of every class at once."""
     blueprint, found = fit.spec.blueprint, fit.estimates
     has_classes = fit.params.ndim > 1
@@ -50,19 +48,22 @@ def _wald_tests(fit: FitState, adjusted: bool, edf: Floats) -> tuple[Floats, Int
     ratios[is_single] = np.ravel(found.statistics)[starts[is_single]] ** 2
     dfs[is_single] = np.broadcast_to(found.df, len(fit.names))[starts[is_single]]
     is_smooth = (blueprint.of_smooth | fit.penalty.structured) & (not has_classes)
-    is_loose = ~fit.at_bound
+    is_loose = ~fit.at_bound if fit.is_own_reference else np.full(len(fit.names), True)
     for at, containing in enumerate(containing_terms(blueprint)):
         needs_interactions = containing and (adjusted or fit.spec.idle.shape[1])
         if not sizes[at] or (is_single[at] and not needs_interactions):
             continue
         columns = np.flatnonzero((blueprint.term_of == at) & is_loose)
         above = np.flatnonzero(np.isin(blueprint.term_of, containing) & is_loose)
-        most = max(math.ceil(edf[at] - SLIGHT_EDF), 1) if is_smooth[starts[at]] else None
+        errors, most = (fit.stated or fit).errors, None
+        if is_smooth[starts[at]]:
+            edf = errors.column_edf[blueprint.term_of == at].sum()
+            most = max(math.ceil(edf - SLIGHT_EDF), 1)
         ratios[at], counts[at], dfs[at] = term_test(
-            fit.inference, fit.errors.covariance, columns, above, adjusted, most
+            fit.inference, errors.covariance, columns, above, adjusted, most
         )
     # A column at its bound had its chance to raise the statistic, so it counts among the df.
-    held = np.bincount(blueprint.term_of[fit.at_bound], minlength=len(sizes)) * ~np.isnan(ratios)
+    held = np.bincount(blueprint.term_of[~is_loose], minlength=len(sizes)) * ~np.isnan(ratios)
     return ratios * counts / np.maximum(counts + held, 1), counts + held, dfs
 
 
@@ -78,8 +79,7 @@ def _reported(
 
 
 def _caveats(fit: FitState, frame: pd.DataFrame) -> list[Note]:
-    blueprint, most = fit.spec.blueprint, max(frame["df"][frame["p_value"].notna()], default=1)
-    return notes.of_tests(fit, most, len(blueprint.terms) > 1 + blueprint.intercept)
+    return notes.of_tests(fit, max(frame["df"][frame["p_value"].notna()], default=1))
 
 
 def _by_term(blueprint: Blueprint, values: Floats) -> Floats:
@@ -109,11 +109,13 @@ def _tests(
     note = f"The statistic is Wald's {kind} degrees of freedom."
     if refitted.found:
         symbol = "Statistic"
+        others = "terms unpenalised" if fit.spec.debiases else "penalties chosen afresh"
         note = (
             f"For {listing(terms[at] for at in refitted.found)} the statistic is the restricted "
-            "likelihood ratio for the term's variance, with the other penalties chosen afresh. "
-            f"Elsewhere it is Wald's {kind} degrees of freedom."
+            f"likelihood ratio for the term's variance, with the other {others}."
         )
+        if not np.isnan(np.delete(pvalues, list(refitted.found))).all():
+            note += f" Elsewhere it is Wald's {kind} degrees of freedom."
     return (
         {"df": df, **own, "statistic": statistics, "p_value": pvalues},
         symbol,

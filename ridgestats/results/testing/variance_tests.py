@@ -1,27 +1,33 @@
 """Which terms take the variance test, and why others cannot."""
 
 import operator
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 
 from ridgestats.arrays import Floats, Ints
 from ridgestats.core.factorise.factorised import FactorisedData
+from ridgestats.core.factorise.prepared import NotStoredError
 from ridgestats.core.factorise.routes import factorise
-from ridgestats.core.inference.path import HasVarianceTest
+from ridgestats.core.inference.path import HasVarianceTest, NoReferenceError
+from ridgestats.core.inference.variance_test import VarianceTest
 from ridgestats.core.newton.solver import NoFitError
 from ridgestats.core.tuning.path import LinearPath
 from ridgestats.design.redundancy import containing_terms
 from ridgestats.errors import RidgeError, check_choice, listing
-from ridgestats.notes import Caveat
+from ridgestats.notes import Note
 from ridgestats.progress import tracked
 from ridgestats.state.fit import FitState
+from ridgestats.state.reference import Reference
 from ridgestats.threads import map_reduce
 
 # A term that keeps this share of its df is all but unpenalised, and Wald's test serves.
 KEPT = 0.9
 # Each test refits every other term, in steps that take the cube of the rank.
 MOST_TERMS, MOST_WORK = 200, 1e10
+_NEEDS_ROWS = "needs the training rows, which this stored fit lacks"
 
 
 @dataclass(frozen=True)
@@ -57,32 +63,36 @@ def variance_tests(
         reason = "cannot leave out an interaction that has unpenalised columns"
     if not reason:
         try:
-            return VarianceTests(_run(fit, terms, left_out))
+            return _run(fit, terms, left_out)
         except NoFitError:
             reason = "found no fit without the term"
     if test == "variance":
         raise RidgeError(f"The variance test {reason}. Use test='wald'.")
     names = listing((blueprint.terms[at] for at in terms), 3)
-    note = Caveat(
-        f"The variance test {reason}. So {names} took Wald's, which has little power for a "
-        "penalised block, and can credit it with what a correlated term lost to shrinkage."
+    note = Note(
+        f"The variance test {reason}. So {names} took Wald's, which has less power for a large "
+        "block."
     )
     return VarianceTests(notes=(note,))
 
 
 def _obstacle(fit: FitState, tests: int) -> str:
-    path, blueprint, penalty = fit.path, fit.spec.blueprint, fit.penalty
-    if (
-        fit.spec.is_robust
-        or penalty.basis.prior is not None
-        or not isinstance(path, HasVarianceTest)
-    ):
-        return "is not offered under robust errors, a prior, bounds or random terms"
+    blueprint, penalty = fit.spec.blueprint, fit.penalty
+    try:
+        path = fit.path if fit.reference is None else fit.reference.path
+    except NotStoredError:
+        return _NEEDS_ROWS
+    except NoReferenceError as error:
+        return f"has no fit: {error}"
+    if fit.spec.is_robust or penalty.basis.prior is not None or blueprint.random:
+        return "is not offered under robust errors, a prior or random terms"
+    if not isinstance(path, HasVarianceTest):
+        return "is not offered under bounds with this cov_type"
     data, spectrum, is_linear = path.data, path.data.design.spectrum, isinstance(path, LinearPath)
     if is_linear and not data.spectrum.ols_rss and data.spectrum.distinct.ols_df:
         return "needs noise, and these data have none"
-    if data.held_rows is None and (not is_linear or np.isinf(penalty.factors).any()):
-        return "needs the training rows, which this stored fit lacks"
+    if data.held_rows is None and (not is_linear or np.isinf(data.design.penalty.factors).any()):
+        return _NEEDS_ROWS
     if not is_linear and data.rows.held is None:
         return "needs a GLM's rows in memory"
     if len(np.unique(blueprint.term_of[penalty.penalised])) > MOST_TERMS:
@@ -92,15 +102,34 @@ def _obstacle(fit: FitState, tests: int) -> str:
     return ""
 
 
-def _run(
-    fit: FitState, terms: list[int], left_out: list[list[int]]
-) -> dict[int, tuple[float, float]]:
+def _run(fit: FitState, terms: list[int], left_out: list[list[int]]) -> VarianceTests:
+    test: Callable[[int, list[int]], tuple[float, float] | str]
+    test = _beside_penalties(fit) if fit.reference is None else partial(_unpenalised, fit.reference)
+    each = tracked(terms, "terms")
+    results = map_reduce(lambda at: {at: test(at, left_out[at])}, operator.or_, each, threaded=True)
+    found, told = dict[int, tuple[float, float]](), list[str]()
+    for at, result in results.items():
+        if isinstance(result, str):
+            name = fit.spec.blueprint.terms[at]
+            told.append(Note(f"The other terms leave no room to test {name}: {result}."))
+        else:
+            found[at] = result
+    return VarianceTests(found, tuple(told))
+
+
+def _unpenalised(reference: Reference, term: int, left_out: list[int]) -> tuple[float, float] | str:
+    """The test beside unpenalised terms, or the cause of there being none."""
+    try:
+        return reference.model([term, *left_out]).variance_test(term)
+    except NoReferenceError as error:
+        return str(error)
+
+
+def _beside_penalties(fit: FitState) -> VarianceTest:
     path = fit.path.require(HasVarianceTest, "the variance test")
     if np.isinf(fit.penalty.factors).any():
         path = path.on(_with_dropped_terms(path.data))
-    test = path.variance_test(fit.spec.blueprint.term_of)
-    each = tracked(terms, "terms")
-    return map_reduce(lambda at: {at: test(at, left_out[at])}, operator.or_, each, threaded=True)
+    return path.variance_test(fit.spec.blueprint.term_of)
 
 
 def _with_dropped_terms(data: FactorisedData) -> FactorisedData:
