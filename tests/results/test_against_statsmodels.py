@@ -90,7 +90,7 @@ def test_marquardts_vif(shape):
 
 
 def test_terms_split_the_edf_and_test_a_fully_coded_factor_on_its_contrasts():
-    fit = rs.ridge("y ~ x0 + g", DATA, 8, coding="full")
+    fit = rs.ridge("y ~ x0 + g", DATA, 8, coding="full", cov_type="bayes")
     x = np.column_stack(
         [np.ones(90), DATA.g.to_numpy()[:, None] == np.array(list("abcd")), DATA.x0]
     )
@@ -129,8 +129,13 @@ def test_exact_dependencies_are_named():
 def test_tidy_and_glance():
     data = sample()
     fit, dense = rs.ridge("y ~ .", data, 3), Dense(design(data), data.y, 3)
+    theirs = smf.ols("y ~ x0 + x1 + x2 + x3 + x4", data).fit()
     close(
-        fit.tidy()[["estimate", "std_error"]].T,
+        fit.tidy()[["estimate", "debiased", "std_error", "p_value"]].T,
+        [dense.params, theirs.params, theirs.bse, theirs.pvalues],
+    )
+    close(
+        rs.ridge("y ~ .", data, 3, cov_type="bayes").tidy()[["estimate", "std_error"]].T,
         [dense.params, np.sqrt(np.diag(dense.covariance("bayes")))],
     )
     close(

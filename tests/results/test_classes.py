@@ -62,7 +62,7 @@ def test_anova_takes_the_interaction_as_zero():
     [
         {"coding": "full", "weights": "w"},
         {"cov_type": rs.Cluster("c"), "data": DATA.assign(c=np.arange(150) % 30)},
-        {"data": DATA[:14], "right": "poly(x0, 8) + g * x1"},
+        {"data": DATA[:14], "right": "poly(x0, 8) + g * x1", "cov_type": "bayes"},
     ],
 )
 def test_two_classes_are_the_binomial(options):
@@ -81,7 +81,7 @@ def test_two_classes_are_the_binomial(options):
 
 
 def test_errors_are_the_delta_method_s():
-    fit = fit_of("k ~ g + x0 + x1", 3, prior={2: {"x1": 1}}, data=DATA)
+    fit = fit_of("k ~ g + x0 + x1", 3, prior={2: {"x1": 1}}, cov_type="bayes")
     x, b = fit.design(DATA.assign(x1=0.5)).to_numpy(), np.ravel(fit.params.T)
 
     def shares(b):
@@ -127,11 +127,15 @@ def test_classes_with_several_curves_have_panels():
     panels, table = fit.plot_partial("x1", by="g"), fit.means("x1", by="g")
     assert [panel.get_ylabel() for panel in panels] == [f"P(k = {at})" for at in range(3)]
     close(panels[2].lines[0].get_ydata(), table[(table["class"] == 2) & (table.g == "a")].estimate)
-    assert len(fit.plot_partial("x1").lines) == 3
+    means = fit.means("x1")
+    close(
+        [line.get_ydata() for line in fit.plot_partial("x1").lines],
+        [own[name] for _, own in means.groupby("class") for name in ("estimate", "debiased")],
+    )
 
 
 def test_a_prior_at_an_infinite_lam_has_no_test():
-    fit = fit_of("k ~ x0 + x1", np.inf, prior={2: {"x1": 1}}, unpenalized="x0")
+    fit = fit_of("k ~ x0 + x1", np.inf, prior={2: {"x1": 1}}, unpenalized="x0", cov_type="bayes")
     assert fit.margins().p_value.isna().tolist() == [False] * 3 + [True] * 3
 
 

@@ -44,8 +44,8 @@ def test_against_sandwich_and_car(mtcars):
     close(fitted("bayes", "C(cyl) * C(am) + wt").anova()["statistic"], R["anova"])
 
 
-def test_penalised_sandwiches_follow_their_definitions():
-    dense = Dense(design(DATA), DATA.y, 9, DATA.w)
+def test_a_penalised_fit_has_the_sandwiches_of_least_squares():
+    dense = Dense(design(DATA), DATA.y, 0, DATA.w)
     scores = dense.x * (dense.w * dense.resid)[:, None]
     weights = np.maximum(1 - np.abs(np.subtract.outer(range(140), range(140))) / 21, 0)
     cells = DATA.c * 11 + DATA.t
@@ -63,17 +63,19 @@ def jackknife(dense, clusters):
     return moves.T @ moves * (len(moves) - 1) / len(moves)
 
 
-@pytest.mark.parametrize(("rows", "columns", "lam"), [(140, 3, 9), (21, 40, 9), (21, 40, 0.5)])
+@pytest.mark.parametrize(
+    ("rows", "columns", "lam"), [(140, 3, 9), (21, 12, 9), (21, 40, 9), (21, 40, 0.5)]
+)
 @pytest.mark.parametrize("held", [10**7, 30])
 def test_cr3_is_the_jackknife_of_refits(rows, columns, lam, held, monkeypatch):
     monkeypatch.setattr("ridgestats.core.linear.deletions.MOST_HELD_CELLS", held)
     data = with_extras(sample(rows, columns))
     data = data.assign(c=np.where(np.arange(rows) == 0, 99, data.c)).drop(columns="g")
     fit = rs.ridge("y ~ .", data, lam, weights="w", cov_type=rs.Cluster("c", "CR3"))
-    if fit.df_resid < 1:
+    if columns >= rows:
         assert fit.bse.isna().all()
         return
-    close(fit.cov_params(), jackknife(Dense(design(data), data.y, lam, data.w), data.c.to_numpy()))
+    close(fit.cov_params(), jackknife(Dense(design(data), data.y, 0, data.w), data.c.to_numpy()))
 
 
 def test_cr3_beside_fixed_effects():

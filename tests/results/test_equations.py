@@ -122,11 +122,13 @@ def test_a_ratio_is_that_of_two_predictions(model):
     for name, pair in between.items():
         rows = pd.DataFrame(base | {name: list(pair)})
         step = np.diff(fit.predict(rows, which="linear"))[0]
-        reach = 1.959963984540054 * fit.t_test(np.diff(fit.design(rows), axis=0)).sd[0]
-        close(np.log(found.loc[name]), [step, step - reach, step + reach])
+        contrast = np.diff(fit.design(rows), axis=0)
+        centre = step + contrast[0] @ (fit.debiased - fit.params)
+        reach = 1.959963984540054 * fit.t_test(contrast).sd[0]
+        close(np.log(found.loc[name]), [step, centre, centre - reach, centre + reach])
     ax = rs.plots.plot_ratios({"a": fit, "b": fit}, between=between, at={"x0": 1, "g": "b"})
     assert ax.get_yticklabels()[0].get_text() == "x0: 0 to 2, g = b"
-    close(ax.lines[1].get_xdata(), found["ratio"])
+    close([line.get_xdata() for line in ax.lines[1:3]], found[["debiased", "ratio"]].T)
 
 
 def test_a_linear_fit_of_a_log_has_ratios_in_any_base():
@@ -135,7 +137,8 @@ def test_a_linear_fit_of_a_log_has_ratios_in_any_base():
     close(decimal.ratios(between={"x0": (0, 1)}), natural.ratios().loc[["x0"]])
     rows = rs.compare({"a": decimal, "b": natural}, exponentiate=True).grids[0].rows
     assert [row[1] for row in rows] == [row[2] for row in rows]
-    close(rs.plots.plot_ratios(decimal).lines[1].get_xdata(), natural.ratios().ratio[1:])
+    drawn = [line.get_xdata() for line in rs.plots.plot_ratios(decimal).lines[1:3]]
+    close(drawn, natural.ratios()[["debiased", "ratio"]][1:].T)
     with pytest.warns(rs.RidgeWarning, match="is no ratio"):
         rs.compare({"a": rs.ridge("w ~ x0", DATA, 1)}, exponentiate=True)
 
@@ -189,8 +192,8 @@ def test_contributions_are_the_sums_of_the_parts(options):
     close(fit.contributions(data).estimate, fit.predict(data, which="terms").sum())
     with pytest.raises(rs.RidgeError, match="have gaps"):
         fit.contributions(data | {"x": [np.nan, *data["x"][1:]]})
-    held = rs.ridge("y ~ x + X", data, 2, bounds={"X[0]": (5, None)}).contributions()
-    assert list(held.std_error.isna()) == [False, False, True]
+    held = rs.ridge("y ~ x + X", data, 2, bounds={"X[0]": (5, None)}, cov_type="bayes")
+    assert list(held.contributions().std_error.isna()) == [False, False, True]
 
 
 def test_ratios_keep_their_values_through_joins_and_comparisons():

@@ -45,9 +45,16 @@ def recursion(params, shocks=0):
     return np.array(y[100:])
 
 
-@pytest.mark.parametrize("options", [{}, {"prior": {"lag(x, range(3))": 0.2}, "cov_type": "HC3"}])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"lam": 5, "cov_type": "bayes"},
+        {"lam": 5, "prior": {"lag(x, range(3))": 0.2}, "cov_type": "sampling"},
+        {"lam": 0, "cov_type": "HC3"},
+    ],
+)
 def test_the_interval_carries_the_noise_and_the_coefficients(options):
-    fit = rs.ridge(FORMULA, PAST, 5, **options)
+    fit = rs.ridge(FORMULA, PAST, **options)
     b = fit.params.to_numpy()
     slopes = (
         np.array([recursion(b + step) - recursion(b - step) for step in 1e-6 * np.eye(6)]) / 2e-6
@@ -57,6 +64,11 @@ def test_the_interval_carries_the_noise_and_the_coefficients(options):
     variances = np.diag(slopes.T @ fit.cov_params() @ slopes) + fit.scale * (echoes**2).sum(axis=0)
     reach = stats.t.ppf(0.95, fit.df_resid) * np.sqrt(variances)
     close(fit.forecast(NEW, alpha=0.1), recursion(b)[:, None] + reach[:, None] * [0, -1, 1], 1e-7)
+
+
+def test_the_default_interval_is_the_integrated_one():
+    integrated = rs.ridge(FORMULA, PAST, 5, cov_type="integrated")
+    close(rs.ridge(FORMULA, PAST, 5).forecast(NEW), integrated.forecast(NEW))
 
 
 def test_a_transformed_left_side_is_fed_and_its_outcomes_are_not_read(tmp_path):

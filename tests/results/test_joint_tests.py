@@ -43,12 +43,16 @@ def test_joint_tests_of_a_glm():
 
 def test_a_collinear_pair_is_significant_together():
     data = DATA.assign(x1=DATA.x0 + 1e-3 * DATA.x1, y=DATA.y + 3 * DATA.x0)
-    fit, dense = rs.ridge("y ~ x0 + x1 + x2", data, 0.1), Dense(design(data), data.y, 0.1)
+    fit = rs.ridge("y ~ x0 + x1 + x2", data, 0.1, cov_type="bayes")
+    dense = Dense(design(data), data.y, 0.1)
     pair = dense.params[1:3]
     expected = pair @ np.linalg.solve(dense.covariance("bayes")[1:3, 1:3], pair) / 2
     found = fit.f_test("x0 = 0, x1 = 0")
     close([found.fvalue, found.pvalue], [expected, stats.f.sf(expected, 2, dense.df)], 1e-7)
     assert found.pvalue < 1e-9 < 0.05 < fit.pvalues[1:3].min()
+    found = rs.ridge("y ~ x0 + x1 + x2", data, 0.1).f_test("x0 = 0, x1 = 0")
+    peer = smf.ols("y ~ x0 + x1 + x2", data).fit().f_test("x0 = 0, x1 = 0")
+    close([found.fvalue, found.pvalue], [peer.fvalue, peer.pvalue], 1e-7)
 
 
 @pytest.mark.parametrize(
@@ -97,7 +101,7 @@ def test_levels_have_the_errors_of_their_departures(dataset):
 @pytest.mark.parametrize("rows", [150, 1])
 def test_full_coding_takes_only_the_idle_directions_from_the_covariance(right, rows):
     data = DATA.groupby(["g", "h"]).head(rows)
-    fit = rs.ridge(f"y ~ {right}", data, 2, coding="full", standardize=False)
+    fit = rs.ridge(f"y ~ {right}", data, 2, coding="full", standardize=False, cov_type="bayes")
     x, penalised = fit.design().to_numpy(), 1.0 * (fit.params.index != "Intercept")
     whole = Dense(x, data.y, 2, diagonal=penalised).covariance("bayes")
     idle = linalg.null_space(fit.design(DATA).to_numpy())
@@ -112,7 +116,7 @@ def test_full_coding_takes_only_the_idle_directions_from_the_covariance(right, r
 def test_full_coding_beside_many_columns():
     x = sample(150, 1500).drop(columns="y")
     data = {"X": x, "g": DATA.g, "y": DATA.y}
-    fit = rs.ridge("y ~ g + X", data, 500, coding="full")
+    fit = rs.ridge("y ~ g + X", data, 500, coding="full", cov_type="bayes")
     errors, levels = fit.bse.filter(like="g["), [f"g[{level}]" for level in "abcd"]
     departures = np.pad(np.eye(4) - 1 / 4, [(0, 0), (1, 1500)])
     close([errors, np.diag(fit.cov_params(levels)) ** 0.5], [fit.t_test(departures).sd] * 2, 1e-7)

@@ -69,7 +69,7 @@ def test_a_change_in_a_variable_has_no_lasting_effect():
     with pytest.warns(rs.RidgeWarning, match="by its changes"):
         found = rs.ridge("y ~ I(x - lag(x))", DATA, 1).margins()
     assert found.estimate[0] == 0
-    assert np.isnan(found.p_value[0])
+    assert "p_value" not in found
 
 
 def test_dates_out_of_order_draw_a_warning():

@@ -30,17 +30,20 @@ NUMBERS = ["estimate", "std_error"]
 
 
 def by_brute_force(fit, model, *terms):
-    """A sum of average predictions, each (multiplier, rows), and its error by the delta method."""
+    """A sum of average predictions, each (multiplier, rows), and its error by the delta method.
+
+    The error is that of the same sum at the debiased coefficients.
+    """
     mean = MEANS.get(model, np.asarray)
     parts = [(k * r.w / r.w.sum(), fit.design(r).to_numpy(), np.sin(r.x0)) for k, r in terms]
 
     def value(params):
         return sum(shares @ mean(x @ params + offset) for shares, x, offset in parts)
 
-    params = fit.params.to_numpy()
+    params = fit.debiased.to_numpy()
     steps = np.eye(len(params)) * 1e-5
     gradient = np.array([(value(params + h) - value(params - h)) / 2e-5 for h in steps])
-    return value(params), np.sqrt(gradient @ fit.cov_params().to_numpy() @ gradient)
+    return value(fit.params.to_numpy()), np.sqrt(gradient @ fit.cov_params().to_numpy() @ gradient)
 
 
 def nudged(rows, name):
@@ -130,7 +133,7 @@ def test_what_the_data_do_not_determine_has_no_error():
 def test_wide_and_sparse_data():
     data = sample(15, 300)
     for held in (data, data.astype(pd.SparseDtype(float, 0))):
-        fit = rs.ridge("y ~ .", held, 50)
+        fit = rs.ridge("y ~ .", held, 50, cov_type="bayes")
         close(fit.margins()[NUMBERS], fit.tidy()[NUMBERS][1:])
         close(fit.means("x7", at={"x7": 2}).estimate, [fit.predict(data.assign(x7=2)).mean()])
 
@@ -167,7 +170,7 @@ def test_memory_does_not_grow_with_the_rows():
 
 
 def test_many_slopes_hold_their_gradients_about_twice():
-    fit = rs.ridge("y ~ .", sample(20, 2500), 1)
+    fit = rs.ridge("y ~ .", sample(20, 2500), 1, cov_type="bayes")
     tracemalloc.start()
     found = fit.margins()
     peak = tracemalloc.get_traced_memory()[1]
@@ -284,7 +287,9 @@ def test_an_empty_cell_is_not_passed_off_as_known(mtcars):
     assert fit.means("cyl")["std_error"].isna().tolist() == [False, False, True]
     cells = fit.get_prediction({"cyl": [8, 8], "gear": [4, 5]}).summary_frame()
     assert cells["mean_se"].isna().tolist() == [True, False]
-    assert "empty cell" in fit.with_lam(1).means("cyl").as_markdown()
+    assert fit.with_lam(1).means("cyl")["std_error"].isna().tolist() == [False, False, True]
+    bayes = rs.ridge("mpg ~ C(cyl) * C(gear)", mtcars, 1, cov_type="bayes")
+    assert "empty cell" in bayes.means("cyl").as_markdown()
 
 
 def test_a_step_has_a_warning_and_a_probability_stays_in_range(mtcars):

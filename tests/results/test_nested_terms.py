@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import statsmodels.formula.api as smf
 from scipy import special
 
 import ridgestats as rs
@@ -36,19 +37,21 @@ NESTED = np.isin(np.arange(GROUPS + 3), 1 + np.arange(GROUPS))
 OPTIONS = MIXED | {"unpenalized": ["x", "arm"], "cov_type": rs.Cluster("g")}
 
 
-def by_definition(information, scores, nested):
-    """The errors of the other columns, when each nested column's penalty joins its own cluster.
-
-    At the optimum that penalty is the column's whole score. Only in Cox's model, through the risk
-    sets, do other clusters have a part of it.
-    """
-    bread = np.linalg.inv(information + LAM * np.diag(nested))
+def by_definition(information, scores, nested, lam, params):
+    """The errors of the other columns, when each nested column's penalty joins its own cluster."""
+    bread = np.linalg.inv(information + lam * np.diag(nested))
     sums, n = DUMMIES.T @ scores, len(DATA)
     homes = np.repeat(np.eye(GROUPS), nested.sum() // GROUPS, axis=1)
-    sums[:, nested] -= homes * sums[:, nested].sum(axis=0)
+    sums[:, nested] -= homes * lam * params[nested]
     spent = np.diag(bread @ information)[~nested].sum()
     correction = GROUPS / (GROUPS - 1) * (n - 1) / (n - spent)
     return np.sqrt(correction * np.diag(bread @ sums.T @ sums @ bread))[~nested]
+
+
+def reference_of(fit):
+    """The penalty that the reference fit keeps on the levels, and its coefficients."""
+    reference = fit._fit.reference_fit
+    return reference.lam * reference.penalty.factors.max(), fit.debiased.to_numpy()
 
 
 @pytest.mark.parametrize(("key", "cluster"), [("intercept", "Chick"), ("within_pens", "pen")])
@@ -58,40 +61,47 @@ def test_a_random_intercept_is_clubsandwichs(dataset, key, cluster, each_route):
     fit = rs.ridge("log(weight) ~ C(Diet) + Time + C(Chick)", chicks, rs.PerTerm(), **options)
     fixed = ~fit.params.index.str.contains("Chick")
     np.testing.assert_allclose(fit.params[fixed], R[key]["coef"], 1e-6)
-    np.testing.assert_allclose(fit.bse[fixed], R[key]["se"], 1e-6)
+    formula = "log(weight) ~ C(Diet) + Time + (1 | Chick)"
+    mixed = rs.ridge(formula, chicks, 0, cov_type=rs.Cluster(cluster))
+    np.testing.assert_allclose(mixed.bse, R[key]["se"], 1e-6)
 
 
 def test_a_random_slope_is_clubsandwichs(dataset):
-    options = MIXED | {"unpenalized": "Days", "cov_type": rs.Cluster("Subject")}
-    sleep = dataset("lme4", "sleepstudy")
-    fit = rs.ridge("Reaction ~ Days + Days:C(Subject)", sleep, rs.PerTerm(), **options)
+    formula, sleep = "Reaction ~ Days + (0 + Days | Subject)", dataset("lme4", "sleepstudy")
+    fit = rs.ridge(formula, sleep, 0, cov_type=rs.Cluster("Subject"))
     np.testing.assert_allclose(fit.bse[["Intercept", "Days"]], R["slope"]["se"], 1e-6)
 
 
 def test_a_panel_of_wages(dataset):
-    options = MIXED | {"unpenalized": ["education", "experience"], "cov_type": rs.Cluster("id")}
-    formula = "log(wage) ~ education + experience + C(id)"
-    fit = rs.ridge(formula, dataset("AER", "PSID7682"), rs.PerTerm(), **options)
+    formula = "log(wage) ~ education + experience + (1 | id)"
+    fit = rs.ridge(formula, dataset("AER", "PSID7682"), 0, cov_type=rs.Cluster("id"))
     assert round(fit.bse["education"], 4) == 0.0128
 
 
 @pytest.mark.parametrize("more", [{}, {"bounds": {"x": (-9, 9)}}])
 def test_linear_fits(more):
     fit = rs.ridge("y ~ C(g) + x + arm", DATA, LAM, **OPTIONS, **more)
-    scores = COLUMNS * fit.resid.to_numpy()[:, None]
-    close(fit.bse[~NESTED], by_definition(COLUMNS.T @ COLUMNS, scores, NESTED))
+    lam, gram, y = reference_of(fit)[0], COLUMNS.T @ COLUMNS, DATA.y.to_numpy()
+    peer = smf.mixedlm("y ~ x + arm", DATA, groups="g").fit()
+    close(lam, 1e-3 * peer.scale / peer.cov_re.iloc[0, 0], 1e-3)
+    params = np.linalg.solve(gram + lam * np.diag(NESTED), y @ COLUMNS)
+    scores = COLUMNS * (y - COLUMNS @ params)[:, None]
+    close(fit.debiased, params)
+    close(fit.bse[~NESTED], by_definition(gram, scores, NESTED, lam, params))
 
 
 def test_a_glm():
     fit = rs.ridge_glm("count ~ C(g) + x + arm", DATA, LAM, family="poisson", **OPTIONS)
-    means = fit.predict().to_numpy()
+    lam, params = reference_of(fit)
+    means = np.exp(COLUMNS @ params)
     scores = COLUMNS * (DATA["count"].to_numpy() - means)[:, None]
-    close(fit.bse[~NESTED], by_definition(COLUMNS.T * means @ COLUMNS, scores, NESTED))
+    close(fit.bse[~NESTED], by_definition(COLUMNS.T * means @ COLUMNS, scores, NESTED, lam, params))
 
 
 def test_cox():
     fit = rs.ridge_cox("Surv(time, event) ~ C(g) + x + arm", DATA, LAM, **OPTIONS)
-    columns, risks = COLUMNS[:, 1:], np.exp(COLUMNS[:, 1:] @ fit.params.to_numpy())
+    lam, params = reference_of(fit)
+    columns, risks = COLUMNS[:, 1:], np.exp(COLUMNS[:, 1:] @ params)
     information, scores = 0, np.zeros_like(columns)
     for row in np.flatnonzero(DATA.event):
         shares = risks * (DATA.time >= DATA.time[row]).to_numpy()
@@ -99,20 +109,22 @@ def test_cox():
         apart = columns - shares @ columns
         information += apart.T * shares @ apart
         scores += apart * ((np.arange(len(DATA)) == row) - shares)[:, None]
-    close(fit.bse[-2:], by_definition(information, scores, NESTED[1:]))
+    close(fit.bse[-2:], by_definition(information, scores, NESTED[1:], lam, params))
 
 
 def test_a_multinomial():
     fit = rs.ridge_glm("kind ~ C(g) + x + arm", DATA, LAM, family="multinomial", **OPTIONS)
     contrasts = np.array([[1, -1, 0], [1, 1, -2]]).T / np.sqrt([2, 6])
-    shares = special.softmax(COLUMNS @ fit.params.to_numpy(), axis=1)
+    lam, params = reference_of(fit)
+    shares = special.softmax(COLUMNS @ params, axis=1)
     spreads = [contrasts.T @ (np.diag(own) - np.outer(own, own)) @ contrasts for own in shares]
     information = sum(map(np.kron, (np.outer(row, row) for row in COLUMNS), spreads))
     scores = np.array(list(map(np.kron, COLUMNS, (np.eye(3)[DATA.kind] - shares) @ contrasts)))
-    first_contrast = by_definition(information, scores, np.repeat(NESTED, 2))[::2]
+    nested, stacked = np.repeat(NESTED, 2), np.ravel(params @ contrasts)
+    first_contrast = by_definition(information, scores, nested, lam, stacked)[::2]
     ratios = np.log(fit.ratios().loc[1][~NESTED])
     critical = special.stdtrit(GROUPS - 1, 0.975)
-    close((ratios.upper - ratios.ratio) / critical / np.sqrt(2), first_contrast)
+    close((ratios.upper - ratios.debiased) / critical / np.sqrt(2), first_contrast)
 
 
 def test_dummies_as_numbers_chunks_and_a_stored_fit_agree(tmp_path):
@@ -145,12 +157,18 @@ def test_any_other_coding_takes_the_jackknife(term, options):
 
 
 def test_the_errors_follow_lam_to_and_from_least_squares():
-    def fitted(lam):
-        return rs.ridge("y ~ x + C(g)", DATA, lam, cov_type=rs.Cluster("g"))
+    def fitted(lam, right="x + arm + C(g)"):
+        with quiet():
+            return rs.ridge(f"y ~ {right}", DATA, lam, cov_type=rs.Cluster("g"))
 
     assert [fitted(0).cov_type, fitted(0).with_lam(1).cov_type] == ["cluster", "CR3"]
     close(fitted(0).with_lam(1).bse, fitted(1).bse)
-    close(fitted(1).with_lam(0).bse["x"], fitted(0).bse["x"])
+    with quiet():
+        close(fitted(1).with_lam(0).bse["x"], fitted(0).bse["x"])
+    # With no column constant within the levels, the reference fit frees them.
+    peer = smf.ols("y ~ x + C(g)", DATA).fit(cov_type="cluster", cov_kwds={"groups": DATA.g})
+    assert fitted(1, "x + C(g)").cov_type == "cluster"
+    close(fitted(1, "x + C(g)").bse["x"], peer.bse["x"])
 
 
 def test_one_rare_level_is_no_reason_for_the_jackknife():
@@ -163,7 +181,6 @@ def test_one_rare_level_is_no_reason_for_the_jackknife():
     [
         lambda **own: rs.ridge_cox("Surv(time, event) ~ arm + C(g)", DATA, LAM, **own),
         lambda **own: rs.ridge_glm("kind ~ arm + C(g)", DATA, LAM, family="multinomial", **own),
-        lambda **own: rs.ridge("y ~ arm + C(g)", DATA, LAM, bounds={"arm": (-9, 9)}, **own),
         lambda **_: rs.ridge("y ~ arm + C(g)", DATA, LAM, cov_type=rs.Cluster(["g", "year"])),
     ],
 )
@@ -172,6 +189,15 @@ def test_with_no_jackknife_there_are_no_errors(fitted):
     assert np.isnan(np.asarray(fit.bse)).all()
     assert fit.terms().p_value.isna().all()
     assert "So there are no errors or tests" in " ".join(fit.summary().as_text().split())
+
+
+def test_a_bounded_fit_has_the_jackknife_of_the_fit_without_bounds():
+    bounded, plain = (
+        rs.ridge("y ~ arm + C(g)", DATA, LAM, bounds=bounds, cov_type=rs.Cluster("g"))
+        for bounds in ({"arm": (-9, 9)}, None)
+    )
+    assert bounded.cov_type == "CR3" and bounded.bse.notna().all()
+    close(bounded.bse, plain.bse)
 
 
 def test_a_number_that_marks_one_cluster_is_not_tested():

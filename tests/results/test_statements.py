@@ -1,6 +1,7 @@
 """What a table says of its own numbers, where features meet."""
 
 import re
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -10,7 +11,7 @@ from scipy import stats
 
 import ridgestats as rs
 from benchmarks.calibration.rows import NAMED
-from benchmarks.calibration.statements import TAKES_UP, TOGETHER, TOO_OFTEN, coefficient, size
+from benchmarks.calibration.statements import ASSUMED, TOGETHER, TOO_OFTEN, coefficient, size
 from benchmarks.calibration.study import Finding, study
 from benchmarks.calibration.worlds import World
 from tests.oracle import close, quiet
@@ -34,9 +35,9 @@ def drawn(**world):
         "clusters: default coding",
         "clusters: logistic, random intercept",
         "blocks: linear, beside a correlate",
-        "bounds: noise",
+        "signs: linear",
         "held out: bounded",
-        "intervals: 100 x 20, strong, bayes",
+        "intervals: 100 x 20, sparse, bayes",
     ],
 )
 def test_rows_of_the_calibration_benchmark_hold_within_wide_margins(name):
@@ -47,13 +48,16 @@ def test_rows_of_the_calibration_benchmark_hold_within_wide_margins(name):
 
 def test_a_caveat_excuses_only_the_draws_that_carry_it_and_no_gross_miss():
     rejected, statement = (np.arange(100) < 20) * 1.0, size(coefficient("z"))
-    assert Finding(statement, rejected, rejected > 0).verdict == "caveat"
-    assert Finding(statement, rejected, rejected == 0).verdict == "MISSES"
-    assert Finding(statement.unless("", 0.15), rejected, rejected > 0).verdict == "MISSES"
+    row = replace(NAMED[0], named=True)
+    assert Finding(row, statement, rejected, rejected > 0).verdict == "caveat"
+    assert Finding(row, statement, rejected, rejected == 0).verdict == "MISSES"
+    assert Finding(row, statement.unless("", 0.15), rejected, rejected > 0).verdict == "MISSES"
+    default = replace(row, named=False)
+    assert Finding(default, statement, rejected, rejected > 0).verdict == "MISSES"
 
 
 def test_a_sum_with_a_coefficient_at_its_bound_has_no_test():
-    fit = rs.ridge("y ~ x + B", drawn(), 0, bounds={"B": (0, None)})
+    fit = rs.ridge("y ~ x + B", drawn(), 0, bounds={"B": (0, None)}, cov_type="bayes")
     held = fit.params.index[fit.params == 0][0]
     assert np.isnan(fit.t_test(f"x + {held} = 0").pvalue[0]) and fit.t_test("x = 0").pvalue < 0.01
     with pytest.raises(rs.RidgeError, match="a coefficient has no error"):
@@ -62,7 +66,7 @@ def test_a_sum_with_a_coefficient_at_its_bound_has_no_test():
 
 def test_a_bounded_block_is_tested_on_all_its_columns():
     data = drawn(signal=0)
-    fit = rs.ridge("y ~ x + B", data, 0, bounds={"B": (0, None)})
+    fit = rs.ridge("y ~ x + B", data, 0, bounds={"B": (0, None)}, cov_type="bayes")
     loose = data["B"][:, fit.params[2:] > 0]
     plain = sm.add_constant(data["x"])
     larger, smaller = (sm.OLS(data["y"], x).fit() for x in (np.hstack([plain, loose]), plain))
@@ -111,17 +115,13 @@ def test_predictions_carry_the_fits_caveats():
     assert "overdispersed" in text(table)
 
 
-def test_tests_under_a_penalty_say_what_shrinkage_can_do():
-    fit = rs.ridge("y ~ x + z", drawn(), 50)
-    for table in (fit.tidy(), fit.terms(), fit.f_test("z = 0"), fit.margins(), fit.summary()):
-        assert TAKES_UP in text(table)
-    assert TAKES_UP in fit.tidy().as_markdown() and "unpenalized" not in fit.tidy().as_markdown()
-    assert TAKES_UP not in text(fit.with_lam(0).tidy()) + text(
-        rs.ridge("y ~ x", drawn(), 50).tidy()
-    )
-    # A slight penalty biases nothing by much, and a term that stands alone has none to take up.
-    assert TAKES_UP not in text(fit.with_lam(0.1).tidy())
-    assert TAKES_UP not in text(rs.ridge("y ~ poly(x, 3)", drawn(), 50).terms())
+def test_only_errors_centred_on_shrunken_estimates_have_a_caveat():
+    for cov_type, is_said in ("bayes", True), ("auto", False):
+        fit = rs.ridge("y ~ x + z", drawn(), 50, cov_type=cov_type)
+        for table in (fit.tidy(), fit.terms(), fit.f_test("z = 0"), fit.margins(), fit.summary()):
+            assert bool(re.search(ASSUMED, text(table))) == is_said
+        assert bool(re.search(ASSUMED, fit.tidy().as_markdown())) == is_said
+        assert not re.search(ASSUMED, text(fit.with_lam(0).tidy()))
 
 
 @pytest.mark.parametrize(

@@ -38,7 +38,7 @@ def test_residuals_tests_and_bands_against_r(name):
 
 def test_a_penalised_test_is_the_score_test_of_a_model_that_drifts():
     data = times(200, 3)
-    fit = rs.ridge_cox("Surv(t, e) ~ x0 + x1 + x2", data, 4)
+    fit = rs.ridge_cox("Surv(t, e) ~ x0 + x1 + x2", data, 4, cov_type="bayes")
     cut = data.loc[data.index.repeat(data.t)].assign(at=lambda d: d.groupby(level=0).cumcount() + 1)
     cut = cut.assign(s=cut["at"] - 1, e=cut.e & (cut["at"] == cut.t), t=cut["at"])
     cut["x3"] = cut.x0 * (cut.t - data.t[data.e].mean())
@@ -52,11 +52,13 @@ def test_a_penalised_test_is_the_score_test_of_a_model_that_drifts():
 
 
 def test_the_test_says_when_it_cannot_be_trusted():
-    wide = rs.ridge_cox("Surv(t, e) ~ starts_with('x')", times(40, 60), 30).ph_test()
+    fitted = partial(rs.ridge_cox, "Surv(t, e) ~ starts_with('x')", times(40, 60), 30)
+    none, wide = fitted().ph_test(), fitted(cov_type="bayes").ph_test()
+    assert none.p_value.isna().all() and "No coefficient has an error or a test" in str(none)
     assert wide.p_value.isna().tolist() == [False] * 60 + [True]
     assert "'GLOBAL' had no test" in str(wide)
-    with pytest.warns(rs.RidgeWarning, match="far above REML's"):
-        rs.ridge_cox(PLAIN, LUNG, 1e4).ph_test()
+    close(rs.ridge_cox(PLAIN, LUNG, 1e4).ph_test(), rs.ridge_cox(PLAIN, LUNG, 1).ph_test())
+    assert "These errors (bayes)" in str(rs.ridge_cox(PLAIN, LUNG, 1e4, cov_type="bayes").ph_test())
     assert "not the robust one" in str(rs.ridge_cox(PLAIN, LUNG, 0, cov_type="HC0").ph_test())
     with pytest.raises(rs.RidgeError, match="finite number for each time"):
         rs.ridge_cox("Surv(t - 1, e) ~ x0", times(), 1).ph_test("log")
@@ -86,7 +88,7 @@ def test_the_figure_has_rs_scaled_residuals_and_their_spline():
 
 
 def test_displacements_are_the_slopes_of_refits():
-    fit = rs.ridge_cox(PLAIN, LUNG, 5, standardize=False, ties="breslow")
+    fit = rs.ridge_cox(PLAIN, LUNG, 5, standardize=False, ties="breslow", cov_type="bayes")
     drawn = rs.plots.plot_diagnostics(fit)[1, 1].collections[0].get_segments()
     for at in range(5):
         weights = 1 + 1e-5 * (np.arange(len(LUNG)) == at)
@@ -108,7 +110,7 @@ def test_bands_follow_the_fits_covariance():
 
 def test_bands_under_a_penalty_are_the_delta_methods():
     data = times(25, 40)
-    fit = rs.ridge_cox("Surv(t, e) ~ starts_with('x')", data, 20, ties="breslow")
+    fit = rs.ridge_cox("Surv(t, e) ~ starts_with('x')", data, 20, ties="breslow", cov_type="bayes")
     x, new = fit.design().to_numpy(), data[:1].assign(x3=4.0)
 
     def hazard(b, power=1):
@@ -157,9 +159,11 @@ def test_scores_at_times_against_riskregression(tmp_path):
     assert "Observed / expected at 1825" in str(found)
 
 
-def test_the_notebooks_model_against_r():
+def test_the_notebooks_model_against_r(monkeypatch):
     cells = json.loads((ROOT / "notebooks/survival.ipynb").read_text("utf-8"))["cells"]
     code = ["".join(cell["source"]) for cell in cells if cell["cell_type"] == "code"]
+    # R's intervals under a penalty are the Bayesian ones.
+    monkeypatch.setattr(rs, "ridge_cox", partial(rs.ridge_cox, cov_type="bayes"))
     exec("\n".join(code[:2]), names := {})
     fit, cohort, expected = names["fit"].with_lam(50), names["cohort"], R["notebook"]
     close(np.sort(fit.params), np.sort(expected["coef"]), 1e-7)

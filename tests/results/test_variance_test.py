@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
-from scipy import optimize, stats
+from scipy import linalg, optimize, stats
 
 import ridgestats as rs
 from benchmarks.calibration.models import MODELS
@@ -49,24 +49,30 @@ def test_the_fitted_tail_is_near_the_exact_one():
     assert 0.5 < found / exact < 2
 
 
-def test_the_statistic_is_the_restricted_likelihood_ratio_beside_the_refitted_null():
+@pytest.mark.parametrize("cov_type", ["auto", "bayes"])
+def test_the_statistic_is_the_restricted_likelihood_ratio_beside_the_null(cov_type):
+    """The other factor is unpenalised by default, and has its own variance under "bayes"."""
     data = groups(0.8)
     data["y"] += data.h.map({"a": 1, "b": -1, "c": 0, "d": 0.5, "e": 0})
-    free = np.linalg.svd(np.column_stack([np.ones(60), data.x]))[0][:, 2:]
+    levels = pd.get_dummies(data.h, dtype=float) if cov_type == "auto" else np.ones(60)
+    free = linalg.null_space(np.column_stack([levels, data.x]).T)
     y, g, h = (free.T @ own for own in (data.y, pd.get_dummies(data.g), pd.get_dummies(data.h)))
     g, h = (np.asarray(own, dtype=float) for own in (g, h))
 
     def best(base, term):
         def deviance(log):
             v = base + np.exp(log) * term @ term.T
-            return 58 * np.log(y @ np.linalg.solve(v, y)) + np.linalg.slogdet(v)[1]
+            return len(y) * np.log(y @ np.linalg.solve(v, y)) + np.linalg.slogdet(v)[1]
 
         found = optimize.minimize_scalar(deviance, bounds=(-10, 5))
         return base + np.exp(found.x) * term @ term.T, deviance(-50) - found.fun
 
-    expected = best(best(np.eye(58), h)[0], g)[1]
+    noise = np.eye(len(y))
+    expected = best(noise if cov_type == "auto" else best(noise, h)[0], g)[1]
     for lam in (3, 300):
-        table = rs.ridge("y ~ x + g + h", data, lam, unpenalized="x", **FULL).terms()
+        table = rs.ridge(
+            "y ~ x + g + h", data, lam, unpenalized="x", cov_type=cov_type, **FULL
+        ).terms()
         close(table.loc["g", "statistic"], expected, 2e-3)
 
 
@@ -84,7 +90,7 @@ def test_a_wide_block_that_matters_is_found_where_walds_test_is_blind(model):
     fitter, outcome = MODELS[model]
     data = drawn(outcome=outcome, rows=120, columns=120, block=30, signal=1.2)
     with quiet():
-        fit = fitter("x + X + B", "reml", unpenalized="x")(data)
+        fit = fitter("x + X + B", "reml", unpenalized="x", cov_type="bayes")(data)
     table, wald = fit.terms(), fit.terms(test="wald")
     assert table.loc["X", "p_value"] < 0.02 < 0.05 < table.loc["B", "p_value"]
     assert model == "poisson" or wald.loc["X", "p_value"] > 0.05
@@ -133,13 +139,16 @@ def test_a_gaussian_glm_has_the_linear_fits_test():
 
 
 @pytest.mark.parametrize(
-    "options", [{"cov_type": "HC1"}, {"prior": {"X": 0.1}}, {"bounds": {"X": (-9, 9)}}]
+    "options",
+    [{"cov_type": "HC1"}, {"prior": {"X": 0.1}}, {"bounds": {"X": (-9, 9)}, "cov_type": "bayes"}],
 )
 def test_where_it_is_not_offered_walds_test_is_kept_with_a_note(options):
     fit = rs.ridge("y ~ X + B", drawn(), 200, **options)
     close(fit.terms(), fit.terms(test="wald"))
-    assert "'X', 'B' took Wald's, which has little power" in text(fit.terms())
-    with pytest.raises(rs.RidgeError, match="robust errors, a prior, bounds"):
+    assert "'X', 'B' took Wald's, which has less power" in text(fit.terms())
+    with pytest.raises(
+        rs.RidgeError, match="under bounds" if "bounds" in options else "robust errors, a prior"
+    ):
         fit.terms(test="variance")
 
 
