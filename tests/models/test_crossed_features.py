@@ -83,7 +83,7 @@ def check_rule(rule, lam, dense, data):
     weighted=st.booleans(),
     full=st.booleans(),
     standardize=st.booleans(),
-    kind=st.sampled_from(["bayes", "sampling", "HC0", "HC1", "HC2", "HC3", "cluster"]),
+    kind=st.sampled_from(["auto", "bayes", "sampling", "HC0", "HC1", "HC2", "HC3", "cluster"]),
     free=st.sampled_from([(), ("x0",), ("g",), ("g", "x0")]),
     shape=st.sampled_from(["small", "tall", "wide"]),
     chunked=st.booleans(),
@@ -144,12 +144,23 @@ def test_crossed_features(
             [expected.gcv, expected.score("loo"), expected.score("aic")],
             rtol,
         )
+    departures = np.eye(len(expected.params))
+    if levels == 4:
+        departures[:5, 1:5] += np.array([1, -1, -1, -1, -1])[:, None] / 4
+    if kind not in ("bayes", "sampling"):
+        if shape == "wide":
+            assert fit.bse.isna().all()
+            return
+        # Least squares needs no column for the first level.
+        kept = np.arange(len(departures)) != (1 if levels == 4 else -1)
+        plain, departures = Dense(dense.x[:, kept], data.y, 0, dense.w), departures[:, kept]
+        covariance = plain.covariance(kind.replace("auto", "bayes"), data.c)
+        close(fit.debiased, departures @ plain.params, 1e-6)
+        close(fit.bse, np.sqrt(np.diag(departures @ covariance @ departures.T)), 1e-6)
+        return
     if inner and expected.df >= 1:
         covariance = expected.covariance(kind, data.c)
         estimated = fit.params.to_numpy() != 0
-        departures = np.eye(len(covariance))
-        if levels == 4:
-            departures[:5, 1:5] += np.array([1, -1, -1, -1, -1])[:, None] / 4
         errors = np.sqrt(np.diag(departures @ covariance @ departures.T))
         close(fit.bse[estimated], errors[estimated], rtol)
         new = data[:3].assign(x1=0.5)

@@ -20,7 +20,6 @@ from ridgestats.core.tuning.rules import NAMED_RULES, Rule
 from ridgestats.models.arguments import COVARIANCE_OPTIONS, RULE_OPTIONS
 from ridgestats.models.design import DesignOptions
 from ridgestats.models.pipeline import Model, fit_model
-from ridgestats.notes import Note
 from tests.manual import ROOT
 from tests.oracle import close, quiet, sample, with_extras
 
@@ -82,7 +81,7 @@ RULES = [
     (rs.PerTerm(), "PerTerm", WITH_ERRORS - {"multinomial"}),
 ]
 COVARIANCES = [
-    *((name, name, WITH_ERRORS) for name in ["bayes", "sampling", "HC0", "HC1"]),
+    *((name, name, WITH_ERRORS) for name in ["nonrobust", "bayes", "sampling", "HC0", "HC1"]),
     *((name, name, WEIGHTED_ROWS) for name in ["HC2", "HC3"]),
     ("integrated", "integrated", RIDGE),
     (rs.Cluster("c"), "Cluster", WITH_ERRORS),
@@ -123,9 +122,12 @@ def test_a_covariance(model, cov_type, name, models):
         close(2 * fit.bse[1], fit_of("binomial", lam=1, cov_type=cov_type).bse, 1e-7)
     else:
         close(fit.t_test("x0").sd, [fit.bse["x0"]])
-    assert Note(COVARIANCE_TYPES[fit.cov_type].note) in " ".join(fit.summary().notes)
-    if model != "multinomial":
-        assert Note(COVARIANCE_TYPES[fit.cov_type].caveat) in " ".join(rs.compare({"a": fit}).notes)
+    summary, is_assumed = fit.summary(), name in ("bayes", "sampling", "integrated")
+    assert dict([*summary.left, *summary.right])["Covariance Type"] == fit.cov_type
+    for table in (summary, rs.compare({"a": fit})):
+        told = " ".join(table.notes)
+        assert (COVARIANCE_TYPES[fit.cov_type].caveat in told) == is_assumed
+        assert ("debiased" in told) != is_assumed
 
 
 GAPPY = pd.concat([DATA, DATA[:2].assign(x0=np.nan)], ignore_index=True)

@@ -94,8 +94,10 @@ def test_a_test_says_what_it_tested_and_how():
     fit = rs.ridge("y ~ x0 + x1", DATA, 1, cov_type="HC3")
     for found in (fit.f_test("x0 + x1, x0 = 2 * x1 + 1"), fit.t_test("x0 + x1, x0 = 2 * x1 + 1")):
         assert "x0 + x1 = 0; x0 - 2 * x1 = 1." in " ".join(found.summary().notes)
-    for table in (fit.tidy(), fit.anova(), fit.t_test("x0")):
-        assert "HC3" in table.as_markdown()
+    assert "HC3" in fit.summary().as_markdown()
+    assumed = rs.ridge("y ~ x0 + x1", DATA, 1, cov_type="sampling")
+    for table in (assumed.tidy(), assumed.anova(), assumed.t_test("x0")):
+        assert "These errors (sampling)" in table.as_markdown()
 
 
 def test_an_effect_notes_a_bound_that_the_fit_exceeds():

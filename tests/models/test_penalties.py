@@ -60,7 +60,8 @@ def fit_of(structure=rs.Difference(), lam=7, data=DATA, **options):  # noqa: B00
     ],
 )
 def test_every_result_follows_the_definition(structure, block, standardize, each_route):
-    fit, dense = fit_of(structure, standardize=standardize), oracle(block, 7, DATA, standardize)
+    fit = fit_of(structure, standardize=standardize, cov_type="bayes")
+    dense = oracle(block, 7, DATA, standardize)
     close(
         [fit.params, fit.bse, fit.terms().edf], [dense.params, np.diag(dense.cov) ** 0.5, dense.edf]
     )
@@ -81,9 +82,11 @@ def test_every_result_follows_the_definition(structure, block, standardize, each
     )
     leverage = dense.w * np.diag(dense.x @ dense.a @ dense.x.T)
     close(fit.loo, np.mean(dense.w * (dense.resid / (1 - leverage)) ** 2))
-    scores = dense.x * (dense.w * dense.resid)[:, None]
+    plain = oracle(block, 0, DATA, standardize)
+    scores = plain.x * (plain.w * plain.resid)[:, None]
     robust = fit_of(structure, standardize=standardize, cov_type="HC0")
-    close(robust.cov_params(), dense.a @ scores.T @ scores @ dense.a)
+    close(robust.debiased, plain.params)
+    close(robust.cov_params(), plain.a @ scores.T @ scores @ plain.a)
 
 
 @pytest.mark.parametrize("lam", ["auto", "reml", "loo", "bayes", rs.CV("c"), rs.PerTerm()], ids=str)
@@ -117,7 +120,9 @@ def test_a_glm_and_several_responses():
         DATA.assign(y=(DATA.y > 3) * 1),
         {"penalty": {KEY: rs.Difference()}, "prior": PRIOR},
     )
-    fit = rs.ridge_glm(FORMULA, data, 4, family="binomial", weights="w", **options)
+    fit = rs.ridge_glm(
+        FORMULA, data, 4, family="binomial", weights="w", cov_type="bayes", **options
+    )
     dense, b = oracle(STEPS.T @ STEPS, 4, data), fit.params.to_numpy()
     mean = special.expit(dense.x @ b)
     close(
@@ -151,7 +156,7 @@ def test_a_vector_of_factors():
 @pytest.mark.parametrize("coding", ["reference", "full"])
 def test_differences_of_levels_ignore_the_coding(order, term, coding, each_route):
     options = {"penalty": {term: rs.Difference(order)}, "coding": coding, "standardize": False}
-    fit = rs.ridge(f"y ~ {term} + x0", DATA, 9, weights="w", **options)
+    fit = rs.ridge(f"y ~ {term} + x0", DATA, 9, weights="w", cov_type="bayes", **options)
     x, steps = np.column_stack([np.eye(7)[DATA.c], DATA.x0]), np.diff(np.eye(8)[:7], order, axis=0)
     dense = Oracle(x, DATA, 9, steps.T @ steps + np.diag(np.arange(8) == 7), np.zeros(8))
     close(fit.fittedvalues, x @ dense.params)
@@ -178,7 +183,12 @@ def test_a_long_difference_on_few_rows():
 def test_mgcvs_para_pen(mtcars):
     key = "cyl + disp + hp + drat + wt + qsec"
     fit = rs.ridge(
-        f"mpg ~ {key}", mtcars, "reml", penalty={key: rs.Difference(2)}, standardize=False
+        f"mpg ~ {key}",
+        mtcars,
+        "reml",
+        penalty={key: rs.Difference(2)},
+        standardize=False,
+        cov_type="bayes",
     )
     close([fit.lam, *fit.params, *fit.bse], np.hstack([*R["paired"].values()]), 1e-3)
 
@@ -187,7 +197,8 @@ def test_mgcvs_para_pen(mtcars):
     ("lam", "rule"), [("auto", "gcv"), ("reml", "reml"), (rs.PerTerm(), "reml")]
 )
 def test_a_smooth_is_mgcvs(lam, rule, dataset, tmp_path):
-    rs.ridge("accel ~ s(times, k=20)", dataset("MASS", "mcycle"), lam).save(tmp_path / "fit")
+    data = dataset("MASS", "mcycle")
+    rs.ridge("accel ~ s(times, k=20)", data, lam, cov_type="bayes").save(tmp_path / "fit")
     fit = rs.load(tmp_path / "fit")
     new = fit.get_prediction({"times": [-5, 10, 20, 30, 70]}).summary_frame()
     close([fit.edf, *new["mean"], *new["mean_se"]], np.hstack([*R[rule].values()]), 1e-3)

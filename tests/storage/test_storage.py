@@ -9,6 +9,7 @@ import subprocess
 import sys
 import time
 import zipfile
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +19,7 @@ import pytest
 import ridgestats as rs
 from ridgestats.design.evaluate.transforms import TRANSFORMS
 from ridgestats.storage import schema
-from tests.oracle import A, close, quiet, sample, with_extras
+from tests.oracle import A, Dense, close, penalty_diagonal, quiet, sample, with_extras
 from tests.stored import make_stored
 
 DATA = with_extras(sample(60, 3))
@@ -66,10 +67,24 @@ def test_real_fits_work_in_another_process(dataset, package, name, formula, tmp_
     close(predictions, fit.predict(data), 1e-14)
 
 
+def check_sandwich_of_the_penalised_fit(stored, fresh, data):
+    """An earlier format keeps these errors, which no fresh fit has."""
+    x, names = fresh.design().to_numpy(), fresh.params.index
+    diagonal = penalty_diagonal(x, data.w, names != "x")
+    dense, estimated = Dense(x, data.y, fresh.lam, data.w, diagonal), fresh.params.to_numpy() != 0
+    covariance = dense.covariance("HC1")
+    close(stored.params, dense.params, 1e-7)
+    close(stored.bse[estimated], np.sqrt(np.diag(covariance)[estimated]), 1e-7)
+    found = stored.get_prediction(data).summary_frame().mean_se
+    close(found, np.sqrt(np.diag(x @ covariance @ x.T)), 1e-7)
+
+
 @pytest.mark.parametrize("kind", make_stored.KINDS)
 @pytest.mark.parametrize("suffix", ["ridge", "pickle"])
-def test_version_1_still_opens(kind, suffix):
+def test_version_1_still_opens(kind, suffix, monkeypatch):
     """Against a fresh fit of the same data, which the other tests hold to the definitions."""
+    for name in ("ridge", "ridge_glm"):
+        monkeypatch.setattr(rs, name, partial(getattr(rs, name), cov_type="bayes"))
     expected, data = make_stored.fit_of(kind), make_stored.data()
     path = STORED / f"{kind}-v1.{suffix}"
     fit = rs.load(path) if suffix == "ridge" else pickle.loads(path.read_bytes())
@@ -77,11 +92,15 @@ def test_version_1_still_opens(kind, suffix):
     # A file of version 1 has neither the rows nor their Durbin-Watson statistic.
     whole = expected.summary()
     right = [fact for fact in whole.right if suffix == "pickle" or fact[0] != "Durbin-Watson"]
-    assert str(fit.summary()) == str(dataclasses.replace(whole, right=right))
+    if kind == "ridge":
+        assert (list(fit.summary().left), list(fit.summary().right)) == (list(whole.left), right)
+        check_sandwich_of_the_penalised_fit(fit, expected, data)
+    else:
+        assert str(fit.summary()) == str(dataclasses.replace(whole, right=right))
     close(fit.predict(data), expected.predict(data), 1e-7)
     close(fit.glance(), expected.glance(), 1e-7)
     close(fit.trace.params, expected.trace.params, 1e-6)
-    if kind != "lasso":
+    if kind not in ("ridge", "lasso"):
         close(
             fit.get_prediction(data).summary_frame(),
             expected.get_prediction(data).summary_frame(),
@@ -269,8 +288,8 @@ def test_damaged_and_newer_files(tmp_path):
         with pytest.raises(rs.RidgeError, match="truncated or damaged"):
             rs.load(path)
     path.write_bytes(whole)
-    with pytest.raises(rs.RidgeError, match="version 6.*Upgrade"):
-        rs.load(rewritten(path, '"version": 5', '"version": 6'))
+    with pytest.raises(rs.RidgeError, match="version 7.*Upgrade"):
+        rs.load(rewritten(path, '"version": 6', '"version": 7'))
 
 
 def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):
