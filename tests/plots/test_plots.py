@@ -168,11 +168,12 @@ def test_the_trace_spends_its_width_on_lines_that_move(dataset):
 def test_a_partial_effect_is_the_means():
     fit = rs.ridge("y ~ g * x0", with_extras(sample()), 2)
     curves = fit.plot_partial("x0", by="g").lines
-    close(
-        np.vstack([line.get_xydata() for line in curves]),
-        fit.means("x0", by="g")[["x0", "estimate"]],
-    )
-    close(fit.plot_partial("g").lines[0].get_ydata(), fit.means("g").estimate)
+    for at, name in enumerate(["estimate", "debiased"]):
+        close(
+            np.vstack([line.get_xydata() for line in curves[at::2]]),
+            fit.means("x0", by="g")[["x0", name]],
+        )
+        close(fit.plot_partial("g").lines[at].get_ydata(), fit.means("g")[name])
 
 
 def test_a_profile_reads_positions_from_names():
@@ -186,11 +187,14 @@ def test_a_profile_reads_positions_from_names():
 def test_a_forest_plot_shows_the_ratios():
     fit = rs.ridge_glm("I(y > 3) ~ .", sample(80, 2), 1, family="binomial")
     ax, ratios = plots.plot_ratios(fit), fit.ratios()[1:]
-    close(ax.lines[1].get_xdata(), ratios["ratio"])
+    close([line.get_xdata() for line in ax.lines[1:3]], ratios[["debiased", "ratio"]].T)
     close(
         [segment[:, 0] for segment in ax.collections[0].get_segments()], ratios[["lower", "upper"]]
     )
-    assert (ax.get_xscale(), ax.get_xlabel()) == ("log", "Odds ratio, 95% interval")
+    assert (ax.get_xscale(), ax.get_xlabel()) == ("log", "Odds ratio")
+    key = [text.get_text() for text in ax.artists[0].get_texts()]
+    assert key == ["Ridge", "Debiased, with its 95% interval"]
+    assert plots.plot_ratios(fit.with_lam(0)).get_xlabel() == "Odds ratio, 95% interval"
 
 
 def test_diagnostics_mark_the_same_rows_and_show_a_curve():
@@ -254,5 +258,6 @@ def test_lagged_channels_are_told_apart():
     ax = rs.plots.plot_profile(fit)
     assert ax.get_xticklabels()[0].get_text() == "lag(log1p(tv))"
     close(ax.lines[2].get_ydata(), fit.params.iloc[4:])
+    bounded = rs.ridge("y ~ tv + radio", rows, 1, bounds={".": (0, None)}, cov_type="bayes")
     with pytest.warns(rs.RidgeWarning, match="hold 'radio' at no effect"):
-        rs.ridge("y ~ tv + radio", rows, 1, bounds={".": (0, None)}).plot_partial("radio")
+        bounded.plot_partial("radio")

@@ -11,7 +11,7 @@ import statsmodels.formula.api as smf
 
 import ridgestats as rs
 from tests.oracle import B, close, quiet, sample, with_extras
-from tests.report.test_formats import Cells, compiled
+from tests.report.test_formats import NOISY, Cells, compiled
 
 DATA = with_extras(sample(80, 3))
 WAGES = "log(wage) ~ cr(age, df=5, constraints='center') * jobclass + education + year"
@@ -70,13 +70,13 @@ def test_typeset_words_and_numbers():
     summary = rs.ridge("y ~ lam + x1", DATA.rename(columns={"x0": "lam"}).assign(x1=0), 2).summary()
     cells = [cell.strip() for cell in Cells(summary.as_html()).cells]
     assert {"λ:", "lam", "<0.001", "–"} <= set(cells)
-    assert "λ acts on columns" in summary.as_markdown()
-    assert "fit.effect" in summary._repr_html_()
+    assert "| Penalty scale: | unit SD |" in summary.as_markdown()
+    assert "fit.effect" in rs.ridge("y ~ .", sample(12, 20), 2).summary()._repr_html_()
     assert summary.to_frame().loc["Intercept", "P>|t|"] == "<0.001"
 
 
 def test_decimals_line_up():
-    table = rs.compare({"a": rs.ridge("y ~ x + z", B, 4)})
+    table = rs.compare({"a": rs.ridge("y ~ x + z", B, 4, cov_type="bayes")})
     assert r"Intercept & \phantom{(}$100$\phantom{$.0000$)} \\" in table.as_latex()
     assert r" & \phantom{$00$}($0.0559$) \\" in table.as_latex()
     assert "100\u2008\u2007\u2007\u2007\u2007" in Cells(table.as_html()).cells
@@ -85,11 +85,11 @@ def test_decimals_line_up():
 def test_the_way_into_word(tmp_path):
     if not shutil.which("pandoc"):
         pytest.skip("pandoc is not installed")
-    table = rs.compare({"≥65": rs.ridge("y ~ x + z", B, 4)})
+    table = rs.compare({"≥65": rs.ridge("y ~ x + z", NOISY, 4)})
     (tmp_path / "a.html").write_text(table.as_html(), encoding="utf-8")
     subprocess.run(["pandoc", "a.html", "-o", "a.docx"], cwd=tmp_path, check=True)
     text = subprocess.check_output(["pandoc", "a.docx", "-t", "html"], cwd=tmp_path, text=True)
-    assert {"≥65", "λ", "(0.559)"} <= {cell.strip() for cell in Cells(text).cells}
+    assert {"≥65", "λ", "0.625", "1.25 (0.250)"} <= {cell.strip() for cell in Cells(text).cells}
 
 
 def test_a_large_factor_is_one_line(panel):
@@ -173,8 +173,10 @@ def test_compare_names_responses_errors_and_factors():
         ["No", "Yes"],
         ["No", "Yes"],
         ["y", "log(w)"],
-        ["HC1", "Bayesian"],
+        ["HC1", "classical"],
     ]
+    fits["Ridge"] = rs.ridge("log(w) ~ x0 * g", DATA, 3, cov_type="bayes")
+    assert rs.compare(fits).to_frame().loc["Errors"].tolist() == ["HC1", "Bayesian"]
 
 
 @pytest.mark.parametrize(

@@ -14,6 +14,8 @@ import ridgestats as rs
 from tests.oracle import B, sample
 
 AWKWARD = ["<b>", "R&D_50%", "a|b", "$x^2$", "\\alpha{", "*a*", "[1]", "~#", "a--b", "x\"y'"]
+# Least squares has slopes of 0.225 and 1.25, and sigma^2 = 0.25 on one df. lam = 4 halves them.
+NOISY = B | {"y": [97, 99, 101, 104]}
 
 
 def awkward_reports(names=AWKWARD):
@@ -36,11 +38,26 @@ class Cells(html.parser.HTMLParser):
         self.cells[-1] += data.strip("\n")
 
 
+def lines_of(fit):
+    return [" ".join(line.split()) for line in str(fit.summary()).splitlines()]
+
+
 def test_the_text_summary():
-    """Case B by hand: sigma^2 = 2.5, and each standardised slope has variance 2.5 / 8."""
-    lines = [
-        " ".join(line.split()) for line in str(rs.ridge("y ~ x + z", B, 4).summary()).splitlines()
+    """On one df, t = 5 has p = 1 - 2 atan(5) / pi, and F = 53 has p = 1 / sqrt(107)."""
+    fit = rs.ridge("y ~ x + z", NOISY, 4)
+    lines = lines_of(fit)
+    assert lines[4:6] == [
+        "Chosen by: fixed F-statistic: 53.00",
+        "Penalty scale: unit SD Prob (F-statistic): 0.0967",
     ]
+    assert lines[14] == "coef debiased std err t P>|t| [0.025 0.975]"
+    assert lines[18] == "z 0.6250 1.2500 0.2500 5.000 0.126 -1.9266 4.4266"
+    assert max(map(len, str(fit.summary()).splitlines())) == 78
+
+
+def test_the_text_summary_of_bayesian_errors():
+    """Case B by hand: sigma^2 = 2.5, and each standardised slope has variance 2.5 / 8."""
+    lines = lines_of(rs.ridge("y ~ x + z", B, 4, cov_type="bayes"))
     assert lines[2:5] == [
         "Dep. Variable: y R-squared: 0.750",
         "lam: 4.000 Adj. R-squared: 0.625",
@@ -48,7 +65,7 @@ def test_the_text_summary():
     ]
     assert lines[12] == "coef std err t P>|t| [0.025 0.975]"
     assert lines[16] == "z 0.5000 0.5590 0.894 0.465 -1.9053 2.9053"
-    assert "fit.effect" in " ".join(lines)
+    assert "hold only on average" in " ".join(lines)
 
 
 def test_the_condition_numbers():
@@ -133,25 +150,25 @@ def test_japanese_labels_line_up():
 
 
 def test_compare_sets_packages_side_by_side():
-    data = pd.DataFrame(B).assign(y=[97, 99, 101, 104])
-    ols, fit = smf.ols("y ~ x", data).fit(), rs.ridge("y ~ x + z", B, 4)
+    data = pd.DataFrame(NOISY)
+    ols, fit = smf.ols("y ~ x", data).fit(), rs.ridge("y ~ x + z", data, 8)
     rows = [
         [cell.strip() for cell in line.split("|")[1:-1]]
         for line in rs.compare({"OLS": ols, "Ridge": fit}).as_markdown().splitlines()
     ]
     assert rows[4:8] == [
-        ["x", "0.225", "0.100"],
-        ["", f"({ols.bse['x']:.4f})", "(0.0559)"],
-        ["z", "", "0.500"],
-        ["", "", "(0.559)"],
+        ["x", "0.225", "0.0750"],
+        ["debiased", f"({ols.bse['x']:.4f})", "0.225 (0.0250)"],
+        ["z", "", "0.417"],
+        ["debiased", "", "1.25 (0.250)"],
     ]
-    assert ["Effective df", "2.00", "2.00"] in rows
+    assert ["Effective df", "2.00", "1.67"] in rows
     assert "Depth " in str(rs.compare({"Ridge": fit}, rows={"z": "Depth"}))
     assert "different rows" in str(rs.compare({"a": fit, "b": rs.ridge("y ~ x", data[:3], 1)}))
 
 
 def test_other_table_tools_accept_a_fit():
-    fit = rs.ridge("y ~ x + z", B, 4)
-    assert "(0.5590)" in summary_col([fit, fit.with_lam(1)]).as_text()
-    assert "0.559" in pytest.importorskip("maketables").ETable([fit]).df.to_string()
+    fit = rs.ridge("y ~ x + z", NOISY, 4)
+    assert "(0.0250)" in summary_col([fit, fit.with_lam(1)]).as_text()
+    assert "(0.025)" in pytest.importorskip("maketables").ETable([fit]).df.to_string()
     assert fit.params.index.name is None

@@ -33,8 +33,12 @@ def test_each_stands_once_and_the_gravest_first():
 
 
 def test_effect_is_not_offered_where_it_is_refused():
-    assert "fit.effect" in str(rs.ridge("y ~ x0 + x1", DATA, 1).summary())
-    assert "fit.effect" not in str(rs.ridge("y ~ x0 + x1", DATA, rs.PerTerm()).summary())
+    wide = sample(20, 30)
+    for lam, is_offered in (1, True), (rs.PerTerm({"all": "."}), False):
+        with quiet():
+            told = " ".join(rs.ridge("y ~ .", wide, lam).summary().notes)
+        assert "No coefficient has an error" in told
+        assert ("fit.effect" in told) == is_offered
 
 
 @pytest.mark.filterwarnings("ignore")
@@ -47,7 +51,10 @@ def test_the_prose_of_an_old_file_becomes_a_record():
 
 def test_a_join_says_which_notes_are_not_of_all_its_rows():
     data = sample(40, 2)
-    shrunk, plain = rs.ridge("y ~ .", data, 9), rs.ridge("y ~ .", data, 0, cov_type="HC3")
-    part = "For part of this table: Intervals are Bayesian"
+    shrunk, plain = (
+        rs.ridge("y ~ .", data, 9, cov_type="bayes"),
+        rs.ridge("y ~ .", data, 0, cov_type="HC3"),
+    )
+    part = "For part of this table: These errors (bayes)"
     assert part in pd.concat([shrunk.tidy(), plain.tidy()]).as_markdown()
     assert part not in pd.concat([shrunk.tidy(), shrunk.tidy()]).as_markdown()
