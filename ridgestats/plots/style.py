@@ -11,12 +11,8 @@ from matplotlib import font_manager
 from matplotlib import pyplot as plt
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
-from matplotlib.legend import Legend
-from matplotlib.lines import Line2D
-from matplotlib.patches import Patch
 from matplotlib.text import Text
 from matplotlib.ticker import FixedLocator, FuncFormatter
-from matplotlib.transforms import ScaledTranslation
 
 from ridgestats.errors import RidgeError, listing, shown
 from ridgestats.keywords import explained
@@ -138,28 +134,10 @@ def legend(ax: Axes, handles: Sequence[Any], labels: Sequence[str], columns: int
 
 
 def debiased_key(ax: Axes, alpha: float, as_points: bool) -> None:
-    """A key below the axes, which says that the intervals belong to the debiased estimates."""
+    """A line below the axis' label, which says that the intervals are the debiased estimates'."""
+    level = f"{100 * (1 - alpha):g}%"
+    text = f"Thick lines: ridge. Thin dotted lines: debiased, with {level} bands."
     if as_points:
-        ridge = Line2D([], [], color=DARK, linestyle="", marker="o", markersize=4.5)
-        debiased: Any = Line2D([], [], color=DARK, linewidth=1.3, marker="|", markersize=7)
-    else:
-        ridge = Line2D([], [], color=DARK, linewidth=1.8)
-        band = Patch(color=DARK, alpha=0.16, linewidth=0)
-        debiased = band, Line2D([], [], color=DARK, **DEBIASED_LINE)
-    extent = "interval" if as_points else "band"
-    labels = ["Ridge", f"Debiased, with its {100 * (1 - alpha):g}% {extent}"]
-    # Axes have one legend of their own, so this one is added beside it.
-    below = ScaledTranslation(0, -0.5, ax.figure.dpi_scale_trans)
-    key = Legend(
-        ax,
-        [ridge, debiased],
-        labels,
-        loc="upper center",
-        bbox_to_anchor=(0.5, 0),
-        bbox_transform=ax.transAxes + below,
-        ncols=2,
-        frameon=False,
-        fontsize="small",
-        borderaxespad=0,
-    )
-    ax.add_artist(key).set_clip_on(False)
+        text = f"Points: the estimates. Ticks: debiased, with {level} intervals."
+    place: dict[str, Any] = {"xytext": (0, -3), "textcoords": "offset points", "va": "top"}
+    ax.annotate(text, (0.5, 0), xycoords=ax.xaxis.label, ha="center", size="small", **place)

@@ -80,7 +80,7 @@ def averages_frame(
         inference = replace(inference, covariance=covariance, at_bound=None)
     estimates = _with_errors(fit, inference, found)
     if isinstance(covariance, Covariance):
-        has_gradient = ~np.isnan(found.gradients).any(axis=1)
+        has_gradient = np.nan_to_num(found.gradients).any(axis=1)
         if covariance.lam == 0 and np.isnan(estimates.se[has_gradient]).any():
             told.append("An estimate that has no error is not determined by the data.")
         elif _needs_empty_cell(covariance, found.gradients[~np.isnan(estimates.se)]):

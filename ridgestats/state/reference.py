@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from ridgestats.arrays import Floats, Mask
 from ridgestats.core.factorise.factorised import FactorisedDesign
@@ -59,10 +60,9 @@ class Reference:
                 "covariance=True, or use pickle."
             )
         data, own = self.data, PATHS[self.spec.kind]
-        replaced = BOUNDED | (
-            ITERATIVE if len(self.spec.blueprint.names) <= MOST_FACTORISED else {}
-        )
-        plain = next((plain for plain, other in replaced.items() if other is own), own)
+        is_small = len(self.spec.blueprint.names) <= MOST_FACTORISED
+        pairs = [*BOUNDED.items(), *(ITERATIVE.items() if is_small else ())]
+        plain = next((plain for plain, other in pairs if other is own), own)
         if self.spec.filled or (plain is not own and issubclass(own, SolvesForErrors)):
             rows = data.require_rows("An error or a test")
             try:
@@ -137,32 +137,39 @@ class Reference:
         is_level |= np.isin(blueprint.column_terms, nesting.pinned)
         terms = np.intersect1d(blueprint.term_of[is_level], model.groups).tolist()
         without = replace(model, kept=sorted({*model.kept, *terms})).free_design
-        is_lost = self._lacks_error(model.free_design) & ~self._lacks_error(without)
+        is_lost = np.full(len(is_level), False)
+        # Full coding makes a slope the mean of its levels', which their residuals cannot judge.
+        for idle in self.spec.idle, None:
+            is_lost |= _lacks_error(model.free_design, idle) & ~_lacks_error(without, idle)
         is_lost[: int(blueprint.intercept)] = False
         return terms if is_lost.any() else []
-
-    def _unit_covariance(self, design: FactorisedDesign) -> Covariance:
-        ones = np.ones(design.spectrum.free_count + design.spectrum.rank)
-        return Covariance(design, 0.0, CanonicalCovariance(ones, 0.0, np.inf), self.spec.idle)
-
-    def _lacks_error(self, design: FactorisedDesign) -> Mask:
-        return np.isnan(self._unit_covariance(design).coefficient_variances())
 
     def _with_undetermined(self, solution: Solution, model: Unpenalised) -> Solution:
         """At lam = 0 a covariance knows what the columns leave open, but beside a kept term not."""
         design, separated = model.free_design, solution.statistics.undetermined
         found = [] if separated is None else list(separated)
         if model.kept:
-            unseen = unseen_directions(design, self._unit_covariance(design).null_space)
+            unseen = unseen_directions(design, _unit_covariance(design, self.spec.idle).null_space)
             classes = np.random.default_rng(0).normal(size=solution.params.shape[1:])
             found += [np.multiply.outer(one, classes) for one in unseen if one.any()]
         directions = [_without_round_off(direction, design) for direction in found]
+        # A contrast that any of them moves is moved by a random mixture, and two make that sure.
+        mixtures = np.random.default_rng(0).normal(size=(2, len(directions)))
         statistics = replace(
             solution.statistics,
             separated=separated is not None,
-            undetermined=np.array(directions) if directions else None,
+            undetermined=np.tensordot(mixtures, directions, 1) if directions else None,
         )
         return replace(solution, statistics=statistics)
+
+
+def _unit_covariance(design: FactorisedDesign, idle: csr_array | None) -> Covariance:
+    ones = np.ones(design.spectrum.free_count + design.spectrum.rank)
+    return Covariance(design, 0.0, CanonicalCovariance(ones, 0.0, np.inf), idle)
+
+
+def _lacks_error(design: FactorisedDesign, idle: csr_array | None) -> Mask:
+    return np.isnan(_unit_covariance(design, idle).coefficient_variances())
 
 
 def _without_round_off(direction: Floats, design: FactorisedDesign) -> Floats:
@@ -172,4 +179,4 @@ def _without_round_off(direction: Floats, design: FactorisedDesign) -> Floats:
     units[: int(design.penalty.intercept)] = np.abs(stats.mean) @ units
     moved = design.penalty.basis.directions(direction)
     sizes = np.abs(moved.T / units).T
-    return np.asarray(moved * (sizes > UNMOVED * sizes.max()))
+    return np.asarray(moved * (sizes > UNMOVED * sizes.max()) / sizes.max())

@@ -40,7 +40,9 @@ def encode(value: Any, arrays: dict[int, tuple[int, Any]]) -> Any:
     if isinstance(value, np.ndarray) and value.dtype.kind in "biufU":
         return {"array": arrays.setdefault(id(value), (len(arrays), value))[0]}
     if isinstance(value, csr_array):
-        return {"sparse": each([value.data, value.indices, value.indptr, list(value.shape)])}
+        # Views, since a loaded matrix does not share its parts, and must give the same file.
+        parts = [part.view() for part in (value.data, value.indices, value.indptr)]
+        return {"sparse": each([*parts, list(value.shape)])}
     if isinstance(value, pd.Timestamp):
         return {"timestamp": value.isoformat()}
     if isinstance(value, Record):

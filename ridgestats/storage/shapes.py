@@ -67,6 +67,8 @@ def _of_factorisation(
     unknowns = (free + rank) * (classes[0] - 1 if classes else 1)
     yield "information", fit.solution.statistics.information, (unknowns, unknowns)
     found = fit.solution.statistics
+    yield "gradient", found.gradient, (unknowns if classes else p,)
+    yield "undetermined", found.undetermined, (2, p, *classes)
     if found.hazard_errors and found.hazards:
         variances, steps, means = found.hazard_errors
         yield "hazard variances", variances, found.hazards[0].shape

@@ -23,7 +23,7 @@ from ridgestats.core.glm.model import Glm, by_outcome
 from ridgestats.core.glm.passes import PassFits
 from ridgestats.core.glm.per_term import group_penalties
 from ridgestats.core.glm.table import family_of
-from ridgestats.core.glm.working import Working, glm_influence, linearised
+from ridgestats.core.glm.working import Working, fitted_by, glm_influence, linearised
 from ridgestats.core.inference.covariance import Fitted
 from ridgestats.core.inference.path import HasDeletions, HasLeverages
 from ridgestats.core.inference.sandwich import Scores
@@ -142,7 +142,8 @@ class WorkingPath(FamilyPath, WarmPath, HasLeverages):
 
     def scores(self, solution: Solution, lam: float) -> Scores:
         rows = mapped(self.data.rows, Working(solution, self.family_at(solution), split=True))
-        scores = self.linear(linearised(self.design_at(solution), rows)).scores(solution, lam)
+        data = fitted_by(linearised(self.design_at(solution), rows), solution)
+        scores = self.linear(data).scores(solution, lam)
         return replace(scores, df=self.fitted(solution).df)
 
 

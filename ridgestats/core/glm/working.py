@@ -56,6 +56,22 @@ def linearised(design: FactorisedDesign, rows: Rows) -> FactorisedData:
     return FactorisedData(design, rows, (response,))
 
 
+def fitted_by(data: FactorisedData, solution: Solution) -> FactorisedData:
+    """With the response moved along the columns until the solution is its ridge fit.
+
+    Firth's fit is not the optimum of its working model, and its residuals are to be its own.
+    """
+    if solution.lam == np.inf:
+        return data
+    mapping, spectrum = data.design.map, data.spectrum
+    shifted = solution.shifted.copy()
+    shifted[0] += (mapping.shift - solution.shift) @ shifted
+    on_free, scores = np.split(mapping.root(spectrum.singular) @ shifted, [spectrum.free_count])
+    scores *= 1 + solution.lam / spectrum.singular**2
+    moved = replace(spectrum, free_scores=on_free, scores=scores)
+    return replace(data, responses=(replace(data.response, spectrum=moved),))
+
+
 def glm_influence(
     block: Block, rows: Rows, solution: Solution, family: Family, by_trial: bool
 ) -> Floats:

@@ -34,8 +34,9 @@ class AveragedResults(Results):
         Returns
         -------
         DataFrame
-            `term`, `contrast`, any variables of `by` and `at`, and the columns of `tidy`. A lasso
-            has none after `estimate`. A multinomial has each `class`'s probability.
+            `term`, `contrast`, any variables of `by` and `at`, and as in `tidy`
+            `estimate`, `debiased`, `std_error`, `statistic`, `p_value`, `conf_low` and `conf_high`.
+            A lasso has none after `estimate`. A multinomial has each `class`'s probability.
 
         Examples
         --------
@@ -71,8 +72,9 @@ class AveragedResults(Results):
         Returns
         -------
         DataFrame
-            The variable or a pair's `contrast`, any variables of `by` and `at`, and the columns of
-            `tidy`. A lasso has none after `estimate`. A multinomial has each `class`'s probability.
+            The variable or a pair's `contrast`, any variables of `by` and `at`, and as in `tidy`
+            `estimate`, `debiased`, `std_error`, `statistic`, `p_value`, `conf_low` and `conf_high`.
+            A lasso has none after `estimate`. A multinomial has each `class`'s probability.
 
         Examples
         --------

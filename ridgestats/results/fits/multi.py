@@ -209,7 +209,8 @@ class MultiResults(Stored, Mapping[str, RidgeResults]):
         Returns
         -------
         DataFrame
-            `response`, and the columns of `RidgeResults.tidy`.
+            `response`, and as for one response `term`,
+            `estimate`, `debiased`, `std_error`, `statistic`, `p_value`, `conf_low` and `conf_high`.
         """
         tables = {name: fit.tidy(alpha) for name, fit in self.items()}
         if any("debiased" in table for table in tables.values()):

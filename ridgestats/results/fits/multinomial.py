@@ -162,7 +162,8 @@ class MultinomialResults(TestedResults, AveragedResults):
         Returns
         -------
         DataFrame
-            `class`, and the columns of `RidgeResults.tidy`.
+            `class`, and as for other fits `term`,
+            `estimate`, `debiased`, `std_error`, `statistic`, `p_value`, `conf_low` and `conf_high`.
         """
         labels, told = by_class(self._fit).to_frame(index=False), notes.of_coefficients(self._fit)
         return tidy_frame(labels, self._stacked, alpha, "Coefficients", told)

@@ -11,7 +11,7 @@ from ridgestats.core.inference.estimates import Estimates
 from ridgestats.core.inference.terms import joint_pvalues
 from ridgestats.design import limits
 from ridgestats.design.contrasts import read_hypotheses
-from ridgestats.errors import RidgeError
+from ridgestats.errors import RidgeError, check_alpha
 from ridgestats.notes import Worded, ordered
 from ridgestats.report import equations
 from ridgestats.report.model import Grid
@@ -82,7 +82,7 @@ class Contrasts(Printable):
             `Conf. Int. Upp.`.
         """
         found = self._estimates
-        names = coefficient_headers(found.letter, alpha)
+        names = coefficient_headers(found.letter, check_alpha(alpha))
         names |= {"conf_low": "Conf. Int. Low", "conf_high": "Conf. Int. Upp."}
         return pd.DataFrame(found.columns(alpha), self._names).rename(columns=names)
 
