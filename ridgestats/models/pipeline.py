@@ -36,7 +36,8 @@ from ridgestats.progress import tracked
 from ridgestats.results.fits.load import results_of
 from ridgestats.results.labels import lams_by_response
 from ridgestats.results.notes import announced
-from ridgestats.state.fit import FitState, MultiState
+from ridgestats.state.fit import FitState
+from ridgestats.state.multi import MultiState
 from ridgestats.state.reference import Reference
 from ridgestats.state.spec import Spec
 

@@ -30,7 +30,8 @@ from ridgestats.models.options import PerTerm
 from ridgestats.muting import muted
 from ridgestats.outcomes.base import Outcome
 from ridgestats.progress import Progress
-from ridgestats.state.fit import FitState, HeldOut, MultiState
+from ridgestats.state.fit import FitState, HeldOut
+from ridgestats.state.multi import MultiState
 from ridgestats.state.spec import block_of
 
 

@@ -17,7 +17,8 @@ from ridgestats.core.inference.effect import plain_noise
 from ridgestats.core.paths import PATHS
 from ridgestats.core.tuning.path import HasSpectrum, Path, ProjectedPath
 from ridgestats.errors import RidgeError
-from ridgestats.state.fit import FitState, MultiState, data_of, spec_of
+from ridgestats.state.fit import FitState
+from ridgestats.state.multi import MultiState, data_of, spec_of
 from ridgestats.state.reference import Reference, Solved
 from ridgestats.state.spec import Spec
 from ridgestats.storage import schema

@@ -16,7 +16,8 @@ import pandas as pd
 from ridgestats.design.evaluate.expression import Expression
 from ridgestats.design.evaluate.replay import check_functions
 from ridgestats.errors import RidgeError, check_path
-from ridgestats.state.fit import FitState, MultiState
+from ridgestats.state.fit import FitState
+from ridgestats.state.multi import MultiState
 from ridgestats.storage.codec import decode, encode
 from ridgestats.storage.contents import Kept, contents_of, fit_of
 from ridgestats.storage.migrations import MIGRATIONS

@@ -20,7 +20,8 @@ from ridgestats.results.fits.multi import MultiResults
 from ridgestats.results.fits.multinomial import MultinomialResults
 from ridgestats.results.fits.predictor import PredictorResults
 from ridgestats.results.fits.ridge import RidgeResults
-from ridgestats.state.fit import FitState, MultiState
+from ridgestats.state.fit import FitState
+from ridgestats.state.multi import MultiState
 from ridgestats.storage.formats import from_pickle_state, read_file
 
 # A path takes the first that it derives from.

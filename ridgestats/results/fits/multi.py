@@ -21,7 +21,8 @@ from ridgestats.results.labels import lams_by_response
 from ridgestats.results.predicting.held_out import scored_rows
 from ridgestats.results.predicting.new_rows import NewRows
 from ridgestats.results.predicting.validations import Validations, validations_of
-from ridgestats.state.fit import FitState, MultiState
+from ridgestats.state.fit import FitState
+from ridgestats.state.multi import MultiState
 
 
 class UnknownResponseError(RidgeError, KeyError):

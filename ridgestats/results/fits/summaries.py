@@ -33,7 +33,8 @@ from ridgestats.report.tables import (
 )
 from ridgestats.results import notes
 from ridgestats.results.notes.of_covariance import debiased, few_units
-from ridgestats.state.fit import FitState, MultiState
+from ridgestats.state.fit import FitState
+from ridgestats.state.multi import MultiState
 
 # GCV stands in for the leave-one-out error; beyond this ratio between them it is a poor guide.
 DISAGREEING = 1.25

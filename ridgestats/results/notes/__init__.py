@@ -6,7 +6,8 @@ from typing import TypeVar
 from ridgestats.notes import Alarm, Caveat, Note, announce, pool
 from ridgestats.results.notes import of_design, of_fit, of_random, of_solver
 from ridgestats.results.notes.of_covariance import few_units, of_errors, of_new_rows
-from ridgestats.state.fit import FitState, MultiState
+from ridgestats.state.fit import FitState
+from ridgestats.state.multi import MultiState
 
 State = TypeVar("State", bound=FitState | MultiState)
 

@@ -18,7 +18,8 @@ from ridgestats.outcomes.base import Sample
 from ridgestats.results.notes.of_design import left_out
 from ridgestats.results.predicting.new_rows import check_unseen, one_frame, source_for
 from ridgestats.results.predicting.validation import Scored, without_columns
-from ridgestats.state.fit import FitState, HeldOut, spec_of
+from ridgestats.state.fit import FitState, HeldOut
+from ridgestats.state.multi import spec_of
 from ridgestats.state.spec import block_of
 
 # A value this many SDs from the mean is more likely a code than a measurement.

@@ -16,7 +16,8 @@ from ridgestats.errors import RidgeError, blamed_on, check_choice
 from ridgestats.notes import LAM, Alarm, Caveat, Note
 from ridgestats.results.predicting.cohort import on_cohort
 from ridgestats.results.predicting.validation import Scored, without_columns
-from ridgestats.state.fit import FitState, HeldOut, MultiState, data_of
+from ridgestats.state.fit import FitState, HeldOut
+from ridgestats.state.multi import MultiState, data_of
 
 _CHOSEN = Note(f"Each split learnt its columns and {LAM} afresh.")
 _GIVEN = Note(
