@@ -41,6 +41,11 @@ def draw(model, shape, seed):
     return c
 
 
+def ties_of(c):
+    """Under Efron's rule, Firth's adjustment of a tie is an approximation."""
+    return "efron" if c.cov in ("bayes", "sampling") else "breslow"
+
+
 def make_data(c):
     rng, (n, p) = np.random.default_rng(c.seed), SHAPES[c.shape]
     x = rng.normal(size=(n, p)) + 0.7 * rng.normal(size=(n, 1))
@@ -152,7 +157,10 @@ class Oracle:
         event, deviance, scores, gram, hazard = self.d.dead.to_numpy() == 1, 0, 0 * x, 0, 0
         for t, h in sorted(set(zip(time[event], stratum[event], strict=True))):
             risk, dead = (time >= t) & (stratum == h), (time == t) & (stratum == h) & event
-            gone, weight = np.arange(dead.sum()) / dead.sum(), w[dead].mean()
+            gone, weight = (
+                np.arange(dead.sum()) / dead.sum() * (ties_of(self.c) == "efron"),
+                w[dead].mean(),
+            )
             total = r @ risk - gone * (r @ dead)
             means = (r * risk @ x - np.outer(gone, r * dead @ x)) / total[:, None]
             shares = weight * np.array([1 / total, gone / total])
@@ -190,14 +198,74 @@ class Oracle:
         self.b, self.gram, self.lam, self.edf = b, gram, lam, np.sum(self.a * gram)
         return self
 
+    def unpenalised(self, near):
+        """The reference fit: least squares, or the root of Firth's score. It lacks a copied x3.
+
+        Beside an outlier that score has several roots. This is the one `near` some coefficients.
+        """
+        c, columns = self.c, len(self.size)
+        is_copy = np.resize(np.arange(columns) == columns - self.p + 3, len(self.prior)) & c.copies
+        fixed = np.column_stack([self.penalty @ self.null, np.eye(len(is_copy))[:, is_copy]])
+        self.span = linalg.null_space(fixed.T) if fixed.size else np.eye(len(is_copy))
+        self.edf, self.b, self.deflation = self.span.shape[1], 0 * self.prior, 1
+        self.climb(0)
+        if not c.linear:
+            # Robust errors ignore the weights' scale.
+            unit = 1 if c.cov == "auto" else self.w.mean()
+            unit = self.scale() if c.family in ("quasipoisson", "gamma") else unit
+            if c.outlier:
+                start = np.where(np.isnan(near), self.back @ self.b, near)
+                units = np.resize(self.size, len(start))
+                mapping = self.back @ self.span * units[:, None]
+                self.b = self.span @ np.linalg.lstsq(mapping, start * units, rcond=None)[0]
+            self.climb(unit)
+        if c.model == "cox":
+            self.deflation = np.sqrt(1 - self.edf / np.sqrt(self.n * self.d.dead.sum()))
+            self.b = self.b * self.deflation
+        self.expand()
+        return self
+
+    def climb(self, unit):
+        """Fisher's scoring, with `unit` times the adjustment."""
+        for _ in range(500):
+            score = self.expand()
+            step = self.a @ (score + unit * self.adjustment() if unit else score)
+            reach = np.abs(self.x @ step.reshape(-1, len(self.size)).T).max()
+            self.b = self.b + step / (1 if self.c.linear else max(1, reach))
+            if np.abs(step).max() < 1e-10:
+                break
+
+    def expand(self):
+        """The score at b. It sets the inverse of the expected information."""
+        _, self.scores, gram = self.likelihood(self.b)
+        gram = self.x.T * self.w @ self.x if self.c.family == "gamma" else gram
+        gram = self.span.T @ gram @ self.span
+        self.a, self.condition = self.span @ np.linalg.inv(gram) @ self.span.T, np.linalg.cond(gram)
+        return self.scores.sum(0)
+
+    def adjustment(self):
+        """Firth's. But for the gamma it is half the gradient of the information's log det."""
+        if self.c.model in GLMS:
+            bend = 1 - 2 * (self.d.y.to_numpy() - self.e) * (self.c.family == "binomial")
+            return self.leverage() * bend / 2 @ self.x
+        changes = [
+            self.likelihood(self.b + step)[2] - self.likelihood(self.b - step)[2]
+            for step in 1e-5 * np.eye(len(self.b))
+        ]
+        return np.sum(self.a * changes, axis=(1, 2)) / 4e-5
+
+    def scale(self):
+        is_free = self.c.family in ("gaussian", "quasipoisson", "gamma")
+        return self.w @ (self.e**2 / self.v) / (self.n - self.edf) if is_free else 1
+
     def leverage(self):
         return self.w * self.v * np.sum(self.x @ self.a * self.x, axis=1)
 
     def covariance(self):
         kind, a, scores, n, df = self.c.cov, self.a, self.scores, self.n, self.n - self.edf
-        scale = 1
-        if self.c.family in ("gaussian", "quasipoisson", "gamma"):
-            scale = self.w @ (self.e**2 / self.v) / df
+        scale = self.scale()
+        if kind == "auto":
+            return scale * a / self.deflation
         if kind == "bayes":
             along = np.linalg.inv(self.lam * self.null.T @ self.penalty @ self.null)
             return scale * (a - self.null @ along @ self.null.T)
@@ -250,12 +318,29 @@ def fit_case(c, d, x, oracle, lam):
         options["cov_type"] = {"cluster": rs.Cluster("k"), "HAC": rs.HAC(2)}.get(c.cov, c.cov)
     if not c.linear and c.model != "cox":
         options["family"] = c.family
+    if c.model == "cox":
+        options["ties"] = ties_of(c)
     function = rs.ridge if c.linear else rs.ridge_cox if c.model == "cox" else rs.ridge_glm
     data, step = present(c, d, x), len(d) // 3 - 1
     if c.form == "chunks":
         data = [data.iloc[i : i + step] for i in range(0, len(d), step)].__iter__
     fit = (rs.lasso if c.lasso else function)(formula, data, lam, **options)
     return fit["y"] if c.model == "responses" else fit
+
+
+def check_reference(fit, o):
+    debiased, bse = np.ravel(fit.debiased.T), np.ravel(fit.bse.T)
+    if o.c.shape in ("scarce", "wide"):
+        assert np.isnan(bse).all()
+        return
+    o.unpenalised(debiased)
+    tolerance = 1e-7 + 100 * np.finfo(float).eps * o.condition
+    size, place = np.resize(o.size, len(bse)), np.arange(len(o.size)) - len(o.size) + o.p
+    known = ~np.resize(np.isin(place, [2, 3]) & o.c.copies, len(bse))
+    errors = np.sqrt(np.sum(o.back @ o.covariance() * o.back, axis=1))
+    close((debiased * size)[known], (o.back @ o.b * size)[known], tolerance, tolerance)
+    close(bse[known] / errors[known], 1, tolerance)
+    assert np.isnan(bse[~known]).all()
 
 
 CASES = [(m, "small", seed) for m in MODELS for seed in range(4)]
@@ -292,11 +377,11 @@ def test_a_fit_is_the_oracles(model, shape, seed, tmp_path):
         size = np.resize(o.size, len(params))
         close(params * size, o.back @ o.b * size, tolerance, tolerance)
         close(fit.edf, o.edf, tolerance)
-        if c.cov in ("HC1", "cluster") and o.n - o.edf < 1:
-            assert np.isnan(np.ravel(fit.bse)).all()
-        else:
+        if c.cov in ("bayes", "sampling"):
             errors = np.sqrt(np.sum(o.back @ o.covariance() * o.back, axis=1))
             close(np.ravel(fit.bse.T)[known] / errors[known], 1, tolerance)
+        else:
+            check_reference(fit, Oracle(c, d, x))
     if shape == "small" and seed == 0:
         fit.save(tmp_path / "fit.ridge")
         fit = rs.load(tmp_path / "fit.ridge")
@@ -314,6 +399,20 @@ def test_a_fit_is_the_oracles(model, shape, seed, tmp_path):
     close(found, expected, tolerance, tolerance)
 
 
+@pytest.mark.sweep
+@pytest.mark.parametrize(
+    ("model", "shape", "seed"),
+    [c for c in CASES if "lasso" not in c[0] and c[:2] != ("cox", "tall")],
+)
+@quiet()
+def test_the_default_errors_are_the_oracles(model, shape, seed):
+    c = draw(model, shape, seed)
+    c.cov = "auto"
+    d, x = make_data(c)
+    o = Oracle(c, d, x)
+    check_reference(fit_case(c, d, x, o, c.lam), o)
+
+
 RULES = [("ridge", rule) for rule in ("gcv", "loo", "reml", "aic")]
 RULES += [
     (m, rule) for m in ("binomial", "poisson", "multinomial", "cox") for rule in ("reml", "aic")
@@ -323,7 +422,7 @@ RULES += [
 @pytest.mark.parametrize(("model", "rule"), RULES)
 def test_a_rule_minimises_the_oracles_score(model, rule):
     c = draw(model, "small", 4)
-    c.form, c.penalty, c.outlier = "pandas", "vector", False
+    c.form, c.penalty, c.outlier, c.cov = "pandas", "vector", False, "bayes"
     check_minimum(c, rule)
 
 
