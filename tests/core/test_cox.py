@@ -93,7 +93,7 @@ def test_robust_errors_against_r():
 def test_against_coxphs_ridge():
     text, expected = "Surv(month, status) ~ age + ph.ecog + wt.loss + sex", R["ridged"]
     options = {"standardize": False, "unpenalized": "sex"}
-    fit = rs.ridge_cox(text, LUNG, 40, **options)
+    fit = rs.ridge_cox(text, LUNG, 40, cov_type="bayes", **options)
     close([fit.params, fit.bse], [expected["coef"], expected["se"]], 1e-7)
     close(
         rs.ridge_cox(text, LUNG, 40, cov_type="sampling", **options).bse, expected["sampling"], 1e-7
@@ -106,7 +106,7 @@ def test_against_sums_term_by_term(shape, lam, each_route):
     data = times(*shape)
     data = pd.concat([data, data[:2]], ignore_index=True).assign(x1=lambda d: 2 * d.x0 + 5)
     with quiet():
-        fit = rs.ridge_cox(formula(data), data, lam)
+        fit = rs.ridge_cox(formula(data), data, lam, cov_type="bayes")
     value, gradient, hessian = efron(data, fit.params.to_numpy())
     close(-gradient, lam * scales(data) @ fit.params, 1e-6, 1e-7)
     inverse = np.linalg.inv(hessian + lam * scales(data))
@@ -148,7 +148,7 @@ def test_the_rules_against_their_definitions():
     close(rs.ridge_cox(formula(data), data, rs.EffectiveDF(2)).edf, 2)
 
 
-@pytest.mark.parametrize("cov_type", ["bayes", "HC1", rs.Cluster("c")])
+@pytest.mark.parametrize("cov_type", ["auto", "bayes", "HC1", rs.Cluster("c")])
 def test_counts_are_repeated_rows(cov_type):
     data = times().assign(n=np.arange(60) % 4)
     text, options = formula(data) + " + strata(g)", {"lam": "reml", "cov_type": cov_type}
@@ -189,8 +189,9 @@ def test_priors_structures_and_offsets():
     moved = rs.ridge_cox("Surv(t, e) ~ x0 + x1 + offset(0.4 * x0)", data, 9)
     close(fit.params, moved.params + np.array([0.4, 0]))
     close(fit.survival(data[:2]), moved.survival(data[:2]))
+    close(fit.debiased, rs.ridge_cox("Surv(t, e) ~ x0 + x1", data, 9).debiased, 1e-7)
     penalty = {"starts_with('x')": rs.Difference()}
-    fit = rs.ridge_cox(formula(data), data, 9, penalty=penalty, standardize=False)
+    fit = rs.ridge_cox(formula(data), data, 9, penalty=penalty, standardize=False, cov_type="bayes")
     steps = np.diff(np.eye(4), axis=0)
     _, gradient, hessian = efron(data, fit.params.to_numpy())
     close(-gradient, 9 * steps.T @ steps @ fit.params, 1e-7)
@@ -295,7 +296,13 @@ def test_a_stored_fit_has_its_curves(tmp_path):
     for twin in (rs.load(tmp_path / "fit"), pickle.loads(pickle.dumps(fit))):
         close(twin.survival(NEW), fit.survival(NEW))
         close(twin.cov_params(), fit.cov_params())
-    rs.ridge_cox("Surv(time, status) ~ C(ph.ecog)", LUNG, 3).save(tmp_path / "fit")
+
+
+@pytest.mark.parametrize("cov_type", ["auto", "bayes"])
+def test_a_stored_fit_says_why_it_has_no_covariance(cov_type, tmp_path):
+    rs.ridge_cox("Surv(time, status) ~ C(ph.ecog)", LUNG, 3, cov_type=cov_type).save(
+        tmp_path / "fit"
+    )
     with pytest.raises(rs.RidgeError, match="given a row away"):
         rs.load(tmp_path / "fit").cov_params()
 

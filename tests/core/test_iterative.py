@@ -58,7 +58,7 @@ OPTIONS = {
 @pytest.mark.parametrize(("fitter", "left"), [(rs.ridge, "y"), (LOGISTIC, "e"), (POISSON, "n")])
 def test_a_given_lam(fitter, left, name, data):
     terms, options = OPTIONS[name]
-    fit, exact = both(fitter, f"{left} ~ {terms}", data, 30, **options)
+    fit, exact = both(fitter, f"{left} ~ {terms}", data, 30, cov_type="bayes", **options)
     close(fit.params, exact.params, 1e-6, 1e-6)
     close(fit.predict(data), exact.fittedvalues, 1e-6, 1e-6)
     assert abs(fit.edf - exact.edf) < 4 * fit._fit.solution.statistics.solver_errors[1] + 0.02
@@ -68,6 +68,9 @@ def test_a_given_lam(fitter, left, name, data):
     close(fit.cov_params(names) / scales[0], exact.cov_params(names) / scales[1], 1e-5)
     if left == "y":
         close([fit.ssr, fit.rsquared], [exact.ssr, exact.rsquared], 1e-6)
+    if left == "y" or data is SMALL:
+        fit, exact = both(fitter, f"{left} ~ {terms}", data, 30, **options)
+        close(fit.cov_params(names), exact.cov_params(names), 1e-5)
 
 
 @pytest.mark.sweep
@@ -212,8 +215,12 @@ def test_every_member_answers_or_refuses(fitter, left):
 
 
 @pytest.mark.parametrize(("fitter", "left"), [(rs.ridge, "y"), (POISSON, "n")])
-def test_a_stored_fit(fitter, left, tmp_path):
-    fit = fitter(f"{left} ~ X + g", TALL, solver="iterative", standardize=False)
+@pytest.mark.parametrize(
+    ("cov_type", "words"),
+    [("auto", "which the file leaves out"), ("bayes", "needs the training rows")],
+)
+def test_a_stored_fit(fitter, left, cov_type, words, tmp_path):
+    fit = fitter(f"{left} ~ X + g", TALL, solver="iterative", standardize=False, cov_type=cov_type)
     fit.save(tmp_path / "fit")
     loaded, pickled = rs.load(tmp_path / "fit"), pickle.loads(pickle.dumps(fit))
     for twin in loaded, pickled:
@@ -221,7 +228,7 @@ def test_a_stored_fit(fitter, left, tmp_path):
         close(twin.predict(TALL), fit.fittedvalues)
         close(twin.trace.params, fit.trace.params)
     close(pickled.t_test("X[1]").sd, fit.t_test("X[1]").sd)
-    with pytest.raises(rs.RidgeError, match="needs the training rows"):
+    with pytest.raises(rs.RidgeError, match=words):
         loaded.t_test("X[1]")
 
 
@@ -270,9 +277,10 @@ def test_named_rows_have_errors_in_tables_and_figures(tmp_path):
     data["y"] = data["x"] + rng.normal(size=80)
     fit, exact = (rs.ridge("y ~ g + x + X", data, 3, solver=own) for own in ("iterative", "exact"))
     cells = rs.compare({"A": fit, "B": exact}, rows=["x", "g"], stars=True).grids[0].rows
-    assert [row[1] for row in cells] == [row[2] for row in cells] and "***" in cells[0][1]
+    assert [row[1] for row in cells] == [row[2] for row in cells] and "***" in cells[1][1]
     assert "p <" not in rs.compare({"A": fit}, stars=True).as_text()
-    assert "interval" in rs.plots.plot_coefficients(fit, rows=["x"]).get_xlabel()
+    texts = rs.plots.plot_coefficients(fit, rows=["x"]).texts
+    assert any("95% intervals" in text.get_text() for text in texts)
     close(fit.f_test("g").pvalue, exact.terms("wald").p_value["g"], 1e-5)
     assert [row[0] for row in fit.t_test("x, X[0] = X[1]").summary().grids[0].rows] == ["x", "c1"]
     fit.save(tmp_path / "fit")

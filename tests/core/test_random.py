@@ -57,6 +57,7 @@ def test_effects_against_lmer():
 
 
 BOTH = "a + b + c + (1 | BROOD) + (1 | LOCATION)"
+RAW = {"standardize": False, "cov_type": "bayes"}
 GAMS = {
     "binomial": lambda: rs.ridge_glm(
         "cbind(incidence, size - incidence) ~ C(period) + (1 | herd)",
@@ -64,13 +65,13 @@ GAMS = {
         0,
         family="binomial",
     ),
-    "poisson": lambda: rs.ridge_glm(f"TICKS ~ {BOTH}", TICKS, family="poisson", standardize=False),
+    "poisson": lambda: rs.ridge_glm(f"TICKS ~ {BOTH}", TICKS, family="poisson", **RAW),
     "negative": lambda: rs.ridge_glm(
         "TICKS ~ a + b + c + (1 | LOCATION)", TICKS, 0, family="negativebinomial"
     ),
     "gamma": lambda: rs.ridge_glm("Reaction ~ Days + (1 | Subject)", SLEEP, 0, family="gamma"),
-    "given": lambda: rs.ridge(f"log1p(TICKS) ~ {BOTH}", TICKS, 500, standardize=False),
-    "joint": lambda: rs.ridge(f"log1p(TICKS) ~ {BOTH}", TICKS, standardize=False),
+    "given": lambda: rs.ridge(f"log1p(TICKS) ~ {BOTH}", TICKS, 500, **RAW),
+    "joint": lambda: rs.ridge(f"log1p(TICKS) ~ {BOTH}", TICKS, **RAW),
 }
 
 
@@ -149,7 +150,7 @@ def markers(lines=60, count=40):
 def test_a_kinship_is_ridge_on_its_markers(count):
     genes, data = markers(count=count)
     kinship = (genes @ genes.T).sample(frac=1, random_state=0).rename(columns=str)  # noqa: F841
-    options = {"standardize": False, "unpenalized": "z"}
+    options = {"standardize": False, "unpenalized": "z", "cov_type": "bayes"}
     ridge = rs.ridge("y ~ z + starts_with('m')", data, "reml", **options)
     fit = rs.ridge("y ~ z + (1 | gr(line, cov=kinship))", data, unpenalized="z")
     new = genes.assign(line=genes.index, z=0.5)
@@ -248,7 +249,7 @@ def test_counts_are_repeated_rows():
 
 def test_the_trace_and_with_lam_are_fresh_fits():
     data, text = grouped(), "y ~ x0 + x1 + (1 | g)"
-    fit = rs.ridge(text, data)
+    fit = rs.ridge(text, data, cov_type="bayes")
     for lam in fit.trace.lams[::9]:
         close(
             [fit.trace.params.loc[lam], fit.with_lam(lam).params],
@@ -256,6 +257,7 @@ def test_the_trace_and_with_lam_are_fresh_fits():
             1e-5,
         )
     close(fit.with_lam(np.inf).bse.Intercept, rs.ridge("y ~ (1 | g)", data).bse.Intercept, 1e-6)
+    close(rs.ridge(text, data).with_lam(np.inf).bse, rs.ridge(text, data, 0).bse, 1e-6)
 
 
 def test_per_term_is_a_random_term_for_each():

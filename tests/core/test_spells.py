@@ -57,7 +57,9 @@ def test_clusters_and_a_penalty_against_coxph():
     fit = rs.ridge_cox(SPELLS, CGD, 0, cov_type=rs.Cluster("id"))
     close(fit.bse.iloc[R_ORDER] / (128 / 127 * 202 / 198) ** 0.5, R["clustered"]["se"], 1e-7)
     text = "Surv(begin, end, status) ~ age + height + weight + treat"
-    fit = rs.ridge_cox(text, CGD, 900, ties="breslow", standardize=False, unpenalized="treat")
+    fit = rs.ridge_cox(
+        text, CGD, 900, ties="breslow", standardize=False, unpenalized="treat", cov_type="bayes"
+    )
     close(np.roll([fit.params, fit.bse], -1, 1), [*R["ridged"].values()], 1e-7)
 
 
@@ -73,7 +75,7 @@ def test_breslow_without_starts_against_phreg():
 @pytest.mark.parametrize(("shape", "lam"), [((60, 4), 1), ((25, 70), 3), ((25, 70), 1e-4)])
 def test_against_sums_term_by_term(shape, lam):
     data = spells(*shape).assign(x1=lambda d: 2 * d.x0 + 5)
-    fit = rs.ridge_cox("Surv(s, t, e) ~ starts_with('x')", data, lam)
+    fit = rs.ridge_cox("Surv(s, t, e) ~ starts_with('x')", data, lam, cov_type="bayes")
     value, gradient, hessian = efron(data, fit.params.to_numpy())
     close(-gradient, lam * scales(data) @ fit.params, 1e-6, 1e-7)
     close(fit.cov_params(), np.linalg.inv(hessian + lam * scales(data)), 1e-6)
@@ -94,18 +96,20 @@ def halves(data):
     return pd.concat([first, second]).rename_axis("id").reset_index()
 
 
-def test_cutting_the_follow_up_changes_nothing():
+@pytest.mark.parametrize("lam", [0, 2])
+def test_cutting_the_follow_up_changes_nothing(lam):
     data, options = times(), {"standardize": False, "cov_type": rs.Cluster("id")}
     whole = rs.ridge_cox(
-        "Surv(t, e) ~ x0 + x1 + strata(g)", data.assign(id=data.index), 2, **options
+        "Surv(t, e) ~ x0 + x1 + strata(g)", data.assign(id=data.index), lam, **options
     )
-    cut = rs.ridge_cox("Surv(s, t, e) ~ x0 + x1 + strata(g)", halves(data), 2, **options)
+    cut = rs.ridge_cox("Surv(s, t, e) ~ x0 + x1 + strata(g)", halves(data), lam, **options)
+    close(cut.params, whole.params, 1e-7)
+    close(cut.survival(data[:3], [2, 5]), whole.survival(data[:3], [2, 5]), 1e-7)
     close(
-        [cut.params, cut.bse / (119 / (120 - cut.edf)) ** 0.5],
-        [whole.params, whole.bse / (59 / (60 - whole.edf)) ** 0.5],
+        [cut.debiased, cut.bse / (119 / 118) ** 0.5],
+        [whole.debiased, whole.bse / (59 / 58) ** 0.5],
         1e-7,
     )
-    close(cut.survival(data[:3], [2, 5]), whole.survival(data[:3], [2, 5]), 1e-7)
 
 
 @pytest.mark.slow

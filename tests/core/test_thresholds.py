@@ -134,6 +134,10 @@ def test_a_gross_outlier_in_a_ridge_fit(size, lam, each_route):
         cooks = ((moves @ x.T) ** 2).sum(axis=1) / (leverage.sum() * scale)
         folds = sum(np.sum((y - x @ solved(k != FOLDS))[k == FOLDS] ** 2) for k in range(4)) / 60
         influence = np.column_stack([leverage, held_out, cooks])
+        plain = x @ precise_inverse(x.T @ x)
+        plain_resid = y - plain @ (x.T @ y)
+        classical = (plain**2).sum(axis=0) * (plain_resid @ plain_resid) / 57
+        hc3 = (plain_resid / (1 - (plain * x).sum(axis=1))) ** 2 @ plain**2
 
     def chunks():
         return [data[:25], data[25:]]
@@ -141,11 +145,13 @@ def test_a_gross_outlier_in_a_ridge_fit(size, lam, each_route):
     for source in (data, chunks):
         fit = fit_of("ridge", "y ~ .", source, rs.CV(FOLDS, grid=[lam]) if source is data else lam)
         close(fit.params, params, 1e-6, 0)
-        close(fit.bse**2, np.diag(inverse) * scale, 1e-6, 0)
+        close(fit.bse**2, classical, 1e-6, 0)
+        bayes = fit_of("ridge", "y ~ .", source, lam, cov_type="bayes")
+        close(bayes.bse**2, np.diag(inverse) * scale, 1e-6, 0)
         close(fit.loo, held_out @ held_out / 60, 1e-5)
         close(fit.influence(data)[["leverage", "loo_resid", "cooks_d"]], influence, 1e-4, 0)
         robust = fit_of("ridge", "y ~ .", source, lam, cov_type="HC3")
-        close(robust.bse**2, (moves**2).sum(axis=0), 1e-5, 0)
+        close(robust.bse**2, hc3, 1e-5, 0)
         if source is data:
             close(fit.influence(), fit.influence(data), 1e-4)
             close(fit.selection.curve.score, [folds], 1e-4)
@@ -184,7 +190,7 @@ def test_a_stored_fit_withholds_an_influence_that_it_cannot_know(tmp_path):
 def test_errors_beside_a_column_in_odd_units(unit):
     data = sample(15, 40) / 5
     data["x3"] *= unit
-    fit = rs.ridge("y ~ .", data, 3, standardize=False)
+    fit = rs.ridge("y ~ .", data, 3, standardize=False, cov_type="bayes")
     with mpmath.workdps(80):
         x = precise(design(data))
         inverse = precise_inverse(x.T @ x + np.diag([0] + [3] * 40))
@@ -226,11 +232,12 @@ def precise_glm(model, data, lam, start):
 @pytest.mark.parametrize("model", ["binomial", "poisson"])
 def test_a_gross_outlier_in_a_glm(model, size, lam):
     data = with_outlier(model, size)
-    fit = fit_of(model, "y ~ .", data, lam)
+    fit = fit_of(model, "y ~ .", data, lam, cov_type="bayes")
     params, variances, edf, loo = precise_glm(model, data, lam, fit.params)
     close(fit.params, params, 1e-5, 0)
     close([*fit.bse**2, fit.edf, fit.loo], [*variances, edf, loo], 1e-4, 0)
     assert "separation" not in str(fit.summary())
+    assert np.isfinite(fit_of(model, "y ~ .", data, lam).bse).all()
 
 
 @pytest.mark.parametrize("model", ["binomial", "poisson"])

@@ -46,7 +46,7 @@ def test_against_every_corner(seed, each_route):
     options = {"prior": dict(zip(names[2:], prior[2:], strict=True)), "penalty": penalty}
     options |= {"bounds": dict(zip(names, zip(lower, upper, strict=True), strict=True))}
     options |= {"weights": "w", "unpenalized": "x0", "standardize": False}
-    fit = rs.ridge(FORMULA, data, 30, **options)
+    fit = rs.ridge(FORMULA, data, 30, cov_type="bayes", **options)
     expected = by_every_corner(x, data, 30 * s, prior, lower, upper)
     close([*fit.params, *fit.predict(data)], [*expected, *x @ expected], 1e-8)
     assert np.all((lower <= fit.trace.params) & (fit.trace.params <= upper))
@@ -70,9 +70,7 @@ def test_against_every_corner(seed, each_route):
         )
 
 
-@pytest.mark.parametrize(
-    "cov_type", ["bayes", "sampling", "HC1", "HC3", rs.Cluster("c"), rs.HAC(2)], ids=str
-)
+@pytest.mark.parametrize("cov_type", ["bayes", "sampling"])
 @pytest.mark.parametrize("coding", ["reference", "full"])
 def test_the_rest_is_the_fit_without_those_at_zero(cov_type, coding, each_route):
     options = {"weights": "w", "cov_type": cov_type, "coding": coding}
@@ -88,6 +86,19 @@ def test_the_rest_is_the_fit_without_those_at_zero(cov_type, coding, each_route)
     assert fit.margins(zero).std_error.isna().all()
     assert fit.summary().to_frame().loc[zero[0], "std err"] == "at bound"
     assert "take those as fixed" in " ".join(rs.compare({"a": fit}).notes)
+
+
+@pytest.mark.parametrize("cov_type", ["auto", "HC1", "HC3", rs.Cluster("c"), rs.HAC(2)], ids=str)
+@pytest.mark.parametrize("coding", ["reference", "full"])
+def test_bounds_only_cut_the_intervals_of_least_squares(cov_type, coding, each_route):
+    options = {"weights": "w", "cov_type": cov_type, "coding": coding}
+    fit = rs.ridge(f"{FORMULA} + g", DATA, 4, bounds={"starts_with('x')": (0, None)}, **options)
+    with quiet():
+        plain = rs.ridge(f"{FORMULA} + g", DATA, 0, **options)
+    assert 0 < (fit.params == 0).sum() < 4
+    close([fit.debiased, fit.bse, fit.pvalues], [plain.params, plain.bse, plain.pvalues])
+    lowest = np.where(fit.params.index.str.startswith("x"), 0, -np.inf)
+    close(fit.conf_int(), np.maximum(plain.conf_int(), lowest[:, None]))
 
 
 def test_against_glmnet_and_scikit_learn(mtcars):
@@ -199,7 +210,7 @@ def test_a_stiff_difference_finds_the_bounded_line(seed):
     options = {"penalty": {"X": rs.Difference(2)}, "bounds": {"X": (0, 0.8)}}
     line = np.column_stack([np.linspace(1, 0, 8), np.linspace(0, 1, 8)])
     ends = optimize.lsq_linear((x - x.mean(0)) @ line, data["y"], (0, 0.8), "bvls").x
-    fit = rs.ridge("y ~ X", data, 1e10, standardize=False, **options)
+    fit = rs.ridge("y ~ X", data, 1e10, standardize=False, cov_type="bayes", **options)
     close(fit.params.iloc[1:], line @ ends, 1e-5)
     assert fit.bse.isna().all() and fit.terms().p_value.isna().all()
     for lam in (1e14, np.inf, [1, 1e14]):

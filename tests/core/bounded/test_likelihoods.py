@@ -53,7 +53,7 @@ def test_against_glmnet(model, mtcars):
     bounds = dict(zip(["cyl", "disp", "drat", "wt", "qsec"], ends, strict=True))
     data = mtcars.assign(n=mtcars.carb, time=mtcars.hp + np.arange(1, 33) / 100)
     data["ill"] = data.carb > 1 if model == "cox" else data.am
-    fit = fit_of(model, " + ".join(bounds), data, 0.05 * 32, bounds=bounds)
+    fit = fit_of(model, " + ".join(bounds), data, 0.05 * 32, bounds=bounds, cov_type="bayes")
     assert 0 < fit.bse.isna().sum() < 5
     close(fit.params, R[model], 1e-5)
 
@@ -90,13 +90,9 @@ def test_the_optimality_conditions(model, seed, each_route):
 
 
 @pytest.mark.sweep
-@pytest.mark.parametrize(
-    "cov_type", ["bayes", "sampling", "HC1", "HC3", rs.Cluster("c"), rs.HAC(2)]
-)
+@pytest.mark.parametrize("cov_type", ["bayes", "sampling"])
 @pytest.mark.parametrize("model", MODELS)
 def test_the_rest_is_the_fit_without_those_at_zero(model, cov_type):
-    if (model, cov_type) == ("cox", "HC3"):
-        cov_type = "HC0"
     options = {"cov_type": cov_type, "weights": "w", "coding": "full"}
     bounds = {"x1": (None, 0), "x3": (None, 0)} if model == "cox" else {"x1 + x3": (0, None)}
     fit = fit_of(model, f"{RIGHT} + g", bounds=bounds, **options)
@@ -114,6 +110,31 @@ def test_the_rest_is_the_fit_without_those_at_zero(model, cov_type):
         close(found, expected, 1e-6)
 
 
+@pytest.mark.sweep
+@pytest.mark.parametrize("cov_type", ["auto", "HC1", "HC3", rs.Cluster("c"), rs.HAC(2)])
+@pytest.mark.parametrize("model", MODELS)
+def test_bounds_only_cut_the_intervals(model, cov_type):
+    if (model, cov_type) == ("cox", "HC3"):
+        cov_type = "HC0"
+    options = {"cov_type": cov_type, "weights": "w", "coding": "full"}
+    ends = (-np.inf, 0) if model == "cox" else (0, np.inf)
+    fit = fit_of(model, f"{RIGHT} + g", bounds={"x1 + x3": ends}, **options)
+    plain = fit_of(model, f"{RIGHT} + g", **options)
+    assert fit.params[["x1", "x3"]].tolist() == [0, 0]
+    close([fit.debiased, fit.bse], [plain.debiased, plain.bse], 1e-6)
+    expected = plain.conf_int()
+    expected.loc[["x1", "x3"]] = np.clip(expected.loc[["x1", "x3"]], *ends)
+    close(fit.conf_int(), expected, 1e-6)
+    close(fit.margins("x0").std_error, plain.margins("x0").std_error, 1e-6)
+
+
+@pytest.mark.parametrize("model", ["poisson", "gamma", "cox"])
+def test_a_joint_test_depends_on_neither_bounds_nor_lam(model):
+    fits = fit_of(model), fit_of(model, lam=300), fit_of(model, bounds=POSITIVE)
+    plain, *others = (fit.f_test("x0 = 0, x2 = 0").pvalue for fit in fits)
+    close(others, [plain] * 2, 1e-5)
+
+
 @pytest.mark.parametrize("model", ["binomial", "poisson"])
 def test_folds_are_refits(model):
     grid, (left, family) = [0.5, 5, 50], FAMILIES[model]
@@ -129,10 +150,11 @@ def test_folds_are_refits(model):
 
 @pytest.mark.sweep
 @pytest.mark.parametrize("model", ["binomial", "negativebinomial", "cox"])
-def test_the_default_and_storage(model, tmp_path):
-    fit = fit_of(model, lam="auto", bounds=POSITIVE, cov_type="HC1")
+@pytest.mark.parametrize(("cov_type", "words"), [("HC1", "At a bound"), ("bayes", "at bound")])
+def test_the_default_and_storage(model, cov_type, words, tmp_path):
+    fit = fit_of(model, lam="auto", bounds=POSITIVE, cov_type=cov_type)
     assert fit.selection.rule == "cv"
-    assert "at bound" in str(fit.summary())
+    assert words in str(fit.summary())
     for kept in (True, False):
         fit.save(tmp_path / str(kept), covariance=kept)
     for twin in (*map(rs.load, tmp_path.iterdir()), pickle.loads(pickle.dumps(fit))):
@@ -145,9 +167,12 @@ def test_the_default_and_storage(model, tmp_path):
 @pytest.mark.parametrize("lam", [0, 3, np.inf])
 @pytest.mark.parametrize("model", MODELS)
 def test_slack_bounds_change_nothing(model, lam):
-    fit, plain = fit_of(model, lam=lam, bounds={".": (-9, 9)}), fit_of(model, lam=lam)
+    slack = {".": (-9, 9)}
+    fit, plain = (fit_of(model, lam=lam, bounds=own, cov_type="bayes") for own in (slack, None))
     close(fit.params, plain.params, 1e-7, 1e-9)
     close(fit.bse, plain.bse, 1e-6)
+    # At lam = 0 only a plain fit is its own reference.
+    close(fit_of(model, lam=lam, bounds=slack).bse, fit_of(model, lam=lam or 1).bse, 1e-6)
 
 
 def test_only_a_direction_without_bound_separates():
@@ -182,10 +207,11 @@ def test_refusals(model, options):
 
 
 def test_what_needs_a_smooth_fit_is_refused():
-    glm, cox = (fit_of(model, bounds=POSITIVE) for model in ("binomial", "cox"))
+    glm, cox = (fit_of(model, bounds=POSITIVE, cov_type="bayes") for model in ("binomial", "cox"))
     for ask in (glm.influence, glm.lam_table, cox.ph_test, cox.lam_table):
         with pytest.raises(rs.RidgeError, match="bounds= does not support"):
             ask()
+    close(fit_of("cox", bounds=POSITIVE).ph_test(), fit_of("cox").ph_test(), 1e-6)
     with pytest.raises(rs.RidgeError, match="multinomial' does not support bounds="):
         rs.ridge_glm("g ~ x0", DATA, family="multinomial", bounds=POSITIVE)
 
@@ -206,7 +232,7 @@ def test_a_positive_classifier():
 )
 @pytest.mark.parametrize("model", ["binomial", "poisson", "cox"])
 def test_a_fixed_coefficient_s_margin_has_no_test(model, options):
-    fit = fit_of(model, "x0 + x1", **options)
+    fit = fit_of(model, "x0 + x1", cov_type="bayes", **options)
     assert fit.margins().p_value.isna().tolist() == [False, True]
     assert fit.means("x1", at={"x1": [0, 2]}, pairs=True).p_value.isna().all()
     assert fit.margins().estimate[1] > 0

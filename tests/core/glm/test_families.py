@@ -158,16 +158,26 @@ def test_robust_errors_and_influence_are_rs(mtcars, each_route):
     close(fit.influence().drop(columns="loo_resid"), R["influence"], 1e-5)
 
 
+def firths_sandwich(x, y):
+    """Firth's Poisson fit is the plain one of counts that are raised by half their leverages."""
+    leverage = np.zeros(len(y))
+    for _ in range(20):
+        mean = sm.GLM(y + leverage / 2, x, F.Poisson()).fit(tol=1e-12).mu
+        bread = np.linalg.inv(x.T * mean @ x)
+        leverage = mean * np.diag(x @ bread @ x.T)
+    return bread @ (x.T * (y - mean) ** 2 @ x) @ bread
+
+
 @pytest.mark.parametrize("shape", [(150, 3), (25, 60)])
-def test_a_penalised_sandwich_follows_its_definition(shape, tmp_path):
+def test_a_penalised_fit_has_the_sandwich_of_firths_fit(shape, tmp_path):
     data = sample(*shape).assign(y=DATA.n)
     fit = rs.ridge_glm("y ~ .", data, 200, family="poisson", cov_type="HC0")
     x, mean = design(data), fit.fittedvalues.to_numpy()
     bread = np.linalg.inv(x.T * mean @ x + 200 * np.diag(penalty_diagonal(x, np.ones(len(x)))))
-    scores = x * (data.y.to_numpy() - mean)[:, None]
+    expected = firths_sandwich(x, data.y.to_numpy()) if shape[0] > shape[1] else bread * np.nan
     fit.save(tmp_path / "fit")
     for each in (fit, rs.load(tmp_path / "fit"), pickle.loads(pickle.dumps(fit))):
-        close(each.cov_params(), bread @ scores.T @ scores @ bread, 1e-6)
+        close(each.cov_params(), expected, 1e-6)
     close(fit.influence().leverage, mean * np.diag(x @ bread @ x.T), 1e-6)
 
 
@@ -239,7 +249,7 @@ def test_separated_chunks_return_nothing(tall_route):
 
 
 def test_an_unseen_level():
-    fit = rs.ridge_glm("n ~ g + x0", DATA, 5, family="poisson", coding="full")
+    fit = rs.ridge_glm("n ~ g + x0", DATA, 5, family="poisson", coding="full", cov_type="bayes")
     new = {"g": ["new"], "x0": [1]}
     with pytest.warns(rs.RidgeWarning, match="unseen level"):
         found = fit.get_prediction(new, which="linear", unseen="average").summary_frame()
@@ -310,13 +320,15 @@ def test_a_costly_search_is_near_the_fine_one(seed, rule, monkeypatch):
 @pytest.mark.parametrize(
     "family", [F.Gaussian(), F.Gaussian(L.Log()), F.InverseGaussian(L.Log()), "quasipoisson"]
 )
-@pytest.mark.parametrize("cov_type", ["bayes", "HC0"])
+@pytest.mark.parametrize("cov_type", ["auto", "bayes", "HC0"])
 def test_tests_do_not_depend_on_the_responses_unit(mtcars, unit, family, cov_type):
     plain, other = (
         rs.ridge_glm("mpg ~ wt", data, 0, family=family, cov_type=cov_type)
         for data in (mtcars, mtcars.assign(mpg=mtcars.mpg * unit))
     )
     close(other.tvalues["wt"], plain.tvalues["wt"], 1e-6)
+    if cov_type != "bayes":
+        close(other.with_lam(1).tvalues["wt"], plain.with_lam(1).tvalues["wt"], 1e-6)
 
 
 @pytest.mark.parametrize("family", ["gamma", F.Gaussian()])

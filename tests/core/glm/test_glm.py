@@ -135,7 +135,7 @@ def test_the_modelled_level_is_named():
     ]:
         fit = rs.ridge_glm("y ~ .", data.assign(y=y), 1, family="binomial")
         close(fit.params, expected)
-        assert f"P(y = {event})" in str(fit.summary())
+        assert ["Event:", event] in [line.split()[:2] for line in str(fit.summary()).splitlines()]
 
 
 @pytest.mark.parametrize(
@@ -168,6 +168,9 @@ def test_other_responses_are_refused(family, y):
 def test_separation(family, x, y):
     data = {"x": x, "y": y}
     fit = rs.ridge_glm("y ~ x", data, 0.01, family=family)
+    assert fit.bse.isna().any()
+    assert "separate the outcome" in " ".join(fit.summary().notes)
+    fit = rs.ridge_glm("y ~ x", data, 0.01, family=family, cov_type="bayes")
     assert np.isfinite(fit.bse).all()
     assert "separation" in str(fit.summary())
     with pytest.raises(rs.RidgeError, match="separation"):

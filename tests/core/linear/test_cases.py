@@ -61,7 +61,9 @@ def test_a_constant_gets_zero_and_a_note():
 
 def test_a_search_can_choose_infinity():
     with pytest.warns(rs.RidgeWarning, match="edge") as caught:
-        fit = rs.ridge("y ~ x", {"x": [-100, -100, 100, 100], "y": [1, 3, 3, 1.1]})
+        fit = rs.ridge(
+            "y ~ x", {"x": [-100, -100, 100, 100], "y": [1, 3, 3, 1.1]}, cov_type="bayes"
+        )
     assert caught[0].filename == __file__
     assert fit.lam == np.inf
     assert fit.selection.at_edge
@@ -85,7 +87,7 @@ def test_a_large_offset_leaves_the_slope():
 
 
 def test_scores_have_positive_limits_when_least_squares_interpolates():
-    fit = rs.ridge("y ~ .", sample(15, 40), 1e-7)
+    fit = rs.ridge("y ~ .", sample(15, 40), 1e-7, cov_type="bayes")
     for lam in (1e-30, 1e-300, 0):
         with quiet():
             near = fit.with_lam(lam)

@@ -56,12 +56,13 @@ def test_a_useless_term_drops_out(each_route):
     noise = np.random.default_rng(0).normal(size=80)
     data["useless"] = noise - x @ np.linalg.lstsq(x, noise, rcond=None)[0]
     fit, without = (
-        rs.ridge("y ~ .", data, rs.PerTerm()),
-        rs.ridge("y ~ . - useless", data, rs.PerTerm()),
+        rs.ridge("y ~ .", data, rs.PerTerm(), cov_type="bayes"),
+        rs.ridge("y ~ . - useless", data, rs.PerTerm(), cov_type="bayes"),
     )
     assert fit.penalties["useless"] == fit.terms().lam["useless"] == np.inf
     assert fit.params["useless"] == fit.terms().edf["useless"] == 0
     close(fit.bse[:-1], without.bse, 1e-5)
+    close(rs.ridge("y ~ .", data, rs.PerTerm()).bse, rs.ridge("y ~ .", data, 0).bse)
     close(fit.with_lam(3).penalties, 3 * fit.penalties)
     assert "Dropped by REML" in str(fit.summary())
 

@@ -192,7 +192,7 @@ def test_scarce_spectra_are_predicted_far_better_than_by_the_mean(dataset):
     meats = meats.sample(frac=1, random_state=0)
     train, test = meats[:100], meats[100:]
     with quiet():
-        fit = rs.ridge("fat ~ .", train)
+        fit = rs.ridge("fat ~ .", train, cov_type="bayes")
     assert np.std(test.fat - fit.predict(test)) < test.fat.std() / 2
     assert np.isfinite(fit.bse).all()
 
@@ -235,7 +235,7 @@ def test_a_term_is_tested_under_the_integrated_covariance(each_route, tmp_path):
 @pytest.mark.parametrize("lam", [0, 1e-6, np.inf])
 def test_missing_errors_point_to_integrated_ones(lam):
     with quiet():
-        fit = rs.ridge("y ~ .", collapsing(), lam)
+        fit = rs.ridge("y ~ .", collapsing(), lam, cov_type="bayes")
         other = rs.ridge("y ~ .", collapsing(), lam, cov_type="integrated")
     assert fit.bse.isna().any()
     assert "cov_type='integrated'" in " ".join(fit.summary().notes)
