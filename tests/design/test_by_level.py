@@ -24,6 +24,7 @@ FORMULA = "z ~ g + s(x, 6, by=g)"
 def test_against_mgcv(model, dataset):
     chicks = dataset("datasets", "ChickWeight").astype({"Diet": "category"})
     right, options = "Diet + s(Time, k=6, by=Diet)", {"lam": rs.PerTerm(), "unpenalized": "Diet"}
+    options["cov_type"] = "bayes"
     new = pd.DataFrame({"Time": [1, 11, 20] * 4, "Diet": np.repeat([1, 2, 3, 4], 3)})
     if model == "linear":
         fit = rs.ridge(f"log(weight) ~ {right}", chicks, **options)

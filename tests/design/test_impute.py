@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+import statsmodels.formula.api as smf
 
 import ridgestats as rs
 from tests.oracle import close, quiet, sample, with_extras
@@ -48,7 +49,16 @@ def test_a_stored_fit_fills_new_rows_as_it_learnt(tmp_path):
         plain.predict(filled(pd.DataFrame(empty, dtype=object), DATA).infer_objects()),
     )
     assert "Gaps in x0 (9), g (7), p (6), k (5) were filled" in " ".join(fit.summary().notes)
-    assert "as known" in repr(fit.tidy())
+    assert "use the complete rows alone" in " ".join(fit.summary().notes)
+    assert "any errors ignore it" in repr(rs.ridge(FORMULA, DATA, 2, cov_type="bayes").tidy())
+
+
+@pytest.mark.parametrize("lam", [0, 2])
+@pytest.mark.parametrize("source", [DATA, lambda: [DATA[:20], DATA[20:]]], ids=["frame", "chunks"])
+def test_errors_are_those_of_the_complete_rows(source, lam):
+    fit = rs.ridge("y ~ impute(x0) + x1 + impute(g)", source, lam)
+    peer = smf.ols("y ~ g + x0 + x1", DATA).fit()
+    close([fit.debiased, fit.bse, fit.pvalues], [peer.params, peer.bse, peer.pvalues])
 
 
 def test_each_split_learns_its_own_filling():

@@ -24,7 +24,7 @@ def test_mass(mtcars, each_route):
 
 def test_mgcv_at_a_fixed_lam(mtcars, each_route):
     expected = R["mgcv"]["fixed"]
-    fit = rs.ridge(MODEL, mtcars, 3, weights="carb")
+    fit = rs.ridge(MODEL, mtcars, 3, weights="carb", cov_type="bayes")
     close(fit.params, expected["params"])
     close([fit.edf, fit.gcv, fit.scale], [expected[name] for name in ("edf", "score", "scale")])
     close(fit.cov_params(), expected["Vp"])
@@ -41,7 +41,7 @@ def test_mgcv_chooses_the_same_lam(mtcars, rule):
 def test_mgcv_with_several_penalties(mtcars, each_route):
     expected = R["mgcv"]["per_term"]
     rule = rs.PerTerm({"engine": COLUMNS[:3], "body": COLUMNS[3:]})
-    fit = rs.ridge(MODEL, mtcars, rule, weights="carb")
+    fit = rs.ridge(MODEL, mtcars, rule, weights="carb", cov_type="bayes")
     close(fit.penalties, expected["lam"], 1e-6)
     close(fit.params, expected["params"], 1e-6)
     close(fit.cov_params(), expected["Vp"], 1e-6)
@@ -57,7 +57,7 @@ def test_mgcv_with_several_penalties(mtcars, each_route):
     ],
 )
 def test_mgcv_glms(mtcars, name, formula, lam, options, each_route):
-    expected, fit = R["mgcv"][name], rs.ridge_glm(formula, mtcars, lam, **options)
+    expected, fit = R["mgcv"][name], rs.ridge_glm(formula, mtcars, lam, cov_type="bayes", **options)
     close(
         [fit.lam, fit.edf, fit.deviance],
         [expected[key] for key in ("lam", "edf", "deviance")],

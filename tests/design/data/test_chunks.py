@@ -43,10 +43,12 @@ def check_same(fit, expected, rtol=1e-7):
     [
         ("gcv", "HC3"),
         ("loo", "bayes"),
+        ("loo", "auto"),
         ("cv", rs.Cluster("c")),
         (rs.CV(3, "c"), "HC0"),
         (rs.CV("c"), "bayes"),
         (rs.PerTerm(), "bayes"),
+        (rs.PerTerm(), "auto"),
     ],
 )
 def test_the_in_memory_answer(source, lam, cov_type, each_route):
@@ -65,7 +67,8 @@ def test_ill_conditioned_and_wide_chunks(tall_route):
     data["x1"] = data.x0 + 1e-9 * data.x1
     close(rs.ridge("y ~ .", chunks(data), 0).params, rs.ridge("y ~ .", data, 0).params, 1e-12)
     wide = sample(30, 80)
-    check_same(rs.ridge("y ~ .", chunks(wide, 7), 50), rs.ridge("y ~ .", wide, 50))
+    for cov_type in ("auto", "bayes"):
+        check_same(*(rs.ridge("y ~ .", d, 50, cov_type=cov_type) for d in (chunks(wide, 7), wide)))
 
 
 def test_a_csv_file(tmp_path, each_route):

@@ -46,7 +46,12 @@ def test_against_dense_algebra(form, shape, each_route):
     centred = np.column_stack([np.ones(len(y)), x - 1e9 * (np.arange(shape[1]) == 1)])[kept]
     expected = Dense(centred, y[kept], 5, w[kept])
     close(fit.params[1:], expected.params[1:])
-    close(fit.bse[1:] ** 2, np.diag(expected.covariance("HC3"))[1:])
+    if shape[0] > shape[1]:
+        close(fit.bse[1:] ** 2, np.diag(expected.at(0).covariance("HC3"))[1:])
+    else:
+        assert fit.bse.isna().all()
+    bayes = rs.ridge("y ~ .", FORMS[form](x, y), 5, weights=w, cov_type="bayes")
+    close(bayes.bse[1:] ** 2, np.diag(expected.covariance("bayes"))[1:])
     close([fit.gcv, fit.loo], [expected.gcv, expected.score("loo")])
     close(
         pickle.loads(pickle.dumps(fit)).predict(FORMS[form](x, y))[kept], y[kept] - expected.resid
@@ -77,13 +82,15 @@ def test_in_interactions_in_other_models_and_from_a_variable():
             close(fit("y ~ held*g + held:w").params, fit("y ~ x*g + x:w").params, 1e-6)
 
 
-@pytest.mark.parametrize("shape", [(100_000, 300), (200, 100_000)], ids=str)
-def test_it_is_not_made_dense(shape):
+@pytest.mark.parametrize(
+    ("shape", "cov_type"), [((100_000, 300), "auto"), ((200, 100_000), "bayes")], ids=str
+)
+def test_it_is_not_made_dense(shape, cov_type):
     rng = np.random.default_rng(0)
     places = np.resize(np.arange(shape[0]), 300_000), rng.integers(0, shape[1], 300_000)
     x = sparse.csr_array((rng.random(300_000), places), shape=shape)
     data = {"X": x, "y": x @ rng.normal(size=shape[1]) + rng.normal(size=shape[0])}
-    errors, peak = peak_bytes(lambda: rs.ridge("y ~ X", data, 1e4).bse)
+    errors, peak = peak_bytes(lambda: rs.ridge("y ~ X", data, 1e4, cov_type=cov_type).bse)
     assert peak < 8 * shape[0] * shape[1] / 2 and errors.notna().mean() > 0.9
 
 
