@@ -56,7 +56,8 @@ class Reference:
         """The model without bounds, on the complete rows."""
         if self.data is None:
             raise NotStoredError(
-                "This needs the fit without the penalty, which the file leaves out. Save with "
+                "This needs the fit without the penalty, which the file leaves out: it was saved "
+                "with covariance=False, or that would have given a row away. Save with "
                 "covariance=True, or use pickle."
             )
         data, own = self.data, PATHS[self.spec.kind]

@@ -9,6 +9,7 @@ import numpy as np
 from ridgestats.arrays import Floats, Ints
 from ridgestats.core.cox.curves import Baseline, HazardErrors
 from ridgestats.core.cox.likelihood import PartialLikelihood
+from ridgestats.core.cox.risk_sets import stops_and_starts
 from ridgestats.core.cox.spells import Spells
 from ridgestats.core.factorise.factorised import FactorisedData
 from ridgestats.core.factorise.prepared import NotStoredError
@@ -90,6 +91,19 @@ class HazardPath(HasFolds, FactorisedPath):
         status = self.block.y[:, 1]
         return float(self.block.row_counts @ (status == max(status.max(), 1)))
 
+    def _unbroken_spells(self) -> float:
+        """The number of rows, if each censored one were joined to one that starts as it stops."""
+        block = self.block
+        stops, starts = stops_and_starts(block.y)
+        if starts is None:
+            return float(block.row_counts.sum())
+        times, places = np.unique([stops, starts], return_inverse=True)
+        stopping, starting = places.reshape(2, -1)
+        is_censored = block.y[:, 1] < block.y[:, 1].max()
+        paused = np.bincount(stopping, block.row_counts * is_censored, len(times))
+        resumed = np.bincount(starting, block.row_counts, len(times))
+        return float(block.row_counts.sum() - np.minimum(paused, resumed).sum())
+
     def deflated(self, theta: Floats, edf: float) -> tuple[Floats, float]:
         """A reference fit's theta less its inflation, and the scale of its covariance.
 
@@ -97,7 +111,7 @@ class HazardPath(HasFolds, FactorisedPath):
         the columns is too small. The factor's form was found by simulation.
         """
         design = self.data.design
-        squared = 1 - edf / np.sqrt(design.stats.count * self.events())
+        squared = 1 - edf / np.sqrt(self._unbroken_spells() * self.events())
         if squared < LEAST_DEFLATION**2:
             raise NoReferenceError(f"the rows and events are too few for {edf:,.0f} coefficients")
         factor, prior = float(np.sqrt(squared)), design.penalty.basis.prior

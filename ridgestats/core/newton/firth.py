@@ -5,6 +5,7 @@ adjustment removes that bias to first order, and keeps the fit finite under sepa
 """
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -33,6 +34,8 @@ def bias_reduced(fits: WarmFits[L], lam: float, unit: float) -> tuple[Fit[L], Fl
     maximum = fits.try_fit(lam) if lam in (0, np.inf) else None
     start = maximum or fits.null
     if model.free_scale:
+        with suppress(NoFitError):
+            start = fits.fit(lam)
         unit = _pearson_scale(start)
 
     def newton(theta: Floats) -> tuple[Floats, Floats]:

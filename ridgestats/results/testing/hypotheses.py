@@ -185,7 +185,7 @@ def joint_test(fit: FitState, hypotheses: Any, use_f: bool | None) -> JointTest:
             "fewer, or use fit.terms()."
         )
     if use_f is not None:
-        df = np.inf if not use_f else df if df < np.inf else fit.df_resid
+        df = np.inf if not use_f else df if df < np.inf else (fit.stated or fit).df_resid
     statistic, pvalue = joint_pvalues(np.array(ratio), np.array(len(matrix)), df)
     tested = equations.hypotheses(fit.tested_names, matrix, values)
     told = tuple(ordered([f"Tested: {tested}.", *notes.of_tests(fit, len(matrix))]))
