@@ -11,8 +11,6 @@ from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 from itertools import repeat
 
-import numpy as np
-
 from benchmarks.calibration.pairs import PAIRS
 from benchmarks.calibration.rows import NAMED
 from benchmarks.calibration.study import study
@@ -25,10 +23,10 @@ def lines_of(name, draws):
     start, findings = time.perf_counter(), study(ROWS[name], draws)
     print(f"{name} ({len(findings[0].values)} draws, {time.perf_counter() - start:.0f} s)")
     for each in findings:
-        refused = np.isnan(each.values).mean()
+        lacking = f", no number in {each.lacking:.0%}" if 0 < each.lacking < 1 else ""
         print(
             f"    {each.statement.name:<52}{100 * each.mean:6.1f} ±{100 * each.error:4.1f}  "
-            f"{each.verdict}{f', {refused:.0%} refused' if 0 < refused < 1 else ''}"
+            f"{each.verdict}{lacking}"
         )
     sys.stdout.flush()
     return [(each.statement.name.split()[0], each.verdict, each.mean) for each in findings]
@@ -36,14 +34,16 @@ def lines_of(name, draws):
 
 def print_totals(results):
     print(
-        "\n| Statement | Hold | Their range, % | Miss, with a caveat | Refused | Miss in silence |"
+        "\n| Statement | Hold | Their range, % | No number | Named, with a caveat | Open | Miss |"
     )
-    print("|---|--:|--:|--:|--:|--:|")
+    print("|---|--:|--:|--:|--:|--:|--:|")
     for kind in dict.fromkeys(kind for kind, _, _ in results):
         counts = Counter(verdict for own, verdict, _ in results if own == kind)
         held = [100 * mean for own, verdict, mean in results if (own, verdict) == (kind, "holds")]
         span = f"{min(held):.1f} to {max(held):.1f}" if held else ""
-        others = " | ".join(str(counts[verdict]) for verdict in ("caveat", "refused", "MISSES"))
+        others = " | ".join(
+            str(counts[verdict]) for verdict in ("no number", "caveat", "open", "MISSES")
+        )
         print(f"| {kind} | {len(held)} | {span} | {others} |")
 
 

@@ -1,6 +1,7 @@
 """Each model, as a function from a right side and options to a row's `fit`."""
 
 from functools import partial
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -10,10 +11,6 @@ import ridgestats as rs
 
 def linear(terms, lam="auto", **options):
     return partial(rs.ridge, f"y ~ {terms}", lam=lam, **options)
-
-
-def several(terms, lam="auto", **options):
-    return lambda data: rs.ridge(f"cbind(other, y) ~ {terms}", data, lam, **options)["y"]
 
 
 def among_many(terms, lam, count, gaps=0.0, **options):
@@ -29,6 +26,18 @@ def among_many(terms, lam, count, gaps=0.0, **options):
         return rs.ridge(f"Y ~ {terms}", data | {"Y": y}, lam, **options)["Y[0]"]
 
     return fit
+
+
+def unfactorised(fit):
+    """An iterative fit that finds its errors as one too large to factorise would."""
+
+    def fitted(data):
+        with mock.patch("ridgestats.state.reference.MOST_FACTORISED", 0):
+            found = fit(data)
+            found.cov_params(["x"])
+        return found
+
+    return fitted
 
 
 def kinship(data):
@@ -55,8 +64,6 @@ gamma, multinomial = partial(glm, "gamma"), partial(glm, "multinomial")
 # Each model, and the outcome that it fits.
 MODELS = {
     "linear": (linear, "number"),
-    "several": (several, "number"),
-    "bounded": (bounded, "number"),
     "logistic": (logistic, "binary"),
     "poisson": (poisson, "count"),
     "multinomial": (multinomial, "class"),

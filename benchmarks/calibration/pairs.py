@@ -7,9 +7,9 @@ from itertools import combinations, product
 import ridgestats as rs
 from benchmarks.calibration.models import MODELS, glm
 from benchmarks.calibration.statements import (
-    TAKES_UP,
     TOGETHER,
     TOO_OFTEN,
+    Statement,
     coefficient,
     power,
     size,
@@ -20,9 +20,7 @@ from benchmarks.calibration.worlds import World
 
 # Each covariance, and the noise that it is meant for.
 COVARIANCES = {
-    "bayes": ("bayes", "even"),
-    "sampling": ("sampling", "even"),
-    "integrated": ("integrated", "even"),
+    "auto": ("auto", "even"),
     "HC1": ("HC1", "uneven"),
     "HC3": ("HC3", "uneven"),
     "cluster": (rs.Cluster("g"), "clustered"),
@@ -30,36 +28,24 @@ COVARIANCES = {
     "two-way": (rs.Cluster(["g", "year"]), "two-way"),
     "HAC": (rs.HAC(8), "serial"),
 }
+NAMED = "HC1", "HC3", "CR3", "HAC"
 QUASI = {"logistic": "quasibinomial", "poisson": "quasipoisson"}
+# `lam`, priors, bounds and other responses leave the reference fit as it is, so they have no place.
 FEATURES = [
     list(MODELS),
     list(COVARIANCES),
     ["reference", "full"],
-    ["penalised", "unpenalised"],
     ["crossed", "nested"],
-    ["", "PerTerm"],
     ["", "smooth"],
-    ["", "prior"],
     ["", "weights"],
-    ["", "wide"],
 ]
 # What docs/models.md leaves blank.
-REFUSED = [
-    *product(["several", "bounded", "multinomial"], ["PerTerm"]),
-    *product(["bounded", "logistic", "poisson", "multinomial", "cox", "PerTerm"], ["integrated"]),
-    *product(["bounded", "multinomial", "cox"], ["CR3"]),
-    *product(["multinomial", "cox"], ["HC3"]),
-]
-# A small cluster often has one outcome only, and then its unpenalised level has no finite fit.
-SEPARATED = [(model, "unpenalised", "nested") for model in list(MODELS)[3:]]
-# A wide design separates a binary outcome, and under heavy weights REML then has no minimum.
-SEPARATED.append(("logistic", "PerTerm", "weights", "wide"))
-# Precisions make counts into rates, which have no likelihood. Classes and times have no precision.
-NO_PRECISION = [
-    (*own, covariance, "weights")
-    for own in [("logistic", "PerTerm"), ("poisson", "PerTerm"), ("multinomial",), ("cox",)]
-    for covariance in ("bayes", "sampling")
-]
+REFUSED = list(product(["multinomial", "cox"], ["CR3", "HC3"]))
+# Levels that are tied to a reference need the jackknife, which these lack.
+REFUSED += [(model, "cluster", "reference", "nested") for model in ("multinomial", "cox")]
+REFUSED.append(("two-way", "reference", "nested"))
+# Classes and times have no precision.
+NO_PRECISION = [(model, "auto", "weights") for model in ("multinomial", "cox")]
 
 
 def covering():
@@ -67,7 +53,7 @@ def covering():
     allowed = [
         (features, set(combinations(enumerate(features), 2)))
         for features in product(*FEATURES)
-        if not any({*own} <= {*features} for own in REFUSED + SEPARATED + NO_PRECISION)
+        if not any({*own} <= {*features} for own in REFUSED + NO_PRECISION)
     ]
     random.Random(0).shuffle(allowed)  # So that ties do not all go to the plainest choice.
     unmet = set().union(*(pairs for _, pairs in allowed))
@@ -78,45 +64,39 @@ def covering():
 
 
 def row_of(features):
-    """`x` and `z` are unpenalised, and nothing that is tested is correlated with what is shrunk."""
-    model, covariance, coding, factor, nesting, per_term, smooth, prior, weights, wide = features
+    """The null `z` and `B` are correlated with a strong `x`, and all are penalised."""
+    model, covariance, coding, nesting, smooth, weights = features
     (fitter, outcome), (cov_type, noise) = MODELS[model], COVARIANCES[covariance]
     is_robust = noise != "even"
-    rows, size_of_cluster = (80, 4) if wide else (200, 4)
-    if noise == "two-way":
-        rows, size_of_cluster = (144, 12) if wide else (400, 20)
+    is_clustered = noise in ("clustered", "two-way")
     world = World(
         outcome,
-        rows,
-        columns=rows if wide else 10,
+        rows=400 if noise == "two-way" else 300,
+        columns=5,
+        block=3,
+        slope=1,
+        overlap=0.6,
         curve=0.5 * bool(smooth),
         noise=noise,
         shared=0.7,
-        size=size_of_cluster,
+        size=5 if noise == "clustered" else 20,
         factor=0.5,
         nested=nesting == "nested",
-        # A free level for each cluster would leave nothing of such a z.
-        treats_clusters=(factor, nesting, noise) != ("unpenalised", "nested", "clustered"),
         weights=weights and ("sampling" if is_robust else "precision"),
     )
-    options = {"cov_type": cov_type, "coding": coding, "unpenalized": ["x", "z"]}
-    if factor == "unpenalised":
-        options["unpenalized"].append("f")
-    if per_term:
-        options["lam"] = rs.PerTerm()
-    if prior:
-        options["prior"] = {2: {"X": 0.02}} if model == "multinomial" else {"X": 0.02}
+    options = {"cov_type": cov_type, "coding": coding}
     if weights:
         options["weights"] = "w"
     if model in QUASI and world.weights == "precision":
         fitter = partial(glm, QUASI[model])
-    fit = fitter("x + z + X + B + f" + " + s(t)" * bool(smooth), **options)
-    # The sampling covariance leaves out what the shrunk terms lost, which z takes up by chance.
-    caveat = TAKES_UP if covariance == "sampling" else TOO_OFTEN
-    single = size(coefficient("z")).unless(caveat, 1 if wide else 0.3)
-    statements = [single, size(term("B")).unless(f"{TOGETHER}|{caveat}"), power(coefficient("x"))]
+    fit = fitter("x + z + X + B + f" + " + s(t, 6)" * bool(smooth), 30, **options)
+    sizes = [size(coefficient("z")), size(term("B"))]
+    if is_robust:
+        excuse = Statement.known if is_clustered else Statement.unless
+        sizes = [excuse(own, f"{TOGETHER}|{TOO_OFTEN}") for own in sizes]
     name = "pairs: " + ", ".join(filter(None, features))
-    return Row(name, world, fit, statements, draws=100)
+    told = [*sizes, power(coefficient("x"), 0.5)]
+    return Row(name, world, fit, told, 100, named=covariance in NAMED)
 
 
 PAIRS = list(map(row_of, covering()))

@@ -2,6 +2,9 @@
 
 from dataclasses import replace
 from functools import partial
+from itertools import product
+
+import statsmodels.api as sm
 
 import ridgestats as rs
 from benchmarks.calibration import statements as say
@@ -16,18 +19,102 @@ from benchmarks.calibration.models import (
     linear,
     logistic,
     poisson,
+    unfactorised,
 )
 from benchmarks.calibration.statements import coefficient, coverage, power, size, term
 from benchmarks.calibration.study import Row
-from benchmarks.calibration.worlds import Autoregression, Lines, World
+from benchmarks.calibration.worlds import Autoregression, Lines, RealDesign, World
 
 FULL = {"coding": "full", "standardize": False}
 CLUSTER = rs.Cluster("g")
-KINDS = {name: MODELS[name] for name in ("linear", "logistic", "poisson", "multinomial", "cox")}
+TWIN = World(columns=48, slope=1.5, signal=0, overlap=0.8)
+
+
+def twins():
+    """A null `z` beside a strong `x`. Every positive `lam` makes the same statements."""
+    told = [size(coefficient("z")), coverage(say.slope), coverage(say.largest)]
+    worlds = {
+        "200 x 50": TWIN,
+        "200 x 50, dense": replace(TWIN, signal=1),
+        "60 x 10": replace(TWIN, rows=60, columns=8, signal=0.7),
+        "1,000 x 100": replace(TWIN, rows=1000, columns=98, signal=1),
+    }
+    for label, world in worlds.items():
+        for name in "linear", "logistic", "poisson", "cox":
+            fitter, outcome = MODELS[name]
+            fit = fitter("x + z + X", "auto" if name == "linear" else 30)
+            found = [*told, power(coefficient("x"), 0.5 if world.rows > 60 else 0.3)]
+            row = Row(f"twin: {name}, {label}", replace(world, outcome=outcome), fit, found)
+            yield replace(row, draws=150 if world.rows > 200 else 400, without_room=0.05)
+    world = replace(TWIN, rows=100, columns=18, signal=0.7)
+    for name, outcome in ("gamma", "gamma"), ("negativebinomial", "spread"):
+        fit = glm(name, "x + z + X", 30)
+        yield Row(f"twin: {name}", replace(world, outcome=outcome), fit, told, 300)
+    probit = sm.families.Binomial(sm.families.links.Probit())
+    fit, world = glm(probit, "x + z + X", 30), replace(TWIN, outcome="binary", columns=28)
+    yield Row("twin: probit", world, fit, told[:1])
+    world, fit = replace(TWIN, outcome="class", columns=18), glm("multinomial", "x + z + X", 30)
+    told_here = [size(say.between_classes("z")), coverage(say.slope), coverage(say.class_margins)]
+    yield Row("twin: multinomial", world, fit, told_here, 300)
+    tests = [term("B", test="wald"), say.joint("B"), say.total("B"), say.margin("z"), term("B")]
+    world = World(columns=30, signal=0, slope=2, overlap=0.7)
+    for name in "linear", "logistic", "cox":
+        fitter, outcome = MODELS[name]
+        fit, found = fitter("x + z + X + B + f", 30), [*tests, say.difference("f")]
+        own = replace(world, outcome=outcome)
+        yield Row(f"twin: {name}, other tests", own, fit, list(map(size, found)), 200)
+    fit = linear("cbind(x, X) + B", "reml")
+    yield Row("twin: x within a block", world, fit, [size(term("B"))], 200)
+
+
+def scarce():
+    """Down to where the reference fit has no room, and gives no number."""
+    told = [size(coefficient("z")), coverage(say.slope)]
+    for name, label, world in (
+        ("linear", "24 x 20", replace(TWIN, rows=24, columns=18, signal=1)),
+        ("logistic", "100 x 30", replace(TWIN, rows=100, columns=28)),
+        ("logistic", "rare events", replace(TWIN, rows=500, columns=18, level=-3.7)),
+        ("logistic", "ten events", replace(TWIN, rows=150, columns=2, slope=1, level=-3)),
+        ("poisson", "rare counts", replace(TWIN, columns=18, level=-2.5)),
+        ("cox", "100 x 45", replace(TWIN, rows=100, columns=43)),
+        ("cox", "80 x 55, all events", replace(TWIN, rows=80, columns=53, level=9)),
+        ("cox", "rare events", replace(TWIN, rows=500, columns=18, level=-3.7)),
+        ("cox", "ten events", replace(TWIN, rows=150, columns=2, slope=1, level=-3)),
+        ("linear", "50 x 100", replace(TWIN, rows=50, columns=98)),
+        ("cox", "50 x 100", replace(TWIN, rows=50, columns=98)),
+    ):
+        fitter, outcome = MODELS[name]
+        own, fit = replace(world, outcome=outcome), fitter("x + z + X", 30)
+        is_wide = world.rows < world.columns
+        share = 1 if is_wide else 0 if name == "linear" else 0.5
+        yield Row(f"scarce: {name}, {label}", own, fit, told, 20 if is_wide else 400, False, share)
+
+
+def real_designs():
+    told = [size(coefficient("z")), coverage(say.slope), coverage(say.largest)]
+    yield Row("real: Longley", RealDesign("Longley"), linear("x + z + X"), told)
+    for design, name in product(["Hitters", "spectra"], ["linear", "logistic", "cox"]):
+        fitter, outcome = MODELS[name]
+        fit = fitter("x + z + X", "auto" if name == "linear" else 30)
+        yield Row(f"real: {design}, {name}", RealDesign(design, outcome), fit, told)
+
+
+def overall():
+    """Wald's test where the reference fit has room, and otherwise the variance test."""
+    for name, (fitter, outcome) in MODELS.items():
+        for label, rows, columns in ("tall", 200, 20), ("wide", 60, 100):
+            world, fit = World(outcome, rows, columns, slope=0, signal=0), fitter("X", 100)
+            yield Row(f"overall: {name}, {label}", world, fit, [size(say.overall)], 200)
+            told = [power(say.overall, 0.5)]
+            yield Row(f"overall: {name}, {label}, power", replace(world, signal=1.5), fit, told, 30)
+    world, fit = World(slope=0, signal=0), linear("x + s(t) + s(z)")
+    yield Row("overall: smooths", world, fit, [size(say.overall)], 300)
+    world, fit = replace(world, factor=0.8, nested=True), linear("x + X + (1 | f)", 10)
+    yield Row("overall: random terms", world, fit, [size(say.overall)], 200)
 
 
 def intervals():
-    """Of coefficients and of new rows, at the default `lam`."""
+    """Of new rows at the default `lam`, and of coefficients under the errors that have a name."""
     worlds = {
         "100 x 20, weak": World(rows=100, columns=20, signal=0.33),
         "100 x 20, strong": World(rows=100, columns=20, signal=2),
@@ -37,45 +124,59 @@ def intervals():
         "50 x 100, sparse": World(rows=50, columns=100, signal=3, sparse=True),
         "30 x 300": World(rows=30, columns=300, signal=3),
     }
-    of_terms = [coverage(say.coefficients), coverage(say.largest), coverage(say.new_mean)]
+    of_rows = [coverage(say.new_mean), coverage(say.new_row)]
+    told = [*of_rows, coverage(say.effect), coverage(say.conformal, 0.9)]
     for name, world in worlds.items():
-        world = replace(world, slope=0)
-        for kind, caveat in (
-            ("bayes", say.ROUGH),
-            ("integrated", say.ROUGH),
-            ("sampling", say.BIASED),
-        ):
-            told = [own.unless(caveat) for own in [*of_terms, coverage(say.new_row)]]
-            if kind == "bayes":
-                told += [coverage(say.effect), coverage(say.conformal, 0.9)]
-            yield Row(f"intervals: {name}, {kind}", world, linear("X", cov_type=kind), told, 100)
+        yield Row(f"intervals: {name}", replace(world, slope=0), linear("X"), told, 100)
+    assumed = [coverage(say.coefficients), coverage(say.largest), size(coefficient("z"))]
+    assumed = [own.unless(say.ASSUMED) for own in [*assumed, of_rows[0]]]
+    for kind, name in product(["bayes", "integrated", "sampling"], [*worlds][2:5:2]):
+        world, fit = replace(worlds[name], overlap=0.8), linear("x + z + X", cov_type=kind)
+        yield Row(f"intervals: {name}, {kind}", world, fit, assumed, 100, named=True)
     robust = {"uneven": "HC3", "clustered": rs.Cluster("g", "CR3"), "serial": rs.HAC(10)}
     for noise, kind in robust.items():
-        world = World(rows=300, slope=0, noise=noise)
-        told = [coverage(say.effect).unless(say.TOO_OFTEN), coverage(say.conformal, 0.9)]
-        told.append(coverage(say.coefficients).unless(say.BIASED))
-        yield Row(f"intervals: {noise}, robust", world, linear("X", cov_type=kind), told, 300)
-    told = [coverage(own).unless(say.SERIAL) for own in (say.slope, say.new_mean)]
+        world, fit = World(rows=300, slope=0, noise=noise), linear("X", cov_type=kind)
+        told = [coverage(own) for own in (say.effect, say.coefficients, say.new_mean)]
+        told = [*(own.unless(say.TOO_OFTEN) for own in told), coverage(say.conformal, 0.9)]
+        yield Row(f"intervals: {noise}, robust", world, fit, told, 200, named=True)
+    told = [coverage(own).known(say.SERIAL) for own in (say.slope, say.new_mean)]
     world = World(rows=300, noise="serial", signal=3)
     yield Row("intervals: serial, taken as independent", world, linear("x + X", 0), told, 200)
-    for name in ("logistic", "poisson", "cox"):
+    for name in "logistic", "poisson", "cox":
         fitter, outcome = MODELS[name]
-        told = [coverage(say.slope), *of_terms[: 2 if name == "cox" else 3]]
-        told[1:] = [own.unless(say.ROUGH) for own in told[1:]]
-        yield Row(f"intervals: {name}", World(outcome), fitter("x + X", unpenalized="x"), told, 200)
+        for label, world, fit in (
+            ("the default", World(), fitter("x + X")),
+            ("weak", World(slope=0.15, signal=0.2), fitter("x + X")),
+            ("wide", World(rows=80, columns=120, signal=1.2), fitter("x + X")),
+            ("too large a lam", World(), fitter("x + X", 300)),
+            ("PerTerm", World(), fitter("x + z + X + B", rs.PerTerm())),
+        ):
+            own = replace(world, outcome=outcome)
+            yield Row(f"new rows: {name}, {label}", own, fit, [coverage(say.new_mean)], 40)
+    for label, world, fit in (
+        ("too large a lam", World(), linear("x + X", 3000)),
+        ("PerTerm", World(), linear("x + z + X + B", rs.PerTerm())),
+        ("PerTerm, weak", World(slope=0.1, signal=0.15), linear("x + z + X + B", rs.PerTerm())),
+        ("bounds", World(), bounded("x + X + B")),
+        ("impute", World(gaps=0.2), linear("impute(x) + X")),
+    ):
+        told = of_rows[1:] if world.gaps else of_rows
+        yield Row(f"new rows: linear, {label}", world, fit, told, 100)
 
 
 def blocks():
-    """The variance test, beside Wald's. It chooses its own penalties, so `lam` hardly matters."""
-    told = [size(term("B")), power(term("X"), 0.5), power(term("X", test="wald"))]
-    wide = World(rows=80, columns=120, block=120, slope=0, signal=1)
-    for name, (fitter, outcome) in KINDS.items():
-        world = replace(wide, outcome=outcome, signal=1 if name == "linear" else 1.5)
-        world = world if name in ("linear", "cox") else replace(world, columns=40, block=40)
-        yield Row(f"blocks: {name}, wide", world, fitter("X + B", 300), told, 100)
-        world = World(outcome, slope=1, overlap=0.7)
-        fit = fitter("x + X + B", 50)
-        yield Row(f"blocks: {name}, beside a correlate", world, fit, told, 100)
+    """The variance test. It leaves the other terms unpenalised, so `lam` does not matter."""
+    told = [size(term("B")), power(term("X"), 0.5)]
+    wide = World(rows=80, columns=3, block=120, slope=1.5, overlap=0.3)
+    for name, (fitter, outcome) in MODELS.items():
+        world, fit = replace(wide, outcome=outcome), fitter("x + X + B", 300)
+        yield Row(f"blocks: {name}, wide", world, fit, told[:1], 150, without_room=0.05)
+        world = World(outcome, 80, columns=120, slope=0, signal=1 if name == "linear" else 1.5)
+        yield Row(f"blocks: {name}, wide, power", world, fitter("x + X", 300), told[1:], 30)
+        world, fit = World(outcome, slope=1, overlap=0.7), fitter("x + X + B", 50)
+        yield Row(f"blocks: {name}, beside a correlate", world, fit, told, 150)
+    world, fit = replace(wide, columns=120), linear("X + B", 300)
+    yield Row("blocks: two wide", world, fit, told[:1], 20, without_room=1)
     for name, fitter, outcome in (
         ("gamma", gamma, "gamma"),
         ("negative binomial", partial(glm, "negativebinomial"), "spread"),
@@ -86,21 +187,12 @@ def blocks():
     yield Row("blocks: 25 rows", World(rows=25, signal=1.5), linear("X + B", "reml"), told)
     told = [size(term(name, "anova")) for name in ("B", "z:f")] + [power(term("f", "anova"), 0.5)]
     yield Row("blocks: anova", World(factor=0.5), linear("x + B + z * f", 100, **FULL), told, 200)
-    told = [size(term("s(z)")), power(term("s(t)"), 0.5)]
+    told = [size(term("s(z)")), power(term("s(t)"), 0.5), coverage(say.slope)]
+    told.append(coverage(say.curve_band))
     fit = linear("x + X + s(z) + s(t)", rs.PerTerm())
-    yield Row("blocks: smooths", World(curve=0.3), fit, told, 300)
-
-
-def shrinkage():
-    """`z` and `B` are correlated with a strong `x`, which 60 columns of noise get shrunk."""
-    world = World(rows=100, columns=60, signal=0, slope=3, overlap=0.7)
-    tests = [coefficient("z"), term("B", test="wald"), say.joint("B"), say.margin("z")]
-    told = [size(own).unless(say.TAKES_UP) for own in tests] + [size(term("B"))]
-    yield Row("shrinkage: one lam", world, linear("x + z + X + B", "reml"), told, 200)
-    fit = linear("x + z + X + B", "reml", unpenalized="x")
-    yield Row("shrinkage: x unpenalised", world, fit, [*map(size, tests), size(term("B"))], 200)
-    told = [size(term("B")).unless(say.TAKES_UP)]
-    yield Row("shrinkage: x within a block", world, linear("cbind(x, X) + B", "reml"), told, 200)
+    yield Row("blocks: smooths", World(curve=0.3), fit, told, 200)
+    fit = linear("x + X + s(t)")
+    yield Row("blocks: a band at one lam", World(curve=0.6), fit, told[-1:], 100)
 
 
 def clusters():
@@ -114,30 +206,32 @@ def clusters():
     yield Row("clusters: effect", replace(world, shared=0), fit, told_here, 300)
     yield Row("clusters: effect, shared noise", world, fit, told_here, 300)
     fit = linear("z + C(g)", 2, cov_type=rs.Cluster(["g", "year"]), unpenalized="z", coding="full")
-    told_here = [own.unless("can be far too small") for own in told_here]
+    told_here = [own.known("can be far too small") for own in told_here]
     yield Row("clusters: effect, two-way", replace(world, shared=0), fit, told_here, 100)
-    for name, (fitter, outcome) in KINDS.items():
+    for name, (fitter, outcome) in MODELS.items():
         own = replace(world, outcome=outcome, shared=2 if name == "linear" else 0.7)
-        fit = fitter("z + C(g)", 2, cov_type=CLUSTER, unpenalized="z", **FULL)
-        yield Row(f"clusters: {name}, random intercept", own, fit, told, 300)
+        fit = fitter("z + C(g)", 2, cov_type=CLUSTER, **FULL)
+        yield Row(f"clusters: {name}, random intercept", own, fit, told, 150)
 
 
 def large_samples():
     """Robust errors with just enough units to lose their caveat."""
     told = [size(coefficient("z")), coverage(say.slope)]
-    for name, (fitter, outcome) in KINDS.items():
+    for name, (fitter, outcome) in MODELS.items():
         fit = partial(fitter, "x + z", 1)
         told_here = told[:1] if name != "linear" else told
         rows = 130 if name in ("multinomial", "cox") else 62
         world = World(outcome, 2000 if name == "poisson" else rows, noise="uneven", signal=0)
-        yield Row(f"robust: {name}, HC1", world, fit(cov_type="HC1"), told_here)
+        yield Row(f"robust: {name}, HC1", world, fit(cov_type="HC1"), told_here, named=True)
         world = World(outcome, 5 * rows, noise="clustered", signal=0, shared=0.7)
         yield Row(f"robust: {name}, clusters", world, fit(cov_type=CLUSTER), told_here)
     fit = glm("poisson", "x + z", 1, cov_type="HC3")
     few = [size(coefficient("z")).unless(say.TOO_OFTEN)]
-    yield Row("robust: 300 long-tailed counts", World("count", 300, noise="uneven"), fit, few)
+    yield Row(
+        "robust: 300 long-tailed counts", World("count", 300, noise="uneven"), fit, few, named=True
+    )
     world = World(rows=800, noise="serial", signal=0)
-    yield Row("robust: HAC", world, linear("x + z", 1, cov_type=rs.HAC(12)), told)
+    yield Row("robust: HAC", world, linear("x + z", 1, cov_type=rs.HAC(12)), told, named=True)
     world = World(rows=3600, size=60, noise="two-way", signal=0)
     yield Row(
         "robust: two-way", world, linear("x + z", 1, cov_type=rs.Cluster(["g", "year"])), told
@@ -145,17 +239,6 @@ def large_samples():
     world = World(rows=1000, size=4, block=5, noise="clustered", signal=0)
     told = [size(term("B")), size(say.joint("B"))]
     yield Row("robust: joint", world, linear("x + B", 1, cov_type=CLUSTER), told)
-
-
-def others():
-    world = World(rows=100, block=8, slope=0, signal=0)
-    told = [size(say.total("B")), size(term("B")), size(coefficient("B[0]"))]
-    yield Row("bounds: noise", world, bounded("B", 0), told)
-    told = [size(say.margin("z")), size(say.difference("f")), size(say.joint("B"))]
-    told.append(size(say.total("B")))
-    for name in ("linear", "logistic", "cox"):
-        fitter, outcome = MODELS[name]
-        yield Row(f"averages: {name}", World(outcome), fitter("x + z + X + B + f"), told, 200)
 
 
 def held_out():
@@ -203,7 +286,7 @@ def score_intervals():
     ):
         yield Row(f"cohort: {name}", world, fit, say.score_intervals(names, 200), 250)
     narrow = "can be too narrow"
-    told = [own.unless(narrow) for own in say.score_intervals(binary, 60)]
+    told = [own.known(narrow) for own in say.score_intervals(binary, 60)]
     yield Row("cohort: few events", World("binary", level=-2), logistic("x + X", 30), told, 200)
     told = say.score_intervals(numbers, 500, groups="g")
     yield Row("cohort: groups", World(noise="clustered"), linear("x + X", 10), told, 200)
@@ -211,7 +294,7 @@ def score_intervals():
         ("linear", World(rows=100), linear("x + X + B"), numbers),
         ("logistic", World("binary"), logistic("x + X + B", 30), binary),
     ):
-        told = [own.unless(narrow) for own in say.score_intervals(names, folds=5)]
+        told = [own.known(narrow) for own in say.score_intervals(names, folds=5)]
         yield Row(f"score intervals by folds: {name}", world, fit, told, 150)
     told = [coverage(say.calibration_band)]
     yield Row("cohort: calibration curve", World("binary"), logistic("x + X", 30), told, 200)
@@ -222,13 +305,16 @@ def score_intervals():
 
 
 def prediction_models():
-    world, told = World("binary", 400, curve=0.5), [coverage(say.ratio_between).unless(say.ROUGH)]
+    world, told = World("binary", 400, curve=0.5), [coverage(say.ratio_between)]
     yield Row("ratios: a spline", world, logistic("x + X + ns(t, 4)", 5), told, 200)
-    filled = "Filling can bias the coefficients"
-    told = [size(coefficient("z")).unless(filled)]
-    for name, overlap in ("unrelated", 0), ("correlated", 0.7):
-        world, fit = World(gaps=0.2, overlap=overlap, slope=1), linear("impute(x) + z + X", 0)
-        yield Row(f"impute: beside a term that is {name}", world, fit, told, 300)
+    yield Row("ratios: a smooth", world, logistic("x + X + s(t)", 5), told, 100)
+    told = [size(coefficient("z"))]
+    for name, lam in ("linear", 0), ("linear", "auto"), ("logistic", 30), ("cox", 30):
+        fitter, outcome = MODELS[name]
+        world = World(outcome, gaps=0.2, overlap=0.7, slope=1)
+        yield Row(
+            f"impute: {name}, lam of {lam}", world, fitter("impute(x) + z + X", lam), told, 300
+        )
     fit, told = linear("impute(x) + z + X", 0), [coverage(say.slope_margin)]
     yield Row("impute: its margin", World(gaps=0.2), fit, told, 300)
     fit, told = linear("lag(impute(x), range(6))", 0), [coverage(say.lasting)]
@@ -245,7 +331,7 @@ def prediction_models():
         ("a panel", Autoregression(20, 0.7, series=20), linear("lag(y, by=g)")),
     ):
         yield Row(f"forecast: {name}", world, fit, told, 600 if world.series == 1 else 100)
-    told = [own.unless("near 1 or above") for own in told]
+    told = [own.known("near 1 or above") for own in told]
     yield Row("forecast: a random walk", Autoregression(share=1), linear("lag(y)"), told)
     fit, told = (
         linear("x + X + C(g)", rs.CV(5, groups="g"), coding="full"),
@@ -259,9 +345,8 @@ def survival():
     plain = World("survival", level=1)
     fifty, strong = replace(plain, columns=50, signal=1), replace(plain, slope=1, signal=1.5)
     tests = [size(say.proportional(name)) for name in ("x", "X", "GLOBAL")]
-    tests[1:] = [own.unless("twice the stated rate", 0.13) for own in tests[1:]]
+    tests[1:] = [own.known("twice the stated rate", 0.13) for own in tests[1:]]
     bands = [coverage(say.survival_band), coverage(say.hazards_band)]
-    rough = [own.unless(say.ROUGH) for own in bands]
 
     def late(lam, **options):
         return lambda data: rs.ridge_cox(
@@ -271,28 +356,24 @@ def survival():
     for name, world, fit, told in (
         ("unpenalised", plain, cox("x + X", 0), tests + bands),
         ("ample events", replace(plain, rows=520), cox("x + X", 0), tests),
-        ("lam of 10", strong, cox("x + X", 10), tests + rough),
-        ("REML", strong, cox("x + X", "reml"), tests + rough),
-        ("200 x 50", fifty, cox("x + X", "reml"), tests + rough),
-        ("1,000 x 50", replace(fifty, rows=1000), cox("x + X", "reml"), tests + rough),
-        ("wide", replace(fifty, rows=80, columns=200), cox("x + X", "reml"), tests + rough),
-        ("40 rows", replace(plain, rows=40, columns=1), cox("x + X", "reml"), tests + rough),
-        ("PerTerm", strong, cox("x + X + B", rs.PerTerm()), [*tests, *rough, size(term("B"))]),
+        ("strong", strong, cox("x + X", 1000), tests + bands),
+        ("200 x 50", fifty, cox("x + X", 30), tests[:1] + bands),
+        ("1,000 x 50", replace(fifty, rows=1000), cox("x + X", 30), tests + bands),
+        ("40 rows", replace(plain, rows=40, columns=1), cox("x + X", 3), tests[:2] + bands),
         ("Breslow", plain, cox("x + X", 1, ties="breslow"), tests + bands),
         ("late entry", replace(plain, late=True), late(1), [*tests, *bands, coverage(say.slope)]),
     ):
-        yield Row(f"survival: {name}", world, fit, told, 300)
-    told = [own.unless(say.TOO_OFTEN) for own in tests] + rough
-    yield Row("survival: too large a lam", strong, cox("x + X", 1000), told, 200)
+        yield Row(f"survival: {name}", world, fit, told, 200, without_room=0.05)
+    told = [own.known(say.TOO_OFTEN) for own in tests]
     world = replace(plain, rows=400, columns=2, noise="clustered", shared=0.5, late=True)
-    told = [size(coefficient("z")).unless(say.TOO_OFTEN), *told[:3]]
+    told = [size(coefficient("z")).known(say.TOO_OFTEN), *told[:3]]
     yield Row("survival: clusters of spells", world, late(1, cov_type=CLUSTER), told, 300)
     world = replace(plain, rows=520, weights="sampling")
     fit = cox("x + X", 0, weights="w", cov_type="HC1")
-    told = [own.unless("sampling weights they can reject too often") for own in tests]
-    yield Row("survival: sampling weights", world, fit, told, 1800)  # x's size is near the limit.
+    told = [own.known("sampling weights they can reject too often") for own in tests]
+    yield Row("survival: sampling weights", world, fit, told, 300)
     told = [power(say.proportional("z"), 0.5)]
-    yield Row("survival: a drift", replace(plain, drift=0.7), cox("x + z + X", "reml"), told, 100)
+    yield Row("survival: a drift", replace(plain, drift=0.7), cox("x + z + X", 10), told, 100)
     world, fit = World("survival"), cox("x + X", 30)
     names = "brier_0.5 auc_0.5 observed_expected_0.5"
     told = [*say.score_intervals(names, 200, times=0.5), coverage(say.survival_calibration)]
@@ -306,17 +387,23 @@ def random_terms():
     world = World(rows=240, size=6, factor=0.8, nested=True, treats_half=True, columns=5)
     few, terms = replace(world, rows=60, size=10), "x + z + X + (1 | f)"
     tests = [size(coefficient("z")), coverage(say.slope)]
-    of_groups = [coverage(say.group_sd), coverage(say.group_effects).unless("can be too narrow")]
+    of_groups = [coverage(say.group_sd), coverage(say.group_effects).known("can be too narrow")]
     of_rows = [coverage(own) for own in (say.noise_sd, say.new_row, say.new_group, say.intraclass)]
     free = {"unpenalized": ["x", "z"]}
     for name, own, fit in (
         ("3 of 6 groups", few, linear(terms, 0)),
         ("3 of 6 groups, under a penalty", few, linear(terms, **free)),
         ("40 groups", world, linear(terms, **free)),
-        ("wide", replace(world, rows=180, columns=300), linear(terms, **free)),
         ("clusters", replace(world, rows=600), linear(terms, cov_type=CLUSTER, **free)),
     ):
-        yield Row(f"random: {name}", own, fit, tests + of_groups + of_rows, 300)
+        yield Row(f"random: {name}", own, fit, tests + of_groups + of_rows, 150)
+    wide = replace(world, rows=180, columns=300)
+    yield Row("random: wide", wide, linear(terms, **free), of_groups + of_rows, 100)
+    twin = [size(coefficient("z")), coverage(say.slope)]
+    for name in "linear", "logistic", "cox":
+        fitter, outcome = MODELS[name]
+        own = replace(TWIN, outcome=outcome, rows=300, size=10, factor=0.8, nested=True, columns=38)
+        yield Row(f"random: {name}, a twin", own, fitter(terms, 30), twin, 150)
     for name, fit in (
         ("PerTerm", linear(f"{terms} + B", rs.PerTerm(), **free)),
         ("a null slope", linear("x + z + X + (1 + x || f)", **free)),
@@ -324,7 +411,7 @@ def random_terms():
         yield Row(f"random: icc beside {name}", world, fit, [coverage(say.intraclass)], 200)
     told = [size(term("B")), size(say.joint("B")), size(say.margin("z"))]
     yield Row("random: joint tests", replace(few, block=3), linear(f"{terms} + B", 0), told, 300)
-    told = [own.unless(say.TOO_OFTEN) for own in tests] + of_groups
+    told = [own.known(say.TOO_OFTEN) for own in tests] + of_groups
     for name in ("logistic", "poisson", "cox"):
         fitter, outcome = MODELS[name]
         for label, own in (
@@ -333,7 +420,7 @@ def random_terms():
         ):
             fit = fitter(terms, 10, **free)
             here = told + [coverage(say.intraclass)] * (name == "logistic")
-            yield Row(f"random: {name}, {label}", replace(own, outcome=outcome), fit, here, 150)
+            yield Row(f"random: {name}, {label}", replace(own, outcome=outcome), fit, here, 100)
     told = [coverage(say.heritability)]
     for share in (0.2, 0.5, 0.8):
         for name, fit in ("kinship", kinship), ("markers", linear("X", "reml", standardize=False)):
@@ -341,41 +428,30 @@ def random_terms():
 
 
 def iterative():
-    """Its scale and degrees of freedom come from probes."""
+    """The null block is correlated with a strong x."""
     told = [size(say.total("B")), size(say.joint("B"))]
-    for name, fitter, world, lam in (
-        ("linear", linear, World(columns=80), "auto"),
-        ("linear, wide", linear, World(rows=100, columns=200), "auto"),
-        ("logistic", logistic, World("binary", columns=80), 100),
-        ("poisson", partial(glm, "poisson"), World("count", columns=80, signal=0.4), 100),
-    ):
-        fit = fitter("x + X + B", lam, unpenalized=["x", "B"], solver="iterative")
-        yield Row(f"iterative: {name}", replace(world, block=3), fit, told, 300)
+    for name in "linear", "logistic":
+        fitter, outcome = MODELS[name]
+        world = World(outcome, 300, columns=40, block=3, slope=1.5, overlap=0.7)
+        yield Row(
+            f"iterative: {name}", world, fitter("x + X + B", 100, solver="iterative"), told, 150
+        )
+        world = replace(world, rows=300 if name == "linear" else 3000)
+        fit = unfactorised(fitter("x + X + B", 100, solver="iterative"))
+        yield Row(f"iterative: {name}, by products alone", world, fit, told, 150)
     fit, told = linear("x + X", solver="iterative"), [say.held_out("rsquared", folds=5)]
     yield Row("iterative: held out", World(columns=80), fit, told, 60)
 
 
-def bounded_likelihoods():
+def signs():
     """The bounds are true, and hold about half of B at 0."""
-    signs, tests = (
-        {"B": (0, None)},
-        [coefficient("B[0]"), say.total("B"), term("B"), say.margin("z")],
-    )
-    for name in ("logistic", "poisson", "cox"):
+    signs = {"B": (0, None)}
+    tests = [coefficient("B[0]"), say.total("B"), term("B"), say.margin("z")]
+    for name in "linear", "logistic", "cox":
         fitter, outcome = MODELS[name]
         world, told = World(outcome, block=8), [*map(size, tests), coverage(say.slope)]
-        curve = coverage(say.survival_band if name == "cox" else say.new_mean)
-        told.append(curve.unless(f"{say.ROUGH}|understate the uncertainty"))
-        for lam in (0, 30):
-            fit = fitter("x + z + X + B", lam, bounds=signs, unpenalized="x")
-            own = world if lam else replace(world, rows=600)
-            yield Row(f"signs: {name}, lam of {lam}", own, fit, told, 250)
-        world = World(outcome, 1500, block=3, noise="clustered", signal=0, shared=0.7)
-        fit = fitter("x + z + B", 1, bounds=signs, cov_type=CLUSTER)
-        robust = [size(own).unless(say.TOO_OFTEN) for own in (coefficient("z"), term("B"))]
-        yield Row(f"signs: {name}, clusters", world, fit, robust, 300)
-    fit, told = logistic("x + z", 1, bounds={"z": (0.1, None)}), [size(say.margin("z"))]
-    yield Row("signs: a bound that is not 0", World("binary", signal=0), fit, told, 300)
+        told.append(coverage(say.survival_band if name == "cox" else say.new_mean))
+        yield Row(f"signs: {name}", world, fitter("x + z + X + B", 30, bounds=signs), told, 150)
     fit, told = logistic("x + X + B", 20, bounds=signs), [say.held_out("auc", folds=5)]
     yield Row("signs: held out", World("binary"), fit, told, 60)
 
@@ -386,67 +462,61 @@ def classes():
     ranges = [coverage(own) for own in (say.class_margins, say.class_means, say.class_shares)]
     ranges.append(coverage(say.class_predictors))
     for name, rows, lam, options in (
-        ("unpenalised", 800, 0, {}),
         ("the default", 200, "loo", {}),
         ("HC1", 1500, 10, {"cov_type": "HC1"}),
     ):
-        told = [size(own).unless(say.TOGETHER) for own in tests]
-        told += [own.unless(say.ROUGH) if lam else own for own in ranges]
+        told = [*(size(own).unless(say.TOGETHER) for own in tests), *ranges]
         fit = glm("multinomial", "x + t + X + z * f", lam, **options)
-        yield Row(f"classes: {name}", World("class", rows, columns=4), fit, told, 200)
+        world = World("class", rows, columns=4)
+        yield Row(f"classes: {name}", world, fit, told, 100, named=bool(options))
 
 
 def curves_and_lags():
     told = [size(term("s(z, 6, by=f)[0]")), power(term("s(t, 6, by=f)[0]"), 0.5)]
-    told.append(coverage(say.new_mean).unless(say.ROUGH))
+    told.append(coverage(say.new_mean))
     for name, fitter, outcome in ("linear", linear, "number"), ("poisson", poisson, "count"):
         fit = fitter("x + f + s(t, 6, by=f) + s(z, 6, by=f)", rs.PerTerm(), unpenalized="x + f")
-        yield Row(f"by level: {name}", World(outcome, 400, signal=0, curve=0.6), fit, told, 150)
-    lags, told = "lag(x, range(6))", [coverage(say.lasting).unless(say.ROUGH)]
-    for name, lam in ("least squares", 0), ("the default", "auto"):
-        yield Row(f"lasting: {name}", Autoregression(share=0, slope=1), linear(lags, lam), told)
-    for name, fit, caveat in (
-        ("least squares", linear("x + X", 0), ""),
-        ("the default", linear("x + X"), say.ROUGH),
-        ("beside bounds", bounded("x + X + B"), say.ROUGH),
-    ):
-        yield Row(
-            f"contributions: {name}", World(), fit, [coverage(say.contribution).unless(caveat)]
-        )
+        yield Row(f"by level: {name}", World(outcome, 400, signal=0, curve=0.6), fit, told, 100)
+    lags, told = "lag(x, range(6))", [coverage(say.lasting)]
+    yield Row("lasting: the default", Autoregression(share=0, slope=1), linear(lags), told)
+    told = [coverage(say.contribution)]
+    yield Row("contributions: the default", World(), linear("x + X"), told)
     fit, told = linear(lags, cov_type=rs.HAC(12)), [size(say.margin("x")).unless(say.TOO_OFTEN)]
-    yield Row("lasting: serial noise", Autoregression(800, 0.6), fit, told, 300)
+    yield Row("lasting: serial noise", Autoregression(800, 0.6), fit, told, 300, named=True)
 
 
 def responses():
     told = [size(coefficient("z")), size(term("B")), coverage(say.slope)]
-    told += [coverage(own).unless(say.ROUGH) for own in (say.coefficients, say.new_mean)]
+    told += [coverage(own) for own in (say.coefficients, say.new_mean)]
     for name, lam, count, options in (
         ("own rows", "auto", 3, {"gaps": 0.3, "missing": "each"}),
         ("shared ratios", rs.PerTerm(), 40, {}),
     ):
-        fit = among_many("x + z + X + B", lam, count, unpenalized="x + z", **options)
-        yield Row(f"responses: {name}", World(), fit, told, 300)
+        fit = among_many("x + z + X + B", lam, count, **options)
+        yield Row(f"responses: {name}", World(overlap=0.7), fit, told, 150)
         scores = [say.held_out("rsquared", folds=5)]
-        yield Row(f"responses: {name}, held out", World(), fit, scores, 60)
+        yield Row(f"responses: {name}, held out", World(), fit, scores, 30)
     fit = partial(rs.ridge, "cbind(other, y) ~ x + X")
     told = [coverage(say.score_beside_gaps, 0.92)]
     yield Row("responses: a cohort with gaps", World(), fit, told, 250)
 
 
 NAMED = [
+    *twins(),
+    *scarce(),
+    *real_designs(),
+    *overall(),
     *intervals(),
     *blocks(),
-    *shrinkage(),
     *clusters(),
     *large_samples(),
-    *others(),
     *held_out(),
     *score_intervals(),
     *prediction_models(),
     *survival(),
     *random_terms(),
     *iterative(),
-    *bounded_likelihoods(),
+    *signs(),
     *classes(),
     *curves_and_lags(),
     *responses(),

@@ -13,6 +13,7 @@ from ridgestats.core.inference.calibration import calibration_curve
 from ridgestats.core.rows.blocks import Block
 
 ALPHA = 0.05
+ENDS = "conf_low", "conf_high"
 
 
 @dataclass(frozen=True)
@@ -21,7 +22,8 @@ class Statement:
 
     The values should average `nominal`, and the statement holds if they average from `least` to
     `most`. A value is NaN if the fit refuses. The `caveat` is a pattern of words that own to a
-    miss, and it excuses one as far as `worst`.
+    miss, and it excuses one as far as `worst`. A miss that `is_open` is a known fault of a default,
+    which dependent or few rows cause and no penalty does.
     """
 
     name: str
@@ -31,27 +33,40 @@ class Statement:
     most: float = np.inf
     caveat: str = ""
     worst: float = np.nan
+    is_open: bool = False
 
     def unless(self, caveat, worst=np.nan):
         return replace(self, caveat=caveat, worst=worst)
+
+    def known(self, caveat, worst=np.nan):
+        return replace(self, caveat=caveat, worst=worst, is_open=True)
 
 
 # The caveats.
 TOO_OFTEN = "tests can reject (far )?too often"
 TOGETHER = "coefficients together can reject far too often"
-TAKES_UP = "can take up what a correlated one lost to shrinkage"
-BIASED = "can cover far less often than stated"
-ROUGH = f"only roughly, and on average|{BIASED}"
+ASSUMED = "These errors .* can be far off"
 SERIAL = "Neighbouring residuals are correlated"
 
 
 def size(test):
-    """How often a test rejects a true null. One that is refused rejects nothing."""
-    return Statement(f"size of {test.__doc__}", _rejects(test), ALPHA, most=1.5 * ALPHA)
+    """How often a test rejects a true null."""
+
+    def observe(fit, sample):
+        pvalue, output = test(fit)
+        return np.nan if np.isnan(pvalue) else float(pvalue < ALPHA), output
+
+    return Statement(f"size of {test.__doc__}", observe, ALPHA, most=1.5 * ALPHA)
 
 
 def power(test, least=-np.inf):
-    return Statement(f"power of {test.__doc__}", _rejects(test), least=least)
+    """How often it finds a real effect. A test that gives no number finds nothing."""
+
+    def observe(fit, sample):
+        pvalue, output = test(fit)
+        return float(pvalue < ALPHA), output
+
+    return Statement(f"power of {test.__doc__}", observe, least=least)
 
 
 def coverage(interval, least=1 - 1.5 * ALPHA):
@@ -64,12 +79,15 @@ def coverage(interval, least=1 - 1.5 * ALPHA):
     return Statement(f"coverage of {interval.__doc__}", observe, 1 - ALPHA, least)
 
 
-def _rejects(test):
-    def observe(fit, sample):
-        pvalue, output = test(fit)
-        return float(pvalue < ALPHA), output
+def _columns(table, *names):
+    """A table leaves out the columns that have no number."""
+    return table.reindex(columns=names)
 
-    return observe
+
+@lru_cache(maxsize=8)
+def _table(fit, method, **options):
+    """Several statements read one table."""
+    return getattr(fit, method)(**options)
 
 
 def _named(name, function):
@@ -82,8 +100,8 @@ def _named(name, function):
 
 def coefficient(name):
     def test(fit):
-        table = fit.tidy()
-        return table.loc[table["term"] == name, "p_value"].iloc[0], table
+        table = _table(fit, "tidy")
+        return _columns(table, "p_value")[table["term"] == name].iloc[0, 0], table
 
     return _named(f"{name}'s coefficient", test)
 
@@ -98,7 +116,7 @@ def bounded_effect(name, bound):
 
 def term(name, method="terms", **options):
     def test(fit):
-        table = getattr(fit, method)(**options)
+        table = _table(fit, method, **options)
         return table.loc[name, "p_value"], table
 
     return _named(" ".join([f"{name} in {method}()", *options.values()]), test)
@@ -124,7 +142,7 @@ def joint(name):
 def margin(name):
     def test(fit):
         table = fit.margins(name)
-        return table["p_value"].iloc[0], table
+        return _columns(table, "p_value").iloc[0, 0], table
 
     return _named(f"{name}'s margin", test)
 
@@ -132,9 +150,14 @@ def margin(name):
 def difference(name):
     def test(fit):
         table = fit.means(name, pairs=True)
-        return table["p_value"].iloc[0], table
+        return _columns(table, "p_value").iloc[0, 0], table
 
     return _named(f"two means of {name}", test)
+
+
+def overall(fit):
+    """the overall test"""
+    return fit.f_pvalue, fit.summary() if fit.cov_type != "nonrobust" else ""
 
 
 # Intervals give their ends, and the truth.
@@ -142,21 +165,21 @@ def difference(name):
 
 def slope(fit, sample):
     """x's interval"""
-    table = fit.tidy()
-    ends = table.loc[table["term"] == "x", ["conf_low", "conf_high"]].iloc[-1]
+    table = _table(fit, "tidy")
+    ends = _columns(table, *ENDS)[table["term"] == "x"].iloc[-1]
     return ends, sample.world.slope, table
 
 
 def slope_margin(fit, sample):
     """x's margin"""
     table = fit.margins("x")
-    return table[["conf_low", "conf_high"]], sample.world.slope, table
+    return _columns(table, *ENDS), sample.world.slope, table
 
 
 def coefficients(fit, sample):
     """X's intervals, on average"""
-    table = fit.tidy()
-    ends = table.loc[table["term"].str.startswith("X["), ["conf_low", "conf_high"]]
+    table = _table(fit, "tidy")
+    ends = _columns(table, *ENDS)[table["term"].str.startswith("X[")]
     return ends[-sample.world.columns :], sample.coefficients, table
 
 
@@ -181,6 +204,8 @@ def new_mean(fit, sample):
     table = fit.get_prediction(new).summary_frame()
     links = {"binary": stats.logistic.cdf, "count": np.exp, "gamma": np.exp}
     truth = links.get(world.outcome, np.asarray)(new["mean"] + world.level)
+    if world.outcome == "survival":
+        truth = np.exp(new["mean"] - sample.data["mean"].mean())
     return table[["mean_ci_lower", "mean_ci_upper"]], truth, table
 
 
@@ -190,6 +215,15 @@ def new_row(fit, sample):
     weights = {"weights": new["w"]} if sample.world.weights else {}
     table = fit.get_prediction(new, **weights).summary_frame()
     return table[["obs_ci_lower", "obs_ci_upper"]], new["y"], table
+
+
+def curve_band(fit, sample):
+    """the band of t's smooth, on average"""
+    grid, data = np.linspace(-0.95, 0.95, 20), sample.data
+    table = fit.means("t", at={"t": grid})
+    curve = sample.world.curve * np.sqrt(2)
+    others = np.mean(data["mean"] - curve * np.sin(np.pi * data["t"]))
+    return _columns(table, *ENDS), others + curve * np.sin(np.pi * grid), table
 
 
 def conformal(fit, sample):
@@ -294,12 +328,12 @@ def calibration_band(fit, sample):
 def ratio_between(fit, sample):
     """t's ratio between two values"""
     table = fit.ratios(between={"t": (-0.5, 0.5)})
-    return table[["lower", "upper"]], np.exp(2 * np.sqrt(2) * sample.world.curve), table
+    return _columns(table, "lower", "upper"), np.exp(2 * np.sqrt(2) * sample.world.curve), table
 
 
 def proportional(name, **options):
     def test(fit):
-        table = fit.ph_test(**options)
+        table = _table(fit, "ph_test", **options)
         return table.loc[name, "p_value"], table
 
     return _named(f"{name} in ph_test()", test)
@@ -310,13 +344,13 @@ def survival_band(fit, sample):
     new, times = sample.new(40), np.array([0.15, 0.5, 1])
     table = fit.survival_table(new, times)
     truth = np.exp(-np.outer(np.exp(new["mean"] + sample.world.level), times))
-    return table[["lower", "upper"]], truth.ravel(), table
+    return _columns(table, "lower", "upper"), truth.ravel(), table
 
 
 def hazards_band(fit, sample):
     """x's band in plot_hazards"""
     smooths = fit.__figures__().drifts("x", "km", ALPHA).smooths
-    return smooths.bands[:, 0], sample.world.slope, fit.tidy()
+    return smooths.bands[:, 0], sample.world.slope, _table(fit, "tidy")
 
 
 def survival_calibration(fit, sample):
@@ -386,14 +420,14 @@ def forecast(step):
 def lasting(fit, sample):
     """the margin of a lasting change"""
     table = fit.margins("x")
-    return table[["conf_low", "conf_high"]], sample.lasting, table
+    return _columns(table, *ENDS), sample.lasting, table
 
 
 def contribution(fit, sample):
     """X's contribution"""
     table = fit.contributions()
     truth = np.sum(sample.data["X"] @ sample.coefficients)
-    return table.loc[table["term"] == "X", ["conf_low", "conf_high"]], truth, table
+    return _columns(table, *ENDS)[table["term"] == "X"], truth, table
 
 
 def between_classes(*names):
@@ -423,14 +457,14 @@ def class_margins(fit, sample):
     """x's margins on the classes"""
     table, shares = fit.margins("x"), _shares(sample.data["mean"])
     slopes = shares * (CLASSES - shares @ CLASSES[:, None]) * sample.world.slope
-    return table[["conf_low", "conf_high"]], slopes.mean(axis=0), table
+    return _columns(table, *ENDS), slopes.mean(axis=0), table
 
 
 def class_means(fit, sample):
     """the classes' means at x = 1"""
     table, data = fit.means("x", at={"x": 1}), sample.data
     shares = _shares(data["mean"] + sample.world.slope * (1 - data["x"]))
-    return table[["conf_low", "conf_high"]], shares.mean(axis=0), table
+    return _columns(table, *ENDS), shares.mean(axis=0), table
 
 
 def _shares(eta):

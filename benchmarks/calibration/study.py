@@ -14,23 +14,34 @@ from benchmarks.calibration.worlds import World
 
 # Among so many rows some miss by chance, so one within two errors of its limit draws again.
 MOST_ROUNDS = 6
+# A world with room for the reference fit may still be separated in this share of its draws.
+BY_CHANCE = 0.02
+# Fewer draws than this say nothing of a rate.
+LEAST_GIVEN = 10
 
 
 @dataclass(frozen=True)
 class Row:
-    """`fit` takes a world's data."""
+    """`fit` takes a world's data.
+
+    Only a row whose method is `named`, and so no default, may have a miss excused by a caveat.
+    A statement may give no number in the share `without_room` of the draws.
+    """
 
     name: str
     world: World
     fit: Callable
     statements: Sequence[Statement]
     draws: int = 400
+    named: bool = False
+    without_room: float = BY_CHANCE
 
 
 @dataclass(frozen=True)
 class Finding:
     """A statement's value in each draw, and whether that draw's output had its caveat."""
 
+    row: Row
     statement: Statement
     values: np.ndarray
     warned: np.ndarray
@@ -38,6 +49,11 @@ class Finding:
     @property
     def given(self):
         return self.values[~np.isnan(self.values)]
+
+    @property
+    def lacking(self):
+        """The share of the draws that gave no number."""
+        return np.isnan(self.values).mean()
 
     @property
     def mean(self):
@@ -56,16 +72,20 @@ class Finding:
 
     @property
     def verdict(self):
-        """A miss has its "caveat" if the draws without one are no more than it may have."""
+        """A miss is owned to if the draws without its caveat are no more than it may have."""
         statement = self.statement
-        if not len(self.given):
-            return "refused"
+        if self.lacking > self.row.without_room:
+            return "MISSES"
+        if len(self.given) < LEAST_GIVEN:
+            return "no number"
         if statement.least <= self.mean <= statement.most:
             return "holds"
         if abs(self.mean - statement.nominal) > abs(statement.worst - statement.nominal):
             return "MISSES"
         silent = np.where(self.warned, statement.nominal, self.values)[~np.isnan(self.values)]
-        return "caveat" if statement.least <= silent.mean() <= statement.most else "MISSES"
+        if not statement.least <= silent.mean() <= statement.most:
+            return "MISSES"
+        return "caveat" if self.row.named else "open" if statement.is_open else "MISSES"
 
 
 def study(row, draws=None):
@@ -74,7 +94,7 @@ def study(row, draws=None):
     for _ in range(1 if draws else MOST_ROUNDS):
         seen += [_observe(row, row.world.draw(rng)) for _ in range(draws or row.draws)]
         each = zip(row.statements, np.transpose(seen, (1, 2, 0)), strict=True)
-        findings = [Finding(statement, values, warned == 1) for statement, (values, warned) in each]
+        findings = [Finding(row, own, values, warned == 1) for own, (values, warned) in each]
         if not any(finding.is_close for finding in findings):
             break
     return findings
