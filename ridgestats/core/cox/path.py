@@ -14,6 +14,7 @@ from ridgestats.core.cox.spells import Spells
 from ridgestats.core.factorise.factorised import FactorisedData
 from ridgestats.core.factorise.prepared import NotStoredError
 from ridgestats.core.factorise.solution import Solution, Statistics
+from ridgestats.core.factorise.spectrum import Projection
 from ridgestats.core.inference.path import NoReferenceError
 from ridgestats.core.inference.sandwich import Scores
 from ridgestats.core.newton.bounds import BoundedWarmPath
@@ -32,8 +33,15 @@ UNINFORMED = 1e-12
 # The means of two risk sets in a row differ by one person. So a file has them only this many
 # events apart, and at about this many times.
 POOLED_EVENTS, POOLED_STEPS = 5, 500
+# A score test at a deflated fit needs this power of the scale that a coefficient's test does.
+SCORE_INFLATION = 4
 # The calibration benchmark supports no stronger deflation of a reference fit than this.
 LEAST_DEFLATION = 0.5
+
+
+def score_scale(solution: Solution) -> float:
+    """The variance of a score over its information. It is 1 but for a reference fit."""
+    return solution.statistics.scale**SCORE_INFLATION
 
 
 class HazardPath(HasFolds, FactorisedPath):
@@ -113,7 +121,7 @@ class HazardPath(HasFolds, FactorisedPath):
         design = self.data.design
         squared = 1 - edf / np.sqrt(self._unbroken_spells() * self.events())
         if squared < LEAST_DEFLATION**2:
-            raise NoReferenceError(f"the rows and events are too few for {edf:,.0f} coefficients")
+            raise NoReferenceError(f"the rows and events are too few for a rank of {edf:,.0f}")
         factor, prior = float(np.sqrt(squared)), design.penalty.basis.prior
         origin = np.zeros(len(theta))
         if prior is not None:
@@ -178,6 +186,10 @@ class CoxPath(FixedHazardPath, NewtonPath, HasGroups):
         fit = self.fits.at(lam, theta)
         statistics = Statistics(edf=fit.edf, deviance=fit.deviance, scale=scale)
         return self._solution(fit, replace(statistics, undetermined=self._undetermined(separated)))
+
+    def components(self, solution: Solution) -> tuple[Projection, Floats]:
+        statistics = replace(solution.statistics, scale=score_scale(solution))
+        return super().components(replace(solution, statistics=statistics))
 
     def fit_of(self, solution: Solution) -> Fit[PartialLikelihood]:
         """The solution in canonical coordinates."""

@@ -30,7 +30,6 @@ _FROM_ENTRY = Note(
     "A curve is for a person who reached the earliest start, and whose predictors then stay as "
     "given."
 )
-_POINTWISE = Note("Each interval is for one time, and is formed on the log of survival.")
 
 
 class Curves:
@@ -69,7 +68,9 @@ class Curves:
         if stated is not None:
             errors = stated.path.require(FixedHazardPath, "this").hazard_errors(stated.solution)
             table |= self._bands(stated, errors, alpha)
-            told = [_POINTWISE, *debiased(table), *told]
+            scale = "survival" if stated is fit else "the cumulative hazard"
+            pointwise = Note(f"Each interval is for one time, and is formed on the log of {scale}.")
+            told = [pointwise, *debiased(table), *told]
             if len(errors[1]) < len(errors[0]):
                 told.append(_POOLED)
         if fit.spec.blueprint.has_starts:
@@ -101,12 +102,20 @@ class Curves:
         eta = rows.spread(stated.solution.linear_predictor)
         survival = baseline.survival(eta, self._strata, self._times).ravel()
         logs = np.log(np.maximum(survival, np.finfo(float).tiny))
-        se = np.where(survival == 1, 0, -logs * rows.spread(log_errors, len(self._times)).ravel())
-        ends = np.exp(np.minimum(Estimates(logs, se, covariance.canonical.df).interval(alpha), 0))
-        bands = {"lower": ends[:, 0], "upper": ends[:, 1]}
-        if stated is self._fit:
-            return bands
-        return {"debiased": np.where(np.isnan(se), np.nan, survival)} | bands
+        se = rows.spread(log_errors, len(self._times)).ravel()
+        df = covariance.canonical.df
+        if stated is self._fit:  # As R has them.
+            se = np.where(survival == 1, 0, -logs * se)
+            ends = np.exp(np.minimum(Estimates(logs, se, df).interval(alpha), 0))
+            return {"lower": ends[:, 0], "upper": ends[:, 1]}
+        # Before the first event nothing says how far a curve may have fallen.
+        se[survival == 1] = np.nan
+        se[(survival == 1) & (np.tile(self._times, len(eta)) <= 0)] = 0
+        with np.errstate(over="ignore"):
+            ratios = np.exp(Estimates(np.zeros(len(se)), se, df).interval(alpha))
+        upper, lower = np.exp(logs * ratios.T)
+        survival[np.isnan(se)] = np.nan
+        return {"debiased": survival, "lower": lower, "upper": upper}
 
 
 def baseline_frame(fit: FitState, times: Any) -> pd.DataFrame:

@@ -8,7 +8,7 @@ from scipy import special
 
 from ridgestats.arrays import Floats
 from ridgestats.core.cox.likelihood import PartialLikelihood
-from ridgestats.core.cox.path import CoxPath
+from ridgestats.core.cox.path import CoxPath, score_scale
 from ridgestats.core.cox.proportional import TRANSFORMS, Drift
 from ridgestats.core.newton.solver import Fit
 from ridgestats.errors import RidgeError, check_choice, listing
@@ -19,7 +19,7 @@ from ridgestats.results.notes.of_covariance import of_errors
 from ridgestats.state.fit import FitState
 
 # With fewer events than this for each degree of freedom, a joint test rejects far too often; and
-# with fewer than that, one of this many does so up to twice as often as it should.
+# with fewer than that, the textbook's of this many does so up to twice as often as it should.
 EVENTS_PER_DF, AMPLE_EVENTS_PER_DF, MANY_DF = 10, 30, 4
 _MODEL_VARIANCE = Caveat(
     "The tests use the model's variance and not the robust one, so with dependent rows or "
@@ -34,9 +34,8 @@ def ph_frame(fit: FitState, transform: Any) -> pd.DataFrame:
     tests = [drift.test(columns[:, blueprint.term_of == at]) for at in range(len(blueprint.terms))]
     names = pd.Index([*blueprint.terms, "GLOBAL"], name="term")
     frame = pd.DataFrame([*tests, drift.test(columns)], names, ["statistic", "df"])
-    if stated is None:
-        frame["statistic"] = np.nan
-    elif stated.solution.statistics.undetermined is not None:
+    frame["statistic"] /= score_scale(stated.solution) if stated else np.nan
+    if stated and stated.solution.statistics.undetermined is not None:
         is_lost = stated.solution.statistics.undetermined.any(axis=0)
         frame.iloc[[*np.unique(blueprint.term_of[is_lost]), -1], 0] = np.nan
     if fit.spec.is_robust:  # Sampling weights say nothing of how much evidence there is.
@@ -55,7 +54,8 @@ def ph_frame(fit: FitState, transform: Any) -> pd.DataFrame:
             )
         )
     is_doubtful = (frame["df"] >= MANY_DF) & (frame["df"] * AMPLE_EVENTS_PER_DF > events)
-    if len(doubtful := names[is_doubtful & ~is_scarce]):
+    doubtful = names[is_doubtful & ~is_scarce]
+    if stated is fit and len(doubtful):
         told.append(
             Caveat(
                 f"For {listing(doubtful, 3)} there are under {AMPLE_EVENTS_PER_DF} events for each "
