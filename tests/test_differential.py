@@ -264,6 +264,8 @@ class Oracle:
     def covariance(self):
         kind, a, scores, n, df = self.c.cov, self.a, self.scores, self.n, self.n - self.edf
         scale = self.scale()
+        if kind == "auto" and self.c.family == "gamma":
+            scale = max(scale, 2 * self.w @ (self.e - np.log1p(self.e)) / df)
         if kind == "auto":
             return scale * a / self.deflation
         if kind == "bayes":

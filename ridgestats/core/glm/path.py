@@ -183,6 +183,12 @@ class GlmPath(
             if before and abs(np.log(alpha / before)) < DISPERSION_SETTLED:
                 break
         statistics = criteria.fit_statistics(fit, fit.edf)
+        if self.family.free_scale and self.family.saturated is not None:
+            # Beside many columns Pearson's scale is too small for a skewed outcome.
+            mean_deviance = fit.deviance / max(self.data.design.stats.count - fit.edf, 1)
+            statistics = replace(
+                statistics, scale=float(np.maximum(statistics.scale, mean_deviance))
+            )
         undetermined = self._undetermined(separated)
         return self._solution(fit, replace(statistics, alpha=alpha, undetermined=undetermined))
 
