@@ -146,20 +146,24 @@ def exact(data, lam, standardize=True):
 
 
 class Integrated:
-    """The posterior of lam by Simpson's rule, from the n-by-n covariance of the response."""
+    """The posterior of lam by Simpson's rule, from the n-by-n covariance of the response.
 
-    def __init__(self, x, y, w=None, diagonal=None, low=-22, high=30):
+    For `new_rows` the prior of the signal's share leans to 1.
+    """
+
+    def __init__(self, x, y, w=None, diagonal=None, low=-22, high=30, new_rows=False):
         self.dense = dense = Dense(x, y, 1, w, diagonal)
         free, roots = dense.diagonal == 0, np.sqrt(dense.w)
         contrasts = linalg.null_space((x[:, free] * roots[:, None]).T)
         z = contrasts.T @ (x[:, ~free] * roots[:, None] / np.sqrt(dense.diagonal[~free]))
         response, kernel, self.m = contrasts.T @ (dense.y * roots), z @ z.T, len(z)
         self.logs, self.q, density = np.linspace(low, high, 2601), [], []
+        lean = 2 + 4 * np.linalg.matrix_rank(z) / self.m if new_rows else 0
         for lam in np.exp(self.logs):
             root = np.linalg.qr(np.vstack([z.T / np.sqrt(lam), np.eye(self.m)]), mode="r")
             self.q.append(np.sum(np.linalg.solve(root.T, response) ** 2))
             share = np.trace(kernel) / (np.trace(kernel) + self.m * lam)
-            prior = np.log(share**2 * self.m * lam / np.trace(kernel))
+            prior = np.log(share ** (2 + lean) * self.m * lam / np.trace(kernel))
             fit = self.m / 2 * np.log(self.q[-1]) + np.log(np.abs(np.diag(root))).sum()
             density.append(prior - fit)
         self.density = np.exp(density - np.max(density))

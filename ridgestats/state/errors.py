@@ -5,14 +5,18 @@ from functools import cached_property
 
 import numpy as np
 
-from ridgestats.arrays import Floats
+from ridgestats.arrays import Floats, divided
 from ridgestats.core.factorise.solution import Solution
 from ridgestats.core.inference.clusters import Jackknife, Nesting, TwoWay
 from ridgestats.core.inference.covariance import Covariance, Fitted
 from ridgestats.core.inference.covariance_types import CovarianceType, Meat, OfNewRows
 from ridgestats.core.inference.path import HasDeletions, HasErrors
 from ridgestats.core.inference.sandwich import Sandwich
-from ridgestats.state.spec import Spec
+from ridgestats.core.tuning.path import LinearPath
+from ridgestats.state.spec import PenaltyGroups, Spec
+
+# PerTerm may have shrunk or dropped a weak term, so new rows allow each group this many more df.
+DF_OF_A_PENALTY = 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,9 +60,34 @@ class Errors:
     def of_new_rows(self) -> Covariance:
         """Centred on the fit's own predictions. It allows for the shrinkage, on average."""
         is_shrunk = self.solution.lam > 0 or self.path.data.design.penalty.bounds is not None
-        if self.spec.debiases and is_shrunk and self.path.penalises:
-            return self._under(OfNewRows(self.kind))
-        return self.covariance
+        if not (self.spec.debiases and is_shrunk and self.path.penalises):
+            return self.covariance
+        covariance = self._under(OfNewRows(self.kind))
+        if self.spec.groups is None:
+            return covariance
+        return replace(covariance, added=self._of_chosen_penalties(self.spec.groups))
+
+    def _of_chosen_penalties(self, groups: PenaltyGroups) -> Floats:
+        """Variances that give each group back some of the df which its own penalty took."""
+        design = self.path.data.design
+        at, of_columns = design.penalty.penalised, np.asarray(groups.of_columns)
+        sizes = np.bincount(of_columns)
+        taken = sizes - np.bincount(of_columns, self.column_edf[at])
+        shares = np.clip(taken, 0, DF_OF_A_PENALTY) / sizes
+        variances = np.zeros(len(design.stats.sd))
+        variances[at] = divided(shares[of_columns], design.stats.sd[at] ** 2)
+        return variances * self._variance_of_a_df
+
+    @property
+    def _variance_of_a_df(self) -> float:
+        """What one more column adds to the variance of an average row's linear predictor."""
+        design, events = self.fitted.design, self.solution.statistics.events
+        if events:
+            return 1 / events
+        if isinstance(self.path, LinearPath) or not design.penalty.intercept:
+            return self.fitted.scale / design.stats.weight
+        constant = np.linalg.pinv(design.map.free_basis)[:, 0]  # Under the working weights.
+        return self.fitted.scale / float(constant @ constant)
 
     def _under(self, kind: CovarianceType) -> Covariance:
         def meat() -> Meat:

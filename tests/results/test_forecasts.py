@@ -66,9 +66,11 @@ def test_the_interval_carries_the_noise_and_the_coefficients(options):
     close(fit.forecast(NEW, alpha=0.1), recursion(b)[:, None] + reach[:, None] * [0, -1, 1], 1e-7)
 
 
-def test_the_default_interval_is_the_integrated_one():
-    integrated = rs.ridge(FORMULA, PAST, 5, cov_type="integrated")
-    close(rs.ridge(FORMULA, PAST, 5).forecast(NEW), integrated.forecast(NEW))
+def test_the_default_interval_of_one_step_is_that_of_a_new_row():
+    fit, row = rs.ridge("y ~ lag(y) + x", PAST, 5), NEW[:1]
+    lagged = PAST.assign(before=PAST.y.shift())
+    plain = rs.ridge("y ~ before + x", lagged, 5).get_prediction(row.assign(before=PAST.y.iloc[-1]))
+    close(fit.forecast(row), plain.summary_frame()[["mean", "obs_ci_lower", "obs_ci_upper"]])
 
 
 def test_a_transformed_left_side_is_fed_and_its_outcomes_are_not_read(tmp_path):

@@ -89,12 +89,16 @@ class Fitted:
 
 @dataclass(frozen=True, eq=False)
 class Covariance:
-    """The `idle` directions of a full coding have no variance: no estimate moves along them."""
+    """The `idle` directions of a full coding have no variance: no estimate moves along them.
+
+    Each element of theta may have an `added` variance, (p,), which is independent of the rest.
+    """
 
     design: FactorisedDesign
     lam: float
     canonical: CanonicalCovariance
     idle: csr_array | None = None
+    added: Floats | None = None
 
     @cached_property
     def null_space(self) -> NullSpace:
@@ -119,6 +123,8 @@ class Covariance:
         on_free, scaled = self.design.map.split(functionals)
         seen = self.design.map.seen(scaled)
         variances = self._total(np.hstack([on_free, seen]), self.null_space.squares(scaled, seen))
+        if self.added is not None:
+            variances += functionals**2 @ self.added
         if self._is_at(0):
             variances[self.needs_constant_column(functionals)] = np.nan
         return variances
@@ -208,6 +214,8 @@ class Covariance:
         if canonical.spikes is not None:
             along = rows @ canonical.spikes.T
             matrix += along @ along.T
+        if self.added is not None:
+            matrix += functionals * self.added @ functionals.T
         outside = self.null_space.parts(scaled)
         uninformed = outside.any(axis=1)
         if self._is_at(0):

@@ -16,6 +16,9 @@ from ridgestats.core.tuning.posterior import nodes_at_scale, nodes_of
 
 ON_AVERAGE = "hold only on average, and can be far off for a large coefficient or its correlates"
 BIASED = "ignore the bias from shrinkage, so they can be far off"
+# Intervals for new rows must hold where the signal is strong, so their prior leans that way: from
+# the first of these with rows to spare, to the second where the data hardly tell signal from noise.
+LEANS = 2, 6
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,17 +103,24 @@ class Sampling(CovarianceType):
 
 
 class Integrated(CovarianceType):
-    """The posterior mean of (b - params)(b - params)', over the unknown `lam` and sigma."""
+    """The posterior mean of (b - params)(b - params)', over the unknown `lam` and sigma.
+
+    The prior of the signal's share of the variance is Beta(1 + `lean`, 1).
+    """
 
     name = "integrated"
     caveat = ON_AVERAGE
     keeps_the_penalty = True
     averages_lam = True
 
+    def __init__(self, lean: float = 0.0) -> None:
+        self._lean = lean
+
     def estimate(self, fitted: Fitted, meat: Callable[[], Meat]) -> CanonicalCovariance:
         if fitted.response is None:
             return self._at_known_scale(fitted, meat)
-        spectrum, (lams, per_df, mass) = fitted.response.distinct, nodes_of(fitted.response)
+        spectrum = fitted.response.distinct
+        lams, per_df, mass = nodes_of(fitted.response, self._lean)
         variances, inverse = per_df * spectrum.penalised_rss(lams), 1 / (spectrum.squares + lams)
         noise = float(variances.sum())
         # (RSS + b'Pb) / lam, in a form that has a limit at 0.
@@ -125,7 +135,7 @@ class Integrated(CovarianceType):
         if not scale > 0:
             return Bayes().estimate(fitted, meat)
         response = fitted.working_response
-        lams, mass = nodes_at_scale(response, scale, spectrum.null_df)
+        lams, mass = nodes_at_scale(response, scale, spectrum.null_df, self._lean)
         seen = np.append(np.ones(spectrum.free_count), 1 / (spectrum.squares + lams) @ mass)
         prior = scale * float(mass @ (1 / lams))
         spikes = _distances(fitted, response, lams, mass)
@@ -142,12 +152,14 @@ class OfNewRows(CovarianceType):
         self._asked = asked
 
     def estimate(self, fitted: Fitted, meat: Callable[[], Meat]) -> CanonicalCovariance:
-        integrated = Integrated().estimate(fitted, meat)
+        spectrum = fitted.design.spectrum
+        lean = float(np.interp(spectrum.rank, [0, spectrum.null_df], LEANS))
+        integrated = Integrated(lean).estimate(fitted, meat)
         if isinstance(self._asked, Nonrobust):
             return integrated
         robust = self._asked.estimate(fitted, meat)
         squared_bias = np.maximum(integrated.seen - Sampling().estimate(fitted, meat).seen, 0)
-        squared_bias[: fitted.design.spectrum.free_count] = 0
+        squared_bias[: spectrum.free_count] = 0
         spikes = [own.spikes for own in (integrated, robust) if own.spikes is not None]
         return replace(
             integrated,

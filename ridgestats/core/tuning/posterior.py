@@ -118,20 +118,28 @@ def noise_variance(spectrum: Projection) -> float:
     return float(per_df @ spectrum.distinct.penalised_rss(lams))
 
 
-def nodes_of(spectrum: Projection) -> tuple[Floats, Floats, Floats]:
-    """The posterior's nodes; their mass over m - 2, or NaN if sigma^2 has no mean; their mass."""
+def nodes_of(spectrum: Projection, lean: float = 0.0) -> tuple[Floats, Floats, Floats]:
+    """The posterior's nodes; their mass over m - 2, or NaN if sigma^2 has no mean; their mass.
+
+    The prior's density is multiplied by R to the power `lean`.
+    """
     posterior = posterior_of(spectrum)
-    mass, df = posterior.mass.ravel(), max(spectrum.distinct.null_df - 2, 0)
-    return posterior.lams.ravel(), divided(mass, df, np.nan), mass
+    lams, mass = posterior.lams.ravel(), posterior.mass.ravel()
+    if lean and isinstance(posterior, Posterior):
+        mass = mass / (1 + lams / _balance(spectrum.distinct)) ** lean
+        mass /= mass.sum()
+    return lams, divided(mass, max(spectrum.distinct.null_df - 2, 0), np.nan), mass
 
 
-def nodes_at_scale(response: Projection, scale: float, null_df: int) -> tuple[Floats, Floats]:
+def nodes_at_scale(
+    response: Projection, scale: float, null_df: int, lean: float = 0.0
+) -> tuple[Floats, Floats]:
     """The nodes and mass of the posterior where the noise's variance is known."""
     low, high = search.search_range(response, STEP_MARGIN)
     lams = np.exp(np.arange(np.log(low), np.log(high), STEP))
     shrunk = response.shrunk(lams)
     odds = lams / (response.squares.sum() / max(null_df, 1) or 1)
     logs = (np.log(shrunk).sum(axis=0) - response.weighed(shrunk) / scale) / 2
-    logs += np.log(odds) - 2 * np.log1p(odds)
+    logs += np.log(odds) - (2 + lean) * np.log1p(odds)
     mass = np.exp(logs - logs.max())
     return lams, mass / mass.sum()

@@ -101,7 +101,7 @@ def test_a_summary_and_predictions_do_not_form_the_right_vectors(cov_type):
     close(found["mean"], design(new) @ dense.params)
     covariance = dense.covariance("bayes")
     if cov_type == "auto":
-        covariance = Integrated(design(data), data.y).covariance(dense.params)
+        covariance = Integrated(design(data), data.y, new_rows=True).covariance(dense.params)
     close(
         found["mean_se"] ** 2,
         np.diag(design(new) @ covariance @ design(new).T),
