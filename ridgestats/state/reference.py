@@ -27,11 +27,10 @@ from ridgestats.state.spec import Spec
 
 # An iterative fit of at most this many columns is factorised for its reference fit.
 MOST_FACTORISED = 2000
-# Sampled levels take this share of REML's penalty in a linear fit, so that a column which varies
-# within them is still judged within them.
-WITHIN_LEVELS = 1e-3
-SEPARATED = "the predictors separate the outcome for some rows, so nothing limits their size"
-COLLINEAR = "without the penalty the data cannot tell them from other columns"
+SEPARATED = (
+    "the predictors separate the outcome for some rows, which leaves such coefficients no limit"
+)
+COLLINEAR = "without the penalty some columns are constant, or sums of others"
 
 
 class Solved(NamedTuple):
@@ -115,10 +114,9 @@ class Reference:
             return Solved(spec, self.path, self.path.solve_unpenalised(self.spec.idle))
         model = self.model()
         sampled = self._sampled_terms(model)
-        model = replace(model, kept=sorted({*model.kept, *sampled}))
-        is_linear = isinstance(model.path, HasSpectrum)
-        path, solution = model.solve(dict.fromkeys(sampled, WITHIN_LEVELS) if is_linear else None)
-        if is_linear and path.data.spectrum.copies:
+        model = replace(model, sampled=sampled)
+        path, solution = model.solve()
+        if isinstance(path, HasSpectrum) and path.data.spectrum.copies:
             distinct = replace(path.data.response, spectrum=path.data.spectrum.distinct)
             path = path.on(replace(path.data, responses=(distinct,)))
         spec = replace(
@@ -137,7 +135,7 @@ class Reference:
         is_level = np.max(list(nesting.homes.values()), axis=0) >= 0
         is_level |= np.isin(blueprint.column_terms, nesting.pinned)
         terms = np.intersect1d(blueprint.term_of[is_level], model.groups).tolist()
-        without = replace(model, kept=sorted({*model.kept, *terms})).free_design
+        without = replace(model, sampled=terms).free_design
         is_lost = np.full(len(is_level), False)
         # Full coding makes a slope the mean of its levels', which their residuals cannot judge.
         for idle in self.spec.idle, None:

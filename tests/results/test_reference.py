@@ -9,6 +9,7 @@ import statsmodels.formula.api as smf
 from scipy import optimize, special, stats
 
 import ridgestats as rs
+from tests.oracle import Integrated, columns_of
 from ridgestats.report.frame import notes_of
 from tests.oracle import close, design, quiet, sample, with_extras
 
@@ -368,9 +369,46 @@ def test_several_responses_each_have_their_own():
 
 
 def test_new_rows_are_centred_on_ridge_with_integrated_errors():
-    found = rs.ridge(f"y ~ {RIGHT}", DATA, 40).get_prediction(DATA[:4]).summary_frame()
-    named = rs.ridge(f"y ~ {RIGHT}", DATA, 40, cov_type="integrated")
-    close(found, named.get_prediction(DATA[:4]).summary_frame())
+    fit = rs.ridge(f"y ~ {RIGHT}", DATA, 40)
+    found, x = fit.get_prediction(DATA[:4]).summary_frame(), columns_of(fit)
+    covariance = Integrated(x, DATA.y, new_rows=True).covariance(fit.params.to_numpy())
+    close(found["mean"], fit.predict(DATA[:4]))
+    close(found.mean_se**2, np.diag(x[:4] @ covariance @ x[:4].T), 1e-6)
+
+
+def test_a_term_that_per_term_dropped_still_widens_the_intervals_of_new_rows():
+    data = pd.DataFrame({"x": [-1.0, 1] * 20, "z": [-1.0, -1, 1, 1] * 10})
+    data["y"] = data.x + np.repeat(np.sin(np.arange(10)), 4)
+    fit = rs.ridge("y ~ x + z", data, rs.PerTerm())
+    errors = fit.get_prediction({"x": [0, 0], "z": [0, 2]}).summary_frame().mean_se
+    assert fit.params["z"] == 0
+    close(errors[1] ** 2 - errors[0] ** 2, 4 * fit.scale / 40)
+
+
+def test_a_smooth_that_reml_flattens_keeps_its_bends_in_the_reference_fit():
+    t = np.linspace(-1, 1, 200)
+    data = {"t": t, "y": 0.1 * t**2 + np.resize([1, -1], 200)}
+    fit, curve = rs.ridge("y ~ s(t)", data, rs.PerTerm()), 0.1 * (t**2 - np.mean(t**2))
+    assert fit.edf < 2.01
+    debiased = columns_of(fit) @ fit.debiased
+    assert debiased @ curve / (curve @ curve) > 0.9
+
+
+def test_a_gamma_fit_takes_the_larger_of_two_scales():
+    data = DATA.assign(cost=np.random.default_rng(0).gamma(0.4, size=len(DATA)))
+    fit = rs.ridge_glm(f"cost ~ {RIGHT}", data, 5, family="gamma")
+    x = columns_of(fit)
+    errors = data.cost / np.exp(x @ fit.debiased) - 1
+    deviance = 2 * np.sum(errors - np.log1p(errors))
+    assert deviance > errors @ errors
+    close(fit.cov_params(), deviance / (len(x) - x.shape[1]) * np.linalg.inv(x.T @ x), 1e-6)
+
+
+def test_an_interval_that_the_bounds_rule_out_has_no_ends():
+    data = DATA.assign(w=DATA.y + np.sin(np.arange(len(DATA))))
+    fit = rs.ridge("y ~ w", data, 1, bounds={"w": (None, 0)})
+    assert fit.debiased["w"] > 4 * fit.bse["w"]
+    assert fit.conf_int().loc["w"].isna().all()
 
 
 @pytest.mark.parametrize("name", MODELS)

@@ -75,8 +75,10 @@ class Estimates:
     def interval(self, alpha: float) -> Floats:
         # Under one df there is no error to multiply, and SciPy 1.12 would end the process.
         reach = -special.stdtrit(np.maximum(self.df, 1), check_alpha(alpha) / 2) * self.se
-        ends = self.values - reach, self.values + reach
-        return np.column_stack([np.clip(end, self.lowest, self.highest) for end in ends])
+        lower = np.maximum(self.values - reach, self.lowest)
+        upper = np.minimum(self.values + reach, self.highest)
+        # Where the data contradict a bound, no value agrees with both.
+        return np.where(lower > upper, np.nan, [lower, upper]).T
 
     def columns(self, alpha: float) -> dict[str, Floats]:
         """What a table shows, under broom's names.

@@ -1,6 +1,6 @@
 """A model without its ridge penalty, from which the statements about its coefficients come.
 
-`groups` labels the penalised columns. Those of the `kept` groups, such as a smooth's bends, are
+`groups` labels the penalised columns. A smooth's bends, and levels that are taken as sampled, are
 shrunk as REML finds best. The others are left unpenalised, by a penalty too slight to matter: that
 needs no choice among collinear columns, and leaves full coding its meaning.
 """
@@ -25,6 +25,11 @@ from ridgestats.errors import counted
 SLIGHT, PROHIBITIVE = 1e-10, 1e6
 # REML is alternated with the fit until its gradient, in degrees of freedom, is within this.
 MOST_ROUNDS, AIMED_GRADIENT = 12, 1e-3
+# REML often flattens a weak curve, so a smooth keeps about half or more of so many bends.
+LEAST_BENDS = 4
+# Sampled levels take this share of REML's penalty in a linear fit, so that a column which varies
+# within them is still judged within them.
+WITHIN_LEVELS = 1e-3
 NO_ROOM = "without the penalty the columns can fit every row"
 
 
@@ -35,8 +40,14 @@ class Unpenalised:
     path: HasErrors
     groups: Ints
     unit: float
-    kept: Sequence[int] = ()
+    smooths: Sequence[int] = ()
     absent: Sequence[int] = ()
+    sampled: Sequence[int] = ()
+
+    @property
+    def kept(self) -> list[int]:
+        """The groups that keep a penalty."""
+        return sorted({*self.smooths, *self.sampled})
 
     @cached_property
     def _is_free(self) -> Mask:
@@ -60,8 +71,8 @@ class Unpenalised:
             raise NoReferenceError(NO_ROOM)
         check_events(self.path.events(), columns, 1)
 
-    def solve(self, shares: dict[int, float] | None = None) -> tuple[HasErrors, Solution]:
-        """The fit and its path. Some kept groups may take only `shares` of REML's penalty."""
+    def solve(self) -> tuple[HasErrors, Solution]:
+        """The fit and its path."""
         self.check_room()
         if self._is_free.all():
             return self.path, self.path.solve_reference(0.0, self.unit)
@@ -75,10 +86,19 @@ class Unpenalised:
                 break
             lams[live] /= np.exp(logs)
             path, solution = self._solved(lams)
-        if shares:
-            lams[list(shares)] *= list(shares.values())
-            path, solution = self._solved(lams)
-        return path, solution
+        eased = self._eased(lams, path.column_edf(solution) / path.predictors)
+        return (path, solution) if np.array_equal(eased, lams) else self._solved(eased)
+
+    def _eased(self, lams: Floats, column_edf: Floats) -> Floats:
+        """REML's penalties, made light enough for statements to hold."""
+        eased, kept = lams.copy(), column_edf[self.path.data.design.penalty.penalised]
+        for group in self.smooths:
+            bends = np.sort(kept[(self.groups == group) & (kept > 0)])
+            least = bends[-LEAST_BENDS:].min(initial=0.5)
+            eased[group] *= least / (1 - least)
+        if isinstance(self.path, HasSpectrum):
+            eased[list(self.sampled)] *= WITHIN_LEVELS
+        return eased
 
     def _starting_lams(self) -> Floats:
         """For each group."""
@@ -123,7 +143,7 @@ def overall_variance_test(path: HasErrors, unit: float) -> tuple[float, float]:
 def check_events(events: float, columns: int, least_for_each: int) -> None:
     if events < least_for_each * columns:
         raise NoReferenceError(
-            f"the data have {counted(int(events), 'event')} for {counted(columns, 'coefficient')}, "
+            f"the data have {counted(int(events), 'event')} for a design of rank {columns:,}, "
             "which is too few for a fit without the penalty"
         )
 

@@ -49,7 +49,9 @@ def variance_tests(
     left_out = [containing if adjusted else [] for containing in above]
     has_free = np.isin(np.arange(len(df)), blueprint.term_of[penalty.free])
     is_shrunk = (edf < KEPT * df) & (fit.lam > 0)
-    chosen = ~has_free & (df > 1) & (is_shrunk | (test == "variance"))
+    # One column's test in the reference fit is Wald's, however many classes it has a slope for.
+    of_a_column = fit.params.shape[1] - 1 if fit.params.ndim > 1 and fit.reference else 1
+    chosen = ~has_free & (df > of_a_column) & (is_shrunk | (test == "variance"))
     chosen[list(fit.spec.untestable)] = False
     if not adjusted:
         # A fully coded interaction would take its margins' place in the fit without them.
