@@ -25,7 +25,6 @@ COMPARED: dict[str, tuple[str, Callable[[float], str]]] = {
     "events": ("Events", "{:,.0f}".format),
     "clusters": ("Clusters", str),
 }
-DEBIASED = "  debiased"
 STARS = (0.05, 0.01, 0.001)
 _NOT_COMPARABLE = "so the statistics are not comparable."
 
@@ -59,6 +58,7 @@ def comparison(
     names = list(dict.fromkeys(name for table in tables for name in table.index))
     by_name = [table.to_dict("index") for table in tables]
     body, footer, indicated = [], [], set[str]()
+    debiased = "  debiased (SE)" if style.level is None else "  debiased [CI]"
     for term in as_list(indicators):
         of_term = chosen_rows([term], names)
         label = str(indicators[term] if isinstance(indicators, Mapping) else term)
@@ -66,13 +66,12 @@ def comparison(
         indicated.update(of_term)
     for name, label in chosen_rows(rows, names).items():
         if rows is not None or name not in indicated:
-            cells = [_cells(fit[name], style) if name in fit else ("", "") for fit in by_name]
+            own = [fit.get(name) for fit in by_name]
+            is_apart = any(row and not math.isnan(row["debiased"]) for row in own)
+            cells = [_cells(row, style) if row else ("", "") for row in own]
             body.append([str(label), *(above for above, _ in cells)])
             if any(below for _, below in cells):
-                is_apart = any(
-                    not math.isnan(fit[name]["debiased"]) for fit in by_name if name in fit
-                )
-                body.append([DEBIASED if is_apart else "", *(below for _, below in cells)])
+                body.append([debiased if is_apart else "", *(below for _, below in cells)])
     random = dict.fromkeys(label for fit in fits.values() for label in fit.random)
     for label in sorted(random, key=lambda text: text[0], reverse=True):
         show = "{:,}".format if label.startswith("Groups") else style.show

@@ -135,6 +135,7 @@ _FACTS: dict[str, tuple[str, Callable[[Any], str]]] = {
     "ratio": ("exp(coef)", str),
     "edf": ("Effective Df", partial(fixed, decimals=2)),
     "df_resid": ("Df Residuals", partial(fixed, decimals=2)),
+    "test_df": ("Df of tests", partial(fixed, decimals=2)),
     "nobs": ("No. Observations", _COUNT),
     "rows": ("Rows with counts", _COUNT),
     "durbin_watson": ("Durbin-Watson", partial(fixed, decimals=3)),

@@ -71,7 +71,7 @@ def test_against_coxph_and_phreg():
     close(np.log(fit.predict(NEW)), R["risk"]["lp"], 1e-7)
     close(fit.design(NEW), pd.DataFrame(NEW))
     assert fit.nevents == (LUNG.status == 2).sum()
-    assert "An event has the status 2" in " ".join(fit.summary().notes)
+    assert "Event: status 2" in " ".join(str(fit.summary()).split())
 
 
 def test_strata_ties_weights_and_curves_against_r():

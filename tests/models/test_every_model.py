@@ -308,7 +308,7 @@ TYPED_ROWS = {
     '`"gcv"`': [paths.HasSpectrum],
     "`Constraint`": [paths.HasSize],
     "Errors, intervals": [inference.HasErrors],
-    "The variance test": [inference.HasVarianceTest],
+    "The variance test": [(inference.HasVarianceTest, paths.TakesBounds)],
     "Cluster": [inference.HasErrors],
     "HC2": [inference.HasLeverages],
     "CR3": [inference.HasDeletions],

@@ -192,8 +192,8 @@ def test_a_forest_plot_shows_the_ratios():
         [segment[:, 0] for segment in ax.collections[0].get_segments()], ratios[["lower", "upper"]]
     )
     assert (ax.get_xscale(), ax.get_xlabel()) == ("log", "Odds ratio")
-    key = [text.get_text() for text in ax.artists[0].get_texts()]
-    assert key == ["Ridge", "Debiased, with its 95% interval"]
+    key = "Points: the estimates. Ticks: debiased, with 95% intervals."
+    assert key in [text.get_text() for text in ax.texts]
     assert plots.plot_ratios(fit.with_lam(0)).get_xlabel() == "Odds ratio, 95% interval"
 
 

@@ -158,9 +158,9 @@ def test_compare_sets_packages_side_by_side():
     ]
     assert rows[4:8] == [
         ["x", "0.225", "0.0750"],
-        ["debiased", f"({ols.bse['x']:.4f})", "0.225 (0.0250)"],
+        ["debiased (SE)", f"({ols.bse['x']:.4f})", "0.225 (0.0250)"],
         ["z", "", "0.417"],
-        ["debiased", "", "1.25 (0.250)"],
+        ["debiased (SE)", "", "1.25 (0.250)"],
     ]
     assert ["Effective df", "2.00", "1.67"] in rows
     assert "Depth " in str(rs.compare({"Ridge": fit}, rows={"z": "Depth"}))

@@ -93,7 +93,8 @@ def test_version_1_still_opens(kind, suffix, monkeypatch):
     whole = expected.summary()
     right = [fact for fact in whole.right if suffix == "pickle" or fact[0] != "Durbin-Watson"]
     if kind == "ridge":
-        assert (list(fit.summary().left), list(fit.summary().right)) == (list(whole.left), right)
+        left = [fact for fact in whole.left if fact[0] != "Df of tests"]  # It has no reference fit.
+        assert (list(fit.summary().left), list(fit.summary().right)) == (left, right)
         check_sandwich_of_the_penalised_fit(fit, expected, data)
     else:
         assert str(fit.summary()) == str(dataclasses.replace(whole, right=right))

@@ -69,7 +69,7 @@ def _linear(fit: FitState, results: Any, alpha: float, max_rows: int | None) -> 
     rows, cut = _rows_shown(fit, max_rows)
     grids = _with_penalties(fit, _coefficients(fit, rows, alpha))
     told = _notes(fit, alpha) + cut
-    left = facts(_common(fit) | _read(results, "cov_type"))
+    left = facts(_common(fit) | _read(results, "cov_type") | _df_of_tests(fit))
     return Summary("Ridge Regression Results", left, facts(right), grids, told)
 
 
@@ -114,7 +114,7 @@ def _glm(fit: FitState, results: Any, alpha: float, max_rows: int | None) -> Sum
     right |= _read(results, "scale" if family_at(fit.path, fit.solution).free_scale else "")
     right |= _read(results, "dispersion" if results.family == "negativebinomial" else "")
     right |= _read(results, "cov_type" if np.isnan(results.llf) else "llf aic cov_type")
-    right |= _overall(fit)
+    right |= _df_of_tests(fit) | _overall(fit)
     rows, cut = _rows_shown(fit, max_rows)
     title = "Ridge Generalized Linear Model Results"
     grids = _with_penalties(fit, _coefficients(fit, rows, alpha))
@@ -129,8 +129,6 @@ def _cox(fit: FitState, results: Any, alpha: float, max_rows: int | None) -> Sum
     right |= _overall(fit)
     rows, cut = _rows_shown(fit, max_rows)
     told = _notes(fit, alpha) + cut
-    if fit.spec.outcome.event == 2:
-        told.insert(0, Note("An event has the status 2, and 1 is censored."))
     left = facts(_without_df_resid(fit))
     grids = _with_penalties(fit, _coefficients(fit, rows, alpha))
     if not grids:
@@ -173,6 +171,8 @@ def _modelled(fit: FitState) -> dict[str, Any]:
             blueprint.response_levels or not family_at(fit.path, fit.solution).free_scale
         ):
             found["event"] = event
+    if isinstance(fit.path, HazardPath) and event == 2:
+        found["event"] = "status 2"
     if fit.path.ratio:
         found["ratio"] = fit.path.ratio
     return found
@@ -196,6 +196,12 @@ def _overall(fit: FitState) -> dict[str, float]:
         return {}
     statistic = test.statistic * test.hypotheses if test.name == "chi2" else test.statistic
     return {test.name: statistic, f"{test.name}_pvalue": test.pvalue}
+
+
+def _df_of_tests(fit: FitState) -> dict[str, Any]:
+    """The reference fit's, if it is another fit and all its tests share them."""
+    df = fit.estimates.df
+    return {} if fit.is_own_reference or np.ndim(df) or df == np.inf else {"test_df": df}
 
 
 def _notes(fit: FitState, alpha: float) -> list[Note]:

@@ -5,7 +5,6 @@ from collections.abc import Collection, Iterator
 
 import numpy as np
 
-from ridgestats.arrays import Mask
 from ridgestats.core.inference.clusters import Jackknife, TwoWay
 from ridgestats.core.inference.covariance_types import Bayes
 from ridgestats.core.inference.path import HasDeletions, HasVarianceTest
@@ -80,24 +79,23 @@ def _of_reference(fit: FitState) -> Iterator[Note]:
     if fit.spec.covariance is None:
         return
     errors = fit.estimates.se
-    is_lacking = np.isnan(errors).reshape(len(errors), -1).any(axis=1) & ~_is_constant(fit)
+    is_lacking = np.isnan(errors).reshape(len(errors), -1).any(axis=1)
     if is_lacking.any():
         cause = account.lack
+        if fit.spec.filled:
+            cause = f"on the complete rows, {cause}"
         if account.cov_type == TwoWay.name:
-            cause += ", or two-way clusters give them a negative variance"
+            cause += ", or two-way clusters give a negative variance"
         fact = f"There is no error or test for {listing(fit.names[is_lacking], 4)}: {cause}."
         yield Caveat(fact, _ways_on(fit))
     elif len(errors) and not np.any(errors > 0):
         yield Caveat("Without the penalty the fit is exact, so the errors are 0, with no tests.")
 
 
-def _is_constant(fit: FitState) -> Mask:
-    """The columns that another note says were set to 0 for that."""
-    return np.asarray(fit.inert & (fit.column_sd == 0))
-
-
 def _ways_on(fit: FitState) -> str:
-    ways = ["fit.terms() tests blocks of columns"] * isinstance(fit.path, HasVarianceTest)
+    ways = []
+    if isinstance(fit.path, HasVarianceTest):
+        ways.append("fit.f_pvalue tests all the columns, and fit.terms() a matrix or factor")
     if isinstance(fit.path, HasSpectrum) and fit.spec.groups is None:
         ways.append("fit.effect(name, bound) gives one interval under a bound")
     ways.append("cov_type='bayes' gives errors that assume coefficients of like size")

@@ -85,11 +85,21 @@ def few_groups(fit: FitState) -> Iterator[Note]:
     yield Note(fact) if isinstance(fit.path, LinearPath) else Caveat(f"{fact} {tests}")
 
 
+def few_groups_for_tests(fit: FitState) -> Iterator[Note]:
+    """A linear fit's tests allow for them, and a summary has no effects of groups."""
+    return (note for note in few_groups(fit) if isinstance(note, Caveat))
+
+
 def method(fit: FitState) -> Iterator[Note]:
-    if fit.spec.blueprint.random:
-        fact = "REML chose the variances"
-        if not isinstance(fit.path, LinearPath):
-            fact += ", by Laplace's approximation"
-        if np.ndim(fit.estimates.df):
-            fact += ", and df are Satterthwaite's"
-        yield Note(f"{fact}. The statistics of fit are given the random effects.")
+    if not fit.spec.blueprint.random:
+        return
+    fact = "REML chose the variances"
+    if not isinstance(fit.path, LinearPath):
+        fact += ", by Laplace's approximation"
+    if np.ndim(fit.estimates.df):
+        fact += ", and df are Satterthwaite's"
+    fact += ". The statistics of fit are given the random effects."
+    if any(mixed_shares(fit)):
+        yield Note(f"{fact} The shares count the penalised terms.", "fit.icc() does not.")
+    else:
+        yield Note(fact)
