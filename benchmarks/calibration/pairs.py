@@ -1,6 +1,7 @@
 """Rows in which every allowed pair of features meets at least once."""
 
 import random
+from dataclasses import replace
 from functools import partial
 from itertools import combinations, product
 
@@ -96,7 +97,9 @@ def row_of(features):
         sizes = [excuse(own, f"{TOGETHER}|{TOO_OFTEN}") for own in sizes]
     name = "pairs: " + ", ".join(filter(None, features))
     told = [*sizes, power(coefficient("x"), 0.5)]
-    return Row(name, world, fit, told, 100, named=covariance in NAMED)
+    row = Row(name, world, fit, told, 100, named=covariance in NAMED)
+    # Two-way clusters can make a variance negative, and then there is no test.
+    return replace(row, without_room=0.6) if noise == "two-way" else row
 
 
 PAIRS = list(map(row_of, covering()))

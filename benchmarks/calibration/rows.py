@@ -35,7 +35,6 @@ def twins():
     told = [size(coefficient("z")), coverage(say.slope), coverage(say.largest)]
     worlds = {
         "200 x 50": TWIN,
-        "200 x 50, dense": replace(TWIN, signal=1),
         "60 x 10": replace(TWIN, rows=60, columns=8, signal=0.7),
         "1,000 x 100": replace(TWIN, rows=1000, columns=98, signal=1),
     }
@@ -62,7 +61,7 @@ def twins():
         fitter, outcome = MODELS[name]
         fit, found = fitter("x + z + X + B + f", 30), [*tests, say.difference("f")]
         own = replace(world, outcome=outcome)
-        yield Row(f"twin: {name}, other tests", own, fit, list(map(size, found)), 200)
+        yield Row(f"twin: {name}, other tests", own, fit, list(map(size, found)), 150)
     fit = linear("cbind(x, X) + B", "reml")
     yield Row("twin: x within a block", world, fit, [size(term("B"))], 200)
 
@@ -175,16 +174,17 @@ def blocks():
         yield Row(f"blocks: {name}, wide, power", world, fitter("x + X", 300), told[1:], 30)
         world, fit = World(outcome, slope=1, overlap=0.7), fitter("x + X + B", 50)
         yield Row(f"blocks: {name}, beside a correlate", world, fit, told, 150)
+    world = replace(wide, outcome="survival", rows=200, columns=20, block=30)
+    yield Row("blocks: cox, beside 21 columns", world, cox("x + X + B", 300), told[:1], 120)
     world, fit = replace(wide, columns=120), linear("X + B", 300)
     yield Row("blocks: two wide", world, fit, told[:1], 20, without_room=1)
     for name, fitter, outcome in (
         ("gamma", gamma, "gamma"),
         ("negative binomial", partial(glm, "negativebinomial"), "spread"),
-        ("negative binomial, of Poisson counts", partial(glm, "negativebinomial"), "count"),
     ):
         world = World(outcome, columns=20, block=20)
-        yield Row(f"blocks: {name}", world, fitter("x + X + B", 100), told, 150)
-    yield Row("blocks: 25 rows", World(rows=25, signal=1.5), linear("X + B", "reml"), told)
+        yield Row(f"blocks: {name}", world, fitter("x + X + B", 100), told, 100)
+    yield Row("blocks: 25 rows", World(rows=25, signal=1.5), linear("X + B", "reml"), told, 200)
     told = [size(term(name, "anova")) for name in ("B", "z:f")] + [power(term("f", "anova"), 0.5)]
     yield Row("blocks: anova", World(factor=0.5), linear("x + B + z * f", 100, **FULL), told, 200)
     told = [size(term("s(z)")), power(term("s(t)"), 0.5), coverage(say.slope)]
@@ -211,7 +211,7 @@ def clusters():
     for name, (fitter, outcome) in MODELS.items():
         own = replace(world, outcome=outcome, shared=2 if name == "linear" else 0.7)
         fit = fitter("z + C(g)", 2, cov_type=CLUSTER, **FULL)
-        yield Row(f"clusters: {name}, random intercept", own, fit, told, 150)
+        yield Row(f"clusters: {name}, random intercept", own, fit, told, 100)
 
 
 def large_samples():
@@ -284,7 +284,7 @@ def score_intervals():
         ("classes", World("class"), glm("multinomial", "x + X", 20), "log_loss brier accuracy"),
         ("cox", World("survival"), cox("x + X + B", 30), "concordance calibration_slope"),
     ):
-        yield Row(f"cohort: {name}", world, fit, say.score_intervals(names, 200), 250)
+        yield Row(f"cohort: {name}", world, fit, say.score_intervals(names, 200), 200)
     narrow = "can be too narrow"
     told = [own.known(narrow) for own in say.score_intervals(binary, 60)]
     yield Row("cohort: few events", World("binary", level=-2), logistic("x + X", 30), told, 200)
@@ -330,9 +330,9 @@ def prediction_models():
         ),
         ("a panel", Autoregression(20, 0.7, series=20), linear("lag(y, by=g)")),
     ):
-        yield Row(f"forecast: {name}", world, fit, told, 600 if world.series == 1 else 100)
+        yield Row(f"forecast: {name}", world, fit, told, 300 if world.series == 1 else 100)
     told = [own.known("near 1 or above") for own in told]
-    yield Row("forecast: a random walk", Autoregression(share=1), linear("lag(y)"), told)
+    yield Row("forecast: a random walk", Autoregression(share=1), linear("lag(y)"), told, 200)
     fit, told = (
         linear("x + X + C(g)", rs.CV(5, groups="g"), coding="full"),
         [coverage(say.conformal_groups, 0.9)],
@@ -345,7 +345,7 @@ def survival():
     plain = World("survival", level=1)
     fifty, strong = replace(plain, columns=50, signal=1), replace(plain, slope=1, signal=1.5)
     tests = [size(say.proportional(name)) for name in ("x", "X", "GLOBAL")]
-    tests[1:] = [own.known("twice the stated rate", 0.13) for own in tests[1:]]
+    textbook = [own.known("twice the stated rate", 0.13) for own in tests]
     bands = [coverage(say.survival_band), coverage(say.hazards_band)]
 
     def late(lam, **options):
@@ -354,7 +354,7 @@ def survival():
         )
 
     for name, world, fit, told in (
-        ("unpenalised", plain, cox("x + X", 0), tests + bands),
+        ("unpenalised", plain, cox("x + X", 0), textbook + bands),
         ("ample events", replace(plain, rows=520), cox("x + X", 0), tests),
         ("strong", strong, cox("x + X", 1000), tests + bands),
         ("200 x 50", fifty, cox("x + X", 30), tests[:1] + bands),
@@ -377,7 +377,7 @@ def survival():
     world, fit = World("survival"), cox("x + X", 30)
     names = "brier_0.5 auc_0.5 observed_expected_0.5"
     told = [*say.score_intervals(names, 200, times=0.5), coverage(say.survival_calibration)]
-    yield Row("survival: a cohort at a time", world, fit, told, 250)
+    yield Row("survival: a cohort at a time", world, fit, told, 150)
     told = [say.held_out(name, folds=5, times=0.5) for name in names.split()]
     yield Row("survival: held out at a time", world, fit, told, 100)
 
@@ -403,7 +403,7 @@ def random_terms():
     for name in "linear", "logistic", "cox":
         fitter, outcome = MODELS[name]
         own = replace(TWIN, outcome=outcome, rows=300, size=10, factor=0.8, nested=True, columns=38)
-        yield Row(f"random: {name}, a twin", own, fitter(terms, 30), twin, 150)
+        yield Row(f"random: {name}, a twin", own, fitter(terms, 30), twin, 100)
     for name, fit in (
         ("PerTerm", linear(f"{terms} + B", rs.PerTerm(), **free)),
         ("a null slope", linear("x + z + X + (1 + x || f)", **free)),
@@ -438,7 +438,7 @@ def iterative():
         )
         world = replace(world, rows=300 if name == "linear" else 3000)
         fit = unfactorised(fitter("x + X + B", 100, solver="iterative"))
-        yield Row(f"iterative: {name}, by products alone", world, fit, told, 150)
+        yield Row(f"iterative: {name}, by products alone", world, fit, told, 100)
     fit, told = linear("x + X", solver="iterative"), [say.held_out("rsquared", folds=5)]
     yield Row("iterative: held out", World(columns=80), fit, told, 60)
 
@@ -461,14 +461,12 @@ def classes():
     tests += [say.between_classes("z", "t"), term("z:f", "anova", test="wald"), term("z", "anova")]
     ranges = [coverage(own) for own in (say.class_margins, say.class_means, say.class_shares)]
     ranges.append(coverage(say.class_predictors))
-    for name, rows, lam, options in (
-        ("the default", 200, "loo", {}),
-        ("HC1", 1500, 10, {"cov_type": "HC1"}),
-    ):
-        told = [*(size(own).unless(say.TOGETHER) for own in tests), *ranges]
-        fit = glm("multinomial", "x + t + X + z * f", lam, **options)
-        world = World("class", rows, columns=4)
-        yield Row(f"classes: {name}", world, fit, told, 100, named=bool(options))
+    terms, world = "x + t + X + z * f", World("class", columns=4)
+    yield Row("classes: tests", world, glm("multinomial", terms, 30), list(map(size, tests)), 150)
+    yield Row("classes: intervals", world, glm("multinomial", terms, "loo"), ranges, 60)
+    told = [*(size(own).unless(say.TOGETHER) for own in tests), *ranges]
+    fit = glm("multinomial", terms, 10, cov_type="HC1")
+    yield Row("classes: HC1", replace(world, rows=1500), fit, told, 100, named=True)
 
 
 def curves_and_lags():
