@@ -294,8 +294,13 @@ def score_intervals():
         ("linear", World(rows=100), linear("x + X + B"), numbers),
         ("logistic", World("binary"), logistic("x + X + B", 30), binary),
     ):
-        told = [own.known(narrow) for own in say.score_intervals(names, folds=5)]
+        told = say.score_intervals(names, folds=5)
         yield Row(f"score intervals by folds: {name}", world, fit, told, 150)
+    told = say.score_intervals(numbers, folds=3, repeats=2)
+    yield Row("score intervals by folds: repeats", World(rows=100), linear("x + X"), told, 100)
+    world = World(rows=400, noise="clustered")
+    told = say.score_intervals(numbers, folds=5, groups="g")
+    yield Row("score intervals by folds: groups", world, linear("x + X"), told, 100)
     told = [coverage(say.calibration_band)]
     yield Row("cohort: calibration curve", World("binary"), logistic("x + X", 30), told, 200)
     told = [say.held_out("correlation", folds=5)]

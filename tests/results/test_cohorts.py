@@ -138,7 +138,21 @@ def test_an_interval_is_near_scipy_s_bootstrap():
     found = fit.validate(data=COHORT)
     close(found.conf_int().loc["mae"], theirs, 0.02)
     assert "resampling the rows, so they are for this fit" in repr(found.summary(0.05))
-    assert "can be too narrow" in " ".join(repr(fit.validate(3).conf_int()).split())
+
+
+@pytest.mark.parametrize("folds", [2, 5])
+def test_an_interval_by_folds_is_stretched_as_nadeau_and_bengio_have_it(folds):
+    found = rs.ridge("y ~ x0 + x1", TRAIN, 2).validate(folds)
+    errors = (TRAIN.y - found.predictions).abs()
+    theirs = stats.bootstrap([errors], np.mean, random_state=0).confidence_interval
+    expected = errors.mean() + np.sqrt(1 + folds / (folds - 1)) * (np.array(theirs) - errors.mean())
+    close(found.conf_int().loc["mae"], expected, 0.03)
+
+
+def test_a_stretched_interval_keeps_within_its_score_s_range():
+    data = TRAIN.assign(event=TRAIN.x0 + 0.2 * np.sin(np.arange(len(TRAIN))) > 0)
+    found = rs.ridge_glm("event ~ x0", data, 1, family="binomial").validate(3)
+    assert found.scores["auc"] < found.conf_int().upper["auc"] == 1
 
 
 def test_groups_are_resampled_whole_and_counts_copy_by_copy():

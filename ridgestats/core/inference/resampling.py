@@ -49,3 +49,12 @@ def interval(score: float, draws: Floats, units: int, alpha: float) -> tuple[flo
     )
     lower = np.quantile(defined, levels[0], method="lower")
     return float(lower), float(np.quantile(defined, levels[1], method="higher"))
+
+
+def stretch_of_splits(positions: Ints, splits: Ints, rows: int) -> float:
+    """Nadeau and Bengio's factor for the chance in training sets that share their rows.
+
+    It is sqrt(1 + K / (K - 1)) for K folds, however often they are repeated.
+    """
+    trained = rows - len(positions) / len(np.unique(splits))
+    return float(np.sqrt(1 + len(np.unique(positions)) / max(trained, 1)))

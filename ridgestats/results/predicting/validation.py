@@ -10,7 +10,7 @@ import pandas as pd
 
 from ridgestats.arrays import Floats, Ints, divided
 from ridgestats.core.inference.covariance_types import Bayes
-from ridgestats.core.inference.resampling import interval, resampled
+from ridgestats.core.inference.resampling import interval, resampled, stretch_of_splits
 from ridgestats.core.rows.blocks import Block
 from ridgestats.errors import check_alpha, counted
 from ridgestats.notes import Caveat, Note, announce
@@ -38,10 +38,15 @@ SCORE_NAMES = {
 }
 _RESAMPLED = "The intervals come from resampling the {}"
 _OF_THIS_FIT = ", so they are for this fit, in the population that those came from."
-_OF_FOLDS = (
-    ", with the predictions fixed. They do not allow for the chance in the training sets, which "
-    "share their rows, so they can be too narrow."
-)
+_OF_FOLDS = ", and are widened for the chance in the training sets."
+# The least and the most that a score can be. One that is not listed has no limit.
+_RANGES = {
+    **dict.fromkeys(["rmse", "mae", "deviance", "log_loss", "brier"], (0, np.inf)),
+    **dict.fromkeys(["accuracy", "concordance", "auc"], (0, 1)),
+    "observed_expected": (0, np.inf),
+    "rsquared": (-np.inf, 1),
+    "correlation": (-1, 1),
+}
 # With fewer units than this, or outcomes of the rarer kind, resampling has too little to go on.
 FEW_UNITS, FEW_EVENTS = 50, 20
 
@@ -89,6 +94,7 @@ class Validation(Printable):
         self._scores = {name: float(values[0]) for name, values in found.items()}
         pooled = rows, self._linear[origin], self._scores, held_out.splits[origin]
         self._notes = scored.notes + self._outcome.pooling_notes(*pooled)
+        self._splits = held_out.splits
         is_independent = (fit.spec.covariance or Bayes()).assumes_independence
         self._is_dependent = bool(self._blueprint.random) or not is_independent
 
@@ -125,7 +131,7 @@ class Validation(Printable):
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
         """An interval for each score, from resampling the scored rows, or their groups.
 
-        Under cross-validation it does not allow for the chance in the training sets.
+        Under cross-validation it is widened for the chance in the training sets.
 
         Parameters
         ----------
@@ -138,9 +144,20 @@ class Validation(Printable):
         """
         alpha, (draws, units, told) = check_alpha(alpha), self._resampled
         ends = [interval(score, draws[name], units, alpha) for name, score in self._scores.items()]
+        if self._dropped is None:
+            ends = list(map(self._stretched, self._scores, ends))
         frame = pd.DataFrame(ends, list(self._scores), ["lower", "upper"])
         headings = interval_headings("lower upper", alpha)
         return reported(frame, "Intervals for the Scores", [*told, *self._notes], headings)
+
+    def _stretched(self, name: str, ends: tuple[float, float]) -> tuple[float, float]:
+        score = self._scores[name]
+        if not np.isfinite(score):
+            return ends
+        least, most = _RANGES.get(_kind_and_time(name)[0], (-np.inf, np.inf))
+        stretch = stretch_of_splits(self._at, self._splits, len(self._index))
+        lower, upper = np.clip(score + stretch * (np.array(ends) - score), least, most)
+        return lower, upper
 
     @cached_property
     def _resampled(self) -> tuple[dict[str, Floats], int, list[Note]]:
@@ -232,9 +249,16 @@ class Validation(Printable):
         return Summary("Validation", grids=[Grid(header, rows)], notes=told)
 
 
+def _kind_and_time(score: str) -> tuple[str, str]:
+    if score in SCORE_NAMES:
+        return score, ""
+    kind, _, time = score.rpartition("_")
+    return kind, time
+
+
 def _title(score: str) -> str:
-    name, _, time = score.rpartition("_")
-    return SCORE_NAMES.get(score) or f"{SCORE_NAMES[name]} at {time}"
+    kind, time = _kind_and_time(score)
+    return f"{SCORE_NAMES[kind]} at {time}" if time else SCORE_NAMES[kind]
 
 
 def validation_of(fit: FitState, scored: Scored) -> Validation:
