@@ -205,6 +205,6 @@ def _fit_design(
         unscaled = parts[0].data
         if own.groups:
             unscaled = whole.data.of_responses([at]) if whole else data
-        reference = Reference(own, unscaled) if debiases else None
+        reference = Reference(own, unscaled, parts[0]) if debiases else None
         fits.append(FitState(own, *parts, *held, reference))
     return MultiState(fits) if whole else fits[0]

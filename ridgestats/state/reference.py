@@ -47,6 +47,8 @@ class Reference:
 
     spec: Spec
     data: PathData | None
+    # The fit's own path, whose earlier fits save work if the reference fit lies on it.
+    known: Path | None = None
     # Those of its robust errors, as `Errors` keeps them.
     meats: dict[float, Meat] = field(default_factory=dict)
 
@@ -69,6 +71,8 @@ class Reference:
                 data = plain.prepare(self._complete(rows), data.design.penalty, lambda: None)
             except RidgeError as error:
                 raise NoReferenceError(f"the complete rows have no fit. {error}"[:-1]) from None
+        if type(self.known) is plain and self.known.data is data:
+            return self.known
         return plain(data, **self.spec.settings)
 
     def _complete(self, rows: Rows) -> Rows:

@@ -15,8 +15,8 @@ from ridgestats.core.newton.fits import WarmFits
 from ridgestats.core.newton.solver import Fit, L, NoFitError
 
 MOST_STEPS, MOST_HALVINGS = 300, 30
-# A step this many standard errors long is the last.
-SETTLED = 1e-7
+# The root is found to about this many standard errors.
+SETTLED = 1e-8
 # No step moves a row's linear predictor by more than this, or is cut to less than that share.
 LONGEST_STEP, LEAST_SHARE = 2.0, 0.3
 # Maximum likelihood is followed until a step would gain less deviance than this.
@@ -65,7 +65,10 @@ def root_of(
     share, last = 1.0, None
     for _ in range(MOST_STEPS):
         score, step = newton(theta)
-        if score @ step < SETTLED**2:
+        # Each step leaves about the share of itself that it is of the one before.
+        squared = float(score @ step)
+        left_over = squared * min(squared / float(last[0] @ last[1]), 1) if last else squared
+        if left_over < SETTLED**2:
             return np.asarray(theta + step)
         if last is not None:
             last_score, last_step, taken = last
