@@ -126,3 +126,9 @@ def test_a_lasting_slope_passes_through_earlier_gaps():
     rows.loc[::4, "x"] = np.nan
     fit = rs.ridge("y ~ lag(impute(x), range(3))", rows, 0)
     assert fit.margins("x").estimate[0] == pytest.approx(fit.params.iloc[1:].sum())
+
+
+def test_rows_with_filled_gaps_are_not_taken_as_grouped():
+    x = np.sin(np.arange(60.0))
+    data = {"x": np.where(np.arange(60) % 7, x, np.nan), "y": x + np.cos(np.arange(60) * 3.0)}
+    assert "grouped" not in " ".join(rs.ridge("y ~ impute(x)", data, 1).validate(3).notes)

@@ -109,7 +109,7 @@ def _of_folds(fit: FitState, data: PathData, block: Block, found: HeldOut) -> It
     if found.dealt and fit.spec.blueprint.has_starts:
         yield _PARTED
     elif found.dealt and (
-        set(block.groups) - {"strata"} or (kind and not kind.assumes_independence)
+        set(block.groups) - {"strata", "filled"} or (kind and not kind.assumes_independence)
     ):
         yield _UNGROUPED
     if found.dealt and block.random is not None and np.bincount(block.random.indices).max() > 1:
