@@ -10,7 +10,7 @@ import pandas as pd
 from ridgestats.errors import as_list, listing, spelling
 from ridgestats.notes import LAM, Caveat, Note, Text, Worded
 from ridgestats.report.coefficients import Rows, chosen_rows, spelt_alike
-from ridgestats.report.model import Grid
+from ridgestats.report.model import INDENT, Grid
 from ridgestats.report.summary import Summary
 from ridgestats.report.tables import fixed, significant
 
@@ -58,7 +58,7 @@ def comparison(
     names = list(dict.fromkeys(name for table in tables for name in table.index))
     by_name = [table.to_dict("index") for table in tables]
     body, footer, indicated = [], [], set[str]()
-    debiased = "  debiased (SE)" if style.level is None else "  debiased [CI]"
+    debiased = INDENT + ("debiased (SE)" if style.level is None else "debiased [CI]")
     for term in as_list(indicators):
         of_term = chosen_rows([term], names)
         label = str(indicators[term] if isinstance(indicators, Mapping) else term)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from ridgestats.errors import RidgeError, shown
 from ridgestats.report.latex_text import escaped, number_code, number_width, value, width_of
-from ridgestats.report.model import Grid, Report, fact_rows
+from ridgestats.report.model import INDENT, Grid, Report, fact_rows
 from ridgestats.report.typeset import Number, paddings
 
 # An article's line in ems, at any of its sizes, and the space between columns.
@@ -92,7 +92,8 @@ class _Table:
         """Rows that stay on one page: the footer, and a row with the errors below it."""
         labels = [cell.text for cell in self.columns[0].cells]
         rows = range(self.headed, len(labels))
-        starts = [row for row in rows if row == rows[0] or (labels[row] and row <= self.ruled)]
+        is_own = [bool(label) and not label.startswith(INDENT) for label in labels]
+        starts = [row for row in rows if row == rows[0] or (is_own[row] and row <= self.ruled)]
         return list(map(range, starts, [*starts[1:], len(labels)]))
 
     def heights(self, widths: list[float]) -> list[int]:
@@ -198,6 +199,9 @@ def _cells(texts: Sequence[str], side: str, aligned: bool) -> list[_Cell]:
     cells = []
     for text, lacking in zip(texts, paddings(texts), strict=True):
         found = None if side == "l" else value(text)
+        if side == "l" and text.startswith(INDENT):
+            cells.append(_Cell(text, 1 + width_of(text.strip()), rf"\quad {escaped(text.strip())}"))
+            continue
         if found is None:
             cells.append(_Cell(text, width_of(text)))
             continue

@@ -76,12 +76,15 @@ def width_of(text: str) -> float:
 
 
 def value(text: str) -> tuple[str, float] | None:
-    """The code and width of a number or an interval, with a true minus sign and a power of ten."""
+    """The code and width of a number, an interval, or a number with its error or interval."""
     if number := number_in(text):
         return number_code(number), number_width(number)
     ends = _INTERVAL.fullmatch(text)
     if ends and (low := value(ends[1])) and (high := value(ends[2])):
         return f"[{low[0]}, {high[0]}]", low[1] + high[1] + width_of("[, ]")
+    first, space, rest = text.partition(" ")
+    if rest[:1] in ("(", "[") and (estimate := value(first)) and (error := value(rest)):
+        return f"{estimate[0]} {error[0]}", estimate[1] + error[1] + width_of(space)
     return None
 
 

@@ -4,7 +4,7 @@ import html
 import re
 from collections.abc import Sequence
 
-from ridgestats.report.model import Grid, Report, fact_rows
+from ridgestats.report.model import INDENT, Grid, Report, fact_rows
 from ridgestats.report.typeset import Number, paddings
 
 _RULE = "1px solid currentColor"
@@ -42,7 +42,8 @@ def render_html(summary: Report, label: str | None = None) -> str:
 
 
 def _html(text: str) -> str:
-    return html.escape(text).replace("$", "<span>$</span>")
+    code = html.escape(text).replace("$", "<span>$</span>")
+    return "&emsp;" + code.lstrip() if text.startswith(INDENT) else code
 
 
 def _cells(grid: Grid) -> list[Sequence[str]]:

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from ridgestats.notes import ordered
 
 Fact = tuple[str, str]
+# A row whose label starts with this belongs to the row above.
+INDENT = "  "
 
 
 @dataclass(frozen=True)

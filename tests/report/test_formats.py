@@ -172,3 +172,10 @@ def test_other_table_tools_accept_a_fit():
     assert "(0.0250)" in summary_col([fit, fit.with_lam(1)]).as_text()
     assert "(0.025)" in pytest.importorskip("maketables").ETable([fit]).df.to_string()
     assert fit.params.index.name is None
+
+
+def test_a_debiased_line_is_set_as_numbers_below_its_estimate():
+    data = {"x": [-1, -1, 1, 1], "y": [1, 3, -1, -3]}
+    code = rs.compare({"Ridge": rs.ridge("y ~ x", data, 4)}).as_latex()
+    assert r"\quad debiased (SE) & $-2.00$ ($0.707$) \\" in code
+    assert "&emsp;debiased (SE)" in rs.compare({"Ridge": rs.ridge("y ~ x", data, 4)}).as_html()
