@@ -603,11 +603,28 @@ def kinship():
     report("A kinship of 5,000 lines", contenders, "eigh")
 
 
+def reference():
+    _, y, frame = numeric(20_000, 50)
+    rng = np.random.default_rng(1)
+    time, end = rng.exponential([np.exp(-y), np.full(len(y), 2)])
+    counts, classes = rng.poisson(np.exp(y / 3)), np.digitize(y, [-0.5, 0.5])
+    survival = frame.assign(y=np.minimum(time, end), event=time < end)
+    fitters = {
+        "logistic": partial(rs.ridge_glm, "y ~ .", frame.assign(y=y > 0), family="binomial"),
+        "Poisson": partial(rs.ridge_glm, "y ~ .", frame.assign(y=counts), family="poisson"),
+        "classes": partial(rs.ridge_glm, "y ~ .", frame.assign(y=classes), family="multinomial"),
+        "Cox": partial(rs.ridge_cox, "Surv(y, event) ~ .", survival),
+    }
+    for name, fitter in fitters.items():
+        contenders = {"the fit": fitter, "with its errors": lambda fitter=fitter: fitter().bse}
+        report(f"The reference fit: {name}, 20,000 x 50", contenders, "the fit")
+
+
 CASES = {
     case.__name__: case
     for cases in [
         (tall, as_held, collinear, folds, wide, genotypes, factors, responses, encoding),
-        (sparse, text, bounded),
+        (sparse, text, bounded, reference),
         (small, logistic, poisson, multinomial, cox, spells, growth, scaling, crossed, kinship),
     ]
     for case in cases
