@@ -100,6 +100,7 @@ def method(fit: FitState) -> Iterator[Note]:
         fact += ", and df are Satterthwaite's"
     fact += ". The statistics of fit are given the random effects."
     if any(mixed_shares(fit)):
-        yield Note(f"{fact} The shares count the penalised terms.", "fit.icc() does not.")
+        fact += " The shares are not intraclass correlations."
+        yield Note(fact, "fit.icc() gives those.")
     else:
         yield Note(fact)

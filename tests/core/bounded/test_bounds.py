@@ -98,7 +98,9 @@ def test_bounds_only_cut_the_intervals_of_least_squares(cov_type, coding, each_r
     assert 0 < (fit.params == 0).sum() < 4
     close([fit.debiased, fit.bse, fit.pvalues], [plain.params, plain.bse, plain.pvalues])
     lowest = np.where(fit.params.index.str.startswith("x"), 0, -np.inf)
-    close(fit.conf_int(), np.maximum(plain.conf_int(), lowest[:, None]))
+    expected = np.maximum(plain.conf_int(), lowest[:, None])
+    expected[plain.conf_int().iloc[:, 1] < lowest] = np.nan
+    close(fit.conf_int(), expected)
 
 
 def test_against_glmnet_and_scikit_learn(mtcars):

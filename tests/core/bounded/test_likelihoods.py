@@ -124,6 +124,7 @@ def test_bounds_only_cut_the_intervals(model, cov_type):
     close([fit.debiased, fit.bse], [plain.debiased, plain.bse], 1e-6)
     expected = plain.conf_int()
     expected.loc[["x1", "x3"]] = np.clip(expected.loc[["x1", "x3"]], *ends)
+    expected[expected.iloc[:, 0] == expected.iloc[:, 1]] = np.nan  # The data rule out the bound.
     close(fit.conf_int(), expected, 1e-6)
     close(fit.margins("x0").std_error, plain.margins("x0").std_error, 1e-6)
 
