@@ -189,7 +189,8 @@ def facts_grid(names: Sequence[str], values: Sequence[Mapping[str, Any]]) -> Gri
     """The same facts of several fits, a row for each."""
     pairs = zip(names, map(facts, values), strict=True)
     rows = [[name, *(text for _, text in entries)] for name, entries in pairs]
-    return Grid(["", *(label for label, _ in facts(values[0]))], rows)
+    labels = [label for label, _ in facts(values[0])]
+    return Grid(["", *("No. Obs." if own == _FACTS["nobs"][0] else own for own in labels)], rows)
 
 
 def values_grid(frame: Any) -> Grid:
