@@ -15,7 +15,7 @@ from ridgestats.design.lags import Lags, unlagged
 
 
 def filled_rows(blueprint: Blueprint, table: Table) -> Mask:
-    """Those with a gap of their own."""
+    """The rows that have a filled gap in one of their own values."""
     is_filled = np.full(len(table), False)
     for expression in blueprint.expressions.values():
         for name in expression.fillings:

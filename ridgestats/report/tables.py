@@ -177,6 +177,10 @@ _FACTS: dict[str, tuple[str, Callable[[Any], str]]] = {
 }
 
 
+# The labels that are too wide to head a column.
+_SHORTER = {"No. Observations": "No. Obs."}
+
+
 def facts(values: Mapping[str, Any]) -> list[Fact]:
     """The lines of a summary's header."""
     return [
@@ -189,8 +193,8 @@ def facts_grid(names: Sequence[str], values: Sequence[Mapping[str, Any]]) -> Gri
     """The same facts of several fits, a row for each."""
     pairs = zip(names, map(facts, values), strict=True)
     rows = [[name, *(text for _, text in entries)] for name, entries in pairs]
-    labels = [label for label, _ in facts(values[0])]
-    return Grid(["", *("No. Obs." if own == _FACTS["nobs"][0] else own for own in labels)], rows)
+    headings = [_SHORTER.get(label, label) for label, _ in facts(values[0])]
+    return Grid(["", *headings], rows)
 
 
 def values_grid(frame: Any) -> Grid:

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import linalg, special
+from scipy import linalg
 
 from ridgestats.arrays import Floats
 from ridgestats.core.factorise.factorised import FactorisedDesign
@@ -12,7 +12,7 @@ from ridgestats.core.inference.collinearity import spans_constant
 from ridgestats.core.inference.path import HasVarianceTest, NoReferenceError
 from ridgestats.core.inference.reference import overall_variance_test
 from ridgestats.core.inference.statements import WaldTest
-from ridgestats.core.inference.terms import SLIGHT_EDF
+from ridgestats.core.inference.terms import SLIGHT_EDF, joint_pvalues
 from ridgestats.core.newton.solver import NoFitError
 from ridgestats.state.reference import Reference
 
@@ -28,11 +28,9 @@ class OverallTest:
 
     @classmethod
     def of_wald(cls, test: WaldTest) -> "OverallTest":
-        if test.df == np.inf:
-            pvalue = special.chdtrc(test.hypotheses, test.ratio * test.hypotheses)
-            return cls("chi2", test.ratio, float(pvalue), test.hypotheses)
-        pvalue = special.fdtrc(test.hypotheses, test.df, test.ratio)
-        return cls("F", test.ratio, float(pvalue), test.hypotheses)
+        pvalue = joint_pvalues(np.array(test.ratio), np.array(test.hypotheses), test.df)[1]
+        name = "chi2" if test.df == np.inf else "F"
+        return cls(name, test.ratio, float(pvalue), test.hypotheses)
 
 
 def slopes_of(design: FactorisedDesign, classes: int, edf: float) -> Floats:

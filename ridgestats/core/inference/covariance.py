@@ -10,6 +10,7 @@ from ridgestats.arrays import Floats, Ints, Mask, row_squares
 from ridgestats.core.factorise.factorised import FactorisedDesign
 from ridgestats.core.factorise.null_space import CANCELLING, NullSpace
 from ridgestats.core.factorise.right_vectors import RightVectors
+from ridgestats.core.factorise.solution import Solution
 from ridgestats.core.factorise.spectrum import Projection, at_lam
 from ridgestats.core.rows.blocks import Block
 
@@ -54,6 +55,12 @@ class Fitted:
     response: Projection | None = None
     shifted: Floats | None = None
     gradient: Floats | None = None
+
+    @classmethod
+    def near(cls, design: FactorisedDesign, solution: Solution, df: float) -> "Fitted":
+        """The linear model that a likelihood's solution is near, on its working `design`."""
+        scale, gradient = solution.statistics.scale, solution.statistics.gradient
+        return cls(design, solution.lam, scale, df, shifted=solution.shifted, gradient=gradient)
 
     @property
     def bread(self) -> Floats:

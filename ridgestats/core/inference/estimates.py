@@ -26,7 +26,7 @@ class Estimates:
 
     @classmethod
     def joined(cls, each: Sequence["Estimates"]) -> "Estimates":
-        """One after another. What is one value for all of the first is so for the rest."""
+        """The estimates end to end. A field that is a scalar must be the same in each."""
         fields = {}
         for name, first in vars(each[0]).items():
             parts = [getattr(one, name) for one in each]

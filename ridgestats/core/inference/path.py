@@ -45,7 +45,7 @@ class HasErrors(FactorisedPath):
         return self.solve(lam)
 
     def events(self) -> float:
-        """How many of the outcomes that limit what a likelihood can estimate the rows have."""
+        """The number of events, which limits how many coefficients a likelihood can estimate."""
         return np.inf
 
     def components(self, solution: Solution) -> tuple[Projection, Floats]:

@@ -33,7 +33,7 @@ class WaldTest(NamedTuple):
 
 
 class NoCovariance:
-    """Of a fit that can state nothing."""
+    """The covariance of a fit that has no reference fit: every error is NaN."""
 
     def errors(self, contrasts: Floats) -> tuple[Floats, float]:
         return np.full(len(contrasts), np.nan), np.inf

@@ -322,8 +322,7 @@ class MixedPath(HasErrors, HasCriteria, HasFolds, HasGroups, TakesBasis):
     def fitted(self, solution: Solution) -> Fitted:
         statistics, df = solution.statistics, random_fit(solution).df
         df = df if df == np.inf else max(self.data.design.stats.count - statistics.edf, 1)
-        fitted = Fitted(self.design_at(solution), solution.lam, statistics.scale, df)
-        return replace(fitted, shifted=solution.shifted, gradient=statistics.gradient)
+        return Fitted.near(self.design_at(solution), solution, df)
 
     def covariance(
         self, kind: CovarianceType, solution: Solution, meat: Callable[[], Meat], idle: csr_array

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ridgestats.arrays import Floats
+from ridgestats.arrays import EPS, Floats
 from ridgestats.core.newton.fits import WarmFits
 from ridgestats.core.newton.solver import Fit, L, NoFitError
 
@@ -65,15 +65,16 @@ def root_of(
     share, last = 1.0, None
     for _ in range(MOST_STEPS):
         score, step = newton(theta)
-        # Each step leaves about the share of itself that it is of the one before.
-        squared = float(score @ step)
-        left_over = squared * min(squared / float(last[0] @ last[1]), 1) if last else squared
-        if left_over < SETTLED**2:
-            return np.asarray(theta + step)
+        # The step's length, in squared standard errors, and then what it will leave.
+        left_over = float(score @ step)
         if last is not None:
             last_score, last_step, taken = last
-            left = float(score @ last_step / (last_score @ last_step))
+            last_length = float(last_score @ last_step)
+            left_over *= min(left_over / last_length, 1)  # Steps shrink at a steady rate.
+            left = float(score @ last_step) / last_length
             share = max(taken / (1 - min(left, 0.5)), LEAST_SHARE)
+        if left_over < SETTLED**2:
+            return np.asarray(theta + step)
         taken = min(share, 1.5, LONGEST_STEP / (size(theta, step) or 1))
         theta = theta + taken * step
         last = score, step, taken
@@ -100,7 +101,7 @@ def _separated(fits: WarmFits[L], fit: Fit[L], unit: float) -> Floats:
             break
         steps = (directions @ lengths / 2**halvings for halvings in range(MOST_HALVINGS))
         trials = (fits.at(fit.lam, fit.theta + step) for step in steps)
-        ceiling = fit.objective * (1 + np.finfo(float).eps * MOST_STEPS)
+        ceiling = fit.objective * (1 + EPS * MOST_STEPS)
         with np.errstate(all="ignore"):
             better = next((trial for trial in trials if trial.objective <= ceiling), None)
         if better is None:

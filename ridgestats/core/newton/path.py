@@ -68,9 +68,7 @@ class WarmPath(HasFolds, HasErrors, TakesBasis):
         return Statistics(edf=fit.edf, deviance=fit.deviance, separated=bool(separated))
 
     def fitted(self, solution: Solution) -> Fitted:
-        design, statistics = self.design_at(solution), solution.statistics
-        fitted = Fitted(design, solution.lam, statistics.scale, np.inf)
-        return replace(fitted, shifted=solution.shifted, gradient=statistics.gradient)
+        return Fitted.near(self.design_at(solution), solution, np.inf)
 
     def _shifted(self, unknowns: Floats) -> Floats:
         """The coefficients of the shifted columns, (p, L), from each column of a fit's."""

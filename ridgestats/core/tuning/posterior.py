@@ -132,7 +132,7 @@ def nodes_of(spectrum: Projection, lean: float = 0.0) -> tuple[Floats, Floats, F
 
 
 def nodes_at_scale(
-    response: Projection, scale: float, null_df: int, lean: float = 0.0
+    response: Projection, scale: float, null_df: int, lean: float
 ) -> tuple[Floats, Floats]:
     """The nodes and mass of the posterior where the noise's variance is known."""
     low, high = search.search_range(response, STEP_MARGIN)

@@ -146,9 +146,8 @@ def contradicted_bounds(fit: FitState) -> Iterator[Note]:
         return
     found = fit.estimates
     nearest = np.clip(found.values, *bounds)
-    is_beyond = replace(found, null=nearest).pvalues < CONTRADICTED / np.isfinite(
-        bounds
-    ).sum().clip(1)
+    level = CONTRADICTED / max(np.isfinite(bounds).sum(), 1)
+    is_beyond = replace(found, null=nearest).pvalues < level
     if is_beyond.any():
         yield Caveat(
             f"The data contradict the bounds of {listing(fit.names[is_beyond], 4)}, whose "

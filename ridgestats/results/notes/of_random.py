@@ -86,7 +86,7 @@ def few_groups(fit: FitState) -> Iterator[Note]:
 
 
 def few_groups_for_tests(fit: FitState) -> Iterator[Note]:
-    """A linear fit's tests allow for them, and a summary has no effects of groups."""
+    """The caveat on few groups, which only a GLM's or a Cox fit's tests need."""
     return (note for note in few_groups(fit) if isinstance(note, Caveat))
 
 
