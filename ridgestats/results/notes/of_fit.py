@@ -150,8 +150,7 @@ def contradicted_bounds(fit: FitState) -> Iterator[Note]:
     is_beyond = replace(found, null=nearest).pvalues < level
     if is_beyond.any():
         yield Caveat(
-            f"The data contradict the bounds of {listing(fit.names[is_beyond], 4)}, whose "
-            "intervals are cut to them.",
+            f"The data contradict the bounds of {listing(fit.names[is_beyond], 4)}.",
             "Check those bounds.",
         )
 
