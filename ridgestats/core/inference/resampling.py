@@ -13,6 +13,8 @@ from ridgestats.progress import tracked
 MOST_RESAMPLES, LEAST_RESAMPLES, WEIGHTS, AT_ONCE = 1000, 200, 5e7, 2e6
 # A score that is undefined in more than this share of the resamples has no interval.
 UNDEFINED = 0.05
+# Resampling fewer units than this misses the tails of their losses, by this over their number.
+AMPLE_UNITS, MISSED_TAILS = 50, 12
 
 
 def resampled(
@@ -28,8 +30,14 @@ def resampled(
     return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 
-def interval(score: float, draws: Floats, units: int, alpha: float) -> tuple[float, float]:
-    """Efron's BCa, with the acceleration from the draws' skewness, and Student's t for z."""
+def interval(
+    score: float, draws: Floats, units: int, alpha: float, is_fitted: bool = False
+) -> tuple[float, float]:
+    """Efron's BCa, with the acceleration from the draws' skewness, and Student's t for z.
+
+    If the score `is_fitted` by a regression, its skewness may be the link's and no acceleration.
+    Each end is then the further of those with and without.
+    """
     defined = draws[~np.isnan(draws)]
     finite = defined[np.isfinite(defined)]
     if (
@@ -44,11 +52,15 @@ def interval(score: float, draws: Floats, units: int, alpha: float) -> tuple[flo
     reach = -special.stdtrit(units - 1, alpha / 2) * np.sqrt(units / (units - 1))
     skew = divided(np.mean((finite - finite.mean()) ** 3), finite.std() ** 3)
     moved = bias + np.array([-reach, reach])
-    levels = special.ndtr(
-        bias + moved / np.maximum(1 - np.clip(skew / 6, -0.15, 0.15) * moved, 0.1)
-    )
-    lower = np.quantile(defined, levels[0], method="lower")
-    return float(lower), float(np.quantile(defined, levels[1], method="higher"))
+    accelerations = np.clip(skew / 6, -0.15, 0.15) * np.array([[1], [not is_fitted]])
+    levels = special.ndtr(bias + moved / np.maximum(1 - accelerations * moved, 0.1))
+    lower = np.quantile(defined, levels[:, 0].min(), method="lower")
+    return float(lower), float(np.quantile(defined, levels[:, 1].max(), method="higher"))
+
+
+def stretch_of_units(units: int) -> float:
+    """The factor that few units need. Its form was found by simulation."""
+    return float(np.sqrt(1 + MISSED_TAILS * max(1 / units - 1 / AMPLE_UNITS, 0)))
 
 
 def stretch_of_splits(positions: Ints, splits: Ints, rows: int) -> float:

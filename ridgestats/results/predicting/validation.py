@@ -10,9 +10,14 @@ import pandas as pd
 
 from ridgestats.arrays import Floats, Ints, divided
 from ridgestats.core.inference.covariance_types import Bayes
-from ridgestats.core.inference.resampling import interval, resampled, stretch_of_splits
+from ridgestats.core.inference.resampling import (
+    interval,
+    resampled,
+    stretch_of_splits,
+    stretch_of_units,
+)
 from ridgestats.core.rows.blocks import Block
-from ridgestats.errors import check_alpha, counted
+from ridgestats.errors import check_alpha
 from ridgestats.notes import Caveat, Note, announce
 from ridgestats.outcomes.base import Outcome
 from ridgestats.report.frame import interval_headings, reported
@@ -48,7 +53,7 @@ _RANGES = {
     "correlation": (-1, 1),
 }
 # With fewer units than this, or outcomes of the rarer kind, resampling has too little to go on.
-FEW_UNITS, FEW_EVENTS = 50, 20
+LEAST_UNITS, LEAST_EVENTS = 10, 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -143,19 +148,31 @@ class Validation(Printable):
             By score: `lower` and `upper`.
         """
         alpha, (draws, units, told) = check_alpha(alpha), self._resampled
-        ends = [interval(score, draws[name], units, alpha) for name, score in self._scores.items()]
+        ends = [
+            interval(score, draws[name], units, alpha, name.startswith("calibration"))
+            for name, score in self._scores.items()
+        ]
+        stretch = stretch_of_units(units)
         if self._dropped is None:
-            ends = list(map(self._stretched, self._scores, ends))
+            stretch = max(stretch, stretch_of_splits(self._at, self._splits, len(self._index)))
+        ends = [
+            self._stretched(name, own, stretch)
+            for name, own in zip(self._scores, ends, strict=True)
+        ]
+        if few := self._too_few(units):
+            ends = [(np.nan, np.nan)] * len(ends)
+            told = [Caveat(f"There are no intervals: they need at least {few}.")]
         frame = pd.DataFrame(ends, list(self._scores), ["lower", "upper"])
         headings = interval_headings("lower upper", alpha)
         return reported(frame, "Intervals for the Scores", [*told, *self._notes], headings)
 
-    def _stretched(self, name: str, ends: tuple[float, float]) -> tuple[float, float]:
+    def _stretched(
+        self, name: str, ends: tuple[float, float], stretch: float
+    ) -> tuple[float, float]:
         score = self._scores[name]
-        if not np.isfinite(score):
+        if stretch == 1 or not np.isfinite(score):
             return ends
         least, most = _RANGES.get(_kind_and_time(name)[0], (-np.inf, np.inf))
-        stretch = stretch_of_splits(self._at, self._splits, len(self._index))
         lower, upper = np.clip(score + stretch * (np.array(ends) - score), least, most)
         return lower, upper
 
@@ -174,18 +191,16 @@ class Validation(Printable):
 
         units, name = int(copies.sum()), "rows" if groups is None else "groups"
         ending = _OF_FOLDS if self._dropped is None else _OF_THIS_FIT
-        told = [Note(_RESAMPLED.format(name) + ending), *self._doubts(units, name)]
+        told = [Note(_RESAMPLED.format(name) + ending), *self._doubts(name)]
         return resampled(scores, unit_of, copies), units, told
 
-    def _doubts(self, units: int, name: str) -> Iterator[Note]:
+    def _too_few(self, units: int) -> str:
+        if units < LEAST_UNITS:
+            return f"{LEAST_UNITS} rows, or groups if there are any"
         rarer = self._outcome.rarer(self._block.take(np.unique(self._at)))
-        if units < FEW_UNITS or rarer < FEW_EVENTS:
-            few = (
-                counted(units, name[:-1])
-                if units < FEW_UNITS
-                else f"{rarer:,.0f} of the rarer outcome"
-            )
-            yield Caveat(f"With only {few}, the intervals can be too narrow.")
+        return f"{LEAST_EVENTS} of the rarer outcome" if rarer < LEAST_EVENTS else ""
+
+    def _doubts(self, name: str) -> Iterator[Note]:
         if self._blueprint.has_starts and name == "rows":
             yield Caveat(
                 "The rows were resampled one by one, so if a person has several, the intervals "
