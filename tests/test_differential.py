@@ -317,7 +317,8 @@ def fit_case(c, d, x, oracle, lam):
         pytest.importorskip("sklearn")
         options["l1_share"] = 0.6 if c.moved else 1
     else:
-        options["cov_type"] = {"cluster": rs.Cluster("k"), "HAC": rs.HAC(2)}.get(c.cov, c.cov)
+        textbook = {"auto": "nonrobust", "cluster": rs.Cluster("k", "CR1"), "HAC": rs.HAC(2)}
+        options["cov_type"] = textbook.get(c.cov, c.cov)
     if not c.linear and c.model != "cox":
         options["family"] = c.family
     if c.model == "cox":

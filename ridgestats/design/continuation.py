@@ -12,7 +12,7 @@ from ridgestats.design.data import dtypes
 from ridgestats.design.data.dtypes import as_typed
 from ridgestats.design.data.frames import Frame
 from ridgestats.design.data.table import Table, gaps_of, subset
-from ridgestats.design.lags import Lags, series_of, with_columns
+from ridgestats.design.lags import Lags, response_sources, series_of, with_columns
 from ridgestats.errors import RidgeError, counted, listing, shown
 
 
@@ -28,11 +28,10 @@ class Continuation:
         self.blueprint, self.ahead = self._lags.blueprint, slice(len(history), None)
         self._request = self.blueprint.request()
         self._index = history.index.append(new.index)
-        response = blueprint.expressions.get(str(blueprint.response))
-        outcome = [*(response.variables if response else [str(blueprint.response)])]
-        outcome = [name for own in outcome for name in Lags(blueprint, True).sources(own)]
         # The outcomes that `new` may hold are what is being forecast.
-        hidden = set(outcome).difference(self._request.plain, self._request.others)
+        hidden = set(response_sources(blueprint)).difference(
+            self._request.plain, self._request.others
+        )
         self._given = {
             name: _joined(history, new, name, name in hidden) for name in self._lags.inputs
         }

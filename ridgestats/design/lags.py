@@ -65,6 +65,12 @@ class Lags:
                 groupings.append(None if ways is None else pd.MultiIndex.from_arrays(ways))
         return depths, groupings
 
+    @property
+    def is_grouped(self) -> bool:
+        """Whether any lag is written with `by=`."""
+        calls: list[Any] = [part.tree for part in self.parts.values() if part.is_lag]
+        return any(keyword.arg == "by" for call in calls for keyword in call.keywords)
+
     def series(self, frame: Frame) -> Iterator[Ints]:
         """Each row's series, under each lag."""
         for groups in self.reaches(self.columns(self.given(frame), frame.index))[1]:
@@ -83,6 +89,21 @@ class Lags:
             return True
         inner = unlagged(part)
         return inner.code == placeholder(0) and self.is_copy(inner.variables[0])
+
+
+def response_sources(blueprint: Blueprint) -> list[str]:
+    """The data's variables that the left side is made from."""
+    response = blueprint.expressions.get(str(blueprint.response))
+    names = response.variables if response else [str(blueprint.response)]
+    lags = Lags(blueprint, response=True)
+    return [source for name in names for source in lags.sources(name)]
+
+
+def feeds_back(blueprint: Blueprint) -> bool:
+    """Whether a term on the right has a lag of something that the left side is made from."""
+    lags = Lags(blueprint)
+    lagged = {own for name, part in lags.parts.items() if part.is_lag for own in lags.sources(name)}
+    return bool(lagged) and not lagged.isdisjoint(response_sources(blueprint))
 
 
 def series_of(groups: pd.MultiIndex | None, rows: int) -> Ints:

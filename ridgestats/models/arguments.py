@@ -8,10 +8,12 @@ from typing import Any
 import numpy as np
 
 from ridgestats.core.glm.table import NAMED
+from ridgestats.core.inference.adjusted import ClusterJackknife, TwoWayJackknife
 from ridgestats.core.inference.clusters import Clustered, Jackknife, TwoWay
+from ridgestats.core.inference.cosines import Cosines
 from ridgestats.core.inference.covariance_types import CovarianceType
 from ridgestats.core.inference.path import HasErrors
-from ridgestats.core.inference.sandwich import Sandwich
+from ridgestats.core.inference.sandwich import Textbook
 from ridgestats.core.inference.serial import NeweyWest
 from ridgestats.core.inference.table import COVARIANCE_TYPES, NEEDS
 from ridgestats.core.mixed.path import MixedPath
@@ -67,10 +69,12 @@ def _clustered(option: Cluster) -> CovarianceType:
             if hasattr(groups, "columns")
             else list(groups.T)
         )
+    if option.kind == "auto":
+        return ClusterJackknife(*ways) if len(ways) == 1 else TwoWayJackknife(*ways)
     if len(ways) == 1:
         return Jackknife(*ways) if option.kind == "CR3" else Clustered(*ways)
     if option.kind == "CR3":
-        raise RidgeError("rs.Cluster does not support kind='CR3' with two ways. Use one, or 'CR1'.")
+        raise RidgeError("rs.Cluster does not support kind='CR3' with two ways. Leave kind out.")
     return TwoWay(*ways)
 
 
@@ -88,7 +92,7 @@ RULE_OPTIONS: dict[type, _RuleOption] = {
 # Each class that `cov_type=` takes.
 COVARIANCE_OPTIONS: dict[type, Callable[[Any], CovarianceType]] = {
     Cluster: _clustered,
-    HAC: lambda option: NeweyWest(int(option.lags)),
+    HAC: lambda option: Cosines() if option.lags is None else NeweyWest(int(option.lags)),
 }
 
 
@@ -126,24 +130,17 @@ def read_lam(lam: Any, function: str, path: type[Path]) -> Tuner:
 def read_cov_type(
     cov_type: Any, function: str, path: type[HasErrors], tuner: Tuner
 ) -> CovarianceType:
-    # One that needs labels or settings comes only through its class.
-    named = {
-        name: kind
-        for name, kind in COVARIANCE_TYPES.items()
-        if not kind.labels and not kind.settings
-    }
+    # One for dependent rows comes only through its class.
+    named = {name: kind for name, kind in COVARIANCE_TYPES.items() if kind.assumes_independence}
     named = {"auto": named["nonrobust"]} | named
     offered = [name for name in named if _takes(path, named[name])]
     makers = [make for option, make in COVARIANCE_OPTIONS.items() if isinstance(cov_type, option)]
     if not makers and not (isinstance(cov_type, str) and cov_type in named):
-        hint = " Or give rs.Cluster(groups) or rs.HAC(lags)."
+        hint = " Or give rs.Cluster(groups) or rs.HAC()."
         check_choice("cov_type", cov_type, offered, hint)
     kind = makers[0](cov_type) if makers else named[cov_type]
     if not _takes(path, kind):
-        instead = " or ".join(
-            [*map(repr, offered), "rs.Cluster(groups)"]
-            + ["rs.HAC(lags)"] * path.has_independent_rows
-        )
+        instead = " or ".join([*map(repr, offered), "rs.Cluster(groups)", "rs.HAC()"])
         given = f"rs.{type(cov_type).__name__}(...)" if makers else repr(cov_type)
         given = given.replace("...", "..., kind='CR3'") if kind.name == "CR3" else given
         raise RidgeError(f"{function} does not support cov_type={given}. Use {instead}.")
@@ -156,19 +153,21 @@ def read_cov_type(
 
 
 def _takes(path: type[HasErrors], kind: CovarianceType) -> bool:
-    by_row = isinstance(kind, Sandwich) and not isinstance(kind, Clustered)
-    return issubclass(path, NEEDS[kind.name]) and (path.has_independent_rows or not by_row)
+    by_row = isinstance(kind, Textbook) and not isinstance(kind, Clustered)
+    return issubclass(path, NEEDS[kind.key]) and (path.has_independent_rows or not by_row)
 
 
 _PENALTY = "The penalty is lam=. Another package's converts with lam=rs.Equivalent('sklearn', ...)."
 _INSTEAD = {
     **dict.fromkeys(["alpha", "alphas", "lambda", "lambda_", "C"], _PENALTY),
     "k": "For Hoerl and Kennard's k, write lam=rs.Equivalent('hoerl-kennard', k).",
-    "cov_kwds": "Write cov_type=rs.HAC(lags) or cov_type=rs.Cluster(groups).",
+    "cov_kwds": "Write cov_type=rs.HAC() or cov_type=rs.Cluster(groups).",
     "family": "For yes/no, count or skewed outcomes, use rs.ridge_glm(formula, data, family=...).",
     **dict.fromkeys(["groups", "foldid", "nfolds", "folds", "cv"], "Write lam=rs.CV(...)."),
     **dict.fromkeys(["scale", "normalize"], "The option is standardize=."),
-    **dict.fromkeys(["robust", "cluster"], "Write cov_type='HC0', or cov_type=rs.Cluster(groups)."),
+    **dict.fromkeys(
+        ["robust", "cluster"], "Write cov_type='robust', or cov_type=rs.Cluster(groups)."
+    ),
     **dict.fromkeys(
         ["strata", "status"], "rs.ridge_cox takes 'Surv(time, event) ~ x + strata(g)'."
     ),

@@ -10,6 +10,7 @@ from ridgestats.core.factorise.copies import scarce_copies
 from ridgestats.core.factorise.factorised import FactorisedData
 from ridgestats.core.factorise.prepared import PathData
 from ridgestats.core.inference.collinearity import repeated_rows, response_repeats, was_centred
+from ridgestats.core.inference.cosines import Cosines
 from ridgestats.core.inference.covariance_types import CovarianceType
 from ridgestats.core.inference.serial import NeweyWest
 from ridgestats.core.rows.blocks import Block
@@ -73,9 +74,9 @@ def data_cautions(
 
 
 def _order_of_dates(design: Design, covariance: CovarianceType | None) -> Iterator[Note]:
-    """Lags and Newey and West's errors go by the rows' order, and not by their dates."""
+    """Lags and the errors of rs.HAC go by the rows' order, and not by their dates."""
     lags, index = Lags(design.blueprint, response=True), design.source.first.index
-    is_serial = isinstance(covariance, NeweyWest)
+    is_serial = isinstance(covariance, NeweyWest | Cosines)
     if lags.parts:
         frame = next(design.source.frames())
         if not is_serial and not is_dated(frame.index):

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 from scipy import linalg
 
-from ridgestats.arrays import row_squares
+from ridgestats.arrays import Ints, row_squares
 from ridgestats.core.factorise.basis import Basis, centre_of
 from ridgestats.core.factorise.prepared import Penalty
 from ridgestats.core.factorise.random import RandomBlock
@@ -107,14 +107,28 @@ def build_design(
     if has_starts(inputs.formula) and "cluster" in groups and "folds" not in groups:
         # A person's rows must share a fold.
         inputs = replace(inputs, per_row={**inputs.per_row, "folds": inputs.per_row["cluster"]})
-    design = learn_design(source, inputs, options, outcome)
-    if design.blueprint.fillings and Lags(design.blueprint).parts:
-        block, keep = design.rows.head(1), source.first.keep
-        lagged = filled_through_lags(design.blueprint, next(source.frames()))
-        filled = block.groups["filled"] | (lagged if keep is None else lagged[keep])
-        rows = HeldRows(replace(block, groups={**block.groups, "filled": filled}))
-        design = replace(design, rows=rows)
-    return design
+    return _with_roles_of_lags(learn_design(source, inputs, options, outcome))
+
+
+def _with_roles_of_lags(design: Design) -> Design:
+    """A lag carries a filled value on to later rows, and its `by=` gives each row a "series"."""
+    blueprint, lags = design.blueprint, Lags(design.blueprint, response=True)
+    is_filled = bool(blueprint.fillings and Lags(blueprint).parts)
+    if not is_filled and not lags.is_grouped:
+        return design
+    block, frame, keep = design.rows.head(1), next(design.source.frames()), design.source.first.keep
+    used, groups = slice(None) if keep is None else keep, dict(block.groups)
+    if is_filled:
+        groups["filled"] = groups["filled"] | filled_through_lags(blueprint, frame)[used]
+    if lags.is_grouped:
+        series = min((own[used] for own in lags.series(frame)), key=_count_if_several)
+        if np.ptp(series):
+            groups["series"] = series
+    return replace(design, rows=HeldRows(replace(block, groups=groups)))
+
+
+def _count_if_several(series: Ints) -> float:
+    return len(np.unique(series)) if np.ptp(series) else np.inf
 
 
 def has_filled_gaps(design: Design) -> bool:

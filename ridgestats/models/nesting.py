@@ -8,6 +8,8 @@ import pandas as pd
 
 from ridgestats.arrays import Ints, Mask
 from ridgestats.core.inference.clusters import Nesting
+from ridgestats.core.inference.covariance_types import CovarianceType
+from ridgestats.core.inference.sandwich import Textbook
 from ridgestats.design.blueprint import Blueprint, Columns
 from ridgestats.design.data.table import Table
 from ridgestats.design.evaluate.values import group_codes
@@ -29,7 +31,8 @@ class Nested:
     penalised: Nesting | None = None
 
 
-def nested_in_clusters(design: Design, roles: list[str]) -> Nested:
+def nested_in_clusters(design: Design, kind: CovarianceType | None) -> Nested:
+    roles = list(kind.labels) if kind else []
     if not roles:
         return Nested()
     blueprint, penalty = design.blueprint, design.penalty
@@ -51,7 +54,7 @@ def nested_in_clusters(design: Design, roles: list[str]) -> Nested:
     matters = pinned or any(np.any(places >= 0) for places in homes.values())
     return Nested(
         tuple(np.unique(blueprint.term_of[alone]).tolist()),
-        (caution,) if alone.any() else (),
+        (caution,) if alone.any() and isinstance(kind, Textbook) else (),
         Nesting(homes, list(dict.fromkeys(pinned))) if matters else None,
     )
 

@@ -154,14 +154,15 @@ class PerTerm:
 @explained
 @dataclass(frozen=True, eq=False)
 class Cluster:
-    """A cluster-robust covariance, for `cov_type`. Tests use t with clusters - 1 df.
+    """A cluster-robust covariance, for `cov_type`.
 
     Parameters
     ----------
     groups : column name or one label per row
         Two of them, as in `["firm", "year"]`, give two-way clusters.
-    kind : {"CR1", "CR3"}
-        "CR3" leaves out each cluster in turn. Prefer it with few clusters for each coefficient.
+    kind : {"auto", "CR1", "CR3"}
+        "auto" is the jackknife, with degrees of freedom for each test, and holds with few or uneven
+        clusters. The others are Stata's errors and the plain jackknife, on clusters - 1 df.
 
     Examples
     --------
@@ -174,21 +175,22 @@ class Cluster:
     """
 
     groups: Any
-    kind: str = "CR1"
+    kind: str = "auto"
 
     def __post_init__(self) -> None:
-        check_choice("kind", self.kind, ("CR1", "CR3"))
+        check_choice("kind", self.kind, ("auto", "CR1", "CR3"))
 
 
 @explained
 @dataclass(frozen=True)
 class HAC:
-    """Newey and West's covariance, for `cov_type`. The rows must be in time order.
+    """A covariance for one series, for `cov_type`. The rows must be in time order.
 
     Parameters
     ----------
-    lags : int
-        Noise may be correlated between rows up to this far apart.
+    lags : int, optional
+        By default the errors come from cosine weights, and hold for persistent series. A number
+        gives Newey and West's, which let noise be correlated between rows up to this far apart.
 
     Examples
     --------
@@ -199,10 +201,10 @@ class HAC:
     'HAC'
     """
 
-    lags: int
+    lags: int | None = None
 
     def __post_init__(self) -> None:
-        if not is_whole(self.lags, 0):
+        if self.lags is not None and not is_whole(self.lags, 0):
             raise RidgeError(f"lags must be a whole number of 0 or more; got {shown(self.lags)}.")
 
 

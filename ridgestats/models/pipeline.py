@@ -19,9 +19,11 @@ from ridgestats.core.tuning.path import (
 from ridgestats.design.data.sources import is_chunked
 from ridgestats.design.evaluate.scope import caller_scope
 from ridgestats.design.gaps import same_gaps
+from ridgestats.design.lags import feeds_back
 from ridgestats.design.syntax.random import has_random_terms
 from ridgestats.errors import RidgeError, blamed_on
 from ridgestats.models.arguments import read_cov_type, read_lam, require_dispersion
+from ridgestats.models.automatic import automatic_errors
 from ridgestats.models.cautions import data_cautions
 from ridgestats.models.design import Design, DesignOptions, build_design, has_filled_gaps
 from ridgestats.models.nesting import nested_in_clusters
@@ -90,6 +92,8 @@ def _fit(
     lam = snapshot(lam)
     tuner, covariance = _rule_and_errors(model, lam, cov_type)
     _require(model, TakesChunks, is_chunked(data), "data in chunks or in Dask. Pass one frame")
+    if covariance and not covariance.takes_chunks and is_chunked(data):
+        raise RidgeError("rs.HAC() does not support data in chunks. Give it lags, or one frame.")
     labels = {**tuner.labels, **(covariance.labels if covariance else {})}
     design = build_design(formula, data, options, labels, model.outcome)
     if options.solver == "auto" and needs_iterating(design, model.path):
@@ -97,7 +101,8 @@ def _fit(
         tuner, covariance = _rule_and_errors(model, lam, cov_type)
     validator = Validator(design, options, lam, partial(_refit, model))
     debiases = not covariance.keeps_the_penalty if covariance else cov_type not in (None, "bayes")
-    return _fit_design(model, design, lam, tuner, covariance, debiases, validator)
+    is_auto = isinstance(cov_type, str) and cov_type == "auto"
+    return _fit_design(model, design, lam, tuner, covariance, debiases, is_auto, validator)
 
 
 def _rule_and_errors(model: Model, lam: Any, cov_type: Any) -> tuple[Tuner, CovarianceType | None]:
@@ -146,6 +151,7 @@ def _fit_design(
     tuner: Tuner,
     covariance: CovarianceType | None = None,
     debiases: bool = False,
+    is_auto: bool = False,
     validator: Validator | None = None,
 ) -> FitState | MultiState:
     path_type, blueprint = model.path, design.blueprint
@@ -170,11 +176,14 @@ def _fit_design(
     solutions = solve_each([tuned.path for tuned in each], [tuned.choice.lam for tuned in each])
     solved = [(tuned.path, tuned.choice, one) for tuned, one in zip(each, solutions, strict=True)]
 
+    of_outcome = outcome.cautions(design.inputs.request, data.design.stats, covariance)
+    automatic = automatic_errors(design, path, solutions[0]) if is_auto else None
+    if automatic and covariance:
+        covariance = automatic.kind
     tuned_data = data if whole else each[0].path.data
     cautions = tuple(data_cautions(design, tuned_data, each[0].choice, covariance))
-    cautions += outcome.cautions(design.inputs.request, data.design.stats, covariance)
-    nested = nested_in_clusters(design, list(covariance.labels) if covariance else [])
-    cautions += nested.cautions
+    nested = nested_in_clusters(design, covariance)
+    cautions += of_outcome + nested.cautions
     spec = Spec(
         path_type.name,
         model.settings,
@@ -192,6 +201,8 @@ def _fit_design(
         [len(design.learnt.groups[role]) for role in (covariance.labels if covariance else ())],
         debiases,
         has_filled_gaps(design),
+        automatic,
+        feeds_back(blueprint),
     )
     announce(cautions)
     index = None if design.source.chunked else design.source.first.index.copy()

@@ -10,7 +10,7 @@ from ridgestats.arrays import Floats, Ints
 from ridgestats.core.factorise.solution import Solution, linear_predictors
 from ridgestats.core.inference.covariance_types import CovarianceType
 from ridgestats.core.inference.held_out_scores import correlation, numeric_scores
-from ridgestats.core.inference.sandwich import Sandwich
+from ridgestats.core.inference.sandwich import Sandwich, Textbook
 from ridgestats.core.inference.serial import NeweyWest
 from ridgestats.core.rows.blocks import Block, Rows
 from ridgestats.core.rows.moments import ColumnStats
@@ -128,26 +128,31 @@ class Outcome:
         self, request: Request, stats: ColumnStats, covariance: CovarianceType | None
     ) -> tuple[Note, ...]:
         mean_weight = stats.weight / stats.count
+        if isinstance(covariance, Textbook) and request.trials and request.counted:
+            return _of_robust_trials(covariance)
         if isinstance(covariance, Sandwich):
-            return _of_robust_trials(covariance) if request.trials and request.counted else ()
+            return ()
         if self.free_scale or request.counted or mean_weight <= SUSPECT_WEIGHT:
             return ()
         fact = (
-            f"The weights average {mean_weight:,.4g}, and are taken as precisions: each row counts "
-            f"as that much evidence, yet is left out whole when {LAM} is chosen."
+            f"The weights average {mean_weight:,.4g}, but they are not counts: each row is one "
+            f"observation, and is left out whole when {LAM} is chosen."
         )
-        advice = "For counts, use weights=rs.Counts(...). For survey weights, use cov_type='HC1'."
+        advice = (
+            "For counts, use weights=rs.Counts(...). For survey weights, use cov_type='robust'."
+        )
         return (Alarm(fact, advice),)
 
 
-def _of_robust_trials(covariance: Sandwich) -> tuple[Note, ...]:
-    remedy = "For rows as the units, use family='quasibinomial'"
+def _of_robust_trials(covariance: Textbook) -> tuple[Note, ...]:
     if isinstance(covariance, NeweyWest):
-        raise RidgeError(f"rs.HAC does not support trials, which have no order in a row. {remedy}.")
+        raise RidgeError(
+            "rs.HAC(lags) does not support trials, which have no order in a row. Use rs.HAC()."
+        )
     if not covariance.assumes_independence:
         return ()
     fact = (
         f"{covariance.name} takes each trial as independent, so it does not allow for rows that "
         "vary more than a binomial's."
     )
-    return (Alarm(fact, f"{remedy}, or rs.Cluster."),)
+    return (Alarm(fact, "For rows as the units, use cov_type='robust'."),)

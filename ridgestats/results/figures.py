@@ -276,8 +276,8 @@ class Figures:
             return Ellipses(names, points, np.array(shapes), lams)
         # Every lam has the same statement, so there is one ellipse.
         fit, remedy = self._fit, "Under cov_type='bayes' each lam has its own."
-        df = fit.inference.joint(picks)[1]
-        reach = reach if df == np.inf else 2 * special.fdtri(2, df, 1 - alpha)
+        df, factor = fit.inference.covariance.joint_null(picks)
+        reach = reach if df == np.inf else 2 * special.fdtri(2, df, 1 - alpha) / factor
         shape = reach * _covariance_of(fit, at, picks, remedy)
         return Ellipses(names, points, shape[None], lams, picks @ fit.inference.centre, True)
 
@@ -309,7 +309,7 @@ class Figures:
 def _covariance_of(fit: FitState, at: Ints, picks: Floats, remedy: str) -> Floats:
     if not np.isfinite(fit.estimates.se[at]).all():
         raise RidgeError(f"These coefficients have no covariance at lam = {fit.lam:g}. {remedy}")
-    return fit.inference.joint(picks)[0]
+    return fit.inference.joint(picks)
 
 
 def _drawable(lams: Floats) -> Mask:

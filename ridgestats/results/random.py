@@ -6,9 +6,10 @@ import pandas as pd
 from ridgestats.core.inference.path import HasErrors
 from ridgestats.design.data.dtypes import as_typed
 from ridgestats.errors import RidgeError, check_alpha
+from ridgestats.notes import Caveat, Note
 from ridgestats.report.frame import interval_headings, reported
 from ridgestats.results import notes
-from ridgestats.results.notes.of_random import few_groups, mixed_shares, zero_variances
+from ridgestats.results.notes.of_random import mixed_shares, zero_variances
 from ridgestats.state.fit import FitState
 from ridgestats.state.variances import RESIDUAL, Variances, intraclass
 
@@ -16,9 +17,12 @@ _SHARES = "A share is of the variance that the unpenalised terms leave."
 _OF_THESE = (
     "Each is a share of the variance of these terms and the noise. Intervals are approximate."
 )
-_AS_KNOWN = (
+_OF_ERRORS = (
     "The errors are those of each estimate from its own group's effect. They allow for the other "
-    "terms' errors, and take the variances as known."
+    "terms' errors."
+)
+_AS_KNOWN = Caveat(
+    "They take a vague variance as known, so intervals can be too narrow.", "Leave cov_type out."
 )
 
 
@@ -45,7 +49,7 @@ def icc_frame(fit: FitState, alpha: float) -> pd.DataFrame:
     lower, upper = (1 - 1 / (1 + found.interval(alpha))).T
     table = {"estimate": found.shares, "lower": lower, "upper": upper}
     frame = pd.DataFrame(table, pd.Index(found.names, name="term"))
-    told = [_OF_THESE, *few_groups(fit), *zero_variances(fit), *notes.caveats(fit)]
+    told = [_OF_THESE, *zero_variances(fit), *notes.caveats(fit)]
     return reported(frame, "Intraclass Correlations", told, interval_headings("lower upper", alpha))
 
 
@@ -81,11 +85,17 @@ def effects_frame(fit: FitState) -> pd.DataFrame:
     news = np.cumsum([term.size for term in terms]) - 1
     levels = [level for term in terms for level in blueprint.cell_names(term.factors, term.cells)]
     is_zero = np.repeat(random.ratios == 0, [term.size for term in terms])
+    errors, told = np.where(is_zero, 0, random.errors), [Note(_OF_ERRORS)]
+    if random.wider_errors is not None and (fit.spec.automatic or fit.spec.is_robust):
+        errors = random.wider_errors
+        told.append(Note("They are widened, since the data leave a variance vague."))
+    elif random.wider_errors is not None:
+        told.append(_AS_KNOWN)
     table = {
         "term": np.repeat([term.label for term in terms], [len(term.cells) for term in terms]),
         "level": list(map(as_typed, levels)),
         "estimate": np.delete(random.effects, news),
-        "std_error": np.delete(np.where(is_zero, 0, random.errors), news),
+        "std_error": np.delete(errors, news),
     }
-    told = [_AS_KNOWN, *few_groups(fit), *zero_variances(fit), *notes.caveats(fit)]
+    told += [*zero_variances(fit), *notes.caveats(fit)]
     return reported(pd.DataFrame(table), "Random Effects", told)

@@ -9,14 +9,17 @@ from ridgestats.arrays import Floats, divided
 from ridgestats.core.factorise.solution import Solution
 from ridgestats.core.inference.clusters import Jackknife, Nesting, TwoWay
 from ridgestats.core.inference.covariance import Covariance, Fitted
-from ridgestats.core.inference.covariance_types import CovarianceType, Meat, OfNewRows
+from ridgestats.core.inference.covariance_types import CovarianceType, Meat, Nonrobust, OfNewRows
 from ridgestats.core.inference.path import HasDeletions, HasErrors
-from ridgestats.core.inference.sandwich import Sandwich
+from ridgestats.core.inference.sandwich import Textbook
+from ridgestats.core.inference.serial import has_serial_noise
+from ridgestats.core.inference.working_model import Adjusted, WorkingModel
 from ridgestats.core.tuning.path import LinearPath
 from ridgestats.state.spec import PenaltyGroups, Spec
 
 # PerTerm may have shrunk or dropped a weak term, so new rows allow each group this many more df.
 DF_OF_A_PENALTY = 2
+FEEDBACK = "the noise is serially correlated, which biases a model with lags of its response"
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,7 +36,7 @@ class Errors:
         return [] if nesting is None else nesting.pinned
 
     def _nesting_at(self, lam: float) -> Nesting | None:
-        matters = 0 < lam < np.inf and not isinstance(self.spec.covariance, Jackknife)
+        matters = 0 < lam < np.inf and not isinstance(self.spec.covariance, Jackknife | Adjusted)
         return self.spec.nesting if matters else None
 
     @property
@@ -99,11 +102,31 @@ class Errors:
     @property
     def noise(self) -> tuple[float, float]:
         """A linear fit's variance of an observation of weight 1, and its degrees of freedom."""
-        canonical = self.of_new_rows.canonical
+        is_averaged = self.of_new_rows.canonical.averaged and self.spec.debiases
+        canonical = (
+            self._under(OfNewRows(Nonrobust())) if is_averaged else self.of_new_rows
+        ).canonical
         if canonical.noise is not None:
             return canonical.noise, canonical.df
         # It is estimated from all the residuals, however few the clusters are.
         return self.fitted.scale, self.fitted.df
+
+    @property
+    def lack(self) -> str:
+        """Why an adjusted sandwich leaves some coefficients without errors, if it does."""
+        if not isinstance(self.kind, Adjusted):
+            return ""
+        is_estimable = ~np.isnan(self.covariance.coefficient_variances())
+        if not np.isnan(np.asarray(self.coefficient_errors[1])[is_estimable]).any():
+            return ""
+        if self.spec.feeds_back and np.isnan(self.coefficient_errors[1]).all():
+            return FEEDBACK
+        unit = "cluster" if self.kind.roles else "row"
+        return f"what rests on a single {unit} leaves no residual to show its noise"
+
+    @cached_property
+    def coefficient_errors(self) -> tuple[Floats, Floats | float]:
+        return self.covariance.coefficient_errors()
 
     @cached_property
     def column_edf(self) -> Floats:
@@ -111,12 +134,26 @@ class Errors:
 
     def meat(self, lam: float) -> Meat:
         """The robust covariance's, from the residuals at `lam`."""
+        if lam not in self.meats:
+            self.meats[lam] = self._new_meat(lam)
+        return self.meats[lam]
+
+    def _new_meat(self, lam: float) -> Meat:
         nesting, data = self._nesting_at(lam), self.path.data
         kind = self.kind if nesting else self.spec.covariance
-        assert isinstance(kind, Sandwich)
-        if lam not in self.meats:
-            _ = data.design.map  # A fit stored without it has no meats either, and says so.
-            data.require_rows(f"cov_type={kind.name!r} at another lam")
-            scores = self.path.scores(self.solution, lam)
-            self.meats[lam] = kind.meat(replace(scores, homes=nesting.homes if nesting else {}))
-        return self.meats[lam]
+        assert isinstance(kind, Textbook | Adjusted)
+        _ = data.design.map  # A fit stored without it has no meats either, and says so.
+        data.require_rows(f"cov_type={kind.name!r} at another lam")
+        if isinstance(kind, Adjusted):
+            meat = kind.meat(self.working_model(lam, kind.roles))
+            if self.spec.feeds_back and has_serial_noise(self.working_model(lam)):
+                # The lagged response is then correlated with the noise, which biases the fit.
+                return replace(meat, coefficient_dfs=np.full(self.solution.params.shape, np.nan))
+            return meat
+        scores = self.path.scores(self.solution, lam)
+        return kind.meat(replace(scores, homes=nesting.homes if nesting else {}))
+
+    def working_model(self, lam: float, roles: tuple[str, ...] = ()) -> WorkingModel:
+        """A row of trials is one observation, since its trials may share their noise."""
+        model = self.path.working_model(self.solution, lam, roles)
+        return model.whole() if self.spec.blueprint.has_trials else model

@@ -284,11 +284,10 @@ class FitState:
         stated, inference = self.stated, self.inference
         if stated is None:
             return inference.centre, inference.centre, np.inf
-        covariance = stated.errors.covariance
-        errors = np.sqrt(covariance.coefficient_variances())
+        errors, dfs = stated.errors.coefficient_errors
         if inference.undetermined is not None:
-            errors[inference.undetermined.any(axis=0)] = np.nan
-        return None if stated is self else stated.params, errors, covariance.coefficient_dfs()
+            errors = np.where(inference.undetermined.any(axis=0), np.nan, errors)
+        return None if stated is self else stated.params, errors, dfs
 
     @property
     def estimates(self) -> Estimates:
@@ -302,18 +301,18 @@ class FitState:
 
     @cached_property
     def account(self) -> Account:
-        stated, asked = self.stated, self.spec.covariance
+        stated, asked = self.stated, self.spec.errors_kind
         name = asked.name if asked else "nonrobust" if self.spec.debiases else "bayes"
         if stated is None:
             assert self.reference is not None
             return Account(name, str(self.reference.solved))
         if not isinstance(stated.path, HasErrors):
             return Account(name, count=stated.stats.count)
-        account = Account(stated.errors.kind.name, count=stated.stats.count)
+        account = Account(stated.errors.kind.name, stated.errors.lack, stated.stats.count)
         if stated is self:
             return account
         nesting, statistics = stated.spec.nesting, stated.solution.statistics
-        lack = SEPARATED if statistics.separated else COLLINEAR
+        lack = account.lack or (SEPARATED if statistics.separated else COLLINEAR)
         terms = self.spec.blueprint.terms
         sampled = [terms[at] for at in self.spec.untestable] + nesting.pinned if nesting else []
         return replace(account, lack=lack, sampled=list(dict.fromkeys(sampled)))

@@ -115,6 +115,10 @@ class Reference:
     def _solve(self) -> Solved:
         spec = replace(self.spec, kind=self.path.name, debiases=False, groups=None)
         if isinstance(self.path, SolvesForErrors):
+            if spec.automatic and spec.automatic.reason:
+                raise NoReferenceError(
+                    f"{spec.automatic.reason}, and robust errors need a smaller design"
+                )
             return Solved(spec, self.path, self.path.solve_unpenalised(self.spec.idle))
         model = self.model()
         sampled = self._sampled_terms(model)
@@ -125,7 +129,7 @@ class Reference:
             path = path.on(replace(path.data, responses=(distinct,)))
         spec = replace(
             spec,
-            covariance=spec.covariance or COVARIANCE_TYPES["nonrobust"],
+            covariance=spec.errors_kind or COVARIANCE_TYPES["nonrobust"],
             nesting=self.spec.nesting if sampled else None,
         )
         vars(spec)["idle"] = self.spec.idle  # Thousands of responses share it.

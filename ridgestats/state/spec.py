@@ -28,6 +28,14 @@ class PenaltyGroups:
 
 
 @dataclass(frozen=True, eq=False)
+class Automatic:
+    """The errors that `cov_type="auto"` took, and why, if they are not the textbook's."""
+
+    kind: CovarianceType
+    reason: str = ""
+
+
+@dataclass(frozen=True, eq=False)
 class Spec:
     """What was asked for and what the data were like: all that does not change with `lam`.
 
@@ -53,6 +61,10 @@ class Spec:
     debiases: bool = False
     # Whether impute() filled any gap. Those rows have the code 1 under the role "filled".
     filled: bool = False
+    # None if the user named the errors.
+    automatic: Automatic | None = None
+    # Whether a term is made from a lag of the response.
+    feeds_back: bool = False
 
     def of_response(self, at: int) -> "Spec":
         spec = replace(self, blueprint=replace(self.blueprint, response_at=at))
@@ -70,8 +82,13 @@ class Spec:
         return idle_directions(self.blueprint)
 
     @property
+    def errors_kind(self) -> CovarianceType | None:
+        """An iterative fit has no `covariance`, but its reference fit takes the automatic one."""
+        return self.automatic.kind if self.automatic else self.covariance
+
+    @property
     def is_robust(self) -> bool:
-        return isinstance(self.covariance, Sandwich)
+        return isinstance(self.errors_kind, Sandwich)
 
 
 def block_of(

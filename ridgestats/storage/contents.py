@@ -14,6 +14,7 @@ from ridgestats.core.factorise.prepared import NotStoredError, PathData
 from ridgestats.core.factorise.solution import Solution
 from ridgestats.core.inference.covariance_types import Meat
 from ridgestats.core.inference.effect import plain_noise
+from ridgestats.core.inference.path import HasErrors
 from ridgestats.core.paths import PATHS
 from ridgestats.core.tuning.path import HasSpectrum, Path, ProjectedPath
 from ridgestats.errors import RidgeError
@@ -70,7 +71,8 @@ def _solved(fit: FitState, kept: Kept) -> dict[str, Any]:
         with contextlib.suppress(NotStoredError):
             statistics[key] = operator.attrgetter(attribute)(fit)
     solved = {"choice": fit.choice, "solution": _solution(fit, kept), "statistics": statistics}
-    solved["meats"] = _meats(fit) if kept.map and fit.spec.is_robust else {}
+    has_meats = kept.map and fit.spec.is_robust and isinstance(fit.path, HasErrors)
+    solved["meats"] = _meats(fit) if has_meats else {}
     # A linear fit can still go to another lam, where it will not be its own reference.
     if (
         kept.map
@@ -98,15 +100,16 @@ def _reference(fit: FitState, reference: Reference, kept: Kept) -> dict[str, Any
     if other is None:
         return str(reference.solved)
     has_own_data = other.data is not fit.data or other.design is not fit.design
+    meats = {}
     with contextlib.suppress(NotStoredError):
         if other.spec.is_robust:
-            other.errors.meat(other.lam)
+            meats[other.lam] = _own_meat(other)
     return {
         "kind": other.spec.kind,
         "nesting": other.spec.nesting,
         "data": _without_rows(other, other.data, kept) if has_own_data else None,
         "solution": _solution(other, kept),
-        "meats": reference.meats,
+        "meats": meats,
     }
 
 
@@ -114,12 +117,20 @@ def _meats(fit: FitState) -> dict[float, Meat]:
     """At the fit's own `lam`, and at that of the residuals that `effect` uses, if it has them."""
     meats = {}
     with contextlib.suppress(NotStoredError):
-        meats[fit.lam] = fit.errors.meat(fit.lam)
+        meats[fit.lam] = _own_meat(fit)
     with contextlib.suppress(RidgeError):
         if isinstance(fit.path, HasSpectrum):
             lam = plain_noise(fit.path.data)[1]
-            meats[lam] = fit.errors.meat(lam)
+            meats.setdefault(lam, fit.errors.meat(lam))
     return meats
+
+
+def _own_meat(fit: FitState) -> Meat:
+    """With the df of the coefficients, in place of the rows that give those of any contrast."""
+    meat = fit.errors.meat(fit.lam)
+    if not meat.df_models or not fit.is_own_reference:
+        return meat
+    return replace(meat, coefficient_dfs=np.asarray(fit.estimates.df))
 
 
 def fit_of(

@@ -41,8 +41,10 @@ _ADDED_IN_5: dict[str, dict[str, Any]] = {
     **{name: {"events": None} for name in "numbers amounts events classes survival".split()},
 }
 _ADDED_IN_6: dict[str, dict[str, Any]] = {
-    "spec": {"debiases": False, "filled": False},
+    "spec": {"debiases": False, "filled": False, "automatic": None, "feeds_back": False},
     "statistics": {"gradient": None, "undetermined": None},
+    "random fit": {"information": None, "wider_errors": None},
+    "meat": {"coefficient_dfs": None},
 }
 # Up to version 3 a note was prose, whose advice was the sentences that held code.
 _QUOTED = r"""(?<!\w)(?:'[^']*'|"[^"]*")"""

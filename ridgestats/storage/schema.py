@@ -50,7 +50,7 @@ from ridgestats.outcomes.families import Amounts, Events
 from ridgestats.outcomes.survival import Survival
 from ridgestats.state.fit import Account
 from ridgestats.state.overall import OverallTest
-from ridgestats.state.spec import PenaltyGroups, Spec
+from ridgestats.state.spec import Automatic, PenaltyGroups, Spec
 from ridgestats.state.variances import Variances
 from ridgestats.storage.codec import Record
 
@@ -58,8 +58,9 @@ RECORDS: dict[str, tuple[type, str]] = {
     "spec": (
         Spec,
         "kind settings blueprint tally weighted referenced cautions covariance outcome groups "
-        "untestable weights_column nesting clusters debiases filled",
+        "untestable weights_column nesting clusters debiases filled automatic feeds_back",
     ),
+    "automatic": (Automatic, "kind reason"),
     "numbers": (Outcome, "event events"),
     "amounts": (Amounts, "settings event events"),
     "events": (Events, "settings event events"),
@@ -112,12 +113,15 @@ RECORDS: dict[str, tuple[type, str]] = {
         "information class_sizes events hazards follow_up hazard_errors random solver_errors "
         "gradient undetermined",
     ),
-    "random fit": (RandomFit, "effects errors ratios edf sizes scale df hessian slopes spread"),
+    "random fit": (
+        RandomFit,
+        "effects errors ratios edf sizes scale df hessian slopes spread information wider_errors",
+    ),
     "spread": (Spread, "layout eliminated links root"),
     "layout": (Layout, "blocks first"),
     "eliminated": (Eliminated, "pivots links lower"),
     "variances": (Variances, "names variances shares reliabilities dfs"),
-    "meat": (Meat, "matrix df spikes"),
+    "meat": (Meat, "matrix df spikes coefficient_dfs"),
     "account": (Account, "cov_type lack count sampled"),
     "overall test": (OverallTest, "name statistic pvalue hypotheses"),
     "trace": (TraceValues, "lams params stats"),
@@ -164,7 +168,7 @@ def statistics_of(path: Path, with_map: bool, debiases: bool) -> dict[str, str]:
 def written(value: Any) -> Any:
     """`value` as plain data."""
     if isinstance(value, CovarianceType):
-        return Record("covariance", {"name": value.name, "settings": dict(value.settings)})
+        return Record("covariance", {"name": value.key, "settings": dict(value.settings)})
     if isinstance(value, KeptColumn | RightVectors):
         return np.asarray(value)
     if type(value) not in _NAMES:

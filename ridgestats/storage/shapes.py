@@ -37,9 +37,9 @@ def _of_numbers(fit: FitState, kept: dict[str, Any], meats: Iterable[Meat]) -> I
     yield from (("standard", own, (p, *classes)) for own in kept.get("standard", ())[:2])
     if random := fit.solution.statistics.random:
         terms = fit.spec.blueprint.random
-        yield from _fields(random, "effects errors", sum(term.size for term in terms))
+        yield from _fields(random, "effects errors wider_errors", sum(term.size for term in terms))
         yield from _fields(random, "ratios edf sizes", len(terms))
-        yield from _fields(random, "hessian", len(terms), len(terms))
+        yield from _fields(random, "hessian information", len(terms), len(terms))
     if variances := kept.get("variances"):
         yield from _fields(variances, "variances shares reliabilities dfs", len(variances.names))
     if isinstance(fit.data, FactorisedData):
@@ -75,6 +75,7 @@ def _of_factorisation(
         yield "hazard means", means, (len(steps), p)
     for meat in meats:
         yield from _fields(meat, "matrix", unknowns, unknowns)
+        yield from _fields(meat, "coefficient_dfs", p, *classes)
 
 
 def _of_design(blueprint: Blueprint) -> Iterator[Sized]:

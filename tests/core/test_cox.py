@@ -75,7 +75,7 @@ def test_against_coxph_and_phreg():
 
 
 def test_strata_ties_weights_and_curves_against_r():
-    fit = rs.ridge_cox(TIED, LUNG, 0, weights="w")
+    fit = rs.ridge_cox(TIED, LUNG, 0, weights="w", cov_type="nonrobust")
     close([*fit.params, *fit.bse, fit.llf], np.hstack([*R["weighted"].values()]), 1e-7)
     close(np.ravel(fit.survival(NEW, [3, 12, 24]).T), R["survival"], 1e-7)
     with pytest.warns(rs.RidgeWarning, match="beyond the follow-up"):
@@ -84,7 +84,7 @@ def test_strata_ties_weights_and_curves_against_r():
 
 def test_robust_errors_against_r():
     close(rs.ridge_cox(TIED, LUNG, 0, weights="w", cov_type="HC0").bse, R["robust"]["se"], 1e-7)
-    fit = rs.ridge_cox(TIED, LUNG, 0, weights="w", cov_type=rs.Cluster("inst"))
+    fit = rs.ridge_cox(TIED, LUNG, 0, weights="w", cov_type=rs.Cluster("inst", "CR1"))
     groups, n = LUNG.inst.nunique(), len(LUNG)
     correction = groups / (groups - 1) * (n - 1) / (n - 3)
     close(fit.bse / correction**0.5, R["cluster"]["se"], 1e-7)
@@ -148,7 +148,7 @@ def test_the_rules_against_their_definitions():
     close(rs.ridge_cox(formula(data), data, rs.EffectiveDF(2)).edf, 2)
 
 
-@pytest.mark.parametrize("cov_type", ["auto", "bayes", "HC1", rs.Cluster("c")])
+@pytest.mark.parametrize("cov_type", ["auto", "bayes", "HC1", rs.Cluster("c", "CR1")])
 def test_counts_are_repeated_rows(cov_type):
     data = times().assign(n=np.arange(60) % 4)
     text, options = formula(data) + " + strata(g)", {"lam": "reml", "cov_type": cov_type}

@@ -54,7 +54,7 @@ def test_against_mnlogit(cov_type):
     options = {"cov_type": cov_type.replace("bayes", "nonrobust")}
     options |= {"cov_kwds": {"groups": data.c}} if cov_type == "cluster" else {}
     peer = sm.MNLogit(data.y.to_numpy(), design(data)).fit(disp=0, tol=1e-12, **options)
-    fit = fit_of(data, 0, cov_type=rs.Cluster("c") if cov_type == "cluster" else cov_type)
+    fit = fit_of(data, 0, cov_type=rs.Cluster("c", "CR1") if cov_type == "cluster" else cov_type)
     ratios, reach = np.log(fit.ratios()), 2.446911851 if cov_type == "cluster" else 1.959963985
     close(ratios["ratio"], np.ravel(peer.params.T), 1e-7)
     close((ratios["upper"] - ratios["ratio"]) / reach, np.ravel(peer.bse.T), 1e-6)
@@ -237,7 +237,7 @@ def test_the_trace_has_a_panel_for_each_class():
         close(drawn, sorted(fit.standardized_params[name]), 1e-6)
 
 
-@pytest.mark.parametrize("cov_type", ["HC1", rs.Cluster("c")])
+@pytest.mark.parametrize("cov_type", ["HC1", rs.Cluster("c", "CR1")])
 def test_no_correction_is_made_up_when_no_degrees_of_freedom_are_left(cov_type):
     fit = fit_of(classes(30, 60), 0.1, cov_type=cov_type)
     assert fit.edf > 30 and np.isnan(fit.bse.to_numpy()).all()

@@ -30,8 +30,8 @@ R_ORDER = [0, 4, 1, 2, 3]
 
 def as_in_r(name):
     if name == "plain":
-        return rs.ridge_cox(SPELLS.replace("begin, ", ""), CGD, 0)
-    return rs.ridge_cox(SPELLS, CGD, 0, weights="w", ties=name)
+        return rs.ridge_cox(SPELLS.replace("begin, ", ""), CGD, 0, cov_type="nonrobust")
+    return rs.ridge_cox(SPELLS, CGD, 0, weights="w", ties=name, cov_type="nonrobust")
 
 
 def spells(n=60, p=4):
@@ -54,7 +54,7 @@ def test_against_coxph(ties):
 
 
 def test_clusters_and_a_penalty_against_coxph():
-    fit = rs.ridge_cox(SPELLS, CGD, 0, cov_type=rs.Cluster("id"))
+    fit = rs.ridge_cox(SPELLS, CGD, 0, cov_type=rs.Cluster("id", "CR1"))
     close(fit.bse.iloc[R_ORDER] / (128 / 127 * 202 / 198) ** 0.5, R["clustered"]["se"], 1e-7)
     text = "Surv(begin, end, status) ~ age + height + weight + treat"
     fit = rs.ridge_cox(
@@ -98,7 +98,7 @@ def halves(data):
 
 @pytest.mark.parametrize("lam", [0, 2])
 def test_cutting_the_follow_up_changes_nothing(lam):
-    data, options = times(), {"standardize": False, "cov_type": rs.Cluster("id")}
+    data, options = times(), {"standardize": False, "cov_type": rs.Cluster("id", "CR1")}
     whole = rs.ridge_cox(
         "Surv(t, e) ~ x0 + x1 + strata(g)", data.assign(id=data.index), lam, **options
     )
@@ -116,7 +116,7 @@ def test_cutting_the_follow_up_changes_nothing(lam):
 def test_folds_keep_a_cluster_whole_and_warn_without_one():
     data, text = halves(times(140)), "Surv(s, t, e) ~ x0 + x1 + x2 + x3"
     grouped = rs.ridge_cox(text, data, rs.CV(groups="id"))
-    clustered = rs.ridge_cox(text, data, cov_type=rs.Cluster(data.id))
+    clustered = rs.ridge_cox(text, data, cov_type=rs.Cluster(data.id, "CR1"))
     close([clustered.lam, clustered.lam_table().lam.cv], [grouped.lam] * 2)
     close(clustered.validate(3).scores, grouped.validate(3, groups="id").scores)
     for lam in ("cv", rs.CV([(np.arange(200), np.arange(200, 280))], grid=[1])):
@@ -172,4 +172,4 @@ def test_a_file_as_people_save_it_is_explained():
         rs.ridge_cox(text, data.assign(t=["#DIV/0!", *data.t[1:].astype(str)]), 1)
     people = ["p0 ", *data.id[1:].map("p{}".format)]
     with pytest.warns(rs.RidgeWarning, match="'p0 ', 'p0' of id differ only"):
-        rs.ridge_cox(text, data.assign(id=people), 1, cov_type=rs.Cluster("id"))
+        rs.ridge_cox(text, data.assign(id=people), 1, cov_type=rs.Cluster("id", "CR1"))

@@ -84,9 +84,13 @@ COVARIANCES = [
     *((name, name, WITH_ERRORS) for name in ["nonrobust", "bayes", "sampling", "HC0", "HC1"]),
     *((name, name, WEIGHTED_ROWS) for name in ["HC2", "HC3"]),
     ("integrated", "integrated", RIDGE),
+    ("robust", "robust", WITH_ERRORS),
     (rs.Cluster("c"), "Cluster", WITH_ERRORS),
+    (rs.Cluster("c", "CR1"), "Cluster", WITH_ERRORS),
     (rs.Cluster("c", "CR3"), "CR3", WEIGHTED_ROWS),
     (rs.Cluster(["c", "w"]), "two-way cluster", WITH_ERRORS),
+    (rs.Cluster(["c", "w"], "CR1"), "two-way cluster", WITH_ERRORS),
+    (rs.HAC(), "HAC", WITH_ERRORS),
     (rs.HAC(0), "HAC", WITH_ERRORS),
 ]
 
@@ -94,7 +98,7 @@ COVARIANCES = [
 def test_the_tables_here_are_complete():
     assert {name for _, name, _ in RULES} >= {*NAMED_RULES, *(t.__name__ for t in RULE_OPTIONS)}
     listed = {name.lower() for _, name, _ in COVARIANCES}
-    assert listed == {name.lower() for name in COVARIANCE_TYPES}
+    assert listed == {kind.name.lower() for kind in COVARIANCE_TYPES.values()}
     assert listed >= {option.__name__.lower() for option in COVARIANCE_OPTIONS}
 
 

@@ -136,7 +136,9 @@ def test_headers_say_what_they_count():
 
 
 def test_a_caveat_follows_the_numbers(dataset):
-    fit = rs.ridge_glm("Days ~ Sex + Eth", dataset("MASS", "quine"), 1, family="poisson")
+    fit = rs.ridge_glm(
+        "Days ~ Sex + Eth", dataset("MASS", "quine"), 1, family="poisson", cov_type="nonrobust"
+    )
     for table in (rs.compare({"a": fit}), fit.ratios(), fit.ratios().round(2)[1:], fit.margins()):
         for text in (repr(table), table._repr_html_(), table.as_markdown()):
             assert "overdispersed" in text

@@ -15,7 +15,7 @@ DATA = with_extras(sample(80))
 
 def test_a_factor_that_is_also_the_cluster_is_not_tested():
     with pytest.warns(rs.RidgeWarning, match="one cluster only"):
-        fit = rs.ridge("y ~ x0 + C(c) + g", DATA, 10, cov_type=rs.Cluster("c"))
+        fit = rs.ridge("y ~ x0 + C(c) + g", DATA, 10, cov_type=rs.Cluster("c", "CR1"))
     assert list(fit.terms().p_value.isna()) == [False, True, False, False]
 
 

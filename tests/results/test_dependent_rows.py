@@ -13,7 +13,7 @@ from tests.oracle import Dense, close, design, quiet, sample, with_extras
 R = json.loads((Path(__file__).parents[1] / "reference/sandwich.json").read_text())
 DATA = with_extras(sample(140, 3, seed=1)).assign(t=np.arange(140) % 11)
 FORMULA = "y ~ x0 + x1 + x2"
-KINDS = {"HAC": rs.HAC(20), "two-way": rs.Cluster(["c", "t"]), "CR3": rs.Cluster("c", "CR3")}
+KINDS = {"HAC": rs.HAC(20), "two-way": rs.Cluster(["c", "t"], "CR1"), "CR3": rs.Cluster("c", "CR3")}
 
 
 @pytest.mark.parametrize("lags", [0, 3, 40])
@@ -28,7 +28,7 @@ def test_hac_is_statsmodels(lags, each_route):
 def test_two_way_clusters_are_statsmodels(groups, each_route):
     options = {"cov_kwds": {"groups": DATA[["c", "t"]].to_numpy()}, "use_t": True}
     peer = smf.ols(FORMULA, DATA).fit(cov_type="cluster", **options)
-    fit = rs.ridge(FORMULA, DATA, 0, cov_type=rs.Cluster(groups))
+    fit = rs.ridge(FORMULA, DATA, 0, cov_type=rs.Cluster(groups, "CR1"))
     close([fit.bse, fit.pvalues], [peer.bse, peer.pvalues])
 
 
@@ -38,7 +38,7 @@ def test_against_sandwich_and_car(mtcars):
 
     close(fitted(rs.HAC(3)).cov_params(), R["hac"])
     close(fitted(rs.Cluster("carb", "CR3")).cov_params(), R["cr3"])
-    close(fitted(rs.Cluster(["carb", "cyl"])).bse, np.sqrt(np.diag(R["two_way"])))
+    close(fitted(rs.Cluster(["carb", "cyl"], "CR1")).bse, np.sqrt(np.diag(R["two_way"])))
     found = fitted("HC3").f_test("wt = -3, hp = 0")
     close([found.statistic, found.pvalue], R["joint"])
     close(fitted("bayes", "C(cyl) * C(am) + wt").anova()["statistic"], R["anova"])
@@ -101,7 +101,7 @@ def test_chunks_and_stored_fits_agree(name, each_route, tmp_path):
 
 def test_a_negative_variance_is_no_error_of_zero():
     data = {"a": list("uuvv") * 2, "b": list("pq") * 4, "y": [1, -1, -1, 1, 2, -2, -2, 2]}
-    fit = rs.ridge("y ~ 1", data, 0, cov_type=rs.Cluster(["a", "b"]))
+    fit = rs.ridge("y ~ 1", data, 0, cov_type=rs.Cluster(["a", "b"], "CR1"))
     assert np.isnan(fit.bse.iloc[0])
     assert "negative variance" in " ".join(fit.summary().notes)
 
@@ -125,8 +125,8 @@ def test_correlated_residuals_are_noted_where_the_errors_ignore_them(dataset, ta
         (lambda: rs.HAC(-1), "whole number"),
         (lambda: rs.Cluster("c", "CR2"), "'CR3'"),
         (lambda: rs.Cluster(["c", "t"], "CR3"), "two ways"),
-        (lambda: rs.Cluster(["c", np.zeros(140)]), "two clusters"),
-        (lambda: "HAC", r"rs.HAC\(lags\)"),
+        (lambda: rs.Cluster(["c", np.zeros(140)], "CR1"), "two clusters"),
+        (lambda: "HAC", r"rs.HAC\(\)"),
     ],
 )
 def test_bad_options_say_what_to_do(make, message):

@@ -69,7 +69,8 @@ def test_the_interval_carries_the_noise_and_the_coefficients(options):
 def test_the_default_interval_of_one_step_is_that_of_a_new_row():
     fit, row = rs.ridge("y ~ lag(y) + x", PAST, 5), NEW[:1]
     lagged = PAST.assign(before=PAST.y.shift())
-    plain = rs.ridge("y ~ before + x", lagged, 5).get_prediction(row.assign(before=PAST.y.iloc[-1]))
+    plain = rs.ridge("y ~ before + x", lagged, 5, cov_type=rs.HAC())
+    plain = plain.get_prediction(row.assign(before=PAST.y.iloc[-1]))
     close(fit.forecast(row), plain.summary_frame()[["mean", "obs_ci_lower", "obs_ci_upper"]])
 
 

@@ -92,7 +92,11 @@ def test_against_emmeans(mtcars, dataset):
     close(columns(fit.means("wt", at={"wt": [2, 4], "cyl": 6, "am": 1})), R["at"])
     close(columns(rs.ridge("mpg ~ C(am) * wt", mtcars, 0).margins("wt", by="am")), R["slopes"])
     fit = rs.ridge_glm(
-        "breaks ~ wool * tension", dataset("datasets", "warpbreaks"), 0, family="poisson"
+        "breaks ~ wool * tension",
+        dataset("datasets", "warpbreaks"),
+        0,
+        family="poisson",
+        cov_type="nonrobust",
     )
     close(columns(fit.means("wool")), R["counts"], 1e-6)
 

@@ -34,7 +34,7 @@ DATA = trial()
 DUMMIES = pd.get_dummies(DATA.g, dtype=float).to_numpy()
 COLUMNS = np.column_stack([np.ones(len(DATA)), DUMMIES, DATA.x, DATA.arm])
 NESTED = np.isin(np.arange(GROUPS + 3), 1 + np.arange(GROUPS))
-OPTIONS = MIXED | {"unpenalized": ["x", "arm"], "cov_type": rs.Cluster("g")}
+OPTIONS = MIXED | {"unpenalized": ["x", "arm"], "cov_type": rs.Cluster("g", "CR1")}
 
 
 def by_definition(information, scores, nested, lam, params):
@@ -57,24 +57,24 @@ def reference_of(fit):
 @pytest.mark.parametrize(("key", "cluster"), [("intercept", "Chick"), ("within_pens", "pen")])
 def test_a_random_intercept_is_clubsandwichs(dataset, key, cluster, each_route):
     chicks = dataset("datasets", "ChickWeight").assign(pen=lambda own: own.Chick // 3)
-    options = MIXED | {"unpenalized": ["C(Diet)", "Time"], "cov_type": rs.Cluster(cluster)}
+    options = MIXED | {"unpenalized": ["C(Diet)", "Time"], "cov_type": rs.Cluster(cluster, "CR1")}
     fit = rs.ridge("log(weight) ~ C(Diet) + Time + C(Chick)", chicks, rs.PerTerm(), **options)
     fixed = ~fit.params.index.str.contains("Chick")
     np.testing.assert_allclose(fit.params[fixed], R[key]["coef"], 1e-6)
     formula = "log(weight) ~ C(Diet) + Time + (1 | Chick)"
-    mixed = rs.ridge(formula, chicks, 0, cov_type=rs.Cluster(cluster))
+    mixed = rs.ridge(formula, chicks, 0, cov_type=rs.Cluster(cluster, "CR1"))
     np.testing.assert_allclose(mixed.bse, R[key]["se"], 1e-6)
 
 
 def test_a_random_slope_is_clubsandwichs(dataset):
     formula, sleep = "Reaction ~ Days + (0 + Days | Subject)", dataset("lme4", "sleepstudy")
-    fit = rs.ridge(formula, sleep, 0, cov_type=rs.Cluster("Subject"))
+    fit = rs.ridge(formula, sleep, 0, cov_type=rs.Cluster("Subject", "CR1"))
     np.testing.assert_allclose(fit.bse[["Intercept", "Days"]], R["slope"]["se"], 1e-6)
 
 
 def test_a_panel_of_wages(dataset):
     formula = "log(wage) ~ education + experience + (1 | id)"
-    fit = rs.ridge(formula, dataset("AER", "PSID7682"), 0, cov_type=rs.Cluster("id"))
+    fit = rs.ridge(formula, dataset("AER", "PSID7682"), 0, cov_type=rs.Cluster("id", "CR1"))
     assert round(fit.bse["education"], 4) == 0.0128
 
 
@@ -149,7 +149,7 @@ def test_dummies_as_numbers_chunks_and_a_stored_fit_agree(tmp_path):
 )
 def test_any_other_coding_takes_the_jackknife(term, options):
     formula, data = f"y ~ arm + {term}", {"D": DUMMIES[:, 1:], **DATA}
-    fit = rs.ridge(formula, data, LAM, cov_type=rs.Cluster("g"), **options)
+    fit = rs.ridge(formula, data, LAM, cov_type=rs.Cluster("g", "CR1"), **options)
     close(fit.bse, rs.ridge(formula, data, LAM, cov_type=rs.Cluster("g", "CR3"), **options).bse)
     assert fit.cov_type == "CR3"
     for output in (fit.summary(), fit.tidy(), fit.terms(), fit.t_test("arm")):
@@ -159,7 +159,7 @@ def test_any_other_coding_takes_the_jackknife(term, options):
 def test_the_errors_follow_lam_to_and_from_least_squares():
     def fitted(lam, right="x + arm + C(g)"):
         with quiet():
-            return rs.ridge(f"y ~ {right}", DATA, lam, cov_type=rs.Cluster("g"))
+            return rs.ridge(f"y ~ {right}", DATA, lam, cov_type=rs.Cluster("g", "CR1"))
 
     assert [fitted(0).cov_type, fitted(0).with_lam(1).cov_type] == ["cluster", "CR3"]
     close(fitted(0).with_lam(1).bse, fitted(1).bse)
@@ -173,7 +173,9 @@ def test_the_errors_follow_lam_to_and_from_least_squares():
 
 def test_one_rare_level_is_no_reason_for_the_jackknife():
     data = DATA.assign(f=np.where(DATA.index == 3, 9, DATA.year % 3))
-    assert rs.ridge("y ~ x + C(f)", data, LAM, cov_type=rs.Cluster("g")).cov_type == "cluster"
+    assert (
+        rs.ridge("y ~ x + C(f)", data, LAM, cov_type=rs.Cluster("g", "CR1")).cov_type == "cluster"
+    )
 
 
 @pytest.mark.parametrize(
@@ -181,11 +183,13 @@ def test_one_rare_level_is_no_reason_for_the_jackknife():
     [
         lambda **own: rs.ridge_cox("Surv(time, event) ~ arm + C(g)", DATA, LAM, **own),
         lambda **own: rs.ridge_glm("kind ~ arm + C(g)", DATA, LAM, family="multinomial", **own),
-        lambda **_: rs.ridge("y ~ arm + C(g)", DATA, LAM, cov_type=rs.Cluster(["g", "year"])),
+        lambda **_: rs.ridge(
+            "y ~ arm + C(g)", DATA, LAM, cov_type=rs.Cluster(["g", "year"], "CR1")
+        ),
     ],
 )
 def test_with_no_jackknife_there_are_no_errors(fitted):
-    fit = fitted(cov_type=rs.Cluster("g"))
+    fit = fitted(cov_type=rs.Cluster("g", "CR1"))
     assert np.isnan(np.asarray(fit.bse)).all()
     assert fit.terms().p_value.isna().all()
     assert "So there are no errors or tests" in " ".join(fit.summary().as_text().split())
@@ -193,7 +197,7 @@ def test_with_no_jackknife_there_are_no_errors(fitted):
 
 def test_a_bounded_fit_has_the_jackknife_of_the_fit_without_bounds():
     bounded, plain = (
-        rs.ridge("y ~ arm + C(g)", DATA, LAM, bounds=bounds, cov_type=rs.Cluster("g"))
+        rs.ridge("y ~ arm + C(g)", DATA, LAM, bounds=bounds, cov_type=rs.Cluster("g", "CR1"))
         for bounds in ({"arm": (-9, 9)}, None)
     )
     assert bounded.cov_type == "CR3" and bounded.bse.notna().all()
@@ -203,7 +207,10 @@ def test_a_bounded_fit_has_the_jackknife_of_the_fit_without_bounds():
 def test_a_number_that_marks_one_cluster_is_not_tested():
     with pytest.warns(rs.RidgeWarning, match="Each of 'treated' occurs in one cluster only"):
         rs.ridge(
-            "y ~ x + treated", DATA.assign(treated=DATA.g.eq(2) * 1), 0, cov_type=rs.Cluster("g")
+            "y ~ x + treated",
+            DATA.assign(treated=DATA.g.eq(2) * 1),
+            0,
+            cov_type=rs.Cluster("g", "CR1"),
         )
 
 
@@ -217,7 +224,7 @@ def test_an_older_file_owns_to_its_errors(name):
 def test_effect_beside_levels_within_the_clusters_leaves_each_cluster_out():
     g = np.repeat(np.arange(40), 8)
     data = {"g": g, "arm": g % 2, "y": np.random.default_rng(999).normal(size=320)}
-    options = {"coding": "full", "unpenalized": "arm", "cov_type": rs.Cluster("g")}
+    options = {"coding": "full", "unpenalized": "arm", "cov_type": rs.Cluster("g", "CR1")}
     with quiet():
         found = rs.ridge("y ~ arm + C(g)", data, 5, **options).effect("arm", 0)
     # At a bound of 0 the estimate is the difference of the arms' means.
@@ -226,7 +233,7 @@ def test_effect_beside_levels_within_the_clusters_leaves_each_cluster_out():
     close(found.se, np.sqrt(39 / 40 * np.sum((refits - found.estimate) ** 2)), 1e-6)
     assert "CR3" in str(found)
     with quiet():
-        options["cov_type"] = rs.Cluster([g, np.arange(320) % 8])
+        options["cov_type"] = rs.Cluster([g, np.arange(320) % 8], "CR1")
         two_way = rs.ridge("y ~ arm + C(g)", data, 5, **options)
     with pytest.warns(rs.RidgeWarning, match="far too small"):
         two_way.effect("arm", 0)

@@ -199,7 +199,7 @@ def test_impute_states_what_the_complete_rows_do(name):
 def test_a_filled_value_makes_later_rows_incomplete_through_its_lags():
     data = DATA.assign(x1=DATA.x1.mask(DATA.index % 11 == 0))
     theirs = smf.ols("y ~ x1 + x1.shift(1) + x1.shift(2)", data).fit()
-    close(rs.ridge("y ~ lag(impute(x1), range(3))", data, 4).bse, theirs.bse)
+    close(rs.ridge("y ~ lag(impute(x1), range(3))", data, 4, cov_type="nonrobust").bse, theirs.bse)
 
 
 def test_an_indicator_of_gaps_has_no_statement():
@@ -316,7 +316,7 @@ def test_too_few_events_give_no_statement(name):
 def test_intervals_are_cut_to_the_bounds(dataset):
     adverts = dataset("fpp2", "insurance")
     lags = "lag(TV.advert, range(4))"
-    fit = rs.ridge(f"Quotes ~ {lags}", adverts, 0, bounds={lags: (0, None)})
+    fit = rs.ridge(f"Quotes ~ {lags}", adverts, 0, bounds={lags: (0, None)}, cov_type="nonrobust")
     shifted = " + ".join(f"Q('TV.advert').shift({step})" for step in range(4))
     theirs = smf.ols(f"Quotes ~ {shifted}", adverts).fit()
     close(fit.conf_int()[1:], theirs.conf_int()[1:].clip(lower=0))
@@ -351,9 +351,9 @@ def test_an_iterative_fit_names_the_reference_fits_tests(coding, name, most, mon
     monkeypatch.setattr("ridgestats.state.reference.MOST_FACTORISED", most)
     data = outcomes(400).assign(twin=lambda rows: rows.x1)
     right = "g + x0 + x1 + twin"
-    fit = MODELS[name](right, data, 9, coding=coding, solver="iterative")
+    fit = MODELS[name](right, data, 9, coding=coding, solver="iterative", cov_type="nonrobust")
     with quiet():
-        exact = MODELS[name](right, data, 9 if most else 0, coding=coding)
+        exact = MODELS[name](right, data, 9 if most else 0, coding=coding, cov_type="nonrobust")
     picks = np.eye(len(fit.params))[[2, -3, -1]]
     close(fit.t_test(picks).sd, exact.t_test(picks).sd, 1e-2)
     close(fit.t_test(picks).debiased, exact.t_test(picks).debiased, 1e-5)

@@ -156,7 +156,9 @@ def test_a_stored_linear_fit_keeps_the_test_and_a_glm_without_rows_says_why_not(
     fit = rs.ridge("y ~ X + B", drawn(), 200)
     fit.save(tmp_path / "fit.ridge")
     close(rs.load(tmp_path / "fit.ridge").terms(), fit.terms())
-    fit = rs.ridge_glm("y ~ X + B", drawn(outcome="count"), 200, family="poisson")
+    fit = rs.ridge_glm(
+        "y ~ X + B", drawn(outcome="count"), 200, family="poisson", cov_type="nonrobust"
+    )
     close(pickle.loads(pickle.dumps(fit)).terms(), fit.terms())
     fit.save(tmp_path / "fit.ridge")
     assert "needs the training rows" in text(rs.load(tmp_path / "fit.ridge").terms())

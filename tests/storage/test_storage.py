@@ -365,7 +365,7 @@ def test_a_loaded_robust_fit_has_its_effects(shape, tmp_path):
 
 def test_the_schema_lists_every_field():
     """A field that it lacks would be lost in silence."""
-    rebuilt = {"blueprint": {"functions"}, "data": {"fold_of", "folds"}}
+    rebuilt = {"blueprint": {"functions"}, "data": {"fold_of", "folds"}, "meat": {"df_models"}}
     for name, (kind, keys) in schema.RECORDS.items():
         fields = set(inspect.signature(kind).parameters) - rebuilt.get(name, set())
         assert fields == set(schema.attributes(keys).values())

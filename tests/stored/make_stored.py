@@ -85,7 +85,9 @@ MORE_KINDS = {
     "withheld": lambda: rs.ridge("y ~ g + x + z", data(), 2, cov_type="HC0"),
     "withheld-lasso": lambda: fit_of("lasso"),
     "withheld-glm": lambda: rs.ridge_glm("k ~ g + x", data(), 2, family="poisson"),
-    "clusters": lambda: rs.ridge("y ~ x + z + C(k)", data(), "reml", cov_type=rs.Cluster("k")),
+    "clusters": lambda: rs.ridge(
+        "y ~ x + z + C(k)", data(), "reml", cov_type=rs.Cluster("k", "CR1")
+    ),
     "robust": lambda: rs.ridge("y ~ x + z", data(), rs.Fraction(0.9), cov_type="HC2"),
     "robust-effect": effect_first,
     "chunks": lambda: rs.ridge("y ~ g + x", lambda: [data()[:25], data()[25:]], 1, cov_type="HC1"),
@@ -114,7 +116,7 @@ MORE_KINDS = {
     "withheld-cox": lambda: rs.ridge_cox("Surv(y, w) ~ g + x", data(), "reml", cov_type="HC0"),
     "responses": lambda: rs.ridge("cbind(y, z) ~ g + x", data(), 2),
     "nested": lambda: rs.ridge(
-        "y ~ x + C(k)", data(), 2, coding="full", unpenalized="x", cov_type=rs.Cluster("k")
+        "y ~ x + C(k)", data(), 2, coding="full", unpenalized="x", cov_type=rs.Cluster("k", "CR1")
     ),
     "imputed": lambda: rs.ridge("y ~ impute(x) + z", with_gaps(), 2),
     "lagged": lambda: rs.ridge("y ~ lag(x, range(3)) + lag(log(w), by=g)", data(), 2),

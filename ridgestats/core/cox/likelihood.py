@@ -6,12 +6,14 @@ from functools import cached_property
 
 import numpy as np
 
-from ridgestats.arrays import Floats, Ints, Mask, tall_product, tall_rows
+from ridgestats.arrays import Floats, Ints, Mask, divided, tall_product, tall_rows
 from ridgestats.core.cox.risk_sets import Risks, RiskSets, stops_and_starts
 from ridgestats.core.cox.spells import Spells
 from ridgestats.core.factorise.svd import triangle_of
 from ridgestats.core.newton.likelihood import Likelihood
+from ridgestats.core.newton.working import whitener_of
 from ridgestats.core.rows.blocks import Block
+from ridgestats.core.rows.keyed import sums_by
 from ridgestats.errors import RidgeError, counted
 
 
@@ -52,6 +54,24 @@ class PartialLikelihood(Likelihood):
         if not self._latest or self._latest[0][0] is not eta:
             self._latest[:] = [(eta, _risks(self.sets, eta))]
         return self._latest[0][1]
+
+    def poisson_columns(self, columns: Floats, expected: Floats) -> Floats:
+        """Those of a Poisson model of the `expected` events, whose leverages are near this one's.
+
+        They are centred within each stratum, and a last, constant one stands for the baseline.
+        """
+        columns = np.column_stack([columns, np.ones(len(columns))])
+        strata, sums = sums_by(self.strata, columns, expected)
+        means = divided(sums[:, :-1], sums[:, -1:])
+        columns[:, :-1] -= means[np.searchsorted(strata, self.strata)]
+        return columns
+
+    def working_rows(self, spells: Spells, columns: Floats) -> tuple[Floats, Floats]:
+        """The scores and roots of `WorkingRows`, in the data's order, with one nuisance."""
+        expected, places = spells.expected(), np.argsort(self.order)
+        roots = self.poisson_columns(columns, expected) * np.sqrt(expected)[:, None]
+        scores = np.column_stack([spells.scores(columns), spells.residuals / expected.sum() ** 0.5])
+        return scores[places], (roots @ whitener_of(roots.T @ roots, 1))[places, None]
 
     def change(self, step: Floats) -> Floats:
         return tall_product(self.rows, step)

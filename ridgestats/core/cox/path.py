@@ -1,5 +1,6 @@
 """Cox's model along `lam`. Its columns come centred, and it has no intercept."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, Self
@@ -17,6 +18,7 @@ from ridgestats.core.factorise.solution import Solution, Statistics
 from ridgestats.core.factorise.spectrum import Projection
 from ridgestats.core.inference.path import NoReferenceError
 from ridgestats.core.inference.sandwich import Scores
+from ridgestats.core.inference.working_model import WorkingModel
 from ridgestats.core.newton.bounds import BoundedWarmPath
 from ridgestats.core.newton.components import group_penalties
 from ridgestats.core.newton.firth import bias_reduced
@@ -24,7 +26,7 @@ from ridgestats.core.newton.fits import WarmFits
 from ridgestats.core.newton.likelihood import canonical_rows, precision_of
 from ridgestats.core.newton.path import NewtonPath, WarmPath
 from ridgestats.core.newton.solver import Fit
-from ridgestats.core.newton.working import information_root, reweighted, scores_of_rows
+from ridgestats.core.newton.working import information_root, reduce_held, reweighted, scores_of_rows
 from ridgestats.core.tuning.path import FactorisedPath, HasFolds, HasGroups
 from ridgestats.errors import RidgeError, listing
 
@@ -175,6 +177,13 @@ class FixedHazardPath(HazardPath, WarmPath):
         scores: Floats = np.empty_like(rows)
         scores[model.order] = self.spells(solution).scores(rows[model.order])
         return scores_of_rows(self, solution, scores, solution.statistics.edf)
+
+    def working_model(self, solution: Solution, lam: float, roles: Sequence[str]) -> WorkingModel:
+        model, working, spells = self.fits.model, self.design_at(solution), self.spells(solution)
+        columns = self.block.shifted(solution.shift).times(FactorisedData(working).rotation)
+        scores, roots = model.working_rows(spells, columns[model.order])
+        reduce = partial(reduce_held, self.data.rows, lambda at: (scores[at.span], roots[at.span]))
+        return WorkingModel(reduce, len(scores), working.spectrum, lam, nuisances=1)
 
 
 class CoxPath(FixedHazardPath, NewtonPath, HasGroups):

@@ -173,6 +173,10 @@ class RandomFit:
     hessian: Floats
     slopes: Sequence[Floats] = ()
     spread: Spread | None = None
+    # The expected Hessian, which stands for the observed one in a likelihood's degrees of freedom.
+    information: Floats | None = None
+    # The `errors`, allowing for variances that few groups leave vague, if there are any.
+    wider_errors: Floats | None = None
 
 
 def dense(table: Either) -> Floats:

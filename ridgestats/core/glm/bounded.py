@@ -20,12 +20,15 @@ class BoundedGlmPath(BoundedWarmPath, WorkingPath):
     name, linear = "bounded glm", BoundedPath
 
     @cached_property
+    def unbounded(self) -> GlmPath:
+        return GlmPath(self.data, *self._settings)
+
+    @cached_property
     def fits(self) -> WarmFits[Glm]:
         """A search holds an estimated dispersion at its value under the unbounded fit's `lam`."""
         if not self.estimates_shape:
             return self._first_fits
-        unbounded = GlmPath(self.data, *self._settings)
-        lam = min(unbounded.reml_lam(unbounded.fits), self._problem.stiffest)
+        lam = min(self.unbounded.reml_lam(self.unbounded.fits), self._problem.stiffest)
         return self._like(self._fit(lam)[0])
 
     def _measured(self, fit: Fit[Glm]) -> Statistics:

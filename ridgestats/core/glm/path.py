@@ -1,7 +1,7 @@
 """A GLM along `lam`."""
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, Self
@@ -28,6 +28,7 @@ from ridgestats.core.inference.covariance import Fitted
 from ridgestats.core.inference.path import HasDeletions, HasLeverages
 from ridgestats.core.inference.sandwich import Scores
 from ridgestats.core.inference.variance_test import VarianceTest, roots_of_terms
+from ridgestats.core.inference.working_model import WorkingModel
 from ridgestats.core.linear.path import RidgePath
 from ridgestats.core.newton.components import variance_test
 from ridgestats.core.newton.firth import bias_reduced
@@ -140,11 +141,19 @@ class WorkingPath(FamilyPath, WarmPath, HasLeverages):
         df = at_lam(design.spectrum.df_resid, solution.lam) if self.family.free_scale else np.inf
         return replace(super().fitted(solution), df=df)
 
+    def _linear_path(self, solution: Solution, split: bool) -> HasLeverages:
+        rows = mapped(self.data.rows, Working(solution, self.family_at(solution), split))
+        return self.linear(fitted_by(linearised(self.design_at(solution), rows), solution))
+
     def scores(self, solution: Solution, lam: float) -> Scores:
-        rows = mapped(self.data.rows, Working(solution, self.family_at(solution), split=True))
-        data = fitted_by(linearised(self.design_at(solution), rows), solution)
-        scores = self.linear(data).scores(solution, lam)
+        scores = self._linear_path(solution, split=True).scores(solution, lam)
         return replace(scores, df=self.fitted(solution).df)
+
+    def working_model(self, solution: Solution, lam: float, roles: Sequence[str]) -> WorkingModel:
+        scores = self._linear_path(solution, split=False).scores(solution, lam)
+        rows, spectrum = self.data.design.stats.rows, self.design_at(solution).spectrum
+        model = WorkingModel.of_scores(scores, rows, spectrum, lam)
+        return replace(model, has_long_tails=not self.family.is_binomial)
 
 
 class GlmPath(

@@ -6,16 +6,13 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy.sparse import csr_array
 
-from ridgestats.arrays import Floats, Ints
-from ridgestats.core.inference.covariance_types import Meat
-from ridgestats.core.inference.sandwich import RowScores, Sandwich, Scores
-from ridgestats.core.rows.blocks import merged_lazily
+from ridgestats.arrays import Ints
+from ridgestats.core.inference.covariance_types import CovarianceType, Meat
+from ridgestats.core.inference.sandwich import RowScores, Scores, Textbook
+from ridgestats.core.rows.blocks import Keyed, merged_lazily
+from ridgestats.core.rows.keyed import cells_of, pooled_sums, sums_by
 from ridgestats.errors import RidgeError
-
-# Some clusters, and the sum of the scores of each.
-_Sums = tuple[Ints, Floats]
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,14 +27,25 @@ class Nesting:
     pinned: list[str]
 
 
-class Clustered(Sandwich):
+class ByCluster(CovarianceType):
+    """What the kinds share that take a label for each row, in each of their `roles`."""
+
     name = "cluster"
     assumes_independence = False
     roles: tuple[str, ...] = ("cluster",)
-    safer = "Use rs.Cluster(groups, 'CR3')."
 
     def __init__(self, *groups: Any) -> None:
         self.labels = dict(zip(self.roles, groups or [None] * len(self.roles), strict=True))
+
+    def check_sizes(self, rows: int, groups: Mapping[str, int]) -> None:
+        if any(groups.get(role, 0) < 2 for role in self.labels):
+            raise RidgeError(
+                "rs.Cluster needs at least two clusters. Give a column name or a label per row."
+            )
+
+
+class Clustered(ByCluster, Textbook):
+    instead = "rs.Cluster(groups)"
 
     def meat(self, scores: Scores) -> Meat:
         return _meats(scores, [self.roles])[0]
@@ -45,18 +53,12 @@ class Clustered(Sandwich):
     def units(self, count: float, df: float) -> tuple[float, str]:
         return df + 1, "clusters"
 
-    def check_sizes(self, rows: int, groups: Mapping[str, int]) -> None:
-        if any(groups.get(role, 0) < 2 for role in self.roles):
-            raise RidgeError(
-                "rs.Cluster needs at least two clusters. Give a column name or a label per row."
-            )
-
 
 class TwoWay(Clustered):
     """Cameron, Gelbach and Miller's: the meat of each way, less that of their cells."""
 
     name = "two-way cluster"
-    roles, safer = ("cluster", "second cluster"), ""
+    roles = "cluster", "second cluster"
 
     def meat(self, scores: Scores) -> Meat:
         first, second, cells = _meats(scores, [self.roles[:1], self.roles[1:], self.roles])
@@ -65,7 +67,6 @@ class TwoWay(Clustered):
 
 class Jackknife(Clustered):
     name = "CR3"
-    deletes = True
 
     def meat(self, scores: Scores) -> Meat:
         parts = [(len(some), some.T @ some) for some in scores.deletions()]
@@ -82,37 +83,22 @@ def _meats(scores: Scores, ways: list[tuple[str, ...]]) -> list[Meat]:
     the other columns that is the same as joining its penalty to the cluster's score.
     """
 
-    def summarise(rows: RowScores) -> list[list[_Sums]]:
+    def summarise(rows: RowScores) -> list[list[Keyed]]:
         resid = rows.resid[:, 0] * rows.counts
-        return [[_by_cluster(_cells(rows.groups, roles), rows.basis, resid)] for roles in ways]
+        return [[sums_by(cells_of(rows.groups, roles), rows.basis, resid)] for roles in ways]
 
-    found = scores.reduce(summarise, lambda a, b: list(map(partial(merged_lazily, _pooled), a, b)))
+    found = scores.reduce(
+        summarise, lambda a, b: list(map(partial(merged_lazily, pooled_sums), a, b))
+    )
     if scores.homes:
         within = np.flatnonzero(np.max(list(scores.homes.values()), axis=0) >= 0)
         fits, edf = scores.of_columns(within)
         scores = replace(scores, df_resid=scores.df_resid + edf)
         for parts, roles in zip(found, ways, strict=True):
             nested = np.min([scores.homes[role][within] for role in roles], axis=0) >= 0
-            parts.append((_cells(scores.homes, roles)[within][nested], fits[nested]))
+            parts.append((cells_of(scores.homes, roles)[within][nested], fits[nested]))
     meats = []
-    for _, sums in map(_pooled, found):
+    for _, sums in map(pooled_sums, found):
         correction = len(sums) / (len(sums) - 1) * (1 - 1 / scores.count) * scores.inflation
         meats.append(Meat(correction * (sums.T @ sums) + scores.modelled, len(sums) - 1))
     return meats
-
-
-def _cells(clusters: Mapping[str, Ints], roles: tuple[str, ...]) -> Ints:
-    codes = np.zeros(len(clusters[roles[0]]), dtype=np.int64)
-    for role in roles:
-        codes = codes * 2**31 + clusters[role]
-    return codes
-
-
-def _by_cluster(clusters: Ints, rows: Floats, multipliers: Floats) -> _Sums:
-    present, at = np.unique(clusters, return_inverse=True)
-    return present, csr_array((multipliers, (at, np.arange(len(at))))) @ rows
-
-
-def _pooled(parts: list[_Sums]) -> _Sums:
-    clusters, sums = (np.concatenate(side) for side in zip(*parts, strict=True))
-    return _by_cluster(clusters, sums, np.ones(len(clusters)))

@@ -1,7 +1,9 @@
 """Covariances of the coefficients, kept in canonical coordinates so that none is p by p."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Protocol
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -12,13 +14,24 @@ from ridgestats.core.factorise.null_space import CANCELLING, NullSpace
 from ridgestats.core.factorise.right_vectors import RightVectors
 from ridgestats.core.factorise.solution import Solution
 from ridgestats.core.factorise.spectrum import Projection, at_lam
-from ridgestats.core.rows.blocks import Block
+from ridgestats.core.inference.statements import JointNull, hotelling
+from ridgestats.core.rows.blocks import Block, slice_rows, slices
 
 ROUGH_ROWS = 1e-8
 # A variance further below 0 than this share of its terms is not round-off.
 NEGATIVE = 1e-9
 # A known scale is one that this many degrees of freedom have estimated.
 KNOWN = 10**8
+
+
+class DfModel(Protocol):
+    """How noisy a sandwich is. A column of `weights` is a contrast of the canonical response."""
+
+    def dfs(self, weights: Floats) -> Floats:
+        """Satterthwaite's df for each column; NaN if the residuals cannot show its variance."""
+
+    def joint_df(self, weights: Floats) -> float:
+        """The df of the Wishart matrix that varies as much as their estimated covariance."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +51,13 @@ class CanonicalCovariance:
     averaged: bool = False
     spikes: Floats | None = None
     noise: float | None = None
+    # As a `Meat` has them. With either, each contrast has df of its own, and `df` is a typical one.
+    df_models: Sequence[DfModel] = ()
+    coefficient_dfs: Floats | None = None
+
+    @property
+    def is_adjusted(self) -> bool:
+        return bool(self.df_models) or self.coefficient_dfs is not None
 
 
 @dataclass(frozen=True, eq=False)
@@ -150,26 +170,83 @@ class Covariance:
         return self.design.penalty.basis.directions(functionals.T).T
 
     def errors(self, contrasts: Floats) -> tuple[Floats, Floats | float]:
-        return np.sqrt(self.contrast_variances(contrasts)), self.dfs(self.functionals(contrasts))
+        dfs = self._contrast_dfs(contrasts)
+        return np.where(np.isnan(dfs), np.nan, np.sqrt(self.contrast_variances(contrasts))), dfs
 
-    def joint(self, contrasts: Floats) -> tuple[Floats, float]:
+    def coefficient_errors(self) -> tuple[Floats, Floats | float]:
+        """The standard error of each coefficient, and its degrees of freedom."""
+        errors = np.sqrt(self.coefficient_variances())
+        if not self.canonical.is_adjusted:
+            return errors, self.coefficient_dfs()
+        flat = self.with_own_dfs(np.ravel(errors.T), np.asarray)
+        return flat[0].reshape(errors.T.shape).T, flat[1].reshape(errors.T.shape).T
+
+    def with_own_dfs(
+        self, errors: Floats, contrasts_of: Callable[[Floats], Floats]
+    ) -> tuple[Floats, Floats]:
+        """The `errors` that have df, and those. `contrasts_of` takes rows of the identity."""
+        dfs = np.full(len(errors), np.nan)
+        given = np.flatnonzero(~np.isnan(errors))
+        for some in slices(len(given), slice_rows(len(errors))):
+            picks = 1.0 * np.equal.outer(given[some], np.arange(len(errors)))
+            dfs[given[some]] = self._contrast_dfs(contrasts_of(picks))
+        return np.where(np.isnan(dfs), np.nan, errors), dfs
+
+    def joint(self, contrasts: Floats) -> Floats:
+        matrix = self.matrix(self.functionals(contrasts))
+        if self.canonical.is_adjusted:
+            is_lacking = np.isnan(self._contrast_dfs(contrasts))
+            matrix[is_lacking] = np.nan
+            matrix[:, is_lacking] = np.nan
+        return matrix
+
+    def joint_null(self, contrasts: Floats) -> JointNull:
         functionals = self.functionals(contrasts)
-        return self.matrix(functionals), self.joint_df(functionals)
+        model_df = self.joint_df(functionals)
+        if not self.canonical.is_adjusted or not len(contrasts):
+            return JointNull(model_df)
+        if self.canonical.coefficient_dfs is None:
+            weights = self.response_weights(functionals)
+            wishart_df = np.min([model.joint_df(weights) for model in self.canonical.df_models])
+        else:
+            wishart_df = np.min(self._contrast_dfs(contrasts))
+        df, factor = hotelling(float(wishart_df), len(contrasts))
+        return JointNull(float(np.minimum(df, model_df)), factor)
+
+    def _contrast_dfs(self, contrasts: Floats) -> Floats | float:
+        if (known := self.canonical.coefficient_dfs) is not None:
+            return np.asarray(np.where(contrasts != 0, np.ravel(known.T), np.inf).min(axis=1))
+        functionals = self.functionals(contrasts)
+        dfs = self.dfs(functionals)
+        for model in self.canonical.df_models:
+            dfs = np.minimum(dfs, model.dfs(self.response_weights(functionals)))
+        return dfs
+
+    def response_weights(self, functionals: Floats) -> Floats:
+        """Each estimate's weights on the response's canonical coordinates, (M + r, k)."""
+        on_free, scaled = self.design.map.split(functionals)
+        rows = np.hstack([on_free, self.design.map.seen(scaled)])
+        return np.asarray((rows * self.design.spectrum.bread(self.lam)).T)
 
     def row_errors(self, block: Block) -> tuple[Floats, Floats | float]:
         """The variance of each row's fitted mean, and its degrees of freedom."""
         slices = block.design_slices(self.design.map.shift)
         return np.concatenate([self.variances(rows) for _, rows in slices]), self.canonical.df
 
+    @property
+    def common_df(self) -> float:
+        """What every test has, before any df of its own."""
+        return np.inf if self.canonical.is_adjusted else self.canonical.df
+
     def dfs(self, functionals: Floats) -> Floats | float:
-        """The degrees of freedom of each row's test, or of them all."""
-        return self.canonical.df
+        """The degrees of freedom that the model gives each row's test, or them all."""
+        return self.common_df
 
     def coefficient_dfs(self) -> Floats | float:
-        return self.canonical.df
+        return self.common_df
 
     def joint_df(self, functionals: Floats) -> float:
-        return self.canonical.df
+        return self.common_df
 
     def contrast_variances(self, contrasts: Floats) -> Floats:
         """Of the unshifted coefficients; NaN if it involves only those fixed at 0."""

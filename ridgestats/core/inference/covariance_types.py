@@ -1,7 +1,7 @@
 """What a `cov_type` is, and those that come from the model alone."""
 
 import abc
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from types import MappingProxyType
 from typing import Any
@@ -11,7 +11,7 @@ import numpy as np
 from ridgestats.arrays import Floats, divided, row_squares
 from ridgestats.core.factorise.spectrum import Projection
 from ridgestats.core.factorise.svd import triangle_of
-from ridgestats.core.inference.covariance import NEGATIVE, CanonicalCovariance, Fitted
+from ridgestats.core.inference.covariance import NEGATIVE, CanonicalCovariance, DfModel, Fitted
 from ridgestats.core.tuning.posterior import nodes_at_scale, nodes_of
 
 ON_AVERAGE = "hold only on average, and can be far off for a large coefficient or its correlates"
@@ -31,6 +31,10 @@ class Meat:
     matrix: Floats
     df: float
     spikes: Floats | None = None
+    # They give each contrast its own df, the least of theirs. They hold rows, so no file has them.
+    df_models: Sequence[DfModel] = ()
+    # In their place: each coefficient's df. A contrast takes the least of those that it involves.
+    coefficient_dfs: Floats | None = None
 
     def without_negatives(self) -> "Meat":
         """Two-way clusters subtract one meat from others, and can leave negative variances."""
@@ -62,6 +66,12 @@ class CovarianceType(abc.ABC):
     settings: Mapping[str, Any] = MappingProxyType({})
     averages_lam = False
     assumes_independence = True
+    takes_chunks = True
+
+    @property
+    def key(self) -> str:
+        """What a file calls it, since two kinds may show one `name`."""
+        return self.name
 
     @abc.abstractmethod
     def estimate(self, fitted: Fitted, meat: Callable[[], Meat]) -> CanonicalCovariance:

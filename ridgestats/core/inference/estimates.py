@@ -57,7 +57,8 @@ class Estimates:
         """A multinomial's, with the coefficients of each of these classes in turn."""
         shrunk = None if self.shrunk is None else self.shrunk.T[some].ravel()
         values, se = self.values.T[some].ravel(), self.se.T[some].ravel()
-        return replace(self, values=values, se=se, shrunk=shrunk)
+        df = np.asarray(self.df).T[some].ravel() if np.ndim(self.df) else self.df
+        return replace(self, values=values, se=se, df=df, shrunk=shrunk)
 
     def transformed(self, factor: Floats | float, added: Floats | float = 0.0) -> "Estimates":
         """Of `factor` times each, plus what is `added`."""
@@ -74,7 +75,7 @@ class Estimates:
 
     def interval(self, alpha: float) -> Floats:
         # Under one df there is no error to multiply, and SciPy 1.12 would end the process.
-        reach = -special.stdtrit(np.maximum(self.df, 1), check_alpha(alpha) / 2) * self.se
+        reach = -special.stdtrit(np.fmax(self.df, 1), check_alpha(alpha) / 2) * self.se
         lower = np.maximum(self.values - reach, self.lowest)
         upper = np.minimum(self.values + reach, self.highest)
         # Where the data contradict a bound, no value agrees with both.

@@ -1,7 +1,7 @@
 """What a path may offer of errors, tests and diagnostics."""
 
 import abc
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -15,6 +15,7 @@ from ridgestats.core.inference.sandwich import Scores
 from ridgestats.core.inference.statements import ContrastCovariance
 from ridgestats.core.inference.terms import column_edf
 from ridgestats.core.inference.variance_test import VarianceTest
+from ridgestats.core.inference.working_model import WorkingModel
 from ridgestats.core.tuning.path import FactorisedPath, Path
 from ridgestats.errors import RidgeError
 
@@ -24,7 +25,7 @@ class NoReferenceError(RidgeError):
 
 
 class HasErrors(FactorisedPath):
-    # If not, the only sandwich that it takes is of clusters.
+    # If not, the only textbook sandwich that it takes is of clusters.
     has_independent_rows = True
 
     @abc.abstractmethod
@@ -33,6 +34,11 @@ class HasErrors(FactorisedPath):
     @abc.abstractmethod
     def scores(self, solution: Solution, lam: float) -> Scores:
         """Of the residuals at `lam`, which is the solution's unless the path `HasSpectrum`."""
+
+    def working_model(self, solution: Solution, lam: float, roles: Sequence[str]) -> WorkingModel:
+        """As `scores`, with each row's information. The groups of the `roles` are clusters."""
+        rows, spectrum = self.data.design.stats.rows, self.design_at(solution).spectrum
+        return WorkingModel.of_scores(self.scores(solution, lam), rows, spectrum, lam)
 
     def covariance(
         self, kind: CovarianceType, solution: Solution, meat: Callable[[], Meat], idle: csr_array

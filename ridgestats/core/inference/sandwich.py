@@ -61,9 +61,22 @@ def canonical_columns(design: FactorisedDesign, at: Ints) -> Floats:
 
 
 class Sandwich(CovarianceType):
-    """`safer` advises a kind that holds with fewer units: one that `deletes` each in turn."""
+    def estimate(self, fitted: Fitted, meat: Callable[[], Meat]) -> CanonicalCovariance:
+        filling, bread = meat(), fitted.bread
+        return CanonicalCovariance(
+            filling.matrix * np.outer(bread, bread) * (1.0 if fitted.df >= 1 else np.nan),
+            0.0,
+            filling.df,
+            spikes=None if filling.spikes is None else filling.spikes * bread,
+            df_models=filling.df_models,
+            coefficient_dfs=filling.coefficient_dfs,
+        )
 
-    deletes, safer = False, "Use cov_type='HC3'."
+
+class Textbook(Sandwich):
+    """A sandwich for large samples, as other packages have it. `instead` names one that holds."""
+
+    instead = "'robust'"
 
     def units(self, count: float, df: float) -> tuple[float, str]:
         """How many independent parts the meat sums, from the fit's count and its tests' df."""
@@ -72,18 +85,11 @@ class Sandwich(CovarianceType):
     @abc.abstractmethod
     def meat(self, scores: Scores) -> Meat: ...
 
-    def estimate(self, fitted: Fitted, meat: Callable[[], Meat]) -> CanonicalCovariance:
-        filling, bread = meat(), fitted.bread
-        seen = filling.matrix * np.outer(bread, bread) * (1.0 if fitted.df >= 1 else np.nan)
-        spikes = None if filling.spikes is None else filling.spikes * bread
-        return CanonicalCovariance(seen, 0.0, filling.df, spikes=spikes)
 
-
-class Heteroscedastic(Sandwich):
+class Heteroscedastic(Textbook):
     """`variance` gives each row's from its scores and from n / df_resid."""
 
     def __init__(self, name: str, variance: Callable[[RowScores, float], Floats]) -> None:
-        self.deletes = name == "HC3"
         self.name = name
         self._variance = variance
 

@@ -1,14 +1,20 @@
-"""Newey and West's covariance, for rows in time order."""
+"""For rows in time order: Newey and West's covariance, and a test of serial noise."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
+from scipy import special
 
 from ridgestats.arrays import Floats
 from ridgestats.core.inference.covariance_types import Meat
-from ridgestats.core.inference.sandwich import RowScores, Sandwich, Scores
+from ridgestats.core.inference.sandwich import RowScores, Scores, Textbook
+from ridgestats.core.inference.working_model import WorkingModel
 from ridgestats.errors import RidgeError
+
+# The test of serial noise: how many lags of the residuals it takes, and its level.
+TESTED_LAGS, SERIAL_LEVEL = 2, 0.01
 
 
 class _Stretch(NamedTuple):
@@ -19,9 +25,10 @@ class _Stretch(NamedTuple):
     tail: Floats
 
 
-class NeweyWest(Sandwich):
+class NeweyWest(Textbook):
     name = "HAC"
-    assumes_independence, safer = False, ""
+    assumes_independence = False
+    instead = "rs.HAC()"
 
     def __init__(self, lags: int = 0) -> None:
         self.lags, self.settings = lags, {"lags": lags}
@@ -70,3 +77,18 @@ def _bartlett(scores: Floats, lags: int) -> Floats:
     totals = np.cumsum(np.pad(scores, [(lags + 1, lags), (0, 0)]), axis=0)
     windows = totals[lags + 1 :] - totals[: -lags - 1]
     return np.asarray(windows.T @ windows / (lags + 1))
+
+
+def has_serial_noise(model: WorkingModel) -> bool:
+    """By Breusch and Godfrey's test, in Wooldridge's (1991) form for uneven noise.
+
+    The lags are within the groups of the role "series", if there is one.
+    """
+    rows = model.all_rows()
+    resid, series = rows.residuals, rows.groups.get("series", np.zeros(len(rows.scores)))
+    earlier = pd.DataFrame(resid).groupby(series)
+    lags = np.stack([earlier.shift(1 + lag, fill_value=0) for lag in range(TESTED_LAGS)], axis=2)
+    fitted = model.kept[:, None] * np.tensordot(rows.roots, lags, ([0, 1], [0, 1]))
+    scores = np.einsum("ic,icl->il", resid, lags - rows.roots @ fitted)
+    statistic = scores.sum(axis=0) @ np.linalg.lstsq(scores, np.ones(len(scores)), rcond=None)[0]
+    return bool(special.chdtrc(TESTED_LAGS, statistic) < SERIAL_LEVEL)

@@ -14,14 +14,30 @@ SINGULAR = 1e-13
 UNMOVED = 1e-5
 
 
+class JointNull(NamedTuple):
+    """Under the null, Wald's ratio times the `factor` is F, with `df` in its denominator."""
+
+    df: float
+    factor: float = 1.0
+
+
+def hotelling(wishart_df: float, hypotheses: int) -> JointNull:
+    """For an estimated covariance with these df, as in Tipton and Pustejovsky (2015)."""
+    df = wishart_df - hypotheses + 1
+    return JointNull(df, df / wishart_df) if df > 0 else JointNull(np.nan, np.nan)
+
+
 class ContrastCovariance(Protocol):
     """`contrasts` are rows of weights on the coefficients, with each class's in turn."""
 
     def errors(self, contrasts: Floats) -> tuple[Floats, Floats | float]:
         """The standard error of each contrast, and its degrees of freedom."""
 
-    def joint(self, contrasts: Floats) -> tuple[Floats, float]:
-        """The contrasts' covariance, (k, k), and the degrees of freedom of a test of them all."""
+    def joint(self, contrasts: Floats) -> Floats:
+        """The contrasts' covariance, (k, k)."""
+
+    def joint_null(self, contrasts: Floats) -> JointNull:
+        """The distribution of a test of them all."""
 
 
 class WaldTest(NamedTuple):
@@ -38,8 +54,11 @@ class NoCovariance:
     def errors(self, contrasts: Floats) -> tuple[Floats, float]:
         return np.full(len(contrasts), np.nan), np.inf
 
-    def joint(self, contrasts: Floats) -> tuple[Floats, float]:
-        return np.full((len(contrasts), len(contrasts)), np.nan), np.inf
+    def joint(self, contrasts: Floats) -> Floats:
+        return np.full((len(contrasts), len(contrasts)), np.nan)
+
+    def joint_null(self, contrasts: Floats) -> JointNull:
+        return JointNull(np.inf)
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,13 +92,13 @@ class Inference:
         lowest, highest = np.sort(ends, axis=0).sum(axis=2)
         return replace(found, lowest=lowest, highest=highest)
 
-    def joint(self, contrasts: Floats) -> tuple[Floats, float]:
-        """The contrasts' covariance, (k, k), and the degrees of freedom of a test of them all."""
-        matrix, df = self.covariance.joint(contrasts)
+    def joint(self, contrasts: Floats) -> Floats:
+        """The contrasts' covariance, (k, k)."""
+        matrix = self.covariance.joint(contrasts)
         is_unknown = self.is_unknown(contrasts)
         matrix[is_unknown] = np.nan
         matrix[:, is_unknown] = np.nan
-        return matrix, df
+        return matrix
 
     def jointly(
         self, contrasts: Floats, null: Floats | float = 0.0, given: Floats | None = None
@@ -87,13 +106,14 @@ class Inference:
         """The test that the `contrasts` equal `null`, taking any that are `given` to be 0."""
         count = len(contrasts)
         if not count:
-            return WaldTest(np.nan, 0, self.joint(contrasts)[1])
+            return WaldTest(np.nan, 0, self.covariance.joint_null(contrasts).df)
         if given is not None and len(given):
             if np.isnan(self.jointly(given).ratio):
                 return WaldTest(np.nan, count, np.nan)
             contrasts = self._adjusted(contrasts, given)
-        matrix, df = self.joint(contrasts)
-        return WaldTest(wald(contrasts @ np.ravel(self.centre.T) - null, matrix), count, df)
+        ratio = wald(contrasts @ np.ravel(self.centre.T) - null, self.joint(contrasts))
+        df, factor = self.covariance.joint_null(contrasts)
+        return WaldTest(ratio * factor, count, df)
 
     def is_unknown(self, contrasts: Floats) -> Mask:
         is_unknown = np.full(len(contrasts), False)
@@ -108,7 +128,7 @@ class Inference:
     def _adjusted(self, contrasts: Floats, given: Floats) -> Floats:
         """The contrasts less their regression on the `given` ones."""
         count = len(contrasts)
-        matrix = self.joint(np.vstack([contrasts, given]))[0]
+        matrix = self.joint(np.vstack([contrasts, given]))
         unit = np.diag(matrix)[count:, None] ** -0.5
         correlations = unit * matrix[count:, count:] * unit.T
         slopes = unit * np.linalg.solve(correlations, unit * matrix[count:, :count])

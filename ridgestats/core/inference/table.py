@@ -1,6 +1,13 @@
-"""Every `cov_type`, by name."""
+"""Every `cov_type`, by its key."""
 
+from ridgestats.core.inference.adjusted import (
+    ClusterJackknife,
+    Robust,
+    SeriesJackknife,
+    TwoWayJackknife,
+)
 from ridgestats.core.inference.clusters import Clustered, Jackknife, TwoWay
+from ridgestats.core.inference.cosines import Cosines
 from ridgestats.core.inference.covariance_types import (
     Bayes,
     CovarianceType,
@@ -23,10 +30,15 @@ _TYPES: dict[CovarianceType, Ability[Path]] = {
     Heteroscedastic("HC1", lambda rows, inflation: rows.resid**2 * inflation): HasErrors,
     Heteroscedastic("HC2", lambda rows, _: abs(rows.resid * rows.held_out())): HasLeverages,
     Heteroscedastic("HC3", lambda rows, _: rows.held_out() ** 2): HasLeverages,
+    Robust(): HasErrors,
+    ClusterJackknife(): HasErrors,
+    TwoWayJackknife(): HasErrors,
+    SeriesJackknife(): HasErrors,
+    Cosines(): HasErrors,
     Clustered(): HasErrors,
     TwoWay(): HasErrors,
     Jackknife(): HasDeletions,
     NeweyWest(): HasErrors,
 }
-COVARIANCE_TYPES = {kind.name: kind for kind in _TYPES}
-NEEDS = {kind.name: needs for kind, needs in _TYPES.items()}
+COVARIANCE_TYPES = {kind.key: kind for kind in _TYPES}
+NEEDS = {kind.key: needs for kind, needs in _TYPES.items()}

@@ -8,6 +8,7 @@ from scipy.sparse import csr_array
 from ridgestats.arrays import Floats
 from ridgestats.core.factorise.basis import Basis
 from ridgestats.core.glm.model import Glm
+from ridgestats.core.inference.statements import JointNull
 from ridgestats.core.iterative.solver import Fits
 from ridgestats.core.newton.solver import Fit
 from ridgestats.errors import RidgeError
@@ -28,9 +29,12 @@ class SolvedCovariance:
     df: float
 
     def errors(self, contrasts: Floats) -> tuple[Floats, float]:
-        return np.sqrt(np.diag(self.joint(contrasts)[0])), self.df
+        return np.sqrt(np.diag(self.joint(contrasts))), self.df
 
-    def joint(self, contrasts: Floats) -> tuple[Floats, float]:
+    def joint_null(self, contrasts: Floats) -> JointNull:
+        return JointNull(self.df)
+
+    def joint(self, contrasts: Floats) -> Floats:
         if len(contrasts) > MOST_CONTRASTS:
             raise RidgeError(
                 f"An iterative fit solves for each error, so it gives at most {MOST_CONTRASTS} at "
@@ -47,4 +51,4 @@ class SolvedCovariance:
                 solved[:, at] = np.nan
         matrix = self.scale * slopes.T @ solved
         matrix[np.diag(matrix) <= 0] = np.nan  # Of coefficients that are fixed at 0.
-        return (matrix + matrix.T) / 2, self.df
+        return np.asarray((matrix + matrix.T) / 2)

@@ -26,19 +26,21 @@ class MixedCovariance(Covariance):
         random, spectrum = self.random, self.design.spectrum
         squares = self.fitted.scale * np.column_stack(list(map(row_squares, slopes)))
         shares = divided(squares, variances[:, None]) - random.edf / random.df
-        through = np.sum(shares @ inverse_of(random.hessian) * shares, axis=1)
+        hessian = random.hessian if random.information is None else random.information
+        through = np.sum(shares @ inverse_of(hessian) * shares, axis=1)
         penalised = at_lam(spectrum.edf, self.lam) - spectrum.free_count if self.lam else 0
-        return np.asarray(1 / (1 / max(random.df - penalised, 1) + through))
+        most = max(min(random.df, spectrum.count) - penalised, 1)
+        return np.asarray(1 / (1 / most + through))
 
     def dfs(self, functionals: Floats) -> Floats | float:
         if self.model is None:
-            return self.canonical.df
+            return self.common_df
         slopes = [functionals @ own for own in self.random.slopes]
         return self._satterthwaite(slopes, self.model.variances(functionals))
 
     def coefficient_dfs(self) -> Floats | float:
         if self.model is None:
-            return self.canonical.df
+            return self.common_df
         mapping, basis = self.design.map, self.design.penalty.basis
         slopes = [basis.directions(mapping.unshifted(own, 0.0)) for own in self.random.slopes]
         return self._satterthwaite(slopes, self.model.coefficient_variances())
@@ -46,7 +48,7 @@ class MixedCovariance(Covariance):
     def joint_df(self, functionals: Floats) -> float:
         """Fai and Cornelius's, as lmerTest has it: the F whose mean is that of the sum of t^2."""
         if self.model is None or not np.isfinite(matrix := self.model.matrix(functionals)).all():
-            return self.canonical.df
+            return self.common_df
         dfs = np.asarray(self.dfs(np.linalg.eigh(matrix)[1].T @ functionals))
         if len(dfs) < 2 or dfs.min() <= 2:
             return float(dfs.min(initial=self.random.df))

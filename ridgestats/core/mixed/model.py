@@ -101,6 +101,10 @@ class Mixed(abc.ABC, Generic[L]):
         """Each row's share of the score of these columns."""
 
     @abc.abstractmethod
+    def weighted_columns(self, eta: Floats, columns: Floats) -> tuple[Floats, Floats]:
+        """The weights and columns of a linear model with like leverages. Nuisances come last."""
+
+    @abc.abstractmethod
     def bias_residuals(self, eta: Floats, whitened: Floats) -> Floats:
         """Firth's addition to the `residuals`, for these columns of unit information."""
 
@@ -189,6 +193,9 @@ class MixedGlm(Mixed[Glm]):
     def scores(self, eta: Floats, columns: Floats) -> Floats:
         return self.residuals(eta)[:, None] * columns
 
+    def weighted_columns(self, eta: Floats, columns: Floats) -> tuple[Floats, Floats]:
+        return self.fixed.working_weights(eta), columns
+
     def bias_residuals(self, eta: Floats, whitened: Floats) -> Floats:
         return self.fixed.bias_residuals(eta, row_squares(whitened))
 
@@ -211,6 +218,10 @@ class MixedCox(Mixed[PartialLikelihood]):
 
     def scores(self, eta: Floats, columns: Floats) -> Floats:
         return Spells(self.fixed.sets, eta).scores(columns)
+
+    def weighted_columns(self, eta: Floats, columns: Floats) -> tuple[Floats, Floats]:
+        expected = Spells(self.fixed.sets, eta).expected()
+        return expected, self.fixed.poisson_columns(columns, expected)
 
     def bias_residuals(self, eta: Floats, whitened: Floats) -> Floats:
         return Spells(self.fixed.sets, eta).bias_residuals(whitened)

@@ -13,7 +13,6 @@ from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 from scipy.sparse import csr_array
 
 from ridgestats.arrays import EPS, Floats, Ints, divided, row_squares
@@ -31,16 +30,18 @@ from ridgestats.core.inference.clusters import TwoWay
 from ridgestats.core.inference.covariance import Covariance, Fitted
 from ridgestats.core.inference.covariance_types import Bayes, CovarianceType, Meat
 from ridgestats.core.inference.path import HasErrors
-from ridgestats.core.inference.sandwich import Sandwich, Scores
+from ridgestats.core.inference.sandwich import Scores, Textbook
+from ridgestats.core.inference.working_model import WorkingModel
 from ridgestats.core.mixed.covariance import MixedCovariance
+from ridgestats.core.mixed.effects import effect_variances, raised
 from ridgestats.core.mixed.model import HELD, Mixed, Mode
 from ridgestats.core.mixed.reml import Point, optimum
+from ridgestats.core.mixed.sandwich import MixedScores
 from ridgestats.core.newton.firth import bias_reduced
 from ridgestats.core.newton.fits import WarmFits
 from ridgestats.core.newton.reml import Reml
 from ridgestats.core.newton.solver import NoFitError
 from ridgestats.core.newton.working import reweighted, scores_of_rows
-from ridgestats.core.rows.blocks import slice_rows, slices
 from ridgestats.core.rows.splits import Splits
 from ridgestats.core.tuning import search
 from ridgestats.core.tuning.choice import Choice, UndefinedRuleError
@@ -49,7 +50,6 @@ from ridgestats.core.tuning.path import (
     HasCriteria,
     HasFolds,
     HasGroups,
-    LinearPath,
     ScoreCurve,
     TakesBasis,
     TraceValues,
@@ -62,6 +62,8 @@ from ridgestats.progress import tracked
 TRACED = 30
 # A variance this many times the noise is past what REML can find.
 NO_NOISE = 1e9
+# Of the ratio at which a term keeps half its df.
+NEAR_ZERO = 0.02
 
 
 class MixedPath(HasErrors, HasCriteria, HasFolds, HasGroups, TakesBasis):
@@ -274,17 +276,23 @@ class MixedPath(HasErrors, HasCriteria, HasFolds, HasGroups, TakesBasis):
         live, hessian = np.flatnonzero(point.ratios[:-1]), np.eye(len(point.ratios) - 1)
         hessian[np.ix_(live, live)] = best.hessian(live)
         scale = statistics.scale if statistics.scale > 0 else best.fit_and_scale[1]
+        # A variance of 0 is uncertain too, which shows only a little way from it.
+        least = np.append(self._start(model, theta[: model.width])[1][:-1] * NEAR_ZERO, 0)
+        inside = point.reweighted(np.maximum(point.ratios, least))
+        wider = raised(point, inside, hessian)
         random = RandomFit(
             self._layout.effects(theta[model.width :]),
-            np.sqrt(scale * _effect_variances(spread, point.joint.whitener)),
+            np.sqrt(scale * effect_variances(point, self._layout)),
             point.ratios[:-1],
             point.edf[:-1],
             sizes,
             best.fit_and_scale[1],
             point.reml.null_df if model.fixed.free_scale else np.inf,
             hessian,
-            self._slopes(point) if model.is_linear else (),
+            self._slopes(point if model.is_linear else inside),
             spread,
+            None if model.is_linear else inside.expected_hessian(),
+            None if wider is None else np.sqrt(scale * effect_variances(wider, self._layout)),
         )
         gradient = design.map.gradient(design.spectrum.singular, found.mode.score)
         statistics = replace(statistics, scale=scale, random=random, gradient=gradient)
@@ -330,37 +338,28 @@ class MixedPath(HasErrors, HasCriteria, HasFolds, HasGroups, TakesBasis):
         fitted, random = self.fitted(solution), random_fit(solution)
         own, bayes = (each.estimate(fitted, meat) for each in (kind, Bayes()))
         model = Covariance(fitted.design, solution.lam, bayes, idle)
-        has_own_df = (
-            isinstance(kind, Sandwich) or kind.averages_lam or not isinstance(self, LinearPath)
-        )
+        has_own_df = isinstance(kind, Textbook) or kind.averages_lam or not random.slopes
         parts = fitted.design, solution.lam, own, idle
         return MixedCovariance(
             *parts, random=random, fitted=fitted, model=None if has_own_df else model
         )
 
-    def scores(self, solution: Solution, lam: float) -> Scores:
-        """A term within the clusters is among their noise. Any other adds its modelled variance."""
-        block, design, working = self.block, self.data.design, self.design_at(solution)
-        point, random = self._expected(self._best(lam)), random_fit(solution)
-        model, rotation = point.model, FactorisedData(working).rotation
+    def _mixed_scores(self, solution: Solution, roles: Sequence[str]) -> MixedScores:
+        design, point = self.data.design, self._expected(self._best(solution.lam))
+        rotation = FactorisedData(self.design_at(solution)).rotation
         rotation = design.map.root(design.spectrum.singular) @ rotation
-        crosses = np.array([not self._is_nested(at) for at in range(len(random.ratios))])
-        links = point.joint.links @ rotation * crosses[model.term_of, None]
-        columns = model.change(np.vstack([rotation, -links]))
-        scores = np.zeros((len(block), rotation.shape[1]))
-        np.add.at(scores, self._origin, model.scores(point.mode.eta, columns))
-        lams = divided(solution.statistics.scale, random.ratios)[model.term_of]
-        edf = solution.statistics.edf - random.edf[~crosses].sum()
-        found = scores_of_rows(self, solution, scores, edf)
-        return replace(found, modelled=links.T * lams @ links)
+        rows = self._layout, self.block, self._origin
+        return MixedScores(point, *rows, rotation, roles, solution.statistics.scale)
 
-    def _is_nested(self, term: int) -> bool:
-        groups, layout = self.block.groups, self._layout
-        levels = layout.parts(self._random)[term].indices
-        ways = (groups[role] for role in TwoWay.roles if role in groups)
-        pairs = (np.unique(levels * np.int64(2**31) + clusters) for clusters in ways)
-        is_within = any(len(own) == len(np.unique(levels)) for own in pairs)
-        return is_within and layout.blocks[term].root is None
+    def scores(self, solution: Solution, lam: float) -> Scores:
+        roles = [role for role in TwoWay.roles if role in self.block.groups]
+        found = self._mixed_scores(solution, roles)
+        edf = solution.statistics.edf - random_fit(solution).edf[~found.crosses].sum()
+        return replace(scores_of_rows(self, solution, found.scores, edf), modelled=found.modelled)
+
+    def working_model(self, solution: Solution, lam: float, roles: Sequence[str]) -> WorkingModel:
+        spectrum = self.design_at(solution).spectrum
+        return self._mixed_scores(solution, roles).working_model(spectrum, lam)
 
     def kept(self, solution: Solution, is_asked: bool) -> Statistics:
         """The `spread` has the sums of each group's rows, which give away a group of one."""
@@ -379,12 +378,3 @@ def _triangle(gram: Floats) -> Floats:
     values, vectors = np.linalg.eigh(gram)
     roots = np.sqrt(np.where(values > len(values) * EPS * values.max(initial=0), values, 0))
     return np.asarray(np.linalg.qr((vectors * roots).T, "r"))
-
-
-def _effect_variances(spread: Spread, whitener: Floats) -> Floats:
-    count, through = sum(block.size for block in spread.layout.blocks), spread.links @ whitener
-    units, found = csr_array(sparse.identity(count)), []
-    for some in slices(count, slice_rows(len(spread.eliminated.lower) + len(whitener))):
-        rows = spread.layout.columns(units[some])
-        found.append(spread.eliminated.variances(rows) + row_squares(rows.times(through)))
-    return np.concatenate(found)

@@ -11,12 +11,13 @@ from ridgestats.arrays import Floats, Ints
 from ridgestats.core.cox.likelihood import PartialLikelihood
 from ridgestats.core.cox.path import HazardPath
 from ridgestats.core.factorise.random import Layout, RandomBlock, RandomColumns
-from ridgestats.core.factorise.solution import Statistics
+from ridgestats.core.factorise.solution import Solution, Statistics
 from ridgestats.core.glm.criteria import fit_statistics, log_likelihood
 from ridgestats.core.glm.dispersion import LEAST_ALPHA, MOST_ALPHA
 from ridgestats.core.glm.families import GAUSSIAN, Family
 from ridgestats.core.glm.model import Coordinates, Glm
 from ridgestats.core.glm.path import FamilyPath
+from ridgestats.core.inference.working_model import WorkingModel
 from ridgestats.core.mixed.model import Mixed, MixedCox, MixedGlm
 from ridgestats.core.mixed.path import MixedPath
 from ridgestats.core.mixed.reml import Point, optimum
@@ -97,6 +98,10 @@ class MixedGlmPath(FamilyPath, _WeightedRows):
         bounds, options = np.log([LEAST_ALPHA, MOST_ALPHA]), {"xatol": ALPHA_PRECISION}
         value(minimize_scalar(value, bounds=bounds, options=options).x)
         return point
+
+    def working_model(self, solution: Solution, lam: float, roles: Sequence[str]) -> WorkingModel:
+        model = super().working_model(solution, lam, roles)
+        return replace(model, has_long_tails=not self.family.is_binomial)
 
     def _statistics(self, point: Point, edf: float) -> Statistics:
         family = point.mode.model.family

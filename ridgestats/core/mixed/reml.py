@@ -5,7 +5,7 @@ degrees of freedom. The last ratio is that of the penalised fixed columns.
 """
 
 import contextlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -41,12 +41,15 @@ class Point:
 
     @classmethod
     def at(cls, model: Mixed[Any], reml: Reml, ratios: Floats, theta: Floats) -> "Point":
-        lams = divided(1.0, ratios, HELD)
-        precision = np.append(model.fixed.precision * lams[-1], lams[model.term_of])
-        return cls(model, reml, ratios, model.mode(precision, theta))
+        return cls(model, reml, ratios, model.mode(_precision(model, ratios), theta))
 
     def moved(self, ratios: Floats) -> "Point":
         return Point.at(self.model, self.reml, ratios, self.mode.theta)
+
+    def reweighted(self, ratios: Floats) -> "Point":
+        """With the information of other ratios, but the same fit."""
+        mode = replace(self.mode, precision=_precision(self.model, ratios))
+        return Point(self.model, self.reml, ratios, mode)
 
     @cached_property
     def joint(self) -> Joint:
@@ -127,6 +130,21 @@ class Point:
         gradient, steps = self.gradient(at), np.exp(step * np.eye(len(self.ratios)))[at]
         slopes = [(self.moved(self.ratios * one).gradient(at) - gradient) / step for one in steps]
         return np.reshape(np.add(slopes, np.transpose(slopes)) / 2, (len(at), len(at)))
+
+    def expected_hessian(self) -> Floats:
+        """Fisher's, in the random terms' log ratios: each edf less its slopes, at this fit."""
+        edf, count = self.edf[:-1], len(self.ratios) - 1
+        steps = np.exp(LOG_STEP * np.eye(count, count + 1))
+        slopes = np.array([self.reweighted(self.ratios * one).edf[:-1] - edf for one in steps])
+        hessian = np.diag(edf) - (slopes + slopes.T) / (2 * LOG_STEP)
+        if self.model.fixed.free_scale:
+            hessian -= np.outer(edf, edf) / self.reml.null_df
+        return np.asarray(hessian)
+
+
+def _precision(model: Mixed[Any], ratios: Floats) -> Floats:
+    lams = divided(1.0, ratios, HELD)
+    return np.append(model.fixed.precision * lams[-1], lams[model.term_of])
 
 
 def optimum(point: Point, chosen: Ints, typical: Floats) -> Point:

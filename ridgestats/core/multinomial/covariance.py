@@ -35,6 +35,7 @@ class ClassCovariance(Covariance):
     Weights on the coefficients have each class's in turn. Functionals are (k, K - 1, p).
     """
 
+    of_stacked: Covariance
     between: Floats
     contrasts: Floats
 
@@ -43,6 +44,13 @@ class ClassCovariance(Covariance):
         contrast = weights @ self.contrasts
         seen = np.einsum("acbd,c,d->ab", self.between, contrast, contrast, optimize=True)
         return self._with(seen, float(contrast @ contrast))
+
+    def errors_of(self, weights: Floats) -> tuple[Floats, Floats | float]:
+        """For each column, the error and df of that sum of its coefficients."""
+        errors = np.sqrt(self.of(weights).coefficient_variances())
+        if not self.canonical.is_adjusted:
+            return errors, self.common_df
+        return self.with_own_dfs(errors, lambda picks: np.kron(weights, picks))
 
     def coefficient_variances(self) -> Floats:
         """(p, K)."""
@@ -73,6 +81,9 @@ class ClassCovariance(Covariance):
         rows, between = self._flat(functionals)
         unseen = sum(map(self.unseen.matrix, functionals.swapaxes(0, 1)))
         return np.asarray(rows @ between @ rows.T + unseen)
+
+    def response_weights(self, functionals: Floats) -> Floats:
+        return self.of_stacked.response_weights(self._flat(functionals)[0])
 
     def needs_constant_column(self, functionals: Floats) -> Mask:
         each = map(self.unseen.needs_constant_column, functionals.swapaxes(0, 1))

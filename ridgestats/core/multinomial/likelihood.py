@@ -83,6 +83,11 @@ class Multinomial(Likelihood):
         apart = self.contrasts - (shares @ self.contrasts)[:, None]
         return np.asarray(np.sqrt(shares * self.weights[at, None])[:, :, None] * apart)
 
+    def symmetric_roots(self, eta: Floats, at: slice) -> Floats:
+        """The root of each row's weight times the variance of its class, (m, K - 1, K - 1)."""
+        _, singular, right = np.linalg.svd(self._class_roots(eta, at), full_matrices=False)
+        return np.asarray(right.swapaxes(1, 2) * singular[:, None] @ right)
+
     def root(self, eta: Floats, columns: Mask) -> Floats:
         root: Floats = np.empty((0, columns.sum()))
         used = columns.reshape(self.rows.shape[1], -1)[:, 0]

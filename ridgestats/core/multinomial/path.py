@@ -1,8 +1,8 @@
 """The multinomial model along `lam`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from ridgestats.core.factorise.spectrum import Projection
 from ridgestats.core.inference.covariance import Covariance, Fitted
 from ridgestats.core.inference.covariance_types import CovarianceType, Meat
 from ridgestats.core.inference.sandwich import Scores, canonical_columns
+from ridgestats.core.inference.working_model import WorkingModel
 from ridgestats.core.multinomial.covariance import ClassCovariance, stacked
 from ridgestats.core.multinomial.likelihood import Multinomial, contrasts_of
 from ridgestats.core.newton.firth import bias_reduced
@@ -22,7 +23,7 @@ from ridgestats.core.newton.fits import WarmFits
 from ridgestats.core.newton.likelihood import canonical_rows, precision_of
 from ridgestats.core.newton.path import NewtonPath
 from ridgestats.core.newton.solver import Fit
-from ridgestats.core.newton.working import information_root, reweighted, scores_of
+from ridgestats.core.newton.working import information_root, reduce_held, reweighted, scores_of
 from ridgestats.core.rows.blocks import Block
 from ridgestats.core.tuning.path import HasLeaveOneOut, ScoreCurve
 from ridgestats.errors import RidgeError
@@ -130,10 +131,15 @@ class MultinomialPath(NewtonPath, HasLeaveOneOut):
         fitted, contrasts = self._stacked_fit(solution), contrasts_of(solution.params.shape[1])
         working, canonical = fitted.design, kind.estimate(fitted, meat)
         width, copies = working.map.width, contrasts.shape[1]
-        joint = Covariance(working, solution.lam, canonical).matrix(np.eye(width))
-        joint = joint.reshape((width // copies, copies) * 2)
+        of_stacked = Covariance(working, solution.lam, canonical)
         return ClassCovariance(
-            self.data.design, solution.lam, canonical, idle, between=joint, contrasts=contrasts
+            self.data.design,
+            solution.lam,
+            canonical,
+            idle,
+            of_stacked=of_stacked,
+            between=of_stacked.matrix(np.eye(width)).reshape((width // copies, copies) * 2),
+            contrasts=contrasts,
         )
 
     def scores(self, solution: Solution, lam: float) -> Scores:
@@ -155,3 +161,20 @@ class MultinomialPath(NewtonPath, HasLeaveOneOut):
 
         edf = solution.statistics.edf
         return scores_of(self.data.rows, spectrum.count, edf, of_part, of_columns)
+
+    def working_model(self, solution: Solution, lam: float, roles: Sequence[str]) -> WorkingModel:
+        model, working = self.fits.model, self._working(solution)
+        rotation = FactorisedData(working).rotation
+        eta = solution.linear_predictor(self.block)
+        residuals = model.residuals(eta)
+
+        def of_part(part: Block) -> tuple[Floats, Floats]:
+            of_classes = np.hstack(
+                [residuals[part.span, None], model.symmetric_roots(eta, part.span)]
+            )
+            each = np.einsum("ia,ikc->ikac", model.rows[part.span] * self._lengths, of_classes)
+            each = np.tensordot(each.reshape(*each.shape[:2], -1), rotation, 1)
+            return each[:, 0], each[:, 1:]
+
+        reduce = partial(reduce_held, self.data.rows, of_part)
+        return WorkingModel(reduce, len(eta), working.spectrum, lam)

@@ -12,6 +12,7 @@ from ridgestats.core.factorise.solution import Solution
 from ridgestats.core.factorise.svd import TRUSTED_CONDITION, revealing_svd
 from ridgestats.core.inference.path import HasErrors
 from ridgestats.core.inference.sandwich import RowScores, Scores, canonical_columns
+from ridgestats.core.inference.working_model import WorkingRows
 from ridgestats.core.newton.solver import Fit
 from ridgestats.core.rows.blocks import SLICE_ROWS, Block, Rows, sweep
 
@@ -80,3 +81,31 @@ def scores_of_rows(path: HasErrors, solution: Solution, scores: Floats, edf: flo
 
     count = path.data.design.stats.count
     return scores_of(path.data.rows, count, edf, lambda part: scores[part.span], of_columns)
+
+
+def reduce_held(
+    rows: Rows,
+    of_part: Callable[[Block], tuple[Floats, Floats]],
+    summarise: Callable[[WorkingRows], Any],
+    merge: Callable[[Any, Any], Any],
+) -> Any:
+    """`WorkingModel.reduce`, where `of_part` gives some rows' scores and roots, for all copies."""
+
+    def working_rows(part: Block) -> WorkingRows:
+        scores, roots = of_part(part)
+        counts = part.row_counts[:, None]
+        roots = roots / np.sqrt(counts)[:, :, None]
+        return WorkingRows(scores / counts, roots, part.groups, part.row_counts)
+
+    return sweep(rows, lambda part: summarise(working_rows(part)), merge, SLICE_ROWS)
+
+
+def whitener_of(gram: Floats, nuisances: int) -> Floats:
+    """The least change of the columns that makes this information the identity.
+
+    The last few, the `nuisances`, are first projected out of the others.
+    """
+    change, rank = np.eye(len(gram)), len(gram) - nuisances
+    change[rank:, :rank] = -np.linalg.solve(gram[rank:, rank:], gram[rank:, :rank])
+    values, vectors = np.linalg.eigh(change.T @ gram @ change)
+    return np.asarray(change @ (vectors * divided(1.0, np.sqrt(values.clip(0)))) @ vectors.T)

@@ -68,7 +68,7 @@ class InferenceResults(TestedResults, PredictorResults):
                 f"The covariance of {len(at):,} coefficients is too large; the limit is {most:,}. "
                 f"Name some in columns={'' if is_solved else ', or use bse'}."
             )
-        matrix = fit.inference.joint(1.0 * np.equal.outer(at, range(len(fit.names))))[0]
+        matrix = fit.inference.joint(1.0 * np.equal.outer(at, range(len(fit.names))))
         if not is_solved:
             undefined = np.isnan(fit.estimates.se[at])
             matrix[undefined], matrix[:, undefined] = np.nan, np.nan

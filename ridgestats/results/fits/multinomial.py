@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from ridgestats.arrays import Floats
 from ridgestats.core.inference.estimates import Estimates
 from ridgestats.core.inference.statements import UNMOVED
 from ridgestats.core.multinomial.covariance import ClassCovariance
@@ -213,13 +214,14 @@ class MultinomialResults(TestedResults, AveragedResults):
         inference = self._fit.inference
         weights = np.array([(each == name) - (each == reference) for each in self.classes], float)
         errors = np.full(len(inference.centre), np.nan)
+        dfs: Floats | float = np.inf
         if isinstance(inference.covariance, ClassCovariance):
-            errors = np.sqrt(inference.covariance.of(weights).coefficient_variances())
+            errors, dfs = inference.covariance.errors_of(weights)
         if inference.undetermined is not None:
             moved = np.abs(inference.undetermined @ weights)
             errors[np.any(moved > UNMOVED * np.abs(inference.undetermined).max(axis=2), 0)] = np.nan
         shrunk = None if inference.shrunk is None else inference.shrunk @ weights
-        return Estimates(inference.centre @ weights, errors, self._fit.estimates.df, shrunk=shrunk)
+        return Estimates(inference.centre @ weights, errors, dfs, shrunk=shrunk)
 
     def __classes__(self, as_ratios: bool) -> dict[Any, OfClass]:
         """The protocol by which `compare` asks for a column for each class."""

@@ -192,7 +192,7 @@ def _scaling(fit: FitState) -> dict[str, str]:
 def _overall(fit: FitState) -> dict[str, float]:
     """The overall test, unless it would need a caveat."""
     test = fit.overall if fit.spec.debiases else None
-    if test is None or np.isnan(test.pvalue) or any(few_units(fit, test.hypotheses)):
+    if test is None or np.isnan(test.pvalue) or any(few_units(fit)):
         return {}
     statistic = test.statistic * test.hypotheses if test.name == "chi2" else test.statistic
     return {test.name: statistic, f"{test.name}_pvalue": test.pvalue}

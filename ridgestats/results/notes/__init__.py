@@ -5,7 +5,7 @@ from typing import TypeVar
 
 from ridgestats.notes import Alarm, Caveat, Note, announce, pool
 from ridgestats.results.notes import of_design, of_fit, of_random, of_solver
-from ridgestats.results.notes.of_covariance import few_units, of_errors, of_new_rows
+from ridgestats.results.notes.of_covariance import few_units, of_errors, of_new_rows, stored_dfs
 from ridgestats.state.fit import FitState
 from ridgestats.state.multi import MultiState
 
@@ -29,7 +29,6 @@ WHEN_SHOWN: list[Callable[[FitState], Iterable[Note]]] = [
     of_fit.contradicted_bounds,
     of_fit.scarce_outcomes,
     of_fit.overdispersion,
-    of_random.few_groups_for_tests,
     of_random.zero_variances,
     of_random.method,
     of_design.filled_gaps,
@@ -69,9 +68,9 @@ def of_predictions(fit: FitState) -> list[Note]:
     return [*of_new_rows(fit), *few_units(fit), *caveats(fit)]
 
 
-def of_tests(fit: FitState, tested: int) -> list[Note]:
-    """Of joint tests, the largest with `tested` df."""
-    return [*few_units(fit, tested), *of_coefficients(fit)]
+def of_tests(fit: FitState) -> list[Note]:
+    """Under tests of contrasts or of terms."""
+    return [*of_coefficients(fit), *stored_dfs(fit)]
 
 
 def pooled(several: MultiState, notes_of: Callable[[FitState], list[Note]]) -> list[Note]:

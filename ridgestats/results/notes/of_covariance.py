@@ -1,14 +1,14 @@
 """Notes on how far a fit's errors, intervals and tests can be trusted."""
 
-import math
 from collections.abc import Collection, Iterator
 
 import numpy as np
 
-from ridgestats.core.inference.clusters import Jackknife, TwoWay
+from ridgestats.core.inference.clusters import TwoWay
 from ridgestats.core.inference.covariance_types import Bayes
-from ridgestats.core.inference.path import HasDeletions, HasVarianceTest
-from ridgestats.core.inference.sandwich import Sandwich
+from ridgestats.core.inference.path import HasVarianceTest
+from ridgestats.core.inference.sandwich import Textbook
+from ridgestats.core.inference.working_model import Adjusted
 from ridgestats.core.tuning.path import HasSpectrum, ProjectedPath
 from ridgestats.errors import listing
 from ridgestats.notes import INFINITY, LAM, Caveat, Note
@@ -18,13 +18,15 @@ from ridgestats.results.notes.of_fit import (
     is_shaped,
     offer_integrated,
 )
+from ridgestats.state.errors import FEEDBACK
 from ridgestats.state.fit import FitState
+from ridgestats.state.reference import COLLINEAR, SEPARATED
 
-# The independent units that robust errors need: in all, for each df spent, and for each tested.
-LEAST_UNITS, UNITS_PER_SPENT, UNITS_PER_TESTED = 50, 20, 50
-UNITS_FOR_LONG_TAILS, LEAST_COX_CLUSTERS = 2000, 120
+# The independent units that textbook sandwiches need: for each coefficient, and for counts.
+UNITS_PER_COEFFICIENT, UNITS_FOR_LONG_TAILS = 50, 2000
 _NONE = "There are no errors or tests:"
 _DEBIASED = "Errors, tests and intervals are those of debiased, the fit without the penalty."
+_IN_WORDS = {"robust": "robust", "HAC": "robust to serial noise", "cluster": "clustered by group"}
 _ON_AVERAGE = Note("The intervals hold on average over new rows, and not for each.")
 
 
@@ -37,6 +39,13 @@ def of_errors(fit: FitState) -> Iterator[Note]:
     elif not fit.errors.withheld:
         lack = _lack_of_averaged(fit) if fit.errors.kind.averages_lam else _lack(fit)
         yield from [lack] if lack else _assumed(fit)
+        if not lack and fit.account.lack:
+            yield _of_lacking(fit)
+    if (automatic := fit.spec.automatic) and automatic.reason and fit.account.count:
+        yield Note(
+            f"The errors are {_IN_WORDS[automatic.kind.name]}, since {automatic.reason}.",
+            "cov_type='nonrobust' gives the textbook's.",
+        )
 
 
 def of_new_rows(fit: FitState) -> Iterator[Note]:
@@ -79,22 +88,28 @@ def _of_reference(fit: FitState) -> Iterator[Note]:
     if fit.spec.covariance is None:
         return
     errors = fit.estimates.se
-    is_lacking = np.isnan(errors).reshape(len(errors), -1).any(axis=1)
-    if is_lacking.any():
-        cause = account.lack
-        if fit.spec.filled:
-            cause = f"on the complete rows, {cause}"
-        if account.cov_type == TwoWay.name:
-            cause += ", or two-way clusters give a negative variance"
-        fact = f"There is no error or test for {listing(fit.names[is_lacking], 4)}: {cause}."
-        yield Caveat(fact, _ways_on(fit))
+    if np.isnan(errors).any():
+        yield _of_lacking(fit)
     elif len(errors) and not np.any(errors > 0):
         yield Caveat("Without the penalty the fit is exact, so the errors are 0, with no tests.")
 
 
+def _of_lacking(fit: FitState) -> Caveat:
+    cause, errors = fit.account.lack, fit.estimates.se
+    if cause == FEEDBACK:
+        return Caveat(f"{_NONE} {cause}.", "Add another lag of the response.")
+    advice = _ways_on(fit) if cause in (COLLINEAR, SEPARATED) else ""
+    if fit.spec.filled:
+        cause = f"on the complete rows, {cause}"
+    if isinstance(fit.spec.covariance, TwoWay):
+        cause += ", or two-way clusters give a negative variance"
+    names = fit.names[np.isnan(errors).reshape(len(errors), -1).any(axis=1)]
+    return Caveat(f"There is no error or test for {listing(names, 4)}: {cause}.", advice)
+
+
 def _ways_on(fit: FitState) -> str:
     ways = []
-    if isinstance(fit.path, HasVarianceTest):
+    if isinstance(fit.path, HasVarianceTest) and not fit.spec.is_robust:
         ways.append("fit.f_pvalue tests all the columns, and fit.terms() a matrix or factor")
     if isinstance(fit.path, HasSpectrum) and fit.spec.groups is None:
         ways.append("fit.effect(name, bound) gives one interval under a bound")
@@ -151,38 +166,29 @@ def _lack(fit: FitState) -> Note | None:
     return None
 
 
-def few_units(fit: FitState, tested: int = 1) -> Iterator[Note]:
-    """A sandwich comes from its clusters, stretches or rows, and is noisy if they are few."""
-    if not fit.spec.is_robust or np.isnan(fit.estimates.se).all():
+def few_units(fit: FitState) -> Iterator[Note]:
+    """A textbook sandwich comes from its clusters, stretches or rows, and needs many."""
+    kind, statistics = fit.spec.covariance, fit.solution.statistics
+    if not isinstance(kind, Textbook) or np.isnan(fit.estimates.se).all():
         return
-    statistics, account = fit.solution.statistics, fit.account
-    kind = fit.spec.covariance
-    kind = kind if kind and kind.name == account.cov_type else Jackknife()
-    assert isinstance(kind, Sandwich)
-    units, name = kind.units(statistics.events or account.count, float(np.max(fit.estimates.df)))
-    if tested > 1:
-        if units < UNITS_PER_TESTED * tested:
-            yield Caveat(
-                f"With {units:,.0f} {name}, a robust test of {tested:,} coefficients together can "
-                "reject far too often.",
-                "Test them one at a time.",
-            )
-        return
-    outside = np.isin(fit.spec.blueprint.term_of, fit.spec.untestable, invert=True)
-    spent = float(outside.sum() * math.prod(fit.params.shape[1:]))
-    if fit.is_own_reference:
-        spent = min(fit.edf, spent)
-    least = LEAST_COX_CLUSTERS if statistics.events and name == "clusters" else LEAST_UNITS
-    is_spread = statistics.pearson_chi2 > OVERDISPERSED * fit.df_resid > 0
-    if is_spread and fit.path.link.name == "log" and units < UNITS_FOR_LONG_TAILS:
-        cause, advice = "so spread an outcome", ""
-    elif not kind.deletes and units < max(least, UNITS_PER_SPENT * spent):
-        cause, advice = "a model of this size", kind.safer * isinstance(fit.path, HasDeletions)
-    else:
-        return
-    far = "far " if units < UNITS_PER_SPENT / 4 * spent else ""
-    yield Caveat(
-        f"Robust errors from {units:,.0f} {name} can be {far}too small for {cause}, so tests can "
-        f"reject {far}too often.",
-        advice,
-    )
+    count = statistics.events or fit.account.count
+    units, name = kind.units(count, float(np.max(fit.estimates.df)))
+    is_testable = np.isin(fit.spec.blueprint.term_of, fit.spec.untestable, invert=True)
+    least = UNITS_PER_COEFFICIENT * fit.params[is_testable].size
+    if fit.path.link.name == "log" and statistics.pearson_chi2 > OVERDISPERSED * fit.df_resid:
+        least = max(least, UNITS_FOR_LONG_TAILS)
+    if units < least:
+        yield Caveat(
+            f"Textbook robust errors from {units:,.0f} {name} can be too small for this model, so "
+            "tests can reject too often.",
+            f"Use cov_type={kind.instead}.",
+        )
+
+
+def stored_dfs(fit: FitState) -> Iterator[Note]:
+    is_adjusted = isinstance(fit.spec.covariance, Adjusted)
+    if is_adjusted and fit.data.held_rows is None and fit.account.count:
+        yield Note(
+            "A stored fit has the df of each coefficient alone, so a test of several takes the "
+            "least of theirs."
+        )

@@ -7,6 +7,7 @@ import numpy as np
 
 from ridgestats.core.glm.path import GlmPath, WorkingPath
 from ridgestats.core.inference.clusters import Jackknife
+from ridgestats.core.inference.working_model import Adjusted
 from ridgestats.core.iterative.path import IterativeGlmPath
 from ridgestats.core.mixed.paths import MixedGlmPath
 from ridgestats.core.tuning.path import FactorisedPath, HasSpectrum, LinearPath
@@ -102,13 +103,13 @@ def serial_correlation(fit: FitState) -> Iterator[Note]:
             f"Neighbouring residuals are correlated (Durbin-Watson {statistic:.3f}{where}), but "
             "the errors take the rows as independent, so they can be far off if the order is one "
             "of time or of groups.",
-            "Use cov_type=rs.HAC(lags) or rs.Cluster(groups).",
+            "Use cov_type=rs.HAC() or rs.Cluster(groups).",
         )
 
 
 def pinned_levels(fit: FitState) -> Iterator[Note]:
     nesting = fit.spec.nesting
-    if not nesting or not nesting.pinned:
+    if not nesting or not nesting.pinned or isinstance(fit.spec.covariance, Adjusted):
         return
     if fit.errors.pinned if fit.is_own_reference else fit.account.sampled:
         is_replaced = fit.account.cov_type == Jackknife.name
@@ -118,8 +119,7 @@ def pinned_levels(fit: FitState) -> Iterator[Note]:
         yield Caveat(
             f"The penalty ties together levels of {listing(nesting.pinned, 3)} that lie within "
             f"clusters, which makes the usual cluster errors far too small. So {result}.",
-            "With coding='full' and a plain penalty, each level is a random intercept and the "
-            "usual errors serve.",
+            "rs.Cluster's default kind allows for that.",
         )
 
 
@@ -189,9 +189,11 @@ def scarce_outcomes(fit: FitState) -> Iterator[Note]:
 def overdispersion(fit: FitState) -> Iterator[Note]:
     """Single trials cannot show it, so groups of them are judged whole."""
     statistics, has_trials = fit.solution.statistics, fit.spec.blueprint.has_trials
-    if not isinstance(fit.path, WorkingPath | MixedGlmPath | IterativeGlmPath) or (
-        fit.spec.is_robust and not has_trials
-    ):
+    if not isinstance(fit.path, WorkingPath | MixedGlmPath | IterativeGlmPath):
+        return
+    if fit.spec.automatic or isinstance(fit.spec.covariance, Adjusted):
+        return
+    if fit.spec.is_robust and not has_trials:
         return
     family, grouped_df = fit.path.family, fit.stats.rows - fit.edf
     dispersion = statistics.pearson_chi2 / max(fit.df_resid, 1) * (not family.is_binomial)
@@ -201,5 +203,5 @@ def overdispersion(fit: FitState) -> Iterator[Note]:
         yield Caveat(
             f"The counts are overdispersed (Pearson {CHI2} / df = {dispersion:.3g}), so the "
             f"standard errors are too small, and AIC and REML choose too small a {LAM}.",
-            f"Use family={family.wider!r}.",
+            f"Leave cov_type out, or use family={family.wider!r}.",
         )

@@ -6,12 +6,10 @@ import numpy as np
 
 from ridgestats.core.tuning.path import LinearPath
 from ridgestats.errors import listing
-from ridgestats.notes import Alarm, Caveat, Note
+from ridgestats.notes import Alarm, Note
 from ridgestats.state.fit import FitState
 from ridgestats.state.variances import RESIDUAL
 
-# With fewer groups than this, a variance is too uncertain to be taken as known.
-FEW_GROUPS = 30
 # With less curvature than this for each degree of freedom, REML is level.
 FLAT = 5e-4
 # With this variance on the scale of the link, most groups have a single outcome.
@@ -24,8 +22,7 @@ def zero_variances(fit: FitState) -> Iterator[Note]:
     if zero := [term.label for term, ratio in terms if not ratio]:
         yield Note(
             f"REML finds a variance of 0 for {listing(zero)}: beyond the other terms, the groups "
-            "differ by no more than chance. That does not show them to be alike, and the errors "
-            "take it as known."
+            "differ by no more than chance. That does not show them to be alike."
         )
 
 
@@ -68,26 +65,6 @@ def confounded(fit: FitState) -> Iterator[Note]:
             "their sizes, shares and intervals mean little.",
             "Look for two terms with the same groups, or for a cov= of unrelated levels.",
         )
-
-
-def few_groups(fit: FitState) -> Iterator[Note]:
-    smallest = min(fit.spec.blueprint.random, key=lambda term: term.size, default=None)
-    if smallest is None or len(smallest.cells) >= FEW_GROUPS:
-        return
-    fact = (
-        f"With only {len(smallest.cells)} groups the variance of {smallest.label} is uncertain, so "
-        "its effects' intervals can be too narrow."
-    )
-    tests = (
-        "Tests take it as known, so for a term that differs between groups, tests can reject too "
-        "often."
-    )
-    yield Note(fact) if isinstance(fit.path, LinearPath) else Caveat(f"{fact} {tests}")
-
-
-def few_groups_for_tests(fit: FitState) -> Iterator[Note]:
-    """The caveat on few groups, which only a GLM's or a Cox fit's tests need."""
-    return (note for note in few_groups(fit) if isinstance(note, Caveat))
 
 
 def method(fit: FitState) -> Iterator[Note]:

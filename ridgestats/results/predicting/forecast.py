@@ -66,7 +66,9 @@ def forecast_frame(fit: FitState, new: Any, history: Any, alpha: float) -> pd.Da
     frame[["lower", "upper"]] = _observations(fit, block, feedback, _weights(fit, new)).interval(
         alpha
     )
-    told += [_AS_KNOWN, *[_DEPENDENT] * (not fit.spec.covariance.assumes_independence)]
+    told.append(_AS_KNOWN)
+    if not (fit.spec.covariance.assumes_independence or fit.spec.automatic):
+        told.append(_DEPENDENT)
     headings = interval_headings("lower upper", alpha) | {"mean": "Forecast"}
     return reported(frame, "Forecasts", [*told, *notes.of_predictions(fit)], headings)
 

@@ -34,7 +34,8 @@ def drifts(fit: FitState, at: Ints, transform: Any, alpha: float) -> Drifts:
     leverages = np.sum(smoother * spline(grid), axis=1) * weights.sum() - 1
     departures = np.outer(np.maximum(leverages, 0), np.sum(picks @ found.gram * picks, axis=1))
     se = np.sqrt(fit.estimates.se[at] ** 2 + departures)
-    bands = Estimates(curves.ravel(), se.ravel(), fit.estimates.df).interval(alpha)
+    dfs = np.broadcast_to(fit.estimates.df, len(fit.names))[at]
+    bands = Estimates(curves.ravel(), se.ravel(), np.tile(dfs, len(grid))).interval(alpha)
     lines = Lines(grid, curves, list(fit.names[at]), 0, fit.lam, "", bands.reshape(*se.shape, 2))
     return Drifts(
         model.time[events],

@@ -1,7 +1,7 @@
 """The result of `fit.effect`."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -9,6 +9,7 @@ import numpy as np
 from ridgestats.core.inference import effect
 from ridgestats.core.inference.clusters import Jackknife, TwoWay
 from ridgestats.core.inference.covariance_types import Meat
+from ridgestats.core.inference.working_model import Adjusted
 from ridgestats.core.tuning.path import HasSpectrum
 from ridgestats.errors import RidgeError, check_alpha, check_number
 from ridgestats.notes import SIGMA, Alarm, Caveat, Note, announce, ordered
@@ -18,6 +19,7 @@ from ridgestats.results.labels import column_named
 from ridgestats.results.notes.of_covariance import few_units
 from ridgestats.results.notes.of_fit import serial_correlation
 from ridgestats.state.fit import FitState
+from ridgestats.state.reference import COLLINEAR
 
 _BREAKDOWNS = {
     0.0: "The interval holds 0 at every bound.",
@@ -30,8 +32,10 @@ _STORED_TOO_SMALL = Alarm(
 )
 _TOO_SMALL = Alarm(
     "A penalised term lies within two-way clusters, so this error can be far too small.",
-    "Cluster one way.",
+    "Leave out rs.Cluster's kind.",
 )
+# Over the least squared singular value. It leaves a cluster's own level a residual to be scaled.
+SLIGHT_PENALTY = 1e-3
 _FROM_PRIOR = {"REML": "REML's estimate", "posterior": "taken from its posterior"}
 
 
@@ -103,7 +107,7 @@ def make_effect(
     if sigma is None:
         noise, lam, source = effect.plain_noise(data)
         if fit.spec.is_robust:
-            meat, robust = _robust(fit, lam)
+            meat, robust = _robust(fit, column, lam)
             noise = effect.robust_noise(noise, source, meat.without_negatives())
     elif fit.spec.is_robust:
         raise RidgeError(
@@ -120,11 +124,13 @@ def make_effect(
     return Effect(name, bound, alpha, *sizes, *ends, found.pvalue, notes, target, noise)
 
 
-def _robust(fit: FitState, lam: float) -> tuple[Meat, list[Note]]:
+def _robust(fit: FitState, column: int, lam: float) -> tuple[Meat, list[Note]]:
     """Least squares gives a level within a cluster all the noise that the cluster shares."""
     kind, within = fit.spec.covariance, np.isin(fit.spec.blueprint.term_of, fit.spec.untestable)
     # A fit stored in version 3 has no `nesting`, but knows the terms that lie within clusters.
     is_nested = fit.spec.nesting is not None or fit.penalty.factors[within].any()
+    if isinstance(kind, Adjusted):
+        return _adjusted(fit, column, lam), []
     if not is_nested or isinstance(kind, Jackknife):
         return fit.errors.meat(lam), list(few_units(fit))
     if isinstance(kind, TwoWay):
@@ -133,6 +139,18 @@ def _robust(fit: FitState, lam: float) -> tuple[Meat, list[Note]]:
         return fit.errors.meat(lam), [_STORED_TOO_SMALL]
     fit.data.require_rows("effect() beside a penalised term within the clusters")
     return Jackknife().meat(fit.errors.path.scores(fit.solution, lam)), [_JACKKNIFE]
+
+
+def _adjusted(fit: FitState, column: int, lam: float) -> Meat:
+    """With the df of the coefficient's own test, if it has one."""
+    df, lack = np.broadcast_to(fit.estimates.df, len(fit.names))[column], fit.account.lack
+    if np.isnan(df) and lack and lack != COLLINEAR:
+        raise RidgeError(f"effect() has no interval for {fit.names[column]!r}: {lack}.")
+    if fit.spec.nesting is not None:
+        fit.data.require_rows("effect() beside a penalised term within the clusters")
+        lam = max(lam, SLIGHT_PENALTY * fit.design.spectrum.singular.min(initial=1) ** 2)
+    meat = fit.errors.meat(lam)
+    return replace(meat, df=df) if np.isfinite(df) else meat
 
 
 def _bound_notes(fit: FitState, column: int, bound: float, half_width: float) -> Iterator[Note]:

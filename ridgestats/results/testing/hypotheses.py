@@ -163,7 +163,7 @@ def single_tests(fit: FitState, hypotheses: Any) -> Contrasts:
     if fit.spec.covariance is None and fit.stated and np.isnan(found.se).any():
         told.append("What has no error is not determined by the data alone.")
     told += debiased(found.columns(0.05))
-    return Contrasts(found, [*told, *notes.of_coefficients(fit)], labels)
+    return Contrasts(found, [*told, *notes.of_tests(fit)], labels)
 
 
 def joint_test(fit: FitState, hypotheses: Any, use_f: bool | None) -> JointTest:
@@ -188,6 +188,6 @@ def joint_test(fit: FitState, hypotheses: Any, use_f: bool | None) -> JointTest:
         df = np.inf if not use_f else df if df < np.inf else (fit.stated or fit).df_resid
     statistic, pvalue = joint_pvalues(np.array(ratio), np.array(len(matrix)), df)
     tested = equations.hypotheses(fit.tested_names, matrix, values)
-    told = tuple(ordered([f"Tested: {tested}.", *notes.of_tests(fit, len(matrix))]))
+    told = tuple(ordered([f"Tested: {tested}.", *notes.of_tests(fit)]))
     kind = "chi2" if df == np.inf else "F"
     return JointTest(float(statistic), float(pvalue), kind, len(matrix), df, told)

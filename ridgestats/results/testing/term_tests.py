@@ -33,6 +33,11 @@ def terms_frame(fit: FitState, adjusted: bool, test: str | None) -> pd.DataFrame
     in_interactions = [bool(containing) for containing in containing_terms(blueprint)]
     if np.isnan(ratios[in_interactions]).any() and fit.stated and fit.stated.lam == 0:
         told.append("A term has no test if it needs a combination of levels that the data lack.")
+    is_too_wide = np.isnan(dfs) & (counts > 1)
+    is_too_wide[blueprint.term_of[np.isnan(fit.estimates.se).nonzero()[0]]] = False
+    if is_too_wide.any():
+        names = listing(frame.index[is_too_wide], 3)
+        told.append(f"{names} had no test: its coefficients outnumber the errors' df.")
     return _reported(fit, frame, adjusted, told, symbol)
 
 
@@ -43,10 +48,10 @@ def _wald_tests(fit: FitState, adjusted: bool) -> tuple[Floats, Ints, Floats]:
     sizes = np.bincount(blueprint.term_of, minlength=len(blueprint.terms))
     starts = np.cumsum(sizes) - sizes
     ratios, counts = np.full(len(sizes), np.nan), sizes.copy()
-    dfs = np.full(len(sizes), np.max(found.df))
+    dfs = np.full(len(sizes), np.nan if np.ndim(found.df) else found.df)
     is_single = (sizes == 1) & (not has_classes)
     ratios[is_single] = np.ravel(found.statistics)[starts[is_single]] ** 2
-    dfs[is_single] = np.broadcast_to(found.df, len(fit.names))[starts[is_single]]
+    dfs[is_single] = np.broadcast_to(found.df, found.se.shape).ravel()[starts[is_single]]
     is_smooth = (blueprint.of_smooth | fit.penalty.structured) & (not has_classes)
     is_loose = ~fit.at_bound if fit.is_own_reference else np.full(len(fit.names), True)
     for at, containing in enumerate(containing_terms(blueprint)):
@@ -75,11 +80,7 @@ def _reported(
         frame, title = frame.iloc[int(blueprint.intercept) :], "Type II Tests"
     else:
         told, title = told + _where_tested(blueprint), "Tests of Terms"
-    return reported(frame, title, [*told, *_caveats(fit, frame)], {"statistic": symbol})
-
-
-def _caveats(fit: FitState, frame: pd.DataFrame) -> list[Note]:
-    return notes.of_tests(fit, max(frame["df"][frame["p_value"].notna()], default=1))
+    return reported(frame, title, [*told, *notes.of_tests(fit)], {"statistic": symbol})
 
 
 def _by_term(blueprint: Blueprint, values: Floats) -> Floats:

@@ -47,7 +47,7 @@ def test_a_family_object(left, family, tmp_path):
     peer = smf.glm(formula, DATA, family=family, var_weights=DATA.w).fit(
         start_params=[-1, 0, 0, 0] if left == "rare" else None, tol=1e-13, tol_criterion="params"
     )
-    fit = rs.ridge_glm(formula, DATA, 0, family=family, weights="w")
+    fit = rs.ridge_glm(formula, DATA, 0, family=family, weights="w", cov_type="nonrobust")
     close([fit.params, fit.bse], [peer.params, peer.bse], 1e-5)
     close(
         [fit.deviance, fit.scale, fit.pearson_chi2],
@@ -81,7 +81,7 @@ def test_a_family_object(left, family, tmp_path):
 def test_overdispersion_has_remedies(dataset):
     quine, formula = dataset("MASS", "quine"), "Days ~ Eth + Sex + Age + Lrn"
     assert "family='quasipoisson'" in str(
-        rs.ridge_glm(formula, quine, 0, family="poisson").summary()
+        rs.ridge_glm(formula, quine, 0, family="poisson", cov_type="nonrobust").summary()
     )
     close(table_of(rs.ridge_glm(formula, quine, 0, family="quasipoisson")), R["quasipoisson"], 1e-6)
     tuned = rs.ridge_glm(formula, quine, "reml", family="negativebinomial")
@@ -115,11 +115,17 @@ TRIALS = pd.concat(
 @pytest.mark.parametrize(
     "options",
     [{"lam": lam} for lam in ("loo", "reml", "aic", rs.CV("c"))]
-    + [{"lam": 3, "cov_type": kind} for kind in ("HC3", rs.Cluster("c"), rs.Cluster("c", "CR3"))]
+    + [
+        {"lam": 3, "cov_type": kind}
+        for kind in ("HC3", rs.Cluster("c", "CR1"), rs.Cluster("c", "CR3"))
+    ]
     + [{"lam": 3, "family": F.Binomial(L.Probit())}],
 )
 def test_grouped_trials_are_a_row_for_each(options, each_route):
-    options, right = {"family": "binomial"} | options, "g + center(x0) + x1"
+    options, right = (
+        {"family": "binomial", "cov_type": "nonrobust"} | options,
+        "g + center(x0) + x1",
+    )
     with quiet():
         fit = rs.ridge_glm(f"cbind(s, f) ~ {right}", GROUPS, **options)
         expected = rs.ridge_glm(f"y ~ {right}", TRIALS, **options)
@@ -150,7 +156,7 @@ def test_weights_that_look_like_counts():
 
 
 def test_robust_errors_and_influence_are_rs(mtcars, each_route):
-    kinds = {"HC3": "HC3", "cluster": rs.Cluster("carb"), "HAC": rs.HAC(2)}
+    kinds = {"HC3": "HC3", "cluster": rs.Cluster("carb", "CR1"), "HAC": rs.HAC(2)}
     for name, kind in kinds.items():
         fit = rs.ridge_glm("mpg ~ wt + hp", mtcars, 0, family="gamma", cov_type=kind)
         close(fit.cov_params(), R["robust"][name], 1e-6)
@@ -228,7 +234,10 @@ def test_chunks_give_the_answer_in_memory(left, family, tall_route, tmp_path):
     def chunks():
         return [DATA.sort_values("ill")[first : first + 40] for first in range(0, 150, 40)]
 
-    formula, options = f"{left} ~ g + {RIGHT}", {"family": family, "cov_type": rs.Cluster("c")}
+    formula, options = (
+        f"{left} ~ g + {RIGHT}",
+        {"family": family, "cov_type": rs.Cluster("c", "CR1")},
+    )
     pieces, whole = (rs.ridge_glm(formula, data, "reml", **options) for data in (chunks, DATA))
     close(pieces.lam, whole.lam, 0.1)
     whole = whole.with_lam(pieces.lam)
@@ -362,5 +371,5 @@ def test_a_bad_family_object(family, words):
 def test_robust_errors_of_trials_say_what_they_assume():
     with pytest.warns(rs.RidgeWarning, match="each trial as independent"):
         rs.ridge_glm("cbind(n, ill + 1) ~ x0", DATA, 1, family="binomial", cov_type="HC0")
-    with pytest.raises(rs.RidgeError, match="HAC does not support trials"):
+    with pytest.raises(rs.RidgeError, match=r"HAC\(lags\) does not support trials"):
         rs.ridge_glm("cbind(n, ill + 1) ~ x0", DATA, 1, family="binomial", cov_type=rs.HAC(2))

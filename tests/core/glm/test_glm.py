@@ -45,7 +45,9 @@ def held_out_deviance(data, family, lam, labels):
 def test_statsmodels_at_zero(family, each_route):
     data = outcomes(family)
     data = with_extras(data).assign(y=data.y, t=np.linspace(-0.3, 0.3, 120))
-    fit = rs.ridge_glm("y ~ x0 + x1*g + offset(t)", data, 0, family=family, weights="w")
+    fit = rs.ridge_glm(
+        "y ~ x0 + x1*g + offset(t)", data, 0, family=family, weights="w", cov_type="nonrobust"
+    )
     theirs = smf.glm(
         "y ~ x0 + x1*g", data, family=FAMILIES[family], freq_weights=data.w, offset=data.t
     ).fit(tol=1e-13)

@@ -64,7 +64,7 @@ def test_the_definition(name, shape, each_route):
 @pytest.mark.parametrize("cov_type", ["nonrobust", "HC3", "cluster"])
 def test_no_bound_gives_least_squares(cov_type):
     data = with_extras(sample())
-    ours = {"nonrobust": "bayes", "cluster": rs.Cluster("c")}.get(cov_type, cov_type)
+    ours = {"nonrobust": "bayes", "cluster": rs.Cluster("c", "CR1")}.get(cov_type, cov_type)
     fit = rs.ridge("y ~ x0 + x1 + g", data, 9, weights="w", cov_type=ours)
     extra = {"cov_kwds": {"groups": data.c}} if cov_type == "cluster" else {}
     ols = smf.wls("y ~ x0 + x1 + g", data, weights=data.w).fit(

@@ -1,0 +1,73 @@
+"""The errors that `cov_type="auto"` takes, from what a fit knows of its rows."""
+
+from scipy import special
+
+from ridgestats.core.factorise.solution import Solution
+from ridgestats.core.glm.bounded import BoundedGlmPath
+from ridgestats.core.glm.criteria import fit_statistics
+from ridgestats.core.glm.path import FamilyPath, GlmPath
+from ridgestats.core.inference.adjusted import Robust, SeriesJackknife
+from ridgestats.core.inference.cosines import Cosines
+from ridgestats.core.inference.covariance_types import Nonrobust
+from ridgestats.core.inference.serial import has_serial_noise
+from ridgestats.core.linear.path import RidgePath
+from ridgestats.core.tuning.path import LinearPath, Path
+from ridgestats.design.dates import is_dated
+from ridgestats.design.lags import Lags
+from ridgestats.models.design import Design
+from ridgestats.notes import CHI2
+from ridgestats.state.spec import Automatic
+
+# Counts are overdispersed if Pearson's statistic over its df is above this, and significantly so.
+# Below it a 5% test rejects at most 6.2%.
+LEAST_OVERDISPERSED, LEVEL = 1.1, 0.05
+# A penalty that takes fewer degrees of freedom than this leaves Pearson's statistic as it is.
+SLIGHT_SHRINKAGE = 0.5
+
+
+def automatic_errors(design: Design, path: Path, solution: Solution) -> Automatic:
+    if Lags(design.blueprint, response=True).parts:
+        if "series" in design.rows.head(1).groups:
+            return Automatic(SeriesJackknife(), "the formula has lags within groups")
+        return Automatic(Cosines(), "the formula has lags")
+    if isinstance(path, LinearPath):
+        if _is_serial_in_time(design, path, solution):
+            return Automatic(Cosines(), "the noise is correlated from one date to the next")
+    elif "weights" in design.inputs.per_row and not design.inputs.request.counted:
+        return Automatic(Robust(), "the rows have weights")
+    elif dispersion := _overdispersion(path, solution, design.blueprint.has_trials):
+        pearson = f"Pearson {CHI2} / df = {dispersion:.3g}"
+        return Automatic(Robust(), f"the counts are overdispersed ({pearson})")
+    return Automatic(Nonrobust())
+
+
+def _is_serial_in_time(design: Design, path: Path, solution: Solution) -> bool:
+    """Only dates show that the rows' order is one of time, and not, say, of the response."""
+    index = design.source.first.index
+    if design.source.chunked or design.blueprint.responses or not isinstance(path, RidgePath):
+        return False
+    if not (is_dated(index) and index.is_unique and index.is_monotonic_increasing):
+        return False
+    return has_serial_noise(path.working_model(solution, 0.0, ()))
+
+
+def _overdispersion(path: Path, solution: Solution, has_trials: bool) -> float | None:
+    """It is judged without the penalty, where there is room. Single trials cannot show it."""
+    if not isinstance(path, FamilyPath) or not path.family.wider:
+        return None
+    if path.family.is_binomial and not has_trials:
+        return None
+    stats, statistics = path.data.design.stats, solution.statistics
+    edf = path.edf(solution)
+    count = stats.rows if has_trials else stats.count
+    plain = path.unbounded if isinstance(path, BoundedGlmPath) else path
+    if isinstance(plain, GlmPath):
+        spectrum = plain.data.design.spectrum
+        rank = spectrum.free_count + spectrum.rank
+        fit = plain.fits.try_fit(0.0) if edf + SLIGHT_SHRINKAGE < rank < count - 1 else None
+        if fit is not None:
+            statistics, edf = fit_statistics(fit, fit.edf), fit.edf
+    pearson = statistics.grouped_chi2 if has_trials else statistics.pearson_chi2
+    df = max(count - edf, 1)
+    is_wide = pearson > LEAST_OVERDISPERSED * df and special.chdtrc(df, pearson) < LEVEL
+    return pearson / df if is_wide else None
