@@ -51,6 +51,36 @@ def test_a_penalised_test_is_the_score_test_of_a_model_that_drifts():
     )
 
 
+def test_a_robust_test_takes_the_variance_of_the_rows_own_scores():
+    data = times(400, 1).assign(w=lambda rows: 1.0 + rows.index % 4)
+    data["t"] += np.linspace(0, 0.5, 400)
+    fit = rs.ridge_cox("Surv(t, e) ~ x0", data, 0, weights="w")
+
+    events = data[data.e].sort_values("t")
+
+    def drift(weights):
+        residuals = rs.ridge_cox("Surv(t, e) ~ x0", data, 0, weights=weights).resid_schoenfeld
+        return np.sum(residuals.x0.to_numpy() * weights[events.index] * np.log(events.t))
+
+    # By brute force: how the score for a drift moves with the weights of 40 sets of rows.
+    sets = data.index % 40
+    moves = [(drift(data.w * (1 + 1e-5 * (sets == at))) - drift(data.w)) / 1e-5 for at in range(40)]
+    table = rs.ridge_cox(
+        "Surv(t, e) ~ x0", data, 0, weights="w", cov_type=rs.Cluster(sets)
+    ).ph_test("log")
+    # Leverage adds a few percent to the jackknife's variance.
+    assert 0.85 < table.statistic.x0 / (drift(data.w) ** 2 / np.var(moves) / 40) < 1.02
+    assert fit.ph_test("log").df_denom.x0 > table.df_denom.x0
+
+
+def test_a_joint_test_on_few_events_is_at_the_bias_reduced_fit():
+    formula, data = "Surv(t, e) ~ starts_with('x')", times(100, 5)
+    plain, reduced = (rs.ridge_cox(formula, data, lam).ph_test() for lam in (0, 1))
+    textbook = rs.ridge_cox(formula, data, 0, cov_type="nonrobust").ph_test()
+    close(plain, np.vstack([textbook[:-1], reduced[-1:]]))
+    assert "twice the stated rate" in " ".join(str(textbook).split())
+
+
 def test_the_test_says_when_it_cannot_be_trusted():
     fitted = partial(rs.ridge_cox, "Surv(t, e) ~ starts_with('x')", times(40, 60), 30)
     none, wide = fitted().ph_test(), fitted(cov_type="bayes").ph_test()
@@ -59,7 +89,7 @@ def test_the_test_says_when_it_cannot_be_trusted():
     assert "'GLOBAL' had no test" in str(wide)
     close(rs.ridge_cox(PLAIN, LUNG, 1e4).ph_test(), rs.ridge_cox(PLAIN, LUNG, 1).ph_test())
     assert "These errors (bayes)" in str(rs.ridge_cox(PLAIN, LUNG, 1e4, cov_type="bayes").ph_test())
-    assert "not the robust one" in str(rs.ridge_cox(PLAIN, LUNG, 0, cov_type="HC0").ph_test())
+    assert "the robust variance" in str(rs.ridge_cox(PLAIN, LUNG, 0, cov_type="HC0").ph_test())
     with pytest.raises(rs.RidgeError, match="finite number for each time"):
         rs.ridge_cox("Surv(t - 1, e) ~ x0", times(), 1).ph_test("log")
 
@@ -98,7 +128,7 @@ def test_displacements_are_the_slopes_of_refits():
 
 
 def test_bands_follow_the_fits_covariance():
-    fit = rs.ridge_cox(SPELLS, CGD, 0, cov_type=rs.Cluster("id"))
+    fit = rs.ridge_cox(SPELLS, CGD, 0, cov_type=rs.Cluster("id", "CR1"))
     table = fit.survival_table(CGD.iloc[[0, 3]], [5, 20, 30])
     plain = rs.ridge_cox(SPELLS, CGD, 0).survival_table(CGD.iloc[[0, 3]], [5, 20, 30])
     assert (table.lower != plain.lower)[1:].all()

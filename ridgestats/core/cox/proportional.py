@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -9,7 +10,13 @@ from ridgestats.arrays import Floats, divided
 from ridgestats.core.cox.curves import kaplan_meier
 from ridgestats.core.cox.likelihood import PartialLikelihood
 from ridgestats.core.cox.spells import Spells
+from ridgestats.core.factorise.spectrum import Spectrum
+from ridgestats.core.inference.covariance_types import Meat
+from ridgestats.core.inference.statements import WaldTest, hotelling, wald
+from ridgestats.core.inference.working_model import WorkingModel
 from ridgestats.core.newton.solver import Fit
+from ridgestats.core.newton.working import reduce_held, whitener_of
+from ridgestats.core.rows.blocks import Rows
 
 # A combination with less than this share of its information left for the drift has none.
 UNINFORMED = 1e-10
@@ -37,34 +44,80 @@ TRANSFORMS: dict[str, Callable[[PartialLikelihood], Floats]] = {
 
 @dataclass(frozen=True, eq=False)
 class Drift:
-    """The score for a drift in each canonical coefficient, and its variance.
+    """The score for a drift in each canonical coefficient, and its variance."""
 
-    `gross` is what that variance would be if the coefficients themselves were known.
-    """
+    fit: Fit[PartialLikelihood]
+    # Each row's transformed time.
+    along: Floats
 
-    score: Floats
-    variance: Floats
-    gross: Floats
+    @cached_property
+    def _spells(self) -> Spells:
+        return Spells(self.fit.model.sets, self.fit.eta)
 
-    @classmethod
-    def of(cls, fit: Fit[PartialLikelihood], along: Floats) -> "Drift":
-        """`along` has each row's transformed time."""
-        model, sets = fit.model, fit.model.sets
-        spells, weights = Spells(sets, fit.eta), sets.weights[sets.events]
-        # Unless it is centred, the transform takes up what the penalty left of the plain score.
-        along = along[sets.last] - np.average(along[sets.events], weights=weights)
-        score = weights * along[sets.tie_of_event] @ spells.schoenfeld(model.rows)
-        link = spells.gram(model.rows, along - along.min()) + along.min() * fit.gram
-        gross, explained = spells.gram(model.rows, along**2), link @ fit.whitener
+    @cached_property
+    def _emphasis(self) -> Floats:
+        """Each tie's time. Uncentred, it would take up what the penalty left of the plain score."""
+        sets = self.fit.model.sets
+        mean = np.average(self.along[sets.events], weights=sets.weights[sets.events])
+        return np.asarray(self.along[sets.last] - mean)
+
+    @cached_property
+    def _explained(self) -> Floats:
+        """The drift's covariance with the coefficients' whitened score."""
+        fit, least = self.fit, self._emphasis.min()
+        link = self._spells.gram(fit.model.rows, self._emphasis - least) + least * fit.gram
+        return np.asarray(link @ fit.whitener)
+
+    @cached_property
+    def _score(self) -> Floats:
+        fit, sets = self.fit, self.fit.model.sets
+        weights = sets.weights[sets.events] * self._emphasis[sets.tie_of_event]
         # A reference fit is not at the likelihood's maximum, so its own score is taken out.
-        score -= explained @ ((fit.score - model.ridge(fit.lam) * fit.theta) @ fit.whitener)
-        return cls(score, gross - explained @ explained.T, gross)
+        own = (fit.score - fit.model.ridge(fit.lam) * fit.theta) @ fit.whitener
+        return np.asarray(weights @ self._spells.schoenfeld(fit.model.rows) - self._explained @ own)
 
-    def test(self, columns: Floats) -> tuple[float, int]:
-        """The statistic and its df, for these columns in canonical coordinates, (r, k)."""
+    @cached_property
+    def _variance(self) -> tuple[Floats, float]:
+        """The model's, and the least that is more than round-off."""
+        gross = self._spells.gram(self.fit.model.rows, self._emphasis**2)
+        least = UNINFORMED * np.diag(gross).max(initial=0)
+        return gross - self._explained @ self._explained.T, least
+
+    def _whitened(self, span: Floats) -> Floats:
+        """Combinations of these orthonormal columns whose scores have a model variance of 1."""
+        variance, least = self._variance
+        values, vectors = np.linalg.eigh(span.T @ variance @ span)
+        return np.asarray(span @ vectors[:, values > least] / np.sqrt(values[values > least]))
+
+    @cached_property
+    def _whitener(self) -> Floats:
+        return self._whitened(np.eye(len(self._score)))
+
+    def working_model(self, rows: Rows) -> WorkingModel:
+        """Each of these `rows`' part of the whitened score, for its robust variance."""
+        model, spells, least = self.fit.model, self._spells, self._emphasis.min()
+        plain = spells.scores(model.rows)
+        scores = spells.scores(model.rows, self._emphasis - least) + least * plain
+        scores = (scores - plain @ self.fit.whitener @ self._explained.T) @ self._whitener
+        expected = spells.expected(self._emphasis**2)
+        roots = model.poisson_columns(model.rows @ self._whitener, expected)[:, :-1]
+        roots *= np.sqrt(expected)[:, None]
+        places = np.argsort(model.order)
+        roots = roots @ whitener_of(roots.T @ roots, 0)
+        # Less what a step to the fitted drift would take, or a true drift would hide itself.
+        scores -= roots * (roots @ scores.sum(axis=0))[:, None]
+        scores, roots = scores[places], roots[places, None]
+        reduce = partial(reduce_held, rows, lambda at: (scores[at.span], roots[at.span]))
+        spectrum = Spectrum(len(scores), scores.shape[1], np.empty(0))
+        return WorkingModel(reduce, len(scores), spectrum, 0.0)
+
+    def test(self, columns: Floats, meat: Meat | None) -> WaldTest:
+        """Of these columns in canonical coordinates, (r, k). A `meat` is the `working_model`'s."""
         left, singular, _ = np.linalg.svd(divided(columns, np.linalg.norm(columns, axis=0)), False)
-        span = left[:, singular > UNINFORMED**0.5]
-        values, vectors = np.linalg.eigh(span.T @ self.variance @ span)
-        informed = values > UNINFORMED * np.diag(self.gross).max(initial=0)
-        statistic = np.sum((self.score @ span @ vectors[:, informed]) ** 2 / values[informed])
-        return float(statistic) if informed.any() else np.nan, int(informed.sum())
+        tested = self._whitened(left[:, singular > UNINFORMED**0.5])
+        scores, count = self._score @ tested, tested.shape[1]
+        if not count or meat is None:
+            return WaldTest(float(divided(scores @ scores, count, np.nan)), count, np.inf)
+        weights = self._whitener.T @ self._variance[0] @ tested
+        df, factor = hotelling(np.min([own.joint_df(weights) for own in meat.df_models]), count)
+        return WaldTest(factor * wald(scores, weights.T @ meat.matrix @ weights), count, df)

@@ -85,12 +85,15 @@ class Spells:
         means = self._mixed(rows, *(part / weights for part in self._moments(1)))
         return np.asarray(rows[sets.events] - means[sets.tie_of_event])
 
-    def scores(self, rows: Floats) -> Floats:
-        """Each row's score residuals, times its weight."""
-        events, (plain, kept, squared) = self.sets.events, self._moments(2)
-        scores = self._rest.T @ self._mixed(rows, plain, kept) - self.expected()[:, None] * rows
+    def scores(self, rows: Floats, emphasis: Floats | float = 1.0) -> Floats:
+        """Each row's score residuals, times its weight. No tie's `emphasis` may be negative."""
+        sets, emphasis = self.sets, emphasis * np.ones(len(self._top))
+        plain, kept, squared = (emphasis * part for part in self._moments(2))
+        scores = self._rest.T @ self._mixed(rows, plain, kept)
+        scores -= self.expected(emphasis)[:, None] * rows
         scores += self._tied.T @ self._mixed(rows, kept, squared)
-        scores[events] += self.sets.weights[events, None] * self.schoenfeld(rows)
+        of_events = sets.weights[sets.events] * emphasis[sets.tie_of_event]
+        scores[sets.events] += of_events[:, None] * self.schoenfeld(rows)
         return np.asarray(scores)
 
     def bias_residuals(self, whitened: Floats) -> Floats:

@@ -4,12 +4,16 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import special
 
 from ridgestats.arrays import Floats
 from ridgestats.core.cox.likelihood import PartialLikelihood
 from ridgestats.core.cox.path import CoxPath, score_scale
 from ridgestats.core.cox.proportional import TRANSFORMS, Drift
+from ridgestats.core.inference.adjusted import ClusterJackknife, Robust, TwoWayJackknife
+from ridgestats.core.inference.cosines import Cosines
+from ridgestats.core.inference.covariance_types import CovarianceType
+from ridgestats.core.inference.terms import joint_pvalues
+from ridgestats.core.inference.working_model import Adjusted
 from ridgestats.core.newton.solver import Fit
 from ridgestats.errors import RidgeError, check_choice, listing
 from ridgestats.notes import Caveat, Note
@@ -21,51 +25,69 @@ from ridgestats.state.fit import FitState
 # With fewer events than this for each degree of freedom, a joint test rejects far too often; and
 # with fewer than that, the textbook's of this many does so up to twice as often as it should.
 EVENTS_PER_DF, AMPLE_EVENTS_PER_DF, MANY_DF = 10, 30, 4
-_MODEL_VARIANCE = Caveat(
-    "The tests use the model's variance and not the robust one, so with dependent rows or "
-    "sampling weights they can reject too often."
-)
 
 
 def ph_frame(fit: FitState, transform: Any) -> pd.DataFrame:
-    stated, blueprint, events = fit.stated, fit.spec.blueprint, fit.spec.outcome.events
-    found, along = transformed(stated or fit, transform, "ph_test()")
-    drift, columns = Drift.of(found, along), _canonical_columns(stated or fit)
-    tests = [drift.test(columns[:, blueprint.term_of == at]) for at in range(len(blueprint.terms))]
-    names = pd.Index([*blueprint.terms, "GLOBAL"], name="term")
-    frame = pd.DataFrame([*tests, drift.test(columns)], names, ["statistic", "df"])
-    frame["statistic"] /= score_scale(stated.solution) if stated else np.nan
-    if stated and stated.solution.statistics.undetermined is not None:
-        is_lost = stated.solution.statistics.undetermined.any(axis=0)
-        frame.iloc[[*np.unique(blueprint.term_of[is_lost]), -1], 0] = np.nan
-    if fit.spec.is_robust:  # Sampling weights say nothing of how much evidence there is.
-        frame["statistic"] *= fit.stats.count / fit.stats.weight
-    is_scarce = (frame["df"] > 1) & (frame["df"] * EVENTS_PER_DF > events)
-    frame.loc[is_scarce, "statistic"] = np.nan
-    frame["p_value"] = special.chdtrc(frame["df"], frame["statistic"])
+    frame, events = _tests(fit.stated or fit, transform), fit.spec.outcome.events
     told = [*of_errors(fit), *notes.caveats(fit)]
-    if fit.spec.is_robust:
-        told.append(_MODEL_VARIANCE)
-    if is_scarce.any() and stated:
+    is_scarce = (frame["df"] > 1) & (frame["df"] * EVENTS_PER_DF > events)
+    is_doubtful = (frame["df"] >= MANY_DF) & (frame["df"] * AMPLE_EVENTS_PER_DF > events)
+    is_doubtful &= ~is_scarce & (fit.stated is fit)
+    few = f"For {listing(frame.index[is_doubtful], 3)} there are under {AMPLE_EVENTS_PER_DF} events"
+    if is_doubtful.any() and (fit.spec.automatic or fit.spec.is_robust):
+        reduced = fit.reference_fit
+        frame.loc[is_doubtful] = _tests(reduced or fit, transform)
+        is_scarce |= is_doubtful & (reduced is None)
+        told.append(Note(f"{few} for each df, so the test is at the bias-reduced fit."))
+    elif is_doubtful.any():
+        rate = "Such tests can reject too often, up to about twice the stated rate."
+        told.append(Caveat(f"{few} for each df. {rate}", "Leave cov_type out."))
+    frame.loc[is_scarce | (fit.stated is None), ["statistic", "p_value"]] = np.nan
+    if is_scarce.any() and fit.stated:
         told.append(
             Note(
-                f"{listing(names[is_scarce], 3)} had no test: with fewer than {EVENTS_PER_DF} "
-                f"events for each df ({events:,} in all), it would reject too often."
+                f"{listing(frame.index[is_scarce], 3)} had no test: with fewer than {EVENTS_PER_DF}"
+                f" events for each df ({events:,} in all), it would reject too often."
             )
         )
-    is_doubtful = (frame["df"] >= MANY_DF) & (frame["df"] * AMPLE_EVENTS_PER_DF > events)
-    doubtful = names[is_doubtful & ~is_scarce]
-    if stated is fit and len(doubtful):
-        told.append(
-            Caveat(
-                f"For {listing(doubtful, 3)} there are under {AMPLE_EVENTS_PER_DF} events for each "
-                "df. Such tests can reject too often, up to about twice the stated rate."
-            )
-        )
+    if fit.spec.is_robust:
+        told.append(Note("The tests use the robust variance of the score."))
     if (frame["df"] == 0).any():
         told.append(Note("A term has no test if it was dropped, or is constant in each risk set."))
     told.append(Note("A small p-value says that the term's hazard ratio changes with time."))
-    return reported(frame, "Tests of Proportional Hazards", told, {"statistic": "χ²"})
+    return reported(
+        frame,
+        "Tests of Proportional Hazards",
+        told,
+        {"statistic": "F" if fit.spec.is_robust else "χ²"},
+    )
+
+
+def _tests(fit: FitState, transform: Any) -> pd.DataFrame:
+    """Of each term and of them all, at this fit."""
+    drift = Drift(*transformed(fit, transform, "ph_test()"))
+    blueprint, columns = fit.spec.blueprint, _canonical_columns(fit)
+    meat = None
+    if fit.spec.is_robust:
+        meat = _adjusted(fit.errors.kind).meat(drift.working_model(fit.data.rows))
+    each = [columns[:, blueprint.term_of == at] for at in range(len(blueprint.terms))]
+    ratios, counts, dfs = np.array([drift.test(own, meat) for own in [*each, columns]]).T
+    if (undetermined := fit.solution.statistics.undetermined) is not None:
+        ratios[[*np.unique(blueprint.term_of[undetermined.any(axis=0)]), -1]] = np.nan
+    statistics, pvalues = joint_pvalues(ratios / score_scale(fit.solution), counts, dfs)
+    table = {"statistic": statistics, "df": counts.astype(int), "p_value": pvalues}
+    if meat is not None:
+        table["df_denom"] = dfs
+    return pd.DataFrame(table, pd.Index([*blueprint.terms, "GLOBAL"], name="term"))
+
+
+def _adjusted(kind: CovarianceType) -> Adjusted:
+    """A textbook sandwich has no such test, so it takes that of the kind which holds."""
+    if isinstance(kind, Adjusted):
+        return kind
+    if kind.labels:
+        return ClusterJackknife() if len(kind.labels) == 1 else TwoWayJackknife()
+    return Robust() if kind.assumes_independence else Cosines()
 
 
 def _canonical_columns(fit: FitState) -> Floats:
