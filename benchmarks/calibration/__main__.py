@@ -24,26 +24,23 @@ def lines_of(name, draws):
     print(f"{name} ({len(findings[0].values)} draws, {time.perf_counter() - start:.0f} s)")
     for each in findings:
         lacking = f", no number in {each.lacking:.0%}" if 0 < each.lacking < 1 else ""
+        width = f"width {each.width:.2f}" if each.width > 0 else ""
         print(
             f"    {each.statement.name:<52}{100 * each.mean:6.1f} ±{100 * each.error:4.1f}  "
-            f"{each.verdict}{lacking}"
+            f"{width:<12}{each.verdict}{lacking}"
         )
     sys.stdout.flush()
     return [(each.statement.name.split()[0], each.verdict, each.mean) for each in findings]
 
 
 def print_totals(results):
-    print(
-        "\n| Statement | Hold | Their range, % | No number | Named, with a caveat | Open | Miss |"
-    )
-    print("|---|--:|--:|--:|--:|--:|--:|")
+    print("\n| Statement | Hold | Their range, % | No number | Named, with a caveat | Miss |")
+    print("|---|--:|--:|--:|--:|--:|")
     for kind in dict.fromkeys(kind for kind, _, _ in results):
         counts = Counter(verdict for own, verdict, _ in results if own == kind)
         held = [100 * mean for own, verdict, mean in results if (own, verdict) == (kind, "holds")]
         span = f"{min(held):.1f} to {max(held):.1f}" if held else ""
-        others = " | ".join(
-            str(counts[verdict]) for verdict in ("no number", "caveat", "open", "MISSES")
-        )
+        others = " | ".join(str(counts[verdict]) for verdict in ("no number", "caveat", "MISSES"))
         print(f"| {kind} | {len(held)} | {span} | {others} |")
 
 

@@ -1,35 +1,28 @@
 """Rows in which every allowed pair of features meets at least once."""
 
 import random
-from dataclasses import replace
 from functools import partial
 from itertools import combinations, product
 
 import ridgestats as rs
 from benchmarks.calibration.models import MODELS, glm
-from benchmarks.calibration.statements import (
-    TOGETHER,
-    TOO_OFTEN,
-    Statement,
-    coefficient,
-    power,
-    size,
-    term,
-)
+from benchmarks.calibration.statements import TOO_OFTEN, coefficient, power, size, term
 from benchmarks.calibration.study import Row
 from benchmarks.calibration.worlds import World
 
 # Each covariance, and the noise that it is meant for.
 COVARIANCES = {
     "auto": ("auto", "even"),
+    "robust": ("robust", "uneven"),
     "HC1": ("HC1", "uneven"),
     "HC3": ("HC3", "uneven"),
     "cluster": (rs.Cluster("g"), "clustered"),
     "CR3": (rs.Cluster("g", "CR3"), "clustered"),
     "two-way": (rs.Cluster(["g", "year"]), "two-way"),
-    "HAC": (rs.HAC(8), "serial"),
+    "HAC": (rs.HAC(), "serial"),
+    "Newey-West": (rs.HAC(8), "serial"),
 }
-NAMED = "HC1", "HC3", "CR3", "HAC"
+NAMED = "HC1", "HC3", "CR3", "Newey-West"
 QUASI = {"logistic": "quasibinomial", "poisson": "quasipoisson"}
 # `lam`, priors, bounds and other responses leave the reference fit as it is, so they have no place.
 FEATURES = [
@@ -42,9 +35,6 @@ FEATURES = [
 ]
 # What docs/models.md leaves blank.
 REFUSED = list(product(["multinomial", "cox"], ["CR3", "HC3"]))
-# Levels that are tied to a reference need the jackknife, which these lack.
-REFUSED += [(model, "cluster", "reference", "nested") for model in ("multinomial", "cox")]
-REFUSED.append(("two-way", "reference", "nested"))
 # Classes and times have no precision.
 NO_PRECISION = [(model, "auto", "weights") for model in ("multinomial", "cox")]
 
@@ -69,7 +59,6 @@ def row_of(features):
     model, covariance, coding, nesting, smooth, weights = features
     (fitter, outcome), (cov_type, noise) = MODELS[model], COVARIANCES[covariance]
     is_robust = noise != "even"
-    is_clustered = noise in ("clustered", "two-way")
     world = World(
         outcome,
         rows=400 if noise == "two-way" else 300,
@@ -92,14 +81,11 @@ def row_of(features):
         fitter = partial(glm, QUASI[model])
     fit = fitter("x + z + X + B + f" + " + s(t, 6)" * bool(smooth), 30, **options)
     sizes = [size(coefficient("z")), size(term("B"))]
-    if is_robust:
-        excuse = Statement.known if is_clustered else Statement.unless
-        sizes = [excuse(own, f"{TOGETHER}|{TOO_OFTEN}") for own in sizes]
+    if covariance in NAMED:
+        sizes = [own.unless(TOO_OFTEN) for own in sizes]
     name = "pairs: " + ", ".join(filter(None, features))
     told = [*sizes, power(coefficient("x"), 0.5)]
-    row = Row(name, world, fit, told, 100, named=covariance in NAMED)
-    # Two-way clusters can make a variance negative, and then there is no test.
-    return replace(row, without_room=0.6) if noise == "two-way" else row
+    return Row(name, world, fit, told, 100, named=covariance in NAMED)
 
 
 PAIRS = list(map(row_of, covering()))

@@ -8,6 +8,7 @@ import statsmodels.api as sm
 
 import ridgestats as rs
 from benchmarks.calibration import statements as say
+from benchmarks.calibration.dependent import DEPENDENT
 from benchmarks.calibration.models import (
     MODELS,
     among_many,
@@ -132,15 +133,10 @@ def intervals():
     for kind, name in product(["bayes", "integrated", "sampling"], [*worlds][2:5:2]):
         world, fit = replace(worlds[name], overlap=0.8), linear("x + z + X", cov_type=kind)
         yield Row(f"intervals: {name}, {kind}", world, fit, assumed, 100, named=True)
-    robust = {"uneven": "HC3", "clustered": rs.Cluster("g", "CR3"), "serial": rs.HAC(10)}
-    for noise, kind in robust.items():
+    for noise, kind in {"uneven": "robust", "clustered": CLUSTER, "serial": rs.HAC()}.items():
         world, fit = World(rows=300, slope=0, noise=noise), linear("X", cov_type=kind)
         told = [coverage(own) for own in (say.effect, say.coefficients, say.new_mean)]
-        told = [*(own.unless(say.TOO_OFTEN) for own in told), coverage(say.conformal, 0.9)]
-        yield Row(f"intervals: {noise}, robust", world, fit, told, 200, named=True)
-    told = [coverage(own).known(say.SERIAL) for own in (say.slope, say.new_mean)]
-    world = World(rows=300, noise="serial", signal=3)
-    yield Row("intervals: serial, taken as independent", world, linear("x + X", 0), told, 200)
+        yield Row(f"intervals: {noise}", world, fit, [*told, coverage(say.conformal, 0.9)], 200)
     for name in "logistic", "poisson", "cox":
         fitter, outcome = MODELS[name]
         for label, world, fit in (
@@ -206,39 +202,11 @@ def clusters():
     yield Row("clusters: effect", replace(world, shared=0), fit, told_here, 300)
     yield Row("clusters: effect, shared noise", world, fit, told_here, 300)
     fit = linear("z + C(g)", 2, cov_type=rs.Cluster(["g", "year"]), unpenalized="z", coding="full")
-    told_here = [own.known("can be far too small") for own in told_here]
     yield Row("clusters: effect, two-way", replace(world, shared=0), fit, told_here, 100)
     for name, (fitter, outcome) in MODELS.items():
         own = replace(world, outcome=outcome, shared=2 if name == "linear" else 0.7)
         fit = fitter("z + C(g)", 2, cov_type=CLUSTER, **FULL)
         yield Row(f"clusters: {name}, random intercept", own, fit, told, 100)
-
-
-def large_samples():
-    """Robust errors with just enough units to lose their caveat."""
-    told = [size(coefficient("z")), coverage(say.slope)]
-    for name, (fitter, outcome) in MODELS.items():
-        fit = partial(fitter, "x + z", 1)
-        told_here = told[:1] if name != "linear" else told
-        rows = 130 if name in ("multinomial", "cox") else 62
-        world = World(outcome, 2000 if name == "poisson" else rows, noise="uneven", signal=0)
-        yield Row(f"robust: {name}, HC1", world, fit(cov_type="HC1"), told_here, named=True)
-        world = World(outcome, 5 * rows, noise="clustered", signal=0, shared=0.7)
-        yield Row(f"robust: {name}, clusters", world, fit(cov_type=CLUSTER), told_here)
-    fit = glm("poisson", "x + z", 1, cov_type="HC3")
-    few = [size(coefficient("z")).unless(say.TOO_OFTEN)]
-    yield Row(
-        "robust: 300 long-tailed counts", World("count", 300, noise="uneven"), fit, few, named=True
-    )
-    world = World(rows=800, noise="serial", signal=0)
-    yield Row("robust: HAC", world, linear("x + z", 1, cov_type=rs.HAC(12)), told, named=True)
-    world = World(rows=3600, size=60, noise="two-way", signal=0)
-    yield Row(
-        "robust: two-way", world, linear("x + z", 1, cov_type=rs.Cluster(["g", "year"])), told
-    )
-    world = World(rows=1000, size=4, block=5, noise="clustered", signal=0)
-    told = [size(term("B")), size(say.joint("B"))]
-    yield Row("robust: joint", world, linear("x + B", 1, cov_type=CLUSTER), told)
 
 
 def held_out():
@@ -285,9 +253,15 @@ def score_intervals():
         ("cox", World("survival"), cox("x + X + B", 30), "concordance calibration_slope"),
     ):
         yield Row(f"cohort: {name}", world, fit, say.score_intervals(names, 200), 200)
-    narrow = "can be too narrow"
-    told = [own.known(narrow) for own in say.score_intervals(binary, 60)]
-    yield Row("cohort: few events", World("binary", level=-2), logistic("x + X", 30), told, 200)
+    world, fit = World("binary", level=-2), logistic("x + X", 30)
+    yield Row("cohort: few events", world, fit, say.score_intervals(binary, 60), 200, False, 0.1)
+    told = say.score_intervals("concordance calibration_slope", 60)
+    world, fit = World("survival", level=-2), cox("x + X", 30)
+    yield Row("cohort: few deaths", world, fit, told, 100, without_room=0.1)
+    told = say.score_intervals(numbers, 12)
+    yield Row("cohort: 12 rows", World(rows=100), linear("x + X"), told, 200)
+    told = say.score_intervals(numbers, 60, groups="g")
+    yield Row("cohort: 12 groups", World(noise="clustered"), linear("x + X", 10), told, 200)
     told = say.score_intervals(numbers, 500, groups="g")
     yield Row("cohort: groups", World(noise="clustered"), linear("x + X", 10), told, 200)
     for name, world, fit, names in (
@@ -323,7 +297,14 @@ def prediction_models():
     fit, told = linear("impute(x) + z + X", 0), [coverage(say.slope_margin)]
     yield Row("impute: its margin", World(gaps=0.2), fit, told, 300)
     fit, told = linear("lag(impute(x), range(6))", 0), [coverage(say.lasting)]
-    yield Row("impute: a lasting margin", Autoregression(share=0, slope=1, gaps=0.2), fit, told)
+    yield Row(
+        "impute: a lasting margin",
+        Autoregression(share=0, slope=1, gaps=0.2),
+        fit,
+        told,
+        200,
+        without_room=0.06,
+    )
     told = [say.forecast(1), say.forecast(12)]
     for name, world, fit in (
         ("least squares", Autoregression(), linear("lag(y)", 0)),
@@ -336,7 +317,6 @@ def prediction_models():
         ("a panel", Autoregression(20, 0.7, series=20), linear("lag(y, by=g)")),
     ):
         yield Row(f"forecast: {name}", world, fit, told, 300 if world.series == 1 else 100)
-    told = [own.known("near 1 or above") for own in told]
     yield Row("forecast: a random walk", Autoregression(share=1), linear("lag(y)"), told, 200)
     fit, told = (
         linear("x + X + C(g)", rs.CV(5, groups="g"), coding="full"),
@@ -350,7 +330,6 @@ def survival():
     plain = World("survival", level=1)
     fifty, strong = replace(plain, columns=50, signal=1), replace(plain, slope=1, signal=1.5)
     tests = [size(say.proportional(name)) for name in ("x", "X", "GLOBAL")]
-    textbook = [own.known("twice the stated rate", 0.13) for own in tests]
     bands = [coverage(say.survival_band), coverage(say.hazards_band)]
 
     def late(lam, **options):
@@ -359,7 +338,7 @@ def survival():
         )
 
     for name, world, fit, told in (
-        ("unpenalised", plain, cox("x + X", 0), textbook + bands),
+        ("unpenalised", plain, cox("x + X", 0), tests + bands),
         ("ample events", replace(plain, rows=520), cox("x + X", 0), tests),
         ("strong", strong, cox("x + X", 1000), tests + bands),
         ("200 x 50", fifty, cox("x + X", 30), tests[:1] + bands),
@@ -369,14 +348,20 @@ def survival():
         ("late entry", replace(plain, late=True), late(1), [*tests, *bands, coverage(say.slope)]),
     ):
         yield Row(f"survival: {name}", world, fit, told, 200, without_room=0.05)
-    told = [own.known(say.TOO_OFTEN) for own in tests]
-    world = replace(plain, rows=400, columns=2, noise="clustered", shared=0.5, late=True)
-    told = [size(coefficient("z")).known(say.TOO_OFTEN), *told[:3]]
-    yield Row("survival: clusters of spells", world, late(1, cov_type=CLUSTER), told, 300)
-    world = replace(plain, rows=520, weights="sampling")
-    fit = cox("x + X", 0, weights="w", cov_type="HC1")
-    told = [own.known("sampling weights they can reject too often") for own in tests]
-    yield Row("survival: sampling weights", world, fit, told, 300)
+    told = [own.unless("twice the stated rate", 0.14) for own in tests]
+    fit = cox("x + X", 0, cov_type="nonrobust")
+    yield Row("survival: the textbook's ph_test", plain, fit, told, 200, named=True)
+    clustered = replace(plain, rows=400, columns=2, noise="clustered", shared=0.5, late=True)
+    weighted = replace(plain, rows=520, weights="sampling")
+    for name, world, fit in (
+        ("clusters of spells", clustered, late(1, cov_type=CLUSTER)),
+        ("20 clusters", replace(clustered, size=20), late(1, cov_type=CLUSTER)),
+        ("sampling weights", weighted, cox("x + z + X", 0, weights="w")),
+        ("sampling weights, HC1", weighted, cox("x + z + X", 10, weights="w", cov_type="HC1")),
+    ):
+        yield Row(f"survival: {name}", world, fit, tests, 200)
+        world = replace(world, drift=1.0, shared=0)
+        yield Row(f"survival: {name}, a drift", world, fit, [power(say.proportional("z"), 0.5)], 30)
     told = [power(say.proportional("z"), 0.5)]
     yield Row("survival: a drift", replace(plain, drift=0.7), cox("x + z + X", 10), told, 100)
     world, fit = World("survival"), cox("x + X", 30)
@@ -392,13 +377,16 @@ def random_terms():
     world = World(rows=240, size=6, factor=0.8, nested=True, treats_half=True, columns=5)
     few, terms = replace(world, rows=60, size=10), "x + z + X + (1 | f)"
     tests = [size(coefficient("z")), coverage(say.slope)]
-    of_groups = [coverage(say.group_sd), coverage(say.group_effects).known("can be too narrow")]
+    of_groups = [coverage(say.group_sd), coverage(say.group_effects)]
     of_rows = [coverage(own) for own in (say.noise_sd, say.new_row, say.new_group, say.intraclass)]
     free = {"unpenalized": ["x", "z"]}
     for name, own, fit in (
         ("3 of 6 groups", few, linear(terms, 0)),
         ("3 of 6 groups, under a penalty", few, linear(terms, **free)),
+        ("10 groups", replace(world, rows=60), linear(terms, **free)),
+        ("16 groups", replace(world, rows=96), linear(terms, **free)),
         ("40 groups", world, linear(terms, **free)),
+        ("40 like groups", replace(world, factor=0.25), linear(terms, **free)),
         ("clusters", replace(world, rows=600), linear(terms, cov_type=CLUSTER, **free)),
     ):
         yield Row(f"random: {name}", own, fit, tests + of_groups + of_rows, 150)
@@ -416,12 +404,13 @@ def random_terms():
         yield Row(f"random: icc beside {name}", world, fit, [coverage(say.intraclass)], 200)
     told = [size(term("B")), size(say.joint("B")), size(say.margin("z"))]
     yield Row("random: joint tests", replace(few, block=3), linear(f"{terms} + B", 0), told, 300)
-    told = [own.known(say.TOO_OFTEN) for own in tests] + of_groups
+    told = tests + of_groups
     for name in ("logistic", "poisson", "cox"):
         fitter, outcome = MODELS[name]
         for label, own in (
             ("40 groups", replace(world, rows=400, size=10)),
             ("3 of 6 groups", replace(few, rows=180, size=30)),
+            ("2 of 5 groups", replace(few, rows=150, size=30, factor=0.4)),
         ):
             fit = fitter(terms, 10, **free)
             here = told + [coverage(say.intraclass)] * (name == "logistic")
@@ -469,7 +458,7 @@ def classes():
     terms, world = "x + t + X + z * f", World("class", columns=4)
     yield Row("classes: tests", world, glm("multinomial", terms, 30), list(map(size, tests)), 150)
     yield Row("classes: intervals", world, glm("multinomial", terms, "loo"), ranges, 60)
-    told = [*(size(own).unless(say.TOGETHER) for own in tests), *ranges]
+    told = [*(size(own).unless(say.TOO_OFTEN) for own in tests), *ranges]
     fit = glm("multinomial", terms, 10, cov_type="HC1")
     yield Row("classes: HC1", replace(world, rows=1500), fit, told, 100, named=True)
 
@@ -484,8 +473,8 @@ def curves_and_lags():
     yield Row("lasting: the default", Autoregression(share=0, slope=1), linear(lags), told)
     told = [coverage(say.contribution)]
     yield Row("contributions: the default", World(), linear("x + X"), told)
-    fit, told = linear(lags, cov_type=rs.HAC(12)), [size(say.margin("x")).unless(say.TOO_OFTEN)]
-    yield Row("lasting: serial noise", Autoregression(800, 0.6), fit, told, 300, named=True)
+    told = [size(say.margin("x"))]
+    yield Row("lasting: serial noise", Autoregression(800, 0.6), linear(lags), told, 200)
 
 
 def responses():
@@ -512,7 +501,7 @@ NAMED = [
     *intervals(),
     *blocks(),
     *clusters(),
-    *large_samples(),
+    *DEPENDENT,
     *held_out(),
     *score_intervals(),
     *prediction_models(),

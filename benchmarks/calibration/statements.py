@@ -20,10 +20,12 @@ ENDS = "conf_low", "conf_high"
 class Statement:
     """`observe(fit, sample)` gives one draw's value, and the output that a reader would see.
 
+    A test or an interval adds the square of its error as a normal deviate. That averages 1, and
+    less if the statement is wider than it need be.
+
     The values should average `nominal`, and the statement holds if they average from `least` to
     `most`. A value is NaN if the fit refuses. The `caveat` is a pattern of words that own to a
-    miss, and it excuses one as far as `worst`. A miss that `is_open` is a known fault of a default,
-    which dependent or few rows cause and no penalty does.
+    miss, and it excuses one as far as `worst`.
     """
 
     name: str
@@ -33,20 +35,16 @@ class Statement:
     most: float = np.inf
     caveat: str = ""
     worst: float = np.nan
-    is_open: bool = False
 
     def unless(self, caveat, worst=np.nan):
         return replace(self, caveat=caveat, worst=worst)
 
-    def known(self, caveat, worst=np.nan):
-        return replace(self, caveat=caveat, worst=worst, is_open=True)
-
 
 # The caveats.
-TOO_OFTEN = "tests can reject (far )?too often"
-TOGETHER = "coefficients together can reject far too often"
+TOO_OFTEN = "tests can reject too often"
 ASSUMED = "These errors .* can be far off"
 SERIAL = "Neighbouring residuals are correlated"
+OVERDISPERSED = "The counts are overdispersed"
 
 
 def size(test):
@@ -54,7 +52,8 @@ def size(test):
 
     def observe(fit, sample):
         pvalue, output = test(fit)
-        return np.nan if np.isnan(pvalue) else float(pvalue < ALPHA), output
+        rejects = np.nan if np.isnan(pvalue) else float(pvalue < ALPHA)
+        return rejects, output, _square(special.ndtri(pvalue / 2))
 
     return Statement(f"size of {test.__doc__}", observe, ALPHA, most=1.5 * ALPHA)
 
@@ -74,9 +73,20 @@ def coverage(interval, least=1 - 1.5 * ALPHA):
         ends, truth, output = interval(fit, sample)
         lower, upper = np.asarray(ends, dtype=float).reshape(-1, 2).T
         covered = ((lower <= truth) & (truth <= upper))[~np.isnan(lower)]
-        return covered.mean() if len(covered) else np.nan, output
+        if not len(covered):
+            return np.nan, output
+        with np.errstate(divide="ignore", invalid="ignore"):
+            shares = np.asarray((lower + upper - 2 * truth) / (upper - lower))
+        shares = np.nan_to_num(shares, nan=1.0).clip(-9, 9)[
+            ~np.isnan(lower)
+        ]  # An open end has no middle.
+        return covered.mean(), output, _square(shares * special.ndtri(ALPHA / 2))
 
     return Statement(f"coverage of {interval.__doc__}", observe, 1 - ALPHA, least)
+
+
+def _square(deviates):
+    return float(np.mean(np.minimum(np.abs(deviates), 3) ** 2))
 
 
 def _columns(table, *names):

@@ -25,7 +25,8 @@ class Row:
     """`fit` takes a world's data.
 
     Only a row whose method is `named`, and so no default, may have a miss excused by a caveat.
-    A statement may give no number in the share `without_room` of the draws.
+    A statement may give no number in the share `without_room` of the draws. So that none holds by
+    saying nothing, a test or an interval may be at most `widest` times as wide as an exact one.
     """
 
     name: str
@@ -35,6 +36,7 @@ class Row:
     draws: int = 400
     named: bool = False
     without_room: float = BY_CHANCE
+    widest: float = 2.0
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,7 @@ class Finding:
     statement: Statement
     values: np.ndarray
     warned: np.ndarray
+    squares: np.ndarray
 
     @property
     def given(self):
@@ -64,6 +67,12 @@ class Finding:
         return self.given.std() / np.sqrt(len(self.given)) if len(self.given) else np.nan
 
     @property
+    def width(self):
+        """Over that of an exact statement; NaN for a power or a score's error."""
+        squares = self.squares[~np.isnan(self.squares)]
+        return max(squares.mean(), 1e-6) ** -0.5 if len(squares) else np.nan
+
+    @property
     def is_close(self):
         limits = np.array([self.statement.least, self.statement.most, self.statement.worst])
         return self.verdict == "MISSES" and bool(
@@ -78,6 +87,8 @@ class Finding:
             return "MISSES"
         if len(self.given) < LEAST_GIVEN:
             return "no number"
+        if self.width > self.row.widest:
+            return "MISSES"
         if statement.least <= self.mean <= statement.most:
             return "holds"
         if abs(self.mean - statement.nominal) > abs(statement.worst - statement.nominal):
@@ -85,7 +96,7 @@ class Finding:
         silent = np.where(self.warned, statement.nominal, self.values)[~np.isnan(self.values)]
         if not statement.least <= silent.mean() <= statement.most:
             return "MISSES"
-        return "caveat" if self.row.named else "open" if statement.is_open else "MISSES"
+        return "caveat" if self.row.named else "MISSES"
 
 
 def study(row, draws=None):
@@ -94,7 +105,7 @@ def study(row, draws=None):
     for _ in range(1 if draws else MOST_ROUNDS):
         seen += [_observe(row, row.world.draw(rng)) for _ in range(draws or row.draws)]
         each = zip(row.statements, np.transpose(seen, (1, 2, 0)), strict=True)
-        findings = [Finding(row, own, values, warned == 1) for own, (values, warned) in each]
+        findings = [Finding(row, own, by[0], by[1] == 1, by[2]) for own, by in each]
         if not any(finding.is_close for finding in findings):
             break
     return findings
@@ -106,15 +117,14 @@ def _observe(row, sample):
         try:
             fit = row.fit(sample.data)
         except rs.RidgeError:
-            return [(np.nan, False)] * len(row.statements)
+            return [(np.nan, False, np.nan)] * len(row.statements)
         return [_one(statement, fit, sample) for statement in row.statements]
 
 
 def _one(statement, fit, sample):
     try:
-        value, output = statement.observe(fit, sample)
+        value, output, *square = statement.observe(fit, sample)
     except rs.RidgeError:
-        return np.nan, False
-    return value, bool(
-        statement.caveat and re.search(statement.caveat, " ".join(repr(output).split()))
-    )
+        return np.nan, False, np.nan
+    is_warned = statement.caveat and re.search(statement.caveat, " ".join(repr(output).split()))
+    return value, bool(is_warned), square[0] if square else np.nan

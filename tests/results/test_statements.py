@@ -11,7 +11,7 @@ from scipy import stats
 
 import ridgestats as rs
 from benchmarks.calibration.rows import NAMED
-from benchmarks.calibration.statements import ASSUMED, TOGETHER, TOO_OFTEN, coefficient, size
+from benchmarks.calibration.statements import ASSUMED, TOO_OFTEN, coefficient, size
 from benchmarks.calibration.study import Finding, study
 from benchmarks.calibration.worlds import World
 from tests.oracle import close, quiet
@@ -49,11 +49,16 @@ def test_rows_of_the_calibration_benchmark_hold_within_wide_margins(name):
 def test_a_caveat_excuses_only_the_draws_that_carry_it_and_no_gross_miss():
     rejected, statement = (np.arange(100) < 20) * 1.0, size(coefficient("z"))
     row = replace(NAMED[0], named=True)
-    assert Finding(row, statement, rejected, rejected > 0).verdict == "caveat"
-    assert Finding(row, statement, rejected, rejected == 0).verdict == "MISSES"
-    assert Finding(row, statement.unless("", 0.15), rejected, rejected > 0).verdict == "MISSES"
-    default = replace(row, named=False)
-    assert Finding(default, statement, rejected, rejected > 0).verdict == "MISSES"
+
+    def verdict(row=row, statement=statement, warned=rejected > 0, values=rejected, squares=1.0):
+        return Finding(row, statement, values, warned, np.full(100, squares)).verdict
+
+    assert verdict() == "caveat"
+    assert verdict(warned=rejected == 0) == "MISSES"
+    assert verdict(statement=statement.unless("", 0.15)) == "MISSES"
+    assert verdict(replace(row, named=False)) == "MISSES"
+    assert verdict(values=0 * rejected) == "holds"
+    assert verdict(values=0 * rejected, squares=0.1) == "MISSES"
 
 
 def test_a_sum_with_a_coefficient_at_its_bound_has_no_test():
@@ -111,8 +116,10 @@ def test_predictions_carry_the_fits_caveats():
     for table in (prediction.summary_frame(), prediction.conformal()):
         assert "Neighbouring residuals are correlated" in text(table)
     counts = drawn(outcome="spread", level=2)
-    table = rs.ridge_glm("y ~ x", counts, 0, family="poisson").get_prediction().summary_frame()
-    assert "overdispersed" in text(table)
+    table = rs.ridge_glm(
+        "y ~ x", counts, 0, family="poisson", cov_type="nonrobust"
+    ).get_prediction()
+    assert "overdispersed" in text(table.summary_frame())
 
 
 def test_only_errors_centred_on_shrunken_estimates_have_a_caveat():
@@ -129,24 +136,19 @@ def test_only_errors_centred_on_shrunken_estimates_have_a_caveat():
     [
         ("HC1", 40, "40 observations"),
         ("HC1", 200, None),
-        ("HC3", 40, None),
-        (rs.Cluster("g"), 100, "20 clusters"),
-        (rs.Cluster("g"), 400, None),
-        (rs.Cluster("g", "CR3"), 100, None),
+        ("robust", 40, None),
+        (rs.Cluster("g", "CR1"), 100, "20 clusters"),
+        (rs.Cluster("g", "CR1"), 800, None),
+        (rs.Cluster("g"), 100, None),
+        (rs.HAC(), 200, None),
         (rs.HAC(9), 200, "20 separate stretches"),
     ],
 )
-def test_robust_errors_from_few_units_say_so(cov_type, rows, said):
+def test_textbook_sandwiches_from_few_units_say_so(cov_type, rows, said):
     fit = rs.ridge("y ~ x + z", drawn(rows=rows), 0, cov_type=cov_type)
     for table in (fit.tidy(), fit.summary(), fit.effect("x", 5)):
         assert bool(re.search(TOO_OFTEN, text(table))) == bool(said)
         assert not said or said in text(table)
-
-
-def test_a_robust_joint_test_needs_more_units_than_a_single_one():
-    with quiet():
-        few, many = (rs.ridge("y ~ B", drawn(rows=n), 0, cov_type="HC3") for n in (200, 500))
-    assert TOGETHER in text(few.terms()) and TOGETHER not in text(many.terms())
 
 
 def test_a_search_on_few_events_says_where_it_predicts_badly():
