@@ -46,8 +46,9 @@ def ridge_cox(
         also searches a sequence. "auto" is "cv", or beside a random term "reml".
     weights, standardize, unpenalized, penalty, coding
     cov_type : str, Cluster or HAC
-        "auto", "nonrobust", "HC0" and "HC1" give the errors of the fit without the penalty, as
-        `Cluster` and `HAC` do. "bayes" and "sampling" are centred on `params`.
+        "auto" is "nonrobust", unless lags or weights call for robust errors.
+        Those, "robust", "HC0", "HC1", `Cluster` and `HAC` are of the fit without the penalty.
+        "bayes" and "sampling" are centred on `params`.
     missing, prior, bounds
     ties : {"efron", "breslow"}
         How events at one time are treated. glmnet and scikit-survival use Breslow's method.

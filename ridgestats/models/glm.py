@@ -56,8 +56,9 @@ def ridge_glm(
         result is a `MultinomialResults`.
     weights, standardize, unpenalized, penalty, coding
     cov_type : str, Cluster or HAC
-        "auto", "nonrobust" and "HC0" to "HC3" give the errors of the fit without the penalty, as
-        `Cluster` and `HAC` do. "bayes" and "sampling" are centred on `params`.
+        "auto" is "nonrobust", unless lags, weights or overdispersion call for robust errors.
+        Those, "robust", "HC0" to "HC3", `Cluster` and `HAC` are of the fit without the penalty.
+        "bayes" and "sampling" are centred on `params`.
     missing, prior, bounds, solver, **unsupported
 
     Returns

@@ -42,8 +42,9 @@ def ridge(
         Beside a random term such as `(1 | g)` it is "reml", and `lam` acts on the other terms.
     weights, standardize, unpenalized, penalty, coding
     cov_type : str, Cluster or HAC
-        "auto", "nonrobust" and "HC0" to "HC3" give the errors of the fit without the penalty, as
-        `Cluster` and `HAC` do. "bayes", "integrated" and "sampling" are centred on `params`.
+        "auto" is "nonrobust", unless lags call for robust errors.
+        Those, "robust", "HC0" to "HC3", `Cluster` and `HAC` are of the fit without the penalty.
+        "bayes", "integrated" and "sampling" are centred on `params`.
     missing, prior, bounds, solver, **unsupported
 
     Returns

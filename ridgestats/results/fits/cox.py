@@ -165,8 +165,8 @@ class CoxResults(InferenceResults):
         Returns
         -------
         DataFrame
-            By term, and then "GLOBAL": `statistic`, `df` and `p_value`. A test of several columns
-            is NaN if the events are too few for it.
+            By term, and then "GLOBAL": `statistic`, `df`, `p_value`, and under robust errors
+            `df_denom`. A test of several columns is NaN if the events are too few for it.
         """
         return ph_frame(self._fit, transform)
 
