@@ -36,6 +36,9 @@ def jackknife_plus(data: FactorisedData, lam: float, new: Block, alpha: float) -
     design, ends, new = data.design, [], new.one_copy()
     _check_offered(data)
     groups = _groups(data)
+    clusters = data.rows.head(1).groups.get("cluster")
+    if clusters is not None and len(np.unique(clusters)) < least_clusters(alpha):
+        return np.full((len(new), 2), np.inf)
     by_row = partial(_by_row, data.spectrum, lam)
     deletions = by_row if groups is None else _by_cluster(data, lam, groups)
     errors = _Errors(deletions, by_own_weight=new.weights is None)
@@ -48,6 +51,11 @@ def jackknife_plus(data: FactorisedData, lam: float, new: Block, alpha: float) -
         reach = np.vstack(list(_reaches(data, lam, batch)))
         ends.append(_ends(data, errors, band, reach) / np.sqrt(batch.row_weights))
     return np.hstack(ends).T
+
+
+def least_clusters(alpha: float) -> int:
+    """With fewer, intervals for new clusters covered under 1 - 2 alpha in simulation."""
+    return math.ceil(0.25 / alpha - WHOLE)
 
 
 def _check_offered(data: FactorisedData) -> None:

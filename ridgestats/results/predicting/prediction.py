@@ -11,7 +11,7 @@ from scipy.sparse import csr_array
 
 from ridgestats.arrays import Floats
 from ridgestats.core.glm.families import Family
-from ridgestats.core.inference.conformal import jackknife_plus
+from ridgestats.core.inference.conformal import jackknife_plus, least_clusters
 from ridgestats.core.inference.estimates import Estimates
 from ridgestats.core.link import Link
 from ridgestats.core.mixed.path import random_fit
@@ -131,7 +131,7 @@ class Prediction(Explained):
             needed = int(np.ceil(1 / alpha)) - 1
             warn(
                 f"The intervals are infinite: alpha={alpha:g} needs at least {needed} training "
-                "rows."
+                f"rows, and {least_clusters(alpha)} clusters if there are any."
             )
         frame = pd.DataFrame(values, self._rows.index.copy(), ["lower", "upper"])
         return reported(frame, "Conformal Intervals", notes.caveats(fit))
