@@ -128,9 +128,9 @@ def _observations(
 def _of_root(fit: FitState, feedback: Feedback | None) -> Iterator[Note]:
     if feedback and feedback.root > min(NEAR_ONE, 1 - WITHIN_REACH / fit.stats.count):
         yield Caveat(
-            f"The lags of the left side have a root of {feedback.root:.3g}, which is near 1 or "
-            "above. Such persistence is underestimated, so far forecasts can be biased and their "
-            "intervals too narrow.",
+            f"The lags of the left side have a root of {feedback.root:.3g}, and these rows cannot "
+            "show it to be well below 1. Persistence is underestimated, so far forecasts can be "
+            "biased and their intervals too narrow.",
             "Consider a model of the changes.",
         )
 

@@ -159,9 +159,6 @@ class Validation(Printable):
             self._stretched(name, own, stretch)
             for name, own in zip(self._scores, ends, strict=True)
         ]
-        if few := self._too_few(units):
-            ends = [(np.nan, np.nan)] * len(ends)
-            told = [Caveat(f"There are no intervals: they need at least {few}.")]
         frame = pd.DataFrame(ends, list(self._scores), ["lower", "upper"])
         headings = interval_headings("lower upper", alpha)
         return reported(frame, "Intervals for the Scores", [*told, *self._notes], headings)
@@ -190,6 +187,9 @@ class Validation(Printable):
             return self._outcome.scores(rows, self._linear[origin], times * rows.row_weights)
 
         units, name = int(copies.sum()), "rows" if groups is None else "groups"
+        if few := self._too_few(units):
+            none: dict[str, Floats] = {name: np.empty(0) for name in self._scores}
+            return none, units, [Caveat(f"There are no intervals: they need at least {few}.")]
         ending = _OF_FOLDS if self._dropped is None else _OF_THIS_FIT
         told = [Note(_RESAMPLED.format(name) + ending), *self._doubts(name)]
         return resampled(scores, unit_of, copies), units, told
@@ -251,8 +251,10 @@ class Validation(Printable):
         """
         table, header, told = self.scores.to_frame(), ["", self._label], self._notes
         if alpha is not None:
-            table = table.join(self.conf_int(alpha))
-            header += interval_headings("lower upper", alpha).values()
+            ends = self.conf_int(alpha)
+            if ends.notna().any(axis=None):
+                table = table.join(ends)
+                header += interval_headings("lower upper", alpha).values()
             told = told + self._resampled[2]
         rows = [[_title(name), *map(significant, values)] for name, *values in table.itertuples()]
         counts = {"Rows held out": len(np.unique(self._at))}
