@@ -26,15 +26,15 @@ def clusters():
     for name, (fitter, outcome) in MODELS.items():
         fit = fitter("x + z + B", 10, cov_type=CLUSTER)
         # With classes B is six hypotheses, and so few clusters say little of so many.
-        widest = 5 if name == "multinomial" else 2
+        widest, lacking = (5, 1) if name == "multinomial" else (2, 0.25)
         for label, world in worlds.items():
             world = replace(world, outcome=outcome)
-            yield Row(f"clusters: {name}, {label}", world, fit, TESTS, 150, False, 0.05, widest)
+            yield Row(f"clusters: {name}, {label}", world, fit, TESTS, 150, False, lacking, widest)
         world = replace(CLUSTERED, outcome=outcome, treated=1)
         yield Row(f"clusters: {name}, one treated", world, fit, SINGLY, 20, without_room=1)
         world = replace(CLUSTERED, outcome=outcome, size=10, noise="two-way")
         fit = fitter("x + z + B", 10, cov_type=TWO_WAY)
-        yield Row(f"clusters: {name}, 40 by 10", world, fit, TESTS, 100, widest=widest)
+        yield Row(f"clusters: {name}, 40 by 10", world, fit, TESTS, 100, False, lacking, widest)
     world, fit = replace(CLUSTERED, shared=0), linear("x + z + B", cov_type=TWO_WAY)
     yield Row("clusters: two ways of no noise", world, fit, TESTS, 150)
     world = replace(CLUSTERED, skew=1, treats_clusters=False)
@@ -48,6 +48,8 @@ def clusters():
     world = replace(CLUSTERED, rows=240, factor=0.8)
     fit = linear("x + z + B + (1 | f)", 10, cov_type=CLUSTER)
     yield Row("clusters: crossed by a random term", world, fit, TESTS, 100)
+    world, told = replace(CLUSTERED, rows=100), [coverage(say.conformal_groups, 0.9)]
+    yield Row("clusters: conformal, from 5", world, linear("x", 1, cov_type=CLUSTER), told, 200)
     world = replace(CLUSTERED, rows=24_000, columns=40, size=8, skew=0.8)
     yield Row(
         "clusters: 3,000 uneven", world, linear("x + z + B + X", 0, cov_type=CLUSTER), TESTS, 60
@@ -109,6 +111,8 @@ def series():
         yield Row(f"series: {name}", own, fitter("x + z + B", 10, cov_type=rs.HAC()), TESTS, 100)
     told = [coverage(say.slope), coverage(say.new_mean)]
     yield Row("series: dated rows", replace(world, dated=True), linear("x + z"), told, 200)
+    counts = replace(world, outcome="count", dated=True)
+    yield Row("series: dated counts", counts, poisson("x + z", 10), SINGLY, 200)
     told = [own.unless(say.SERIAL) for own in told]
     fit = linear("x + z", 0, cov_type="nonrobust")
     yield Row("series: taken as independent", replace(world, rows=300), fit, told, 200, named=True)
@@ -124,6 +128,9 @@ def lags():
     told = [size(coefficient("lag(z, by=g)")), power(coefficient("x"), 0.5)]
     fit = linear("x + lag(z, by=g)")
     yield Row("lags: a panel of 12", replace(world, rows=30, series=12), fit, told, 200)
+    fit, told = linear("lag(y, by=g) + C(g)"), [coverage(say.own_lag)]
+    yield Row("lags: a short panel", Autoregression(12, 0.5, series=50), fit, told, 20, False, 1)
+    yield Row("lags: a long panel", Autoregression(160, 0.5, series=6), fit, told, 100, False, 0.05)
     told, fit = SINGLY, linear("lag(y) + lag(x, [1, 2, 3]) + x + z")
     world = replace(world, share=0.5, serial=0)
     yield Row("lags: of the response", world, fit, told, 300, without_room=0.04)

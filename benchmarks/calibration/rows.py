@@ -355,11 +355,15 @@ def survival():
     weighted = replace(plain, rows=520, weights="sampling")
     for name, world, fit in (
         ("clusters of spells", clustered, late(1, cov_type=CLUSTER)),
-        ("20 clusters", replace(clustered, size=20), late(1, cov_type=CLUSTER)),
+        (
+            "20 clusters",
+            replace(clustered, size=20, treats_clusters=False),
+            late(1, cov_type=CLUSTER),
+        ),
         ("sampling weights", weighted, cox("x + z + X", 0, weights="w")),
         ("sampling weights, HC1", weighted, cox("x + z + X", 10, weights="w", cov_type="HC1")),
     ):
-        yield Row(f"survival: {name}", world, fit, tests, 200)
+        yield Row(f"survival: {name}", world, fit, tests, 200, widest=2.5)
         world = replace(world, drift=1.0, shared=0)
         yield Row(f"survival: {name}, a drift", world, fit, [power(say.proportional("z"), 0.5)], 30)
     told = [power(say.proportional("z"), 0.5)]

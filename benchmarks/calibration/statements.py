@@ -433,6 +433,12 @@ def lasting(fit, sample):
     return _columns(table, *ENDS), sample.lasting, table
 
 
+def own_lag(fit, sample):
+    """the response's own lag"""
+    table = _table(fit, "tidy")
+    return _columns(table, *ENDS)[table["term"].str.startswith("lag(y")], sample.share, table
+
+
 def contribution(fit, sample):
     """X's contribution"""
     table = fit.contributions()

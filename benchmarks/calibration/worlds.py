@@ -197,7 +197,8 @@ class Autoregression:
             whole["x"] = whole["x"].mask(rng.random(len(whole)) < self.gaps)
         whole["step"] = step - self.rows + 1
         data, future = whole[whole["step"] < 1], whole[whole["step"] > 0]
-        return SimpleNamespace(data=data, future=future, lasting=delays.sum() / (1 - self.share))
+        lasting = delays.sum() / (1 - self.share)
+        return SimpleNamespace(data=data, future=future, share=self.share, lasting=lasting)
 
 
 @dataclass(frozen=True)

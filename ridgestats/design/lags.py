@@ -106,6 +106,15 @@ def feeds_back(blueprint: Blueprint) -> bool:
     return bool(lagged) and not lagged.isdisjoint(response_sources(blueprint))
 
 
+def has_levels_of_series(blueprint: Blueprint) -> bool:
+    """Whether a factor or a random term is made from a variable that a lag has as its `by=`."""
+    lags = [part for part in Lags(blueprint).parts.values() if part.is_lag]
+    grouping = {name for lag in lags for name in {*lag.variables} - {*unlagged(lag).variables}}
+    expressions = blueprint.expressions
+    variables = (expressions[f].variables if f in expressions else [f] for f in blueprint.levels)
+    return any(not grouping.isdisjoint(own) for own in variables)
+
+
 def series_of(groups: pd.MultiIndex | None, rows: int) -> Ints:
     return np.zeros(rows, dtype=int) if groups is None else np.asarray(groups.factorize()[0])
 

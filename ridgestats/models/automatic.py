@@ -1,11 +1,13 @@
 """The errors that `cov_type="auto"` takes, from what a fit knows of its rows."""
 
+import numpy as np
 from scipy import special
 
+from ridgestats.core.bounded.path import BoundedPath
 from ridgestats.core.factorise.solution import Solution
 from ridgestats.core.glm.bounded import BoundedGlmPath
 from ridgestats.core.glm.criteria import fit_statistics
-from ridgestats.core.glm.path import FamilyPath, GlmPath
+from ridgestats.core.glm.path import FamilyPath, GlmPath, WorkingPath
 from ridgestats.core.inference.adjusted import Robust, SeriesJackknife
 from ridgestats.core.inference.cosines import Cosines
 from ridgestats.core.inference.covariance_types import Nonrobust
@@ -13,7 +15,7 @@ from ridgestats.core.inference.serial import has_serial_noise
 from ridgestats.core.linear.path import RidgePath
 from ridgestats.core.tuning.path import LinearPath, Path
 from ridgestats.design.dates import is_dated
-from ridgestats.design.lags import Lags
+from ridgestats.design.lags import Lags, feeds_back, has_levels_of_series
 from ridgestats.models.design import Design
 from ridgestats.notes import CHI2
 from ridgestats.state.spec import Automatic
@@ -23,32 +25,46 @@ from ridgestats.state.spec import Automatic
 LEAST_OVERDISPERSED, LEVEL = 1.1, 0.05
 # A penalty that takes fewer degrees of freedom than this leaves Pearson's statistic as it is.
 SLIGHT_SHRINKAGE = 0.5
+# Nickell's (1981) bias is about sqrt(3 groups / periods) errors. At this ratio the size is 6.4%.
+PERIODS_PER_GROUP = 25
 
 
-def automatic_errors(design: Design, path: Path, solution: Solution) -> Automatic:
+def automatic_errors(design: Design, path: Path, tuned: Path, solution: Solution) -> Automatic:
+    """The `solution` is on the `tuned` path, which is the `path` unless PerTerm has scaled it."""
     if Lags(design.blueprint, response=True).parts:
         if "series" in design.rows.head(1).groups:
             return Automatic(SeriesJackknife(), "the formula has lags within groups")
         return Automatic(Cosines(), "the formula has lags")
-    if isinstance(path, LinearPath):
-        if _is_serial_in_time(design, path, solution):
-            return Automatic(Cosines(), "the noise is correlated from one date to the next")
-    elif "weights" in design.inputs.per_row and not design.inputs.request.counted:
+    if _is_serial_in_time(design, tuned, solution):
+        return Automatic(Cosines(), "the noise is correlated from one date to the next")
+    is_weighted = "weights" in design.inputs.per_row and not design.inputs.request.counted
+    if is_weighted and not isinstance(path, LinearPath):
         return Automatic(Robust(), "the rows have weights")
-    elif dispersion := _overdispersion(path, solution, design.blueprint.has_trials):
+    if dispersion := _overdispersion(path, solution, design.blueprint.has_trials):
         pearson = f"Pearson {CHI2} / df = {dispersion:.3g}"
         return Automatic(Robust(), f"the counts are overdispersed ({pearson})")
     return Automatic(Nonrobust())
 
 
+def is_short_panel(design: Design) -> bool:
+    """Whether a level for each group biases the lags of the response by much of their errors."""
+    if not (feeds_back(design.blueprint) and has_levels_of_series(design.blueprint)):
+        return False
+    series = design.rows.head(1).groups.get("series")
+    return series is not None and len(series) < PERIODS_PER_GROUP * len(np.unique(series)) ** 2
+
+
 def _is_serial_in_time(design: Design, path: Path, solution: Solution) -> bool:
     """Only dates show that the rows' order is one of time, and not, say, of the response."""
     index = design.source.first.index
-    if design.source.chunked or design.blueprint.responses or not isinstance(path, RidgePath):
+    if design.source.chunked or design.blueprint.responses:
+        return False
+    if not isinstance(path, RidgePath | BoundedPath | WorkingPath):
         return False
     if not (is_dated(index) and index.is_unique and index.is_monotonic_increasing):
         return False
-    return has_serial_noise(path.working_model(solution, 0.0, ()))
+    lam = 0.0 if isinstance(path, RidgePath) else solution.lam
+    return has_serial_noise(path.working_model(solution, lam, ()))
 
 
 def _overdispersion(path: Path, solution: Solution, has_trials: bool) -> float | None:

@@ -23,7 +23,7 @@ from ridgestats.design.lags import feeds_back
 from ridgestats.design.syntax.random import has_random_terms
 from ridgestats.errors import RidgeError, blamed_on
 from ridgestats.models.arguments import read_cov_type, read_lam, require_dispersion
-from ridgestats.models.automatic import automatic_errors
+from ridgestats.models.automatic import automatic_errors, is_short_panel
 from ridgestats.models.cautions import data_cautions
 from ridgestats.models.design import Design, DesignOptions, build_design, has_filled_gaps
 from ridgestats.models.nesting import nested_in_clusters
@@ -93,7 +93,9 @@ def _fit(
     tuner, covariance = _rule_and_errors(model, lam, cov_type)
     _require(model, TakesChunks, is_chunked(data), "data in chunks or in Dask. Pass one frame")
     if covariance and not covariance.takes_chunks and is_chunked(data):
-        raise RidgeError("rs.HAC() does not support data in chunks. Give it lags, or one frame.")
+        raise RidgeError(
+            "rs.HAC() does not support data in chunks. Use rs.HAC(lags), or one frame."
+        )
     labels = {**tuner.labels, **(covariance.labels if covariance else {})}
     design = build_design(formula, data, options, labels, model.outcome)
     if options.solver == "auto" and needs_iterating(design, model.path):
@@ -177,7 +179,7 @@ def _fit_design(
     solved = [(tuned.path, tuned.choice, one) for tuned, one in zip(each, solutions, strict=True)]
 
     of_outcome = outcome.cautions(design.inputs.request, data.design.stats, covariance)
-    automatic = automatic_errors(design, path, solutions[0]) if is_auto else None
+    automatic = automatic_errors(design, path, each[0].path, solutions[0]) if is_auto else None
     if automatic and covariance:
         covariance = automatic.kind
     tuned_data = data if whole else each[0].path.data
@@ -203,6 +205,7 @@ def _fit_design(
         has_filled_gaps(design),
         automatic,
         feeds_back(blueprint),
+        is_short_panel(design),
     )
     announce(cautions)
     index = None if design.source.chunked else design.source.first.index.copy()

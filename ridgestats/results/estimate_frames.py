@@ -82,7 +82,8 @@ def averages_frame(
     if isinstance(covariance, Covariance):
         has_gradient = np.nan_to_num(found.gradients).any(axis=1)
         if covariance.lam == 0 and np.isnan(estimates.se[has_gradient]).any():
-            told.append("An estimate that has no error is not determined by the data.")
+            if not covariance.canonical.is_adjusted:  # Otherwise the fit's own note says why.
+                told.append("An estimate that has no error is not determined by the data.")
         elif _needs_empty_cell(covariance, found.gradients[~np.isnan(estimates.se)]):
             told.append(EMPTY_CELL)
     told += debiased(estimates.columns(alpha))

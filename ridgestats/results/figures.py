@@ -277,6 +277,8 @@ class Figures:
         # Every lam has the same statement, so there is one ellipse.
         fit, remedy = self._fit, "Under cov_type='bayes' each lam has its own."
         df, factor = fit.inference.covariance.joint_null(picks)
+        if np.isnan(df):
+            raise RidgeError("The errors have too few degrees of freedom for an ellipse, or none.")
         reach = reach if df == np.inf else 2 * special.fdtri(2, df, 1 - alpha) / factor
         shape = reach * _covariance_of(fit, at, picks, remedy)
         return Ellipses(names, points, shape[None], lams, picks @ fit.inference.centre, True)

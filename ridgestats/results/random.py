@@ -22,7 +22,8 @@ _OF_ERRORS = (
     "terms' errors."
 )
 _AS_KNOWN = Caveat(
-    "They take a vague variance as known, so intervals can be too narrow.", "Leave cov_type out."
+    "The errors take a vague variance as known, so intervals can be too narrow.",
+    "Leave cov_type out.",
 )
 
 

@@ -20,6 +20,7 @@ from ridgestats.state.spec import PenaltyGroups, Spec
 # PerTerm may have shrunk or dropped a weak term, so new rows allow each group this many more df.
 DF_OF_A_PENALTY = 2
 FEEDBACK = "the noise is serially correlated, which biases a model with lags of its response"
+SHORT_PANEL = "a level for each group biases the lags of the response, in series this short"
 
 
 @dataclass(frozen=True, eq=False)
@@ -120,7 +121,7 @@ class Errors:
         if not np.isnan(np.asarray(self.coefficient_errors[1])[is_estimable]).any():
             return ""
         if self.spec.feeds_back and np.isnan(self.coefficient_errors[1]).all():
-            return FEEDBACK
+            return SHORT_PANEL if self.spec.is_short_panel else FEEDBACK
         unit = "cluster" if self.kind.roles else "row"
         return f"what rests on a single {unit} leaves no residual to show its noise"
 
@@ -146,7 +147,9 @@ class Errors:
         data.require_rows(f"cov_type={kind.name!r} at another lam")
         if isinstance(kind, Adjusted):
             meat = kind.meat(self.working_model(lam, kind.roles))
-            if self.spec.feeds_back and has_serial_noise(self.working_model(lam)):
+            if self.spec.is_short_panel or (
+                self.spec.feeds_back and has_serial_noise(self.working_model(lam))
+            ):
                 # The lagged response is then correlated with the noise, which biases the fit.
                 return replace(meat, coefficient_dfs=np.full(self.solution.params.shape, np.nan))
             return meat

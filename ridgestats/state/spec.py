@@ -65,6 +65,8 @@ class Spec:
     automatic: Automatic | None = None
     # Whether a term is made from a lag of the response.
     feeds_back: bool = False
+    # Whether it does so beside a level for each group, in series so short that this biases it.
+    is_short_panel: bool = False
 
     def of_response(self, at: int) -> "Spec":
         spec = replace(self, blueprint=replace(self.blueprint, response_at=at))

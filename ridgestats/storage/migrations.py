@@ -41,7 +41,13 @@ _ADDED_IN_5: dict[str, dict[str, Any]] = {
     **{name: {"events": None} for name in "numbers amounts events classes survival".split()},
 }
 _ADDED_IN_6: dict[str, dict[str, Any]] = {
-    "spec": {"debiases": False, "filled": False, "automatic": None, "feeds_back": False},
+    "spec": {
+        "debiases": False,
+        "filled": False,
+        "automatic": None,
+        "feeds_back": False,
+        "is_short_panel": False,
+    },
     "statistics": {"gradient": None, "undetermined": None},
     "random fit": {"information": None, "wider_errors": None},
     "meat": {"coefficient_dfs": None},

@@ -58,7 +58,8 @@ RECORDS: dict[str, tuple[type, str]] = {
     "spec": (
         Spec,
         "kind settings blueprint tally weighted referenced cautions covariance outcome groups "
-        "untestable weights_column nesting clusters debiases filled automatic feeds_back",
+        "untestable weights_column nesting clusters debiases filled automatic feeds_back "
+        "is_short_panel",
     ),
     "automatic": (Automatic, "kind reason"),
     "numbers": (Outcome, "event events"),

@@ -313,7 +313,7 @@ TYPED_ROWS = {
     "`Constraint`": [paths.HasSize],
     "Errors, intervals": [inference.HasErrors],
     "The variance test": [(inference.HasVarianceTest, paths.TakesBounds)],
-    "Cluster": [inference.HasErrors],
+    '`"robust"`': [inference.HasErrors],
     "HC2": [inference.HasLeverages],
     "CR3": [inference.HasDeletions],
     '`"integrated"`': [paths.HasSpectrum],

@@ -308,3 +308,45 @@ def test_a_balanced_trial_of_groups_has_about_their_number_less_two_df(name, fac
     data = {key: value for key, value in data.items() if value is not None}
     fit = MODELS[name]("z + (1 | f)", data, 0)
     assert 5.3 < dfs(fit)["z"] < 6.7
+
+
+@pytest.mark.parametrize("levels", ["C(g)", "(1 | g)"])
+def test_the_levels_of_a_short_panel_leave_a_lag_of_the_response_no_test(levels):
+    short, long = (drawn(Autoregression(rows, 0.5, series=4)) for rows in (20, 120))
+    with quiet():
+        fit, other = (rs.ridge(f"y ~ lag(y, by=g) + {levels}", data, 1) for data in (short, long))
+    assert fit.bse.isna().all() and "in series this short" in text(fit.tidy())
+    assert "The errors are" not in text(fit.tidy())
+    assert other.bse["lag(y, by=g)"] > 0
+    assert rs.ridge("y ~ lag(y, by=g)", short, 1).bse.notna().all()
+
+
+def test_a_glm_of_dated_rows_allows_for_serial_noise():
+    data = drawn(World("gamma", 400, noise="serial", persistence=0.95, dated=True))
+    fit = rs.ridge_glm("y ~ x", data, family="gamma")
+    close(fit.bse, rs.ridge_glm("y ~ x", data, family="gamma", cov_type=rs.HAC()).bse)
+
+
+def test_a_joint_test_needs_as_many_df_as_hypotheses():
+    fit = rs.ridge("y ~ x0 + g", DATA, cov_type=rs.Cluster(DATA.year % 2))
+    assert np.isnan(fit.terms().p_value["g"]) and "outnumber the errors' df" in text(fit.terms())
+
+
+def test_conformal_intervals_need_enough_clusters():
+    fit = rs.ridge("y ~ x0", DATA, 1, cov_type=rs.Cluster(DATA.year % 4))
+    with pytest.warns(rs.RidgeWarning, match="5 clusters"):
+        assert np.isinf(fit.get_prediction(DATA[:2]).conformal()).all(axis=None)
+    assert np.isfinite(fit.get_prediction(DATA[:2]).conformal(0.1)).all(axis=None)
+
+
+def test_a_column_without_an_error_has_no_test_of_its_drift():
+    data = DATA.assign(treated=1.0 * (DATA.unit == 10))
+    table = MODELS["cox"]("x0 + treated", data, 1, cov_type=KINDS["cluster"]).ph_test()
+    assert table.p_value.isna().tolist() == [False, True, True]
+
+
+def test_scores_on_too_few_rows_have_no_intervals():
+    found = rs.ridge("y ~ x0", DATA, 1).validate(data=DATA[:9])
+    assert found.conf_int().isna().all(axis=None)
+    table = text(rs.compare({"a": found}, intervals=True))
+    assert "at least 10 rows" in table and "nan" not in table

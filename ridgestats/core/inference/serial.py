@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 from scipy import special
 
 from ridgestats.arrays import Floats
@@ -86,8 +85,11 @@ def has_serial_noise(model: WorkingModel) -> bool:
     """
     rows = model.all_rows()
     resid, series = rows.residuals, rows.groups.get("series", np.zeros(len(rows.scores)))
-    earlier = pd.DataFrame(resid).groupby(series)
-    lags = np.stack([earlier.shift(1 + lag, fill_value=0) for lag in range(TESTED_LAGS)], axis=2)
+    order = np.argsort(series, kind="stable")
+    lags = np.zeros((*resid.shape, TESTED_LAGS))
+    for lag in range(1, TESTED_LAGS + 1):
+        later, earlier = order[lag:], order[:-lag]
+        lags[later, :, lag - 1] = resid[earlier] * (series[later] == series[earlier])[:, None]
     fitted = model.kept[:, None] * np.tensordot(rows.roots, lags, ([0, 1], [0, 1]))
     scores = np.einsum("ic,icl->il", resid, lags - rows.roots @ fitted)
     statistic = scores.sum(axis=0) @ np.linalg.lstsq(scores, np.ones(len(scores)), rcond=None)[0]

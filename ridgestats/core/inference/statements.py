@@ -24,7 +24,7 @@ class JointNull(NamedTuple):
 def hotelling(wishart_df: float, hypotheses: int) -> JointNull:
     """For an estimated covariance with these df, as in Tipton and Pustejovsky (2015)."""
     df = wishart_df - hypotheses + 1
-    return JointNull(df, df / wishart_df) if df > 0 else JointNull(np.nan, np.nan)
+    return JointNull(df, df / wishart_df) if round(df, 6) >= 1 else JointNull(np.nan, np.nan)
 
 
 class ContrastCovariance(Protocol):

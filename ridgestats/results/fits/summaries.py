@@ -303,7 +303,7 @@ def _coefficients(
 ) -> Grid:
     found, kept = found or fit.estimates, rows.kept
     columns = found.columns(alpha)
-    if np.ndim(found.df):
+    if np.ndim(found.df) and not np.isnan(found.df).all():
         columns["df"] = np.asarray(found.df)
     shown = {name: values[kept] for name, values in columns.items()}
     grid = coefficient_grid(list(fit.names[kept]), shown, found.letter, alpha)

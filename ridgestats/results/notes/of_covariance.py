@@ -18,7 +18,7 @@ from ridgestats.results.notes.of_fit import (
     is_shaped,
     offer_integrated,
 )
-from ridgestats.state.errors import FEEDBACK
+from ridgestats.state.errors import FEEDBACK, SHORT_PANEL
 from ridgestats.state.fit import FitState
 from ridgestats.state.reference import COLLINEAR, SEPARATED
 
@@ -41,7 +41,9 @@ def of_errors(fit: FitState) -> Iterator[Note]:
         yield from [lack] if lack else _assumed(fit)
         if not lack and fit.account.lack:
             yield _of_lacking(fit)
-    if (automatic := fit.spec.automatic) and automatic.reason and fit.account.count:
+    automatic = fit.spec.automatic
+    has_errors = fit.account.count and fit.account.lack not in (FEEDBACK, SHORT_PANEL)
+    if automatic and automatic.reason and has_errors:
         yield Note(
             f"The errors are {_IN_WORDS[automatic.kind.name]}, since {automatic.reason}.",
             "cov_type='nonrobust' gives the textbook's.",
@@ -97,7 +99,13 @@ def _of_reference(fit: FitState) -> Iterator[Note]:
 def _of_lacking(fit: FitState) -> Caveat:
     cause, errors = fit.account.lack, fit.estimates.se
     if cause == FEEDBACK:
-        return Caveat(f"{_NONE} {cause}.", "Add another lag of the response.")
+        return Caveat(
+            f"{_NONE} {cause}.",
+            "Add another lag of the response; or if the nearest are left out on purpose, use "
+            "cov_type=rs.HAC(lags).",
+        )
+    if cause == SHORT_PANEL:
+        return Caveat(f"{_NONE} {cause}.")
     advice = _ways_on(fit) if cause in (COLLINEAR, SEPARATED) else ""
     if fit.spec.filled:
         cause = f"on the complete rows, {cause}"

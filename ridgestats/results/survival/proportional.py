@@ -72,8 +72,12 @@ def _tests(fit: FitState, transform: Any) -> pd.DataFrame:
         meat = _adjusted(fit.errors.kind).meat(drift.working_model(fit.data.rows))
     each = [columns[:, blueprint.term_of == at] for at in range(len(blueprint.terms))]
     ratios, counts, dfs = np.array([drift.test(own, meat) for own in [*each, columns]]).T
-    if (undetermined := fit.solution.statistics.undetermined) is not None:
-        ratios[[*np.unique(blueprint.term_of[undetermined.any(axis=0)]), -1]] = np.nan
+    undetermined = fit.solution.statistics.undetermined
+    is_lost = np.full(len(fit.names), False) if undetermined is None else undetermined.any(axis=0)
+    if meat is not None and fit.errors.lack:
+        is_lost |= np.isnan(fit.estimates.se)
+    if is_lost.any():
+        ratios[[*np.unique(blueprint.term_of[is_lost]), -1]] = np.nan
     statistics, pvalues = joint_pvalues(ratios / score_scale(fit.solution), counts, dfs)
     table = {"statistic": statistics, "df": counts.astype(int), "p_value": pvalues}
     if meat is not None:

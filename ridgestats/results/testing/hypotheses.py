@@ -98,7 +98,10 @@ class Contrasts(Printable):
         Summary
         """
         found = self._estimates
-        grid = coefficient_grid(self._labels, found.columns(alpha), found.letter, alpha)
+        columns = found.columns(alpha)
+        if np.ndim(found.df) and not np.isnan(found.df).all():
+            columns["df"] = np.asarray(found.df)
+        grid = coefficient_grid(self._labels, columns, found.letter, alpha)
         return Summary("Test for Constraints", grids=[grid], notes=self._notes)
 
 
