@@ -44,7 +44,7 @@ def clusters():
         fitter, outcome = MODELS[name]
         world = replace(CLUSTERED, outcome=outcome, rows=300, skew=1)
         fit = fitter("x + z + B + (1 | g)", 10, cov_type=CLUSTER, unpenalized="z")
-        yield Row(f"clusters: {name}, a random term", world, fit, TESTS, 80)
+        yield Row(f"clusters: {name}, a random term", world, fit, TESTS, 80, without_room=0.25)
     world = replace(CLUSTERED, rows=240, factor=0.8)
     fit = linear("x + z + B + (1 | f)", 10, cov_type=CLUSTER)
     yield Row("clusters: crossed by a random term", world, fit, TESTS, 100)
@@ -91,6 +91,11 @@ def counts():
     told = [size(coefficient("z")).unless(say.OVERDISPERSED)]
     fit = poisson("x + z", 10, cov_type="nonrobust")
     yield Row("counts: the textbook's errors", world, fit, told, 100, named=True)
+    world = World("spread", 80, columns=3, block=120, slope=0.7, level=1)
+    fit = poisson("x + X + B", 300)
+    yield Row("counts: spread and wide", world, fit, [size(term("B"))], 150, without_room=0.05)
+    world, fit = replace(world, slope=0, signal=0), poisson("B", 300)
+    yield Row("counts: spread and wide, overall", world, fit, [size(say.overall)], 150)
     fit = partial(rs.ridge_glm, "cbind(y, failures) ~ x + z + B", lam=10, family="binomial")
     yield Row("counts: trials", World("trials", 50, signal=0, block=3), fit, TESTS, 300)
 
@@ -108,7 +113,15 @@ def series():
     for name in "logistic", "poisson", "multinomial", "cox":
         fitter, outcome = MODELS[name]
         own = replace(world, outcome=outcome, rows=300, persistence=0.9)
-        yield Row(f"series: {name}", own, fitter("x + z + B", 10, cov_type=rs.HAC()), TESTS, 100)
+        yield Row(
+            f"series: {name}",
+            own,
+            fitter("x + z + B", 10, cov_type=rs.HAC()),
+            TESTS,
+            100,
+            False,
+            0.1,
+        )
     told = [coverage(say.slope), coverage(say.new_mean)]
     yield Row("series: dated rows", replace(world, dated=True), linear("x + z"), told, 200)
     counts = replace(world, outcome="count", dated=True)

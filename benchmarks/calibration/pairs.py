@@ -85,7 +85,9 @@ def row_of(features):
         sizes = [own.unless(TOO_OFTEN) for own in sizes]
     name = "pairs: " + ", ".join(filter(None, features))
     told = [*sizes, power(coefficient("x"), 0.5)]
-    return Row(name, world, fit, told, 100, named=covariance in NAMED)
+    # With classes B is six hypotheses, and 20 clusters each way say little of so many.
+    widest = 5 if (model, covariance) == ("multinomial", "two-way") else 2
+    return Row(name, world, fit, told, 100, named=covariance in NAMED, widest=widest)
 
 
 PAIRS = list(map(row_of, covering()))

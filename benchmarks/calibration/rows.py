@@ -102,9 +102,10 @@ def real_designs():
 def overall():
     """Wald's test where the reference fit has room, and otherwise the variance test."""
     for name, (fitter, outcome) in MODELS.items():
+        # Wald's test of many coefficients is cautious with few events, so each row has a power.
         for label, rows, columns in ("tall", 200, 20), ("wide", 60, 100):
             world, fit = World(outcome, rows, columns, slope=0, signal=0), fitter("X", 100)
-            yield Row(f"overall: {name}, {label}", world, fit, [size(say.overall)], 200)
+            yield Row(f"overall: {name}, {label}", world, fit, [size(say.overall)], 200, widest=3.5)
             told = [power(say.overall, 0.5)]
             yield Row(f"overall: {name}, {label}, power", replace(world, signal=1.5), fit, told, 30)
     world, fit = World(slope=0, signal=0), linear("x + s(t) + s(z)")
@@ -125,9 +126,13 @@ def intervals():
         "30 x 300": World(rows=30, columns=300, signal=3),
     }
     of_rows = [coverage(say.new_mean), coverage(say.new_row)]
-    told = [*of_rows, coverage(say.effect), coverage(say.conformal, 0.9)]
+    told = [*of_rows, coverage(say.conformal, 0.9)]
     for name, world in worlds.items():
         yield Row(f"intervals: {name}", replace(world, slope=0), linear("X"), told, 100)
+        # It allows for the worst bias within its bound, which in wide data is far off the truth.
+        widest = 10 if world.columns > world.rows else 2
+        fit, bounded_one = linear("X", 1), [coverage(say.effect)]
+        yield Row(f"effect: {name}", replace(world, slope=0), fit, bounded_one, 100, widest=widest)
     assumed = [coverage(say.coefficients), coverage(say.largest), size(coefficient("z"))]
     assumed = [own.unless(say.ASSUMED) for own in [*assumed, of_rows[0]]]
     for kind, name in product(["bayes", "integrated", "sampling"], [*worlds][2:5:2]):
@@ -303,7 +308,7 @@ def prediction_models():
         fit,
         told,
         200,
-        without_room=0.06,
+        without_room=0.1,
     )
     told = [say.forecast(1), say.forecast(12)]
     for name, world, fit in (

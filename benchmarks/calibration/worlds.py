@@ -93,7 +93,12 @@ class Sample:
         if world.gaps:
             data["x"] = np.where(rng.random(n) < world.gaps, np.nan, x)
         data |= {"g": g, "year": year, "f": pd.Categorical(f)}
-        data |= self._outcome(mean, z, w if world.weights == "precision" else np.ones(n))
+        data |= self._outcome(
+            mean,
+            z,
+            (z - world.overlap * x) / own,
+            w if world.weights == "precision" else np.ones(n),
+        )
         if world.dated:
             columns = {name: own for name, own in data.items() if np.ndim(own) == 1}
             return pd.DataFrame(columns, pd.date_range("2000", periods=n))
@@ -129,7 +134,8 @@ class Sample:
             return (shared + self._rng.normal(size=(self.world.size, *width))[year]) / np.sqrt(2)
         return shared
 
-    def _outcome(self, mean, z, w):
+    def _outcome(self, mean, z, own_z, w):
+        """Uneven noise follows the part of z that x lacks, so z stays null under any link."""
         world, rng, n = self.world, self._rng, len(mean)
         eta = mean.copy()
         if world.noise in ("clustered", "two-way"):
@@ -137,7 +143,10 @@ class Sample:
         elif world.noise == "serial":
             eta += self._related(n)
         elif world.noise == "uneven":
-            eta += np.minimum(np.abs(z), 2) * rng.normal(size=n) / np.sqrt(w)
+            spread = np.minimum(np.abs(own_z), 2) / np.sqrt(w)
+            eta += spread * rng.normal(size=n)
+            if world.outcome == "count":  # So that z leaves the mean alone.
+                eta -= spread**2 / 2
         return _outcome(world, rng, eta, z, w)
 
 

@@ -60,11 +60,11 @@ def slopes_of(design: FactorisedDesign, classes: int, edf: float) -> Floats:
 def by_variance(reference: Reference) -> OverallTest | None:
     """The variance test of all the penalised columns together, if the model has it."""
     try:
-        path = reference.path
-        if reference.spec.is_robust or not isinstance(path, HasVarianceTest):
+        tested = reference.for_variance_tests
+        if tested is None or not isinstance(path := tested.path, HasVarianceTest):
             return None
         if path.data.design.penalty.basis.prior is not None:
             return None
-        return OverallTest("variance", *overall_variance_test(path, reference.unit))
+        return OverallTest("variance", *overall_variance_test(path, tested.unit))
     except (NoReferenceError, NoFitError):
         return None

@@ -103,6 +103,19 @@ class Reference:
         return Unpenalised(path, blueprint.term_of[penalised], self.unit, kept, absent)
 
     @cached_property
+    def for_variance_tests(self) -> "Reference | None":
+        """Robust errors have no such test. Counts with no room for Wald's take a free scale."""
+        spec = self.spec
+        if not spec.is_robust:
+            return self
+        if not (spec.automatic and spec.automatic.wider and isinstance(self.solved, str)):
+            return None
+        settings = spec.settings | {"family": spec.automatic.wider}
+        return Reference(
+            replace(spec, settings=settings, automatic=None, covariance=None), self.data
+        )
+
+    @cached_property
     def solved(self) -> Solved | str:
         """The reference fit, or the cause of there being none."""
         try:

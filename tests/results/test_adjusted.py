@@ -350,3 +350,11 @@ def test_scores_on_too_few_rows_have_no_intervals():
     assert found.conf_int().isna().all(axis=None)
     table = text(rs.compare({"a": found}, intervals=True))
     assert "at least 10 rows" in table and "nan" not in table
+
+
+def test_overdispersed_wide_counts_take_the_variance_test_at_a_free_scale():
+    data = drawn(World("spread", 60, block=100, level=1))
+    fit, quasi = (rs.ridge_glm("y ~ x + B", data, 300, family=f"{q}poisson") for q in ("", "quasi"))
+    close(fit.terms().p_value["B"], quasi.terms().p_value["B"], 1e-6)
+    close(fit.f_pvalue, quasi.f_pvalue, 1e-6)
+    assert fit.cov_type == "robust" and fit.f_pvalue > 0

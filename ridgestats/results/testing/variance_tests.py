@@ -86,7 +86,8 @@ def _obstacle(fit: FitState, tests: int) -> str:
         return _NEEDS_ROWS
     except NoReferenceError as error:
         return f"has no fit: {error}"
-    if fit.spec.is_robust or penalty.basis.prior is not None or blueprint.random:
+    is_robust = fit.reference.for_variance_tests is None if fit.reference else fit.spec.is_robust
+    if is_robust or penalty.basis.prior is not None or blueprint.random:
         return "is not offered under robust errors, a prior or random terms"
     if not isinstance(path, HasVarianceTest):
         return "is not offered under bounds with this cov_type"
@@ -106,7 +107,8 @@ def _obstacle(fit: FitState, tests: int) -> str:
 
 def _run(fit: FitState, terms: list[int], left_out: list[list[int]]) -> VarianceTests:
     test: Callable[[int, list[int]], tuple[float, float] | str]
-    test = _beside_penalties(fit) if fit.reference is None else partial(_unpenalised, fit.reference)
+    reference = fit.reference and fit.reference.for_variance_tests
+    test = _beside_penalties(fit) if reference is None else partial(_unpenalised, reference)
     each = tracked(terms, "terms")
     results = map_reduce(lambda at: {at: test(at, left_out[at])}, operator.or_, each, threaded=True)
     found, told = dict[int, tuple[float, float]](), list[str]()
