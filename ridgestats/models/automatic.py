@@ -42,9 +42,7 @@ def automatic_errors(design: Design, path: Path, tuned: Path, solution: Solution
         return Automatic(Robust(), "the rows have weights")
     if dispersion := _overdispersion(path, solution, design.blueprint.has_trials):
         pearson = f"Pearson {CHI2} / df = {dispersion:.3g}"
-        family = path.require(FamilyPath, "this").family
-        wider = None if family.is_binomial else family.wider
-        return Automatic(Robust(), f"the counts are overdispersed ({pearson})", wider)
+        return Automatic(Robust(), f"the counts are overdispersed ({pearson})")
     return Automatic(Nonrobust())
 
 

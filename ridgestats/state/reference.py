@@ -104,16 +104,20 @@ class Reference:
 
     @cached_property
     def for_variance_tests(self) -> "Reference | None":
-        """Robust errors have no such test. Counts with no room for Wald's take a free scale."""
+        """Robust errors have no such test.
+
+        Counts with no room for this fit cannot show whether they are overdispersed. So under "auto"
+        they take the negative binomial's, whose dispersion is found without the tested term.
+        """
         spec = self.spec
-        if not spec.is_robust:
-            return self
-        if not (spec.automatic and spec.automatic.wider and isinstance(self.solved, str)):
-            return None
-        settings = spec.settings | {"family": spec.automatic.wider}
-        return Reference(
-            replace(spec, settings=settings, automatic=None, covariance=None), self.data
-        )
+        kind = spec.automatic and spec.automatic.kind
+        is_plain = kind and kind.assumes_independence and not (spec.weighted and spec.is_robust)
+        if is_plain and spec.settings == {"family": "poisson"} and isinstance(self.solved, str):
+            wider = {"family": "negativebinomial"}
+            return Reference(
+                replace(spec, settings=wider, automatic=None, covariance=None), self.data
+            )
+        return None if spec.is_robust else self
 
     @cached_property
     def solved(self) -> Solved | str:

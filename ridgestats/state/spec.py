@@ -33,8 +33,6 @@ class Automatic:
 
     kind: CovarianceType
     reason: str = ""
-    # The family with a free scale, if the reason is that counts are overdispersed.
-    wider: str | None = None
 
 
 @dataclass(frozen=True, eq=False)

@@ -61,7 +61,7 @@ RECORDS: dict[str, tuple[type, str]] = {
         "untestable weights_column nesting clusters debiases filled automatic feeds_back "
         "is_short_panel",
     ),
-    "automatic": (Automatic, "kind reason wider"),
+    "automatic": (Automatic, "kind reason"),
     "numbers": (Outcome, "event events"),
     "amounts": (Amounts, "settings event events"),
     "events": (Events, "settings event events"),

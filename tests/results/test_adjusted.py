@@ -115,7 +115,9 @@ def test_the_df_of_counts_are_at_most_those_that_their_residuals_show():
     by_leverage = np.sum(weights**2, axis=1) ** 2 / np.sum(weights**4 / gaps, axis=1)
     fit = rs.ridge_glm(f"count ~ {RIGHT}", data, 0, family="poisson")
     close(fit.bse, np.sqrt(parts.sum(axis=1)), 1e-7)
-    close(dfs(fit), np.minimum(by_leverage, parts.sum(axis=1) ** 2 / np.sum(parts**2, 1)), 1e-7)
+    close(
+        dfs(fit), np.minimum(by_leverage, parts.sum(axis=1) ** 2 / np.sum(parts**2 / gaps, 1)), 1e-7
+    )
 
 
 def test_two_ways_lie_between_the_larger_of_their_jackknives_and_the_sum():
@@ -352,9 +354,14 @@ def test_scores_on_too_few_rows_have_no_intervals():
     assert "at least 10 rows" in table and "nan" not in table
 
 
-def test_overdispersed_wide_counts_take_the_variance_test_at_a_free_scale():
+def test_overdispersed_wide_counts_take_the_negative_binomials_variance_test(tmp_path):
     data = drawn(World("spread", 60, block=100, level=1))
-    fit, quasi = (rs.ridge_glm("y ~ x + B", data, 300, family=f"{q}poisson") for q in ("", "quasi"))
-    close(fit.terms().p_value["B"], quasi.terms().p_value["B"], 1e-6)
-    close(fit.f_pvalue, quasi.f_pvalue, 1e-6)
+    fit, wider = (
+        rs.ridge_glm("y ~ x + B", data, 300, family=name)
+        for name in ("poisson", "negativebinomial")
+    )
+    close(fit.terms().p_value["B"], wider.terms().p_value["B"], 1e-6)
+    close(fit.f_pvalue, wider.f_pvalue, 1e-6)
     assert fit.cov_type == "robust" and fit.f_pvalue > 0
+    fit.save(tmp_path / "fit.ridge")
+    assert str(rs.load(tmp_path / "fit.ridge").summary()) == str(fit.summary())

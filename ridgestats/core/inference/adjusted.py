@@ -9,7 +9,7 @@ import numpy as np
 from ridgestats.arrays import Floats, Ints, divided
 from ridgestats.core.inference.clusters import ByCluster, TwoWay
 from ridgestats.core.inference.covariance_types import Meat
-from ridgestats.core.inference.units import Batch, DeletedUnits, Units, adjusted_scores
+from ridgestats.core.inference.units import Batch, DeletedUnits, ScoreUnits, Units, adjusted_scores
 from ridgestats.core.inference.working_model import Adjusted, WorkingModel, WorkingRows
 from ridgestats.core.rows.blocks import Keyed, merged_lazily
 from ridgestats.core.rows.keyed import cells_of, compressed, pooled_sums, sums_by
@@ -30,7 +30,7 @@ class Robust(Adjusted):
 
         def summarise(rows: WorkingRows) -> tuple[Floats, Units]:
             scores, batch = adjust(rows)
-            units = _parted(batch, batch.leverages.sum(axis=1), least, identity)
+            units = Units(*_parted(batch, batch.leverages.sum(axis=1), least, identity))
             return scores.T * rows.counts @ scores, units
 
         matrix, units = model.reduce(summarise, lambda a, b: (a[0] + b[0], a[1].joined(b[1])))
@@ -40,9 +40,10 @@ class Robust(Adjusted):
         inverse = np.linalg.pinv(matrix, hermitian=True)
 
         def of_residuals(rows: WorkingRows) -> Units:
-            scores = adjust(rows)[0]
-            batch = Batch.of_scores(scores, rows.counts)
-            return _parted(batch, np.sum(scores @ inverse * scores, axis=1), least, matrix)
+            scores, turned = adjust(rows)
+            batch = Batch.of_scores(scores, turned.leverages.sum(axis=1), rows.counts)
+            shares = np.sum(scores @ inverse * scores, axis=1)
+            return ScoreUnits(*_parted(batch, shares, least, matrix))
 
         return replace(meat, df_models=[units, model.reduce(of_residuals, Units.joined)])
 
@@ -55,10 +56,13 @@ def _least_held(model: WorkingModel) -> float:
     return SLIGHT_LEVERAGE if model.rows * model.rank > MOST_EXACT_CELLS else -np.inf
 
 
-def _parted(batch: Batch, leverages: Floats, least: float, information: Floats) -> Units:
+def _parted(
+    batch: Batch, leverages: Floats, least: float, information: Floats
+) -> tuple[list[Batch], Floats, Floats]:
+    """The fields of `Units`."""
     is_held = leverages >= least
     of_slight = np.where(is_held, 0, leverages.clip(0))[:, None] * np.ones_like(batch.leverages)
-    return Units([batch.take(is_held)], information, batch.gram(of_slight))
+    return [batch.take(is_held)], information, batch.gram(of_slight)
 
 
 def _meat_of(matrix: Floats, units: Units, model: WorkingModel) -> Meat:

@@ -62,7 +62,9 @@ def _of_stretches(scores: Floats, count: int) -> Units:
     """A few stretches of counts may hold most of their variance."""
     sums = _by_period(scores, math.ceil(len(scores) / count)).sum(axis=1)
     gram = sums.T @ sums
-    return Units([Batch.of_scores(sums, np.ones(len(sums)))], gram, np.zeros_like(gram))
+    return Units(
+        [Batch.of_scores(sums, np.zeros(len(sums)), np.ones(len(sums)))], gram, np.zeros_like(gram)
+    )
 
 
 def _by_period(values: Floats, length: int) -> Floats:

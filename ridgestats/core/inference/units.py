@@ -39,9 +39,9 @@ class Batch:
     copies: Floats  # (G,)
 
     @classmethod
-    def of_scores(cls, scores: Floats, copies: Floats) -> Self:
+    def of_scores(cls, scores: Floats, leverages: Floats, copies: Floats) -> Self:
         """Units whose df show how few of these scores, (G, r), hold the variance."""
-        return cls(scores[:, None], scores[:, None], np.zeros((len(scores), 1)), copies)
+        return cls(scores[:, None], scores[:, None], leverages[:, None], copies)
 
     @property
     def is_alone(self) -> Mask:
@@ -151,6 +151,13 @@ class Units:
     def joined(self, other: Self) -> Self:
         batches = [*self.batches, *other.batches]
         return replace(self, batches=batches, slight=self.slight + other.slight)
+
+
+class ScoreUnits(Units):
+    """The same of the scores themselves. Hotelling's test is cautious enough without a spread."""
+
+    def _spreads(self, batch: Batch, contrasts: int) -> Floats:
+        return 1 / batch.gaps if contrasts == 1 else np.ones_like(batch.gaps)
 
 
 class DeletedUnits(Units):

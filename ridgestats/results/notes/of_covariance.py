@@ -117,7 +117,7 @@ def _of_lacking(fit: FitState) -> Caveat:
 
 def _ways_on(fit: FitState) -> str:
     ways = []
-    if isinstance(fit.path, HasVarianceTest) and fit.reference and fit.reference.for_variance_tests:
+    if isinstance(fit.path, HasVarianceTest) and (not fit.spec.is_robust or fit.overall):
         ways.append("fit.f_pvalue tests all the columns, and fit.terms() a matrix or factor")
     if isinstance(fit.path, HasSpectrum) and fit.spec.groups is None:
         ways.append("fit.effect(name, bound) gives one interval under a bound")
