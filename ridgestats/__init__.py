@@ -5,7 +5,7 @@
 >>> data = longley.load_pandas().data
 >>> fit = rs.ridge("TOTEMP ~ GNP + UNEMP + ARMED + POP + YEAR", data)
 >>> fit.selection.rule
-'gcv'
+'blend'
 """
 
 import importlib as _importlib

@@ -41,9 +41,10 @@ def ridge_cox(
         `Surv(start, stop, event)` has each row at risk only after its start.
     data : table
         A pandas or polars frame, a pyarrow table or a dict of arrays.
-    lam : float, sequence, {"cv", "reml", "aic"}, CV, EffectiveDF or PerTerm
+    lam : float, sequence, {"bayes", "cv", "reml", "aic"}, CV, EffectiveDF or PerTerm
         "cv" is Verweij and van Houwelingen's cross-validated partial likelihood, in ten folds. It
-        also searches a sequence. "auto" is "cv", or beside a random term "reml".
+        also searches a sequence. "auto" is "bayes", the posterior median, or beside a random term
+        "reml".
     weights, standardize, unpenalized, penalty, coding
     cov_type : str, Cluster or HAC
         "auto" is "nonrobust", unless lags or weights call for robust errors.

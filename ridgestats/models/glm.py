@@ -45,10 +45,11 @@ def ridge_glm(
     formula : str
         As for `ridge`. Give an exposure as `offset(log(exposure))`.
     data : table, function or Dask DataFrame
-        As for `ridge`. With chunks, `lam` is a number or "reml".
-    lam : float, sequence, {"loo", "cv", "aic", "reml"}, CV, EffectiveDF, Equivalent or PerTerm
-        "loo" is the one-step approximation to leave-one-out deviance; it also searches a sequence.
-        "auto" is "loo", or beside a random term "reml".
+        As for `ridge`. With chunks, `lam` is a number, "auto", "bayes" or "reml".
+    lam : float, sequence, str, CV, EffectiveDF, Equivalent or PerTerm
+        "auto" is "bayes", the posterior median, or beside a random term "reml". "loo" is the
+        one-step approximation to leave-one-out deviance; it also searches a sequence. The others
+        are "cv" and "aic".
     family : str or statsmodels family
         "binomial", "poisson", "quasibinomial", "quasipoisson", "gamma" or "negativebinomial". A
         binomial response is bool, 0/1, text with two levels, of which the last is modelled, or
@@ -89,9 +90,10 @@ def ridge_glm(
 
 
 def _check_chunks(lam: Any, settings: dict[str, Any]) -> None:
-    if not isinstance(lam, numbers.Real) and not (isinstance(lam, str) and lam.lower() == "reml"):
+    is_named = isinstance(lam, str) and lam.lower() in ("auto", "bayes", "reml")
+    if not isinstance(lam, numbers.Real) and not is_named:
         raise RidgeError(
             f"rs.ridge_glm does not support lam={shown(lam)} for data in chunks or in Dask. Give a "
-            "number, or lam='reml'."
+            "number or lam='reml', or leave lam out."
         )
     require_dispersion(settings, "rs.ridge_glm", " from chunks")

@@ -36,9 +36,10 @@ def ridge(
     ----------
     formula, data
     lam : float, sequence, str or rule
-        A penalty from 0 to `inf`; a grid to search by GCV; one of "auto", "gcv", "bayes", "loo",
-        "cv", "reml", "aic", "aicc", "bic", "hkb", "lw"; or `CV`, `Constraint`, `EffectiveDF`,
-        `Fraction`, `Equivalent` or `PerTerm`. "auto" is "gcv", or "bayes" if GCV has collapsed.
+        A penalty from 0 to `inf`; a grid to search by GCV; one of "auto", "gcv", "blend", "bayes",
+        "loo", "cv", "reml", "aic", "aicc", "bic", "hkb", "lw"; or `CV`, `Constraint`,
+        `EffectiveDF`, `Fraction`, `Equivalent` or `PerTerm`. "auto" is "gcv" with ten rows for each
+        column, and otherwise "blend".
         Beside a random term such as `(1 | g)` it is "reml", and `lam` acts on the other terms.
     weights, standardize, unpenalized, penalty, coding
     cov_type : str, Cluster or HAC

@@ -31,7 +31,7 @@ def plot_selection(fit: Any, ax: Axes | None = None) -> Axes:
     >>> import ridgestats as rs
     >>> from statsmodels.datasets import longley
     >>> data = longley.load_pandas().data
-    >>> rs.plots.plot_selection(rs.ridge("TOTEMP ~ GNP + UNEMP + POP", data)).get_ylabel()
+    >>> rs.plots.plot_selection(rs.ridge("TOTEMP ~ GNP + UNEMP + POP", data, "gcv")).get_ylabel()
     'GCV'
     """
     found = figures_of(fit, "selection", "plot_selection", "a fit from ridgestats").selection()

@@ -221,7 +221,7 @@ class Figures:
             raise RidgeError("The score is not finite at any lam, as when the fit is exact.")
         marks = {"Minimum": choice.lam_min, "One SE": choice.lam_one_se}
         given = {name: lam for name, lam in marks.items() if lam is not None}
-        kind = choice.grid is None, choice.rule == "bayes"
+        kind = choice.grid is None, choice.rule in ("bayes", "blend")
         return ScoreLine(curve, choice.score_name, choice.lam, choice.label, given, *kind)
 
     def diagnostics(self) -> Diagnostics:

@@ -144,8 +144,6 @@ def lam_table(fit: FitState) -> pd.DataFrame:
 def _note(name: str, choice: Choice) -> str:
     if name == "auto":
         return f"the default; here {choice.rule}"
-    if name == "gcv" and choice.notes:
-        return "collapsed"
     return "at the edge of its range" if choice.at_edge else ""
 
 

@@ -264,7 +264,7 @@ def test_a_term_that_strata_absorb():
 )
 def test_what_cannot_be_fitted_says_why(text, words):
     with pytest.raises(rs.RidgeError, match=words):
-        rs.ridge_cox(text, times())
+        rs.ridge_cox(text, times(), "cv")
 
 
 def test_concordance_against_r_and_every_pair():

@@ -75,16 +75,24 @@ def test_a_given_lam(fitter, left, name, data):
 
 @pytest.mark.sweep
 @pytest.mark.parametrize("data", [TALL, WIDE, SMALL], ids=["tall", "wide", "small"])
-@pytest.mark.parametrize("rule", ["auto", "gcv", "reml", (3, 30, 300)])
+@pytest.mark.parametrize("rule", ["gcv", "reml", (3, 30, 300)])
 @pytest.mark.parametrize("name", ["plain", "raw", "free", "counts"])
 def test_a_rule_is_near_the_exact_one(rule, data, name):
     terms, options = OPTIONS[name]
     fit, exact = both(rs.ridge, f"y ~ {terms}", data, rule, **options)
-    if any("collapsed" in note or "could not score" in note for note in fit.summary().notes):
+    if any("could not score" in note for note in fit.summary().notes):
         assert data is WIDE
     else:
         close(np.log([fit.lam / exact.lam * np.e]), [1], 1e-3 if data is SMALL else 0.15)
         assert fit.selection.rule == exact.selection.rule
+
+
+@pytest.mark.parametrize("data", [TALL, WIDE], ids=["tall", "wide"])
+def test_the_default_on_scarce_rows_is_near_the_exact_posterior_median(data):
+    with quiet():
+        fit = rs.ridge("y ~ X", data, standardize=False, solver="iterative")
+        exact = rs.ridge("y ~ X", data, "bayes", standardize=False)
+    assert fit.selection.rule == "bayes" and abs(np.log(fit.lam / exact.lam)) < 0.15
 
 
 @pytest.mark.sweep
@@ -246,9 +254,11 @@ def test_a_column_that_dwarfs_the_rest():
 def test_the_default_survives_wide_copies(weights):
     rows = np.arange(250 if weights else 375) % 250
     data = {name: WIDE[name][rows] for name in ("X", "y", "w")}
+    options = {"weights": weights, "standardize": False}
     for rule in "auto", "reml":
-        fit, exact = both(rs.ridge, "y ~ X", data, rule, weights=weights, standardize=False)
-        assert fit.selection.label == exact.selection.label
+        with quiet():
+            fit = rs.ridge("y ~ X", data, rule, solver="iterative", **options)
+            exact = rs.ridge("y ~ X", data, fit.selection.rule, **options)
         assert abs(np.log(fit.lam / exact.lam)) < 0.2
 
 

@@ -68,8 +68,8 @@ def check_refused(model, name, **options):
 
 # The rule, the name that a refusal gives it, and the models that have it.
 RULES = [
-    *((name, name, RIDGE) for name in ["gcv", "bayes", "aicc", "bic", "hkb", "lw"]),
-    *((name, name, WITH_ERRORS) for name in ["aic", "reml"]),
+    *((name, name, RIDGE) for name in ["gcv", "blend", "aicc", "bic", "hkb", "lw"]),
+    *((name, name, WITH_ERRORS) for name in ["aic", "reml", "bayes"]),
     ("loo", "loo", WITH_ERRORS - {"cox"}),
     *((name, name, ALL) for name in ["auto", "cv"]),
     ([0.1, 3, 50], "", ALL),

@@ -194,7 +194,7 @@ def test_mgcvs_para_pen(mtcars):
 
 
 @pytest.mark.parametrize(
-    ("lam", "rule"), [("auto", "gcv"), ("reml", "reml"), (rs.PerTerm(), "reml")]
+    ("lam", "rule"), [("gcv", "gcv"), ("reml", "reml"), (rs.PerTerm(), "reml")]
 )
 def test_a_smooth_is_mgcvs(lam, rule, dataset, tmp_path):
     data = dataset("MASS", "mcycle")

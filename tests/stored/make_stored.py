@@ -44,7 +44,7 @@ def fit_of(kind):
         pytest.importorskip("sklearn")
         return rs.lasso(f"y ~ {RIGHT}", data(), rs.CV("k"), l1_share=0.5)
     if kind == "glm":
-        return rs.ridge_glm(f"I(y > 3) ~ {RIGHT} + offset(z)", data(), family="binomial")
+        return rs.ridge_glm(f"I(y > 3) ~ {RIGHT} + offset(z)", data(), "loo", family="binomial")
     if kind == "perterm":
         return rs.ridge("y ~ g + x + poly(z, 2)", data(), rs.PerTerm(), coding="full")
     return rs.ridge(
@@ -110,7 +110,9 @@ MORE_KINDS = {
     "trials": lambda: rs.ridge_glm("cbind(k, w) ~ g + x", data(), 2, family=probit()),
     "glm-per-term": lambda: rs.ridge_glm("y ~ g + s(z, 5)", data(), rs.PerTerm(), family="gamma"),
     "glm-lasso": lambda: rs.lasso("I(y > 3) ~ g + x + z", data(), 2, family="binomial"),
-    "classes": lambda: rs.ridge_glm("g ~ y + x", data(), family="multinomial", cov_type="HC0"),
+    "classes": lambda: rs.ridge_glm(
+        "g ~ y + x", data(), "loo", family="multinomial", cov_type="HC0"
+    ),
     "withheld-classes": lambda: rs.ridge_glm("g ~ y + x", data(), 2, family="multinomial"),
     "cox": lambda: rs.ridge_cox("Surv(ceil(t / 4), k > 0) ~ x + z + strata(g)", data(), 2),
     "withheld-cox": lambda: rs.ridge_cox("Surv(y, w) ~ g + x", data(), "reml", cov_type="HC0"),

@@ -39,6 +39,8 @@ POOLED_EVENTS, POOLED_STEPS = 5, 500
 SCORE_INFLATION = 4
 # The calibration benchmark supports no stronger deflation of a reference fit than this.
 LEAST_DEFLATION = 0.5
+# The noise in the prior of `lam`. With Gumbel's own, fits to 20 events predicted worse than none.
+NOISE = 0.5
 
 
 def score_scale(solution: Solution) -> float:
@@ -188,6 +190,9 @@ class FixedHazardPath(HazardPath, WarmPath):
 
 class CoxPath(FixedHazardPath, NewtonPath, HasGroups):
     name = "cox"
+
+    def noise(self, scale: float) -> float:
+        return NOISE
 
     def solve_reference(self, lam: float, unit: float) -> Solution:
         fit, separated = bias_reduced(self.fits, lam, unit)

@@ -56,6 +56,9 @@ from ridgestats.errors import RidgeError, listing
 PILOT_ROUNDS = 3
 # The most rounds for a reference fit's dispersion, and the change in its log that ends them.
 DISPERSION_ROUNDS, DISPERSION_SETTLED = 30, 1e-4
+# The variance of the latent noise under each link. The log's was chosen by held-out error.
+GUMBEL = np.pi**2 / 6
+NOISES = {"logit": 2 * GUMBEL, "probit": 1.0, "cloglog": GUMBEL, "loglog": GUMBEL, "log": 0.4}
 
 
 class FamilyPath(HasFolds):
@@ -179,6 +182,24 @@ class GlmPath(
                 equal, head.y[:, None], design.spectrum, design.penalty.rank
             )
         return Reml.of(self.data, self.family_name == "gamma", copies)
+
+    def noise(self, scale: float) -> float:
+        """Under a link that has units, it is that of an average row of the working model."""
+        if self.link.name in NOISES:
+            return NOISES[self.link.name]
+        return scale * self.data.design.stats.count / self._null_information
+
+    @cached_property
+    def _null_information(self) -> float:
+        def summed(fit: Fit[Glm]) -> Floats:
+            return np.asarray(fit.model.expected.working_weights(fit.eta).sum())
+
+        return float(self.fits.null.summed(summed))
+
+    @property
+    def _evidence(self) -> Reml:
+        """Overdispersed counts would otherwise pass their spread for signal."""
+        return replace(super()._evidence, may_widen=not self.family.is_binomial)
 
     def solve_reference(self, lam: float, unit: float) -> Solution:
         fit, separated = bias_reduced(self._first_fits, lam, unit)

@@ -8,7 +8,7 @@ from ridgestats.arrays import Floats
 from ridgestats.core.iterative.lanczos import MOST_PROBES, STEP, Curves
 from ridgestats.core.tuning import search
 from ridgestats.core.tuning.choice import Choice, best_on_grid
-from ridgestats.core.tuning.rules import COLLAPSE_QUANTILE
+from ridgestats.core.tuning.rules import AMPLE
 from ridgestats.notes import LAM, Alarm, Note
 from ridgestats.progress import Progress
 
@@ -21,10 +21,10 @@ SETTLED = 0.05
 def chosen(curves: Curves, name: str, typical: float, grid: Floats | None) -> Choice:
     """By "gcv", "reml" or "auto". A dip may hide anywhere above a column's `typical` square."""
     reach = typical if grid is None else grid[grid > 0].min(initial=np.inf) / 1.3
+    rule = _default(curves) if name == "auto" else name
     with Progress("rounds") as progress:
         while True:
             can_go_on, floor = curves.extend(), min(curves.floor, len(curves.lams) - 3)
-            rule, is_collapsed = _rule(curves, name, floor)
             best = _least(curves, rule, curves.edf.mean(axis=0), floor)
             is_clear = grid is not None or best > curves.lams[floor] * np.exp(STEP * MARGIN)
             progress.advance()
@@ -39,16 +39,6 @@ def chosen(curves: Curves, name: str, typical: float, grid: Floats | None) -> Ch
     scores, lams = curves.scores(scored_by, curves.edf.mean(axis=0))[floor:], curves.lams[floor:]
     label = "Bayes" if rule == "bayes" else rule.upper()
     notes = list(_notes(curves, scored_by, best, error))
-    if is_collapsed:
-        fact = (
-            f"GCV has collapsed, as it can when rows are scarce: its {LAM} spends most of the "
-            "degrees of freedom."
-        )
-        notes.append(
-            Alarm(fact, "Use lam='auto'.")
-            if rule == "gcv"
-            else Note(f"{fact} So {LAM} is its posterior median.")
-        )
     if grid is not None:
         is_clear = lams[0] <= grid[0] or len(grid) == 1
         scores = np.interp(np.log(grid.clip(lams[0] / 2)), np.log(lams), scores, np.inf)
@@ -68,13 +58,9 @@ def unscored_below(lam: float, advice: str) -> Alarm:
     return Alarm(f"{fact}, and a better value may lie there.", advice)
 
 
-def _rule(curves: Curves, name: str, floor: int) -> tuple[str, bool]:
-    """The one to use, and whether GCV has collapsed."""
-    edf = curves.edf.mean(axis=0)
-    at = best_on_grid(curves.scores("gcv", edf)[floor:])
-    spends_most = name != "reml" and edf[floor + at] > curves.distinct_df / 2
-    is_collapsed = bool(spends_most and curves.posterior(edf, floor)[at] < COLLAPSE_QUANTILE)
-    return ("bayes" if is_collapsed else "gcv") if name == "auto" else name, is_collapsed
+def _default(curves: Curves) -> str:
+    """There is no leave-one-out error to blend with."""
+    return "gcv" if curves.count >= AMPLE * curves.side.dimensions else "bayes"
 
 
 def _least(curves: Curves, rule: str, edf: Floats, floor: int) -> float:

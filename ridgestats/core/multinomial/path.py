@@ -30,6 +30,8 @@ from ridgestats.errors import RidgeError
 
 # Each Newton step takes the cube of the unknowns, and the rows' coordinates are held dense.
 MOST_UNKNOWNS, MOST_CELLS = 5_000, 500_000_000
+# The noise in the prior of `lam`, for three classes or more. It was chosen by held-out error.
+NOISE = 20.0
 
 
 class MultinomialPath(NewtonPath, HasLeaveOneOut):
@@ -57,6 +59,10 @@ class MultinomialPath(NewtonPath, HasLeaveOneOut):
 
     def measures(self) -> dict[str, Callable[[Fit[Any]], float]]:
         return super().measures() | {"loo": lambda fit: fit.model.leave_one_out(fit)}
+
+    def noise(self, scale: float) -> float:
+        """Two classes are the logistic model."""
+        return NOISE if self.predictors > 1 else np.pi**2 / 6
 
     def leave_one_out(self) -> ScoreCurve:
         return self.criterion("loo")

@@ -130,6 +130,11 @@ class WarmFits(Generic[L]):
         return "steps" if max(rows, unknowns) * unknowns > COSTLY_CELLS else "nodes"
 
     @property
+    def step(self) -> float:
+        """In log(lam), between the fits of a search."""
+        return COSTLY_STEP if self.refine == "steps" else STEP
+
+    @property
     def traced(self) -> int:
         rows, unknowns = len(self.model.weights), len(self.model.precision)
         return FEW_TRACED if max(rows, unknowns) * unknowns**2 > COSTLY_PRODUCTS else TRACED
@@ -153,10 +158,7 @@ class WarmFits(Generic[L]):
     def scan(self) -> Floats:
         low, high = self.range(30)
         low *= self.model.depth
-        count = max(
-            int(np.log(high / low) / (COSTLY_STEP if self.refine == "steps" else STEP)) + 2,
-            search.NODES,
-        )
+        count = max(int(np.log(high / low) / self.step) + 2, search.NODES)
         return np.concatenate([[0], np.geomspace(low, high, count), [np.inf]])
 
 

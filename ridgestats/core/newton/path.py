@@ -25,11 +25,16 @@ from ridgestats.core.tuning.path import (
     HasCriteria,
     HasEdf,
     HasFolds,
+    HasPosterior,
     ScoreCurve,
     TakesBasis,
     TraceValues,
     trace_grid,
 )
+from ridgestats.core.tuning.posterior import Interpolated, walked
+
+# The prior of the signal's share of the variance is Beta(1, this).
+WARINESS = 3
 
 
 class WarmPath(HasFolds, HasErrors, TakesBasis):
@@ -103,12 +108,39 @@ class WarmPath(HasFolds, HasErrors, TakesBasis):
         )
 
 
-class NewtonPath(WarmPath, HasCriteria, HasEdf, HasVarianceTest):
+class NewtonPath(WarmPath, HasCriteria, HasEdf, HasVarianceTest, HasPosterior):
     """Without bounds a fit changes smoothly with `lam` and the data, which these need."""
 
     @cached_property
     def reml(self) -> Reml:
         return Reml.of(self.data)
+
+    @abc.abstractmethod
+    def noise(self, scale: float) -> float:
+        """The variance that the prior of `lam` sets against that of a linear predictor."""
+
+    @property
+    def _evidence(self) -> Reml:
+        """The scale of the weights is no evidence, though their counts are."""
+        stats = self.data.design.stats
+        return replace(self.reml, unit=stats.weight / stats.count)
+
+    def posterior(self) -> Interpolated:
+        """By Laplace's approximation."""
+        design, fits, reml = self.data.design, self.fits, self._evidence
+        mean_square = float(design.spectrum.squares.sum()) / design.stats.weight
+        # Under separation each further class's flat intercept adds half a power of 1 / lam.
+        wariness = WARINESS + (self.predictors - 1) / 2
+
+        def log_density(lam: float) -> float:
+            if (fit := fits.try_fit(lam)) is None:
+                return -np.inf
+            scale = reml.fit_and_scale(fit)[1]
+            odds = lam * self.noise(scale) / (scale * mean_square)  # Of noise to signal.
+            prior = wariness * np.log(odds) - (1 + wariness) * np.log1p(odds)
+            return float(prior - reml(fit) / 2)
+
+        return walked(log_density, fits.range(1)[1], fits.step)
 
     def measures(self) -> dict[str, Callable[[Fit[Any]], float]]:
         return {

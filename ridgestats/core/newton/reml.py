@@ -25,6 +25,9 @@ class Reml:
     null_df: int
     free_count: int
     precisions: tuple[Floats, Floats] | None
+    # The scale of a model that has none of its own, and whether the data may show it to be larger.
+    unit: float = 1.0
+    may_widen: bool = False
 
     @classmethod
     def of(cls, data: FactorisedData, is_gamma: bool = False, copies: int = 0) -> "Reml":
@@ -56,7 +59,8 @@ class Reml:
 
         total = fit.deviance + fit.penalty
         if not fit.model.free_scale:
-            return total, 1.0
+            scale = max(self.unit, total / max(self.null_df, 1) * self.may_widen)
+            return total / scale + self.null_df * float(np.log(scale / self.unit)), scale
         scale = max(total / self.null_df, 1e-300)
         if self.precisions is None:
             return self.null_df * float(np.log(scale)), scale

@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from ridgestats.arrays import Floats, Ints, Mask, divided, row_squares
+from ridgestats.core.factorise.copies import equal_rows
 from ridgestats.core.factorise.factorised import FactorisedData
 from ridgestats.core.factorise.rotated import NEAR_ONE, Rotated, left_out_residuals
 from ridgestats.core.factorise.spectrum import Projection
@@ -22,6 +23,16 @@ def leave_one_out(data: FactorisedData, lams: Floats) -> tuple[Floats, int]:
     """mean(w (e / (1 - h))^2) at each `lam`, and the number of rows that had to be left out."""
     spectrum = data.spectrum
     return _mean_squares(data, lambda rows: [left_out_residuals(rows, spectrum, lams)], len(lams))
+
+
+def leave_copies_out(data: FactorisedData, lams: Floats) -> Floats:
+    """As `leave_one_out`, with rows that are equal in X left out together. They are in memory."""
+    block = data.rows.head(data.design.stats.rows)
+    sets = np.arange(len(block))
+    for same in equal_rows(block, data.design.stats):
+        sets[same] = same[0]
+    deletion = GroupDeletion.of(data, np.unique(sets, return_inverse=True)[1])
+    return divided(deletion.errors(lams).sum(axis=0), deletion.counts.sum(), np.nan)
 
 
 def leave_one_out_of_each(data: FactorisedData, which: Ints, lams: Floats) -> Floats:

@@ -1,13 +1,12 @@
 """A rule's search for many responses at once: each `lam` of a scan is one product for them all."""
 
-import itertools
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from ridgestats.arrays import Floats, Ints, Mask, places_of_equals
+from ridgestats.arrays import Floats, Ints, places_of_equals
 from ridgestats.core.factorise.factorised import FactorisedData
 from ridgestats.core.factorise.spectrum import Stack
 from ridgestats.core.tuning import criteria, search
@@ -15,7 +14,14 @@ from ridgestats.core.tuning.choice import Choice, best_on_grid, with_point
 from ridgestats.core.tuning.criteria import CRITERIA, Score
 from ridgestats.core.tuning.leave_out import leave_one_out_of_each
 from ridgestats.core.tuning.path import HasSpectrum
-from ridgestats.core.tuning.rules import FLATTERED, SCARCE, Rule
+from ridgestats.core.tuning.posterior import (
+    OUT_OF_SIGHT,
+    Interpolated,
+    blend_grid,
+    blended,
+    can_blend,
+)
+from ridgestats.core.tuning.rules import NAMED_RULES, Rule, default_for, median_of
 from ridgestats.progress import tracked
 
 # Fewer responses than this are quicker one by one.
@@ -32,13 +38,15 @@ def alike(paths: Sequence[HasSpectrum]) -> list[list[int]]:
 
 def choose_each(rule: Rule, whole: HasSpectrum, paths: Sequence[HasSpectrum]) -> list[Choice]:
     """What the `rule` would choose on each of the `paths`, which are the `whole`'s responses."""
-    name, found = "gcv" if rule.name == "grid" else rule.name, dict[int, Choice]()
-    if whole.penalises and (name in CRITERIA or name == "loo"):
+    found: dict[int, Choice | None] = {}
+    if rule.name == "auto":
+        rule = NAMED_RULES[default_for(whole.data.design.spectrum)]
+    name = "gcv" if rule.name == "grid" else rule.name
+    if whole.penalises and name in (*CRITERIA, "loo", "blend"):
         for places in (places for places in alike(paths) if len(places) >= MANY):
             data, first = whole.data.of_responses(places), paths[places[0]]
-            choices = _searched(name, rule, data, first)
-            is_sure = np.full(len(places), True) if name != "gcv" else ~_may_collapse(data, choices)
-            found |= dict(itertools.compress(zip(places, choices, strict=True), is_sure))
+            choices = _blended(data) if name == "blend" else _searched(name, rule, data, first)
+            found |= dict(zip(places, choices, strict=True))
     return [found.get(at) or rule(path) for at, path in enumerate(tracked(paths, "responses"))]
 
 
@@ -86,12 +94,33 @@ def _searched(name: str, rule: Rule, data: FactorisedData, first: HasSpectrum) -
     ]
 
 
-def _may_collapse(data: FactorisedData, choices: list[Choice]) -> Mask:
-    """Whether GCV shows a sign of collapse, which only the posterior can confirm."""
-    stack, lams = data.stack, np.array([choice.lam for choice in choices])
-    signs = stack.distinct.df_resid(lams) < stack.distinct.null_df / 2
-    rest = np.flatnonzero(~signs)
-    if stack.distinct.count < SCARCE * stack.rank and len(rest):
-        loo = leave_one_out_of_each(data, rest, lams[rest, None])[:, 0]
-        signs[rest] = loo > FLATTERED * criteria.gcv(stack, lams)[rest]
-    return signs
+def _blended(data: FactorisedData) -> list[Choice | None]:
+    """As `by_blend`, or None for each response if that would not be by plain leave-one-out.
+
+    That error is costly, so it is found only where the posterior has mass. Elsewhere GCV stands
+    for it, at their nearest known ratio.
+    """
+    from scipy import ndimage
+
+    first, stack = data.responses[0].spectrum, data.stack.crossed
+    if first.copies or not can_blend(first):
+        return [None] * len(data.responses)
+    lams = blend_grid(first)
+    gcv, places = criteria.gcv(stack, lams), np.arange(len(lams))
+    ratios, is_known = np.ones(gcv.shape), np.full(gcv.shape, False)
+    while True:
+        logs = blended(stack, lams, gcv * ratios)
+        has_mass = logs > logs.max(axis=1, keepdims=True) - OUT_OF_SIGHT
+        is_wanted = ndimage.binary_dilation(has_mass, np.ones((1, 5))) & ~is_known
+        if not is_wanted.any():
+            return [median_of(Interpolated(lams, own), "Blend") for own in logs]
+        for at in np.flatnonzero(is_wanted.any(axis=0)):
+            which = np.flatnonzero(is_wanted[:, at])
+            ratios[which, at] = (
+                leave_one_out_of_each(data, which, lams[[at]])[:, 0] / gcv[which, at]
+            )
+        if not np.all(ratios > 0):
+            return [None] * len(data.responses)
+        is_known |= is_wanted
+        for own, known in zip(ratios, is_known, strict=True):
+            own[:] = np.interp(places, places[known], own[known])

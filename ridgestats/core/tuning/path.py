@@ -19,6 +19,7 @@ from ridgestats.core.rows.moments import FoldOf, column_stats
 from ridgestats.core.rows.splits import Splits
 from ridgestats.core.tuning import search
 from ridgestats.core.tuning.choice import Choice
+from ridgestats.core.tuning.posterior import Certain, Interpolated, Posterior, posterior_of
 from ridgestats.errors import RidgeError
 from ridgestats.notes import Note
 
@@ -193,6 +194,12 @@ class HasCriteria(Path):
         """1, or the free scale at which REML is least."""
 
 
+class HasPosterior(Path):
+    @abc.abstractmethod
+    def posterior(self) -> Posterior | Certain | Interpolated:
+        """That of `lam`."""
+
+
 class HasLeaveOneOut(HasCriteria):
     @abc.abstractmethod
     def leave_one_out(self) -> ScoreCurve: ...
@@ -278,8 +285,11 @@ class ProjectedPath(LinearPath, FactorisedPath):
         return self.data.response.mean, self.data.response.sd
 
 
-class HasSpectrum(ProjectedPath, HasLeaveOneOut):
+class HasSpectrum(ProjectedPath, HasLeaveOneOut, HasPosterior):
     """Its fit is the ridge fit of `data.spectrum`, so it may have several responses."""
+
+    def posterior(self) -> Posterior | Certain:
+        return posterior_of(self.data.spectrum)
 
     def spectrum_at(self, solution: Solution) -> Projection:
         return self.data.spectrum

@@ -1,10 +1,12 @@
-"""The posterior of `lam`, from the spectrum alone.
+"""The posterior of `lam`: exactly from the spectrum alone, or through some of its values.
 
 With c = sum(d^2) / m, the prior gives the signal the share R = c / (c + lam) of the variance. R is
 taken as uniform, so log(lam) has a density proportional to exp(-REML / 2) R (1 - R).
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.polynomial import Legendre, legendre
@@ -22,6 +24,11 @@ NEGLIGIBLE = 35.0
 UNDRAWN_TAIL = 1e-4
 # At a known scale the posterior is summed in these steps of log(lam), to this margin.
 STEP, STEP_MARGIN = 0.1, 1e4
+# A spline through values of the log density is integrated on this many points.
+FINE_POINTS = 2000
+# Where each value costs a fit, they stop this far below the peak, or after so many steps; and
+# those within the next of it are no further apart than the last, in log(lam).
+OUT_OF_SIGHT, MOST_STEPS, NEAR_PEAK, FINEST_STEP = 14.0, 60, 3.0, 0.5
 _NODES, _WEIGHTS = legendre.leggauss(12)
 
 
@@ -75,6 +82,85 @@ class Certain:
         return np.empty(0), np.empty(0)
 
 
+@dataclass(frozen=True, eq=False)
+class Interpolated:
+    """A posterior from its log density, `logs`, at some rising `lams`, up to a constant."""
+
+    lams: Floats
+    logs: Floats
+
+    @cached_property
+    def _fine(self) -> tuple[Floats, Floats, Floats]:
+        """Values of log(lam), the density there, and the mass up to there."""
+        from scipy.integrate import cumulative_trapezoid
+        from scipy.interpolate import CubicSpline
+
+        places, logs = np.log(self.lams), self.logs - self.logs.max()
+        live = np.flatnonzero(logs > -NEGLIGIBLE)
+        ends = places[[max(live[0] - 1, 0), min(live[-1] + 1, len(logs) - 1)]]
+        fine = np.linspace(ends[0], ends[1], FINE_POINTS)
+        curve = CubicSpline(places, logs)(fine)
+        density = np.exp(curve - curve.max())
+        mass = cumulative_trapezoid(density, fine, initial=0)
+        return fine, density / mass[-1], mass / mass[-1]
+
+    def quantile(self, level: float) -> float:
+        fine, _, mass = self._fine
+        return float(np.exp(np.interp(level, mass, fine)))
+
+    def curve(self) -> tuple[Floats, Floats]:
+        fine, density, mass = self._fine
+        low, high = np.interp([UNDRAWN_TAIL, 1 - UNDRAWN_TAIL], mass, fine)
+        places = np.linspace(low, high, 100)
+        return np.exp(places), np.interp(places, fine, density)
+
+
+def walked(log_density: Callable[[float], float], start: float, step: float) -> Interpolated:
+    """From few values: down from a large `start`, then up, and then between those near the peak.
+
+    The `step` is in log(lam). The `log_density` is minus infinity where there is no fit.
+    """
+    found = {0.0: log_density(start)}
+
+    def is_in_sight(place: float) -> bool:
+        found[place] = log_density(start * np.exp(place))
+        return found[place] > max(found.values()) - OUT_OF_SIGHT
+
+    for direction in -step, step:
+        place, goes_on = 0.0, found[0.0] > max(found.values()) - OUT_OF_SIGHT
+        while goes_on and abs(place) < MOST_STEPS * step:
+            place += direction
+            goes_on = is_in_sight(place)
+    while step > FINEST_STEP:
+        step /= 2
+        peak = max(found.values())
+        near = [place for place, log in found.items() if log > peak - NEAR_PEAK]
+        known = np.array(list(found))
+        for place in np.unique(np.add.outer(near, [-step, step]).round(9))[::-1].tolist():
+            if np.abs(known - place).min() > step / 2:
+                is_in_sight(place)
+    places, logs = np.array(sorted(found.items())).T
+    return Interpolated(start * np.exp(places[np.isfinite(logs)]), logs[np.isfinite(logs)])
+
+
+def blend_grid(spectrum: Projection) -> Floats:
+    """The `lams` at which `blended` needs leave-one-out's error."""
+    return search.scan_grid(spectrum)[1:-1]
+
+
+def blended(spectrum: Projection, lams: Floats, loo: Floats) -> Floats:
+    """The log density with half of REML's evidence, and half that of leave-one-out's error."""
+    evidence = reml(spectrum, lams) + spectrum.distinct.count * np.log(loo)
+    return np.asarray(_log_prior(spectrum.distinct, lams) - evidence / 4)
+
+
+def can_blend(spectrum: Projection) -> bool:
+    """Leave-one-out says nothing without noise, or of two rows."""
+    spectrum = spectrum.distinct
+    is_noisy = spectrum.ols_rss > 0 if spectrum.ols_df else bool(spectrum.scores.any())
+    return is_noisy and spectrum.null_df > 1
+
+
 def posterior_of(spectrum: Projection) -> Posterior | Certain:
     spectrum = spectrum.distinct
     if not spectrum.rank or not at_lam(spectrum.penalised_rss, np.inf):
@@ -90,8 +176,12 @@ def posterior_of(spectrum: Projection) -> Posterior | Certain:
 
 
 def _log_density(spectrum: Projection, lams: Floats) -> Floats:
+    return _log_prior(spectrum, lams) - reml(spectrum, lams) / 2
+
+
+def _log_prior(spectrum: Projection, lams: Floats) -> Floats:
     odds = lams / _balance(spectrum)
-    return np.asarray(np.log(odds) - 2 * np.log1p(odds) - reml(spectrum, lams) / 2)
+    return np.asarray(np.log(odds) - 2 * np.log1p(odds))
 
 
 def _balance(spectrum: Projection) -> float:

@@ -2,13 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 from typing import Any, cast
 
 import numpy as np
 
 from ridgestats.arrays import Floats, divided
-from ridgestats.core.factorise.spectrum import Projection, at_lam
+from ridgestats.core.factorise.spectrum import Projection, Spectrum, at_lam
 from ridgestats.core.tuning import search
 from ridgestats.core.tuning.choice import (
     Choice,
@@ -20,6 +19,7 @@ from ridgestats.core.tuning.choice import (
 from ridgestats.core.tuning.cross_validation import KFold
 from ridgestats.core.tuning.equivalents import package_name
 from ridgestats.core.tuning.folds import CV, SplitRows
+from ridgestats.core.tuning.leave_out import leave_copies_out
 from ridgestats.core.tuning.path import (
     Ability,
     HasCriteria,
@@ -27,6 +27,7 @@ from ridgestats.core.tuning.path import (
     HasEquivalents,
     HasFolds,
     HasLeaveOneOut,
+    HasPosterior,
     HasProbes,
     HasSize,
     HasSpectrum,
@@ -34,15 +35,19 @@ from ridgestats.core.tuning.path import (
     Path,
     ScoreCurve,
 )
-from ridgestats.core.tuning.posterior import Certain, Posterior, posterior_of
+from ridgestats.core.tuning.posterior import (
+    Certain,
+    Interpolated,
+    Posterior,
+    blend_grid,
+    blended,
+    can_blend,
+)
 from ridgestats.errors import RidgeError
-from ridgestats.notes import LAM, Alarm, Note
+from ridgestats.notes import Note
 
-# GCV has collapsed only if its lam lies below this quantile of the posterior.
-COLLAPSE_QUANTILE = 0.05
-# With fewer rows than this for each unit of rank, leverage can be so uneven that GCV, which takes
-# it as even, falls short of leave-one-out's error by this factor.
-SCARCE, FLATTERED = 5, 1.25
+# With this many rows for each unit of rank, the default of a linear fit is GCV.
+AMPLE = 10
 
 
 class Rule:
@@ -99,7 +104,7 @@ def by_grid(grid: Floats, path: HasLeaveOneOut | HasProbes) -> Choice:
     if isinstance(path, HasProbes):
         return path.by_probes("gcv", grid)
     if isinstance(path, HasSpectrum):
-        return by_gcv(path, grid)
+        return by_curve(path.criterion("gcv"), grid)
     return by_curve(path.leave_one_out(), grid)
 
 
@@ -108,59 +113,30 @@ def by_folds(path: HasFolds) -> Choice:
     return KFold(CV(), used).choose(path)
 
 
-def by_gcv(path: HasSpectrum, grid: Floats | None = None) -> Choice:
-    choice = by_curve(path.criterion("gcv"), grid)
-    if _collapsed_under(path, choice.lam) is None:
-        return choice
-    alarm = Alarm(
-        f"{_collapse_note(path.data.spectrum, choice.lam)} Such a fit can predict far worse than "
-        "its score suggests.",
-        "Use lam='auto' or lam='bayes'.",
-    )
-    return replace(choice, notes=(alarm,))
+def default_for(spectrum: Spectrum) -> str:
+    """The rule that "auto" is in a linear fit."""
+    return "gcv" if spectrum.count >= AMPLE * spectrum.rank else "blend"
 
 
-def by_gcv_unless_collapsed(path: HasSpectrum) -> Choice:
-    choice = by_curve(path.criterion("gcv"))
-    posterior = _collapsed_under(path, choice.lam)
-    if posterior is None:
-        return choice
-    collapse = _collapse_note(path.data.spectrum, choice.lam)
-    note = Note(f"{collapse} So {LAM} is its posterior median.", "That is lam='bayes'.")
-    return replace(_median_of(posterior), notes=(note,))
+def by_default(path: HasPosterior) -> Choice:
+    name = default_for(path.data.spectrum) if isinstance(path, HasSpectrum) else "bayes"
+    return NAMED_RULES[name](path)
 
 
-def _collapsed_under(path: HasSpectrum, lam: float) -> Posterior | Certain | None:
-    """The posterior, if it rules out a `lam` that spends most df or that GCV flatters."""
+def by_blend(path: HasSpectrum) -> Choice:
     spectrum = path.data.spectrum
-    spends_most = at_lam(spectrum.distinct.df_resid, lam) < spectrum.distinct.null_df / 2
-    is_scarce = spectrum.distinct.count < SCARCE * spectrum.rank and path.data.held_rows is not None
-    if not spends_most and not is_scarce:
-        return None
-    posterior = posterior_of(spectrum)
-    if lam >= posterior.quantile(COLLAPSE_QUANTILE):
-        return None
-    if spends_most:
-        return posterior
-    loo, gcv = (at_lam(partial(path.score, name), lam) for name in ("loo", "gcv"))
-    return posterior if loo > FLATTERED * gcv else None
+    if can_blend(spectrum):
+        lams = blend_grid(spectrum)
+        loo = leave_copies_out(path.data, lams) if spectrum.copies else path.score("loo", lams)
+        if np.all(loo > 0):
+            return median_of(Interpolated(lams, blended(spectrum, lams, loo)), "Blend")
+    return median_of(path.posterior(), "Bayes")
 
 
-def _collapse_note(spectrum: Projection, lam: float) -> str:
-    return (
-        f"GCV has collapsed, as it can when rows are scarce: its minimum, {LAM} = {lam:.3g}, "
-        f"spends {at_lam(spectrum.edf, lam):.1f} degrees of freedom on {spectrum.count:,} rows."
-    )
-
-
-def by_posterior(path: HasSpectrum) -> Choice:
-    return _median_of(posterior_of(path.data.spectrum))
-
-
-def _median_of(posterior: Posterior | Certain) -> Choice:
+def median_of(posterior: Posterior | Certain | Interpolated, label: str) -> Choice:
     lam, (lams, density) = posterior.quantile(0.5), posterior.curve()
     lams, name = np.concatenate([[0], lams, [np.inf]]), "Posterior density of log(lam)"
-    return Choice(lam, "Bayes", lams, np.pad(density, 1), score_name=name, rule="bayes")
+    return Choice(lam, label, lams, np.pad(density, 1), score_name=name, rule=label.lower())
 
 
 def by_constraint(bound: float, path: HasSize) -> Choice:
@@ -214,7 +190,7 @@ def _noise_to_signal(spectrum: Projection, signal: float, label: str) -> Choice:
 
 
 NAMED_RULES = {
-    "gcv": or_by_probes(Rule("gcv", HasSpectrum, by_gcv), "gcv"),
+    "gcv": or_by_probes(by_criterion("gcv", HasSpectrum), "gcv"),
     "reml": or_by_probes(by_criterion("reml", HasCriteria), "reml"),
     "aic": by_criterion("aic", HasCriteria),
     "aicc": by_criterion("aicc", HasSpectrum),
@@ -223,6 +199,7 @@ NAMED_RULES = {
     "cv": Rule("cv", HasFolds, by_folds),
     "hkb": Rule("hkb", HasSpectrum, by_hkb),
     "lw": Rule("lw", HasSpectrum, by_lw),
-    "bayes": Rule("bayes", HasSpectrum, by_posterior),
-    "auto": or_by_probes(Rule("gcv", HasSpectrum, by_gcv_unless_collapsed), "auto"),
+    "bayes": Rule("bayes", HasPosterior, lambda path: median_of(path.posterior(), "Bayes")),
+    "blend": Rule("blend", HasSpectrum, by_blend),
+    "auto": or_by_probes(Rule("auto", HasPosterior, by_default), "auto"),
 }

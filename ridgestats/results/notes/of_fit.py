@@ -79,7 +79,7 @@ def degenerate(fit: FitState) -> Iterator[Note]:
         yield Alarm(
             "At the chosen penalty the fit passes through every row, so its statistics of fit mean "
             "little.",
-            "Compare the rules with lam_table(), or choose with lam='bayes'.",
+            "Compare the rules with lam_table(), or leave lam out.",
         )
     if fit.lam == 0 and rank + fit.spec.idle.shape[1] < np.count_nonzero(~fit.inert):
         fact = (
@@ -170,19 +170,20 @@ def scarce_outcomes(fit: FitState) -> Iterator[Note]:
             "The predictors give perfect separation of the outcome for some rows. The penalty "
             f"alone keeps the coefficients finite, so their size depends on {LAM}."
         )
-    if statistics.events and fit.choice.lams is not None and fit.edf > statistics.events / 2:
+    is_searched = fit.choice.lams is not None and fit.choice.rule != "bayes"
+    if statistics.events and is_searched and fit.edf > statistics.events / 2:
         yield Caveat(
             f"The search spent {fit.edf:.1f} degrees of freedom on "
             f"{counted(statistics.events, 'event')}. Such a fit often predicts worse than none at "
             "all.",
-            "Choose its size beforehand with lam=rs.EffectiveDF(k).",
+            "Leave lam out, or choose the size beforehand with lam=rs.EffectiveDF(k).",
         )
     is_binary = isinstance(fit.path, GlmPath) and fit.path.family.is_binomial
     if is_binary and statistics.separated and fit.choice.rule in ("reml", "aic", "perterm"):
         yield Caveat(
             f"Under separation REML and AIC can choose far too small a {LAM}, above all with few "
             "events.",
-            "To predict, use lam='loo'.",
+            "Leave lam out.",
         )
 
 

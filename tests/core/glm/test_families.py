@@ -93,7 +93,9 @@ def test_overdispersion_has_remedies(dataset):
         with pytest.raises(rs.RidgeError, match="no likelihood"):
             rs.ridge_glm(formula, quine, lam, family="quasipoisson")
     table = rs.ridge_glm(formula, quine, family="quasipoisson").lam_table()
-    assert table.lam.notna().to_dict() == {"reml": False, "aic": False, "loo": True, "cv": True}
+    assert table.lam.notna().to_dict() == {
+        name: name not in ("reml", "aic") for name in ["reml", "aic", "loo", "cv", "bayes", "auto"]
+    }
 
 
 def test_counts_with_no_extra_dispersion_are_poisson():

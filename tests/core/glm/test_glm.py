@@ -237,7 +237,7 @@ def test_the_only_row_of_a_penalised_level_takes_its_limit():
 
 def test_a_large_fit_finds_lam_from_a_coarse_scan():
     data = outcomes("binomial", 20_000, 30)
-    fit = rs.ridge_glm("y ~ .", data, family="binomial")
+    fit = rs.ridge_glm("y ~ .", data, "loo", family="binomial")
     assert all(fit.loo < fit.with_lam(fit.lam * step).loo for step in (0.9, 1.1))
 
 

@@ -62,7 +62,7 @@ def test_a_constant_gets_zero_and_a_note():
 def test_a_search_can_choose_infinity():
     with pytest.warns(rs.RidgeWarning, match="edge") as caught:
         fit = rs.ridge(
-            "y ~ x", {"x": [-100, -100, 100, 100], "y": [1, 3, 3, 1.1]}, cov_type="bayes"
+            "y ~ x", {"x": [-100, -100, 100, 100], "y": [1, 3, 3, 1.1]}, "gcv", cov_type="bayes"
         )
     assert caught[0].filename == __file__
     assert fit.lam == np.inf

@@ -5,7 +5,8 @@ import tracemalloc
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import integrate, optimize, stats
+import statsmodels.api as sm
+from scipy import integrate, linalg, optimize, stats
 
 import ridgestats as rs
 from tests.oracle import (
@@ -67,33 +68,111 @@ def test_a_narrow_posterior_is_resolved():
     close(rs.ridge("y ~ . - 1", frame(x, y), "bayes", standardize=False).lam, np.exp(median), 1e-7)
 
 
-@pytest.mark.sweep
-@pytest.mark.parametrize("seed", range(8))
-@pytest.mark.parametrize("shape", [(14, 12), (12, 30)])
-def test_auto_leaves_gcv_only_where_it_has_collapsed(shape, seed):
-    data = sample(*shape, seed)
-    oracle = Integrated(design(data), data.y)
+def median(places, logs):
+    mass = integrate.cumulative_simpson(np.exp(logs - logs.max()), x=places, initial=0)
+    return np.exp(np.interp(0.5, mass / mass[-1], places))
+
+
+def blend_by_refits(data, sets):
+    """The evidence from the response's covariance, and the error from refits without each set."""
+    x = stats.zscore(data.drop(columns="y").to_numpy())
+    y, kernel, places = data.y.to_numpy(), x @ x.T, np.arange(-9, 17, 0.1)
+    # Copies are one row of their summed weight.
+    _, firsts, sizes = np.unique(sets, return_index=True, return_counts=True)
+    turn = linalg.null_space(np.sqrt(sizes)[None]).T * np.sqrt(sizes)
+    among, contrasts = turn @ kernel[np.ix_(firsts, firsts)] @ turn.T, turn @ y[firsts]
+    logs = []
+    for lam in np.exp(places):
+        spread = among / lam + np.eye(len(among))
+        reml = len(among) * np.log(contrasts @ np.linalg.solve(spread, contrasts))
+        reml += np.linalg.slogdet(spread)[1]
+        errors = []
+        for own in set(sets):
+            centred, rest = x - x[sets != own].mean(axis=0), y - y[sets != own].mean()
+            train = centred[sets != own]
+            dual = np.linalg.solve(train @ train.T + lam * np.eye(len(train)), rest[sets != own])
+            errors += list(rest[sets == own] - centred[sets == own] @ train.T @ dual)
+        share = 1 / (1 + lam * len(among) / np.trace(among))
+        loo = len(firsts) * np.log(np.mean(np.square(errors)))
+        logs.append(np.log(share * (1 - share)) - (reml + loo) / 4)
+    return median(places, np.array(logs))
+
+
+@pytest.mark.parametrize("shape", [(40, 5), (14, 12), (12, 30)])
+def test_on_scarce_rows_the_default_is_the_blend(shape):
+    data = sample(*shape, seed=1)
+    fit = rs.ridge("y ~ .", data)
+    close(fit.lam, blend_by_refits(data, np.arange(len(data))), 2e-3)
+    assert (fit.selection.rule, fit.lam_table().note["auto"]) == (
+        "blend",
+        "the default; here blend",
+    )
+    assert fit.lam == rs.ridge("y ~ .", data, "blend").lam and "GCV" in dict(fit.summary().right)
+
+
+def test_the_blend_leaves_copies_out_together():
+    sets = np.repeat(np.arange(12), [1, 2, 3] * 4)
+    data = sample(12, 30, seed=1).iloc[sets].reset_index(drop=True)
     with quiet():
-        fit, gcv = rs.ridge("y ~ .", data), rs.ridge("y ~ .", data, "gcv")
-    collapsed = gcv.df_resid < oracle.m / 2 and gcv.lam < oracle.quantile(0.05)
-    assert fit.selection.rule == ("bayes" if collapsed else "gcv")
-    assert ("collapsed" in str(fit.summary()), "collapsed" in str(gcv.summary())) == (
-        collapsed,
-    ) * 2
-    if collapsed:
-        close(fit.lam, oracle.quantile(0.5), 1e-7)
+        close(rs.ridge("y ~ .", data).lam, blend_by_refits(data, sets), 2e-3)
+
+
+def test_with_ten_rows_for_each_column_the_default_is_gcv():
+    data = sample(50, 5, seed=1)
+    assert rs.ridge("y ~ .", data).params.equals(rs.ridge("y ~ .", data, "gcv").params)
+
+
+@pytest.mark.parametrize("family", ["binomial", "cox"])
+def test_a_likelihoods_default_is_its_posterior_median(family):
+    rng, places = np.random.default_rng(0), np.arange(-5, 17, 0.2)
+    x = stats.zscore(rng.normal(size=(40, 4)))
+    data = {"X": x, "y": rng.random(40) < 1 / (1 + np.exp(-x[:, 0])), "t": rng.random(40)}
+    if family == "cox":
+        fit, model = rs.ridge_cox("Surv(t, y) ~ X", data), sm.PHReg(data["t"], x, data["y"])
+        noise, penalty = 0.5, np.eye(4)
     else:
-        assert fit.params.equals(gcv.params)
+        fit = rs.ridge_glm("y ~ X", data, family=family)
+        noise, penalty = np.pi**2 / 3, np.diag([0.0, 1, 1, 1, 1])
+        model = sm.Logit(data["y"], sm.add_constant(x))
+    logs, b = [], np.zeros(len(penalty))
+    for lam in np.exp(places):
+        for _ in range(8):
+            information = lam * penalty - model.hessian(b)
+            b = b + np.linalg.solve(information, model.score(b) - lam * penalty @ b)
+        evidence = model.loglike(b) - lam * b @ penalty @ b / 2
+        evidence += 2 * np.log(lam) - np.linalg.slogdet(information)[1] / 2
+        share = 4 / (4 + lam * noise)
+        logs.append(evidence + np.log(share * (1 - share) ** 3))
+    close(fit.lam, median(places, np.array(logs)), 5e-3)
+    assert fit.selection.rule == "bayes" and not fit.selection.at_edge
 
 
-@pytest.mark.parametrize("lam", ["gcv", [1e-3, 1, 1e3]])
-def test_gcv_warns_of_its_collapse(lam):
-    with pytest.warns(rs.RidgeWarning) as caught:
-        fit = rs.ridge("y ~ .", collapsing(), lam)
-    assert fit.lam <= 1e-3
-    assert any("collapsed" in str(w.message) and "'auto'" in str(w.message) for w in caught)
-    notes = fit.lam_table().note
-    assert (notes["gcv"], notes["auto"]) == ("collapsed", "the default; here bayes")
+@pytest.mark.parametrize("family", ["binomial", "poisson", "multinomial"])
+def test_the_scale_of_the_weights_changes_no_default_fit(family):
+    data = with_extras(sample(60, 4, seed=1))
+    data["y"] = np.digitize(data.y, data.y.quantile([0.5] if family == "binomial" else [0.3, 0.7]))
+    with quiet():
+        fits = [
+            rs.ridge_glm("y ~ x0 + x1", data, family=family, weights=data.w * k) for k in (1, 90)
+        ]
+    close(fits[0].params, fits[1].params, 1e-6)
+
+
+def test_overdispersed_counts_are_not_taken_for_signal():
+    rng = np.random.default_rng(0)
+    data = {"X": rng.normal(size=(100, 20)), "y": rng.poisson(20 * rng.exponential(size=100))}
+    fit, reml = (rs.ridge_glm("y ~ X", data, lam, family="poisson") for lam in ("auto", "reml"))
+    assert fit.edf < 8 and reml.edf > 18
+
+
+def test_a_glm_in_chunks_has_the_same_default():
+    data = sample(90, 4, seed=1).assign(y=lambda rows: rows.y > rows.y.median())
+    whole = rs.ridge_glm("y ~ .", data, family="binomial")
+    close(
+        rs.ridge_glm("y ~ .", lambda: [data[:50], data[50:]], family="binomial").lam,
+        whole.lam,
+        1e-4,
+    )
 
 
 @pytest.mark.parametrize("rule", ["reml", "bayes", rs.PerTerm({"all": "."})])
@@ -138,10 +217,10 @@ def test_rows_that_differ_in_one_small_column_are_not_copies():
     assert "copies" not in " ".join(fit.summary().notes)
 
 
-def test_the_default_survives_a_file_that_was_appended_to_itself():
+def test_the_posterior_survives_a_file_that_was_appended_to_itself():
     data = collapsing()
     with quiet():
-        fit = rs.ridge("y ~ .", pd.concat([data, data]))
+        fit = rs.ridge("y ~ .", pd.concat([data, data]), "bayes")
     close(fit.lam, Integrated(design(data), data.y, np.full(20, 2)).quantile(0.5), 1e-7)
 
 
@@ -176,7 +255,7 @@ def test_the_posterior_needs_no_square_matrix_of_the_columns():
 
 
 @pytest.mark.parametrize("rule", ["auto", "bayes", "reml"])
-def test_the_posterior_costs_no_pass(rule, tall_route):
+def test_only_the_blend_costs_a_pass(rule, tall_route):
     data, passes = sample(30, 12), []
 
     def chunks():
@@ -184,7 +263,7 @@ def test_the_posterior_costs_no_pass(rule, tall_route):
         return (data[at : at + 7] for at in range(0, 30, 7))
 
     close(rs.ridge("y ~ .", chunks, rule).lam, rs.ridge("y ~ .", data, rule).lam)
-    assert len(passes) == 1
+    assert len(passes) == (2 if rule == "auto" else 1)
 
 
 def test_scarce_spectra_are_predicted_far_better_than_by_the_mean(dataset):
@@ -268,11 +347,9 @@ def test_the_summary_shows_loo_where_gcv_misleads(tmp_path):
     assert "LOO" not in dict(rs.load(tmp_path / "fit").with_lam(2).summary().right)
 
 
-def test_the_default_sees_a_collapse_under_uneven_leverage(dataset):
+def test_the_default_escapes_gcvs_collapse_under_uneven_leverage(dataset):
     meats, formula = dataset("modeldata", "meats"), "fat ~ starts_with('x_')"
     with quiet():
         fit, gcv = (rs.ridge(formula, meats[:172], lam) for lam in ("auto", "gcv"))
-    assert gcv.df_resid > 171 / 2 and gcv.loo > 3 * gcv.gcv
-    assert "GCV has collapsed" in " ".join(gcv.summary().notes)
-    errors = fit.predict(meats[172:]) - meats.fat[172:]
-    assert round(np.sqrt(np.mean(errors**2)), 2) == 1.90
+    errors = [np.mean((own.predict(meats[172:]) - meats.fat[172:]) ** 2) for own in (fit, gcv)]
+    assert gcv.loo > 3 * gcv.gcv and errors[0] < errors[1] / 2
