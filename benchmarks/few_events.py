@@ -44,7 +44,7 @@ DATA = {
     "flchain": ("survival", "futime", "death == 1", ["chapter"]),
 }
 EVENTS, MOST_TESTED = [5, 10, 20], 1000
-LOGISTIC_RULES, COX_RULES = ["loo", "cv", "aic", "reml"], ["cv", "aic", "reml"]
+LOGISTIC_RULES, COX_RULES = ["auto", "loo", "cv", "aic", "reml"], ["auto", "cv", "aic", "reml"]
 
 
 @cache

@@ -50,11 +50,11 @@ def bounded(terms, lam=10, bounds=None, **options):
     return linear(terms, lam, bounds=bounds or {"B": (0, None)}, **options)
 
 
-def glm(family, terms, lam="loo", **options):
+def glm(family, terms, lam="auto", **options):
     return partial(rs.ridge_glm, f"y ~ {terms}", lam=lam, family=family, **options)
 
 
-def cox(terms, lam="reml", **options):
+def cox(terms, lam="auto", **options):
     return partial(rs.ridge_cox, f"Surv(time, event) ~ {terms}", lam=lam, **options)
 
 

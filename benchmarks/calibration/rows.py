@@ -466,7 +466,7 @@ def classes():
     ranges.append(coverage(say.class_predictors))
     terms, world = "x + t + X + z * f", World("class", columns=4)
     yield Row("classes: tests", world, glm("multinomial", terms, 30), list(map(size, tests)), 150)
-    yield Row("classes: intervals", world, glm("multinomial", terms, "loo"), ranges, 60)
+    yield Row("classes: intervals", world, glm("multinomial", terms), ranges, 60)
     told = [*(size(own).unless(say.TOO_OFTEN) for own in tests), *ranges]
     fit = glm("multinomial", terms, 10, cov_type="HC1")
     yield Row("classes: HC1", replace(world, rows=1500), fit, told, 100, named=True)
