@@ -123,6 +123,11 @@ SHARED = {
     "seed": ("int", "Seeds the dealing of rows or groups into a number of folds."),
     "repeats": ("int", "Deal a number of folds this often, with seeds from `seed` on."),
     "stratify": ("bool", "Spread each class, or each part of the response's range, evenly."),
+    "forward": (
+        "bool, optional",
+        "Predict each stretch of the later half from the rows before it. By default, a fit with "
+        "lags or `HAC` errors does.",
+    ),
     "variable": ("name", "A column of the data. Give its values in `at`, if the grid will not do."),
     "by": (
         "name or list of names, optional",

@@ -231,6 +231,14 @@ def held_out():
             say.held_out("accuracy", folds=5),
         ),
         ("cox", World("survival"), cox("x + X + B"), say.held_out("concordance", folds=5)),
+        ("clusters", World(noise="clustered"), linear("x + X + B", cov_type=CLUSTER), rsquared),
+        ("a series", World(rows=400, noise="serial"), linear("x + X", cov_type=rs.HAC()), rsquared),
+        (
+            "weak, with few events",
+            World("binary", 400, slope=0, signal=0.1, level=-3),
+            logistic("x + z"),
+            say.held_out("auc"),
+        ),
         (
             "groups",
             World(noise="clustered"),
@@ -280,6 +288,9 @@ def score_intervals():
     world = World(rows=400, noise="clustered")
     told = say.score_intervals(numbers, folds=5, groups="g")
     yield Row("score intervals by folds: groups", world, linear("x + X"), told, 100)
+    world, fit = World(rows=400, noise="serial"), linear("x + X", cov_type=rs.HAC())
+    told = say.score_intervals(numbers, folds=5)
+    yield Row("score intervals by folds: forward", world, fit, told, 100)
     told = [coverage(say.calibration_band)]
     yield Row("cohort: calibration curve", World("binary"), logistic("x + X", 30), told, 200)
     told = [say.held_out("correlation", folds=5)]

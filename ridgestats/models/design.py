@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 import numpy as np
+import pandas as pd
 from scipy import linalg
 
 from ridgestats.arrays import Ints, row_squares
@@ -17,6 +18,7 @@ from ridgestats.design.blueprint import Blueprint
 from ridgestats.design.by_level import level_cautions
 from ridgestats.design.data.sources import Chunks, Source, source_of
 from ridgestats.design.data.table import Table
+from ridgestats.design.dates import is_dated
 from ridgestats.design.evaluate.scope import caller_scope
 from ridgestats.design.evaluate.values import group_codes
 from ridgestats.design.filled import filled_rows, filled_through_lags
@@ -85,6 +87,14 @@ class Design(Sample):
     penalty: Penalty
     shaped: list[Shaped]
     size: Size
+
+    def times(self) -> Ints:
+        """Each row's place in time: by its date, or else counted back from its series' end."""
+        index = self.source.first.index
+        if is_dated(index):
+            return np.asarray(pd.factorize(index, sort=True)[0])
+        series = pd.Series(self.rows.head(1).groups.get("series", np.zeros(len(index))))
+        return np.asarray(-series.groupby(series).cumcount(ascending=False))
 
 
 def build_design(

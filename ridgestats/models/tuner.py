@@ -104,5 +104,5 @@ class FoldTuner(Tuner):
     def _plan(self, design: Design) -> KFold:
         source, groups = design.source, len(design.learnt.groups.get("folds", ()))
         rows = design.rows, source.tally.used, source.first.keep, groups, design.outcome.labels_of
-        self._made = self._made or KFold(self._option, SplitRows(*rows))
+        self._made = self._made or KFold(self._option, SplitRows(*rows, design.times))
         return self._made

@@ -8,8 +8,10 @@ import numpy as np
 import pandas as pd
 
 from ridgestats.arrays import Floats, Ints, divided
+from ridgestats.core.factorise.copies import sets_of_copies
 from ridgestats.core.link import Link
 from ridgestats.core.rows.blocks import Block, HeldRows
+from ridgestats.core.rows.moments import column_stats
 from ridgestats.core.tuning.folds import (
     CV,
     SplitRows,
@@ -19,7 +21,6 @@ from ridgestats.core.tuning.folds import (
     label_of,
     splits_of,
 )
-from ridgestats.design.blueprint import Blueprint, UnseenLevelError
 from ridgestats.design.data.sources import Source
 from ridgestats.design.data.table import Table
 from ridgestats.design.evaluate.replay import check_functions
@@ -34,6 +35,11 @@ from ridgestats.state.fit import FitState, HeldOut
 from ridgestats.state.multi import MultiState
 from ridgestats.state.spec import block_of
 
+# The rows or groups that a split needs, for its own to be ranked.
+LEAST_RANKED = 2
+# Forward scores are resampled in this many stretches of time.
+STRETCHES = 12
+
 
 @dataclass(frozen=True, eq=False)
 class Validator:
@@ -44,32 +50,70 @@ class Validator:
     lam: Any
     fit: Callable[[Design, Any], FitState | MultiState]
 
-    def held_out(self, fixed: Any, outcome: Outcome, **folds: Any) -> HeldOut:
-        """`folds` are an `rs.CV`'s arguments. A `fixed` lam replaces the one that is chosen."""
-        option, source, block = CV(**folds), self.design.source, self.design.rows.head(1)
+    def held_out(self, fixed: Any, outcome: Outcome, in_time: bool, **folds: Any) -> HeldOut:
+        """`folds` are an `rs.CV`'s arguments, of which any that is None is left to the fit.
+
+        A `fixed` lam replaces the one that is chosen. A fit `in_time` takes its rows as a series.
+        """
+        source, block = self.design.source, self.design.rows.head(1)
         self._check_terms()
-        if self.design.blueprint.has_starts and is_a_number(option) and option.groups is None:
-            option = replace(option, groups=self.design.inputs.per_row.get("folds"))
+        option, units = self._settled(folds, in_time)
         labels, groups = fold_labels(option), 0
         if labels is not None:
             argument = "folds" if option.groups is None else "groups"
             codes, names = pd.factorize(source.labels(argument, labels), sort=True)
             block, groups = replace(block, groups={"folds": codes}), len(names)
-        used = SplitRows(
-            HeldRows(block), len(block), source.first.keep, groups, self.design.outcome.labels_of
+        rows = HeldRows(block), len(block), source.first.keep, groups
+        repeats = splits_of(
+            option, SplitRows(*rows, self.design.outcome.labels_of, self.design.times)
         )
-        repeats = splits_of(option, used)
         pairs = (pair for splits in repeats for pair in splits.pairs(block))
         with Progress("folds", sum(splits.count for splits in repeats)) as progress:
             tests, predictors, alike = zip(
                 *self._each(pairs, fixed, outcome, progress), strict=True
             )
-        label = label_of(option, repeats[0])
-        dealt = labels is None and isinstance(option.folds, int)
+        label = label_of(option, repeats[0]) + units
+        is_random = is_a_number(option) and not option.forward
         split_of = np.repeat(np.arange(len(tests)), list(map(len, tests)))
         parts = np.concatenate(tests), split_of, np.concatenate(predictors)
         given = None if option.groups is None else block.groups["folds"]
-        return HeldOut(*parts, label, dealt, all(alike), given)
+        if option.forward:
+            given = _stretches(self.design.times(), parts[0])
+        has_pairs = is_random and (groups or len(block)) >= LEAST_RANKED * repeats[0].count
+        return HeldOut(*parts, label, is_random and labels is None, all(alike), given, has_pairs)
+
+    def _settled(self, folds: dict[str, Any], in_time: bool) -> tuple[CV, str]:
+        """The splits that keep together what the fit knows to belong so, and words for that."""
+        option = CV(**{name: value for name, value in folds.items() if value is not None})
+        if not is_a_number(option) or option.forward:
+            return option, ""
+        units = ""
+        if option.groups is None:
+            known, units = self._known_groups()
+            is_plain = option.repeats == 1 and not option.seed and not option.stratify
+            if in_time and is_plain and folds.get("forward") is None and units != " by cluster":
+                return replace(option, forward=True), ""
+            option = replace(option, groups=known)
+        if folds.get("stratify") is None:
+            option = replace(option, stratify=self.design.outcome.has_classes)
+        return option, units
+
+    def _known_groups(self) -> tuple[Any, str]:
+        design = self.design
+        per_row, block = design.inputs.per_row, design.rows.head(1)
+        if "cluster" in per_row:
+            return per_row["cluster"], " by cluster"
+        has_groups = isinstance(self.lam, CV) and self.lam.groups is not None
+        if "folds" in per_row and (has_groups or design.blueprint.has_starts):
+            return per_row["folds"], " by group"
+        stats = column_stats(design.rows).of(slice(block.width))
+        copies = None if block.random is not None else sets_of_copies(block, stats)
+        if copies is None:
+            return None, ""
+        keep = design.source.first.keep
+        if keep is not None:  # Labels are for the rows as they were given.
+            copies = copies[(np.cumsum(keep) - 1).clip(0)]
+        return copies, ", copies together"
 
     def _check_terms(self) -> None:
         """A lag has become a column, and is split with the others. No other such term can be."""
@@ -99,14 +143,9 @@ class Validator:
             except RidgeError as error:
                 cause = str(error)
                 if not np.ptp(y[train].reshape(len(train), -1)[:, -1]):
-                    cause = "Its training rows all have one outcome. Use stratify=True."
+                    cause = "Its training rows all have one outcome."
                 elif isinstance(error, SplitterError):
                     cause = f"Choosing lam within its {len(train):,} training rows failed. {cause}"
-                elif isinstance(error, UnseenLevelError):
-                    cause = (
-                        f"{error.args[0]}. Fit with that factor penalised and "
-                        "coding='full', pool its rare levels, or choose folds that share them."
-                    )
                 raise RidgeError(f"In split {count} of validate(): {cause}") from None
             yield test, predictors, alike
             progress.advance()
@@ -129,20 +168,27 @@ class Validator:
             names = MultiState(fits).names
             fits = MultiState(fits).with_lams(pd.Series(fixed, names).tolist()).fits
         solutions, tested = [fit.solution for fit in fits], table.take(test)
-        block = _block(design, design.blueprint, tested)
+        block = _block(design, tested)
         predictors = outcome.predictors(solutions, block, design.blueprint, tested)
         if design.penalty.basis.centre is not None:
             # Each split centres on its own rows, and scores that pool them need one origin.
-            blueprint = replace(design.blueprint, averaged=list(design.blueprint.levels))
-            every = solutions[0].linear_predictor(_block(design, blueprint, table))
+            every = solutions[0].linear_predictor(_block(design, table))
             predictors[:, 0] -= np.average(every, weights=table.weights)
             return predictors, True
         learnt, whole = design.rows.head(1).y, self.design.rows.head(1).y[train]
         return _in_whole_units(predictors, fits[0].path.link, learnt, whole)
 
 
-def _block(design: Design, blueprint: Blueprint, table: Table) -> Block:
+def _block(design: Design, table: Table) -> Block:
+    """A level that the `design` lacks gets the average of its levels."""
+    blueprint = replace(design.blueprint, averaged=list(design.blueprint.levels))
     return design.penalty.basis.block(block_of(blueprint, table, "average"))
+
+
+def _stretches(times: Ints, tested: Ints) -> Ints:
+    """A code for each row's stretch of time. The `tested` rows fill enough to be resampled."""
+    distinct = np.unique(times[tested])
+    return np.asarray(np.searchsorted(distinct, times) * STRETCHES // len(distinct))
 
 
 def _in_whole_units(

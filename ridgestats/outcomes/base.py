@@ -58,6 +58,11 @@ class Outcome:
         """Without one, the size of the weights matters."""
         return True
 
+    @property
+    def has_classes(self) -> bool:
+        """Whether each fold should have its share of each outcome."""
+        return False
+
     def checked(self, sample: Sample) -> Self:
         """With its `event`; or a refusal of a response that will not do."""
         return self
@@ -67,7 +72,7 @@ class Outcome:
         known, every = (each.blueprint.response_levels or [] for each in (training, whole))
         if lacking := [level for level in every if level not in known]:
             raise RidgeError(
-                f"Its training rows lack the class {listing(lacking)}. Use stratify=True, and pool "
+                f"Its training rows lack the class {listing(lacking)}. Pool "
                 "any class that has one row."
             )
 

@@ -19,6 +19,7 @@ MOST_CLASSES = 100
 
 class Classes(Outcome):
     reading, free_scale = Reading(text=True, as_labels=True), False
+    has_classes = True
 
     def checked(self, sample: Sample) -> Self:
         blueprint = sample.blueprint

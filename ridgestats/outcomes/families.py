@@ -14,7 +14,7 @@ from ridgestats.core.glm.families import TRIALS, Family
 from ridgestats.core.glm.model import by_outcome
 from ridgestats.core.glm.table import family_of
 from ridgestats.core.inference.calibration import calibration_bins, calibration_curve
-from ridgestats.core.inference.held_out_scores import area_within, binary_scores, mean_of
+from ridgestats.core.inference.held_out_scores import binary_scores, mean_of
 from ridgestats.core.rows.blocks import Block
 from ridgestats.design.blueprint import Blueprint
 from ridgestats.design.data.table import Table
@@ -23,9 +23,10 @@ from ridgestats.errors import RidgeError, counted, listing
 from ridgestats.notes import Alarm, Note
 from ridgestats.outcomes.base import Outcome, Sample
 
-_POOLED = (
+_POOLED = Alarm(
     "Holding out events lowers the rate that their split predicts, so with a weak signal or few "
-    "events the AUC and the calibration slope are too low."
+    "events the AUC and the calibration slope are too low.",
+    "Give a number of folds, with several rows or groups in each.",
 )
 # The loss of AUC to pooling beyond which it misleads.
 POOLING_LOSS = 0.05
@@ -92,6 +93,8 @@ class Amounts(Outcome):
 
 
 class Events(Amounts):
+    has_classes = True
+
     @property
     def reading(self) -> Reading:
         """A free scale keeps a cbind response's trials grouped."""
@@ -120,17 +123,14 @@ class Events(Amounts):
         # A proportion is so much of each outcome.
         y, shares = np.repeat([1.0, 0.0], len(rows)), np.append(rows.y, 1 - rows.y)
         at = np.tile(np.arange(len(rows)), 2)[shares > 0]
-        return binary_scores(y[shares > 0], linear[at], weights[:, at] * shares[shares > 0])
+        splits = rows.groups["split"][at] if "split" in rows.groups else None
+        return binary_scores(y[shares > 0], linear[at], weights[:, at] * shares[shares > 0], splits)
 
     def pooling_notes(
         self, rows: Block, linear: Floats, scores: Mapping[str, float], splits: Ints
     ) -> list[Note]:
-        within = area_within(rows.y, self.predicted(linear), rows.row_weights, splits)
-        # Splits of one row have no pairs, and then chance is the yardstick.
-        if not scores["auc"] < np.nan_to_num(within, nan=0.5) - POOLING_LOSS:
-            return []
-        pairs = f" Among rows of the same split the AUC is {within:.2f}."
-        return [Alarm(_POOLED if np.isnan(within) else _POOLED + pairs)]
+        is_pooled = "split" not in rows.groups and splits.any()
+        return [_POOLED] if is_pooled and scores["auc"] < 0.5 - POOLING_LOSS else []
 
     def draw(self, rows: Block, predicted: Floats, blueprint: Blueprint, ax: Any) -> Any:
         from ridgestats.plots.validation import plot_calibration

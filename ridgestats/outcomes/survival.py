@@ -18,6 +18,7 @@ from ridgestats.core.factorise.solution import Solution
 from ridgestats.core.inference.calibration import calibration_bins, calibration_curve
 from ridgestats.core.link import LOG
 from ridgestats.core.rows.blocks import Block
+from ridgestats.core.rows.keyed import cells_of
 from ridgestats.design import limits
 from ridgestats.design.blueprint import Blueprint
 from ridgestats.design.data.dtypes import normalised
@@ -33,6 +34,7 @@ from ridgestats.outcomes.base import Outcome, Sample
 
 class Survival(Outcome):
     reading, free_scale = Reading(text=True, timed=True), False
+    has_classes = True
 
     def checked(self, sample: Sample) -> Self:
         block, label = sample.rows.head(1), str(sample.blueprint.response)
@@ -108,6 +110,10 @@ class Survival(Outcome):
     def scores(self, rows: Block, linear: Floats, weights: Floats) -> dict[str, Floats]:
         if self.event not in rows.y[:, 1]:
             raise RidgeError("No held-out row has an event, so there is nothing to score.")
+        if "split" in rows.groups:  # Rows are compared only with those that the same fit predicted.
+            roles = [role for role in ("strata", "split") if role in rows.groups]
+            strata = np.unique(cells_of(rows.groups, roles), return_inverse=True)[1]
+            rows = replace(rows, groups={"strata": strata})
         return survival_scores(rows, linear, weights)
 
     def draw(self, rows: Block, predicted: Floats, blueprint: Blueprint, ax: Any) -> Any:

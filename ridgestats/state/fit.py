@@ -47,6 +47,8 @@ class HeldOut:
     dealt: bool
     same_response: bool
     groups: Ints | None = None
+    # Whether the splits are random, and large enough for rows to be ranked within them.
+    has_pairs: bool = False
 
 
 @dataclass(frozen=True)

@@ -325,7 +325,7 @@ def test_the_coding_of_the_status_is_read_before_rows_are_dropped():
     with pytest.raises(rs.RidgeError, match="holds 0.0, 1.0, 2.0"):
         rs.ridge_cox(PLAIN, gappy.assign(status=gappy.status.mask(gappy.age < 55, 0)), 1)
     one = pd.concat([LUNG[LUNG.status == 1], LUNG[LUNG.status == 2][:1]])
-    with pytest.raises(rs.RidgeError, match="split . of validate.*Use stratify"):
+    with pytest.raises(rs.RidgeError, match="split . of validate.*one outcome"):
         rs.ridge_cox(PLAIN, one, 1).validate(3)
 
 

@@ -236,7 +236,8 @@ def test_times_need_rows_that_are_followed_from_the_start():
 def test_a_model_of_only_an_offset(tmp_path):
     fit, expected = rs.ridge_cox("Surv(rtime, recur) ~ offset(nodes / 20)", GBSG), R["offset"]
     close([fit.llf, *fit.resid_martingale[:6]], [expected["llf"], *expected["martingale"]], 1e-7)
-    close(fit.validate(3, times=730).scores.concordance, expected["concordance"])
+    found = fit.validate(np.arange(len(GBSG)) % 3, times=730)
+    close(found.scores.concordance, expected["concordance"])
     assert "Log Partial Lik." in fit.summary().as_text()
     fit.save(tmp_path / "fit")
     close(

@@ -46,7 +46,8 @@ def test_scores_are_scikit_learns():
     found, options = MODELS["ridge"](DATA).validate(4), {"sample_weight": DATA.w}
     peers = metrics.root_mean_squared_error, metrics.mean_absolute_error, metrics.r2_score
     close(found.scores[:3], [peer(DATA.y, found.predictions, **options) for peer in peers])
-    found, y = MODELS["binomial"](DATA, lam=3, weights="w").validate(4), (DATA.y > 3) * 1
+    found = MODELS["binomial"](DATA, lam=3, weights="w").validate(np.arange(len(DATA)) % 4)
+    y = (DATA.y > 3) * 1
     peers = metrics.log_loss, metrics.brier_score_loss, metrics.roc_auc_score
     close(found.scores[:3], [peer(y, found.predictions, **options) for peer in peers])
     columns = sm.add_constant(special.logit(found.predictions).to_numpy())
@@ -83,17 +84,10 @@ def test_several_responses():
     close([fit.validate(3)["w"].scores, fit["w"].validate(3).scores], [expected] * 2)
 
 
-def test_random_folds_of_grouped_rows_have_a_note():
-    fit = rs.ridge("y ~ x0", DATA, 1, cov_type=rs.Cluster("c"))
-    assert "at random" in repr(fit.validate(3))
-    assert "at random" not in repr(fit.validate(3, "c"))
-
-
-def test_a_fold_that_lacks_a_level():
-    data = DATA.assign(g=["rare", *DATA.g[1:]])
-    with pytest.raises(rs.RidgeError, match="'rare'.*coding='full'"):
-        rs.ridge("y ~ g + x0", data, 1).validate()
-    assert rs.ridge("y ~ g + x0", data, 1, coding="full").validate().predictions.notna().all()
+def test_random_folds_of_a_series_have_a_note():
+    fit = rs.ridge("y ~ x0", DATA, 1, cov_type=rs.HAC())
+    assert "at random" in repr(fit.validate(3, forward=False))
+    assert "at random" not in repr(fit.validate(3))
 
 
 def test_what_cannot_be_validated_says_why():
@@ -145,10 +139,10 @@ def test_rare_events_name_their_cause_and_stratifying_serves_them():
             fit = rs.ridge_glm(
                 "y ~ x0", data, rs.CV(3, seed=seed, stratify=True), family="binomial"
             )
-        with pytest.raises(rs.RidgeError, match="one outcome.*stratify=True"):
-            fit.with_lam(1).validate(3, seed=seed)
+        with pytest.raises(rs.RidgeError, match="one outcome"):
+            fit.with_lam(1).validate(3, seed=seed, stratify=False)
         with quiet():
-            assert fit.with_lam(1).validate(3, seed=seed, stratify=True).scores.notna().all()
+            assert fit.with_lam(1).validate(3, seed=seed).scores.notna().all()
 
 
 def test_strata_are_spread_evenly():
@@ -166,9 +160,8 @@ def test_the_note_says_whether_lam_was_chosen_again():
 
 def test_an_auc_that_pooling_has_lowered_warns():
     fit = rs.ridge_glm("I(y > 3) ~ x0", DATA[:26], np.inf, family="binomial")
-    with pytest.warns(rs.RidgeWarning, match="same split the AUC is 0.50"):
-        fit.validate(10)
-    with pytest.warns(rs.RidgeWarning, match="too low.$"):
+    assert fit.validate(10).scores["auc"] == 0.5
+    with pytest.warns(rs.RidgeWarning, match="too low"):
         assert fit.validate(26).scores["auc"] == 0
 
 

@@ -15,6 +15,8 @@ from ridgestats.core.rows.moments import ColumnStats
 
 # With more rows than this for each column, equal rows are a designed experiment's or chance's.
 SCARCE_ROWS_PER_COLUMN = 4
+# With this many, a copy hardly moves its twin's prediction. Fewer distinct rows are cells.
+AMPLE_ROWS_PER_COLUMN, LEAST_DISTINCT = 100, 20
 # Rows are equal if this many random sums of their columns agree, to within this many SDs.
 FINGERPRINTS, NEAR = 4, 1e-7
 # The round-off in a value, as a share of its size.
@@ -37,6 +39,22 @@ def scarce_copies(block: Block, stats: ColumnStats) -> int:
     if len(block) >= SCARCE_ROWS_PER_COLUMN * block.width:
         return 0
     return sum(len(same) - len(np.unique(block.y[same])) for same in equal_rows(block, stats))
+
+
+def sets_of_copies(block: Block, stats: ColumnStats) -> Ints | None:
+    """A code for each row that its copies share, if it has any and they are no matter of chance.
+
+    Equal rows are chance's if they are among few cells, or if others differ only in the response.
+    """
+    if len(block) >= AMPLE_ROWS_PER_COLUMN * block.width:
+        return None
+    codes, y = np.arange(len(block)), block.y.reshape(len(block), -1)
+    for same in equal_rows(block, stats):
+        if np.ptp(y[same], axis=0).any():
+            return None
+        codes[same] = same[0]
+    distinct, codes = np.unique(codes, return_inverse=True)
+    return codes if LEAST_DISTINCT <= len(distinct) < len(block) else None
 
 
 def response_ranks(y: Floats) -> Ints:

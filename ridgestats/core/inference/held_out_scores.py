@@ -33,11 +33,14 @@ def _covariance(left: Floats, right: Floats, weights: Floats) -> Floats:
     return mean_of(centred, weights)
 
 
-def binary_scores(y: Floats, log_odds: Floats, weights: Floats) -> dict[str, Floats]:
+def binary_scores(
+    y: Floats, log_odds: Floats, weights: Floats, splits: Ints | None = None
+) -> dict[str, Floats]:
+    """With `splits`, the AUC is of pairs from one split."""
     return {
         "log_loss": mean_of(np.logaddexp(0, (1 - 2 * y) * log_odds), weights),
         "brier": mean_of((y - special.expit(log_odds)) ** 2, weights),
-        "auc": area_under_curve(y, log_odds, weights),
+        "auc": area_under_curve(y, log_odds, weights, splits),
         "calibration_slope": calibration_slope(y, log_odds, weights),
         "calibration_intercept": calibration_intercept(y, log_odds, weights),
     }
@@ -52,16 +55,15 @@ def class_scores(y: Ints, eta: Floats, weights: Floats) -> dict[str, Floats]:
     }
 
 
-def area_under_curve(y: Floats, scores: Floats, weights: Floats) -> Floats:
-    """The chance that an event outranks a non-event, with ties as halves."""
-    return divided(*_wins_and_pairs(y, scores, weights), np.nan)
-
-
-def area_within(y: Floats, scores: Floats, weights: Floats, splits: Ints) -> float:
-    """The same, of pairs from one split, under one set of `weights`. `splits` must not fall."""
-    parts = np.split(np.arange(len(y)), np.flatnonzero(np.diff(splits)) + 1)
-    wins, pairs = np.sum([_wins_and_pairs(y[at], scores[at], weights[None, at]) for at in parts], 0)
-    return float(divided(wins, pairs, np.nan)[0])
+def area_under_curve(
+    y: Floats, scores: Floats, weights: Floats, splits: Ints | None = None
+) -> Floats:
+    """The chance that an event outranks a non-event of its own split, with ties as halves."""
+    if splits is None:
+        return divided(*_wins_and_pairs(y, scores, weights), np.nan)
+    parts = (np.flatnonzero(splits == split) for split in np.unique(splits))
+    wins, pairs = np.sum([_wins_and_pairs(y[at], scores[at], weights[:, at]) for at in parts], 0)
+    return divided(wins, pairs, np.nan)
 
 
 def _wins_and_pairs(y: Floats, scores: Floats, weights: Floats) -> tuple[Floats, Floats]:

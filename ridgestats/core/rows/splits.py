@@ -68,6 +68,18 @@ def random_partition(
     return Partition(folds, table, by_group)
 
 
+def forward_splits(times: Ints, folds: int) -> Listed:
+    """The later half of the `times` in `folds` stretches, each trained on all that came before."""
+    distinct = np.unique(times)
+    later = distinct[len(distinct) // 2 :]
+    return Listed(
+        tuple(
+            (np.flatnonzero(times < some[0]), np.flatnonzero(np.isin(times, some)))
+            for some in np.array_split(later, min(folds, len(later)))
+        )
+    )
+
+
 def listed_splits(pairs: list[tuple[Ints, Ints]], count: int) -> Splits:
     """The splits as a partition if they are one, which is cheaper to serve."""
     times_held = np.bincount(np.concatenate([test for _, test in pairs]), minlength=count)

@@ -10,12 +10,18 @@ import numpy as np
 
 from ridgestats.arrays import Floats, Ints, Mask
 from ridgestats.core.rows.blocks import Rows
-from ridgestats.core.rows.splits import Partition, Splits, listed_splits, random_partition
+from ridgestats.core.rows.splits import (
+    Partition,
+    Splits,
+    forward_splits,
+    listed_splits,
+    random_partition,
+)
 from ridgestats.core.tuning.choice import read_grid
 from ridgestats.errors import RidgeError, check_flag, counted, is_whole, shown, warn
 from ridgestats.keywords import explained
 
-DEFAULT_FOLDS = 10
+DEFAULT_FOLDS, LEAST_TIMES = 10, 3
 
 
 @explained
@@ -33,6 +39,8 @@ class CV:
     repeats : int
         Deal a number of folds this often, with seeds from `seed` on, and average the curves.
     stratify
+    forward : bool
+        Hold out the later half of the rows in `folds` stretches, each predicted from those before.
 
     Examples
     --------
@@ -50,6 +58,7 @@ class CV:
     grid: Sequence[float] | Floats | None = None
     repeats: int = 1
     stratify: bool = False
+    forward: bool = False
 
     def __post_init__(self) -> None:
         if isinstance(self.folds, Iterator):
@@ -59,6 +68,7 @@ class CV:
                 f"repeats must be a whole number of 1 or more; got {shown(self.repeats)}."
             )
         check_flag("stratify", self.stratify)
+        check_flag("forward", self.forward)
         if isinstance(self.folds, numbers.Number | None) and not is_whole(self.folds, 2):
             raise RidgeError(f"folds must be a whole number of 2 or more; got {shown(self.folds)}.")
         if not is_whole(self.seed, 0):
@@ -76,7 +86,8 @@ class SplitterError(RidgeError):
 class SplitRows:
     """The `count` rows used, which `keep` marks in the data; `groups` counts their groups.
 
-    `labels_of` takes from the response what a fold should have its share of.
+    `labels_of` takes from the response what a fold should have its share of. `times` gives each
+    row's place in time, unless that is its position.
     """
 
     rows: Rows
@@ -84,6 +95,7 @@ class SplitRows:
     keep: Mask | None = None
     groups: int = 0
     labels_of: Callable[[Floats], Floats] = np.asarray
+    times: Callable[[], Ints] | None = None
 
 
 def is_a_number(option: CV) -> bool:
@@ -105,8 +117,11 @@ def _is_splitter(option: CV) -> bool:
 
 def fold_labels(option: CV) -> Any:
     """The column name or the labels that the splits need, if any."""
+    is_dealt = option.groups is not None or option.stratify or option.repeats > 1 or option.seed
+    if option.forward and is_dealt:
+        raise RidgeError("Forward splits take no groups=, repeats=, seed= or stratify=.")
     if not is_a_number(option):
-        for name in ("seed", "stratify", "repeats"):
+        for name in ("seed", "stratify", "repeats", "forward"):
             if getattr(option, name) != getattr(CV, name):
                 raise RidgeError(
                     f"CV's {name}= applies only to a number of folds. Set it in the splitter."
@@ -120,12 +135,23 @@ def fold_labels(option: CV) -> Any:
 
 def splits_of(option: CV, used: SplitRows) -> list[Splits]:
     """Those of each repeat."""
+    if option.forward:
+        return [_forward(option, used)]
     repeats = _dealt(option, used) if is_a_number(option) else [_given(option, used)]
     if repeats[0].count < 2 and (isinstance(repeats[0], Partition) or option.one_se):
         raise RidgeError(
             "Cross-validation needs at least two folds; these rows or groups make one."
         )
     return repeats
+
+
+def _forward(option: CV, used: SplitRows) -> Splits:
+    if used.rows.held is None:
+        raise RidgeError("Forward splits need the rows in memory.")
+    times = used.times() if used.times else np.arange(used.count)
+    if len(np.unique(times)) < LEAST_TIMES:
+        raise RidgeError(f"Forward splits need rows from at least {LEAST_TIMES} times.")
+    return forward_splits(times, int(option.folds))
 
 
 def _dealt(option: CV, used: SplitRows) -> list[Splits]:
@@ -201,6 +227,7 @@ def _positions(rows: Any) -> Ints:
 def label_of(option: CV, splits: Splits) -> str:
     if not isinstance(splits, Partition):
         kind = "Given" if is_a_list(option) else type(option.folds).__name__
+        kind = "Forward" if option.forward else kind
         return f"{kind}, {counted(splits.count, 'split')}"
     repeats = f", {option.repeats} repeats" if option.repeats > 1 else ""
     return f"{splits.count}-fold CV{repeats}"

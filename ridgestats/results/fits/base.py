@@ -121,18 +121,23 @@ class Results(Stored):
         repeats: int = 1,
         seed: int = 0,
         *,
-        stratify: bool = False,
+        stratify: bool | None = None,
+        forward: bool | None = None,
         data: Any = None,
         unseen: str = "raise",
         times: Any = None,
     ) -> Validation:
         """Honest held-out predictions: each split learns its columns, scales and `lam` afresh.
 
-        A `lam` that was given as a number is kept.
+        A number of folds keeps the fit's clusters, or any copies of a row, together. A `lam` that
+        was given as a number is kept.
 
         Parameters
         ----------
-        folds, groups, repeats, seed, stratify, data (cohort), unseen
+        folds, groups, repeats, seed
+        stratify : bool, optional
+            Spread the outcomes evenly over the folds. By default, events and classes are.
+        forward, data (cohort), unseen
         times : number or sequence, optional
             For a Cox fit: score its predicted survival at these times too.
 
@@ -150,7 +155,8 @@ class Results(Stored):
         ['rmse', 'mae', 'rsquared', 'correlation']
         """
         options = {"groups": groups, "repeats": repeats, "seed": seed, "stratify": stratify}
-        (found,) = scored_rows(self._fit, self.lam, data, unseen, times, folds=folds, **options)
+        options |= {"folds": folds, "forward": forward}
+        (found,) = scored_rows(self._fit, self.lam, data, unseen, times, **options)
         return validation_of(self._fit, found)
 
     def plot_trace(self, x: str = "lam", ax: "Axes | None" = None, **options: Any) -> "Axes":

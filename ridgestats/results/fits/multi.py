@@ -181,6 +181,7 @@ class MultiResults(Stored, Mapping[str, RidgeResults]):
         repeats: int = 1,
         seed: int = 0,
         *,
+        forward: bool | None = None,
         data: Any = None,
         unseen: str = "raise",
     ) -> Validations:
@@ -188,7 +189,7 @@ class MultiResults(Stored, Mapping[str, RidgeResults]):
 
         Parameters
         ----------
-        folds, groups, repeats, seed, data (cohort), unseen
+        folds, groups, repeats, seed, forward, data (cohort), unseen
 
         Returns
         -------
@@ -197,7 +198,7 @@ class MultiResults(Stored, Mapping[str, RidgeResults]):
             for each.
         """
         options = {"folds": folds, "groups": groups, "repeats": repeats, "seed": seed}
-        found = scored_rows(self._fit, self.lam, data, unseen, **options)
+        found = scored_rows(self._fit, self.lam, data, unseen, forward=forward, **options)
         return validations_of(self._fit.fits, found)
 
     def tidy(self, alpha: float = 0.05) -> pd.DataFrame:

@@ -9,9 +9,12 @@ import numpy as np
 from ridgestats.core.factorise.factorised import FactorisedData
 from ridgestats.core.factorise.prepared import PathData
 from ridgestats.core.inference.collinearity import repeated_rows, response_repeats
+from ridgestats.core.inference.cosines import Cosines
+from ridgestats.core.inference.serial import NeweyWest
 from ridgestats.core.rows.blocks import Block
 from ridgestats.core.tuning.folds import CV
 from ridgestats.design.dates import splits_out_of_time
+from ridgestats.design.lags import Lags
 from ridgestats.errors import RidgeError, blamed_on, check_choice
 from ridgestats.notes import LAM, Alarm, Caveat, Note
 from ridgestats.results.predicting.cohort import on_cohort
@@ -27,7 +30,7 @@ _GIVEN = Note(
 _UNGROUPED = Caveat(
     "Rows were held out at random, though the fit takes them as grouped or in order, so the scores "
     "may flatter it.",
-    "Give fit.validate() groups= or a splitter.",
+    "Give fit.validate() groups=, or leave out seed=, repeats=, stratify= and forward=.",
 )
 _LEAKY = Alarm(
     "Some rows are copies or replicates of others, and were held out apart from them, so the "
@@ -66,7 +69,8 @@ def scored_rows(
                 found |= zip(part, _by_folds(part, lam, times, folds, refitted), strict=True)
     else:
         for name, value in folds.items():
-            if name != "groups" and not (np.isscalar(value) and value == getattr(CV, name)):
+            is_default = value is None or (np.isscalar(value) and value == getattr(CV, name))
+            if name != "groups" and not is_default:
                 raise RidgeError(f"validate(data=) makes no folds, so it takes no {name}=.")
         for part in whole.parts:
             with blamed_on(whole.own_names(part)):
@@ -95,13 +99,19 @@ def _by_folds(
         outcome = outcome.by_times(times, first.solution, first.held("validate()")[0])
     is_fixed, (block, index) = first.choice.rule == "fixed", first.held("validate()")
     if first.held_out not in refitted:
-        refitted[first.held_out] = first.held_out(lam if is_fixed else None, outcome, **folds)
+        fixed = lam if is_fixed else None
+        refitted[first.held_out] = first.held_out(fixed, outcome, _is_in_time(first), **folds)
     found, data = refitted[first.held_out], data_of(fits) if len(fits) > 1 else first.data
     told = [_GIVEN if is_fixed else _CHOSEN, *_of_folds(first, data, block, found)]
     bare = without_columns(block, found.groups)
     for fit in fits:
         rows = replace(bare, y=fit.data.rows.head(1).y)
         yield Scored(rows, index, found, outcome, told, None, fit.spec.blueprint.response_at or 0)
+
+
+def _is_in_time(fit: FitState) -> bool:
+    has_lags = bool(Lags(fit.spec.blueprint, response=True).parts)
+    return has_lags or isinstance(fit.spec.covariance, Cosines | NeweyWest)
 
 
 def _of_folds(fit: FitState, data: PathData, block: Block, found: HeldOut) -> Iterator[Note]:

@@ -93,7 +93,11 @@ class Validation(Printable):
         own = slice(None) if self._columns else scored.column
         self._block, self._label, self._dropped = scored.rows, held_out.label, scored.dropped
         self._linear = held_out.predictors[:, own]
-        origin, rows = self._outcome.observations(self._block.take(self._at))
+        self._scored = self._block.take(self._at)
+        if held_out.has_pairs:
+            groups = {**self._scored.groups, "split": held_out.splits}
+            self._scored = replace(self._scored, groups=groups)
+        origin, rows = self._outcome.observations(self._scored)
         with np.errstate(invalid="ignore"):  # A cohort may lack one of several responses.
             found = self._outcome.scores(rows, self._linear[origin], rows.row_weights[None])
         self._scores = {name: float(values[0]) for name, values in found.items()}
@@ -176,7 +180,7 @@ class Validation(Printable):
     @cached_property
     def _resampled(self) -> tuple[dict[str, Floats], int, list[Note]]:
         """Each score's draws, the number of units, and the notes on them."""
-        origin, rows = self._outcome.observations(self._block.take(self._at))
+        origin, rows = self._outcome.observations(self._scored)
         # A row that is held out in several repeats is one unit; each of its outcomes is another.
         keys = 2 * self._at[origin] + np.append(False, np.diff(origin) == 0)
         groups = rows.groups.get("cluster")
