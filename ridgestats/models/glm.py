@@ -47,9 +47,9 @@ def ridge_glm(
     data : table, function or Dask DataFrame
         As for `ridge`. With chunks, `lam` is a number, "auto", "bayes" or "reml".
     lam : float, sequence, str, CV, EffectiveDF, Equivalent or PerTerm
-        "auto" is "bayes", the posterior median, or beside a random term "reml". "loo" is the
-        one-step approximation to leave-one-out deviance; it also searches a sequence. The others
-        are "cv" and "aic".
+        "auto" is "bayes", the posterior median; beside a random term "reml"; and "loo" where
+        separated classes predict far better by it. "loo" is the one-step approximation to
+        leave-one-out deviance; it also searches a sequence. The others are "cv" and "aic".
     family : str or statsmodels family
         "binomial", "poisson", "quasibinomial", "quasipoisson", "gamma" or "negativebinomial". A
         binomial response is bool, 0/1, text with two levels, of which the last is modelled, or

@@ -237,6 +237,9 @@ class GlmPath(
         self._require_likelihood(name.upper())
         return super().criterion(name)
 
+    def separates_classes(self) -> bool:
+        return self.family.is_binomial and self.data.rows.held is not None and self.fits.separated
+
     def leave_one_out(self) -> ScoreCurve:
         notes = skipped_note(approximate_leave_one_out(self.fits.null)[1])
         return replace(super().criterion("loo"), notes=lambda: notes)

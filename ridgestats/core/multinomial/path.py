@@ -64,6 +64,9 @@ class MultinomialPath(NewtonPath, HasLeaveOneOut):
         """Two classes are the logistic model."""
         return NOISE if self.predictors > 1 else np.pi**2 / 6
 
+    def separates_classes(self) -> bool:
+        return self.fits.separated
+
     def leave_one_out(self) -> ScoreCurve:
         return self.criterion("loo")
 

@@ -199,6 +199,9 @@ class HasPosterior(Path):
     def posterior(self) -> Posterior | Certain | Interpolated:
         """That of `lam`."""
 
+    def separates_classes(self) -> bool:
+        return False
+
 
 class HasLeaveOneOut(HasCriteria):
     @abc.abstractmethod

@@ -7,6 +7,7 @@ from typing import Any, cast
 import numpy as np
 
 from ridgestats.arrays import Floats, divided
+from ridgestats.core.factorise.copies import equal_rows
 from ridgestats.core.factorise.spectrum import Projection, Spectrum, at_lam
 from ridgestats.core.tuning import search
 from ridgestats.core.tuning.choice import (
@@ -48,6 +49,8 @@ from ridgestats.notes import Note
 
 # With this many rows for each unit of rank, the default of a linear fit is GCV.
 AMPLE = 10
+# Leave-one-out overrules the posterior of separated classes if it gains this much log-likelihood.
+DECISIVE_GAIN = 4
 
 
 class Rule:
@@ -120,7 +123,25 @@ def default_for(spectrum: Spectrum) -> str:
 
 def by_default(path: HasPosterior) -> Choice:
     name = default_for(path.data.spectrum) if isinstance(path, HasSpectrum) else "bayes"
-    return NAMED_RULES[name](path)
+    choice = NAMED_RULES[name](path)
+    if path.separates_classes():
+        return _or_leave_one_out(path.require(HasLeaveOneOut, "loo"), choice)
+    return choice
+
+
+def _or_leave_one_out(path: HasLeaveOneOut, median: Choice) -> Choice:
+    """Under separation the posterior misses a strong signal, which held-out rows can show."""
+    rival, block = NAMED_RULES["loo"](path), path.data.rows.head(1)
+    if rival.lam >= median.lam:
+        return median
+    before, after = path.score("loo", np.array([median.lam, rival.lam]))
+    counts = block.row_counts
+    is_single = counts == 1
+    for same in equal_rows(block, path.data.design.stats):
+        is_single[same] = False
+    # A row that has a copy may owe all its gain to that.
+    gain = (is_single.sum() * before - counts.sum() * after) / 2
+    return rival if gain > DECISIVE_GAIN else median
 
 
 def by_blend(path: HasSpectrum) -> Choice:
