@@ -403,13 +403,13 @@ def logistic():
 
     found = report(
         "Logistic, 1e5 x 50",
-        {"LogisticRegressionCV": lambda: peer.fit(x[train], y[train] > 0), "ours, LOO": tuned},
+        {"LogisticRegressionCV": lambda: peer.fit(x[train], y[train] > 0), "ours": tuned},
         "LogisticRegressionCV",
     )
     test = slice(100_000, None)
     losses = [
         log_loss(y[test] > 0, p)
-        for p in (found["ours, LOO"].predict(frame[test]), peer.predict_proba(x[test]))
+        for p in (found["ours"].predict(frame[test]), peer.predict_proba(x[test]))
     ]
     print("  held-out log loss: ours {:.6f}, peer {:.6f}".format(*losses))
 
@@ -435,8 +435,8 @@ def poisson():
         _ = fit.params, fit.bse
         return fit
 
-    contenders = {"glum CV": lambda: peer.fit(x[train], counts[train]), "ours, LOO": tuned}
-    fit = report("Poisson, 1e5 x 50", contenders, "glum CV")["ours, LOO"]
+    contenders = {"glum CV": lambda: peer.fit(x[train], counts[train]), "ours": tuned}
+    fit = report("Poisson, 1e5 x 50", contenders, "glum CV")["ours"]
     means = fit.predict(frame[test]), peer.predict(x[test])
     deviances = [mean_poisson_deviance(counts[test], mean) for mean in means]
     print("  held-out mean deviance: ours {:.6f}, peer {:.6f}".format(*deviances))
@@ -460,10 +460,10 @@ def multinomial():
         glmnet = in_r("glmnet", call, answer, x[:rows], y[:rows])
         fit = report(
             f"Multinomial, {rows:,} x {columns:,}, {classes} classes",
-            {"LogisticRegressionCV": partial(peer.fit, x[:rows], y[:rows]), "ours, LOO": tuned},
+            {"LogisticRegressionCV": partial(peer.fit, x[:rows], y[:rows]), "ours": tuned},
             "LogisticRegressionCV",
             {} if glmnet is None else {"cv.glmnet": glmnet[0]},
-        )["ours, LOO"]
+        )["ours"]
         shares = {"ours": fit.predict(frame[rows:]), "scikit-learn": peer.predict_proba(x[rows:])}
         if glmnet is not None:
             params = glmnet[1:].reshape(classes, -1).T
