@@ -4,6 +4,8 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from ridgestats.core.inference.covariance_types import CovarianceType
 from ridgestats.core.inference.path import HasErrors, SolvesForErrors
 from ridgestats.core.paths import BOUNDED, ITERATIVE, MIXED, PATHS
@@ -28,8 +30,10 @@ from ridgestats.models.cautions import data_cautions
 from ridgestats.models.design import Design, DesignOptions, build_design, has_filled_gaps
 from ridgestats.models.nesting import nested_in_clusters
 from ridgestats.models.options import snapshot
+from ridgestats.models.penalties import as_terms
 from ridgestats.models.random import check_random_terms
 from ridgestats.models.solver import needs_iterating
+from ridgestats.models.traits import free_traits
 from ridgestats.models.tuner import GivenTuner, Tuner
 from ridgestats.models.validator import Validator
 from ridgestats.notes import announce
@@ -98,6 +102,10 @@ def _fit(
         )
     labels = {**tuner.labels, **(covariance.labels if covariance else {})}
     design = build_design(formula, data, options, labels, model.outcome)
+    if traits := _traits_to_free(design, options, tuner):
+        given = [] if options.unpenalized is None else as_terms("unpenalized", options.unpenalized)
+        options = replace(options, unpenalized=given + traits)
+        design = build_design(formula, data, options, labels, model.outcome)
     if options.solver == "auto" and needs_iterating(design, model.path):
         model = _iterative(model, "the iterative solver, which a design of this size needs,")
         tuner, covariance = _rule_and_errors(model, lam, cov_type)
@@ -105,6 +113,15 @@ def _fit(
     debiases = not covariance.keeps_the_penalty if covariance else cov_type not in (None, "bayes")
     is_auto = isinstance(cov_type, str) and cov_type == "auto"
     return _fit_design(model, design, lam, tuner, covariance, debiases, is_auto, validator)
+
+
+def _traits_to_free(design: Design, options: DesignOptions, tuner: Tuner) -> list[str]:
+    """None if each term has its own lam, or if a given lam would have nothing left to act on."""
+    traits = free_traits(design, options) if tuner.gives_one_lam else []
+    if traits and tuner.rule.aimed:
+        penalised = np.array(design.blueprint.column_terms)[design.penalty.shrunk]
+        return traits if {*penalised} - {*traits} else []
+    return traits
 
 
 def _rule_and_errors(model: Model, lam: Any, cov_type: Any) -> tuple[Tuner, CovarianceType | None]:

@@ -6,13 +6,12 @@ import numpy as np
 
 from ridgestats.arrays import row_squares
 from ridgestats.core.cox.path import HazardPath
-from ridgestats.core.factorise.random import Layout
 from ridgestats.core.mixed.path import MixedPath
 from ridgestats.core.tuning.path import LinearPath, Path
 from ridgestats.design import limits
-from ridgestats.errors import RidgeError, listing
+from ridgestats.errors import RidgeError
 from ridgestats.models.design import Design
-from ridgestats.notes import Alarm, Caveat, Note
+from ridgestats.notes import Caveat, Note
 
 # A kinship is not centred if its levels correlate by more than this, on average.
 UNCENTRED = 0.25
@@ -41,34 +40,6 @@ def check_random_terms(design: Design, path: type[Path]) -> None:
     dense = total if is_cox or len(plain) < len(blocks) else 0
     cells = len(rows) * (min(len(rows), rows.width) + dense)
     limits.check(cells, limits.CELLS, "cells", names, "Use fewer rows or groups.")
-
-
-def constant_within_groups(design: Design, lam: float) -> Iterator[Note]:
-    """Such a column competes with the groups' effects, which are shrunk by another amount."""
-    penalty, block = design.penalty, design.rows.head(1)
-    parts = Layout(penalty.random, None).parts(block.random) if penalty.random and lam else []
-    for term, part, own in zip(design.blueprint.random, parts, penalty.random, strict=False):
-        if term.slopes or own.root is not None:
-            continue
-        _, firsts, groups = np.unique(part.indices, return_index=True, return_inverse=True)
-        constant, varies = penalty.factors > 0, np.full(block.width, False)
-        origin = block.take(slice(1)).shifted(np.zeros(block.width)).toarray()[0]
-        for some, rows in block.design_slices(origin):
-            constant &= np.all(
-                rows == block.take(firsts[groups[some.span]]).shifted(origin).toarray(), 0
-            )
-            varies |= rows.any(axis=0)
-            if not constant.any():
-                break
-        # As many columns as groups, such as markers, could not be left unpenalised.
-        if 0 < (named := constant & varies).sum() < len(firsts) - 1:
-            names = dict.fromkeys(np.array(design.blueprint.column_terms)[named].tolist())
-            yield Alarm(
-                f"{listing(names, 3)} is penalised, and constant within the groups of "
-                f"{term.label}. Their random effects take up what it loses to shrinkage, which "
-                f"biases it and their variance.",
-                "Put it in unpenalized=.",
-            )
 
 
 def uncentred_kinships(design: Design) -> Iterator[Note]:

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from ridgestats.arrays import Floats, Ints
+from ridgestats.arrays import Floats, Ints, Mask
 from ridgestats.core.factorise.solution import Solution, linear_predictors
 from ridgestats.core.inference.covariance_types import CovarianceType
 from ridgestats.core.inference.held_out_scores import correlation, numeric_scores
@@ -75,6 +75,10 @@ class Outcome:
                 f"Its training rows lack the class {listing(lacking)}. Pool "
                 "any class that has one row."
             )
+
+    def bounding(self, y: Floats) -> list[Mask]:
+        """Kinds of row, of which a group needs each if its own predictor is to be finite."""
+        return [np.full(len(y), True)]
 
     def labels_of(self, y: Floats) -> Floats:
         """What a stratified fold should have its share of."""

@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 from scipy import special
 
-from ridgestats.arrays import Floats, Ints
+from ridgestats.arrays import Floats, Ints, Mask
 from ridgestats.core.factorise.solution import Solution
 from ridgestats.core.glm.families import TRIALS, Family
 from ridgestats.core.glm.model import by_outcome
@@ -91,6 +91,9 @@ class Amounts(Outcome):
     def _losses(self, rows: Block, linear: Floats, weights: Floats) -> dict[str, Floats]:
         return {"deviance": mean_of(self.family.deviance(rows.y, linear), weights)}
 
+    def bounding(self, y: Floats) -> list[Mask]:
+        return [y != 0]
+
 
 class Events(Amounts):
     has_classes = True
@@ -131,6 +134,9 @@ class Events(Amounts):
     ) -> list[Note]:
         is_pooled = "split" not in rows.groups and splits.any()
         return [_POOLED] if is_pooled and scores["auc"] < 0.5 - POOLING_LOSS else []
+
+    def bounding(self, y: Floats) -> list[Mask]:
+        return [y > 0, y < 1]
 
     def draw(self, rows: Block, predicted: Floats, blueprint: Blueprint, ax: Any) -> Any:
         from ridgestats.plots.validation import plot_calibration

@@ -67,6 +67,9 @@ class Survival(Outcome):
         if training.rows.head(1).y[:, 1].max() < whole.rows.head(1).y[:, 1].max():
             raise RidgeError("Its training rows have no events.")
 
+    def bounding(self, y: Floats) -> list[Mask]:
+        return [y[:, 1] == self.event]
+
     def labels_of(self, y: Floats) -> Floats:
         return y[:, 1]
 

@@ -57,7 +57,8 @@ def test_effects_against_lmer():
 
 
 BOTH = "a + b + c + (1 | BROOD) + (1 | LOCATION)"
-RAW = {"standardize": False, "cov_type": "bayes"}
+# mgcv shrinks the traits of the groups too.
+RAW = {"standardize": False, "cov_type": "bayes", "penalty": {"a + b + c": 1}}
 GAMS = {
     "binomial": lambda: rs.ridge_glm(
         "cbind(incidence, size - incidence) ~ C(period) + (1 | herd)",
@@ -231,8 +232,7 @@ def test_a_variance_of_0_is_a_result():
 def test_the_warnings():
     data = grouped().assign(dose=lambda d: d.g % 2)
     with pytest.warns(rs.RidgeWarning, match=r"'dose' is penalised, and constant.*unpenalized="):
-        rs.ridge("y ~ x0 + dose + (1 | g)", data, 3)
-    rs.ridge("y ~ x0 + dose + (1 | g)", data, 3, unpenalized="dose")
+        rs.ridge("y ~ dose + (1 | g)", data, 3)
     near = pd.DataFrame(linalg.toeplitz(0.8 ** np.arange(9)))  # noqa: F841
     with pytest.warns(rs.RidgeWarning, match="passes through its rows"):
         rs.ridge("y ~ (1 | gr(line, cov=near))", pd.DataFrame({"line": range(9), "y": range(9)}))

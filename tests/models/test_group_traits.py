@@ -1,0 +1,64 @@
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.formula.api as smf
+
+import ridgestats as rs
+from tests.oracle import close, quiet
+
+PENALISED = "is penalised, and constant within the groups"
+
+
+def schools(seed=0, groups=30):
+    rng, g = np.random.default_rng(seed), np.repeat(range(groups), 10)
+    data = pd.DataFrame(rng.normal(size=(len(g), 15))).add_prefix("x")
+    data = data.assign(g=g, trait=rng.normal(size=groups)[g], kind=np.array(list("abc"))[g % 3])
+    y = 0.5 * data.trait + rng.normal(size=groups)[g] + rng.normal(size=len(g))
+    return data.assign(y=y, n=rng.poisson(np.exp(y / 2)), t=np.exp(-y), died=True)
+
+
+def test_a_trait_is_not_erased_beside_noise():
+    formula = "y ~ trait + starts_with('x') + (1 | g)"
+    with quiet():
+        slopes = [rs.ridge(formula, schools(seed)).params["trait"] for seed in range(12)]
+    assert np.mean(slopes) == pytest.approx(0.5, abs=0.15)
+
+
+def test_traits_alone_give_the_mixed_model():
+    theirs = smf.mixedlm("y ~ trait + kind", data := schools(), groups="g").fit()
+    fit = rs.ridge("y ~ trait + kind + (1 | g)", data)
+    close(fit.params[theirs.fe_params.index], theirs.fe_params, 1e-6)
+
+
+@pytest.mark.parametrize("coding", ["reference", "full"])
+@pytest.mark.parametrize(
+    "fitted",
+    [
+        lambda right, *rest, **more: rs.ridge(f"y ~ {right}", *rest, **more),
+        lambda right, *rest, **more: rs.ridge_glm(f"n ~ {right}", *rest, family="poisson", **more),
+        lambda right, *rest, **more: rs.ridge_cox(f"Surv(t, died) ~ {right}", *rest, **more),
+    ],
+)
+def test_every_model_frees_them_at_a_given_lam(fitted, coding):
+    given = "x0 + trait + kind + (1 | g)", schools(), 5
+    named = fitted(*given, coding=coding, unpenalized=["trait", "kind"])
+    close(fitted(*given, coding=coding).params, named.params)
+
+
+@pytest.mark.parametrize("options", [{"penalty": {"trait": 1}}, {"prior": {"trait": 0}}])
+def test_a_trait_keeps_the_penalty_that_it_is_given(options):
+    with pytest.warns(rs.RidgeWarning, match=PENALISED):
+        fit = rs.ridge("y ~ x0 + trait + (1 | g)", schools(), np.inf, **options)
+    assert fit.params["trait"] == 0
+
+
+def test_traits_that_the_groups_cannot_estimate_stay_penalised():
+    data = schools().assign(twin=lambda d: d.trait + d.g / 1e4)
+    with pytest.warns(rs.RidgeWarning, match=PENALISED):
+        rs.ridge("y ~ x0 + trait + twin + (1 | g)", data, 5)
+    with pytest.warns(rs.RidgeWarning, match=PENALISED):
+        rs.ridge("y ~ x0 + trait + kind + (1 | g)", schools(groups=8), 5)
+    separated = data.assign(yes=(data.y > 0) & (data.kind != "c"))
+    with pytest.warns(rs.RidgeWarning, match=PENALISED):
+        fit = rs.ridge_glm("yes ~ x0 + kind + (1 | g)", separated, 5, family="binomial")
+    assert np.isfinite(fit.params).all()
