@@ -23,7 +23,7 @@ from ridgestats.models.design import Design
 from ridgestats.models.options import Difference
 from ridgestats.models.penalties import Shaped
 from ridgestats.models.random import uncentred_kinships
-from ridgestats.models.traits import penalised_traits
+from ridgestats.models.traits import trait_notes
 from ridgestats.notes import LAM, Alarm, Note
 
 _FLATTERS = f"flatters GCV and held-out error, and pulls their choice of {LAM} towards 0"
@@ -65,7 +65,7 @@ def data_cautions(
             "Name the person with lam=rs.CV(groups=...) or cov_type=rs.Cluster(...), or use "
             "lam='reml'.",
         )
-    yield from penalised_traits(design, choice.lam)
+    yield from trait_notes(design, choice.lam)
     yield from uncentred_kinships(design)
     yield from _dropped_rows(design)
     yield from _order_of_levels(design)

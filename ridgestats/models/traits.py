@@ -44,8 +44,14 @@ def free_traits(design: Design, options: DesignOptions) -> list[str]:
     return _terms(design, found)
 
 
-def penalised_traits(design: Design, lam: float) -> Iterator[Note]:
+def trait_notes(design: Design, lam: float) -> Iterator[Note]:
     for grouping in _groupings(design) if lam else []:
+        free = grouping.between & ~design.penalty.shrunk & ~design.blueprint.of_smooth
+        if free.any():
+            yield Note(
+                f"Constant within the groups of {grouping.label}, and not penalised: "
+                f"{listing(_terms(design, free), 3)}."
+            )
         named = grouping.between & (design.penalty.factors > 0)
         # As many columns as groups, such as markers, could not be left unpenalised.
         if 0 < named.sum() < len(grouping.firsts) - 1:

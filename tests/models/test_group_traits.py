@@ -24,6 +24,11 @@ def test_a_trait_is_not_erased_beside_noise():
     assert np.mean(slopes) == pytest.approx(0.5, abs=0.15)
 
 
+def test_the_summary_names_them():
+    notes = rs.ridge("y ~ x0 + trait + (1 | g)", schools(), 5).summary().notes
+    assert "not penalised: 'trait'" in " ".join(notes)
+
+
 def test_traits_alone_give_the_mixed_model():
     theirs = smf.mixedlm("y ~ trait + kind", data := schools(), groups="g").fit()
     fit = rs.ridge("y ~ trait + kind + (1 | g)", data)
