@@ -111,7 +111,8 @@ def _blended(data: FactorisedData) -> list[Choice | None]:
     while True:
         logs = blended(stack, lams, gcv * ratios)
         has_mass = logs > logs.max(axis=1, keepdims=True) - OUT_OF_SIGHT
-        is_wanted = ndimage.binary_dilation(has_mass, np.ones((1, 5))) & ~is_known
+        # A spline feels the points beyond those too.
+        is_wanted = ndimage.binary_dilation(has_mass, np.ones((1, 13))) & ~is_known
         if not is_wanted.any():
             return [median_of(Interpolated(lams, own), "Blend") for own in logs]
         for at in np.flatnonzero(is_wanted.any(axis=0)):

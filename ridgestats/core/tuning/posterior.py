@@ -96,7 +96,7 @@ class Interpolated:
         from scipy.interpolate import CubicSpline
 
         places, logs = np.log(self.lams), self.logs - self.logs.max()
-        live = np.flatnonzero(logs > -NEGLIGIBLE)
+        live = np.flatnonzero(logs > -OUT_OF_SIGHT)
         ends = places[[max(live[0] - 1, 0), min(live[-1] + 1, len(logs) - 1)]]
         fine = np.linspace(ends[0], ends[1], FINE_POINTS)
         curve = CubicSpline(places, logs)(fine)
