@@ -116,7 +116,7 @@ def test_cutting_the_follow_up_changes_nothing(lam):
 def test_folds_keep_a_cluster_whole_and_warn_without_one():
     data, text = halves(times(140)), "Surv(s, t, e) ~ x0 + x1 + x2 + x3"
     grouped = rs.ridge_cox(text, data, rs.CV(groups="id"))
-    clustered = rs.ridge_cox(text, data, cov_type=rs.Cluster(data.id, "CR1"))
+    clustered = rs.ridge_cox(text, data, "cv", cov_type=rs.Cluster(data.id, "CR1"))
     close([clustered.lam, clustered.lam_table().lam.cv], [grouped.lam] * 2)
     close(clustered.validate(3).scores, grouped.validate(3, groups="id").scores)
     for lam in ("cv", rs.CV([(np.arange(200), np.arange(200, 280))], grid=[1])):

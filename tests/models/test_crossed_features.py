@@ -106,7 +106,7 @@ def test_crossed_features(
     }
     options |= {
         "standardize": standardize,
-        "cov_type": rs.Cluster("c") if kind == "cluster" else kind,
+        "cov_type": rs.Cluster("c", "CR1") if kind == "cluster" else kind,
     }
     source = (lambda: (data[at : at + 9] for at in range(0, len(data), 9))) if chunked else data
     with pytest.MonkeyPatch.context() as patch, quiet():

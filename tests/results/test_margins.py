@@ -21,7 +21,7 @@ MODELS = {
     "ridge": partial(rs.ridge, f"y ~ {SMOOTH}"),
     "HC3": partial(rs.ridge, f"y ~ {SMOOTH}", cov_type="HC3", coding="full"),
     "integrated": partial(rs.ridge, f"y ~ {SMOOTH}", cov_type="integrated"),
-    "clusters": partial(rs.ridge, f"y ~ {SMOOTH}", cov_type=rs.Cluster("c")),
+    "clusters": partial(rs.ridge, f"y ~ {SMOOTH}", cov_type=rs.Cluster("c", "CR1")),
     "binomial": partial(rs.ridge_glm, f"I(y > 3) ~ {SMOOTH}", family="binomial"),
     "poisson": partial(rs.ridge_glm, f"floor(abs(y)) ~ {SMOOTH}", family="poisson"),
 }
@@ -41,8 +41,12 @@ def by_brute_force(fit, model, *terms):
         return sum(shares @ mean(x @ params + offset) for shares, x, offset in parts)
 
     params = fit.debiased.to_numpy()
-    steps = np.eye(len(params)) * 1e-5
-    gradient = np.array([(value(params + h) - value(params - h)) / 2e-5 for h in steps])
+
+    def slopes(size):
+        steps = np.eye(len(params)) * size
+        return np.array([value(params + h) - value(params - h) for h in steps]) / (2 * size)
+
+    gradient = (4 * slopes(1e-4) - slopes(2e-4)) / 3  # Richardson's extrapolation.
     return value(fit.params.to_numpy()), np.sqrt(gradient @ fit.cov_params().to_numpy() @ gradient)
 
 
