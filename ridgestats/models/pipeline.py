@@ -117,7 +117,9 @@ def _fit(
 
 def _traits_to_free(design: Design, options: DesignOptions, tuner: Tuner) -> list[str]:
     """None if each term has its own lam, or if a given lam would have nothing left to act on."""
-    traits = free_traits(design, options) if tuner.gives_one_lam else []
+    if not design.blueprint.random or not tuner.gives_one_lam:
+        return []
+    traits = free_traits(design, options)
     if traits and tuner.rule.aimed:
         penalised = np.array(design.blueprint.column_terms)[design.penalty.shrunk]
         return traits if {*penalised} - {*traits} else []

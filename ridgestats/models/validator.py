@@ -91,7 +91,8 @@ class Validator:
         if option.groups is None:
             known, units = self._known_groups()
             is_plain = option.repeats == 1 and not option.seed and not option.stratify
-            if in_time and is_plain and folds.get("forward") is None and units != " by cluster":
+            is_clustered = "cluster" in self.design.inputs.per_row
+            if in_time and is_plain and folds.get("forward") is None and not is_clustered:
                 return replace(option, forward=True), ""
             option = replace(option, groups=known)
         if folds.get("stratify") is None:

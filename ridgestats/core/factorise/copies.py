@@ -34,6 +34,14 @@ def equal_rows(block: Block, stats: ColumnStats) -> list[Ints]:
     return [np.array(same) for same in places.values() if len(same) > 1]
 
 
+def first_equal_rows(block: Block, stats: ColumnStats) -> Ints:
+    """For each row, the position of the first that equals it in X."""
+    firsts = np.arange(len(block))
+    for same in equal_rows(block, stats):
+        firsts[same] = same[0]
+    return firsts
+
+
 def scarce_copies(block: Block, stats: ColumnStats) -> int:
     """How many rows repeat others, in their response too; 0 unless rows are scarce."""
     if len(block) >= SCARCE_ROWS_PER_COLUMN * block.width:
@@ -48,12 +56,10 @@ def sets_of_copies(block: Block, stats: ColumnStats) -> Ints | None:
     """
     if len(block) >= AMPLE_ROWS_PER_COLUMN * block.width:
         return None
-    codes, y = np.arange(len(block)), block.y.reshape(len(block), -1)
-    for same in equal_rows(block, stats):
-        if np.ptp(y[same], axis=0).any():
-            return None
-        codes[same] = same[0]
-    distinct, codes = np.unique(codes, return_inverse=True)
+    firsts = first_equal_rows(block, stats)
+    if np.any(block.y != block.y[firsts]):
+        return None
+    distinct, codes = np.unique(firsts, return_inverse=True)
     return codes if LEAST_DISTINCT <= len(distinct) < len(block) else None
 
 

@@ -81,6 +81,13 @@ class Estimates:
         # Where the data contradict a bound, no value agrees with both.
         return np.where(lower > upper, np.nan, [lower, upper]).T
 
+    def columns_with_df(self, alpha: float) -> dict[str, Floats]:
+        """The `columns`, and `df` if each estimate has its own."""
+        columns = self.columns(alpha)
+        if np.ndim(self.df) and not np.isnan(self.df).all():
+            columns["df"] = np.asarray(self.df)
+        return columns
+
     def columns(self, alpha: float) -> dict[str, Floats]:
         """What a table shows, under broom's names.
 

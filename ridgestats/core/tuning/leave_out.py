@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from ridgestats.arrays import Floats, Ints, Mask, divided, row_squares
-from ridgestats.core.factorise.copies import equal_rows
+from ridgestats.core.factorise.copies import first_equal_rows
 from ridgestats.core.factorise.factorised import FactorisedData
 from ridgestats.core.factorise.rotated import NEAR_ONE, Rotated, left_out_residuals
 from ridgestats.core.factorise.spectrum import Projection
@@ -28,10 +28,8 @@ def leave_one_out(data: FactorisedData, lams: Floats) -> tuple[Floats, int]:
 def leave_copies_out(data: FactorisedData, lams: Floats) -> Floats:
     """As `leave_one_out`, with rows that are equal in X left out together. They are in memory."""
     block = data.rows.head(data.design.stats.rows)
-    sets = np.arange(len(block))
-    for same in equal_rows(block, data.design.stats):
-        sets[same] = same[0]
-    deletion = GroupDeletion.of(data, np.unique(sets, return_inverse=True)[1])
+    firsts = first_equal_rows(block, data.design.stats)
+    deletion = GroupDeletion.of(data, np.unique(firsts, return_inverse=True)[1])
     return divided(deletion.errors(lams).sum(axis=0), deletion.counts.sum(), np.nan)
 
 

@@ -302,9 +302,7 @@ def _coefficients(
     fit: FitState, rows: Shortened, alpha: float, found: Estimates | None = None
 ) -> Grid:
     found, kept = found or fit.estimates, rows.kept
-    columns = found.columns(alpha)
-    if np.ndim(found.df) and not np.isnan(found.df).all():
-        columns["df"] = np.asarray(found.df)
+    columns = found.columns_with_df(alpha)
     shown = {name: values[kept] for name, values in columns.items()}
     grid = coefficient_grid(list(fit.names[kept]), shown, found.letter, alpha)
     if fit.is_own_reference:

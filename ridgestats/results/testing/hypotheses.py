@@ -98,9 +98,7 @@ class Contrasts(Printable):
         Summary
         """
         found = self._estimates
-        columns = found.columns(alpha)
-        if np.ndim(found.df) and not np.isnan(found.df).all():
-            columns["df"] = np.asarray(found.df)
+        columns = found.columns_with_df(alpha)
         grid = coefficient_grid(self._labels, columns, found.letter, alpha)
         return Summary("Test for Constraints", grids=[grid], notes=self._notes)
 
