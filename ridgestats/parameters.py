@@ -46,8 +46,9 @@ SHARED = {
         'sequence or K-fold, and "auto" is "cv".',
     ),
     "coding": (
-        '{"reference", "full"}',
-        '"full" gives every level of a penalised factor a column, so that no level is special.',
+        '{"reference", "full", "columns"}',
+        '"full" gives every level of a penalised factor a column, in interactions too. "columns" '
+        "penalises each column of a factor or a spline by itself, as glmnet does.",
     ),
     "missing": (
         '{"drop", "raise", "each"}',

@@ -110,6 +110,8 @@ class Oracle:
         if c.penalty == "vector":
             self.f[-p:] = self.given = 10 ** rng.uniform(-1, 1, p)
         penalty, self.free = np.diag(self.f * s2), np.sum(s2 == 0)
+        if not (c.raw or c.full or c.origin or c.lasso):
+            penalty[factor, factor] = np.cov(self.raw[:, factor].T, aweights=self.w, bias=True)
         if c.penalty in ("difference", "matrix"):
             root = np.diff(np.eye(p), 2, axis=0)
             root = root if c.penalty == "difference" else rng.normal(size=(2 * p, p))

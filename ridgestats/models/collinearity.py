@@ -48,7 +48,7 @@ def collinearity(
     >>> rs.collinearity("TOTEMP ~ GNP + POP", data).vif.round(1).to_dict()
     {'GNP': 56.4, 'POP': 56.4}
     """
-    options = DesignOptions(weights=weights, missing=missing)
+    options = DesignOptions(weights=weights, coding="columns", missing=missing)
     design = build_design(formula, data, options, {}, _AnyResponse(), one_sided=True)
     penalty = replace(design.penalty, random=())
     if not len(penalty.penalised):

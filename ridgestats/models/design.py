@@ -38,6 +38,7 @@ from ridgestats.models.penalties import (
     read_penalty,
     with_bounds,
     with_class_priors,
+    with_main_effects,
     with_prior,
     with_shapes,
 )
@@ -66,7 +67,7 @@ class DesignOptions:
 
     def __post_init__(self) -> None:
         check_flag("standardize", self.standardize)
-        check_choice("coding", self.coding, ("reference", "full"))
+        check_choice("coding", self.coding, ("reference", "full", "columns"))
         check_choice("missing", self.missing, ("drop", "raise", "each"))
         check_choice("solver", self.solver, ("auto", "exact", "iterative"))
         for name, example in _MAPPINGS.items():
@@ -178,6 +179,8 @@ def learn_design(
     )
     columns = ColumnFinder(terms, blueprint)
     penalty = with_shapes(penalty, shaped, columns)
+    if options.coding != "columns":
+        penalty = with_main_effects(penalty, shaped, blueprint)
     if options.prior is not None:
         add_prior = with_class_priors if outcome.columns(blueprint) else with_prior
         penalty = add_prior(penalty, options.prior, columns)
@@ -202,11 +205,19 @@ def learn_design(
         penalty = replace(
             penalty, basis=replace(penalty.basis, stats=column_stats(rows_in(Basis())))
         )
-    # Differences between levels have no reference.
-    apart = [entry.terms for entry in shaped if isinstance(entry.value, Difference)]
-    referenced = [label for label in plan.referenced if [label] not in apart]
+    referenced = _still_referenced(plan.referenced, shaped, penalty, blueprint)
     sample = source, blueprint, rows_in(penalty.basis), inputs
     return Design(*sample, outcome, learnt, referenced, penalty, shaped, size)
+
+
+def _still_referenced(
+    labels: list[str], shaped: list[Shaped], penalty: Penalty, blueprint: Blueprint
+) -> list[str]:
+    """Neither a variance nor differences between levels have a reference. Interactions do."""
+    crossed = {label for p in blueprint.products if len(p.parts) > 1 for label, _ in p.parts}
+    apart = {blueprint.column_terms[effect.columns[0]] for effect in penalty.main_effects} - crossed
+    stepped = [entry.terms for entry in shaped if isinstance(entry.value, Difference)]
+    return [label for label in labels if label not in apart and [label] not in stepped]
 
 
 @dataclass(frozen=True, eq=False)

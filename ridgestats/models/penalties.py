@@ -11,8 +11,10 @@ from scipy import linalg
 from ridgestats.arrays import Floats, Ints
 from ridgestats.core.factorise import structure
 from ridgestats.core.factorise.basis import Basis
+from ridgestats.core.factorise.levels import MainEffect
 from ridgestats.core.factorise.prepared import Penalty
 from ridgestats.design import limits
+from ridgestats.design.blueprint import Blueprint
 from ridgestats.design.plan import INTERCEPT
 from ridgestats.design.redundancy import idle_directions
 from ridgestats.design.term_finder import TermFinder
@@ -93,6 +95,32 @@ def with_shapes(penalty: Penalty, shaped: list[Shaped], finder: ColumnFinder) ->
         factors[at[order]], pools[at] = eigenvalues, at.min()
         rotations.append((at[order], rotation[order]))
     return replace(penalty, factors=factors, pools=pools, basis=Basis(rotations=tuple(rotations)))
+
+
+def with_main_effects(penalty: Penalty, shaped: list[Shaped], blueprint: Blueprint) -> Penalty:
+    """Factors that stand alone, beside a constant, are penalised by their variance."""
+    if not penalty.standardize or not (blueprint.intercept or blueprint.strata is not None):
+        return penalty
+    as_given = {term for entry in shaped for term in entry.terms}
+    effects = []
+    for product in blueprint.products:
+        label, coding = product.parts[0]
+        if coding is None or len(product.parts) > 1 or label in as_given:
+            continue
+        levels, width = coding.shape
+        at = product.start + np.arange(width)
+        if width < 2 or width != levels - 1 or not penalty.factors[at].all():
+            continue
+        if blueprint.column_terms[product.start] != label:
+            continue  # It is the margin of an interaction.
+        is_dummies = (
+            coding.nnz == width and np.all(coding.data == 1) and coding.sum(axis=1).max() == 1
+        )
+        if is_dummies:
+            effects.append(MainEffect(at))
+        elif np.linalg.matrix_rank(np.diff(coding.toarray(), axis=0)) == width:
+            effects.append(MainEffect(at, coding.toarray()))
+    return replace(penalty, main_effects=effects)
 
 
 def _directions(

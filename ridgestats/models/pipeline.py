@@ -29,7 +29,7 @@ from ridgestats.models.automatic import automatic_errors, is_short_panel
 from ridgestats.models.cautions import data_cautions
 from ridgestats.models.design import Design, DesignOptions, build_design, has_filled_gaps
 from ridgestats.models.nesting import nested_in_clusters
-from ridgestats.models.options import snapshot
+from ridgestats.models.options import Equivalent, snapshot
 from ridgestats.models.penalties import as_terms
 from ridgestats.models.random import check_random_terms
 from ridgestats.models.solver import needs_iterating
@@ -94,6 +94,10 @@ def _fit(
     elif options.solver == "auto" and (model.path not in ITERATIVE or is_chunked(data)):
         options = replace(options, solver="exact")
     lam = snapshot(lam)
+    # Another package's penalty is of its model, and the lasso selects columns as they stand.
+    is_by_column = isinstance(lam, Equivalent) or not issubclass(model.path, TakesBasis)
+    if is_by_column and options.coding == "reference":
+        options = replace(options, coding="columns")
     tuner, covariance = _rule_and_errors(model, lam, cov_type)
     _require(model, TakesChunks, is_chunked(data), "data in chunks or in Dask. Pass one frame")
     if covariance and not covariance.takes_chunks and is_chunked(data):

@@ -1,6 +1,7 @@
 """What each figure shows of a fit, as the plots' plain records."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -84,7 +85,10 @@ class Figures:
     def _k_per_lam(self) -> float:
         if not isinstance(self._fit.path, HasSpectrum):
             raise RidgeError("x='k' needs a linear fit, from rs.ridge. Use x='lam'.")
-        return per_lam(self._fit.path.data, "hoerl-kennard", has_offset=False)
+        data = self._fit.path.data
+        # A factor's whitened columns have a correlation matrix too.
+        design = replace(data.design, penalty=replace(data.design.penalty, main_effects=()))
+        return per_lam(replace(data, design=design), "hoerl-kennard", has_offset=False)
 
     def _response_sd(self) -> float:
         if (
@@ -249,6 +253,11 @@ class Figures:
         self._fit.path.require(HasSize, "plot_constraint")
         penalty, data = self._fit.penalty, self._fit.factorised
         ols, points, shapes = constraint_geometry(data, fraction)
+        if penalty.tied.any():
+            raise RidgeError(
+                "The constraint picture needs each column to be penalised by itself. Refit with "
+                "coding='columns', and no matrix in penalty=."
+            )
         if np.any(penalty.factors[penalty.penalised] != 1) or not penalty.basis.is_plain:
             raise RidgeError(
                 "The constraint picture does not support penalty factors or a prior. Refit without "

@@ -129,7 +129,7 @@ def _of_penalties(spec: Spec, path: HasErrors, solution: Solution, df: float) ->
         groups, names = np.zeros(len(factors), dtype=int), named if len(named) == 1 else [PENALISED]
         lams = np.array([lam * (factors[0] if np.ptp(factors) == 0 else 1)])
         edf, information = kept.sum()[None], np.array([[kept @ kept]])
-    spreads = (design.stats.sd[penalty.penalised] * penalty.inverse_scale(design.stats)) ** 2
+    spreads = penalty.scaled_variances(design.stats, design.stats.sd)
     ratios = divided(1.0, lams, np.nan)
     sizes = divided(np.bincount(groups, spreads) * divided(1.0, lam, np.nan), ratios)
     return _Part(names, ratios, edf, sizes, information - np.outer(edf, edf) / df)

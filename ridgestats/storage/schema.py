@@ -13,6 +13,7 @@ from ridgestats.arrays import KeptColumn
 from ridgestats.core.factorise.basis import Basis
 from ridgestats.core.factorise.coefficient_map import CoefficientMap
 from ridgestats.core.factorise.factorised import FactorisedData, FactorisedDesign, Response
+from ridgestats.core.factorise.levels import MainEffect, Whitening
 from ridgestats.core.factorise.prepared import PathData, PenalisedDesign, Penalty
 from ridgestats.core.factorise.random import Eliminated, Layout, RandomBlock, RandomFit, Spread
 from ridgestats.core.factorise.right_vectors import RightVectors
@@ -90,14 +91,19 @@ RECORDS: dict[str, tuple[type, str]] = {
     "plain design": (PenalisedDesign, "penalty stats"),
     "data": (FactorisedData, "design responses rows=held_rows canonical refinable"),
     "design": (FactorisedDesign, "penalty stats spectrum map=held_map"),
-    "penalty": (Penalty, "names factors pools intercept standardize rank basis bounds random"),
+    "penalty": (
+        Penalty,
+        "names factors pools intercept standardize rank basis bounds random main_effects",
+    ),
+    "main effect": (MainEffect, "columns contrast"),
+    "whitening": (Whitening, "directions stretches"),
     "random block": (RandomBlock, "size root"),
     "basis": (Basis, "prior turns=rotations stats centre"),
     "column stats": (ColumnStats, "rows count weight log_weight mean sd"),
     "spectrum": (Spectrum, "count free_count singular"),
     "map": (
         CoefficientMap,
-        "free penalised shift inverse_scale free_basis coupling right=held_right error",
+        "free penalised shift inverse_scale free_basis coupling right=held_right error whitening",
     ),
     "response": (Response, "spectrum shift mean sd resid"),
     "projection": (Projection, "count free_count singular free_scores scores ols_rss copies"),

@@ -31,6 +31,9 @@ def _of_numbers(fit: FitState, kept: dict[str, Any], meats: Iterable[Meat]) -> I
     yield from _fields(fit.basis, "prior", p, *classes)
     yield from _fields(fit.basis, "centre", p)
     yield from (("rotation", rotation, (len(at), len(at))) for at, rotation in fit.basis.rotations)
+    for effect in design.penalty.main_effects:
+        term_of = fit.spec.blueprint.term_of
+        yield "main effect", effect.columns, (np.sum(term_of == term_of[effect.columns[0]]),)
     yield "sides", fit.solution.statistics.sides, (p,)
     yield from _fields(choice, "scores se grid", 0 if choice.lams is None else len(choice.lams))
     yield from ((name, kept.get(name), (p,)) for name in ("column_edf", "inert"))
@@ -59,6 +62,8 @@ def _of_factorisation(
         yield from _fields(response.spectrum, "singular scores", rank)
     if mapping := design.held_map:
         yield from _fields(mapping, "shift", p)
+        if (directions := mapping.whitening.directions) is not None:
+            yield from _fields(mapping.whitening, "stretches", directions.shape[1])
         yield from _fields(mapping, "free", free)
         yield from _fields(mapping, "penalised inverse_scale", penalised)
         yield from _fields(mapping, "free_basis", free, free)

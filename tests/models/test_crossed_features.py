@@ -101,7 +101,7 @@ def test_crossed_features(
     )
     options = {
         "weights": "w" if weighted else None,
-        "coding": "full" if full else "reference",
+        "coding": "full" if full else "columns",
         "unpenalized": free,
     }
     options |= {

@@ -109,7 +109,8 @@ def test_a_rule(model, lam, name, models):
         return check_refused(model, name, lam=lam)
     fit = fit_of(model, lam=lam)
     penalty = fit.penalties.clip(upper=1e30) if name == "PerTerm" else None
-    close(fit.params, fit_of(model, lam=fit.lam, penalty=penalty).params, 1e-7)
+    coding = "columns" if name == "Equivalent" else "reference"
+    close(fit.params, fit_of(model, lam=fit.lam, penalty=penalty, coding=coding).params, 1e-7)
     assert fit.selection.label in str(fit.summary())
 
 
@@ -242,7 +243,7 @@ def test_a_rule_that_needs_nothing_serves_every_model(model, monkeypatch):
         return Choice(float(lam), "Half")
 
     monkeypatch.setitem(NAMED_RULES, "half", Rule("half", paths.Path, by_half))
-    fit = fit_of(model, lam="half")
+    fit = fit_of(model, lam="half", coding="columns")
     assert (fit.selection.rule, round(fit.edf)) == ("half", 3)
 
 
@@ -252,7 +253,7 @@ CAUTIONS = [
     ({"data": GAPPY}, "Dropped 2 rows", False),
     ({"weights": np.arange(80)}, "1 row of weight 0", False),
     ({"data": DATA.assign(x1=3)}, "Set to 0 because constant", False),
-    ({}, "depends on the reference level", False),
+    ({"coding": "columns"}, "depends on the reference level", False),
     ({"data": DATA.replace({"g": {"a": "B"}})}, "differ only in case", True),
     ({"lam": [1e3, 1e4]}, "at the edge of its range", True),
     ({"data": DATA.assign(x1=DATA.x0), "lam": 0}, "not unique", True),

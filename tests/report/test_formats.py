@@ -79,7 +79,7 @@ def test_the_condition_numbers():
 
 def test_notes_apply_to_the_fit(hitters):
     assert not rs.ridge("Hits ~ AtBat", hitters, 0).summary().notes
-    for coding, expected in [("reference", True), ("full", False)]:
+    for coding, expected in [("columns", True), ("reference", False), ("full", False)]:
         assert (
             "reference level"
             in str(rs.ridge("Hits ~ C(Years)", hitters, 1, coding=coding).summary())

@@ -84,7 +84,9 @@ def check_sandwich_of_the_penalised_fit(stored, fresh, data):
 def test_version_1_still_opens(kind, suffix, monkeypatch):
     """Against a fresh fit of the same data, which the other tests hold to the definitions."""
     for name in ("ridge", "ridge_glm"):
-        monkeypatch.setattr(rs, name, partial(getattr(rs, name), cov_type="bayes"))
+        monkeypatch.setattr(
+            rs, name, partial(getattr(rs, name), cov_type="bayes", coding="columns")
+        )
     expected, data = make_stored.fit_of(kind), make_stored.data()
     path = STORED / f"{kind}-v1.{suffix}"
     fit = rs.load(path) if suffix == "ridge" else pickle.loads(path.read_bytes())
@@ -401,7 +403,13 @@ def test_a_released_estimator_opens(release):
 
 def test_effect_of_a_released_fit_beside_levels_within_its_clusters():
     with quiet():
-        expected = make_stored.MORE_KINDS["clusters"]().effect("x", 1)
+        expected = rs.ridge(
+            "y ~ x + z + C(k)",
+            make_stored.data(),
+            "reml",
+            coding="columns",
+            cov_type=rs.Cluster("k", "CR1"),
+        ).effect("x", 1)
         close(make_stored.opened(STORED / "clusters-v3.pickle").effect("x", 1).se, expected.se)
     with pytest.warns(rs.RidgeWarning, match="stored fit's error can be far too small"):
         make_stored.opened(STORED / "clusters-v3.ridge").effect("x", 1)

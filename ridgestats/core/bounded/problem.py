@@ -56,7 +56,7 @@ class Problem:
         target = -root @ origin
         if response:
             target += np.append(response.spectrum.free_scores, response.spectrum.scores)
-        penalty = rows[mapping.live] / mapping.inverse_scale[mapping.live, None]
+        penalty = mapping.scaled(to_shifted)[mapping.live]
         largest = VAST * float(spectrum.squares.max(initial=1))
         parts = root @ to_shifted, target, penalty, rows[~mapping.live], bounds
         ties = [at for at, _ in basis.rotations if np.isfinite(bounds[:, at]).any()]

@@ -1,11 +1,12 @@
 """The one map from the solver's coordinates to coefficients. It hides shift, scale and penalty."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 
 from ridgestats.arrays import Floats, Ints, Mask, as_slice, divided, row_squares, tall_product
+from ridgestats.core.factorise.levels import Whitening
 from ridgestats.core.factorise.right_vectors import RightVectors
 from ridgestats.core.factorise.spectrum import Projection
 
@@ -30,6 +31,7 @@ class CoefficientMap:
     coupling: Floats
     held_right: Floats | RightVectors
     error: float
+    whitening: Whitening = field(default_factory=Whitening)
 
     @property
     def right(self) -> Floats:
@@ -58,13 +60,13 @@ class CoefficientMap:
     def inert(self) -> Mask:
         """The penalised columns, (q,), that the free ones span: their coefficient is always 0."""
         if isinstance(self.held_right, RightVectors):
-            return np.asarray(self.held_right.columns.scale == 0)
+            return np.asarray(self.whitening.spread(self.held_right.columns.scale) == 0)
         return np.asarray(row_squares(self.right) == 0)
 
     def coefficients(self, free_scores: Floats, scaled: Floats) -> Floats:
         """Of the shifted columns, (p, L), from the fit along Q, (M, L), and scaled ones, (q, L)."""
         coefficients = np.empty_like(scaled, shape=(self.width, scaled.shape[1]))
-        coefficients[as_slice(self.penalised)] = scaled
+        coefficients[as_slice(self.penalised)] = self.whitening.times(scaled)
         coefficients[as_slice(self.penalised)] *= self.inverse_scale[:, None]
         through_free = self.coupling @ coefficients[as_slice(self.penalised)]
         coefficients[self.free] = self.free_basis @ (free_scores - through_free)
@@ -97,11 +99,17 @@ class CoefficientMap:
         return restored
 
     def scaled(self, coefficients: Floats) -> Floats:
-        """The scaled coefficients, (q,), of these, (p,)."""
-        return divided(coefficients[self.penalised], self.inverse_scale)
+        """The scaled coefficients, (q, ...), of these, (p, ...)."""
+        return self.whitening.times(
+            divided(coefficients[self.penalised].T, self.inverse_scale).T, -1
+        )
+
+    def unscaled_slopes(self, slopes: Floats) -> Floats:
+        """Weights on the scaled coefficients, (..., q), as weights on the penalised ones."""
+        return divided(self.whitening.times(slopes.T, -1).T, self.inverse_scale)
 
     def unscaled_variances(self, variances: Floats) -> Floats:
-        """Those of the penalised coefficients, (q,), from those of the scaled ones."""
+        """Those of the penalised coefficients, (q,), from those of the whitening times V g."""
         return variances * self.inverse_scale**2
 
     def shifted(self, functionals: Floats) -> Floats:
@@ -116,12 +124,14 @@ class CoefficientMap:
         """Shifted functionals, (k, p), as weights on Q's fit and on the scaled coefficients."""
         on_free = rows[:, self.free] @ self.free_basis
         direct, through_free = rows[:, self.penalised], on_free @ self.coupling
-        return on_free, (direct - through_free) * self.inverse_scale
+        return on_free, self.whitening.times(((direct - through_free) * self.inverse_scale).T).T
 
     def joined(self, weights: Floats, at: Ints) -> Floats:
         """The functionals, (k, p), that put `weights` on the live scaled coefficients `at`."""
+        slopes = np.zeros((len(weights), len(self.penalised)))
+        slopes[:, at] = weights
         functionals = np.zeros((len(weights), self.width))
-        functionals[:, self.penalised[at]] = weights / self.inverse_scale[at]
+        functionals[:, self.penalised] = self.unscaled_slopes(slopes)
         return functionals
 
     def root(self, singular: Floats) -> Floats:
@@ -129,7 +139,7 @@ class CoefficientMap:
         free, root = len(self.free), np.zeros((len(self.free) + len(singular), self.width))
         root[:free, self.free] = np.linalg.inv(self.free_basis)
         root[:free, self.penalised] = self.coupling
-        root[free:, self.penalised] = divided((self.right * singular).T, self.inverse_scale)
+        root[free:, self.penalised] = self.unscaled_slopes((self.right * singular).T)
         return root
 
     def gradient(self, singular: Floats, canonical: Floats) -> Floats:
@@ -138,9 +148,7 @@ class CoefficientMap:
         slopes = np.empty(self.width)
         slopes[self.free] = np.linalg.solve(self.free_basis.T, canonical[:free])
         slopes[self.penalised] = canonical[:free] @ self.coupling
-        slopes[self.penalised] += divided(
-            self.right @ (singular * canonical[free:]), self.inverse_scale
-        )
+        slopes[self.penalised] += self.unscaled_slopes(self.right @ (singular * canonical[free:]))
         return np.asarray(slopes + slopes[:1] * self.shift)
 
     def rescaled(self, multipliers: Floats, right: Floats) -> "CoefficientMap":

@@ -1,6 +1,6 @@
 """From [X, Y], or from its cross-products, to a spectrum."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from scipy import linalg
@@ -8,6 +8,7 @@ from scipy import linalg
 from ridgestats.arrays import EPS, Floats, Ints, as_slice, divided, row_squares, tall_product
 from ridgestats.core.factorise.coefficient_map import CoefficientMap
 from ridgestats.core.factorise.kernel import kernel_svd
+from ridgestats.core.factorise.levels import Whitening
 from ridgestats.core.factorise.spectrum import Projection, Spectrum, Stack
 from ridgestats.core.factorise.svd import TRUSTED_CONDITION, Svd, revealing_svd
 from ridgestats.core.rows.matrix import Matrix
@@ -28,6 +29,7 @@ class ColumnRoles:
     inverse_scale: Floats
     rank: int
     count: int
+    whitening: Whitening = field(default_factory=Whitening)
 
     @property
     def penalised_rank(self) -> int:
@@ -37,7 +39,7 @@ class ColumnRoles:
         self, free_basis: Floats, coupling: Floats, right: Floats, error: float
     ) -> CoefficientMap:
         columns = self.free, self.penalised, self.shift, self.inverse_scale
-        return CoefficientMap(*columns, free_basis, coupling, right, error)
+        return CoefficientMap(*columns, free_basis, coupling, right, error, self.whitening)
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,7 +87,8 @@ def from_root(root: Floats, roles: ColumnRoles, noise: Floats) -> Decomposition:
     scale = roles.inverse_scale * (squares > column_noise**2)
     penalised *= scale
     rank = min(roles.penalised_rank, len(root) - len(roles.free))
-    svd = best_svd(penalised, column_noise * scale, rank)
+    whitened = roles.whitening.times(penalised.T).T
+    svd = best_svd(whitened, roles.whitening.spread(column_noise * scale), rank)
     return with_targets(root[:, len(roles.shift) :], roles, noise, free, coupling, svd)
 
 
@@ -134,25 +137,29 @@ def from_gram(gram: Floats, roles: ColumnRoles, squares: Floats) -> Decompositio
     scale = roles.inverse_scale * (squares[penalised] > 0)
     live = np.flatnonzero(scale)
     at, linked, scale = penalised[live], coupling[:, live], scale[live]
-    values, vectors = np.linalg.eigh(
-        (gram[np.ix_(at, at)] - linked.T @ linked) * np.outer(scale, scale)
-    )
+    whitening = roles.whitening.of_columns(live)
+    scaled_gram = (gram[np.ix_(at, at)] - linked.T @ linked) * np.outer(scale, scale)
+    values, vectors = np.linalg.eigh(whitening.times(whitening.times(scaled_gram).T))
     rank = min(roles.penalised_rank, len(live))
     values, vectors = values[::-1][:rank], vectors[:, ::-1][:, :rank]
     before_cancelling = (squares[at] + squares[free] @ (free_basis @ linked) ** 2) * scale**2
     largest = max(values.max(initial=0), before_cancelling.max(initial=0))
-    if np.any(values * TRUSTED_CONDITION <= largest):
+    stretched = whitening.times(vectors)
+    # The round-off in a direction is stretched with it.
+    sizes = np.maximum(largest, before_cancelling.max(initial=0) * row_squares(stretched.T))
+    condition = divided(sizes, values.clip(0), np.inf).max(initial=0)
+    if condition >= TRUSTED_CONDITION:
         return None
 
     singular, right = np.sqrt(values), np.zeros((len(penalised), rank))
     right[live] = vectors
     spectrum = Spectrum(roles.count, len(free), singular)
-    scores = (vectors * scale[:, None] / singular).T @ (
+    scores = (stretched * scale[:, None] / singular).T @ (
         gram[at][:, targets] - linked.T @ free_scores
     )
     ols_rss = squares[targets] - row_squares(free_scores.T) - row_squares(scores.T)
     projections = spectrum.with_responses(free_scores, scores, ols_rss)
-    error = 10 * EPS * max(free_condition, largest / values.min(initial=np.inf))
+    error = 10 * EPS * max(free_condition, condition)
     return Decomposition(spectrum, roles.map(free_basis, coupling, right, error), projections)
 
 

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import linalg
 from scipy.sparse import csr_array
 
-from ridgestats.arrays import Floats, divided, row_squares
+from ridgestats.arrays import Floats, row_squares
 from ridgestats.core.factorise.coefficient_map import CoefficientMap
 from ridgestats.core.factorise.spectrum import Spectrum
 
@@ -32,8 +32,7 @@ class NullSpace:
     @cached_property
     def idle_basis(self) -> Floats:
         """Orthonormal, in the scaled coefficients."""
-        directions = self.idle[self._mapping.penalised].toarray()
-        return np.linalg.qr(divided(directions, self._mapping.inverse_scale[:, None]))[0]
+        return np.linalg.qr(self._mapping.scaled(self.idle.toarray()))[0]
 
     @property
     def _right(self) -> Floats:
@@ -66,16 +65,17 @@ class NullSpace:
 
     @cached_property
     def column_squares(self) -> Floats:
-        """`squares` of each scaled coefficient, (q,), without a q-by-q identity."""
+        """`squares` of each row of the whitening, (q,), without a q-by-q identity."""
         if self._empty:
             return np.zeros(len(self._live))
         seen = self._mapping.seen_squares(np.ones(len(self._singular)))
         outside = np.where(self._live, 1 - seen - row_squares(self.idle_basis), 0)
         close = np.flatnonzero(self._live & (outside < CANCELLING))
+        close = np.union1d(close, self._mapping.whitening.mixed)
         for first in range(0, len(close), ROWS_AT_ONCE):
             some = close[first : first + ROWS_AT_ONCE]
             units = (some[:, None] == np.arange(len(outside))).astype(float)
-            outside[some] = row_squares(self.parts(units))
+            outside[some] = row_squares(self.parts(self._mapping.whitening.times(units.T).T))
         return outside
 
     @cached_property

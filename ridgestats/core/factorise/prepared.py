@@ -7,6 +7,7 @@ import numpy as np
 
 from ridgestats.arrays import Floats, Ints, Mask, divided
 from ridgestats.core.factorise.basis import Basis
+from ridgestats.core.factorise.levels import MainEffect, Whitening
 from ridgestats.core.factorise.random import RandomBlock
 from ridgestats.core.rows.blocks import Rows
 from ridgestats.core.rows.moments import ColumnStats
@@ -21,6 +22,7 @@ class Penalty:
     below p when the coding makes columns dependent by construction.
 
     All of that is in the coordinates of the `basis`. `bounds`, (2, p), are on the coefficients.
+    Each of the `main_effects` is penalised by its variance, and not column by column.
     """
 
     names: list[str]
@@ -32,6 +34,7 @@ class Penalty:
     basis: Basis = field(default_factory=Basis)
     bounds: Floats | None = None
     random: Sequence[RandomBlock] = ()
+    main_effects: Sequence[MainEffect] = ()
 
     @property
     def free(self) -> Ints:
@@ -56,17 +59,40 @@ class Penalty:
         """Each column's SD, or its root mean square if there is no intercept, (p,)."""
         return stats.sd if self.intercept else stats.rms
 
+    @property
+    def of_main_effect(self) -> Mask:
+        places = np.concatenate([[], *(effect.columns for effect in self.main_effects)])
+        return np.isin(np.arange(len(self.factors)), places)
+
+    @property
+    def tied(self) -> Mask:
+        """The columns that are not penalised each by itself."""
+        return self.structured | self.of_main_effect
+
     def inverse_scale(self, stats: ColumnStats) -> Floats:
         """1 / (s sqrt(f)) of the penalised columns, (q,); 0 removes a column that has no scale."""
         scale = np.ones(len(self.factors))
         if self.standardize:
             scale = np.sqrt(np.bincount(self.pools, self.spread(stats) ** 2)[self.pools])
+        for effect in self.main_effects:
+            at = effect.columns
+            scale[at] = (self.basis.stats or stats).rms[at] * (scale[at] > 0)
         return divided(self.factors[self.penalised] ** -0.5, scale[self.penalised])
 
+    def whitening(self, stats: ColumnStats) -> Whitening:
+        """What follows the `inverse_scale`."""
+        return Whitening.of(self.main_effects, (self.basis.stats or stats).mean, self.penalised)
+
+    def scaled_variances(self, stats: ColumnStats, spread: Floats) -> Floats:
+        """Of the scaled columns, (q,), given the `spread` of each column, (p,)."""
+        at = self.penalised
+        variances = (spread[at] * self.inverse_scale(stats)) ** 2
+        return np.where(self.of_main_effect[at], (variances > 0) / self.factors[at], variances)
+
     def norm(self, coefficients: Floats, stats: ColumnStats) -> float:
-        """sqrt(sum f (s b)^2)."""
-        scaled = divided(coefficients[self.penalised].T, self.inverse_scale(stats))
-        return float(np.linalg.norm(scaled))
+        """The root of the sum that `lam` multiplies."""
+        scaled = divided(coefficients[self.penalised].T, self.inverse_scale(stats)).T
+        return float(np.linalg.norm(self.whitening(stats).times(scaled, -1)))
 
 
 class NotStoredError(RidgeError):

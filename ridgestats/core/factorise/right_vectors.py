@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from ridgestats.arrays import Floats, as_slice, row_squares
+from ridgestats.arrays import Floats, Ints, as_slice, row_squares
+from ridgestats.core.factorise.levels import Whitening
 from ridgestats.core.factorise.svd import triangle_of
 from ridgestats.core.rows.slabs import SLAB_CELLS, Slabs
 
@@ -21,11 +22,13 @@ class ScaledColumns:
     slabs: Slabs
     scale: Floats
     basis: Floats
+    whitening: Whitening
 
     def projected(self, vectors: Floats) -> Floats:
         return vectors - self.basis @ (self.basis.T @ vectors)
 
     def times(self, right: Floats) -> Floats:
+        right = self.whitening.times(right)
         product = np.zeros((len(self.basis), right.shape[1]))
         for at, slab in self.slabs:
             product += slab.times(right[at] * self.scale[at, None])
@@ -35,7 +38,11 @@ class ScaledColumns:
         right, product = self.projected(right), np.empty((len(self.scale), right.shape[1]))
         for at, slab in self.slabs:
             product[as_slice(at)] = slab.transposed_times(right) * self.scale[at, None]
-        return product
+        return self.whitening.times(product)
+
+    def columns_at(self, at: Ints) -> Floats:
+        """These of the columns, (n, k)."""
+        return self.times(1.0 * np.equal.outer(np.arange(len(self.scale)), at))
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,7 +67,10 @@ class RightVectors:
             for first in range(0, len(triangle), step):
                 panel = triangle[first : first + step, first:]
                 squares[at] += row_squares(slab.take(slice(first, None)).transposed_times(panel.T))
-        return squares * columns.scale**2
+        squares *= columns.scale**2
+        if len(mixed := columns.whitening.mixed):
+            squares[mixed] = row_squares(columns.columns_at(mixed).T @ triangle.T)
+        return squares
 
     @cached_property
     def _formed(self) -> Floats:

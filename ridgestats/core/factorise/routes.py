@@ -127,9 +127,12 @@ class _Route:
 
     def _roles(self, stats: ColumnStats, shift: Floats) -> ColumnRoles:
         penalty, columns = self.penalty, slice(self.head.width)
-        scale = self.like.inverse_scale if self.like else penalty.inverse_scale(stats.of(columns))
+        if self.like:
+            scale, whitening = self.like.inverse_scale, self.like.whitening
+        else:
+            scale, whitening = penalty.inverse_scale(stats.of(columns)), penalty.whitening(stats)
         free, penalised, rank = penalty.free, penalty.penalised, min(penalty.rank, stats.rows)
-        return ColumnRoles(free, penalised, shift[columns], scale, rank, stats.count)
+        return ColumnRoles(free, penalised, shift[columns], scale, rank, stats.count, whitening)
 
     def _parts(
         self, found: Decomposition, stats: ColumnStats, shift: Floats

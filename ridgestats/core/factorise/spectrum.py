@@ -7,7 +7,8 @@ With rows multiplied by sqrt(w), free columns U and penalised columns Z:
     y = Q @ free_scores + F @ scores + e                 |e|^2 = ols_rss
 
 [Q, F] are the *canonical coordinates* of the rows. The scaled coefficients, whose length is the
-`norm`, are V g with g = d * scores / (d^2 + lam).
+`norm`, are V g with g = d * scores / (d^2 + lam). A factor's scaled columns are also whitened, as
+levels.py shows.
 """
 
 from collections.abc import Callable, Sequence

@@ -38,9 +38,16 @@ def from_kernel(
         coupling[:, at], column_noise[at] = along.T, free.noise_after(along.T, column_noise[at])
         scale[at] *= left > column_noise[at] ** 2
         kernel += slab.scale_columns(scale[at]).kernel()
-    matrix, cancelled = (ScaledColumns(slabs, scale, free.basis), np.sum((coupling * scale) ** 2))
+    whitening = roles.whitening
+    matrix = ScaledColumns(slabs, scale, free.basis, whitening)
     kernel = matrix.projected(matrix.projected(kernel).T)
-    svd = kernel_svd(matrix, kernel, column_noise * scale, roles.penalised_rank, float(cancelled))
+    if len(whitening.mixed):
+        after = matrix.columns_at(whitening.mixed)
+        before = whitening.of_columns(whitening.mixed).times(after.T, -1).T
+        kernel += after @ after.T - before @ before.T
+    cancelled = float(np.sum(whitening.times((coupling * scale).T) ** 2))
+    scaled_noise = whitening.spread(column_noise * scale)
+    svd = kernel_svd(matrix, kernel, scaled_noise, roles.penalised_rank, cancelled)
     if svd is None:
         return None
     found = with_targets(block.weighted_targets(shift), roles, noise, free, coupling, svd)

@@ -262,7 +262,8 @@ class Covariance:
         variances[mapping.free] = self.variances(mapping.units(mapping.free))
         scaled = self._without_right_vectors()
         if scaled is None:
-            scaled = self._total(mapping.right, self.null_space.column_squares, free)
+            right = mapping.whitening.times(mapping.right)
+            scaled = self._total(right, self.null_space.column_squares, free)
         variances[mapping.penalised] = mapping.unscaled_variances(scaled)
         variances[self.fixed_at_zero()] = np.nan
         for at, _ in self.design.penalty.basis.rotations:
@@ -274,6 +275,8 @@ class Covariance:
         mapping, canonical = self.design.map, self.canonical
         diagonal = canonical.seen.ndim == 1 and canonical.spikes is None
         if not isinstance(mapping.held_right, RightVectors) or not diagonal:
+            return None
+        if len(mapping.whitening.mixed):
             return None
         seen, prior = canonical.seen[len(mapping.free) :], canonical.uninformed
         if self._is_at(0) or np.isnan(prior + seen.sum()):

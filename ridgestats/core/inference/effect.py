@@ -110,7 +110,7 @@ def target_of(data: FactorisedData, column: int) -> Target:
     mapping, basis = data.design.map, data.design.penalty.basis
     on_free, scaled = mapping.split(data.design.units(np.array([column])))
     column_scale = None
-    if column in mapping.penalised and not data.design.penalty.structured[column]:
+    if column in mapping.penalised and not data.design.penalty.tied[column]:
         column_scale = float(scaled[0, np.searchsorted(mapping.penalised, column)])
         scaled = scaled / column_scale
     seen = scaled @ mapping.right

@@ -14,6 +14,7 @@ from scipy import sparse
 from scipy.sparse import csr_array
 
 from ridgestats.arrays import Floats, Mask, divided
+from ridgestats.core.factorise.levels import Whitening
 from ridgestats.core.factorise.prepared import PenalisedDesign
 from ridgestats.core.rows.blocks import Block, stacked
 from ridgestats.core.rows.matrix import Matrix, scaled_rows
@@ -64,7 +65,11 @@ class Operator:
         self._scale, self._intercept = np.zeros(block.width), penalty.intercept
         self._scale[penalty.penalised] = penalty.inverse_scale(stats)
         # Each penalised column's squared length, with only the intercept taken out.
-        self.squares = stats.weight * (penalty.spread(stats) * self._scale) ** 2
+        self.squares = np.zeros(block.width)
+        variances = penalty.scaled_variances(stats, penalty.spread(stats))
+        self.squares[penalty.penalised] = stats.weight * variances
+        means = (penalty.basis.stats or stats).mean
+        self._whitening = Whitening.of(penalty.main_effects, means, np.arange(block.width))
         self.live = self.squares > 0
         self._scale *= self.live
         parts = replace(block, start=0).slices(-(-len(block) // PARTS))
@@ -106,7 +111,7 @@ class Operator:
 
     def coefficients(self, theta: Floats) -> Floats:
         """Of the shifted columns."""
-        found = theta * self._scale[:, None]
+        found = self._whitening.times(theta) * self._scale[:, None]
         found[self.free] = (
             theta[self.free] - self.on_free.solve(self._links @ found)
         ) * self._units[:, None]
@@ -117,7 +122,10 @@ class Operator:
         of_free = slopes[self.free] * self._units[:, None]
         found = (slopes - self._links.T @ self.on_free.solve(of_free)) * self._scale[:, None]
         found[self.free] = of_free
-        return np.asarray(found)
+        return self._whitening.times(found)
+
+    def _scaled(self, coefficients: Floats) -> Floats:
+        return self._whitening.times(divided(coefficients, self._scale[:, None]), -1)
 
     def unshifted(self, shifted: Floats) -> Floats:
         params = shifted.copy()
@@ -127,12 +135,12 @@ class Operator:
     def of_contrasts(self, contrasts: Floats, idle: Floats) -> Floats:
         """Rows of weights on the coefficients, as slopes in theta that no `idle` direction has."""
         slopes = self.functionals((contrasts - np.outer(contrasts[:, 0], self.shift)).T)
-        scaled = divided(idle, self._scale[:, None])
+        scaled = self._scaled(idle)
         return np.asarray(slopes - scaled @ np.linalg.lstsq(scaled, slopes, None)[0])
 
     def without_idle(self, params: Floats, idle: Floats) -> Floats:
         """The coefficients of least norm that differ from these only along `idle` directions."""
-        scaled = divided(np.column_stack([idle, params]), self._scale[:, None])
+        scaled = self._scaled(np.column_stack([idle, params]))
         return np.asarray(params - idle @ np.linalg.lstsq(scaled[:, :-1], scaled[:, -1], None)[0])
 
     def times(self, theta: Floats) -> Floats:

@@ -36,7 +36,7 @@ def reweighted(design: FactorisedDesign, root: Floats) -> FactorisedDesign:
     head, link, rest = root[:free, :free], root[:free, free:], root[free:, free:]
     noise = mapping.null_share * np.abs(root).max(initial=0)
     found = revealing_svd(rest * singular, noise * singular, len(singular))
-    coupling = divided(link * singular @ mapping.right.T, mapping.inverse_scale)
+    coupling = mapping.unscaled_slopes(link * singular @ mapping.right.T)
     right = mapping.right @ found.right
     # A column that the likelihood ignores, as strata absorb one, must not keep its round-off.
     before, after = row_squares(mapping.right * singular), row_squares(right * found.singular)

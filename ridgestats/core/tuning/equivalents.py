@@ -69,13 +69,16 @@ def per_lam(data: FactorisedData, name: str, has_offset: bool) -> float:
     package, penalty, stats = PACKAGES[name], data.design.penalty, data.design.stats
     lacking = [feature for feature in package.lacks if FEATURES[feature](penalty, stats)]
     if not penalty.basis.is_plain:
-        lacking.append("this prior= or structured penalty")
+        lacking.append("this prior=, structured penalty or spline")
+    if penalty.main_effects:
+        lacking.append("the penalty on a factor's variance")
     if has_offset and package.ignores_offsets:
         lacking.append("an offset")
     if lacking:
         raise RidgeError(
             f"No {name} penalty gives this fit: {name} has no equivalent of "
-            f"{' or '.join(lacking)}. Give lam directly, or refit without that setting."
+            f"{' or '.join(lacking)}. Give lam directly, or refit without that setting. "
+            "coding='columns' penalises factors and splines as other packages do."
         )
     if np.isinf(data.design.penalty.factors).any():
         raise RidgeError(f"No {name} penalty gives this fit, from which PerTerm has dropped terms.")

@@ -186,7 +186,7 @@ def _scaling(fit: FitState) -> dict[str, str]:
     if not penalty.standardize:
         return {"scaling": "data's units"}
     spread = "SD" if penalty.intercept or fit.basis.centre is not None else "RMS"
-    return {"scaling": f"{spread} by term" if fit.basis.rotations else f"unit {spread}"}
+    return {"scaling": f"{spread} by term" if penalty.tied.any() else f"unit {spread}"}
 
 
 def _overall(fit: FitState) -> dict[str, float]:

@@ -155,7 +155,7 @@ def _adjusted(fit: FitState, column: int, lam: float) -> Meat:
 
 def _bound_notes(fit: FitState, column: int, bound: float, half_width: float) -> Iterator[Note]:
     others = fit.solution.params.copy()
-    others[column] *= fit.penalty.structured[column]
+    others[column] *= fit.penalty.tied[column]
     if half_width == np.inf:
         yield Caveat("The data do not determine this coefficient, so its estimate means nothing.")
     elif bound < (norm := fit.penalty.norm(others, fit.stats)):

@@ -300,7 +300,7 @@ def test_integrated_errors(shape, lam):
 
 def test_a_term_is_tested_under_the_integrated_covariance(each_route, tmp_path):
     data = with_extras(sample(30, 3))
-    fit = rs.ridge("y ~ g + x0 + x1 + x2", data, 4, cov_type="integrated")
+    fit = rs.ridge("y ~ g + x0 + x1 + x2", data, 4, coding="columns", cov_type="integrated")
     x = np.column_stack([np.ones(30), pd.get_dummies(data.g).iloc[:, 1:], design(data, False)])
     levels = fit.params.to_numpy()[1:4]
     block = Integrated(x, data.y).covariance(fit.params.to_numpy())[1:4, 1:4]

@@ -144,6 +144,8 @@ def test_every_type_in_every_container(kind, seed):
     table = pa.table({"v": column, "y": y})
     x = np.column_stack([np.ones(ROWS), columns(k)])[~gaps]
     penalty = np.diag(2 * x.var(axis=0))
+    if columns is dummies:
+        penalty = 2 * np.cov(x.T, bias=True)
     params = np.linalg.solve(x.T @ x + penalty, x.T @ y[~gaps])
     predictions = np.full(ROWS, np.nan)
     predictions[~gaps] = x @ params
