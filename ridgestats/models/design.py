@@ -35,6 +35,7 @@ from ridgestats.models.columns import ColumnFinder
 from ridgestats.models.options import Counts, Difference, snapshot
 from ridgestats.models.penalties import (
     Shaped,
+    of_splines,
     read_penalty,
     with_bounds,
     with_class_priors,
@@ -64,6 +65,8 @@ class DesignOptions:
     prior: Mapping[str, Any] | None = None
     bounds: Mapping[str, Any] | None = None
     solver: str = "exact"
+    # Whether factors and splines are penalised column by column, whatever the coding.
+    by_column: bool = False
 
     def __post_init__(self) -> None:
         check_flag("standardize", self.standardize)
@@ -178,9 +181,10 @@ def learn_design(
         random=[_random_block(term, inputs.kinships) for term in blueprint.random],
     )
     columns = ColumnFinder(terms, blueprint)
-    penalty = with_shapes(penalty, shaped, columns)
-    if options.coding != "columns":
+    if options.coding != "columns" and not options.by_column:
+        shaped += of_splines(penalty, shaped, blueprint)
         penalty = with_main_effects(penalty, shaped, blueprint)
+    penalty = with_shapes(penalty, shaped, columns)
     if options.prior is not None:
         add_prior = with_class_priors if outcome.columns(blueprint) else with_prior
         penalty = add_prior(penalty, options.prior, columns)

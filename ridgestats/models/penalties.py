@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 from scipy import linalg
+from scipy.sparse import csr_array
 
 from ridgestats.arrays import Floats, Ints
 from ridgestats.core.factorise import structure
@@ -21,6 +22,7 @@ from ridgestats.design.term_finder import TermFinder
 from ridgestats.errors import RidgeError, check_number, listing, shown
 from ridgestats.models.columns import ColumnFinder
 from ridgestats.models.options import Difference
+from ridgestats.models.splines import Bends, bends_of_terms
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,7 +35,7 @@ class Shaped:
 
     @property
     def is_vector(self) -> bool:
-        return not isinstance(self.value, Difference) and len(_shape(self.value)) < 2
+        return not isinstance(self.value, Difference | Bends) and len(_shape(self.value)) < 2
 
 
 def _shape(value: Any) -> tuple[int, ...]:
@@ -71,9 +73,18 @@ def read_penalty(
     return {term: value for term, value in found.items() if isinstance(value, float)}, shaped
 
 
+def of_splines(penalty: Penalty, shaped: list[Shaped], blueprint: Blueprint) -> list[Shaped]:
+    """An entry for each penalised spline to which the user gave no shape."""
+    as_given = {term for entry in shaped for term in entry.terms}
+    penalised = {blueprint.column_terms[at] for at in penalty.penalised}
+    found = bends_of_terms(blueprint)
+    return [Shaped(term, [term], bends) for term, bends in found if term in penalised - as_given]
+
+
 def with_shapes(penalty: Penalty, shaped: list[Shaped], finder: ColumnFinder) -> Penalty:
     """A matrix becomes a rotation of its columns, which then share one scale."""
-    factors, pools, rotations = penalty.factors.copy(), penalty.pools.copy(), []
+    factors, pools = penalty.factors.copy(), penalty.pools.copy()
+    rotations: list[tuple[Ints, Floats]] = []
     for entry in shaped:
         at, argument = finder.of_terms(entry.terms), f"penalty[{entry.key!r}]"
         if entry.is_vector:
@@ -88,13 +99,15 @@ def with_shapes(penalty: Penalty, shaped: list[Shaped], finder: ColumnFinder) ->
             )
         limits.check(len(at), limits.STRUCTURED_COLUMNS, "columns", argument, "Split it in parts.")
         rotation, eigenvalues = _directions(argument, entry, at, finder)
-        rotation, eigenvalues = structure.without_idle(
-            rotation, eigenvalues, _idle_within(at, factors, finder)
-        )
+        idle = _idle_within(at, factors, Basis(rotations=tuple(rotations)), finder)
+        rotation, eigenvalues = structure.without_idle(rotation, eigenvalues, idle)
         order = np.argsort(at)
-        factors[at[order]], pools[at] = eigenvalues, at.min()
+        factors[at[order]] *= eigenvalues
+        pools[at] = at.min()
         rotations.append((at[order], rotation[order]))
-    return replace(penalty, factors=factors, pools=pools, basis=Basis(rotations=tuple(rotations)))
+    basis = Basis(rotations=tuple(rotations))
+    given = penalty.factors if rotations else None
+    return replace(penalty, factors=factors, pools=pools, basis=basis, term_factors=given)
 
 
 def with_main_effects(penalty: Penalty, shaped: list[Shaped], blueprint: Blueprint) -> Penalty:
@@ -126,6 +139,8 @@ def with_main_effects(penalty: Penalty, shaped: list[Shaped], blueprint: Bluepri
 def _directions(
     argument: str, entry: Shaped, at: Ints, finder: ColumnFinder
 ) -> tuple[Floats, Floats]:
+    if isinstance(entry.value, Bends):
+        return structure.of_root(entry.value.root)
     if isinstance(entry.value, Difference):
         levels, order = _successive(argument, at, finder), entry.value.order
         if len(levels) <= order:
@@ -161,12 +176,17 @@ def _successive(argument: str, at: Ints, finder: ColumnFinder) -> Floats:
     return np.asarray(codings[0].toarray())
 
 
-def _idle_within(at: Ints, factors: Floats, finder: ColumnFinder) -> Floats:
+def _idle_within(at: Ints, factors: Floats, so_far: Basis, finder: ColumnFinder) -> Floats:
     """The directions among these columns that unpenalised columns of other terms can cancel."""
     idle = idle_directions(finder.blueprint)
+    if so_far.rotations and idle.shape[1]:
+        rotated = so_far.functionals(idle.T.toarray()).T
+        idle = csr_array(rotated * (np.abs(rotated) > structure.ROUNDED))
     others = idle[np.setdiff1d(np.flatnonzero(factors), at)]
     within = idle[at].toarray()
-    return np.asarray(within @ linalg.null_space(others.toarray()) if others.nnz else within)
+    return np.asarray(
+        within @ linalg.null_space(others.toarray(), structure.ROUNDED) if others.nnz else within
+    )
 
 
 def with_prior(penalty: Penalty, prior: Mapping[str, Any], finder: ColumnFinder) -> Penalty:

@@ -1,5 +1,6 @@
 """The one pipeline: data, design, factorisation, choice of `lam`, solution."""
 
+import contextlib
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -28,6 +29,7 @@ from ridgestats.models.arguments import read_cov_type, read_lam, require_dispers
 from ridgestats.models.automatic import automatic_errors, is_short_panel
 from ridgestats.models.cautions import data_cautions
 from ridgestats.models.design import Design, DesignOptions, build_design, has_filled_gaps
+from ridgestats.models.lines import can_free_lines, with_penalised_lines
 from ridgestats.models.nesting import nested_in_clusters
 from ridgestats.models.options import Equivalent, snapshot
 from ridgestats.models.penalties import as_terms
@@ -95,9 +97,8 @@ def _fit(
         options = replace(options, solver="exact")
     lam = snapshot(lam)
     # Another package's penalty is of its model, and the lasso selects columns as they stand.
-    is_by_column = isinstance(lam, Equivalent) or not issubclass(model.path, TakesBasis)
-    if is_by_column and options.coding == "reference":
-        options = replace(options, coding="columns")
+    if isinstance(lam, Equivalent) or not issubclass(model.path, TakesBasis):
+        options = replace(options, by_column=True)
     tuner, covariance = _rule_and_errors(model, lam, cov_type)
     _require(model, TakesChunks, is_chunked(data), "data in chunks or in Dask. Pass one frame")
     if covariance and not covariance.takes_chunks and is_chunked(data):
@@ -169,7 +170,16 @@ def _refit(model: Model, design: Design, lam: Any) -> FitState | MultiState:
     return _fit_design(model, design, lam, read_lam(lam, model.function, model.path))
 
 
-def _fit_design(
+def _fit_design(model: Model, design: Design, *how: Any) -> FitState | MultiState:
+    """`how` are the further arguments of `_fit_penalised`."""
+    if can_free_lines(design):
+        # Any refusal that the free lines did not cause is made again below.
+        with contextlib.suppress(RidgeError):
+            return _fit_penalised(model, design, *how)
+    return _fit_penalised(model, with_penalised_lines(design), *how)
+
+
+def _fit_penalised(
     model: Model,
     design: Design,
     lam: Any,

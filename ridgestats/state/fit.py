@@ -196,6 +196,8 @@ class FitState:
             lams[term_of[uneven]] = by_column[uneven]
         for at, _ in self.basis.rotations:
             lams[term_of[at]] = by_column[at][penalty.factors[at].argmax()]
+            if penalty.term_factors is not None:
+                lams[term_of[at]] *= penalty.term_factors[at]
         lams[(lams > 0) & (lams < np.inf)] *= self.lam
         return np.asarray(lams)
 

@@ -93,7 +93,8 @@ RECORDS: dict[str, tuple[type, str]] = {
     "design": (FactorisedDesign, "penalty stats spectrum map=held_map"),
     "penalty": (
         Penalty,
-        "names factors pools intercept standardize rank basis bounds random main_effects",
+        "names factors pools intercept standardize rank basis bounds random "
+        "main_effects term_factors",
     ),
     "main effect": (MainEffect, "columns contrast"),
     "whitening": (Whitening, "directions stretches"),

@@ -25,7 +25,7 @@ def _of_numbers(fit: FitState, kept: dict[str, Any], meats: Iterable[Meat]) -> I
     classes = (len(columns),) if (columns := fit.spec.outcome.columns(fit.spec.blueprint)) else ()
     yield from _fields(fit.solution, "params shifted", p, *classes)
     yield from _fields(fit.solution, "shift", p)
-    yield from _fields(design.penalty, "names factors pools", p)
+    yield from _fields(design.penalty, "names factors pools term_factors", p)
     yield from _fields(design.stats, "mean sd", p)
     yield from _fields(design.penalty, "bounds", 2, p)
     yield from _fields(fit.basis, "prior", p, *classes)
@@ -34,6 +34,8 @@ def _of_numbers(fit: FitState, kept: dict[str, Any], meats: Iterable[Meat]) -> I
     for effect in design.penalty.main_effects:
         term_of = fit.spec.blueprint.term_of
         yield "main effect", effect.columns, (np.sum(term_of == term_of[effect.columns[0]]),)
+    if stats := fit.basis.stats:
+        yield from _fields(stats, "mean", len(stats.sd))
     yield "sides", fit.solution.statistics.sides, (p,)
     yield from _fields(choice, "scores se grid", 0 if choice.lams is None else len(choice.lams))
     yield from ((name, kept.get(name), (p,)) for name in ("column_edf", "inert"))

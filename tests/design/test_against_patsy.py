@@ -35,7 +35,9 @@ def cube(x):
 
 def design_of(formula, data, **options):
     with quiet():
-        design = build_design(formula, data, DesignOptions(**options), {}, Outcome())
+        design = build_design(
+            formula, data, DesignOptions(by_column=True, **options), {}, Outcome()
+        )
     block = design.rows.held
     return design.blueprint.names, block.shifted(np.zeros(block.width + 1)).toarray()
 

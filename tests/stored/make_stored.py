@@ -48,7 +48,13 @@ def fit_of(kind):
     if kind == "perterm":
         return rs.ridge("y ~ g + x + poly(z, 2)", data(), rs.PerTerm(), coding="full")
     return rs.ridge(
-        f"y ~ {RIGHT}", data(), rs.CV("k"), weights="w", cov_type="HC1", unpenalized="x"
+        f"y ~ {RIGHT}",
+        data(),
+        rs.CV("k"),
+        weights="w",
+        cov_type="HC1",
+        unpenalized="x",
+        coding="columns",
     )
 
 

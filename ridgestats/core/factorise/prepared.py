@@ -35,6 +35,8 @@ class Penalty:
     bounds: Floats | None = None
     random: Sequence[RandomBlock] = ()
     main_effects: Sequence[MainEffect] = ()
+    # Beside a rotation, the `factors` before its eigenvalues multiplied them.
+    term_factors: Floats | None = None
 
     @property
     def free(self) -> Ints:

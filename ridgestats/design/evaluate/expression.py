@@ -5,12 +5,13 @@ import contextlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
 from scipy.sparse import issparse
 
+from ridgestats.arrays import Floats
 from ridgestats.design.data.dtypes import FLOAT
 from ridgestats.design.evaluate import reach
 from ridgestats.design.evaluate.arithmetic import GUARDS, compiled
@@ -75,6 +76,17 @@ class Expression:
     def is_smooth(self) -> bool:
         """Whether it is a call of the built-in `s`."""
         return isinstance(self.tree, ast.Call) and ast.unparse(self.tree.func) in self.calls_of("s")
+
+    def curves(self, width: int) -> tuple[Floats, Floats] | None:
+        """If it is a call of `ns`, `bs` or `cr`: some points, and its `width` columns there."""
+        if not isinstance(self.tree, ast.Call):
+            return None
+        for name in "ns", "bs", "cr":
+            if ast.unparse(self.tree.func) in self.calls_of(name):
+                spline = TRANSFORMS[name]()
+                vars(spline).update(self.state_of(self.tree))
+                return cast(tuple[Floats, Floats] | None, spline.curves(width))
+        return None
 
     @property
     def is_lag(self) -> bool:

@@ -9,6 +9,9 @@ from ridgestats.arrays import Floats
 from ridgestats.design import limits
 from ridgestats.errors import RidgeError, check_flag
 
+# A basis is drawn with this many steps from each knot to the next.
+STEPS = 16
+
 
 class _Spline:
     """One of patsy's splines with a size limit. Its private state is read here and nowhere else."""
@@ -68,6 +71,13 @@ class BSpline(_Spline):
             )
         return super().transform(x, *args, **_patsy_options(options))
 
+    def curves(self, width: int) -> tuple[Floats, Floats] | None:
+        """Points over its range, and its `width` columns there; or None if those are steps."""
+        if not self.degree:
+            return None
+        x = _between(self.knots)
+        return x, super().transform(x, include_intercept=True)[:, -width:]
+
 
 def _patsy_options(options: dict[str, Any]) -> dict[str, Any]:
     """The options of R's bs under patsy's names."""
@@ -83,6 +93,10 @@ def _patsy_options(options: dict[str, Any]) -> dict[str, Any]:
 
 class NaturalSpline(_Spline):
     patsy_name = "cr"
+
+    def curves(self, width: int) -> tuple[Floats, Floats]:
+        x = _between(self.knots)
+        return x, self.transform(x)
 
 
 class CyclicSpline(_Spline):
@@ -167,6 +181,10 @@ class NaturalBSpline:
         straight = np.linalg.qr(curvature.T, mode="complete")[0][:, 2:]
         return _continued(self.knots, kept @ straight, x)
 
+    def curves(self, width: int) -> tuple[Floats, Floats]:
+        x = _between(self.knots)
+        return x, self.transform(x, intercept=width == len(self.knots) - 6)
+
 
 class Smooth:
     """Eilers and Marx's P-spline on mgcv's knots, centred, and continued as lines.
@@ -211,6 +229,13 @@ class Smooth:
 
     def transform(self, x: Any, k: Any = 10, bs: str = "ps", by: Any = "") -> Floats:
         return _continued(self.knots, self.weights, x)
+
+
+def _between(knots: Any) -> Floats:
+    """Evenly many points between knots, which at quantiles makes them spread as the data are."""
+    distinct = np.unique(knots)
+    places = np.arange(STEPS * (len(distinct) - 1) + 1) / STEPS
+    return np.asarray(np.interp(places, np.arange(len(distinct)), distinct))
 
 
 def _continued(knots: Floats, weights: Floats, x: Any) -> Floats:

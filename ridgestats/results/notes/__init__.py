@@ -38,6 +38,7 @@ WHEN_SHOWN: list[Callable[[FitState], Iterable[Note]]] = [
     of_design.dropped_groups,
     of_design.rare_columns,
     of_design.coding,
+    of_design.penalised_lines,
     of_design.origin,
 ]
 

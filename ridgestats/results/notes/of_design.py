@@ -114,6 +114,22 @@ def coding(fit: FitState) -> Iterator[Note]:
         )
 
 
+def penalised_lines(fit: FitState) -> Iterator[Note]:
+    blueprint, penalty = fit.spec.blueprint, fit.penalty
+    terms = [
+        blueprint.column_terms[at[0]] for at, _ in fit.basis.rotations if penalty.factors[at].all()
+    ]
+    splines = [
+        term
+        for term in terms
+        if term in blueprint.expressions and blueprint.expressions[term].has_basis
+    ]
+    if splines and fit.lam:
+        yield Note(
+            f"The straight lines are penalised too, as well as the bends, in {listing(splines)}."
+        )
+
+
 def origin(fit: FitState) -> Iterator[Note]:
     """Of numbers in a penalised interaction whose mean is over an SD from 0, indicators aside."""
     blueprint, stats = fit.spec.blueprint, fit.data.design.data_stats

@@ -29,7 +29,7 @@ DATA = pd.DataFrame(
 @pytest.mark.parametrize("expression", FROM_R.expression.unique())
 def test_the_columns_are_rs(expression, tmp_path):
     rows = FROM_R[FROM_R.expression == expression]
-    fit = rs.ridge(f"y ~ {expression}", DATA, 1)
+    fit = rs.ridge(f"y ~ {expression}", DATA, 1, coding="columns")
     close(columns_of(fit)[:, 1:].T, [text.split() for text in rows["values"]], 1e-10, 1e-11)
     if expression.startswith(("cut", "relevel", "factor")) and "FALSE)" not in expression:
         for ours, theirs in zip(fit.params.index[1:], rows.name, strict=True):
