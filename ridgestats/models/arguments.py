@@ -97,6 +97,12 @@ COVARIANCE_OPTIONS: dict[type, Callable[[Any], CovarianceType]] = {
 
 
 def read_lam(lam: Any, function: str, path: type[Path]) -> Tuner:
+    tuner = _tuner_of(lam, function, path)
+    tuner.is_default = isinstance(lam, str) and lam.lower() == "auto"
+    return tuner
+
+
+def _tuner_of(lam: Any, function: str, path: type[Path]) -> Tuner:
     names = [name for name, rule in NAMED_RULES.items() if issubclass(path, rule.needs)]
     if issubclass(path, MixedPath):
         names.remove("aic")
@@ -118,9 +124,10 @@ def read_lam(lam: Any, function: str, path: type[Path]) -> Tuner:
     if np.iterable(lam) and not isinstance(lam, str) and has_grid:
         grid = read_grid("lam", lam.values() if isinstance(lam, Mapping) else lam)
         if "loo" in names or "gcv" in names:
-            return Tuner(
-                Rule("grid", (HasLeaveOneOut, HasProbes), partial(rules.by_grid, grid), grid=grid)
+            rule = Rule(
+                "grid", (HasLeaveOneOut, HasProbes), partial(rules.by_grid, grid), grid=grid
             )
+            return Tuner(rule, holds_rows_out="gcv" not in names)
         return FoldTuner(CV(grid=grid))
     taken = ", ".join([*map(repr, names), *(f"rs.{kind.__name__}(...)" for kind in options)])
     others = ", a sequence" * has_grid + (f", or one of {taken}" if taken else "")

@@ -23,7 +23,9 @@ from ridgestats.models.design import Design
 from ridgestats.models.options import Difference
 from ridgestats.models.penalties import Shaped
 from ridgestats.models.random import uncentred_kinships
+from ridgestats.models.together import repeated_sets
 from ridgestats.models.traits import trait_notes
+from ridgestats.models.tuner import Tuner
 from ridgestats.notes import LAM, Alarm, Note
 
 _FLATTERS = f"flatters GCV and held-out error, and pulls their choice of {LAM} towards 0"
@@ -32,7 +34,7 @@ _ONE_FOLD = "one fold with lam=rs.CV(groups=...)."
 
 
 def data_cautions(
-    design: Design, data: PathData, choice: Choice, covariance: CovarianceType | None
+    design: Design, data: PathData, choice: Choice, covariance: CovarianceType | None, tuner: Tuner
 ) -> Iterator[Note]:
     yield from design.learnt.cautions
     if isinstance(data, FactorisedData) and was_centred(data):
@@ -54,10 +56,11 @@ def data_cautions(
             "scores mean nothing."
         )
     is_searched = choice.lams is not None and "folds" not in design.learnt.groups
-    if is_searched and isinstance(data, FactorisedData):
-        yield from _repeats(design, data)
-    elif is_searched and design.rows.held:
-        yield from _many_copies(design.rows.held, data.design.stats)
+    if is_searched:
+        alarms = list(_repeats(design, data))
+        # A rule that holds rows out has kept together any that it can see to be equal.
+        if alarms and not (tuner.holds_rows_out and repeated_sets(design) is not None):
+            yield from alarms
     if is_searched and choice.rule == "cv" and design.blueprint.has_starts:
         yield Alarm(
             "The rows have start times but no groups, so if a person has several, the folds that "
@@ -174,7 +177,11 @@ def _differences(design: Design) -> list[Shaped]:
     return [entry for entry in design.shaped if isinstance(entry.value, Difference)]
 
 
-def _repeats(design: Design, data: FactorisedData) -> Iterator[Note]:
+def _repeats(design: Design, data: PathData) -> Iterator[Note]:
+    if not isinstance(data, FactorisedData):
+        if design.rows.held:
+            yield from _many_copies(design.rows.held, data.design.stats)
+        return
     copies, replicates = repeated_rows(data)
     if (random := design.rows.head(1).random) is not None:
         # A group's effect is what its replicates share.

@@ -28,7 +28,6 @@ from ridgestats.design.lags import Lags
 from ridgestats.design.learn import Learnt, learn
 from ridgestats.design.plan import Size, plan_design
 from ridgestats.design.syntax.random import RandomTerm
-from ridgestats.design.syntax.survival import has_starts
 from ridgestats.design.term_finder import TermFinder
 from ridgestats.errors import RidgeError, check_choice, check_flag, shown
 from ridgestats.models.columns import ColumnFinder
@@ -67,6 +66,8 @@ class DesignOptions:
     solver: str = "exact"
     # Whether factors and splines are penalised column by column, whatever the coding.
     by_column: bool = False
+    # Whether the errors take the rows as a series in time.
+    is_serial: bool = False
 
     def __post_init__(self) -> None:
         check_flag("standardize", self.standardize)
@@ -91,9 +92,31 @@ class Design(Sample):
     penalty: Penalty
     shaped: list[Shaped]
     size: Size
+    # Whether the user gave some term a penalty factor, other than 0 or 1.
+    has_factors: bool = False
+    # Whether it has lags, or errors that take the rows as a series.
+    is_in_time: bool = False
+    # The `times`, if the rows are only some of those that would show them.
+    known_times: Ints | None = None
+    # Whether each set of copies has become one row.
+    is_merged: bool = False
+    # Each row's code among those with equal predictors, if such sets must be held out whole.
+    replicates: Ints | None = None
+
+    @property
+    def row_count(self) -> int:
+        return self.source.tally.used if self.rows.held is None else len(self.rows.held)
+
+    @property
+    def unit_count(self) -> int:
+        """How many groups of rows a fold must keep whole, or 0 if it takes single rows."""
+        of_replicates = 0 if self.replicates is None else int(self.replicates.max()) + 1
+        return len(self.learnt.groups.get("folds", ())) or of_replicates
 
     def times(self) -> Ints:
         """Each row's place in time: by its date, or else counted back from its series' end."""
+        if self.known_times is not None:
+            return self.known_times
         index = self.source.first.index
         if is_dated(index):
             return np.asarray(pd.factorize(index, sort=True)[0])
@@ -118,8 +141,8 @@ def build_design(
     inputs = read_inputs(
         formula, source, scope, per_row, options.missing, outcome.reading, one_sided, counted
     )
-    if has_starts(inputs.formula) and "cluster" in groups and "folds" not in groups:
-        # A person's rows must share a fold.
+    if "cluster" in groups and "folds" not in groups:
+        # A cluster's rows must share a fold.
         inputs = replace(inputs, per_row={**inputs.per_row, "folds": inputs.per_row["cluster"]})
     return _with_roles_of_lags(learn_design(source, inputs, options, outcome))
 
@@ -211,7 +234,11 @@ def learn_design(
         )
     referenced = _still_referenced(plan.referenced, shaped, penalty, blueprint)
     sample = source, blueprint, rows_in(penalty.basis), inputs
-    return Design(*sample, outcome, learnt, referenced, penalty, shaped, size)
+    has_factors = bool(set(penalty_factors.values()) - {0, 1})
+    is_in_time = options.is_serial or bool(Lags(blueprint, response=True).parts)
+    return Design(
+        *sample, outcome, learnt, referenced, penalty, shaped, size, has_factors, is_in_time
+    )
 
 
 def _still_referenced(

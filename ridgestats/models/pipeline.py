@@ -1,15 +1,20 @@
 """The one pipeline: data, design, factorisation, choice of `lam`, solution."""
 
 import contextlib
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
+from ridgestats.core.factorise.factorised import FactorisedData
+from ridgestats.core.inference.cosines import Cosines
 from ridgestats.core.inference.covariance_types import CovarianceType
 from ridgestats.core.inference.path import HasErrors, SolvesForErrors
+from ridgestats.core.inference.serial import NeweyWest
 from ridgestats.core.paths import BOUNDED, ITERATIVE, MIXED, PATHS
+from ridgestats.core.rows.moments import FoldOf
 from ridgestats.core.tuning.path import (
     Ability,
     HasSpectrum,
@@ -28,6 +33,7 @@ from ridgestats.errors import RidgeError, blamed_on
 from ridgestats.models.arguments import read_cov_type, read_lam, require_dispersion
 from ridgestats.models.automatic import automatic_errors, is_short_panel
 from ridgestats.models.cautions import data_cautions
+from ridgestats.models.choosing import tuned_paths
 from ridgestats.models.design import Design, DesignOptions, build_design, has_filled_gaps
 from ridgestats.models.lines import can_free_lines, with_penalised_lines
 from ridgestats.models.nesting import nested_in_clusters
@@ -105,6 +111,7 @@ def _fit(
         raise RidgeError(
             "rs.HAC() does not support data in chunks. Use rs.HAC(lags), or one frame."
         )
+    options = replace(options, is_serial=isinstance(covariance, Cosines | NeweyWest))
     labels = {**tuner.labels, **(covariance.labels if covariance else {})}
     design = build_design(formula, data, options, labels, model.outcome)
     if traits := _traits_to_free(design, options, tuner):
@@ -201,13 +208,10 @@ def _fit_penalised(
     _require(model, TakesBounds, design.penalty.bounds is not None, "bounds=")
     outcome = model.outcome.checked(design)
     check_random_terms(design, path_type)
-    data = path_type.prepare(design.rows, design.penalty, partial(tuner.fold_of, design))
-    if covariance:
-        groups = {role: len(codes) for role, codes in design.learnt.groups.items()}
-        covariance.check_sizes(data.design.stats.count, groups)
-    path = path_type(data, **model.settings)
-    whole = path.require(HasSpectrum, "several responses") if blueprint.responses else None
-    each = list(tuner.tune_each(whole, design)) if whole else [tuner.tune(path, design)]
+    prepared, each = zip(
+        *tuned_paths(tuner, design, partial(_prepared, model, covariance)), strict=True
+    )
+    path, data, is_several = prepared[0], prepared[0].data, bool(blueprint.responses)
     solutions = solve_each([tuned.path for tuned in each], [tuned.choice.lam for tuned in each])
     solved = [(tuned.path, tuned.choice, one) for tuned, one in zip(each, solutions, strict=True)]
 
@@ -215,8 +219,8 @@ def _fit_penalised(
     automatic = automatic_errors(design, path, each[0].path, solutions[0]) if is_auto else None
     if automatic and covariance:
         covariance = automatic.kind
-    tuned_data = data if whole else each[0].path.data
-    cautions = tuple(data_cautions(design, tuned_data, each[0].choice, covariance))
+    tuned_data = data if is_several else each[0].path.data
+    cautions = tuple(data_cautions(design, tuned_data, each[0].choice, covariance, tuner))
     nested = nested_in_clusters(design, covariance)
     cautions += of_outcome + nested.cautions
     spec = Spec(
@@ -242,16 +246,29 @@ def _fit_penalised(
     )
     announce(cautions)
     index = None if design.source.chunked else design.source.first.index.copy()
-    held = index, design.source, validator.held_out if validator else None
+    held = index, design.source, validator
     specs = [spec]
-    if whole:
+    if is_several:
         shared = {groups: replace(spec, groups=groups) for groups in {one.groups for one in each}}
         specs = [shared[tuned.groups].of_response(at) for at, tuned in enumerate(each)]
     fits = []
     for at, (own, parts) in enumerate(zip(specs, solved, strict=True)):
         unscaled = parts[0].data
         if own.groups:
-            unscaled = whole.data.of_responses([at]) if whole else data
+            unscaled = cast(FactorisedData, data).of_responses([at]) if is_several else data
         reference = Reference(own, unscaled, parts[0]) if debiases else None
         fits.append(FitState(own, *parts, *held, reference))
-    return MultiState(fits) if whole else fits[0]
+    return MultiState(fits) if is_several else fits[0]
+
+
+def _prepared(
+    model: Model,
+    covariance: CovarianceType | None,
+    design: Design,
+    fold_of: Callable[[], FoldOf | None],
+) -> Path:
+    data = model.path.prepare(design.rows, design.penalty, fold_of)
+    if covariance:
+        groups = {role: len(codes) for role, codes in design.learnt.groups.items()}
+        covariance.check_sizes(data.design.stats.count, groups)
+    return model.path(data, **model.settings)

@@ -18,11 +18,14 @@ from ridgestats.core.tuning.path import HasFolds, HasSpectrum, Path
 from ridgestats.core.tuning.refits import RidgeRefits, deletes, most_responses
 from ridgestats.core.tuning.rules import NAMED_RULES, Rule
 from ridgestats.models.design import Design
+from ridgestats.models.together import forward_if_in_time
 from ridgestats.progress import tracked
 from ridgestats.state.spec import PenaltyGroups
 
 # Up to these sizes, the factorising pass keeps each fold's sums apart and so serves both.
 MOST_FUSED_FOLDS, MOST_FUSED_COLUMNS = 20, 3000
+# The rules that hold rows out, and so must keep together those that belong so.
+HOLDING_OUT = "auto", "blend", "loo", "cv"
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,9 +39,12 @@ class Tuner:
     """`labels` maps each role to a column name or a label for each row, as a covariance's does."""
 
     gives_one_lam = True
+    # Whether the user left the rule to the model.
+    is_default = False
 
-    def __init__(self, rule: Rule) -> None:
+    def __init__(self, rule: Rule, holds_rows_out: bool = False) -> None:
         self.rule = rule
+        self.holds_rows_out = holds_rows_out or rule.name in HOLDING_OUT
         self.labels: dict[str, Any] = {}
 
     def fold_of(self, design: Design) -> FoldOf | None:
@@ -52,6 +58,12 @@ class Tuner:
         """For a path with several responses."""
         paths = whole.each_response()
         return map(Tuned, paths, choose_each(self.rule, whole, paths))
+
+    def tune_all(self, path: Path, design: Design) -> Iterator[Tuned]:
+        """For each of the path's responses, be they one or several."""
+        if design.blueprint.responses:
+            return self.tune_each(path.require(HasSpectrum, "several responses"), design)
+        return iter([self.tune(path, design)])
 
 
 class GivenTuner(Tuner):
@@ -102,7 +114,22 @@ class FoldTuner(Tuner):
         return (Tuned(path, found[at]) for at, path in enumerate(paths))
 
     def _plan(self, design: Design) -> KFold:
-        source, groups = design.source, len(design.learnt.groups.get("folds", ()))
-        rows = design.rows, source.tally.used, source.first.keep, groups, design.outcome.labels_of
-        self._made = self._made or KFold(self._option, SplitRows(*rows, design.times))
+        """It is made once: a splitter may deal afresh each time, and a pass knows its folds."""
+        if self._made is None:
+            option = forward_if_in_time(self._option, design)
+            self._made = KFold(option, self._split_rows(design))
         return self._made
+
+    def _split_rows(self, design: Design) -> SplitRows:
+        has_role = "folds" in design.learnt.groups
+        unit = "cluster" if has_role else "sample"
+        return SplitRows(
+            design.rows,
+            design.row_count,
+            design.source.first.keep,
+            design.unit_count,
+            design.outcome.labels_of,
+            design.times,
+            None if has_role else design.replicates,
+            unit if design.unit_count and not self.labels else "",
+        )

@@ -2,16 +2,17 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from ridgestats.arrays import Floats, Ints, divided
-from ridgestats.core.factorise.copies import sets_of_copies
+from ridgestats.core.factorise.prepared import Penalty
 from ridgestats.core.link import Link
 from ridgestats.core.rows.blocks import Block, HeldRows
-from ridgestats.core.rows.moments import column_stats
+from ridgestats.core.tuning.choice import Choice
 from ridgestats.core.tuning.folds import (
     CV,
     SplitRows,
@@ -26,8 +27,12 @@ from ridgestats.design.data.table import Table
 from ridgestats.design.evaluate.replay import check_functions
 from ridgestats.design.evaluate.row_test import same
 from ridgestats.errors import RidgeError, RidgeWarning, listing
+from ridgestats.models.choosing import depends_on_design
 from ridgestats.models.design import Design, DesignOptions, learn_design
 from ridgestats.models.options import PerTerm
+from ridgestats.models.together import forward_if_in_time, repeated_sets, without_repeats
+from ridgestats.models.tuner import HOLDING_OUT
+from ridgestats.models.wide_terms import penalty_groups
 from ridgestats.muting import muted
 from ridgestats.outcomes.base import Outcome
 from ridgestats.progress import Progress
@@ -70,9 +75,9 @@ class Validator:
         pairs = (pair for splits in repeats for pair in splits.pairs(block))
         with Progress("folds", sum(splits.count for splits in repeats)) as progress:
             tests, predictors, alike = zip(
-                *self._each(pairs, fixed, outcome, progress), strict=True
+                *self._of_splits(pairs, fixed, outcome, progress), strict=True
             )
-        label = label_of(option, repeats[0]) + units
+        label = label_of(option, repeats[0], "") + units
         is_random = is_a_number(option) and not option.forward
         split_of = np.repeat(np.arange(len(tests)), list(map(len, tests)))
         parts = np.concatenate(tests), split_of, np.concatenate(predictors)
@@ -82,39 +87,49 @@ class Validator:
         has_pairs = is_random and (groups or len(block)) >= LEAST_RANKED * repeats[0].count
         return HeldOut(*parts, label, is_random and labels is None, all(alike), given, has_pairs)
 
+    def choices(self, rule: str, penalty: Penalty) -> list[Choice] | None:
+        if rule not in HOLDING_OUT or not depends_on_design(self.design):
+            return None
+        design = replace(self.design, penalty=penalty, has_factors=True)
+        with muted(RidgeWarning):
+            return [fit.choice for fit in _each(self.fit(design, rule))]
+
     def _settled(self, folds: dict[str, Any], in_time: bool) -> tuple[CV, str]:
         """The splits that keep together what the fit knows to belong so, and words for that."""
         option = CV(**{name: value for name, value in folds.items() if value is not None})
+        option = forward_if_in_time(option, replace(self.design, is_in_time=in_time))
         if not is_a_number(option) or option.forward:
             return option, ""
         units = ""
         if option.groups is None:
             known, units = self._known_groups()
-            is_plain = option.repeats == 1 and not option.seed and not option.stratify
-            is_clustered = "cluster" in self.design.inputs.per_row
-            if in_time and is_plain and folds.get("forward") is None and not is_clustered:
-                return replace(option, forward=True), ""
             option = replace(option, groups=known)
         if folds.get("stratify") is None:
             option = replace(option, stratify=self.design.outcome.has_classes)
         return option, units
 
     def _known_groups(self) -> tuple[Any, str]:
-        design = self.design
-        per_row, block = design.inputs.per_row, design.rows.head(1)
+        design, per_row = self.design, self.design.inputs.per_row
         if "cluster" in per_row:
             return per_row["cluster"], " by cluster"
         has_groups = isinstance(self.lam, CV) and self.lam.groups is not None
         if "folds" in per_row and (has_groups or design.blueprint.has_starts):
             return per_row["folds"], " by group"
-        stats = column_stats(design.rows).of(slice(block.width))
-        copies = None if block.random is not None else sets_of_copies(block, stats)
-        if copies is None:
+        sets = repeated_sets(design)
+        if sets is None or sets[1].max() + 1 == design.row_count:
             return None, ""
-        keep = design.source.first.keep
+        codes, keep = sets[1], design.source.first.keep
         if keep is not None:  # Labels are for the rows as they were given.
-            copies = copies[(np.cumsum(keep) - 1).clip(0)]
-        return copies, ", copies together"
+            codes = codes[(np.cumsum(keep) - 1).clip(0)]
+        return codes, ", copies together"
+
+    @cached_property
+    def _has_ratios(self) -> bool:
+        """Whether the data chose ratios between the terms' penalties, which `lam` multiplies."""
+        is_default = isinstance(self.lam, str) and self.lam.lower() == "auto"
+        if is_default:
+            return bool(penalty_groups(without_repeats(self.design)))
+        return isinstance(self.lam, PerTerm)
 
     def _check_terms(self) -> None:
         """A lag has become a column, and is split with the others. No other such term can be."""
@@ -133,7 +148,7 @@ class Validator:
                     "it as a column first."
                 )
 
-    def _each(
+    def _of_splits(
         self, pairs: Iterator[tuple[Ints, Ints]], fixed: Any, outcome: Outcome, progress: Progress
     ) -> Iterator[tuple[Ints, Floats, bool]]:
         y = self.design.outcome.labels_of(self.design.rows.head(1).y)
@@ -162,9 +177,10 @@ class Validator:
         source = Source.of_table(replace(table.take(train), keep=keep))
         design = learn_design(source, self.design.inputs, self.options, self.design.outcome)
         design.outcome.check_training(design, self.design)
-        multiplies = isinstance(self.lam, PerTerm)
-        found = self.fit(design, self.lam if fixed is None or multiplies else fixed)
-        fits = found.fits if isinstance(found, MultiState) else [found]
+        if self.design.is_in_time:
+            design = replace(design, known_times=self.design.times()[train])
+        multiplies = self._has_ratios
+        fits = _each(self.fit(design, self.lam if fixed is None or multiplies else fixed))
         if fixed is not None and multiplies:
             names = MultiState(fits).names
             fits = MultiState(fits).with_lams(pd.Series(fixed, names).tolist()).fits
@@ -178,6 +194,10 @@ class Validator:
             return predictors, True
         learnt, whole = design.rows.head(1).y, self.design.rows.head(1).y[train]
         return _in_whole_units(predictors, fits[0].path.link, learnt, whole)
+
+
+def _each(found: FitState | MultiState) -> list[FitState]:
+    return list(found.fits) if isinstance(found, MultiState) else [found]
 
 
 def _block(design: Design, table: Table) -> Block:

@@ -13,7 +13,7 @@ from ridgestats.core.tuning.path import (
     HasSpectrum,
     LinearPath,
 )
-from ridgestats.core.tuning.rules import NAMED_RULES
+from ridgestats.core.tuning.rules import NAMED_RULES, Rule
 from ridgestats.errors import RidgeError
 from ridgestats.notes import LAM, Worded
 from ridgestats.report.frame import reported
@@ -126,7 +126,7 @@ def lam_table(fit: FitState) -> pd.DataFrame:
         if not isinstance(path, rule.needs):
             continue
         try:
-            choice = rule(path)
+            choice = _choice(fit, rule)
         except UndefinedRuleError as error:
             notes[name] = f"undefined: {error.reason}"
         except RidgeError as error:
@@ -139,6 +139,12 @@ def lam_table(fit: FitState) -> pd.DataFrame:
     columns = {"lam": found} | {name: path.score(name, found) for name in scores}
     table = pd.DataFrame(columns, list(lams)).reindex(pd.Index(list(notes), name="rule"))
     return reported(table.assign(note=list(notes.values())), Worded(f"Rules for {LAM}"))
+
+
+def _choice(fit: FitState, rule: Rule) -> Choice:
+    """As a fit by this rule would make it, which may hold out clusters or go forward in time."""
+    choices = fit.refitter and fit.refitter.choices(rule.name, fit.penalty)
+    return choices[fit.spec.blueprint.response_at or 0] if choices else rule(fit.path)
 
 
 def _note(name: str, choice: Choice) -> str:

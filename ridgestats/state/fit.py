@@ -1,8 +1,9 @@
 """The fit of one response."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any, Protocol
 
 import numpy as np
 import pandas as pd
@@ -23,6 +24,7 @@ from ridgestats.core.tuning.choice import Choice
 from ridgestats.core.tuning.path import FactorisedPath, HasSpectrum, LinearPath, Path, TraceValues
 from ridgestats.design.data.sources import Source
 from ridgestats.errors import RidgeError
+from ridgestats.outcomes.base import Outcome
 from ridgestats.state.errors import Errors
 from ridgestats.state.overall import OverallTest, by_variance, slopes_of
 from ridgestats.state.reference import COLLINEAR, SEPARATED, Reference
@@ -51,6 +53,15 @@ class HeldOut:
     has_pairs: bool = False
 
 
+class Refitter(Protocol):
+    """Fits the model again, from the user's own data."""
+
+    def held_out(self, fixed: Any, outcome: Outcome, in_time: bool, **folds: Any) -> HeldOut: ...
+
+    def choices(self, rule: str, penalty: Penalty) -> list[Choice] | None:
+        """Those of a fit by that rule, for each response; or None if its path alone gives them."""
+
+
 @dataclass(frozen=True)
 class Account:
     """What a table's notes say of the statements."""
@@ -67,7 +78,7 @@ class Account:
 class FitState:
     """`index` labels the rows if they are in memory, and `source` has their variables.
 
-    `held_out` refits the model to some of them. Neither is stored. A stored fit is given those
+    Neither that nor the `refitter` is stored. A stored fit is given those
     cached properties, its own and its parts', that it could not compute.
     """
 
@@ -77,7 +88,7 @@ class FitState:
     solution: Solution
     index: pd.Index | None = None
     source: Source | None = None
-    held_out: Callable[..., HeldOut] | None = None
+    refitter: Refitter | None = None
     reference: Reference | None = None
 
     @property

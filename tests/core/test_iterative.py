@@ -153,7 +153,8 @@ def test_it_says_when_it_cannot_be_sure(monkeypatch):
         close(unpenalised.fittedvalues, rs.ridge("y ~ X", SMALL, 0).fittedvalues, 1e-6)
     twice = {"X": sparse.csr_array(sparse.vstack([WIDE["X"]] * 2)), "y": np.tile(WIDE["y"], 2)}
     with quiet():
-        assert "250 are copies" in fitted(twice).summary().as_text()
+        assert "250 are copies" in fitted(twice, "reml").summary().as_text()
+        close(fitted(twice).params, fitted(WIDE).params, 1e-3, 1e-3)
     monkeypatch.setattr(choice, "SETTLED", 1e-6)
     with pytest.warns(rs.RidgeWarning, match="64 random probes.*not settled"):
         fitted(TALL)

@@ -30,7 +30,8 @@ def test_a_strong_signal_in_wide_classes_is_not_shrunk_away(family, classes):
 @pytest.mark.parametrize("copies", [1, 2])
 @pytest.mark.parametrize(("family", "classes"), FAMILIES)
 def test_noise_and_its_copies_keep_the_posterior(family, classes, copies):
-    train = {name: np.repeat(own, copies, 0) for name, own in genes(classes, 0, 40)[0].items()}
+    plain = genes(classes, 0, 40)[0]
+    train = {name: np.repeat(own, copies, 0) for name, own in plain.items()}
     with quiet():
-        lams = [rs.ridge_glm("y ~ X", train, lam, family=family).lam for lam in ("auto", "bayes")]
-    assert lams[0] == lams[1]
+        expected = copies * rs.ridge_glm("y ~ X", plain, "bayes", family=family).lam
+        assert rs.ridge_glm("y ~ X", train, family=family).lam == pytest.approx(expected, 1e-3)

@@ -257,7 +257,7 @@ CAUTIONS = [
     ({"data": DATA.replace({"g": {"a": "B"}})}, "differ only in case", True),
     ({"lam": [1e3, 1e4]}, "at the edge of its range", True),
     ({"data": DATA.assign(x1=DATA.x0), "lam": 0}, "not unique", True),
-    ({"formula": "y ~ .", "data": pd.concat([WIDE, WIDE[:1]]), "lam": [1, 9]}, "duplicated", True),
+    ({"formula": "y ~ .", "data": pd.concat([WIDE, WIDE[:1]]), "lam": "cv"}, "duplicated", False),
     ({"formula": "y ~ 1", "lam": "cv"}, "nothing to penalise", False),
 ]
 

@@ -68,15 +68,13 @@ def test_centring_without_an_intercept_is_named(lam, digits):
     assert "centred beforehand" in cautions_of(rs.ridge, "y ~ . - 1", centred, lam)
 
 
-@pytest.mark.parametrize("model", [rs.ridge, rs.lasso, partial(rs.ridge_glm, family="binomial")])
+@pytest.mark.parametrize("model", [rs.ridge, partial(rs.ridge_glm, family="binomial")])
 def test_copies_and_replicates_are_told_apart(model):
-    if model is rs.lasso:
-        pytest.importorskip("sklearn")
     data = sample(15, 20).assign(y=np.arange(15) % 2)
     copy = data[3:4].set_axis([99])
-    told = cautions_of(model, "y ~ .", pd.concat([data, copy]))
+    told = cautions_of(model, "y ~ .", pd.concat([data, copy]), "reml")
     assert "duplicated rows: (3, 99)" in told
-    told = cautions_of(model, "y ~ .", pd.concat([data, copy.assign(y=0)]))
+    told = cautions_of(model, "y ~ .", pd.concat([data, copy.assign(y=0)]), "reml")
     assert "different responses: (3, 99)" in told
     assert "Remove" not in told
 

@@ -8,15 +8,17 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ridgestats.arrays import Floats, Ints, divided
+from ridgestats.arrays import Floats, Ints, divided, places_of_equals
 from ridgestats.core.factorise.spectrum import Spectrum
-from ridgestats.core.rows.blocks import Block
-from ridgestats.core.rows.moments import ColumnStats
+from ridgestats.core.rows.blocks import Block, HeldRows
+from ridgestats.core.rows.moments import ColumnStats, column_stats
 
 # With more rows than this for each column, equal rows are a designed experiment's or chance's.
 SCARCE_ROWS_PER_COLUMN = 4
 # With this many, a copy hardly moves its twin's prediction. Fewer distinct rows are cells.
 AMPLE_ROWS_PER_COLUMN, LEAST_DISTINCT = 100, 20
+# So many columns usually show that no two rows are equal.
+GLANCED = 64
 # Rows are equal if this many random sums of their columns agree, to within this many SDs.
 FINGERPRINTS, NEAR = 4, 1e-7
 # The round-off in a value, as a share of its size.
@@ -25,20 +27,28 @@ ROUND_OFF = 1e-13
 
 def equal_rows(block: Block, stats: ColumnStats) -> list[Ints]:
     """The positions of each set of two or more rows that are equal in X."""
-    mixture = np.random.default_rng(0).normal(size=(block.width, FINGERPRINTS))
-    units = np.sqrt(block.width) * (stats.sd + stats.rms * ROUND_OFF / NEAR)
-    prints = block.times(divided(mixture, units[:, None]))
-    places: dict[tuple[int, ...], list[int]] = {}
-    for position, key in enumerate(zip(*(_ranks(each, NEAR) for each in prints.T), strict=True)):
-        places.setdefault(key, []).append(position)
-    return [np.array(same) for same in places.values() if len(same) > 1]
+    firsts = first_equal_rows(block, stats)
+    repeated = np.flatnonzero(np.bincount(firsts)[firsts] > 1)
+    return [repeated[same] for same in places_of_equals(firsts[repeated].tolist())]
 
 
 def first_equal_rows(block: Block, stats: ColumnStats) -> Ints:
     """For each row, the position of the first that equals it in X."""
-    firsts = np.arange(len(block))
-    for same in equal_rows(block, stats):
-        firsts[same] = same[0]
+    mixture = np.random.default_rng(0).normal(size=(block.width, FINGERPRINTS))
+    units = np.sqrt(block.width) * (stats.sd + stats.rms * ROUND_OFF / NEAR)
+    prints = block.times(divided(mixture, units[:, None]))
+    return _firsts([_ranks(each, NEAR) for each in prints.T])
+
+
+def _firsts(keys: list[Ints]) -> Ints:
+    """For each row, the position of the first that has all the same `keys`."""
+    firsts = np.zeros(len(keys[0]), dtype=int)
+    for key in keys:
+        joint = firsts * len(key) + key
+        _, places, codes = np.unique(joint, return_index=True, return_inverse=True)
+        firsts = places[codes]
+        if len(places) == len(key):
+            break
     return firsts
 
 
@@ -49,18 +59,45 @@ def scarce_copies(block: Block, stats: ColumnStats) -> int:
     return sum(len(same) - len(np.unique(block.y[same])) for same in equal_rows(block, stats))
 
 
-def sets_of_copies(block: Block, stats: ColumnStats) -> Ints | None:
-    """A code for each row that its copies share, if it has any and they are no matter of chance.
+def equal_sets(block: Block, numbers: int) -> tuple[Ints, Ints] | None:
+    """Each row's code among those equal in X and y, and among those equal in X; or None.
 
-    Equal rows are chance's if they are among few cells, or if others differ only in the response.
+    Unless the columns of `numbers` outnumber the distinct rows, equal rows are chance's if they are
+    among few cells, or if others differ only in the response.
     """
-    if len(block) >= AMPLE_ROWS_PER_COLUMN * block.width:
+    ample = AMPLE_ROWS_PER_COLUMN * block.width
+    if _plainly_has_none(block, ample, numbers):
         return None
-    firsts = first_equal_rows(block, stats)
-    if np.any(block.y != block.y[firsts]):
+    in_x = _equal_in_x(block)
+    known = [block.y] if block.offset is None else [block.y, block.offset]
+    in_both = _firsts([in_x, *map(response_ranks, np.column_stack(known).T)])
+    copies, replicates = (np.unique(each, return_inverse=True)[1] for each in (in_both, in_x))
+    count = copies.max() + 1
+    if replicates.max() + 1 == block.row_counts.sum():
         return None
-    distinct, codes = np.unique(firsts, return_inverse=True)
-    return codes if LEAST_DISTINCT <= len(distinct) < len(block) else None
+    is_no_chance = count == replicates.max() + 1 and LEAST_DISTINCT <= count < ample
+    return (copies, replicates) if is_no_chance or 2 < count < numbers else None
+
+
+def _plainly_has_none(block: Block, ample: int, numbers: int) -> bool:
+    """The first rows of tall data, or some columns of wide data, settle most cases quickly."""
+    head = block.take(slice(2 * ample))
+    is_counted = bool(np.any(block.row_counts > 1))
+    if len(block) < numbers:
+        some = np.unique(np.linspace(0, block.width - 1, GLANCED).astype(int))
+        return not is_counted and len(np.unique(_equal_in_x(block.of_columns(some)))) == len(block)
+    responses = distinct_counts(head.y.reshape(len(head), -1)[:, :1])[0]
+    if responses >= ample or (responses == len(block) and not is_counted):
+        return True
+    if len(head) == len(block):
+        return False
+    firsts = _equal_in_x(head)
+    distinct = len(np.unique(firsts))
+    return distinct >= ample or (distinct >= numbers and bool(np.any(head.y != head.y[firsts])))
+
+
+def _equal_in_x(block: Block) -> Ints:
+    return first_equal_rows(block, column_stats(HeldRows(block)).of(slice(block.width)))
 
 
 def response_ranks(y: Floats) -> Ints:

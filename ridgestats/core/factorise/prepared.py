@@ -1,7 +1,7 @@
 """Which columns are penalised and on what scale, and what every path holds of its data."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -56,6 +56,31 @@ class Penalty:
     def shrunk(self) -> Mask:
         """The data's columns that the penalty acts on."""
         return (self.factors > 0) | self.structured
+
+    def times(self, multipliers: Floats) -> "Penalty":
+        """With each column's factor multiplied, by a number that its whole term shares."""
+        given = None if self.term_factors is None else self.term_factors * multipliers
+        return replace(self, factors=self.factors * multipliers, term_factors=given)
+
+    def of_columns(self, at: Ints) -> "Penalty":
+        """Of only these columns of theta, which must rise and hold whole pools."""
+        effects = [
+            replace(effect, columns=np.searchsorted(at, effect.columns))
+            for effect in self.main_effects
+            if effect.columns[0] in at
+        ]
+        return Penalty(
+            [self.names[column] for column in at],
+            self.factors[at],
+            np.unique(self.pools[at], return_inverse=True)[1],
+            self.intercept,
+            self.standardize,
+            min(self.rank, len(at)),
+            Basis(stats=self.basis.stats and self.basis.stats.of(at)),
+            None if self.bounds is None else np.tile([[-np.inf], [np.inf]], len(at)),
+            self.random,
+            effects,
+        )
 
     def spread(self, stats: ColumnStats) -> Floats:
         """Each column's SD, or its root mean square if there is no intercept, (p,)."""

@@ -38,7 +38,7 @@ class ColumnStats:
     def rms(self) -> Floats:
         return np.hypot(self.mean, self.sd)
 
-    def of(self, columns: slice) -> Self:
+    def of(self, columns: slice | Ints) -> Self:
         return replace(self, mean=self.mean[columns], sd=self.sd[columns])
 
 

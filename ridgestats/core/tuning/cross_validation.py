@@ -64,7 +64,9 @@ class KFold:
             above = lams[np.searchsorted(lams, largest, "right").clip(max=len(lams) - 1)]
             nodes = FEW_NODES if refine == "steps" else search.NODES
             largest = _crossings(mean, level, largest, above, nodes)
-        label = label_of(option, self.repeats[0]) + (", one SE" if option.one_se else "")
+        label = label_of(option, self.repeats[0], self.used.unit) + (
+            ", one SE" if option.one_se else ""
+        )
         name = f"Cross-validated {path.loss}"
         notes = self._notes(path.data.design.stats, int(folds[0].counts.sum()))
         curves = map(with_point, np.stack(np.broadcast_arrays(lams, scores, se), axis=1), least.T)

@@ -38,9 +38,7 @@ class CV:
         Search these values only.
     repeats : int
         Deal a number of folds this often, with seeds from `seed` on, and average the curves.
-    stratify
-    forward : bool
-        Hold out the later half of the rows in `folds` stretches, each predicted from those before.
+    stratify, forward
 
     Examples
     --------
@@ -58,7 +56,7 @@ class CV:
     grid: Sequence[float] | Floats | None = None
     repeats: int = 1
     stratify: bool = False
-    forward: bool = False
+    forward: bool | None = None
 
     def __post_init__(self) -> None:
         if isinstance(self.folds, Iterator):
@@ -68,7 +66,8 @@ class CV:
                 f"repeats must be a whole number of 1 or more; got {shown(self.repeats)}."
             )
         check_flag("stratify", self.stratify)
-        check_flag("forward", self.forward)
+        if self.forward is not None:
+            check_flag("forward", self.forward)
         if isinstance(self.folds, numbers.Number | None) and not is_whole(self.folds, 2):
             raise RidgeError(f"folds must be a whole number of 2 or more; got {shown(self.folds)}.")
         if not is_whole(self.seed, 0):
@@ -87,7 +86,8 @@ class SplitRows:
     """The `count` rows used, which `keep` marks in the data; `groups` counts their groups.
 
     `labels_of` takes from the response what a fold should have its share of. `times` gives each
-    row's place in time, unless that is its position.
+    row's place in time, unless that is its position. The groups are those of the role "folds", or
+    else the `codes`. `unit` says in a label what they are.
     """
 
     rows: Rows
@@ -96,6 +96,8 @@ class SplitRows:
     groups: int = 0
     labels_of: Callable[[Floats], Floats] = np.asarray
     times: Callable[[], Ints] | None = None
+    codes: Ints | None = None
+    unit: str = ""
 
 
 def is_a_number(option: CV) -> bool:
@@ -122,7 +124,7 @@ def fold_labels(option: CV) -> Any:
         raise RidgeError("Forward splits take no groups=, repeats=, seed= or stratify=.")
     if not is_a_number(option):
         for name in ("seed", "stratify", "repeats", "forward"):
-            if getattr(option, name) != getattr(CV, name):
+            if (getattr(option, name) or 0) != (getattr(CV, name) or 0):
                 raise RidgeError(
                     f"CV's {name}= applies only to a number of folds. Set it in the splitter."
                 )
@@ -160,10 +162,13 @@ def _dealt(option: CV, used: SplitRows) -> list[Splits]:
     if 1 < groups < folds and folds != DEFAULT_FOLDS:
         warn(f"There are only {groups} groups, so there are {groups} folds, not {folds}.")
     outcomes = _outcomes(used) if option.stratify else None
-    return [
+    dealt = [
         random_partition(groups or used.count, folds, seed, groups > 0, outcomes)
         for seed in range(option.seed, option.seed + option.repeats)
     ]
+    if used.codes is None:
+        return list(dealt)
+    return [Partition(each.count, each.table[used.codes]) for each in dealt]
 
 
 def _outcomes(used: SplitRows) -> Floats:
@@ -174,7 +179,7 @@ def _outcomes(used: SplitRows) -> Floats:
         raise RidgeError("stratify=True does not support several responses. Give fold labels.")
     if not used.groups:
         return y
-    groups = np.concatenate([codes for _, codes in parts])
+    groups = np.concatenate([codes for _, codes in parts]) if used.codes is None else used.codes
     return np.asarray(np.bincount(groups, y) / np.bincount(groups))
 
 
@@ -224,10 +229,11 @@ def _positions(rows: Any) -> Ints:
     return given
 
 
-def label_of(option: CV, splits: Splits) -> str:
+def label_of(option: CV, splits: Splits, unit: str) -> str:
     if not isinstance(splits, Partition):
         kind = "Given" if is_a_list(option) else type(option.folds).__name__
         kind = "Forward" if option.forward else kind
         return f"{kind}, {counted(splits.count, 'split')}"
     repeats = f", {option.repeats} repeats" if option.repeats > 1 else ""
-    return f"{splits.count}-fold CV{repeats}"
+    by = f" by {unit}" if unit else ""
+    return f"{splits.count}-fold CV{repeats}{by}"

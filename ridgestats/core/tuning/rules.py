@@ -141,6 +141,7 @@ def _or_leave_one_out(path: HasLeaveOneOut, median: Choice) -> Choice:
         is_single[same] = False
     # A row that has a copy may owe all its gain to that.
     gain = (is_single.sum() * before - counts.sum() * after) / 2
+    gain /= block.row_weights.sum() / counts.sum()  # The scale of the weights is no evidence.
     return rival if gain > DECISIVE_GAIN else median
 
 

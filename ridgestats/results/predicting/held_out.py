@@ -30,7 +30,7 @@ _GIVEN = Note(
 _UNGROUPED = Caveat(
     "Rows were held out at random, though the fit takes them as grouped or in order, so the scores "
     "may flatter it.",
-    "Give fit.validate() groups=, or leave out seed=, repeats=, stratify= and forward=.",
+    "Call fit.validate() with no options, or give it groups=.",
 )
 _LEAKY = Alarm(
     "Some rows are copies or replicates of others, and were held out apart from them, so the "
@@ -88,7 +88,7 @@ def _by_folds(
 ) -> Iterator[Scored]:
     """The splits keep `lam` if it was given and not chosen."""
     first = fits[0]
-    if first.held_out is None or first.index is None:
+    if first.refitter is None or first.index is None:
         raise RidgeError(
             "validate() refits the model, so it needs a fit that was made here from data in "
             "memory, and not a stored one or one from chunks. Give it other rows as data=, or fit "
@@ -98,10 +98,12 @@ def _by_folds(
     if times is not None:
         outcome = outcome.by_times(times, first.solution, first.held("validate()")[0])
     is_fixed, (block, index) = first.choice.rule == "fixed", first.held("validate()")
-    if first.held_out not in refitted:
+    if first.refitter not in refitted:
         fixed = lam if is_fixed else None
-        refitted[first.held_out] = first.held_out(fixed, outcome, _is_in_time(first), **folds)
-    found, data = refitted[first.held_out], data_of(fits) if len(fits) > 1 else first.data
+        refitted[first.refitter] = first.refitter.held_out(
+            fixed, outcome, _is_in_time(first), **folds
+        )
+    found, data = refitted[first.refitter], data_of(fits) if len(fits) > 1 else first.data
     told = [_GIVEN if is_fixed else _CHOSEN, *_of_folds(first, data, block, found)]
     bare = without_columns(block, found.groups)
     for fit in fits:

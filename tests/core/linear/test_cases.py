@@ -141,5 +141,5 @@ def test_duplicated_rows_are_named_and_grouped_folds_offered():
     data = sample(15, 40)
     data = pd.concat([data, data.iloc[[3]].set_axis([99])])
     with pytest.warns(rs.RidgeWarning) as caught:
-        rs.ridge("y ~ .", data)
+        rs.ridge("y ~ .", data, "gcv")
     assert any("(3, 99)" in str(w.message) and "groups=" in str(w.message) for w in caught)

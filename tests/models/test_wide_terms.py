@@ -1,0 +1,90 @@
+"""Under the default, a term with more columns than rows has a lam of its own."""
+
+import pickle
+
+import numpy as np
+import pytest
+from scipy import sparse
+
+import ridgestats as rs
+from tests.oracle import close, quiet
+
+SLOPE = np.log(3)
+
+
+def world(seed=0, rows=200, width=600):
+    rng = np.random.default_rng(seed)
+    x, noise = rng.normal(size=rows), rng.normal(size=(rows, width))
+    return {
+        "x": x,
+        "G": noise,
+        "g": np.resize(list("abc"), rows),
+        "c": np.arange(rows) % 20,
+        "y": SLOPE * x + rng.normal(size=rows),
+        "z": noise[:, :50].sum(axis=1) + rng.normal(size=rows),
+        "time": rng.exponential(size=rows) / np.exp(SLOPE * x),
+        "dead": rng.random(rows) < 0.8,
+        "count": rng.poisson(np.exp(SLOPE * x)),
+        "event": rng.logistic(size=rows) < SLOPE * x,
+    }
+
+
+MODELS = {
+    "linear": lambda data: rs.ridge("y ~ x + g + G", data),
+    "cox": lambda data: rs.ridge_cox("Surv(time, dead) ~ x + g + G", data),
+    "logistic": lambda data: rs.ridge_glm("event ~ x + G", data, family="binomial"),
+    "poisson": lambda data: rs.ridge_glm("count ~ x + G", data, family="poisson"),
+    "mixed": lambda data: rs.ridge("y ~ x + G + (1 | c)", data),
+    "bounded": lambda data: rs.ridge("y ~ x + G", data, bounds={"x": (0, None)}),
+    "iterative": lambda data: rs.ridge(
+        "y ~ x + G", data | {"G": sparse.csr_array(data["G"] * (data["G"] > 1))}, solver="iterative"
+    ),
+}
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_a_covariate_keeps_its_effect(model):
+    with quiet():
+        fit = MODELS[model](world(rows=120, width=150) if model == "bounded" else world())
+    assert 0.7 * SLOPE < fit.params["x"] < 1.3 * SLOPE
+    assert "has its own penalty" in " ".join(fit.summary().notes)
+
+
+def test_a_hazard_ratio_of_three_beside_two_thousand_columns():
+    ratios = [
+        np.exp(rs.ridge_cox("Surv(time, dead) ~ x + G", world(seed, width=2000)).params["x"])
+        for seed in range(4)
+    ]
+    assert 2.6 < np.mean(ratios) < 3.4
+
+
+def test_its_penalties_give_the_fit_again(tmp_path):
+    data = world()
+    fit = rs.ridge("y ~ x + g + G", data)
+    assert fit.penalties["G"] >= 100 * fit.penalties["x"] == 100 * fit.lam
+    again = rs.ridge("y ~ x + g + G", data, 2, penalty=fit.penalties / fit.lam)
+    fit.save(tmp_path / "fit", covariance=True)
+    for each in fit, rs.load(tmp_path / "fit"), pickle.loads(pickle.dumps(fit)):
+        close(each.with_lam(2).params, again.params, 1e-7)
+
+
+@pytest.mark.parametrize("options", [{"lam": "blend"}, {"lam": 5}, {"penalty": {"G": 2}}], ids=str)
+def test_a_named_rule_or_a_given_factor_is_kept(options):
+    fit = rs.ridge("y ~ x + G", world(), **options)
+    close(fit.penalties["G"] / fit.penalties["x"], 2 if "penalty" in options else 1)
+
+
+def test_each_response_has_the_fit_that_it_would_have_alone(tmp_path):
+    data = world()
+    fits = rs.ridge("cbind(y, z, count) ~ x + G", data)
+    fits.save(tmp_path / "fits")
+    for name in "y", "z", "count":
+        alone = rs.ridge(f"{name} ~ x + G", data).params
+        close(fits.params[name], alone, 1e-6)
+        close(rs.load(tmp_path / "fits").params[name], alone, 1e-6)
+
+
+def test_validation_chooses_the_ratio_in_each_split():
+    fit = rs.ridge("y ~ x + G", world(rows=100, width=300))
+    for each in fit, fit.with_lam(fit.lam):
+        assert each.validate(4).scores.rsquared > 0.3
