@@ -99,10 +99,23 @@ def response_sources(blueprint: Blueprint) -> list[str]:
     return [source for name in names for source in lags.sources(name)]
 
 
+def fed_back_terms(blueprint: Blueprint) -> list[int]:
+    """The places of the terms that have a lag of something that the left side is made from."""
+    if not Lags(blueprint).parts:
+        return []
+    labels = {each.label for each in blueprint.replayed(False) if _lags_response(each, blueprint)}
+    starts = [each.start for each in blueprint.products if labels & {*dict(each.parts)}]
+    return list(dict.fromkeys(blueprint.term_of[starts].tolist()))
+
+
 def feeds_back(blueprint: Blueprint) -> bool:
-    """Whether a term on the right has a lag of something that the left side is made from."""
-    lags = Lags(blueprint)
-    lagged = {own for name, part in lags.parts.items() if part.is_lag for own in lags.sources(name)}
+    """Whether any operand on the right has such a lag."""
+    return any(_lags_response(each, blueprint) for each in blueprint.replayed(False))
+
+
+def _lags_response(expression: Expression, blueprint: Blueprint) -> bool:
+    names = [name for name, part in expression.derived.items() if part.is_lag]
+    lagged = {source for name in names for source in Lags(blueprint).sources(name)}
     return bool(lagged) and not lagged.isdisjoint(response_sources(blueprint))
 
 

@@ -1,4 +1,4 @@
-"""Run a tuner with what the fit knows of its rows and terms: copies, clusters, time, wide terms."""
+"""Run a tuner with what the fit knows of its rows and terms: copies, clusters, time and kinds."""
 
 import contextlib
 from collections.abc import Callable, Iterator
@@ -17,9 +17,9 @@ from ridgestats.core.tuning.rules import AMPLE, NAMED_RULES
 from ridgestats.design.dates import is_dated
 from ridgestats.errors import RidgeError, counted
 from ridgestats.models.design import Design
+from ridgestats.models.own_penalties import own_ratios, penalty_groups, ratio_note, with_ratios
 from ridgestats.models.together import repeated_sets, without_repeats
 from ridgestats.models.tuner import FoldTuner, Tuned, Tuner
-from ridgestats.models.wide_terms import own_ratios, penalty_groups, ratio_note, with_ratios
 from ridgestats.notes import LAM, Note
 
 # From a design, and the folds whose sums a pass may keep apart, to the model's path.
@@ -46,7 +46,10 @@ def tuned_paths(tuner: Tuner, design: Design, prepare: Prepare) -> list[tuple[Pa
         scaled = _of_responses(with_ratios(design, groups, own), places)
         judged = _of_responses(with_ratios(distinct, groups, own), places)
         for at, (path, tuned) in zip(places, _tuned(tuner, scaled, judged, prepare), strict=True):
-            found[at] = path, _noted(tuned, ratio_note(design, groups, own))
+            found[at] = (
+                path,
+                _noted(tuned, ratio_note(design, groups, own)) if np.ptp(own) else tuned,
+            )
     return [found[at] for at in range(len(found))]
 
 

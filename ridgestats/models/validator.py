@@ -30,9 +30,9 @@ from ridgestats.errors import RidgeError, RidgeWarning, listing
 from ridgestats.models.choosing import depends_on_design
 from ridgestats.models.design import Design, DesignOptions, learn_design
 from ridgestats.models.options import PerTerm
+from ridgestats.models.own_penalties import penalty_groups
 from ridgestats.models.together import forward_if_in_time, repeated_sets, without_repeats
 from ridgestats.models.tuner import HOLDING_OUT
-from ridgestats.models.wide_terms import penalty_groups
 from ridgestats.muting import muted
 from ridgestats.outcomes.base import Outcome
 from ridgestats.progress import Progress

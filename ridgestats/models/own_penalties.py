@@ -1,7 +1,8 @@
-"""Under the default, a term with more columns than rows gets a `lam` of its own.
+"""Under the default, terms of unlike kinds get a `lam` of their own.
 
-A `lam` that suits thousands of columns would erase a covariate beside them. So each wide term, and
-the other terms together, first choose one alone. Those give the ratios between their penalties.
+A `lam` that suits thousands of columns would erase a covariate beside them. On scarce rows, one
+that suits weak columns would flatten a curve, or shorten a series' memory. So each group of terms
+first chooses one alone, and those give the ratios between their penalties.
 """
 
 from collections.abc import Callable
@@ -11,8 +12,11 @@ import numpy as np
 
 from ridgestats.arrays import Floats, Ints, divided
 from ridgestats.core.rows.blocks import mapped
+from ridgestats.core.tuning.rules import AMPLE
+from ridgestats.design.lags import fed_back_terms
 from ridgestats.errors import listing
 from ridgestats.models.design import Design
+from ridgestats.models.splines import Bends
 from ridgestats.notes import LAM, Note
 
 # Ratios are powers of ten, which many responses can share, and no more than this.
@@ -20,15 +24,30 @@ MOST_RATIO = 1e6
 
 
 def penalty_groups(design: Design) -> list[Ints]:
-    """The penalised columns of each wide term, and then any others; or none, if that is one set."""
+    """The penalised columns of each group of terms; or none, if they are all in one."""
     penalised = design.penalty.penalised
+    if design.has_factors or not len(penalised):
+        return []
     term_of = design.blueprint.term_of[penalised]
-    widths = np.bincount(term_of)
-    wide = np.flatnonzero(widths > len(design.rows.head(widths.max(initial=1))))
-    groups = [penalised[term_of == term] for term in wide]
-    if len(others := penalised[~np.isin(term_of, wide)]):
-        groups.append(others)
-    return groups if len(groups) > 1 and not design.has_factors else []
+    kinds = _unlike_terms(design, np.bincount(term_of))
+    kind_of = np.full(len(term_of), len(kinds))
+    for kind, terms in reversed(list(enumerate(kinds))):
+        kind_of[np.isin(term_of, terms)] = kind
+    groups = [penalised[kind_of == kind] for kind in np.unique(kind_of)]
+    return groups if len(groups) > 1 else []
+
+
+def _unlike_terms(design: Design, widths: Ints) -> list[list[int]]:
+    """Each term with more columns than rows; and on scarce rows, the curves and the feedback."""
+    blueprint, rows = design.blueprint, design.rows
+    wide = [[term] for term in np.flatnonzero(widths > len(rows.head(widths.max()))).tolist()]
+    splines = [entry.key for entry in design.shaped if isinstance(entry.value, Bends)]
+    curves = [*map(blueprint.terms.index, splines), *blueprint.term_of[blueprint.of_smooth]]
+    lags = fed_back_terms(blueprint)
+    ample = AMPLE * len(blueprint.names)
+    if not (curves or lags) or len(rows.head(ample)) >= ample:
+        return wide
+    return [*wide, curves, lags]
 
 
 def own_ratios(design: Design, lams_of: Callable[[Design], list[float]]) -> Floats:
@@ -53,7 +72,7 @@ def ratio_note(design: Design, groups: list[Ints], ratios: Floats) -> Note:
         terms = dict.fromkeys(design.blueprint.column_terms[at] for at in group)
         parts.append(f"{ratio:,.0f} for {listing(terms, 3)}")
     return Note(
-        f"A term with more columns than rows has its own penalty: {LAM} is multiplied by "
+        f"Unlike terms have penalties of their own: {LAM} is multiplied by "
         f"{', and by '.join(parts)}.",
         "fit.penalties has them.",
     )

@@ -1,10 +1,10 @@
-"""Under the default, a term with more columns than rows has a lam of its own."""
+"""Under the default, a wide term has a lam of its own; on scarce rows, so do curves and feedback."""
 
 import pickle
 
 import numpy as np
 import pytest
-from scipy import sparse
+from scipy import signal, sparse
 
 import ridgestats as rs
 from tests.oracle import close, quiet
@@ -47,7 +47,7 @@ def test_a_covariate_keeps_its_effect(model):
     with quiet():
         fit = MODELS[model](world(rows=120, width=150) if model == "bounded" else world())
     assert 0.7 * SLOPE < fit.params["x"] < 1.3 * SLOPE
-    assert "has its own penalty" in " ".join(fit.summary().notes)
+    assert "penalties of their own" in " ".join(fit.summary().notes)
 
 
 def test_a_hazard_ratio_of_three_beside_two_thousand_columns():
@@ -88,3 +88,28 @@ def test_validation_chooses_the_ratio_in_each_split():
     fit = rs.ridge("y ~ x + G", world(rows=100, width=300))
     for each in fit, fit.with_lam(fit.lam):
         assert each.validate(4).scores.rsquared > 0.3
+
+
+@pytest.mark.parametrize("curve", ["s(a)", "ns(a, 8)"])
+def test_weak_columns_do_not_flatten_a_curve(curve):
+    errors = []
+    for seed in range(5):
+        rng = np.random.default_rng(seed)
+        data = {"a": rng.uniform(-3, 3, 100), "X": rng.normal(size=(100, 20))}
+        mean = 2 * np.sin(2 * data["a"])
+        data["y"] = mean + rng.normal(size=100)
+        fits = [rs.ridge(f"y ~ {curve} + X", data, lam) for lam in ("auto", "blend")]
+        errors.append([np.mean((fit.fittedvalues - mean) ** 2) for fit in fits])
+    own, shared = np.mean(errors, axis=0)
+    assert own < shared / 2
+
+
+def test_weak_columns_do_not_shorten_a_series_memory():
+    ratios = []
+    for seed in range(5):
+        rng = np.random.default_rng(seed)
+        data = {"y": signal.lfilter([1], [1, -0.9], rng.normal(size=60))}
+        data["X"] = rng.normal(size=(60, 20))
+        fits = [rs.ridge("y ~ lag(y) + X", data, unpenalized=free) for free in ((), "lag(y)")]
+        ratios.append(fits[0].params["lag(y)"] / fits[1].params["lag(y)"])
+    assert np.mean(ratios) > 0.93
