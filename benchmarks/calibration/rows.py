@@ -232,6 +232,9 @@ def held_out():
         ),
         ("cox", World("survival"), cox("x + X + B"), say.held_out("concordance", folds=5)),
         ("clusters", World(noise="clustered"), linear("x + X + B", cov_type=CLUSTER), rsquared),
+        ("copies", World(rows=80, copies=3), linear("x + X + B"), rsquared),
+        ("a rare level", World(factor=0.5, rare=True), linear("x + X + f"), rsquared),
+        ("beside a wide block", World(slope=1, signal=0, block=400), linear("x + B"), rsquared),
         ("a series", World(rows=400, noise="serial"), linear("x + X", cov_type=rs.HAC()), rsquared),
         (
             "weak, with few events",
@@ -280,6 +283,8 @@ def score_intervals():
     for name, world, fit, names in (
         ("linear", World(rows=100), linear("x + X + B"), numbers),
         ("logistic", World("binary"), logistic("x + X + B", 30), binary),
+        ("cox", World("survival"), cox("x + X + B", 30), "concordance calibration_slope"),
+        ("weak", World(rows=100, slope=0.2, signal=0.1), linear("x + X"), numbers),
     ):
         told = say.score_intervals(names, folds=5)
         yield Row(f"score intervals by folds: {name}", world, fit, told, 150)
@@ -295,6 +300,12 @@ def score_intervals():
     yield Row("cohort: calibration curve", World("binary"), logistic("x + X", 30), told, 200)
     told = [say.held_out("correlation", folds=5)]
     yield Row("held out: correlation", World(), linear("x + X + B"), told, 60)
+    world = World(rows=100, slope=0.1, signal=0.1)
+    yield Row("held out: a weak correlation", world, linear("x + X"), told, 200)
+    world, fit = World(noise="serial"), linear("x + X", cov_type=rs.HAC())
+    yield Row("cohort: a series", world, fit, say.score_intervals(numbers, 300), 200)
+    world, fit = World(noise="clustered"), linear("x + X", cov_type=CLUSTER)
+    yield Row("cohort: the fit's clusters", world, fit, say.score_intervals(numbers, 300), 200)
     told = [say.held_out("calibration_intercept", folds=5)]
     yield Row("held out: calibration intercept", World("binary"), logistic("x + X", 30), told, 200)
 

@@ -48,6 +48,8 @@ class World:
     persistence: float = 0.6  # The correlation of neighbours under serial noise.
     dated: bool = False  # Whether the data are a frame with an index of dates, and no X or B.
     late: bool = False  # Whether survival times have a start, before which nothing is seen.
+    copies: int = 1  # How often each row of the data appears. New rows appear once.
+    rare: bool = False  # Whether the first row of the data has a level of f to itself.
     drift: float = 0.0  # What is added to z's log hazard ratio after the time 0.3.
 
     def draw(self, rng):
@@ -70,6 +72,11 @@ class Sample:
         self.world, self._rng = world, rng
         self.coefficients, self.effects = coefficients, effects
         self.data = self._rows(world.rows)
+        if world.rare:
+            self.data["f"] = pd.Categorical([-1, *self.data["f"][1:]])
+        if world.copies > 1:
+            at = np.tile(np.arange(world.rows), world.copies)
+            self.data = {name: values[at] for name, values in self.data.items()}
 
     def new(self, count=NEW_ROWS):
         """Their "mean" is the true linear predictor."""

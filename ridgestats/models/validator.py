@@ -36,14 +36,12 @@ from ridgestats.models.tuner import HOLDING_OUT
 from ridgestats.muting import muted
 from ridgestats.outcomes.base import Outcome
 from ridgestats.progress import Progress
-from ridgestats.state.fit import FitState, HeldOut
+from ridgestats.state.fit import STRETCHES, FitState, HeldOut
 from ridgestats.state.multi import MultiState
 from ridgestats.state.spec import block_of
 
 # The rows or groups that a split needs, for its own to be ranked.
 LEAST_RANKED = 2
-# Forward scores are resampled in this many stretches of time.
-STRETCHES = 12
 
 
 @dataclass(frozen=True, eq=False)

@@ -24,9 +24,11 @@ from ridgestats.notes import LAM, Alarm, Note
 # Precision weights that average more than this are probably something else.
 SUSPECT_WEIGHT = 4
 WEAK_CORRELATION = 0.3
+_WITHIN = Note("The correlation is within splits, since pooling them lowers a weak one.")
 _POOLED = Note(
     "Holding out high values lowers what their split predicts, so a weak correlation comes out too "
-    "low, and can be negative."
+    "low, and can be negative.",
+    "Give a number of folds, with several rows or groups in each.",
 )
 
 
@@ -117,7 +119,15 @@ class Outcome:
         """Of the `observations` and their `linear` predictors, under each row of `weights`."""
         predicted = self.predicted(linear)
         scores = numeric_scores(rows.y, predicted, weights) | self._losses(rows, linear, weights)
-        return scores | {"correlation": correlation(rows.y, predicted, weights)}
+        pair = rows.y, predicted
+        if "split" in rows.groups and self._is_weak(rows, linear):
+            pair = _within_splits(rows, rows.y), _within_splits(rows, predicted)
+        return scores | {"correlation": correlation(*pair, weights)}
+
+    def _is_weak(self, rows: Block, linear: Floats) -> bool:
+        """Whether the pooled correlation is so weak that the splits' own means distort it."""
+        pooled = correlation(rows.y, self.predicted(linear), rows.row_weights[None])
+        return bool(pooled[0] < WEAK_CORRELATION)
 
     def _losses(self, rows: Block, linear: Floats, weights: Floats) -> dict[str, Floats]:
         return {}
@@ -126,7 +136,9 @@ class Outcome:
         self, rows: Block, linear: Floats, scores: Mapping[str, float], splits: Ints
     ) -> list[Note]:
         """On what it does to the `scores` that they are of several splits' predictions."""
-        return [_POOLED] * (scores.get("correlation", 1) < WEAK_CORRELATION and bool(splits.any()))
+        if "correlation" not in scores or not splits.any() or not self._is_weak(rows, linear):
+            return []
+        return [_WITHIN if "split" in rows.groups else _POOLED]
 
     def draw(self, rows: Block, predicted: Floats, blueprint: Blueprint, ax: Any) -> Any:
         from ridgestats.plots.validation import plot_observed
@@ -151,6 +163,15 @@ class Outcome:
             "For counts, use weights=rs.Counts(...). For survey weights, use cov_type='robust'."
         )
         return (Alarm(fact, advice),)
+
+
+def _within_splits(rows: Block, values: Floats) -> Floats:
+    """Less their split's mean. Measured from a row's own value, a constant leaves exactly 0."""
+    _, firsts, splits = np.unique(rows.groups["split"], return_index=True, return_inverse=True)
+    moved, weights = values - values[firsts][splits], rows.row_weights
+    return np.asarray(
+        moved - (np.bincount(splits, moved * weights) / np.bincount(splits, weights))[splits]
+    )
 
 
 def _of_robust_trials(covariance: Textbook) -> tuple[Note, ...]:

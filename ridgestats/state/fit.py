@@ -32,6 +32,9 @@ from ridgestats.state.residuals import Residuals
 from ridgestats.state.spec import Spec
 from ridgestats.state.variances import Variances, variances_of
 
+# The scores of a series are resampled in this many stretches of time.
+STRETCHES = 12
+
 
 @dataclass(frozen=True, eq=False)
 class HeldOut:

@@ -1,4 +1,4 @@
-"""Under the default, a wide term has a lam of its own; on scarce rows, so do curves and feedback."""
+"""Under the default a wide term has its own lam; on scarce rows, so do curves and feedback."""
 
 import pickle
 

@@ -104,3 +104,22 @@ def test_a_level_that_a_split_lacks_gets_the_average_prediction(unpenalized):
     rest = rs.ridge("y ~ g + x0", data[1:], 2, unpenalized=unpenalized)
     each = rest.predict({"g": data.g[1:].unique(), "x0": [data.x0[0]] * data.g[1:].nunique()})
     close(found.predictions[0], each.mean())
+
+
+def test_a_weak_correlation_is_not_lowered_by_pooling():
+    found = []
+    for seed in range(20):
+        noise = pd.DataFrame(np.random.default_rng(seed).normal(size=(60, 3)), columns=[*"abc"])
+        found.append(rs.ridge("a ~ b + c", noise, 1000).validate().scores.correlation)
+    assert abs(np.mean(found)) < 0.15  # Pooled, it is about -0.35.
+
+
+def test_a_cohort_is_resampled_as_the_fit_takes_its_rows():
+    cohort = with_extras(sample(120, 3, seed=5)).assign(c=np.arange(120) % 20)
+    clustered = rs.ridge("y ~ x0 + x1", DATA, cov_type=rs.Cluster("c"))
+    expected = clustered.validate(data=cohort, groups="c").conf_int()
+    close(clustered.validate(data=cohort).conf_int(), expected)
+    assert clustered.validate(data=cohort.drop(columns="c")).conf_int().isna().all(axis=None)
+    serial = rs.ridge("y ~ x0 + x1", DATA, cov_type=rs.HAC())
+    expected = serial.validate(data=cohort, groups=np.arange(120) // 10).conf_int()
+    close(serial.validate(data=cohort).conf_int(), expected)

@@ -1,5 +1,6 @@
 """The predictions that `validate` scores on an outside cohort."""
 
+import contextlib
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -7,18 +8,20 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ridgestats.arrays import Floats
+from ridgestats.arrays import Floats, Ints
 from ridgestats.core.factorise.solution import linear_predictors
 from ridgestats.core.rows.blocks import Block, HeldRows
+from ridgestats.design.blueprint import variables_of
+from ridgestats.design.data.sources import Source
 from ridgestats.design.data.table import Table, describe_missing, gaps_of
 from ridgestats.design.evaluate.replay import near_misses
-from ridgestats.errors import counted, listing
+from ridgestats.errors import RidgeError, counted, listing
 from ridgestats.notes import Alarm, Caveat, Note
 from ridgestats.outcomes.base import Sample
 from ridgestats.results.notes.of_design import left_out
 from ridgestats.results.predicting.new_rows import check_unseen, one_frame, source_for
 from ridgestats.results.predicting.validation import Scored, without_columns
-from ridgestats.state.fit import FitState, HeldOut
+from ridgestats.state.fit import STRETCHES, FitState, HeldOut
 from ridgestats.state.multi import spec_of
 from ridgestats.state.spec import block_of
 
@@ -39,7 +42,7 @@ def on_cohort(
     is_counted = spec.outcome.reading.trials == "counts" if blueprint.has_trials else first.counted
     source = source_for(spec, one_frame(data, "data="), response=True, counted=is_counted)
     table, tally, several = source.first, source.first.tally, bool(blueprint.responses)
-    codes = None if groups is None else pd.factorize(source.labels("groups", groups))[0]
+    codes = _units(first, source, groups)
     if several:
         own = [fit.spec.blueprint.response_at or 0 for fit in fits]
         ys = blueprint.gappy_responses(table)[:, own]
@@ -63,6 +66,23 @@ def on_cohort(
         gaps = [Note(f"Dropped {counted(lacking, 'row')} without this response.")] * bool(lacking)
         dropped = tally.dropped + tally.weightless + lacking
         yield Scored(replace(bare, y=y), index, held_out, outcome, told + gaps, dropped)
+
+
+def _units(fit: FitState, source: Source, groups: Any) -> Ints | None:
+    """What to resample whole: the user's groups, or those that the fit knows, or stretches."""
+    if groups is not None:
+        return np.asarray(pd.factorize(source.labels("groups", groups))[0])
+    blueprint, kind = fit.spec.blueprint, fit.spec.covariance
+    names = [kind.labels.get("cluster")] if kind and kind.labels else []
+    for term in blueprint.random:
+        names += variables_of(list(term.factors), blueprint.expressions)[0][:1]
+    for name in names:
+        if isinstance(name, str):
+            with contextlib.suppress(RidgeError):  # The cohort need not have the clusters.
+                return _units(fit, source, name)
+    if names or kind is None or kind.assumes_independence:
+        return None
+    return np.arange(len(source.first)) * STRETCHES // len(source.first)
 
 
 def _is_own(fit: FitState, y: Floats, linear: Floats) -> bool:

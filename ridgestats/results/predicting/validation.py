@@ -105,7 +105,7 @@ class Validation(Printable):
         self._notes = scored.notes + self._outcome.pooling_notes(*pooled)
         self._splits = held_out.splits
         is_independent = (fit.spec.covariance or Bayes()).assumes_independence
-        self._is_dependent = bool(self._blueprint.random) or not is_independent
+        self._is_dependent = not is_independent
 
     @property
     def notes(self) -> list[Note]:
@@ -191,18 +191,27 @@ class Validation(Printable):
             return self._outcome.scores(rows, self._linear[origin], times * rows.row_weights)
 
         units, name = int(copies.sum()), "rows" if groups is None else "groups"
-        if few := self._too_few(units):
+        if lack := self._lack(units, name):
             none: dict[str, Floats] = {name: np.empty(0) for name in self._scores}
-            return none, units, [Caveat(f"There are no intervals: they need at least {few}.")]
+            return none, units, [lack]
         ending = _OF_FOLDS if self._dropped is None else _OF_THIS_FIT
         told = [Note(_RESAMPLED.format(name) + ending), *self._doubts(name)]
         return resampled(scores, unit_of, copies), units, told
 
-    def _too_few(self, units: int) -> str:
+    def _lack(self, units: int, name: str) -> Note | None:
+        """Why there can be no intervals, if so."""
+        if self._is_dependent and name == "rows":
+            return Caveat(
+                "There are no intervals: the fit takes its rows as dependent, and these have no "
+                "groups to be resampled.",
+                "Give validate() groups=, such as the clusters or stretches of time.",
+            )
+        need = "There are no intervals: they need at least"
         if units < LEAST_UNITS:
-            return f"{LEAST_UNITS} rows, or groups if there are any"
-        rarer = self._outcome.rarer(self._block.take(np.unique(self._at)))
-        return f"{LEAST_EVENTS} of the rarer outcome" if rarer < LEAST_EVENTS else ""
+            return Caveat(f"{need} {LEAST_UNITS} rows, or groups if there are any.")
+        if self._outcome.rarer(self._block.take(np.unique(self._at))) < LEAST_EVENTS:
+            return Caveat(f"{need} {LEAST_EVENTS} of the rarer outcome.")
+        return None
 
     def _doubts(self, name: str) -> Iterator[Note]:
         if self._blueprint.has_starts and name == "rows":
@@ -210,12 +219,6 @@ class Validation(Printable):
                 "The rows were resampled one by one, so if a person has several, the intervals "
                 "can be too narrow.",
                 "Name the person in validate(groups=...).",
-            )
-        elif self._is_dependent and name == "rows":
-            yield Caveat(
-                "The fit takes its rows as dependent, but these were resampled one by one, so the "
-                "intervals can be too narrow.",
-                "Give validate() groups=, such as the clusters or stretches of time.",
             )
 
     def plot(self, ax: Any = None) -> Any:
