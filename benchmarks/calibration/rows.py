@@ -148,9 +148,12 @@ def intervals():
             ("the default", World(), fitter("x + X")),
             ("weak", World(slope=0.15, signal=0.2), fitter("x + X")),
             ("wide", World(rows=80, columns=120, signal=1.2), fitter("x + X")),
+            ("wide and strong", World(rows=60, columns=150, signal=6), fitter("x + X")),
             ("too large a lam", World(), fitter("x + X", 300)),
             ("PerTerm", World(), fitter("x + z + X + B", rs.PerTerm())),
         ):
+            if name == "poisson" and world.signal > 2:
+                continue  # Its counts would be in the millions.
             own = replace(world, outcome=outcome)
             yield Row(f"new rows: {name}, {label}", own, fit, [coverage(say.new_mean)], 40)
     for label, world, fit in (

@@ -92,7 +92,7 @@ class Design(Sample):
     penalty: Penalty
     shaped: list[Shaped]
     size: Size
-    # Whether the user gave some term a penalty factor, other than 0 or 1.
+    # Whether the user gave some term a penalty factor other than 0.
     has_factors: bool = False
     # Whether it has lags, or errors that take the rows as a series.
     is_in_time: bool = False
@@ -234,7 +234,7 @@ def learn_design(
         )
     referenced = _still_referenced(plan.referenced, shaped, penalty, blueprint)
     sample = source, blueprint, rows_in(penalty.basis), inputs
-    has_factors = bool(set(penalty_factors.values()) - {0, 1})
+    has_factors = any(penalty_factors.values())
     is_in_time = options.is_serial or bool(Lags(blueprint, response=True).parts)
     return Design(
         *sample, outcome, learnt, referenced, penalty, shaped, size, has_factors, is_in_time

@@ -74,7 +74,7 @@ def ratio_note(design: Design, groups: list[Ints], ratios: Floats) -> Note:
     return Note(
         f"Unlike terms have penalties of their own: {LAM} is multiplied by "
         f"{', and by '.join(parts)}.",
-        "fit.penalties has them.",
+        "Give those in penalty= to keep them under another lam.",
     )
 
 

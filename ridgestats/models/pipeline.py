@@ -9,10 +9,12 @@ from typing import Any, cast
 import numpy as np
 
 from ridgestats.core.factorise.factorised import FactorisedData
+from ridgestats.core.factorise.prepared import CollinearFreeError
 from ridgestats.core.inference.cosines import Cosines
 from ridgestats.core.inference.covariance_types import CovarianceType
 from ridgestats.core.inference.path import HasErrors, SolvesForErrors
 from ridgestats.core.inference.serial import NeweyWest
+from ridgestats.core.newton.solver import SeparationError
 from ridgestats.core.paths import BOUNDED, ITERATIVE, MIXED, PATHS
 from ridgestats.core.rows.moments import FoldOf
 from ridgestats.core.tuning.path import (
@@ -180,8 +182,8 @@ def _refit(model: Model, design: Design, lam: Any) -> FitState | MultiState:
 def _fit_design(model: Model, design: Design, *how: Any) -> FitState | MultiState:
     """`how` are the further arguments of `_fit_penalised`."""
     if can_free_lines(design):
-        # Any refusal that the free lines did not cause is made again below.
-        with contextlib.suppress(RidgeError):
+        # If the free lines did not cause it, it is raised again below.
+        with contextlib.suppress(SeparationError, CollinearFreeError):
             return _fit_penalised(model, design, *how)
     return _fit_penalised(model, with_penalised_lines(design), *how)
 

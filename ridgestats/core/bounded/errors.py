@@ -73,7 +73,7 @@ def _whitener(problem: Problem, lam: float, sides: Ints, idle: csr_array) -> tup
     whitener, exists = problem.whitener(lam, sides)
     if not idle.shape[1]:
         return whitener, exists
-    directions = idle.toarray()
+    directions = problem.unbounded.functionals(idle.T.toarray()).T
     if directions[sides != 0].any():
         directions = directions @ linalg.null_space(directions[sides != 0])
     if lam == 0 or not directions.size:

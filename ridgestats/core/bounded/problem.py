@@ -1,6 +1,7 @@
 """A bounded ridge fit in canonical coordinates, so that its cost does not grow with the rows.
 
-Its variables u are b - b0. An intercept without bounds is that of the shifted columns instead.
+Its variables u are b - b0. An intercept without bounds is that of the shifted columns instead, and
+a rotated term without bounds has its theta, in which a vast `lam` cannot swamp its free part.
 """
 
 from collections.abc import Iterator
@@ -12,6 +13,7 @@ import numpy as np
 
 from ridgestats.arrays import Floats, Ints, divided, row_squares
 from ridgestats.core.bounded.solver import Box
+from ridgestats.core.factorise.basis import Basis
 from ridgestats.core.factorise.decompose import Decomposition
 from ridgestats.core.factorise.factorised import FactorisedDesign, Response
 from ridgestats.errors import RidgeError
@@ -42,13 +44,18 @@ class Problem:
     origin: Floats
     largest: float
     ties: list[Ints]
+    # Its rotations take u to b - b0.
+    unbounded: Basis
 
     @classmethod
     def of(cls, design: FactorisedDesign, response: Response | None = None) -> Self:
         spectrum, mapping = design.spectrum, design.map
         basis, bounds = design.penalty.basis, np.array(design.penalty.bounds)
         bounds -= 0 if basis.prior is None else basis.prior
-        to_shifted, origin = basis.functionals(np.eye(mapping.width)).T, np.zeros(mapping.width)
+        tied = [pair for pair in basis.rotations if np.isfinite(bounds[:, pair[0]]).any()]
+        loose = [pair for pair in basis.rotations if np.isinf(bounds[:, pair[0]]).all()]
+        to_shifted = Basis(rotations=tuple(tied)).functionals(np.eye(mapping.width)).T
+        origin = np.zeros(mapping.width)
         if design.penalty.intercept and np.isfinite(bounds[:, 0]).any():
             to_shifted[0] += mapping.shift @ to_shifted
             origin[0] = -response.shift if response else 0
@@ -59,8 +66,8 @@ class Problem:
         penalty = mapping.scaled(to_shifted)[mapping.live]
         largest = VAST * float(spectrum.squares.max(initial=1))
         parts = root @ to_shifted, target, penalty, rows[~mapping.live], bounds
-        ties = [at for at, _ in basis.rotations if np.isfinite(bounds[:, at]).any()]
-        return cls(*parts, to_shifted, origin, largest, ties)
+        ties = [at for at, _ in tied]
+        return cls(*parts, to_shifted, origin, largest, ties, Basis(rotations=tuple(loose)))
 
     def on_training(self, training: Decomposition, informed: Floats, root: Floats) -> Self:
         """On a fold's rows. `root` has the full data's shifted columns."""

@@ -122,6 +122,10 @@ class Penalty:
         return float(np.linalg.norm(self.whitening(stats).times(scaled, -1)))
 
 
+class CollinearFreeError(RidgeError):
+    """The unpenalised columns are linearly dependent."""
+
+
 class NotStoredError(RidgeError):
     """A stored fit lacks what this needs."""
 

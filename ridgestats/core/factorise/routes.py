@@ -13,11 +13,11 @@ from ridgestats.core.factorise.copies import SCARCE_ROWS_PER_COLUMN, equal_rows,
 from ridgestats.core.factorise.correction import corrected_root
 from ridgestats.core.factorise.decompose import ColumnRoles, Decomposition, DependentColumnsError
 from ridgestats.core.factorise.factorised import FactorisedData, FactorisedDesign, Response
-from ridgestats.core.factorise.prepared import Penalty
+from ridgestats.core.factorise.prepared import CollinearFreeError, Penalty
 from ridgestats.core.factorise.wide import from_kernel
 from ridgestats.core.rows.blocks import SLICE_ROWS, Block, HeldRows, Rows
 from ridgestats.core.rows.moments import ColumnStats, FoldOf, fold_moments, held_moments
-from ridgestats.errors import RidgeError, listing
+from ridgestats.errors import listing
 
 # Refinement in doubled precision costs some fifty operations a cell.
 MOST_REFINED_CELLS = 50_000_000
@@ -51,7 +51,7 @@ def factorise(
     except DependentColumnsError as dependent:
         names = listing(penalty.names[column] for column in dependent.columns)
         given = " (given the intercept)" if penalty.intercept else ""
-        raise RidgeError(
+        raise CollinearFreeError(
             f"The unpenalised columns {names}{given} are linearly dependent, so no lam can "
             "separate them. Penalise one of them, or remove it from the formula."
         ) from None

@@ -15,7 +15,7 @@ from scipy.sparse import csr_array
 
 from ridgestats.arrays import Floats, Mask, divided
 from ridgestats.core.factorise.levels import Whitening
-from ridgestats.core.factorise.prepared import PenalisedDesign
+from ridgestats.core.factorise.prepared import CollinearFreeError, PenalisedDesign
 from ridgestats.core.rows.blocks import Block, stacked
 from ridgestats.core.rows.matrix import Matrix, scaled_rows
 from ridgestats.errors import RidgeError, listing
@@ -90,7 +90,7 @@ class Operator:
         self.columns = csr_array(columns.multiply(self._units[None, :]))
         self.on_free = FreeColumns(self.columns, weights)
         if len(spanned := self.free[np.abs(self.on_free.undetermined()) > 1e-6]):
-            raise RidgeError(
+            raise CollinearFreeError(
                 "The unpenalised columns are collinear: "
                 f"{listing(penalty.names[at] for at in spanned)}. Penalise or remove some."
             )

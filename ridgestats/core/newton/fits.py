@@ -201,7 +201,7 @@ class FoldFits:
         try:
             fits = self._fits_of(self._model.take(train), known)
         except SeparationError as error:
-            raise RidgeError(
+            raise SeparationError(
                 f"In the training rows of a fold: {error} Or use a rule without folds, such as "
                 "lam='reml'."
             ) from None
