@@ -10,9 +10,12 @@ from ridgestats.errors import listing, warn
 # These stand for words that a paper has as symbols. They are characters for private use, so that
 # no label of a user's is taken for one. Stored notes hold them.
 LAM, INFINITY, SIGMA, CHI2 = _MARKS = "\ue000", "\ue001", "\ue002", "\ue003"
+# These enclose words about particular rows, which a file leaves out.
+OPEN, CLOSE = "\ue004", "\ue005"
 MOST_POOLED = 4
-_WORDS = dict(zip(map(ord, _MARKS), ["lam", "inf", "sigma", "chi2"], strict=True))
-_SYMBOLS = dict(zip(map(ord, _MARKS), ["λ", "∞", "σ", "χ²"], strict=True))
+_UNSEEN = {ord(OPEN): "", ord(CLOSE): ""}
+_WORDS = dict(zip(map(ord, _MARKS), ["lam", "inf", "sigma", "chi2"], strict=True)) | _UNSEEN
+_SYMBOLS = dict(zip(map(ord, _MARKS), ["λ", "∞", "σ", "χ²"], strict=True)) | _UNSEEN
 
 
 class Worded(str):
@@ -60,6 +63,10 @@ def ordered(notes: Iterable[Text]) -> list[Text]:
     return sorted(
         dict.fromkeys(notes), key=lambda note: -isinstance(note, Caveat) - isinstance(note, Alarm)
     )
+
+
+def without_rows(note: Note) -> Note:
+    return type(note)(re.sub(f"{OPEN}.*?{CLOSE}", "", note.fact, flags=re.DOTALL), note.advice)
 
 
 def announce(notes: Iterable[Note]) -> None:

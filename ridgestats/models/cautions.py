@@ -26,7 +26,7 @@ from ridgestats.models.random import uncentred_kinships
 from ridgestats.models.together import repeated_sets
 from ridgestats.models.traits import trait_notes
 from ridgestats.models.tuner import Tuner
-from ridgestats.notes import LAM, Alarm, Note
+from ridgestats.notes import CLOSE, LAM, OPEN, Alarm, Note
 
 _FLATTERS = f"flatters GCV and held-out error, and pulls their choice of {LAM} towards 0"
 MANY_COPIES = 0.05
@@ -189,14 +189,14 @@ def _repeats(design: Design, data: PathData) -> Iterator[Note]:
     effect = "With this many columns a row is predicted from its {}, which " + _FLATTERS
     if copies:
         yield Alarm(
-            f"The data have {counted(len(copies), 'set')} of duplicated rows: "
+            f"The data have {counted(len(copies), 'set')} of duplicated rows"
             f"{_named(design, copies)}. {effect.format('copy')}.",
             f"Remove the copies if they were entered twice, or keep them in {_ONE_FOLD}",
         )
     if replicates:
         yield Alarm(
             f"The data have {counted(len(replicates), 'set')} of replicates, rows with the same "
-            f"predictors and different responses: {_named(design, replicates)}. "
+            f"predictors and different responses{_named(design, replicates)}. "
             f"{effect.format('replicate')}.",
             f"To predict new samples, keep each set in {_ONE_FOLD}",
         )
@@ -210,7 +210,8 @@ def _repeats(design: Design, data: PathData) -> Iterator[Note]:
 
 def _named(design: Design, sets: list[Ints]) -> str:
     index = None if design.source.chunked else design.source.first.index
-    return listing((tuple((rows if index is None else index[rows]).tolist()) for rows in sets), 4)
+    labels = (tuple((rows if index is None else index[rows]).tolist()) for rows in sets)
+    return f"{OPEN}: {listing(labels, 4)}{CLOSE}"
 
 
 def _many_copies(block: Block, stats: ColumnStats) -> Iterator[Note]:

@@ -93,7 +93,11 @@ def fit_model(
         if not isinstance(found, MultiState) or not own.places:
             return results_of(announced(found))
         fits |= zip(own.places, found.fits, strict=True)
-    return results_of(announced(MultiState([fits[at] for at in sorted(fits)])))
+    several = MultiState([fits[at] for at in sorted(fits)])
+    source = fits[0].source
+    if source and not several.shares_rows:
+        several = replace(several, labels=next(source.frames()).index.unique())
+    return results_of(announced(several))
 
 
 def _fit(

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+import pandas as pd
+
 from ridgestats.arrays import places_of_equals
 from ridgestats.core.factorise.factorised import FactorisedData
 from ridgestats.core.tuning.choice import Choice
@@ -18,6 +20,8 @@ class MultiState:
     """The fits of several responses. Their own gaps or penalties may give them several designs."""
 
     fits: list[FitState]
+    # If their rows differ: the labels of the data's, in its order.
+    labels: pd.Index | None = None
 
     @cached_property
     def parts(self) -> list[list[FitState]]:
@@ -39,9 +43,8 @@ class MultiState:
 
     def with_lams(self, lams: Sequence[float]) -> "MultiState":
         each = zip(self.fits, solve_each([fit.path for fit in self.fits], lams), strict=True)
-        return MultiState(
-            [replace(fit, choice=Choice(one.lam, "fixed"), solution=one) for fit, one in each]
-        )
+        fits = [replace(fit, choice=Choice(one.lam, "fixed"), solution=one) for fit, one in each]
+        return MultiState(fits, self.labels)
 
     @cached_property
     def with_residuals(self) -> "MultiState":

@@ -5,6 +5,7 @@ import itertools
 import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,12 +19,14 @@ from ridgestats.core.inference.path import HasErrors
 from ridgestats.core.paths import PATHS
 from ridgestats.core.tuning.path import HasSpectrum, Path, ProjectedPath
 from ridgestats.errors import RidgeError
+from ridgestats.notes import without_rows
 from ridgestats.state.fit import FitState
 from ridgestats.state.multi import MultiState, data_of, spec_of
 from ridgestats.state.reference import Reference, Solved
 from ridgestats.state.spec import Spec
 from ridgestats.storage import schema
 from ridgestats.storage.shapes import check_shapes
+from ridgestats.storage.withheld import Withheld, differ_by_few_rows
 
 
 class Kept(NamedTuple):
@@ -36,18 +39,28 @@ class Kept(NamedTuple):
 
 def contents_of(fit: FitState | MultiState, kept: Kept) -> dict[str, Any]:
     """Plain data. The responses of a part share one spec and one design."""
+    withheld_from = partial(
+        Withheld.of, is_exposed=kept.rows or kept.map, lacks_few_rows=differ_by_few_rows(fit)
+    )
     if isinstance(fit, FitState):
-        return dict(schema.written(_shared([fit], fit.spec, kept) | _solved(fit, kept)))
+        withheld = withheld_from(fit)
+        return dict(
+            schema.written(_shared([fit], fit.spec, kept, withheld) | _solved(fit, kept, withheld))
+        )
     parts = []
     for part in (fit if kept.rows else fit.with_residuals).parts:
-        each = {one.spec.blueprint.response_at: _solved(one, kept) for one in part}
-        parts.append(_shared(part, spec_of(part), kept) | {"each": each})
+        withheld = withheld_from(part[0])
+        each = {one.spec.blueprint.response_at: _solved(one, kept, withheld) for one in part}
+        parts.append(_shared(part, spec_of(part), kept, withheld) | {"each": each})
     return dict(schema.written({"parts": parts, "responses": fit.names}))
 
 
-def _shared(part: list[FitState], spec: Spec, kept: Kept) -> dict[str, Any]:
+def _shared(part: list[FitState], spec: Spec, kept: Kept, withheld: Withheld) -> dict[str, Any]:
     data = part[0].data if len(part) == 1 else data_of(part)
-    shared = {"spec": spec, "data": data if kept.rows else _without_rows(part[0], data, kept)}
+    if not kept.rows:
+        spec = replace(spec, cautions=tuple(map(without_rows, spec.cautions)))
+        data = withheld.from_data(_without_rows(part[0], data, kept))
+    shared = {"spec": spec, "data": data}
     if kept.rows and spec.debiases and spec.groups:
         unscaled: list[Any] = [one.reference and one.reference.data for one in part]
         shared["unscaled"] = FactorisedData.joined(unscaled)
@@ -62,7 +75,7 @@ def _without_rows(fit: FitState, data: PathData, kept: Kept) -> PathData:
     return FactorisedData(design, None, tuple(replace(y, resid=None) for y in data.responses))
 
 
-def _solved(fit: FitState, kept: Kept) -> dict[str, Any]:
+def _solved(fit: FitState, kept: Kept, withheld: Withheld) -> dict[str, Any]:
     """One response's part. What the stored fit will be unable to compute is computed now."""
     if kept.rows:
         return {"choice": fit.choice, "solution": fit.solution, "statistics": {}, "meats": {}}
@@ -70,7 +83,10 @@ def _solved(fit: FitState, kept: Kept) -> dict[str, Any]:
     for key, attribute in schema.statistics_of(fit.path, kept.map, fit.spec.debiases).items():
         with contextlib.suppress(NotStoredError):
             statistics[key] = operator.attrgetter(attribute)(fit)
-    solved = {"choice": fit.choice, "solution": _solution(fit, kept), "statistics": statistics}
+    if "trace" in statistics:
+        statistics["trace"] = withheld.from_trace(statistics["trace"])
+    solution = withheld.from_solution(_solution(fit, kept))
+    solved = {"choice": fit.choice, "solution": solution, "statistics": statistics}
     has_meats = kept.map and fit.spec.is_robust and isinstance(fit.path, HasErrors)
     solved["meats"] = _meats(fit) if has_meats else {}
     # A linear fit can still go to another lam, where it will not be its own reference.
@@ -88,7 +104,8 @@ def _solution(fit: FitState, kept: Kept) -> Solution:
     found = fit.solution.statistics
     if not kept.map:
         random = found.random and replace(found.random, slopes=(), spread=None)
-        found = replace(found, information=None, hazard_errors=None, gradient=None, random=random)
+        found = replace(found, information=None, hazard_errors=None, random=random)
+        found = replace(found, gradient=None, undetermined=None)
     elif fit.data.held_rows is not None:
         found = fit.path.kept(fit.solution, kept.reveal)
     return replace(fit.solution, working=None, statistics=found)

@@ -7,6 +7,7 @@ import os
 import zipfile
 import zlib
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from types import ModuleType
 from typing import Any
 
@@ -70,6 +71,8 @@ def pickle_state(fit: FitState | MultiState) -> dict[str, Any]:
     state["modules"] = {n: f.__name__ for n, f in functions.items() if isinstance(f, ModuleType)}
     state["functions"] = {n: f for n, f in functions.items() if n not in state["modules"]}
     state["indexes"] = [_plain_index(one.index) for one in firsts if one.index is not None]
+    if isinstance(fit, MultiState) and fit.labels is not None:
+        state["labels"] = _plain_index(fit.labels)
     # A pickled array names NumPy's own modules, which move between its versions.
     return state | {"arrays": [_packed(array) for array in arrays]}
 
@@ -77,7 +80,10 @@ def pickle_state(fit: FitState | MultiState) -> dict[str, Any]:
 def from_pickle_state(state: dict[str, Any]) -> FitState | MultiState:
     state = _migrated(state, state["arrays"])
     modules = {name: importlib.import_module(module) for name, module in state["modules"].items()}
-    return fit_of(state["fit"], state["functions"] | modules, list(map(_index, state["indexes"])))
+    fit = fit_of(state["fit"], state["functions"] | modules, list(map(_index, state["indexes"])))
+    if isinstance(fit, MultiState) and "labels" in state:
+        return replace(fit, labels=_index(state["labels"]))
+    return fit
 
 
 def _plain_index(index: pd.Index) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ridgestats.notes import LAM
+from ridgestats.notes import CLOSE, LAM, OPEN
 from ridgestats.storage.codec import Record
 
 _SOLVED_IN_1 = {"ridge": "", "lasso": "edf ssr", "glm": "deviance pearson_chi2 llf loo separated"}
@@ -58,6 +58,7 @@ _ADDED_IN_6: dict[str, dict[str, Any]] = {
 _QUOTED = r"""(?<!\w)(?:'[^']*'|"[^"]*")"""
 _SENTENCE = re.compile(rf"(?:{_QUOTED}|.)+?(?:\.(?= )|$)", re.DOTALL)
 _CODE = re.compile(r"\brs\.CV|\w\(\)|'- 1'|\b(?:lam|cov_type|family|weights|levels|penalty)=")
+_ROW_LABELS = re.compile(r": \(.*(?=\. With this many columns a row is predicted)", re.DOTALL)
 _REFIT = (
     "This fit was stored by a release whose cluster errors, at a positive lam, were far too small "
     "beside penalised terms within the clusters. Fit it again."
@@ -216,6 +217,8 @@ def from_version_5(state: dict[str, Any]) -> dict[str, Any]:
     """Version 5 had no reference fit, so every error was centred on the fit's own estimates."""
     for record in _records(state["fit"]):
         record.fields = _ADDED_IN_6.get(record.name, {}) | record.fields
+        if record.name == "alarm":
+            record.fields["fact"] = _ROW_LABELS.sub(rf"{OPEN}\g<0>{CLOSE}", record.fields["fact"])
     for part in state["fit"].get("parts", [state["fit"]]):
         for solved in part["each"].values() if "each" in part else [part]:
             if "errors" in solved["statistics"]:

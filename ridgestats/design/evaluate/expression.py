@@ -153,7 +153,7 @@ class Expression:
         return {name: form["columns"] for name, form in self.forms.items() if "columns" in form}
 
     def with_forms(self, columns: Variables) -> "Expression":
-        order_matters = reach.reads_codes(self.tree) or not self.is_known_row_wise
+        order_matters = reach.reads_codes(self.tree) or not (self.is_known_row_wise or self.is_lag)
         forms = {name: form_of(columns[name], order_matters) for name in self.variables}
         if self.without_contrast().code.removeprefix("C(") == f"{placeholder(0)})":
             # A factor's levels are matched by their values, which only a time zone can change.

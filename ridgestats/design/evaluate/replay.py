@@ -16,17 +16,25 @@ from ridgestats.errors import RidgeError, folded, listing
 from ridgestats.notes import Alarm, Note
 
 _PROBE_STEPS = np.array([-1.3, -0.6, -0.2, 0.1, 0.4, 0.9, 1.7])
+# So many more values span a column's range. A text is used only if so many rows have it.
+ACROSS_RANGE, LEAST_ROWS = 24, 3
 
 
 def with_probe(expression: Expression, table: Table, functions: Functions) -> Expression:
     """The expression with what the caller's functions give for a few made-up rows."""
     if not expression.functions or not expression.row_wise:
         return expression
-    inputs = {name: _made_up(table.columns[name]) for name in expression.variables}
-    if any(value is None for value in inputs.values()):
-        return expression
-    found = outputs(expression, _as_columns(inputs), functions)
-    return replace(expression, probe=None if found is None else (inputs, found))
+    # A function may refuse values beyond the data's range.
+    for across in ACROSS_RANGE, 0:
+        inputs = {
+            name: _made_up(table.columns[name], across, seed)
+            for seed, name in enumerate(expression.variables)
+        }
+        if any(value is None for value in inputs.values()):
+            break
+        if (found := outputs(expression, _as_columns(inputs), functions)) is not None:
+            return replace(expression, probe=(inputs, found))
+    return expression
 
 
 def check_replayable(expressions: Iterable[Expression]) -> None:
@@ -91,16 +99,21 @@ def check_functions(expressions: Iterable[Expression], functions: Functions) -> 
                 )
 
 
-def _made_up(column: Any) -> Any:
-    """Inputs of the column's general size that are no row's own."""
+def _made_up(column: Any, across: int, seed: int) -> Any:
+    """Inputs that are no row's own: some near the mean, and others from end to end and beyond."""
     if column.dtype.kind in "iuf":
         values = np.asarray(column, dtype=float)
         centre, spread = (float(f"{size:.2g}") for size in (np.nanmean(values), np.nanstd(values)))
-        made_up = centre + spread * _PROBE_STEPS
+        ends = (np.array([np.nanmin(values), np.nanmax(values)]) - centre) / (spread or 1)
+        steps = np.linspace(np.floor(ends[0]) - 1, np.ceil(ends[1]) + 1, across)
+        steps = np.append(_PROBE_STEPS, np.random.default_rng(seed).permutation(steps))
+        made_up = centre + spread * steps
         return made_up if values.ndim == 1 else np.add.outer(made_up, np.arange(values.shape[1]))
-    levels = pd.unique(column.dropna()).tolist()
-    plain = all(isinstance(level, str | bool) for level in levels)
-    return np.resize(np.array(sorted(levels, key=str)), len(_PROBE_STEPS)) if plain else None
+    counts = column.value_counts()
+    levels = counts.index[counts >= LEAST_ROWS].tolist()
+    if not levels or not all(isinstance(level, str | bool) for level in levels):
+        return None
+    return np.resize(np.array(sorted(levels, key=str)), len(_PROBE_STEPS) + across)
 
 
 def _as_columns(inputs: Mapping[str, Any]) -> dict[str, Any]:

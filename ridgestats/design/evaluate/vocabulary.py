@@ -64,6 +64,10 @@ _NUMPY_NAMES = AGGREGATES | frozenset(
     "pi e inf nan where clip round around digitize isin nan_to_num column_stack array asarray "
     "float64".split()
 )
+# The functions of pandas that a stored formula may call, once `load` has been given the module.
+_PANDAS_NAMES = frozenset(
+    "cut to_datetime to_numeric to_timedelta Timestamp Timedelta Categorical Series".split()
+)
 ROW_WISE_ATTRIBUTES = (
     AGGREGATES
     | MISSING_AWARE
@@ -99,4 +103,6 @@ def unknown_part(code: str, names: Collection[str]) -> str | None:
 def _allows(node: ast.Attribute) -> bool:
     if isinstance(node.value, ast.Name) and node.value.id == "np":
         return node.attr in _NUMPY_NAMES or isinstance(vars(np).get(node.attr), np.ufunc)
+    if isinstance(node.value, ast.Name) and node.attr in _PANDAS_NAMES:
+        return node.value.id in ("pd", "pandas")
     return node.attr in ROW_WISE_ATTRIBUTES

@@ -267,11 +267,10 @@ class MultiResults(Stored, Mapping[str, RidgeResults]):
         return self._joined(frames)
 
     def _in_order(self, rows: pd.DataFrame) -> pd.DataFrame:
-        """As the data had them. A pickle has only each response's own order."""
-        source = self._fit.fits[0].source
-        if self._fit.shares_rows or source is None or not rows.index.is_unique:
+        """As the data had them."""
+        labels = self._fit.labels
+        if labels is None or not rows.index.is_unique:
             return rows
-        labels = next(source.frames()).index.unique()
         return rows.iloc[np.argsort(labels.get_indexer(rows.index))]
 
     def _joined(self, frames: list[pd.DataFrame]) -> pd.DataFrame:

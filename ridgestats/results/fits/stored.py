@@ -6,15 +6,13 @@ import sys
 from typing import Any
 
 from ridgestats.core.factorise.factorised import FactorisedDesign
-from ridgestats.core.factorise.routes import factorise
-from ridgestats.core.inference.collinearity import isolates_a_row
 from ridgestats.core.inference.path import SolvesForErrors
-from ridgestats.core.rows.blocks import in_group
 from ridgestats.errors import RidgeError, check_flag, warn
 from ridgestats.keywords import Explained
 from ridgestats.report.summary import Summary
 from ridgestats.storage.contents import Kept
 from ridgestats.storage.formats import pickle_state, write_file
+from ridgestats.storage.withheld import differ_by_few_rows, gives_a_row_away
 
 LARGE_MEGABYTES = 100
 
@@ -53,7 +51,9 @@ class Stored(Explained, abc.ABC):
         each, is_asked = [part[0] for part in self._fit.parts], covariance is not None
         data = each[0].data
         if covariance is None and data.has_map:
-            covariance = data.held_rows is None or not any(map(_gives_a_row_away, each))
+            covariance = data.held_rows is None or not (
+                differ_by_few_rows(self._fit) or any(map(gives_a_row_away, each))
+            )
             if covariance:
                 _warn_of_size([one.data.design for one in each])
         check_flag("covariance", False if covariance is None else covariance)
@@ -76,20 +76,6 @@ class Stored(Explained, abc.ABC):
 
     def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
         printer.text(self.summary().as_text())
-
-
-def _gives_a_row_away(fit: Any) -> bool:
-    """Beside `impute()` a file has the complete rows' cross-products too, and so the others'."""
-    if isolates_a_row(fit.data):
-        return True
-    if not fit.spec.filled or fit.stated in (None, fit):
-        return False
-    try:
-        others = factorise(in_group(fit.data.rows, "filled", 1), fit.penalty, with_responses=False)
-    except RidgeError:
-        return True
-    is_scarce = others.design.stats.rows <= len(fit.names)
-    return is_scarce or isolates_a_row(others) or isolates_a_row(fit.stated.data)
 
 
 def _warn_of_size(designs: list[FactorisedDesign]) -> None:
