@@ -17,7 +17,7 @@ from ridgestats.design.evaluate.reach import looks_across
 from ridgestats.design.evaluate.replay import chunk_dependent_error
 from ridgestats.design.evaluate.scope import Binder
 from ridgestats.design.evaluate.trials import Trials
-from ridgestats.design.groups import Kinship, read_kinship
+from ridgestats.design.kinship import Kinship, read_kinship
 from ridgestats.design.outcome_use import made_from_outcome
 from ridgestats.design.syntax.formula import Formula, parse
 from ridgestats.design.syntax.survival import as_survival

@@ -71,6 +71,12 @@ class Lags:
         calls: list[Any] = [part.tree for part in self.parts.values() if part.is_lag]
         return any(keyword.arg == "by" for call in calls for keyword in call.keywords)
 
+    @property
+    def grouping(self) -> set[str]:
+        """The variables that any lag has in its `by=`."""
+        lags = [part for part in self.parts.values() if part.is_lag]
+        return {name for lag in lags for name in {*lag.variables} - {*unlagged(lag).variables}}
+
     def series(self, frame: Frame) -> Iterator[Ints]:
         """Each row's series, under each lag."""
         for groups in self.reaches(self.columns(self.given(frame), frame.index))[1]:
@@ -121,8 +127,7 @@ def _lags_response(expression: Expression, blueprint: Blueprint) -> bool:
 
 def has_levels_of_series(blueprint: Blueprint) -> bool:
     """Whether a factor or a random term is made from a variable that a lag has as its `by=`."""
-    lags = [part for part in Lags(blueprint).parts.values() if part.is_lag]
-    grouping = {name for lag in lags for name in {*lag.variables} - {*unlagged(lag).variables}}
+    grouping = Lags(blueprint).grouping
     expressions = blueprint.expressions
     variables = (expressions[f].variables if f in expressions else [f] for f in blueprint.levels)
     return any(not grouping.isdisjoint(own) for own in variables)

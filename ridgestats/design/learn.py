@@ -82,16 +82,21 @@ def learn(inputs: Inputs, source: Source) -> Learnt:
         if name == "ns" and state and "caution" in state
     ]
     cautions += near_misses(expressions.values(), source.first)
+    grouping = {label for term in inputs.formula.random for label in term.factors}
+    grouping |= {*(inputs.formula.strata or ())}
     for label, found in ordered.items():
         deliberate = levels[label].deliberate or label in inputs.marked
         rows = 0 if inputs.request.counted or inputs.request.trials else source.tally.used
         if not deliberate:
             dtypes.check_is_factor(label, found, rows)
-        cautions += dtypes.level_cautions(label, found, deliberate, rows)
+        if label in grouping:
+            cautions += dtypes.group_cautions(label, found)
+        else:
+            cautions += dtypes.level_cautions(label, found, deliberate, rows)
         del widths[label]
 
     for name, seen in {inputs.per_row[role]: own.seen for role, own in groups.items()}.items():
-        cautions += [] if name in ordered else dtypes.level_cautions(name, list(seen), True, 0)
+        cautions += [] if name in ordered else dtypes.group_cautions(name, list(seen))
     expressions = {
         label: with_probe(expression.without_contrast(), source.first, functions)
         for label, expression in expressions.items()

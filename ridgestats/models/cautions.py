@@ -16,13 +16,14 @@ from ridgestats.core.inference.serial import NeweyWest
 from ridgestats.core.rows.blocks import Block
 from ridgestats.core.rows.moments import ColumnStats
 from ridgestats.core.tuning.choice import Choice
+from ridgestats.design.data.dtypes import group_cautions
 from ridgestats.design.dates import is_dated, splits_out_of_time, unsorted_dates
 from ridgestats.design.lags import Lags
 from ridgestats.errors import counted, listing
 from ridgestats.models.design import Design
 from ridgestats.models.options import Difference
 from ridgestats.models.penalties import Shaped
-from ridgestats.models.random import uncentred_kinships
+from ridgestats.models.random import kinship_notes
 from ridgestats.models.together import repeated_sets
 from ridgestats.models.traits import trait_notes
 from ridgestats.models.tuner import Tuner
@@ -69,7 +70,8 @@ def data_cautions(
             "lam='reml'.",
         )
     yield from trait_notes(design, choice.lam)
-    yield from uncentred_kinships(design)
+    yield from kinship_notes(design)
+    yield from _groups_of_lags(design)
     yield from _dropped_rows(design)
     yield from _order_of_levels(design)
     yield from _spacing_of_columns(design)
@@ -96,6 +98,13 @@ def _order_of_dates(design: Design, covariance: CovarianceType | None) -> Iterat
     elif is_serial or not all(e.row_wise for e in design.inputs.expressions.values()):
         # Repeated dates may be those of a panel that the user's own code has grouped.
         yield from unsorted_dates(index, [np.zeros(len(index), int)] * index.is_unique)
+
+
+def _groups_of_lags(design: Design) -> Iterator[Note]:
+    lags = Lags(design.blueprint, response=True)
+    for name in sorted(lags.grouping.intersection(lags.inputs)):
+        ids = next(design.source.frames()).column(name)
+        yield from group_cautions(name, ids.dropna().unique().tolist())
 
 
 def _dropped_rows(design: Design) -> Iterator[Note]:

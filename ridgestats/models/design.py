@@ -22,8 +22,9 @@ from ridgestats.design.dates import is_dated
 from ridgestats.design.evaluate.scope import caller_scope
 from ridgestats.design.evaluate.values import group_codes
 from ridgestats.design.filled import filled_rows, filled_through_lags
-from ridgestats.design.groups import Kinship, with_groups
+from ridgestats.design.groups import with_groups
 from ridgestats.design.inputs import Inputs, read_inputs
+from ridgestats.design.kinship import Kinship
 from ridgestats.design.lags import Lags
 from ridgestats.design.learn import Learnt, learn
 from ridgestats.design.plan import Size, plan_design

@@ -213,7 +213,7 @@ def _fit_penalised(
     _require(model, TakesBasis, basis.prior is not None, "prior=")
     _require(model, TakesBounds, design.penalty.bounds is not None, "bounds=")
     outcome = model.outcome.checked(design)
-    check_random_terms(design, path_type)
+    check_random_terms(design, path_type, is_penalised=not (np.isscalar(lam) and lam == 0))
     prepared, each = zip(
         *tuned_paths(tuner, design, partial(_prepared, model, covariance)), strict=True
     )
@@ -226,7 +226,9 @@ def _fit_penalised(
     if automatic and covariance:
         covariance = automatic.kind
     tuned_data = data if is_several else each[0].path.data
-    cautions = tuple(data_cautions(design, tuned_data, each[0].choice, covariance, tuner))
+    cautions = tuple(
+        dict.fromkeys(data_cautions(design, tuned_data, each[0].choice, covariance, tuner))
+    )
     nested = nested_in_clusters(design, covariance)
     cautions += of_outcome + nested.cautions
     spec = Spec(

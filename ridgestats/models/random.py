@@ -4,9 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ridgestats.arrays import row_squares
+from ridgestats.arrays import Floats, divided, row_squares
 from ridgestats.core.cox.path import HazardPath
 from ridgestats.core.mixed.path import MixedPath
+from ridgestats.core.rows.blocks import Block
 from ridgestats.core.tuning.path import LinearPath, Path
 from ridgestats.design import limits
 from ridgestats.errors import RidgeError
@@ -15,9 +16,11 @@ from ridgestats.notes import Caveat, Note
 
 # A kinship is not centred if its levels correlate by more than this, on average.
 UNCENTRED = 0.25
+# Columns span a vector if least squares, in so many steps, leaves under this share of it.
+MOST_STEPS, SPANNED = 1000, 1e-7
 
 
-def check_random_terms(design: Design, path: type[Path]) -> None:
+def check_random_terms(design: Design, path: type[Path], is_penalised: bool) -> None:
     terms, blocks = design.blueprint.random, design.penalty.random
     if not terms:
         if issubclass(path, MixedPath):
@@ -40,10 +43,54 @@ def check_random_terms(design: Design, path: type[Path]) -> None:
     dense = total if is_cox or len(plain) < len(blocks) else 0
     cells = len(rows) * (min(len(rows), rows.width) + dense)
     limits.check(cells, limits.CELLS, "cells", names, "Use fewer rows or groups.")
+    _check_not_spanned(design, is_penalised)
 
 
-def uncentred_kinships(design: Design) -> Iterator[Note]:
+def _check_not_spanned(design: Design, is_penalised: bool) -> None:
+    """Penalised numbers, such as markers, may span a term. So may any factor, beside a kinship."""
+    blueprint, penalty, rows = design.blueprint, design.penalty, design.rows.head(1)
+    is_free = ~penalty.shrunk | (not is_penalised)
+    ends = np.cumsum([term.size for term in blueprint.random])
+    for term, block, end in zip(blueprint.random, penalty.random, ends, strict=True):
+        fixed = np.flatnonzero(is_free | (blueprint.of_factor & (block.root is None)))
+        if term.group_count > len(fixed) + 1 or rows.random is None:
+            continue
+        effects = np.random.default_rng(0).normal(size=term.size)
+        if _spans(rows.of_columns(fixed), rows.random[:, end - term.size : end] @ effects):
+            raise RidgeError(
+                f"The other terms already give each group of {term.label} its own value, so its "
+                "variance cannot be estimated. Keep the groups as a fixed term or as a random one, "
+                "and not as both."
+            )
+
+
+def _spans(block: Block, values: Floats) -> bool:
+    """Whether the columns, with a constant, can fit the `values`."""
+    from scipy.sparse.linalg import LinearOperator, lsqr
+
+    matrix = block.shifted(block.means()[: block.width])
+    units = divided(1.0, np.sqrt(matrix.column_squares()))
+
+    def times(slopes: Floats) -> Floats:
+        fitted = matrix.times((slopes * units)[:, None])[:, 0]
+        return np.asarray(fitted - fitted.mean())
+
+    def transposed_times(right: Floats) -> Floats:
+        return matrix.transposed_times(right - right.mean()) * units
+
+    centred = values - values.mean()
+    operator = LinearOperator((len(block), block.width), times, transposed_times, dtype=float)
+    missed = lsqr(operator, centred, atol=1e-12, btol=1e-12, iter_lim=MOST_STEPS)[3]
+    return bool(missed < SPANNED * np.linalg.norm(centred))
+
+
+def kinship_notes(design: Design) -> Iterator[Note]:
     for kinship in design.inputs.kinships.values():
+        if kinship.clipped:
+            yield Note(
+                f"cov={kinship.name} has negative eigenvalues, down to {kinship.clipped:.2g}, as "
+                "missing calls can cause. They were set to 0."
+            )
         count, own = len(kinship.root), row_squares(kinship.root).sum()
         between = np.sum(kinship.root.sum(axis=0) ** 2) - own
         if between > UNCENTRED * own * (count - 1):

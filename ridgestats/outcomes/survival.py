@@ -31,6 +31,9 @@ from ridgestats.errors import RidgeError, as_list, counted, listing, shown
 from ridgestats.notes import Note
 from ridgestats.outcomes.base import Outcome, Sample
 
+# So many groups' patterns are no matter of chance.
+TELLING_EVENTS = 10
+
 
 class Survival(Outcome):
     reading, free_scale = Reading(text=True, timed=True), False
@@ -60,6 +63,8 @@ class Survival(Outcome):
         if codes == {0} or max(codes) not in status or (codes == {1} and self.event == 2):
             raise RidgeError(f"{label} has no events in the rows used. Check its coding.")
         events = block.row_counts @ (status == max(codes))
+        for role in block.groups.keys() & {"cluster", "folds"}:
+            _check_spells(label, block, role, status == max(codes))
         limits.check(events, limits.EVENTS, "events", label, "Give the counts as plain weights.")
         return replace(self, event=int(max(codes)), events=int(events))
 
@@ -220,3 +225,30 @@ def _event_column(blueprint: Blueprint) -> str | None:
     response = blueprint.expressions[str(blueprint.response)]
     given = surv_arguments(cast(ast.Call, response.tree))[1:]
     return response.variables[columns_in(given[-1])[0]] if given and is_column(given[-1]) else None
+
+
+def _check_spells(label: str, block: Block, role: str, is_event: Mask) -> None:
+    """Refuse overlapping rows in groups that are plainly people, and not centres or families.
+
+    People's rows mostly follow one another, or else have no event until the last.
+    """
+    stops, starts = stops_and_starts(block.y)
+    strata = block.groups.get("strata", 0)
+    rows = pd.DataFrame({"group": block.groups[role], "stratum": strata, "stop": stops})
+    rows = rows.assign(start=0 if starts is None else starts, event=is_event)
+    rows = rows.drop_duplicates().sort_values("stop")
+    keys = [rows.group, rows.stratum]
+    before = rows.stop.groupby(keys).shift()
+    overlaps, follows = rows.start < before * (1 - TIED), np.isclose(rows.start, before, TIED, 0)
+    if not overlaps.any():
+        return
+    is_earlier = rows.stop < rows.stop.groupby(keys).transform("max")
+    last_events = (rows.event & (before < rows.stop)).sum()
+    ends_at_event = last_events >= TELLING_EVENTS and not (rows.event & is_earlier).any()
+    if ends_at_event or follows.sum() > max(overlaps.sum(), TELLING_EVENTS):
+        raise RidgeError(
+            f"Each group is one person, to judge by its events and times, but in {label} "
+            f"{counted(int(overlaps.sum()), 'row')} start before the person's last row stops, "
+            "which would count the person twice. Write Surv(start, stop, event), with each start "
+            "at the stop before it."
+        )

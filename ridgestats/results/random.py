@@ -65,7 +65,7 @@ def random_rows(fit: FitState) -> dict[str, float]:
     if not np.isnan(found.shares).all():
         shares = intraclass(fit.spec, fit.errors.path, fit.solution, found).shares
         rows |= {f"ICC of {name}": share for name, share in zip(names, shares, strict=True)}
-    return rows | {f"Groups of {term.label}": len(term.cells) for term in terms}
+    return rows | {f"Groups of {term.label}": term.group_count for term in terms}
 
 
 def _chosen(fit: FitState, need: str) -> Variances:

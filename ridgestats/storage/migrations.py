@@ -51,6 +51,7 @@ _ADDED_IN_6: dict[str, dict[str, Any]] = {
     "statistics": {"gradient": None, "undetermined": None},
     "random fit": {"information": None, "wider_errors": None},
     "meat": {"coefficient_dfs": None},
+    "random term": {"unobserved": 0},
     "penalty": {"main_effects": (), "term_factors": None},
     "map": {"whitening": Record("whitening", {"directions": None, "stretches": None})},
 }

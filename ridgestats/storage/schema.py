@@ -80,7 +80,7 @@ RECORDS: dict[str, tuple[type, str]] = {
         "offsets expressions levels widths kinds averaged headers responses "
         "own=response_at strata response_form random",
     ),
-    "random term": (RandomTerm, "label slopes factors cells"),
+    "random term": (RandomTerm, "label slopes factors cells unobserved"),
     "product": (Product, "start parts"),
     "expression": (
         Expression,

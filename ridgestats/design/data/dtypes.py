@@ -157,7 +157,23 @@ def _reads_as_float(text: Any) -> bool:
     return True
 
 
+def _check_one_type(label: str, levels: Sequence[Any]) -> None:
+    numbers = {str(as_typed(level)) for level in levels if not isinstance(level, str)}
+    for level in levels if numbers else ():
+        if isinstance(level, str) and level.strip() in numbers:
+            raise RidgeError(
+                f"{label} holds both the number {level.strip()} and the text {level!r}, which "
+                "would be two groups. Give it one type, with pandas.to_numeric or .astype(str)."
+            )
+
+
+def group_cautions(label: str, levels: Sequence[Any]) -> list[Note]:
+    """Ids get what a factor gets, except that there may be many."""
+    return level_cautions(label, levels, deliberate=False, rows=0)
+
+
 def level_cautions(label: str, levels: Sequence[Any], deliberate: bool, rows: int) -> list[Note]:
+    _check_one_type(label, levels)
     spellings: dict[str, list[str]] = {}
     for level in levels:
         if isinstance(level, str):

@@ -9,10 +9,11 @@ from typing import Any, TypeVar
 
 import pandas as pd
 
-from ridgestats.design.data.dtypes import normalised, settled
+from ridgestats.design.data.dtypes import group_cautions, normalised, settled
 from ridgestats.design.data.frames import Frame, frame_of
 from ridgestats.design.data.table import Request, Table, Tally, subset
 from ridgestats.errors import RidgeError
+from ridgestats.notes import announce
 from ridgestats.progress import PATIENCE, Progress, is_interactive
 
 T = TypeVar("T")
@@ -48,6 +49,7 @@ class Source:
         column = settled(column if keep is None else subset(column, keep))
         if column.ndim != 1 or column.isna().any():
             raise RidgeError(f"{argument} must give one label for each row, with none missing.")
+        announce(group_cautions(argument, column.unique().tolist()))
         return column
 
     def frames(self) -> Iterator[Frame]:

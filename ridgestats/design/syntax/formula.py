@@ -118,6 +118,8 @@ class _Parser:
         self._random: dict[str, RandomTerm] = {}
         self._kinships: dict[str, str] = {}
         self._by: dict[str, str] = {}
+        # Each operand after a bar as it was written, before it was made a factor.
+        self._groupings: dict[str, Atom | None] = {}
 
     def formula(self, one_sided: bool) -> Formula:
         if not any(token.text == "~" for token in self._tokens):
@@ -374,7 +376,9 @@ class _Parser:
             raise self._error(message if each else "This random term is empty.", start)
         if any(label.startswith("offset(") for slope in each for label in slope):
             raise self._error("An offset cannot be a random slope.", start)
-        written = {x: self._atoms.get(x) for term in groups.terms.values() for x in term}
+        labels = [label for term in groups.terms.values() for label in term]
+        written = {label: self._groupings.get(label) or self._atoms.get(label) for label in labels}
+        self._groupings |= written
         for label in self._atoms.keys() - known:
             del self._atoms[label]
         factors, found = {}, _Sum()

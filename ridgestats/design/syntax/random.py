@@ -1,7 +1,8 @@
 """Read lme4's bars: `(1 | g)`, `(x || a/b)` and `(1 | gr(g, cov=K))`."""
 
 import ast
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -18,18 +19,28 @@ from ridgestats.design.syntax.tokens import (
 )
 from ridgestats.errors import RidgeError
 
+_COMPARISONS = frozenset("< <= > >= == != & !".split())
+# The calls that can make groups.
+_FACTORS = frozenset("gr C factor as.factor Q cut".split())
+
 
 @dataclass(frozen=True, eq=False)
 class RandomTerm:
     """A coefficient of the product of the `slopes`, for each combination of the `factors`' levels.
 
-    `cells` are the codes of the combinations that a fit knows, rising.
+    `cells` are the codes of the combinations that a fit knows, rising. So many are `unobserved`,
+    and known only through a kinship.
     """
 
     label: str
     slopes: tuple[str, ...]
     factors: tuple[str, ...]
     cells: Ints = field(default_factory=lambda: np.arange(0))
+    unobserved: int = 0
+
+    @property
+    def group_count(self) -> int:
+        return len(self.cells) - self.unobserved
 
     @property
     def size(self) -> int:
@@ -39,21 +50,30 @@ class RandomTerm:
 
 def bar_in(tokens: Sequence[Token], opening: int) -> int | None:
     """The place of the bar, if the bracket at `opening` holds a random term and not an "or"."""
-    depth, operand = 0, opening + 1
+    level = list(_outside_brackets(tokens, opening))
+    texts = [tokens[at].text for at in level]
+    if "|" not in texts:
+        return None
+    bar = texts.index("|")
+    start = "".join(token.text for token in tokens[opening + 1 : opening + 3])
+    if texts[bar + 1 : bar + 2] == ["|"] or start in ("0+", "1+", "-1", "1|"):
+        return level[bar]
+    # An "or" has a comparison, or a test such as is.na(x) where the groups would stand.
+    groups = texts[bar + 1 :]
+    calls = [name for name, after in itertools.pairwise(["", *groups]) if after == "("]
+    is_or = _COMPARISONS.intersection(texts) or "|" in groups or not _FACTORS.issuperset(calls)
+    return None if is_or else level[bar]
+
+
+def _outside_brackets(tokens: Sequence[Token], opening: int) -> Iterator[int]:
+    """The places of the tokens within this bracket, less what any inner brackets hold."""
+    depth = 0
     for at in range(opening + 1, len(tokens)):
-        text = tokens[at].text
-        depth += (text in OPENING) - (text in CLOSING)
-        if depth < 0:
-            return None
-        if not depth and text in ("+", "-", "*", ":"):
-            operand = at + 1
-        if not depth and text == "|":
-            start = "".join(token.text for token in tokens[opening + 1 : opening + 3])
-            is_random = (
-                at == operand + 1 or tokens[at + 1].text == "|" or start in ("0+", "1+", "-1")
-            )
-            return at if is_random else None
-    return None
+        if not depth and tokens[at].text in CLOSING:
+            return
+        if not depth:
+            yield at
+        depth += (tokens[at].text in OPENING) - (tokens[at].text in CLOSING)
 
 
 def has_random_terms(formula: object) -> bool:

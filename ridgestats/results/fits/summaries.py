@@ -217,7 +217,7 @@ def _with_penalties(fit: FitState, coefficients: Grid) -> list[Grid]:
         edf = np.bincount(fit.spec.groups.of_columns, fit.errors.column_edf[fit.penalty.penalised])
         grids.append(penalty_grid(penalty_lams(fit), edf))
     if (terms := fit.spec.blueprint.random) and (found := fit.variances):
-        groups = {term.label: len(term.cells) for term in terms}
+        groups = {term.label: term.group_count for term in terms}
         grids.append(variance_grid(found.names, groups, found.variances, found.shares))
     return grids
 
