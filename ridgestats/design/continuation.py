@@ -12,6 +12,9 @@ from ridgestats.design.data import dtypes
 from ridgestats.design.data.dtypes import as_typed
 from ridgestats.design.data.frames import Frame
 from ridgestats.design.data.table import Table, gaps_of, subset
+from ridgestats.design.dates import check_carry_on, check_lags, dates_of
+from ridgestats.design.feeding import check_fed, copies_of_left_side
+from ridgestats.design.foot import rows_before
 from ridgestats.design.lags import Lags, response_sources, series_of, with_columns
 from ridgestats.errors import RidgeError, counted, listing, shown
 
@@ -21,31 +24,49 @@ class Continuation:
 
     Each row has its `series`, and its `step` there: 0 for the first new one, and -1 for the last
     of the history. `left` is the left side of them all, and NaN where it is not known.
+    A model that `feeds` takes its own forecasts for the `fed` columns. A history that `is_given`
+    ends where the user says.
     """
 
-    def __init__(self, blueprint: Blueprint, history: Frame, new: Frame, feeds: bool) -> None:
+    def __init__(
+        self, blueprint: Blueprint, history: Frame, new: Frame, feeds: bool, is_given: bool
+    ) -> None:
         self._lags, self._new = Lags(blueprint), new
-        self.blueprint, self.ahead = self._lags.blueprint, slice(len(history), None)
-        self._request = self.blueprint.request()
-        self._index = history.index.append(new.index)
+        self.blueprint = self._lags.blueprint
+        request = self.blueprint.request()
         # The outcomes that `new` may hold are what is being forecast.
-        hidden = set(response_sources(blueprint)).difference(
-            self._request.plain, self._request.others
-        )
-        self._given = {
-            name: _joined(history, new, name, name in hidden) for name in self._lags.inputs
+        self._hidden = set(response_sources(blueprint)).difference(request.plain, request.others)
+        given = {
+            name: _joined(history, new, name, name in self._hidden) for name in self._lags.inputs
         }
-        columns = self._lags.columns(self._given, self._index)
+        index = pd.Index([*history.index, *new.index], dtype=object, tupleize_cols=False)
+        columns = self._lags.columns(given, index)
         self._depths, groupings = self._lags.reaches(columns)
-        groups = groupings[0] if groupings else None
-        if not all(own is groups or (own is not None and own.equals(groups)) for own in groupings):
-            raise RidgeError("forecast() needs every lag to have the same by=.")
-        self.series, self.step = self._places(groups, len(history))
-        self.left = np.full(len(self._index), np.nan)
-        self.fed: list[str] = []
-        if feeds and hidden.intersection(self._lags.inputs):
-            self.left[: len(history)] = _left_side(blueprint, history)
-            self.fed = [name for name, column in columns.items() if _equals(column, self.left)]
+        groups = _shared(groupings)
+        series = series_of(groups, len(index))
+        _check_groups(groups, series, len(history))
+
+        past: Ints = np.arange(len(history))
+        if self._lags.parts:
+            check_lags(history, self._lags)
+            past = rows_before(blueprint, history, new, series, is_given)
+        kept = np.append(past, np.arange(len(history), len(index)))
+        self._given = {name: subset(column, kept) for name, column in given.items()}
+        self._index, self.series, self.ahead = index[kept], series[kept], slice(len(past), None)
+        before = np.bincount(series[past], minlength=series.max() + 1)
+        self.step = pd.Series(self.series).groupby(self.series).cumcount().to_numpy()
+        self.step = self.step - before[self.series]
+        past_dates, new_dates = dates_of(history.index), dates_of(new.index)
+        if past_dates is not None and new_dates is not None and len(past):
+            check_carry_on(past_dates[past], new_dates, self.series)
+
+        self.left = np.full(len(kept), np.nan)
+        self.fed = copies_of_left_side(blueprint, self._hidden) if feeds else []
+        check_fed(blueprint, columns, self._hidden, self.fed, int(self.step.max()) + 1, feeds)
+        if self.fed:
+            self.left[: len(past)] = _left_side(blueprint, history)[past]
+        if np.isnan(self.left).all():
+            self.fed = []  # The first new row will say what it lacks.
 
     @property
     def depth(self) -> int:
@@ -63,38 +84,44 @@ class Continuation:
             raise self._gap_error(next(iter(table.tally.missing)), frame)
         return table
 
-    def _places(self, groups: pd.MultiIndex | None, known: int) -> tuple[Ints, Ints]:
-        series = series_of(groups, len(self._index))
-        if groups is not None and (strangers := ~np.isin(series[known:], series[:known])).any():
-            names = [
-                ":".join(str(as_typed(x)) for x in own)
-                for own in groups[known:][strangers].unique()
-            ]
-            raise RidgeError(
-                f"The history has no rows of the group "
-                f"{listing(names)}, so its lags are not known. Add "
-                "them to history=."
-            )
-        before = np.bincount(series[:known], minlength=series.max() + 1)
-        return series, pd.Series(series).groupby(series).cumcount().to_numpy() - before[series]
-
     def _gap_error(self, name: str, frame: Frame) -> RidgeError:
-        at = int(np.flatnonzero(gaps_of(frame.column(name)))[0])
-        row, depth = shown(frame.index.tolist()[at]), self._depths.get(name, 0)
+        at = self.ahead.start + int(np.flatnonzero(gaps_of(frame.column(name)))[0])
+        row, depth = shown(self._index[at]), self._depths.get(name, 0)
         if not depth:
             return RidgeError(f"Row {row} of the new data lacks {name!r}. Fill it in.")
-        earlier = int(np.sum(self.series[: self.ahead.start + at] == self.series[self.ahead][at]))
-        if earlier < depth:
+        earlier = np.flatnonzero(self.series[: at + 1] == self.series[at])
+        if len(earlier) <= depth:
             return RidgeError(
                 f"The history is too short: {name.rstrip()} reaches back {counted(depth, 'row')}, "
-                f"and row {row} of the new data follows only {earlier:,}."
+                f"and row {row} of the new data follows only {len(earlier) - 1:,}."
             )
-        return RidgeError(
-            f"{name.rstrip()} has no value for row {row} of the new data. Either there is a gap in "
-            f"{listing(self._lags.sources(name))}, in the history or in an earlier new row, or a "
-            "value that the term cannot take; or it is an outcome that is not fed from earlier "
-            "forecasts. Only a linear fit's own response is, lagged just as it is written. Fill it "
-            "in, or forecast fewer steps."
+        lack = f"{name.rstrip()} has no value for row {row} of the new data"
+        for place in earlier[-depth - 1 :].tolist():
+            is_new = place >= self.ahead.start
+            for source in self._lags.sources(name):
+                if gaps_of(self._given[source])[place] and not (is_new and source in self._hidden):
+                    where = "the new data" if is_new else "the history"
+                    return RidgeError(
+                        f"{lack}: there is a gap in {source!r}, in row {shown(self._index[place])} "
+                        f"of {where}. Fill it in, or forecast from before it."
+                    )
+        return RidgeError(f"{lack}. Check that row's by= and the values that it lags.")
+
+
+def _shared(groupings: list[pd.MultiIndex | None]) -> pd.MultiIndex | None:
+    groups = groupings[0] if groupings else None
+    if not all(own is groups or (own is not None and own.equals(groups)) for own in groupings):
+        raise RidgeError("forecast() needs every lag to have the same by=.")
+    return groups
+
+
+def _check_groups(groups: pd.MultiIndex | None, series: Ints, known: int) -> None:
+    if groups is not None and (strangers := ~np.isin(series[known:], series[:known])).any():
+        each = groups[known:][strangers].unique()
+        names = [":".join(str(as_typed(x)) for x in own) for own in each]
+        raise RidgeError(
+            f"The history has no rows of the group {listing(names)}, so its lags are not known. "
+            "Give each new row its group, and add any new group to history=."
         )
 
 
@@ -118,11 +145,3 @@ def _left_side(blueprint: Blueprint, history: Frame) -> Floats:
     if len(table):
         left[slice(None) if table.keep is None else table.keep] = blueprint.response_of(table)
     return left
-
-
-def _equals(column: Any, left: Floats) -> bool:
-    """Whether a column is the left side, wherever that is known, and has no new values."""
-    if not dtypes.is_numeric(column) or np.isnan(left).all():
-        return False
-    values, known = np.asarray(column.to_numpy(float, na_value=np.nan)), ~np.isnan(left)
-    return bool(np.isnan(values[-1]) and np.allclose(values[known], left[known], 1e-12, 0))

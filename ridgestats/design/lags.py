@@ -53,15 +53,11 @@ class Lags:
     def reaches(self, columns: Variables) -> tuple[dict[str, int], list[pd.MultiIndex | None]]:
         """How far back each part looks, and the groups within which each lag does."""
         depths, groupings = dict[str, int](), []
-
-        def arguments(x: Any, k: Any = 1, *, by: Any = None) -> tuple[int, Any]:
-            return max(lag_steps(k)), by if isinstance(by, list | tuple | None) else [by]
-
         for name, part in self.parts.items():
             depths[name] = max(depths.get(own, 0) for own in part.variables)
             if part.is_lag:
-                steps, ways = part.evaluate(columns, {}, lag=arguments)
-                depths[name] += steps
+                steps, ways = lag_arguments(part, columns)
+                depths[name] += max(steps)
                 groupings.append(None if ways is None else pd.MultiIndex.from_arrays(ways))
         return depths, groupings
 
@@ -95,6 +91,16 @@ class Lags:
             return True
         inner = unlagged(part)
         return inner.code == placeholder(0) and self.is_copy(inner.variables[0])
+
+
+def lag_arguments(lag: Expression, columns: Variables) -> tuple[list[int], Any]:
+    """Its steps, and the columns that group it, if any."""
+
+    def arguments(x: Any, k: Any = 1, *, by: Any = None) -> tuple[list[int], Any]:
+        return lag_steps(k), by if isinstance(by, list | tuple | None) else [by]
+
+    steps, ways = lag.evaluate(columns, {}, lag=arguments)
+    return steps, ways
 
 
 def response_sources(blueprint: Blueprint) -> list[str]:

@@ -14,7 +14,7 @@ from ridgestats.core.inference.covariance_types import Nonrobust
 from ridgestats.core.inference.serial import has_serial_noise
 from ridgestats.core.linear.path import RidgePath
 from ridgestats.core.tuning.path import LinearPath, Path
-from ridgestats.design.dates import is_dated
+from ridgestats.design.dates import dates_of
 from ridgestats.design.lags import Lags, feeds_back, has_levels_of_series
 from ridgestats.models.design import Design
 from ridgestats.notes import CHI2
@@ -56,12 +56,12 @@ def is_short_panel(design: Design) -> bool:
 
 def _is_serial_in_time(design: Design, path: Path, solution: Solution) -> bool:
     """Only dates show that the rows' order is one of time, and not, say, of the response."""
-    index = design.source.first.index
+    dates = dates_of(design.source.first.index)
     if design.source.chunked or design.blueprint.responses:
         return False
     if not isinstance(path, RidgePath | BoundedPath | WorkingPath):
         return False
-    if not (is_dated(index) and index.is_unique and index.is_monotonic_increasing):
+    if dates is None or not (dates.is_unique and dates.is_monotonic_increasing):
         return False
     lam = 0.0 if isinstance(path, RidgePath) else solution.lam
     return has_serial_noise(path.working_model(solution, lam, ()))

@@ -16,8 +16,7 @@ from ridgestats.core.inference.serial import NeweyWest
 from ridgestats.core.rows.blocks import Block
 from ridgestats.core.rows.moments import ColumnStats
 from ridgestats.core.tuning.choice import Choice
-from ridgestats.design.data.dtypes import group_cautions
-from ridgestats.design.dates import is_dated, splits_out_of_time, unsorted_dates
+from ridgestats.design.dates import splits_out_of_time, unsorted_dates
 from ridgestats.design.lags import Lags
 from ridgestats.errors import counted, listing
 from ridgestats.models.design import Design
@@ -71,7 +70,6 @@ def data_cautions(
         )
     yield from trait_notes(design, choice.lam)
     yield from kinship_notes(design)
-    yield from _groups_of_lags(design)
     yield from _dropped_rows(design)
     yield from _order_of_levels(design)
     yield from _spacing_of_columns(design)
@@ -80,31 +78,20 @@ def data_cautions(
 
 
 def _order_of_dates(design: Design, covariance: CovarianceType | None) -> Iterator[Note]:
-    """Lags and the errors of rs.HAC go by the rows' order, and not by their dates."""
+    """pandas' shift and the errors of rs.HAC go by the rows' order, and not by their dates."""
     lags, index = Lags(design.blueprint, response=True), design.source.first.index
     is_serial = isinstance(covariance, NeweyWest | Cosines)
-    if lags.parts:
-        frame = next(design.source.frames())
-        if not is_serial and not is_dated(frame.index):
-            return  # Finding the series takes every lag anew.
-        each = list(lags.series(frame))
-        yield from unsorted_dates(frame.index, each)
-        if is_serial and any(np.any(np.diff(series) < 0) for series in each):
+    if lags.parts and is_serial:
+        each = lags.series(next(design.source.frames()))
+        if any(np.any(np.diff(series) < 0) for series in each):
             yield Alarm(
                 "The rows of the lags' groups alternate, but these errors take all the rows as one "
                 "series, so they can be too small.",
                 "Sort by group and then by date, or use cov_type=rs.Cluster(group).",
             )
-    elif is_serial or not all(e.row_wise for e in design.inputs.expressions.values()):
-        # Repeated dates may be those of a panel that the user's own code has grouped.
-        yield from unsorted_dates(index, [np.zeros(len(index), int)] * index.is_unique)
-
-
-def _groups_of_lags(design: Design) -> Iterator[Note]:
-    lags = Lags(design.blueprint, response=True)
-    for name in sorted(lags.grouping.intersection(lags.inputs)):
-        ids = next(design.source.frames()).column(name)
-        yield from group_cautions(name, ids.dropna().unique().tolist())
+    is_by_row = all(each.row_wise for each in design.inputs.expressions.values())
+    if not lags.parts and (is_serial or not is_by_row):
+        yield from unsorted_dates(index, is_serial)
 
 
 def _dropped_rows(design: Design) -> Iterator[Note]:

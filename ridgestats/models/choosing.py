@@ -14,7 +14,7 @@ from ridgestats.core.tuning.choice import Choice
 from ridgestats.core.tuning.folds import CV, DEFAULT_FOLDS
 from ridgestats.core.tuning.path import HasFolds, HasPosterior, HasSpectrum, Path
 from ridgestats.core.tuning.rules import AMPLE, NAMED_RULES
-from ridgestats.design.dates import is_dated
+from ridgestats.design.dates import dates_of
 from ridgestats.errors import RidgeError, counted
 from ridgestats.models.design import Design
 from ridgestats.models.own_penalties import own_ratios, penalty_groups, ratio_note, with_ratios
@@ -126,7 +126,7 @@ def _respecting_ties(tuner: Tuner, path: Path, design: Design) -> Iterator[Tuned
 
 
 def _may_be_serial(design: Design) -> bool:
-    return design.is_in_time or is_dated(design.source.first.index)
+    return design.is_in_time or dates_of(design.source.first.index) is not None
 
 
 def _raised(tuned: Tuned, by_folds: Tuned, design: Design) -> Tuned:

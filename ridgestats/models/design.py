@@ -16,9 +16,10 @@ from ridgestats.core.rows.blocks import Block, HeldRows, Rows, joined
 from ridgestats.core.rows.moments import column_stats
 from ridgestats.design.blueprint import Blueprint
 from ridgestats.design.by_level import level_cautions
+from ridgestats.design.data.dtypes import group_cautions
 from ridgestats.design.data.sources import Chunks, Source, source_of
 from ridgestats.design.data.table import Table
-from ridgestats.design.dates import is_dated
+from ridgestats.design.dates import check_lags, dates_of
 from ridgestats.design.evaluate.scope import caller_scope
 from ridgestats.design.evaluate.values import group_codes
 from ridgestats.design.filled import filled_rows, filled_through_lags
@@ -119,8 +120,8 @@ class Design(Sample):
         if self.known_times is not None:
             return self.known_times
         index = self.source.first.index
-        if is_dated(index):
-            return np.asarray(pd.factorize(index, sort=True)[0])
+        if (dates := dates_of(index)) is not None:
+            return np.asarray(pd.factorize(dates, sort=True)[0])
         series = pd.Series(self.rows.head(1).groups.get("series", np.zeros(len(index))))
         return np.asarray(-series.groupby(series).cumcount(ascending=False))
 
@@ -145,18 +146,27 @@ def build_design(
     if "cluster" in groups and "folds" not in groups:
         # A cluster's rows must share a fold.
         inputs = replace(inputs, per_row={**inputs.per_row, "folds": inputs.per_row["cluster"]})
-    return _with_roles_of_lags(learn_design(source, inputs, options, outcome))
+    design = learn_design(source, inputs, options, outcome)
+    lags = Lags(design.blueprint, response=True)
+    return _with_roles_of_lags(_checked_lags(design, lags), lags) if lags.parts else design
 
 
-def _with_roles_of_lags(design: Design) -> Design:
+def _checked_lags(design: Design, lags: Lags) -> Design:
+    """With any cautions on the ids in their `by=`."""
+    frame, cautions = next(design.source.frames()), list(design.learnt.cautions)
+    for name in sorted(lags.grouping.intersection(lags.inputs)):
+        cautions += group_cautions(name, frame.column(name).dropna().unique().tolist())
+    check_lags(frame, lags)
+    return replace(design, learnt=replace(design.learnt, cautions=cautions))
+
+
+def _with_roles_of_lags(design: Design, lags: Lags) -> Design:
     """A lag carries a filled value on to later rows, and its `by=` gives each row a "series"."""
-    blueprint, lags = design.blueprint, Lags(design.blueprint, response=True)
-    is_filled = bool(blueprint.fillings and Lags(blueprint).parts)
-    if not is_filled and not lags.is_grouped:
-        return design
-    block, frame, keep = design.rows.head(1), next(design.source.frames()), design.source.first.keep
-    used, groups = slice(None) if keep is None else keep, dict(block.groups)
-    if is_filled:
+    blueprint, block = design.blueprint, design.rows.head(1)
+    frame, keep = next(design.source.frames()), design.source.first.keep
+    used = slice(None) if keep is None else keep
+    groups = dict(block.groups)
+    if blueprint.fillings and Lags(blueprint).parts:
         groups["filled"] = groups["filled"] | filled_through_lags(blueprint, frame)[used]
     if lags.is_grouped:
         series = min((own[used] for own in lags.series(frame)), key=_count_if_several)

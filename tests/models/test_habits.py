@@ -54,7 +54,7 @@ def test_arguments_as_in_r():
 
 def test_dates_out_of_order_warn_only_if_the_order_matters():
     rs.ridge("y ~ x0", DATED[::-1], 1)
-    for formula, cov_type in [("y ~ lag(x0)", "bayes"), ("y ~ x0", rs.HAC(2))]:
+    for formula, cov_type in [("y ~ x0.shift()", "bayes"), ("y ~ x0", rs.HAC(2))]:
         with pytest.warns(rs.RidgeWarning, match="not in rising order"):
             rs.ridge(formula, DATED[::-1], 1, cov_type=cov_type)
 

@@ -136,11 +136,11 @@ def test_a_root_near_one_is_noted():
     assert "root" not in repr(rs.ridge(FORMULA, PAST, 0).forecast(NEW))
 
 
-def test_dates_that_do_not_carry_on_are_warned_of():
+def test_dates_that_do_not_carry_on_are_refused():
     dated = WHOLE.set_axis(pd.date_range("2020-01-05", periods=112, freq="W"))
     fit = rs.ridge(FORMULA, dated[:100], 1)
     fit.forecast(dated[100:])
-    with pytest.warns(rs.RidgeWarning, match="do not carry on"):
+    with pytest.raises(rs.RidgeError, match="do not carry on"):
         fit.forecast(dated[102:])
 
 
@@ -154,12 +154,16 @@ BY_ID = "y ~ lag(x, range(3), by=id)"
         (BY_ID, PANEL[::-1], {}, "not in rising order"),
         ("y ~ lag(x)", PANEL, {}, "dates in the index repeat"),
         ("y ~ lag(x)", PANEL.sort_values("id", kind="stable"), {}, "not in rising order"),
-        (BY_ID, PANEL, {"cov_type": rs.HAC(3)}, "groups alternate"),
     ],
 )
-def test_a_panel_in_the_wrong_order_is_warned_of(formula, rows, options, words):
-    with pytest.warns(rs.RidgeWarning, match=words):
+def test_a_panel_in_the_wrong_order_is_refused(formula, rows, options, words):
+    with pytest.raises(rs.RidgeError, match=words):
         rs.ridge(formula, rows, 1, **options)
+
+
+def test_errors_for_one_series_warn_of_a_panel():
+    with pytest.warns(rs.RidgeWarning, match="groups alternate"):
+        rs.ridge(BY_ID, PANEL, 1, cov_type=rs.HAC(3))
 
 
 @pytest.mark.filterwarnings("error")
@@ -168,9 +172,9 @@ def test_a_panel_in_either_right_order_is_not():
         fit = rs.ridge(BY_ID, rows, 1)
         close(fit.forecast(PANEL[100:]), rs.ridge(BY_ID, PAST, 1).forecast(NEW))
     rs.ridge(BY_ID, rows, 1, cov_type=rs.HAC(3))
-    with pytest.warns(rs.RidgeWarning, match="do not carry on"):
+    with pytest.raises(rs.RidgeError, match="do not carry on"):
         fit.forecast(PANEL[104:])
-    with pytest.warns(rs.RidgeWarning, match="not in rising order"):
+    with pytest.raises(rs.RidgeError, match="not in rising order"):
         fit.validate(data=PANEL[::-1])
 
 

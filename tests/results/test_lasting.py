@@ -72,9 +72,8 @@ def test_a_change_in_a_variable_has_no_lasting_effect():
     assert "p_value" not in found
 
 
-def test_dates_out_of_order_draw_a_warning():
+def test_dates_out_of_order_are_refused():
     dated = DATA.set_index(pd.date_range("2020", periods=90))
     fit = rs.ridge("y ~ lag(x1)", dated, 1)
-    with pytest.warns(rs.RidgeWarning) as caught:
+    with pytest.raises(rs.RidgeError, match="not in rising order"):
         fit.margins(data=dated[::-1])
-    assert "not in rising order" in str(caught[0].message)

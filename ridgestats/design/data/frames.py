@@ -136,6 +136,17 @@ class Frame:
     def names(self) -> list[str]:
         return list(self._names)
 
+    @property
+    def date_names(self) -> list[str]:
+        """Of the columns whose type is one of dates."""
+        if self.is_pandas:
+            return [
+                name
+                for name, kind in zip(self._names, self._dtypes, strict=True)
+                if kind.kind == "M"
+            ]
+        return [name for name, kind in self._table.schema.items() if str(kind).startswith("Date")]
+
     def matrix(self, name: str, headers: Sequence[str]) -> Any:
         """The matrix `name` with its columns as `headers` has them, if they have names here."""
         places = {header: at for at, header in enumerate(self.headers.get(name, headers))}

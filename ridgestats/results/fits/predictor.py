@@ -116,10 +116,11 @@ class MeanResults(PredictorResults):
 
         Parameters
         ----------
-        new : table
-            A row for each step, in order. Any outcomes that it holds are not used.
+        new : table or int
+            A row for each step, in order, or just their number. Any outcomes are not used.
         history : table, optional
-            The rows before those. By default, the data of the fit.
+            The rows before those. By default, the data of the fit. Rows at its foot with no
+            outcome may be the new ones.
         alpha
 
         Returns
@@ -131,7 +132,7 @@ class MeanResults(PredictorResults):
         --------
         >>> import ridgestats as rs
         >>> fit = rs.ridge("y ~ lag(y) - 1", {"y": [32, 16, 8, 4]}, lam=0)
-        >>> fit.forecast({"step": [1, 2]})["mean"].round(6).tolist()
+        >>> fit.forecast(2)["mean"].round(6).tolist()
         [2.0, 1.0]
         """
         return forecast_frame(self._fit, new, history, alpha)

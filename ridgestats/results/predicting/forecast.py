@@ -1,12 +1,13 @@
 """Forecasts of the rows that follow a history."""
 
+import numbers
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
 
-from ridgestats.arrays import Floats, Ints, places_of_equals
+from ridgestats.arrays import Floats
 from ridgestats.core.factorise.prepared import NotStoredError
 from ridgestats.core.glm.path import family_at
 from ridgestats.core.inference.estimates import Estimates
@@ -17,11 +18,9 @@ from ridgestats.design import limits
 from ridgestats.design.continuation import Continuation
 from ridgestats.design.data.frames import Frame, frame_of
 from ridgestats.design.data.table import Request
-from ridgestats.design.dates import is_dated
 from ridgestats.design.lags import Lags
-from ridgestats.errors import RidgeError, check_alpha, warn
-from ridgestats.muting import muted
-from ridgestats.notes import Alarm, Caveat, Note, announce
+from ridgestats.errors import RidgeError, check_alpha, is_whole, shown, warn
+from ridgestats.notes import Caveat, Note
 from ridgestats.report.frame import interval_headings, reported
 from ridgestats.results import notes
 from ridgestats.results.predicting.new_rows import one_frame
@@ -42,13 +41,19 @@ _DEPENDENT = Caveat(
 
 def forecast_frame(fit: FitState, new: Any, history: Any, alpha: float) -> pd.DataFrame:
     check_alpha(alpha)
+    if isinstance(new, numbers.Number):
+        if not is_whole(new, 1):
+            raise RidgeError(f"A number of steps must be whole, and 1 or more; got {shown(new)}.")
+        new = pd.DataFrame({"step": range(1, int(cast(int, new)) + 1)}).set_index(
+            "step", drop=False
+        )
     new, blueprint = one_frame(new, "The new data"), fit.spec.blueprint
     if blueprint.random:
         raise RidgeError("A fit with random terms does not support forecast().")
     if not len(new):
         raise RidgeError("The new data have no rows. Give a row for each step to forecast.")
     past, is_linear = _history(fit, history, new), isinstance(fit.path, LinearPath)
-    rows = Continuation(blueprint, past, new, feeds=is_linear)
+    rows = Continuation(blueprint, past, new, feeds=is_linear, is_given=history is not None)
 
     def block_at(left: Floats) -> Block:
         return fit.basis.block(block_of(rows.blueprint, rows.table(left)))
@@ -59,8 +64,7 @@ def forecast_frame(fit: FitState, new: Any, history: Any, alpha: float) -> pd.Da
     if not is_linear:
         linear = possible(family_at(fit.path, fit.solution), linear)
     frame = pd.DataFrame({"mean": fit.path.link.mean(linear)}, new.index.copy())
-    told = [*_of_dates(past.index, new.index, rows.series), *_of_root(fit, feedback)]
-    announce(told)
+    told = list(_of_root(fit, feedback))
     if not is_linear or fit.spec.covariance is None:
         return reported(frame, "Forecasts", [*told, *notes.caveats(fit)])
     frame[["lower", "upper"]] = _observations(fit, block, feedback, _weights(fit, new)).interval(
@@ -133,25 +137,3 @@ def _of_root(fit: FitState, feedback: Feedback | None) -> Iterator[Note]:
             "biased and their intervals too narrow.",
             "Consider a model of the changes.",
         )
-
-
-def _of_dates(past: pd.Index, new: pd.Index, series: Ints) -> Iterator[Note]:
-    """Lags go by position, so each series' dates at even steps must carry on at those steps."""
-    if not is_dated(past) or past.dtype != new.dtype:
-        return
-    dates = past.append(new)
-    times = dates.to_timestamp() if isinstance(dates, pd.PeriodIndex) else dates
-
-    def step_of(rows: Ints) -> object:
-        with muted(DeprecationWarning):  # pandas is changing the type, which is only compared.
-            return pd.infer_freq(times[rows]) if len(rows) > 2 else None
-
-    for rows in map(np.array, places_of_equals(series.tolist())):
-        known = rows[rows < len(past)]
-        if (step := step_of(known)) and step != step_of(rows):
-            yield Alarm(
-                f"The dates of the new rows do not carry on from the history's, which end at "
-                f"{dates[known[-1]]}, but each row is taken to follow the one before.",
-                "Give a row for every step, or another history=.",
-            )
-            return

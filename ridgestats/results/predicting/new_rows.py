@@ -12,12 +12,11 @@ from ridgestats.core.rows.blocks import Block
 from ridgestats.design.blueprint import Blueprint
 from ridgestats.design.data.frames import Frame, frame_of
 from ridgestats.design.data.sources import Source, is_chunked, source_of
-from ridgestats.design.dates import unsorted_dates
+from ridgestats.design.dates import check_lags
 from ridgestats.design.evaluate.trials import Trials
 from ridgestats.design.lags import Lags
 from ridgestats.design.variables import Variables
 from ridgestats.errors import RidgeError, check_choice, listing, warn
-from ridgestats.notes import announce
 from ridgestats.state.fit import FitState
 from ridgestats.state.spec import Spec, block_of
 
@@ -112,10 +111,9 @@ def source_for(
     source, blueprint, weights = source_of(data), spec.blueprint, spec.weights_column
     if not source.chunked:
         lags = Lags(blueprint, response)
+        check_lags(next(source.frames()), lags)
         whole = lags.added_to(next(source.frames()))
         source, blueprint = Source(whole), lags.blueprint
-        if lags.parts:
-            announce(unsorted_dates(whole.index, lags.series(whole)))
     for frame in source.frames():
         blueprint.read_new(frame)  # It checks that the formula means the same on these rows.
         trials = blueprint.expressions[str(blueprint.response)] if blueprint.has_trials else None
