@@ -4,18 +4,17 @@ import re
 
 import pandas as pd
 
-from ridgestats.core.rows.blocks import slices
-from ridgestats.design.equation.parts import bounded_splines, parts_of
+from ridgestats.design.equation.parts import as_python, bounded_splines, parts_of
+from ridgestats.design.equation.text import unwritable
 from ridgestats.notes import Note
 from ridgestats.report.model import Grid
 from ridgestats.report.summary import Printable, Summary
 from ridgestats.report.tables import significant
+from ridgestats.state.equation import wrong_term
 from ridgestats.state.fit import FitState
 
 # Truncated powers cancel, so a table needs more figures than a summary's.
 FIGURES = 8
-# Python's compiler recurses once for each sign, so longer sums are bracketed.
-LONGEST_SUM = 200
 _MEANS = {
     "identity": "The prediction of {} is the sum.",
     "logit": "The probability that {} is 1 / (1 + exp(-sum)).",
@@ -24,6 +23,7 @@ _MEANS = {
 _AVERAGE_GROUP = Note(
     "This is for a group whose random effects are 0.", "fit.random_effects() has those to add."
 )
+_MOVED = "The offset is far from 0, so the sum is the linear predictor less {:g}."
 # What a reader must be told of an equation that holds this text.
 _GLOSSARY = {
     "pmax(": "pmax(a, b) is the greater of a and b.",
@@ -40,11 +40,21 @@ _GLOSSARY = {
 class Equation(Printable):
     """The linear predictor. It shows as a table, and `str()` of it is one Python expression."""
 
-    def __init__(self, fit: FitState, baseline: pd.DataFrame | None = None) -> None:
+    def __init__(
+        self, fit: FitState, baseline: pd.DataFrame | None = None, origin: float = 0.0
+    ) -> None:
+        """A Cox fit's `baseline` is at the linear predictor `origin`, which leaves the sum."""
         self._baseline = baseline
         blueprint, centre = fit.spec.blueprint, fit.basis.centre
         constant = 0.0 if centre is None else -float(centre @ fit.params)
-        found = parts_of(blueprint, fit.params, constant)
+        found = parts_of(blueprint, fit.params, constant - origin)
+        if term := wrong_term(fit, fit.params):
+            raise unwritable(
+                term,
+                "its text would not give the fit's values. If it works on whole numbers, make them "
+                "floats; otherwise compute it as a column",
+            )
+        self._text = as_python(found)
         self._parts = {" * ".join(factors): float(size) for factors, size in found.items()}
         words = " ".join(self._parts).replace(">", "=").replace("<", "=")
         glossary = " ".join(meaning for text, meaning in _GLOSSARY.items() if text in words)
@@ -52,6 +62,7 @@ class Equation(Printable):
             Note(f"Multiply each part by its coefficient, and add. {_meaning(fit)}"),
             *[glossary] * bool(glossary),
             *[_AVERAGE_GROUP] * bool(blueprint.random),
+            *[_MOVED.format(origin)] * bool(origin),
             *(
                 f"{label} holds only from {low:g} to {high:g}."
                 for label, (low, high) in bounded_splines(blueprint).items()
@@ -65,13 +76,7 @@ class Equation(Printable):
         return None if self._baseline is None else self._baseline.copy()
 
     def __str__(self) -> str:
-        signed = [
-            f"{'-' if size < 0 else '+'} {abs(size)!r}{f' * {part}' if part else ''}"
-            for part, size in self._parts.items()
-        ]
-        runs = [" ".join(signed[at]).removeprefix("+ ") for at in slices(len(signed), LONGEST_SUM)]
-        runs = [f"-{run[2:]}" if run.startswith("- ") else run for run in runs]
-        return runs[0] if len(runs) == 1 else " + ".join(f"({run})" for run in runs)
+        return self._text
 
     def summary(self) -> Summary:
         """The equation as a table.

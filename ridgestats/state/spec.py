@@ -67,6 +67,8 @@ class Spec:
     feeds_back: bool = False
     # Whether it does so beside a level for each group, in series so short that this biases it.
     is_short_panel: bool = False
+    # In a stored fit: a term whose text in an equation would not give its values.
+    unwritable: str = ""
 
     def of_response(self, at: int) -> "Spec":
         spec = replace(self, blueprint=replace(self.blueprint, response_at=at))

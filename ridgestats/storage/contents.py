@@ -20,6 +20,7 @@ from ridgestats.core.paths import PATHS
 from ridgestats.core.tuning.path import HasSpectrum, Path, ProjectedPath
 from ridgestats.errors import RidgeError
 from ridgestats.notes import without_rows
+from ridgestats.state.equation import wrong_term_at_any_lam
 from ridgestats.state.fit import FitState
 from ridgestats.state.multi import MultiState, data_of, spec_of
 from ridgestats.state.reference import Reference, Solved
@@ -57,6 +58,8 @@ def contents_of(fit: FitState | MultiState, kept: Kept) -> dict[str, Any]:
 
 def _shared(part: list[FitState], spec: Spec, kept: Kept, withheld: Withheld) -> dict[str, Any]:
     data = part[0].data if len(part) == 1 else data_of(part)
+    if part[0].source is not None:
+        spec = replace(spec, unwritable=wrong_term_at_any_lam(part[0]))
     if not kept.rows:
         spec = replace(spec, cautions=tuple(map(without_rows, spec.cautions)))
         data = withheld.from_data(_without_rows(part[0], data, kept))

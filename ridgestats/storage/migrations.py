@@ -47,6 +47,7 @@ _ADDED_IN_6: dict[str, dict[str, Any]] = {
         "automatic": None,
         "feeds_back": False,
         "is_short_panel": False,
+        "unwritable": "",
     },
     "statistics": {"gradient": None, "undetermined": None},
     "random fit": {"information": None, "wider_errors": None},

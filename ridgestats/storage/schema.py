@@ -60,7 +60,7 @@ RECORDS: dict[str, tuple[type, str]] = {
         Spec,
         "kind settings blueprint tally weighted referenced cautions covariance outcome groups "
         "untestable weights_column nesting clusters debiases filled automatic feeds_back "
-        "is_short_panel",
+        "is_short_panel unwritable",
     ),
     "automatic": (Automatic, "kind reason"),
     "numbers": (Outcome, "event events"),

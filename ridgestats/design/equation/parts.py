@@ -1,8 +1,10 @@
 """The linear predictor as multiples of plain parts, each a product of a few factors."""
 
 import ast
+import datetime
 import itertools
 import math
+import re
 from collections import defaultdict
 from typing import Any
 
@@ -30,6 +32,10 @@ from ridgestats.design.evaluate.transforms import BASES
 from ridgestats.design.lags import Lags
 
 Part = tuple[str, ...]
+# Python's compiler recurses once for each sign, so longer sums are bracketed.
+LONGEST_SUM = 200
+# As a blueprint holds such levels.
+_DAY_OR_PERIOD = re.compile(r"datetime\.date\((?P<day>[\d, ]+)\)|Period\('(?P<period>[^']+)', .*\)")
 
 
 def parts_of(blueprint: Blueprint, params: Floats, constant: float) -> dict[Part, float]:
@@ -60,6 +66,17 @@ def parts_of(blueprint: Blueprint, params: Floats, constant: float) -> dict[Part
     for label in blueprint.offsets:
         found[tuple(operands.expansion(label, None)[0])] += 1.0
     return dict(found)
+
+
+def as_python(parts: dict[Part, float]) -> str:
+    signed = [
+        " * ".join([f"{'-' if size < 0 else '+'} {abs(float(size))!r}", *factors])
+        for factors, size in parts.items()
+    ]
+    starts = range(0, len(signed), LONGEST_SUM)
+    runs = [" ".join(signed[at : at + LONGEST_SUM]).removeprefix("+ ") for at in starts]
+    runs = [f"-{run[2:]}" if run.startswith("- ") else run for run in runs]
+    return runs[0] if len(runs) == 1 else " + ".join(f"({run})" for run in runs)
 
 
 def bounded_splines(blueprint: Blueprint) -> dict[str, tuple[float, float]]:
@@ -134,7 +151,9 @@ def _lags_columns(expression: Expression) -> bool:
 
 def _equals(text: str, level: Any) -> str:
     original = original_level(level)
-    if isinstance(original, pd.Interval):
+    if found := _DAY_OR_PERIOD.fullmatch(str(level)):
+        original = found["period"] or datetime.date(*map(int, found["day"].split(", ")))
+    if found or isinstance(original, pd.Interval):
         return f"({text}.astype(str) == {literal(str(original))})"
     return f"({text} == {literal(str(original) if isinstance(original, pd.Timestamp) else level)})"
 

@@ -2,6 +2,7 @@
 
 import ast
 import keyword
+import unicodedata
 from collections.abc import Callable
 from typing import Any
 
@@ -15,11 +16,15 @@ from ridgestats.errors import RidgeError
 
 # Calls that stand for their first argument.
 _WRAPPERS = frozenset("I offset C factor relevel _bits".split())
+# Methods that give truth values.
+_TESTS = frozenset("isna isnull notna notnull isnan isin between".split())
 
 
 def variable(name: str) -> str:
     """As a formula has it: Q() quotes a name that Python cannot take."""
-    return name if name.isidentifier() and not keyword.iskeyword(name) else f"Q({literal(name)})"
+    # Python reads µ in a name as the Greek letter.
+    is_plain = name.isidentifier() and unicodedata.is_normalized("NFKC", name)
+    return name if is_plain and not keyword.iskeyword(name) else f"Q({literal(name)})"
 
 
 def literal(value: Any) -> str:
@@ -103,6 +108,9 @@ class Writer(ast.NodeTransformer):
         self.generic_visit(node)
         if isinstance(node.op, ast.Add | ast.Sub):
             node.right = _as_number(node.right)
+        power = getattr(node.right, "value", None) if isinstance(node.op, ast.Pow) else None
+        if isinstance(power, int) and power > 2:
+            node.right = ast.Constant(float(power))  # Integers would wrap round.
         return node
 
     def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.AST:
@@ -163,5 +171,6 @@ def _parsed(text: str) -> ast.expr:
 def _as_number(node: ast.expr) -> ast.expr:
     """NumPy would add truth values as a logical or."""
     is_join = isinstance(node, ast.BinOp) and isinstance(node.op, ast.BitAnd | ast.BitOr)
-    is_truth = is_join or isinstance(node, ast.Compare)
+    is_gap = isinstance(node, ast.Call) and getattr(node.func, "attr", "") in _TESTS
+    is_truth = is_join or is_gap or isinstance(node, ast.Compare)
     return ast.BinOp(ast.Constant(1), ast.Mult(), node) if is_truth else node

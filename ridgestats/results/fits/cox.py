@@ -12,7 +12,7 @@ from ridgestats.results.equation import Equation
 from ridgestats.results.fits.inference import InferenceResults
 from ridgestats.results.predicting.new_rows import NewRows
 from ridgestats.results.predicting.prediction import GLMPrediction
-from ridgestats.results.survival.curves import Curves, baseline_frame
+from ridgestats.results.survival.curves import Curves, baseline_frame, baseline_origin
 from ridgestats.results.survival.proportional import ph_frame
 from ridgestats.results.survival.residuals import row_residuals, schoenfeld_frame
 
@@ -184,7 +184,8 @@ class CoxResults(InferenceResults):
             Tables in the four formats. `str()` of it is one Python expression, and its `baseline`
             a frame, both at full precision.
         """
-        return Equation(self._fit, baseline_frame(self._fit, times))
+        origin = baseline_origin(self._fit)
+        return Equation(self._fit, baseline_frame(self._fit, times, origin), origin)
 
     def plot_survival(self, new: Any, **options: Any) -> "Axes":
         """`survival`, drawn.

@@ -21,6 +21,8 @@ from ridgestats.results.notes.of_covariance import debiased
 from ridgestats.results.predicting.new_rows import NewRows
 from ridgestats.state.fit import FitState
 
+# Beyond these logs of the cumulative hazard, survival is too near 1 or 0 to print.
+LEAST_LOG_HAZARD, MOST_LOG_HAZARD = -5, 3
 _POOLED = Note(
     "The stored fit has its risk sets pooled, so as to give no row away. The intervals are close "
     "to the original's, and missing in a stratum of very few events.",
@@ -118,15 +120,22 @@ class Curves:
         return {"debiased": survival, "lower": lower, "upper": upper}
 
 
-def baseline_frame(fit: FitState, times: Any) -> pd.DataFrame:
-    """The survival at a linear predictor of 0: by time, a column for each stratum."""
+def baseline_origin(fit: FitState) -> float:
+    """A linear predictor at which survival keeps its digits: 0, unless an offset is far from it."""
+    log_hazard = float(Baseline.of(fit.solution).log_hazards.max())
+    is_extreme = fit.spec.blueprint.offsets and not LEAST_LOG_HAZARD < log_hazard < MOST_LOG_HAZARD
+    return -round(log_hazard) if is_extreme else 0.0
+
+
+def baseline_frame(fit: FitState, times: Any, origin: float) -> pd.DataFrame:
+    """The survival at the linear predictor `origin`: by time, a column for each stratum."""
     baseline, blueprint = Baseline.of(fit.solution), fit.spec.blueprint
     strata, end = np.array(list(baseline.ends)), max(baseline.ends.values())
     at = _round_times(end) if times is None else read_times(times)
     if at.max(initial=0) > end * (1 + TIED):
         raise RidgeError(f"The time {at.max():g} is past the follow-up, which ends at {end:g}.")
     names = blueprint.cell_names(blueprint.strata, strata) if blueprint.strata else ["survival"]
-    curves = baseline.survival(np.zeros(len(strata)), strata, at)
+    curves = baseline.survival(np.full(len(strata), origin), strata, at)
     return pd.DataFrame(curves.T, pd.Index(at, name="time"), names)
 
 
