@@ -20,8 +20,12 @@ from ridgestats.design.evaluate.trials import Trials
 from ridgestats.design.kinship import Kinship, read_kinship
 from ridgestats.design.outcome_use import made_from_outcome
 from ridgestats.design.syntax.formula import Formula, parse
+from ridgestats.design.syntax.slips import row_numbers_error
 from ridgestats.design.syntax.survival import as_survival
-from ridgestats.errors import RidgeError
+from ridgestats.errors import RidgeError, listing
+
+# So many rows that count up from 0 or 1 are row numbers, if their name says so too.
+LEAST_NUMBERED = 10
 
 
 @dataclass(frozen=True)
@@ -42,8 +46,8 @@ class Inputs:
     """`operands` are the labels that need evaluating; `per_row` names each role's column.
 
     The `doubted` expressions are not yet known to treat each row by itself. The `marked`
-    columns are text whose type says that it is a factor. The operands `from_outcome` give it away,
-    and those `from_part` of it may.
+    columns are text whose type says that it is a factor. The operands made `from_part` of
+    the outcome may give it away.
     """
 
     formula: Formula
@@ -55,7 +59,6 @@ class Inputs:
     per_row: dict[str, str]
     request: Request
     reading: Reading
-    from_outcome: Sequence[str] = ()
     from_part: Sequence[str] = ()
     kinships: Mapping[str, Kinship] = field(default_factory=dict)
 
@@ -89,6 +92,7 @@ def read_inputs(
             "family='multinomial' does not support an offset: one that all the classes share "
             "changes no probability. Remove it."
         )
+    _check_row_numbers(formula, first)
     binder = Binder(first, scope)
     bound = {label: binder.bind(atom) for label, atom in formula.atoms.items()}
 
@@ -146,10 +150,30 @@ def read_inputs(
             source.settle(inputs.request, table)
             split = inputs.expressions
             sure, part = made_from_outcome(formula, bound, split, frame, functions, bool(trials))
+            if sure:
+                raise _outcome_error(sure)
             read_once = {name: read_kinship(name, scope) for name in {*formula.kinships.values()}}
             kinships = {label: read_once[name] for label, name in formula.kinships.items()}
-            return replace(inputs, from_outcome=sure, from_part=part, kinships=kinships)
+            return replace(inputs, from_part=part, kinships=kinships)
     raise _no_rows_error(tally)
+
+
+def _check_row_numbers(formula: Formula, frame: Frame) -> None:
+    for name in formula.doubted:
+        column = dtypes.normalised(frame.column(name))
+        is_whole = dtypes.is_numeric(column) and column.dtype.kind != "f" and not column.hasnans
+        if not is_whole or len(column) < LEAST_NUMBERED or not column.is_unique:
+            continue
+        if column.min() in (0, 1) and column.max() - column.min() == len(column) - 1:
+            raise row_numbers_error(name)
+
+
+def _outcome_error(operands: Sequence[str]) -> RidgeError:
+    return RidgeError(
+        f"A predictor is made from the outcome: {listing(operands, 3)}. The fit would explain the "
+        "outcome by itself. Use only what is known beforehand, such as a lag; for a group's mean, "
+        "fit its factor. If you do mean it, compute it as a column first."
+    )
 
 
 def _as_given(

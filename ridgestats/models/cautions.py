@@ -43,12 +43,6 @@ def data_cautions(
             f"from the others. With this many columns that {_FLATTERS}.",
             "Keep the intercept: remove '- 1' from the formula.",
         )
-    if leaks := design.inputs.from_outcome:
-        yield Alarm(
-            f"A predictor is made from the outcome: {listing(leaks, 3)}. The fit then explains the "
-            "outcome by itself, so its tests and scores mean nothing.",
-            "Use only what is known beforehand, such as a lag.",
-        )
     if leaks := design.inputs.from_part:
         yield Alarm(
             f"A predictor is made from later rows of a variable of the response: "

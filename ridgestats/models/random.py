@@ -52,7 +52,8 @@ def _check_not_spanned(design: Design, is_penalised: bool) -> None:
     is_free = ~penalty.shrunk | (not is_penalised)
     ends = np.cumsum([term.size for term in blueprint.random])
     for term, block, end in zip(blueprint.random, penalty.random, ends, strict=True):
-        fixed = np.flatnonzero(is_free | (blueprint.of_factor & (block.root is None)))
+        by_level = blueprint.of_factor | np.isin(blueprint.column_terms, term.slopes)
+        fixed = np.flatnonzero(is_free | (by_level & (block.root is None)))
         if term.group_count > len(fixed) + 1 or rows.random is None:
             continue
         effects = np.random.default_rng(0).normal(size=term.size)

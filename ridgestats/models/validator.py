@@ -26,7 +26,7 @@ from ridgestats.design.data.sources import Source
 from ridgestats.design.data.table import Table
 from ridgestats.design.evaluate.replay import check_functions
 from ridgestats.design.evaluate.row_test import same
-from ridgestats.errors import RidgeError, RidgeWarning, listing
+from ridgestats.errors import RidgeError, RidgeWarning
 from ridgestats.models.choosing import depends_on_design
 from ridgestats.models.design import Design, DesignOptions, learn_design
 from ridgestats.models.options import PerTerm
@@ -132,12 +132,6 @@ class Validator:
     def _check_terms(self) -> None:
         """A lag has become a column, and is split with the others. No other such term can be."""
         inputs, expressions = self.design.inputs, self.design.learnt.expressions
-        if inputs.from_outcome:
-            raise RidgeError(
-                f"validate() cannot hold an outcome out of {listing(inputs.from_outcome, 3)}, "
-                "which is made from the outcomes. Use only what is known beforehand, such as a "
-                "lag. For a group's mean, fit its factor with coding='full'."
-            )
         check_functions(expressions.values(), inputs.functions)
         for label, expression in expressions.items():
             if not expression.row_wise and inputs.expressions[label].row_wise:

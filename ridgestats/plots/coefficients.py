@@ -18,7 +18,7 @@ from ridgestats.plots.style import (
     legend,
     name_ticks,
     new_axes,
-    shortened,
+    shortened_apart,
 )
 from ridgestats.report import shortening
 from ridgestats.report.coefficients import (
@@ -32,6 +32,8 @@ from ridgestats.report.coefficients import (
 from ridgestats.report.tables import significant
 
 MOST_ROWS = 25
+# In inches: the room that the points need beside their labels, and that of a label's letter.
+LEAST_PANEL, LETTER = 4.8, 0.085
 # Each line's label, with its one coefficient or all of a large factor's.
 _Lines = list[tuple[str, list[str]]]
 
@@ -180,7 +182,9 @@ def _places(lines: _Lines, at: int, count: int) -> Any:
 def _draw(
     ax: Axes | None, fits: Any, tables: list[pd.DataFrame], lines: _Lines, null: float, alpha: float
 ) -> Axes:
-    ax, handles = new_axes(ax, (6.6, 1.3 + len(lines) * (0.12 + 0.12 * len(tables)))), []
+    texts, handles = shortened_apart([label for label, _ in lines]), []
+    width = max(6.6, LEAST_PANEL + LETTER * max(map(len, texts)))
+    ax = new_axes(ax, (width, 1.3 + len(lines) * (0.12 + 0.12 * len(tables))))
     ax.axvline(null, color=DARK, linewidth=0.6)
     single = np.array([len(names) == 1 for _, names in lines])
     for at, whole in enumerate(tables):
@@ -197,7 +201,6 @@ def _draw(
         for line in np.flatnonzero(~single):
             levels = whole["estimate"].reindex(lines[line][1])
             ax.plot(levels, np.full(len(levels), every[line]), "|", color=colour, alpha=0.3, ms=6)
-    texts = [shortened(label) for label, _ in lines]
     name_ticks(ax.yaxis, range(len(texts)), texts)
     ax.set_ylim(len(texts) - 0.4, -0.6)
     if isinstance(fits, Mapping):

@@ -27,7 +27,8 @@ _LABELS = {
 def plot_diagnostics(fit: Any, ax: Any = None) -> Any:
     """Residuals against fitted values, normal quantiles and leverage; and Cook's distances.
 
-    Each panel marks the same rows, those of largest Cook's distance. The curves are lowess
+    Each panel marks the same rows: the one of largest residual, and those of largest Cook's
+    distance. The curves are lowess
     smoothers. A GLM's fitted values are on the scale of its link. A Cox fit has martingale and
     deviance residuals, and each row's likelihood displacement in the place of Cook's distance.
 
@@ -55,7 +56,11 @@ def plot_diagnostics(fit: Any, ax: Any = None) -> Any:
     table, pairs, smooths = figures.diagnostics()
     table = table.assign(position=np.arange(len(table)))
     panels, sizes = new_panels(ax, 2, 2, (8, 6.4)), table[pairs[-1][1]].to_numpy()
-    worst = table.iloc[np.argsort(-np.nan_to_num(sizes))[:NAMED_ROWS]]
+    named = np.argsort(-np.nan_to_num(sizes))[:NAMED_ROWS]
+    outlier = np.argmax(np.nan_to_num(table[pairs[1][1]].abs().to_numpy()))
+    if outlier not in named:
+        named[-1] = outlier
+    worst = table.iloc[named]
     many = len(table) > 2000
     dots: dict[str, Any] = {"s": 4 if many else 13, "color": COLOURS[0], "rasterized": many}
     dots |= {"alpha": 0.6, "linewidths": 0}

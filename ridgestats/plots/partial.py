@@ -24,6 +24,7 @@ from ridgestats.plots.style import (
     new_panels,
     setting,
     shortened,
+    shortened_apart,
 )
 
 MOST_CURVES = len(COLOURS)
@@ -123,7 +124,7 @@ def _draw(ax: Axes | None, found: Partial, variable: str, alpha: float) -> Axes:
 
 def _name_levels(ax: Axes, levels: list[Any]) -> None:
     places = range(0, len(levels), len(levels) // MOST_NAMED_LEVELS + 1)
-    texts = [shortened(levels[at]) for at in places]
+    texts = shortened_apart([levels[at] for at in places])
     crowded = len(texts) * max(map(len, texts)) > 75
     slant: Any = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if crowded else {}
     name_ticks(ax.xaxis, places, texts, **slant)

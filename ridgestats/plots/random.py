@@ -8,7 +8,16 @@ from scipy import special
 
 from ridgestats.errors import RidgeError, as_list, check_alpha, listing, shown
 from ridgestats.plots.records import figures_of
-from ridgestats.plots.style import COLOURS, DARK, figure, literal, name_ticks, new_panels, shortened
+from ridgestats.plots.style import (
+    COLOURS,
+    DARK,
+    figure,
+    literal,
+    name_ticks,
+    new_panels,
+    shortened,
+    shortened_apart,
+)
 
 MOST_NAMED_LEVELS, MOST_TERMS = 40, 6
 
@@ -68,7 +77,7 @@ def plot_random_effects(
             name_ticks(panel.yaxis, range(len(part)), list(map(shortened, part["level"])))
         else:
             panel.set(yticks=[], ylabel=f"{len(part):,} groups, in order")
-            _name_extremes(panel, [shortened(level) for level in part["level"]])
+            _name_extremes(panel, shortened_apart(part["level"].tolist()))
         panel.set_title(shortened(name), fontsize="medium", **literal([name]))
         panel.set_xlabel(f"Random effect, {100 * (1 - alpha):g}% interval")
     return np.array(panels, dtype=object)

@@ -14,6 +14,7 @@ from matplotlib.axis import Axis
 from matplotlib.text import Text
 from matplotlib.ticker import FixedLocator, FuncFormatter
 
+from ridgestats.arrays import places_of_equals
 from ridgestats.errors import RidgeError, listing, shown
 from ridgestats.keywords import explained
 from ridgestats.parameters import F
@@ -92,6 +93,29 @@ def line_style(at: int) -> dict[str, Any]:
 def shortened(label: object) -> str:
     text, half = " ".join(str(label).split()), LONGEST_LABEL // 2
     return text if len(text) <= LONGEST_LABEL else f"{text[: half - 1]}…{text[-half:]}"
+
+
+def shortened_apart(labels: Sequence[object]) -> list[str]:
+    """Each is shortened, and keeps the stretch in which it differs from those that it is like."""
+    whole = [" ".join(str(label).split()) for label in labels]
+    texts = list(map(shortened, whole))
+    for places in places_of_equals(texts):
+        alike = [whole[at] for at in places]
+        if len(set(alike)) == 1:
+            continue
+        third = LONGEST_LABEL // 3
+        start = max(_shared_length(alike) - third // 2, third)
+        shared_end = _shared_length([text[::-1] for text in alike])
+        for at, text in zip(places, alike, strict=True):
+            end = max(len(text) - shared_end, start + 2 * third)
+            texts[at] = f"{text[:third]}…{text[start:end]}{'…' if end < len(text) else ''}"
+    return texts
+
+
+def _shared_length(texts: list[str]) -> int:
+    """Of the start that they all have."""
+    differs = (len(set(letters)) > 1 for letters in zip(*texts, strict=False))
+    return next((at for at, is_odd in enumerate(differs) if is_odd), min(map(len, texts)))
 
 
 def setting(name: str, value: Any) -> str:

@@ -195,12 +195,12 @@ def test_a_slow_exact_fit_names_the_other_solver(monkeypatch):
         (rs.ridge, "y ~ X + (1 | g)", "does not support solver="),
         (rs.ridge, "cbind(y, n) ~ X", "several responses"),
         (partial(rs.ridge_glm, family="negativebinomial"), "n ~ X", "dispersion"),
-        (partial(LOGISTIC, lam=1, unpenalized="I(n > 1)"), "I(n > 0) ~ X + I(n > 1)", "separation"),
+        (partial(LOGISTIC, lam=1, unpenalized="many"), "I(n > 0) ~ X + many", "separation"),
     ],
 )
 def test_what_is_not_offered_is_refused_by_name(fitter, formula, words):
     with pytest.raises(rs.RidgeError, match=words):
-        fitter(formula, SMALL, solver="iterative")
+        fitter(formula, SMALL | {"many": SMALL["n"] > 1}, solver="iterative")
 
 
 @pytest.mark.parametrize(("fitter", "left"), [(rs.ridge, "y"), (LOGISTIC, "e")])

@@ -25,6 +25,7 @@ def world(seed=0, rows=300):
     data = pd.DataFrame(rng.normal(size=(rows, 8)), columns=["a", *(f"x{j}" for j in range(7))])
     data["g"] = np.resize(list("pqr"), rows)
     data["y"] = data.a + np.sin(2 * data.a) + rng.normal(size=rows)
+    data["high"] = data.a > 0
     data["event"] = rng.random(rows) < special.expit(data.a - 1.5)
     return data
 
@@ -91,7 +92,7 @@ def test_bilirubin_has_no_hook():
     ("formula", "rows"),
     [
         ("event ~ ns(a, 3) + bs(a, 5)", 300),
-        ("I(a > 0) ~ ns(a, 3)", 300),
+        ("high ~ ns(a, 3)", 300),
         ("event ~ " + " + ".join(f"ns(x{j}, 3)" for j in range(7)), 40),
     ],
     ids=["collinear", "separating", "too many"],

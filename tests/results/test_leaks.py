@@ -42,29 +42,24 @@ def others(y, g):
     ],
 )
 @pytest.mark.parametrize("gap", [False, True])
-def test_a_predictor_that_is_made_from_the_outcome_warns_and_is_not_validated(formula, gap):
+def test_a_predictor_that_is_made_from_the_outcome_is_refused(formula, gap):
     data = NOISE.assign(x=NOISE.x.mask(gap & (NOISE.index == 7)))
-    with pytest.warns(rs.RidgeWarning, match=MADE):
-        fit = rs.ridge(formula, data, 1)
-    assert MADE in " ".join(fit.summary().notes)
-    with pytest.raises(rs.RidgeError, match="cannot hold an outcome out of"):
-        fit.validate()
+    with pytest.raises(rs.RidgeError, match=MADE):
+        rs.ridge(formula, data, 1)
 
 
-def test_columns_that_a_function_picks_by_the_outcome_are_not_validated():
+def test_columns_that_a_function_picks_by_the_outcome_are_refused():
     data = {"X": RNG.normal(size=(60, 2000)), "y": RNG.normal(size=60)}
-    with pytest.warns(rs.RidgeWarning, match=MADE):
-        fit = rs.ridge("y ~ top(X, y)", data, 1)
     with pytest.raises(rs.RidgeError, match=r"top\(X, y\)"):
-        fit.validate()
+        rs.ridge("y ~ top(X, y)", data, 1)
 
 
-def test_every_model_warns(dataset, mtcars):
-    with pytest.warns(rs.RidgeWarning, match=r"outcome: 'log\(time\)'"):
+def test_every_model_refuses_it(dataset, mtcars):
+    with pytest.raises(rs.RidgeError, match=r"outcome: 'log\(time\)'"):
         rs.ridge_cox("Surv(time, status) ~ age + log(time)", dataset("survival", "cancer"), 1)
-    with pytest.warns(rs.RidgeWarning, match=MADE):
+    with pytest.raises(rs.RidgeError, match=MADE):
         rs.ridge("log(mpg) ~ wt + I(mpg / hp)", lambda: [mtcars[:9], mtcars[9:]], 0)
-    with pytest.warns(rs.RidgeWarning, match=MADE):
+    with pytest.raises(rs.RidgeError, match=MADE):
         rs.ridge_glm("cbind(s, f) ~ x + log(s)", NOISE, 1, family="binomial")
 
 

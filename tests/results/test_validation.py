@@ -193,10 +193,8 @@ PAIRS = pd.DataFrame(np.random.default_rng(0).normal(size=(200, 2)), columns=["y
 
 
 def test_a_lag_of_a_group_s_mean_still_holds_the_outcome():
-    with pytest.warns(rs.RidgeWarning, match="made from the outcome"):
-        fit = rs.ridge("y ~ lag(y.groupby(g).transform('mean'))", PAIRS, 1)
-    with pytest.raises(rs.RidgeError, match="cannot hold an outcome out"):
-        fit.validate()
+    with pytest.raises(rs.RidgeError, match="made from the outcome"):
+        rs.ridge("y ~ lag(y.groupby(g).transform('mean'))", PAIRS, 1)
 
 
 @pytest.mark.parametrize("response", ["I(y - x)", "I(y / exp(x / 9))"])

@@ -55,8 +55,21 @@ def described(family: Any) -> dict[str, Any]:
     shape = None if shaped_by is None else float(getattr(family, shaped_by))
     if shape is not None and not (0 < shape < np.inf or (named, shape) == ("tweedie", 0)):
         raise RidgeError(f"{kind.__name__}'s {shaped_by} must be positive; got {shape:g}.")
+    _check_variance(family, {shaped_by: shape} if shaped_by else {})
     # R writes the log as the power 0.
     return {"family": named, "link": name or float(family.link.power) or "log", "shape": shape}
+
+
+def _check_variance(family: Any, shape: dict[str, Any]) -> None:
+    """A family is stored by its name, and its deviance is that of its own variance."""
+    with muted(Warning):
+        own = type(family)(family.link, check_link=False, **shape).variance
+    means = np.array([0.03, 0.3, 0.9])
+    if not np.allclose(family.variance(means), own(means), 1e-12, 0):
+        raise RidgeError(
+            f"This {type(family).__name__} has had its variance replaced, which is not supported. "
+            "For a power of the mean, use sm.families.Tweedie(var_power=...)."
+        )
 
 
 def built(name: str, link_name: str | float, shape: float | None) -> Family:

@@ -128,6 +128,11 @@ class Frame:
     def as_matrix(self) -> Any:
         if self._names and not self._repeated and all(self.sparse(self._names)):
             return self.sparse_batch(self._names)
+        if self.is_pandas and all(map(_is_sparse_with_gaps, self._dtypes)) and self._names:
+            raise RidgeError(
+                f"{self.argument} is a sparse frame whose empty cells are NaN, as pandas 3.0.0 "
+                "makes them. If they are zeros, write .fillna(0); if gaps, .sparse.to_dense()."
+            )
         if self._repeated or all(self.numeric(self._names)):
             return np.array(self._table)
         return np.column_stack([settled(normalised(self.column(name))) for name in self._names])
@@ -346,6 +351,10 @@ def _own_sparse(name: str, matrix: Any) -> csr_array:
     copied.sum_duplicates()
     copied.eliminate_zeros()
     return copied
+
+
+def _is_sparse_with_gaps(dtype: Any) -> bool:
+    return isinstance(dtype, pd.SparseDtype) and bool(pd.isna(dtype.fill_value))
 
 
 def _is_plain_number(dtype: Any) -> bool:

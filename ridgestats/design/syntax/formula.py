@@ -55,6 +55,8 @@ class Formula:
     kinships: dict[str, str] = field(default_factory=dict)
     arguments: list[tuple[str, Atom | str]] = field(default_factory=list)
     by: dict[str, str] = field(default_factory=dict)
+    # The columns that only `.` brings in, and whose names are those of saved row numbers.
+    doubted: list[str] = field(default_factory=list)
 
 
 def term_key(term: Term) -> object:
@@ -112,6 +114,7 @@ class _Parser:
         self._atoms: dict[str, Atom] = {}
         self._labels: dict[tuple[str, tuple[str, ...]], str] = {}
         self._bare: set[str] = set()
+        self._named: set[str] = set()
         self._bound: list[str] = []
         self._arguments: list[tuple[str, Atom | str]] = []
         self._dotted = self._selects = False
@@ -138,7 +141,7 @@ class _Parser:
         if both := [name for name in self._bound if name in right.terms]:
             raise RidgeError(f"{listing(both)} cannot be both a response and a predictor.")
         if self._dotted:
-            slips.warn_of_row_numbers(right.terms)
+            slips.check_row_numbers(right.terms, self._named)
         if not one_sided or response:
             slips.warn_of_ranges(list(right.terms.values()), self._columns)
         marked = {label for label, atom in self._atoms.items() if atom.code.startswith("offset(")}
@@ -151,7 +154,7 @@ class _Parser:
                 )
         for label in self._bare & self._atoms.keys():
             raise RidgeError(f"{label!r} is both a column and an expression. Rename the column.")
-        intercept = right.intercept is not False
+        intercept, doubted = right.intercept is not False, slips.PERHAPS_ROW_NUMBERS
         sides = response, intercept, terms, offsets, self._atoms, self._bound, self._selects
         return Formula(
             self._text,
@@ -161,6 +164,7 @@ class _Parser:
             self._kinships,
             self._arguments,
             self._by,
+            [x for x in doubted if self._dotted and x in right.terms and x not in self._named],
         )
 
     def _response(self) -> str:
@@ -405,6 +409,7 @@ class _Parser:
         """The first spelling of an expression names it."""
         if isinstance(atom, str):
             self._bare.add(atom)
+            self._named.add(atom)
             return atom
         label = self._labels.setdefault((atom.code, atom.variables), atom.label)
         self._atoms.setdefault(label, atom)

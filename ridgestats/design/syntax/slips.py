@@ -1,4 +1,4 @@
-"""Warnings for formulas that are valid, but seldom mean what was intended."""
+"""Warnings and refusals for formulas that are valid, but seldom mean what was intended."""
 
 import itertools
 import re
@@ -6,21 +6,28 @@ from collections import Counter
 from collections.abc import Collection
 
 from ridgestats.design.syntax.tokens import CLOSING, OPENING, Token
-from ridgestats.errors import warn
+from ridgestats.errors import RidgeError, warn
 
 # What pandas, polars, Arrow and Dask call an index that was saved with a file.
 _ROW_NUMBERS = ("Unnamed: 0", "Unnamed: 0.1", "", "__index_level_0__", "__null_dask_index__")
+# What R and reset_index() call one. Only the values show whether it is one.
+PERHAPS_ROW_NUMBERS = ("rownames", "X", "...1", "V1", "index", "level_0")
 _LOOSER_THAN_PLUS_IN_R = frozenset("< <= > >= == != & |".split())
 _TERM_OPERATORS = frozenset("+ - * / : ^ **".split())
 
 
-def warn_of_row_numbers(terms: Collection[object]) -> None:
+def check_row_numbers(terms: Collection[object], named: Collection[str]) -> None:
+    """In a sorted file they would predict the outcome. One that is `named` is meant."""
     for name in _ROW_NUMBERS:
-        if name in terms:
-            warn(
-                f"`.` includes {name!r}, which is probably a saved row number. Drop the column, as "
-                f"pandas' index_col=0 does, or write '. - `{name}`'."
-            )
+        if name in terms and name not in named:
+            raise row_numbers_error(name)
+
+
+def row_numbers_error(name: str) -> RidgeError:
+    return RidgeError(
+        f"`.` includes {name!r}, which is probably a saved row number. Drop the column, as pandas' "
+        f"index_col=0 does, or write '. - `{name}`'. To keep it, write '. + `{name}`'."
+    )
 
 
 def warn_of_ranges(terms: list[tuple[str, ...]], columns: Collection[str]) -> None:

@@ -17,7 +17,7 @@ from ridgestats.core.inference.resampling import (
     stretch_of_units,
 )
 from ridgestats.core.rows.blocks import Block
-from ridgestats.errors import check_alpha
+from ridgestats.errors import RidgeError, check_alpha
 from ridgestats.notes import Caveat, Note, announce
 from ridgestats.outcomes.base import Outcome
 from ridgestats.report.frame import interval_headings, reported
@@ -156,7 +156,7 @@ class Validation(Printable):
             interval(score, draws[name], units, alpha, name.startswith("calibration"))
             for name, score in self._scores.items()
         ]
-        stretch = stretch_of_units(units)
+        stretch = stretch_of_units(max(units, 1))
         if self._dropped is None:
             stretch = max(stretch, stretch_of_splits(self._at, self._splits, len(self._index)))
         ends = [
@@ -233,6 +233,8 @@ class Validation(Printable):
         Axes
             Those that it drew on; or for several `times`, an array with a panel for each.
         """
+        if not len(self._at):
+            raise RidgeError("No row has this response, so there is nothing to draw.")
         predicted = self.predictions.to_numpy()
         held = np.unique(self._at)
         return self._outcome.draw(self._block.take(held), predicted[held], self._blueprint, ax)

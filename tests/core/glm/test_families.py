@@ -254,9 +254,12 @@ def test_chunks_give_the_answer_in_memory(left, family, tall_route, tmp_path):
     )
 
 
+SPLIT = DATA.assign(high=1 * (DATA.x0 > 0))
+
+
 def test_separated_chunks_return_nothing(tall_route):
     with pytest.raises(rs.RidgeError, match="did not converge.*separation"):
-        rs.ridge_glm("I(x0 > 0) ~ x0", lambda: [DATA[:70], DATA[70:]], 0, family="binomial")
+        rs.ridge_glm("high ~ x0", lambda: [SPLIT[:70], SPLIT[70:]], 0, family="binomial")
 
 
 def test_an_unseen_level():
@@ -278,13 +281,13 @@ def test_an_unseen_level():
         ("cbind(n, ill, c)", "binomial", "two columns"),
         ("n", F.Poisson, "Call it"),
         ("n", "tweedie", "family objects"),
-        ("I(1 * (x0 > 0))", F.Binomial(L.Identity()), "did not converge"),
-        ("I(1 * (x0 > 0))", F.Binomial(L.Log()), "at its limit"),
+        ("high", F.Binomial(L.Identity()), "did not converge"),
+        ("high", F.Binomial(L.Log()), "at its limit"),
     ],
 )
 def test_what_cannot_be_fitted_says_why(left, family, message):
     with pytest.raises(rs.RidgeError, match=message):
-        rs.ridge_glm(f"{left} ~ x0", DATA, 0.01, family=family)
+        rs.ridge_glm(f"{left} ~ x0", SPLIT, 0.01, family=family)
 
 
 def test_the_lasso_is_glmnets(mtcars):

@@ -205,14 +205,14 @@ def test_nested_columns_are_refused(column):
             rs.ridge("y ~ x", held, 1)
 
 
-def test_a_saved_row_number_is_warned_whatever_read_it(tmp_path):
+def test_a_saved_row_number_is_refused_whatever_read_it(tmp_path):
     from pyarrow import csv
 
     data = sample(12, 1)
     data.to_csv(tmp_path / "data.csv")
     tables = [pl.read_csv(tmp_path / "data.csv"), csv.read_csv(tmp_path / "data.csv")]
     for table in [*tables, pa.Table.from_pandas(data.sample(frac=1, random_state=0))]:
-        with pytest.warns(rs.RidgeWarning, match="saved row number"):
+        with pytest.raises(rs.RidgeError, match="saved row number"):
             rs.ridge("y ~ .", table, 1)
     assert len(rs.ridge("y ~ . - ``", tables[0], 1).params) == 2
 

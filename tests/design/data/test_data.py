@@ -190,7 +190,7 @@ def test_a_misread_file_names_the_cause(text, message):
 
 
 def test_a_saved_index_is_not_a_silent_predictor():
-    with pytest.warns(rs.RidgeWarning, match="Unnamed: 0"):
+    with pytest.raises(rs.RidgeError, match="Unnamed: 0"):
         rs.ridge("y ~ .", pd.read_csv(io.StringIO(CLEAN.to_csv())), 1)
 
 
