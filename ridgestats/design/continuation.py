@@ -12,7 +12,7 @@ from ridgestats.design.data import dtypes
 from ridgestats.design.data.dtypes import as_typed
 from ridgestats.design.data.frames import Frame
 from ridgestats.design.data.table import Table, gaps_of, subset
-from ridgestats.design.dates import check_carry_on, check_lags, dates_of
+from ridgestats.design.dates import check_carry_on, check_lags, column_of_dates, dates_in, dates_of
 from ridgestats.design.feeding import check_fed, copies_of_left_side
 from ridgestats.design.foot import rows_before
 from ridgestats.design.lags import Lags, response_sources, series_of, with_columns
@@ -36,6 +36,8 @@ class Continuation:
         request = self.blueprint.request()
         # The outcomes that `new` may hold are what is being forecast.
         self._hidden = set(response_sources(blueprint)).difference(request.plain, request.others)
+        if absent := sorted(self._lags.grouping.intersection(self._lags.inputs) - {*new.positions}):
+            raise RidgeError(f"Each new row needs its group. Give a table with {listing(absent)}.")
         given = {
             name: _joined(history, new, name, name in self._hidden) for name in self._lags.inputs
         }
@@ -47,18 +49,19 @@ class Continuation:
         _check_groups(groups, series, len(history))
 
         past: Ints = np.arange(len(history))
+        check_lags(history, self._lags)
+        dates = _dates(history, new, series[past]) if self._lags.parts else None
         if self._lags.parts:
-            check_lags(history, self._lags)
-            past = rows_before(blueprint, history, new, series, is_given)
+            past = rows_before(blueprint, history, new, series, dates, is_given)
         kept = np.append(past, np.arange(len(history), len(index)))
         self._given = {name: subset(column, kept) for name, column in given.items()}
         self._index, self.series, self.ahead = index[kept], series[kept], slice(len(past), None)
         before = np.bincount(series[past], minlength=series.max() + 1)
         self.step = pd.Series(self.series).groupby(self.series).cumcount().to_numpy()
         self.step = self.step - before[self.series]
-        past_dates, new_dates = dates_of(history.index), dates_of(new.index)
-        if past_dates is not None and new_dates is not None and len(past):
-            check_carry_on(past_dates[past], new_dates, self.series)
+        if dates is not None and len(past):
+            is_whole = past[-1] == len(past) - 1  # A slice keeps their frequency.
+            check_carry_on(dates[0][slice(len(past)) if is_whole else past], dates[1], self.series)
 
         self.left = np.full(len(kept), np.nan)
         self.fed = copies_of_left_side(blueprint, self._hidden) if feeds else []
@@ -108,6 +111,17 @@ class Continuation:
         return RidgeError(f"{lack}. Check that row's by= and the values that it lags.")
 
 
+def _dates(
+    history: Frame, new: Frame, series: Ints
+) -> tuple[pd.DatetimeIndex, pd.DatetimeIndex] | None:
+    """Those of both, if both have some. `series` is of the history."""
+    past, name = dates_in(history, series)
+    ahead = dates_of(new.index)
+    if ahead is None and name in new.date_names:
+        ahead = column_of_dates(new, str(name))
+    return None if past is None or ahead is None else (past, ahead)
+
+
 def _shared(groupings: list[pd.MultiIndex | None]) -> pd.MultiIndex | None:
     groups = groupings[0] if groupings else None
     if not all(own is groups or (own is not None and own.equals(groups)) for own in groupings):
@@ -121,7 +135,7 @@ def _check_groups(groups: pd.MultiIndex | None, series: Ints, known: int) -> Non
         names = [":".join(str(as_typed(x)) for x in own) for own in each]
         raise RidgeError(
             f"The history has no rows of the group {listing(names)}, so its lags are not known. "
-            "Give each new row its group, and add any new group to history=."
+            "Add them to history=."
         )
 
 

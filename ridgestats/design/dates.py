@@ -20,7 +20,7 @@ LEAST_REGULAR = 1 / 3
 MOST_HOLIDAYS, LONGEST_HOLIDAY = 0.05, 4
 _ISO = re.compile(r"\d{4}-\d\d(-\d\d([ T].*)?)?")
 _TAKEN = "but the model takes each row to follow the one above it."
-_SORT = "Sort the rows by date, as data.sort_index() does."
+_SORT = "Sort the rows by date, with sort_index() or sort_values()."
 _PANEL = "For a panel, sort by group and then by date, and write lag(x, by=group)."
 
 
@@ -33,6 +33,8 @@ def dates_of(index: pd.Index) -> pd.DatetimeIndex | None:
         return index
     if isinstance(index, pd.PeriodIndex):
         return index.to_timestamp()
+    if isinstance(index, pd.TimedeltaIndex):
+        return pd.Timestamp(0) + index
     first = index[0] if len(index) else None
     if not (isinstance(first, datetime.date) or (isinstance(first, str) and _ISO.fullmatch(first))):
         return None
@@ -42,34 +44,74 @@ def dates_of(index: pd.Index) -> pd.DatetimeIndex | None:
         return None
 
 
+def dates_in(frame: Frame, series: Ints) -> tuple[pd.DatetimeIndex | None, str | None]:
+    """The rows' own dates, if they have any; and their column, unless they are in the index.
+
+    A column could hold birthdays. It is the rows' own if it is a calendar, and moves in a `series`.
+    """
+    if (dates := dates_of(frame.index)) is not None or len(frame.date_names) != 1:
+        return dates, None
+    (name,) = frame.date_names
+    dates = column_of_dates(frame, name)
+    distinct = dates.dropna().unique().sort_values()
+    is_calendar = _in_units(distinct, np.zeros(len(distinct), int), len(distinct)) is not None
+    moves = np.nansum(np.abs(_steps(_seconds(dates), series))) > 0
+    return (dates, name) if is_calendar and moves else (None, None)
+
+
+def column_of_dates(frame: Frame, name: str) -> pd.DatetimeIndex:
+    column = frame.column(name)
+    return pd.DatetimeIndex(column if isinstance(column.dtype, np.dtype) else column.tolist())
+
+
 def check_lags(frame: Frame, lags: Lags) -> None:
     """Refuse rows whose dates contradict a lag by position."""
-    dates = dates_of(frame.index)
-    columns = frame.date_names if dates is None else []
-    if not lags.parts or (dates is None and len(columns) != 1):
+    if not lags.parts or (dates_of(frame.index) is None and len(frame.date_names) != 1):
         return
     for series in lags.series(frame):
+        dates, name = dates_in(frame, series)
         if dates is None:
-            _check_column(columns[0], pd.DatetimeIndex(frame.column(columns[0]).tolist()), series)
             continue
-        _check_order(dates, series)
-        if len(late := _after_gaps(dates, series, len(dates))):
+        where = "the index" if name is None else repr(name)
+        drop = "data.reset_index(drop=True)" if name is None else f"data.drop(columns={name!r})"
+        if fault := _fault_of(dates, series):
+            fact, advice = fault
             raise RidgeError(
-                f"The dates in the index have {counted(len(late), 'gap')}, the first before "
-                f"{_shown(dates[late[0]])}, {_TAKEN} Add a blank row for each date that is left "
-                "out, as data.asfreq() does; in a panel, with its group. To lag by rows, drop the "
-                "dates with data.reset_index(drop=True)."
+                f"The dates in {where} {fact}, {_TAKEN} {advice} To lag by rows all the same, drop "
+                f"the dates with {drop}."
             )
+
+
+def _fault_of(dates: pd.DatetimeIndex, series: Ints) -> tuple[str, str] | None:
+    """What is wrong with them, and what to do."""
+    steps = _steps(_seconds(dates), series)
+    if dates.hasnans:
+        return "are missing in some rows", "Fill them in, or remove those rows."
+    if np.any(steps == 0):
+        return "repeat", _PANEL
+    if np.any(steps < 0):
+        is_panel = dates.has_duplicates and not series.any()
+        return "are not in rising order", _PANEL if is_panel else _SORT
+    if dates.freq is None and len(late := _after_gaps(dates, series, len(dates))):
+        return (
+            f"have {counted(len(late), 'gap')}, the first before {_shown(dates[late[0]])}",
+            "Add a blank row for each date that is left out, as asfreq() does; in a panel, with "
+            "its group.",
+        )
+    return None
 
 
 def check_carry_on(past: pd.DatetimeIndex, new: pd.DatetimeIndex, series: Ints) -> None:
     """Refuse `new` dates that do not follow the `past` in each of their `series`."""
     if past.tz is not None and new.tz is not None:
-        dates = past.append(new.tz_convert(past.tz).as_unit(past.unit))
+        dates = past.append(new.tz_convert(past.tz))
     else:
         dates = past.tz_localize(None).append(new.tz_localize(None))
     is_early = ~(_steps(_seconds(dates), series, first=1) > 0)
-    odd = np.union1d(np.flatnonzero(is_early), _after_gaps(dates, series, len(past)))
+    if past.freq is None or series.any():
+        odd = np.union1d(np.flatnonzero(is_early), _after_gaps(dates, series, len(past)))
+    else:
+        odd = np.flatnonzero(dates != pd.date_range(dates[0], periods=len(dates), freq=past.freq))
     if len(odd := odd[odd >= len(past)]):
         before = dates[: odd[0]][series[: odd[0]] == series[odd[0]]][-1]
         raise RidgeError(
@@ -104,30 +146,6 @@ def splits_out_of_time(label: str, index: pd.Index) -> list[Note]:
     return [] if dates is None or dates.is_monotonic_increasing else [alarm]
 
 
-def _check_order(dates: pd.DatetimeIndex, series: Ints) -> None:
-    if dates.hasnans:
-        raise RidgeError("Some dates in the index are missing. Fill them in, or remove those rows.")
-    steps = _steps(_seconds(dates), series)
-    if np.any(steps == 0):
-        raise RidgeError(f"The dates in the index repeat, {_TAKEN} {_PANEL}")
-    if np.any(steps < 0):
-        is_panel = dates.has_duplicates and not series.any()
-        advice = _PANEL if is_panel else _SORT
-        raise RidgeError(f"The dates in the index are not in rising order, {_TAKEN} {advice}")
-
-
-def _check_column(name: str, dates: pd.DatetimeIndex, series: Ints) -> None:
-    """A column could hold birthdays. It holds the rows' own dates if it sorts into a calendar."""
-    if dates.hasnans or not np.any(_steps(_seconds(dates), series) < 0):
-        return
-    order = np.argsort(dates, kind="stable")
-    steps = _steps(_seconds(dates[order]), series[order], first=1)
-    if np.all(steps > 0) and _in_units(dates[order], series[order], len(dates)) is not None:
-        raise RidgeError(
-            f"The dates in {name!r} are not in rising order, {_TAKEN} Sort the rows by it."
-        )
-
-
 def _after_gaps(dates: pd.DatetimeIndex, series: Ints, known: int) -> Ints:
     """The rows that are not one step after the last, by the calendar of the first `known`."""
     found = _in_units(dates, series, known)
@@ -149,11 +167,11 @@ def _in_units(dates: pd.DatetimeIndex, series: Ints, known: int) -> tuple[Floats
     if np.sum(steps[:known] > 0) < 2:
         return None
     if np.nanmin(steps[:known]) >= DAY - HOUR:  # By the clock, which summer time does not move.
-        dates = dates.tz_localize(None)
-        steps = _steps(_seconds(dates), series)
+        dates = pd.DatetimeIndex(dates.tz_localize(None).to_numpy())
+        steps = np.round(_steps(_seconds(dates), series) / DAY) * DAY
     past, own = dates[:known], steps[:known][steps[:known] > 0]
     is_working_days = own.min() == DAY and past.day_of_week.max() < SATURDAY
-    is_on_a_day = past.day.nunique() == 1 or past.is_month_end.all()
+    is_on_a_day = past.day.nunique() == 1 or np.all(past.day == past.days_in_month)
     if is_working_days:
         days = dates.to_numpy("datetime64[D]")
         steps = _steps(np.busday_count(days.min(), days), series)

@@ -8,13 +8,15 @@ from ridgestats.design.blueprint import Blueprint
 from ridgestats.design.data import dtypes
 from ridgestats.design.data.frames import Frame
 from ridgestats.design.data.table import gaps_of
-from ridgestats.design.dates import dates_of
 from ridgestats.design.lags import Lags, response_sources
 from ridgestats.errors import RidgeError, counted
 
+# Those of the history and of the new rows, if both have some.
+Dates = tuple[pd.DatetimeIndex, pd.DatetimeIndex] | None
+
 
 def rows_before(
-    blueprint: Blueprint, history: Frame, new: Frame, series: Ints, is_given: bool
+    blueprint: Blueprint, history: Frame, new: Frame, series: Ints, dates: Dates, is_given: bool
 ) -> Ints:
     """The rows of the `history` that come before the `new` ones. `series` is of them both."""
     of_history, of_new = np.split(series, [len(history)])
@@ -22,7 +24,7 @@ def rows_before(
     is_foot = _foot(blueprint, history, of_history)
     if not is_foot.any():
         return np.flatnonzero(is_past)
-    places = _Places(blueprint, history, new, is_given)
+    places = _Places(blueprint, history, new, dates, is_given)
     firsts = pd.Series(np.arange(len(new))).groupby(of_new).indices
     feet = pd.Series(np.flatnonzero(is_foot)).groupby(of_history[is_foot])
     for own, foot in feet:
@@ -44,9 +46,11 @@ def _foot(blueprint: Blueprint, history: Frame, series: Ints) -> Mask:
 class _Places:
     """Tells where new rows stand, by their dates, their labels, or else their values."""
 
-    def __init__(self, blueprint: Blueprint, history: Frame, new: Frame, is_given: bool) -> None:
+    def __init__(
+        self, blueprint: Blueprint, history: Frame, new: Frame, dates: Dates, is_given: bool
+    ) -> None:
         self._labels, self._is_given = (history.index, new.index), is_given
-        self._dates = [dates_of(frame.index) for frame in (history, new)]
+        self._dates = dates
         lags = Lags(blueprint)
         request = lags.blueprint.request()
         names = {*request.plain, *request.others, *lags.inputs} - {*response_sources(blueprint)}
@@ -57,8 +61,9 @@ class _Places:
 
     def start(self, foot: Ints, new: Ints) -> int:
         """How many rows of one series' `foot` come before its `new` rows."""
-        (labels, new_labels), (dates, new_dates) = self._labels, self._dates
-        if dates is not None and new_dates is not None:
+        labels, new_labels = self._labels
+        if self._dates is not None:
+            dates, new_dates = self._dates
             first = new_dates[new[:1]].tz_localize(None)[0]
             return int(np.sum(dates[foot].tz_localize(None) < first))
         label, known = new_labels[new[0]], labels[foot].tolist()

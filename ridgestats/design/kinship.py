@@ -21,6 +21,7 @@ ROUNDED = 1e-4
 EXHAUSTED = 1e-12
 # Its negative eigenvalues may sum to this share of its trace, as when pairs have their own markers.
 MOST_NEGATIVE = 0.1
+_LABELS_AGREE = "Check that each row has the label of its own column."
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +42,7 @@ class Kinship:
             raise RidgeError(
                 f"cov={self.name} has no labels but pandas' own, from 0, and no id is 0, so its "
                 "rows may be out of step. Label it with the ids of its rows, as "
-                f"pd.DataFrame({self.name}.to_numpy(), ids, ids) does."
+                f"pd.DataFrame({self.name}.to_numpy(), ids, ids) does. Its header may have them."
             )
         key = _text if {*map(_text, seen)} <= {*map(_text, self.levels)} else _key
         keys, own = list(map(key, self.levels)), {key(level): level for level in seen}
@@ -78,7 +79,9 @@ def read_kinship(name: str, scope: Mapping[str, Any]) -> Kinship:
     matrix = _numbers(name, frame)
     matrix = matrix[:, _column_order(name, frame, matrix)]
     if not _is_symmetric(matrix):
-        raise RidgeError(f"cov={name} is not symmetric. Fill in both of its triangles.")
+        is_triangle = not (np.triu(matrix, 1).any() and np.tril(matrix, -1).any())
+        advice = "Fill in both of its triangles." if is_triangle else _LABELS_AGREE
+        raise RidgeError(f"cov={name} is not symmetric. {advice}")
     root, clipped = _root(name, (matrix + matrix.T) / 2)
     is_unlabelled = frame.index.equals(pd.RangeIndex(len(frame)))
     return Kinship(name, frame.index.tolist(), root, is_unlabelled, clipped)

@@ -63,8 +63,8 @@ class Survival(Outcome):
         if codes == {0} or max(codes) not in status or (codes == {1} and self.event == 2):
             raise RidgeError(f"{label} has no events in the rows used. Check its coding.")
         events = block.row_counts @ (status == max(codes))
-        for role in block.groups.keys() & {"cluster", "folds"}:
-            _check_spells(label, block, role, status == max(codes))
+        for groups in _groupings(block, sample.blueprint):
+            _check_spells(label, block, groups, status == max(codes))
         limits.check(events, limits.EVENTS, "events", label, "Give the counts as plain weights.")
         return replace(self, event=int(max(codes)), events=int(events))
 
@@ -227,14 +227,22 @@ def _event_column(blueprint: Blueprint) -> str | None:
     return response.variables[columns_in(given[-1])[0]] if given and is_column(given[-1]) else None
 
 
-def _check_spells(label: str, block: Block, role: str, is_event: Mask) -> None:
+def _groupings(block: Block, blueprint: Blueprint) -> list[Ints]:
+    """Each row's code in the clusters, the folds' groups and each random term."""
+    found = [block.groups[role] for role in ("cluster", "folds") if role in block.groups]
+    if block.random is not None:
+        found += list(block.random.indices.reshape(len(block), len(blueprint.random)).T)
+    return found
+
+
+def _check_spells(label: str, block: Block, groups: Ints, is_event: Mask) -> None:
     """Refuse overlapping rows in groups that are plainly people, and not centres or families.
 
     People's rows mostly follow one another, or else have no event until the last.
     """
     stops, starts = stops_and_starts(block.y)
     strata = block.groups.get("strata", 0)
-    rows = pd.DataFrame({"group": block.groups[role], "stratum": strata, "stop": stops})
+    rows = pd.DataFrame({"group": groups, "stratum": strata, "stop": stops})
     rows = rows.assign(start=0 if starts is None else starts, event=is_event)
     rows = rows.drop_duplicates().sort_values("stop")
     keys = [rows.group, rows.stratum]
@@ -247,8 +255,8 @@ def _check_spells(label: str, block: Block, role: str, is_event: Mask) -> None:
     ends_at_event = last_events >= TELLING_EVENTS and not (rows.event & is_earlier).any()
     if ends_at_event or follows.sum() > max(overlaps.sum(), TELLING_EVENTS):
         raise RidgeError(
-            f"Each group is one person, to judge by its events and times, but in {label} "
-            f"{counted(int(overlaps.sum()), 'row')} start before the person's last row stops, "
+            f"Each group is one person, to judge by its events and times, but {label} starts "
+            f"before the person's last row stops in {counted(int(overlaps.sum()), 'row')}, "
             "which would count the person twice. Write Surv(start, stop, event), with each start "
             "at the stop before it."
         )

@@ -177,5 +177,7 @@ def test_a_persons_rows_must_not_overlap(dataset):
             rs.ridge_cox(formula, data, 0, cov_type=person)
     with pytest.raises(rs.RidgeError, match="would count the person twice"):
         rs.ridge_cox("Surv(stop, event) ~ age + transplant", heart, 0, cov_type=person)
+    with pytest.raises(rs.RidgeError, match="would count the person twice"):
+        rs.ridge_cox(f"{formula} + (1 | id)", heart.assign(start=0), 0)
     by_centre = rs.ridge_cox(formula, heart.assign(id=heart.id % 12), 0, cov_type=person)
     close(by_centre.params, rs.ridge_cox(formula, heart, 0, cov_type=person).params)

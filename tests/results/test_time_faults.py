@@ -210,3 +210,41 @@ def test_errors_for_a_series_refuse_shuffled_dates():
     data = series().set_axis(pd.date_range("2001", periods=80)).sample(frac=1, random_state=0)
     with pytest.raises(rs.RidgeError, match="not in rising order"):
         rs.ridge("y ~ x", data, 0, cov_type=rs.HAC())
+
+
+LONDON = pd.date_range("2021-03-01", periods=80, tz="Europe/London")
+CALENDARS = {
+    "holidays": pd.bdate_range("2021-01-04", periods=80, freq="C", holidays=["2021-01-18"]),
+    "office hours": pd.date_range("2021-01-04", periods=80, freq="bh"),
+    "twice a month": pd.date_range("2021", periods=80, freq="SMS"),
+    "summer time": pd.DatetimeIndex(LONDON.tz_convert("UTC").tolist()),
+    "durations": pd.timedelta_range(0, periods=80, freq="h"),
+}
+
+
+@pytest.mark.parametrize("calendar", CALENDARS)
+def test_other_calendars(calendar):
+    data = series().set_axis(CALENDARS[calendar])
+    fit = rs.ridge("y ~ lag(x)", data[:70], 0)
+    assert len(fit.forecast(data[70:])) == 10
+    with pytest.raises(rs.RidgeError, match="do not carry on"):
+        fit.forecast(data[77:])
+
+
+@pytest.mark.parametrize("library", ["pandas", "polars"])
+def test_a_column_of_dates_is_checked_as_an_index_is(library):
+    held = pytest.importorskip(library).DataFrame
+    data = series().assign(month=pd.date_range("2001", periods=80, freq="MS"))
+    fit = rs.ridge("y ~ lag(y) + x", held(data[:77]), 1)
+    assert len(fit.forecast(held(data[77:]))) == 3
+    for new in data[77:][::-1], data[78:], data[10:13]:
+        with pytest.raises(rs.RidgeError, match="do not carry on"):
+            fit.forecast(held(new))
+    for rows, words in (pd.concat([data, data]), "by=group"), (data.drop(index=9), "1 gap"):
+        with pytest.raises(rs.RidgeError, match=words):
+            rs.ridge("y ~ lag(y)", held(rows), 1)
+
+
+def test_a_panel_needs_its_groups_to_be_forecast():
+    with pytest.raises(rs.RidgeError, match="Give a table with 'id'"):
+        rs.ridge("y ~ lag(y, by=id)", series(), 1).forecast(3)

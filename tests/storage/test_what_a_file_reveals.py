@@ -170,3 +170,13 @@ def test_a_pickle_keeps_the_order_of_rows_that_differ_by_response():
     fits = rs.ridge("cbind(y, z) ~ x0 + x1", data, missing="each")
     for each in fits, pickle.loads(pickle.dumps(fits)).with_lam(1):
         assert each.predict().index.equals(data.index)
+
+
+@pytest.mark.parametrize("copies", [1, 3])
+@pytest.mark.parametrize("model", ["ridge", "logistic", "cox"])
+def test_copies_of_a_lone_row_do_not_hide_it(model, copies, tmp_path):
+    data = marked("a")
+    with quiet():
+        MODELS[model]("g + age", pd.concat([data] + [data[:1]] * copies)).save(tmp_path / "fit")
+    with pytest.raises(rs.RidgeError, match="covariance=True"):
+        rs.load(tmp_path / "fit").cov_params()

@@ -8,8 +8,10 @@ from scipy import linalg
 from ridgestats.arrays import Floats, Ints, Mask, divided, row_squares
 from ridgestats.core.factorise.copies import distinct_counts, equal_rows, response_ranks
 from ridgestats.core.factorise.factorised import FactorisedData, FactorisedDesign
+from ridgestats.core.factorise.rotated import Rotated
 from ridgestats.core.inference.covariance import CanonicalCovariance, Covariance
-from ridgestats.core.rows.blocks import SLICE_ROWS
+from ridgestats.core.rows.blocks import SLICE_ROWS, Block
+from ridgestats.core.rows.moments import ColumnStats
 
 # A mean this small beside the SD is not chance, and allows for centred data saved to few digits.
 CENTRED = 1e-3
@@ -18,6 +20,8 @@ LEAST_SAMPLES, MOST_COMPARED = 10, 500
 MOSTLY = 0.75
 # Rows of V have length at most 1; a part this small of one is round-off in a near dependency.
 INDEPENDENT = 1e-7
+# So many equal rows are still one person's.
+MOST_COPIES = 5
 
 
 def condition_numbers(design: FactorisedDesign, lam: float) -> tuple[float, float]:
@@ -161,9 +165,30 @@ def isolates_a_row(data: FactorisedData) -> bool:
             return False
     # Centred columns lack the leverage of the constant.
     share = (data.design.penalty.basis.centre is not None) * (1 + 1e-6) / data.design.stats.weight
-    return data.rotated.reduce(
-        lambda rows: bool(np.any(rows.one_minus_h <= share * rows.block.row_weights)), max
-    )
+
+    def is_isolated(rows: Rotated) -> bool:
+        weights = rows.block.row_weights
+        leverages = 1 - rows.one_minus_h + share * weights
+        return bool(np.any(rows.one_minus_h <= share * weights)) or _copies_are_alone(
+            rows.block, leverages, data.design.stats
+        )
+
+    return data.rotated.reduce(is_isolated, max)
+
+
+def _copies_are_alone(block: Block, leverages: Floats, stats: ColumnStats) -> bool:
+    """Whether a few copies of a row, which has numbers to give away, have leverage one in all."""
+    at = np.flatnonzero(leverages > 1 / (MOST_COPIES + 1))
+    if len(at) < 2:
+        return False
+    some = block.take(at)
+    for same in equal_rows(some, stats):
+        is_copied = np.all(some.y[same] == some.y[same[0]])
+        if is_copied and leverages[at[same]].sum() > 1 - 1e-8:
+            values = some.take(same[:1]).shifted(np.zeros(block.width)).toarray()
+            if not np.isin(values, (0, 1)).all():
+                return True
+    return False
 
 
 def spans_constant(design: FactorisedDesign) -> bool:
