@@ -67,11 +67,18 @@ def report(title, contenders, unit, outside=None):
     return results
 
 
-def times_at(commit, case):
+@contextlib.contextmanager
+def checked_out(commit):
+    """A folder that holds the package as it was then."""
     with tempfile.TemporaryDirectory() as folder:
         archive = ["git", "archive", commit, "ridgestats"]
         package = subprocess.check_output(archive, cwd=Path(__file__).parents[1])
         subprocess.run(["tar", "-x"], input=package, cwd=folder, check=True)
+        yield folder
+
+
+def times_at(commit, case):
+    with checked_out(commit) as folder:
         record = Path(folder) / "times.json"
         settings = {"PYTHONPATH": folder, "RIDGESTATS_BENCH_RECORD": str(record)}
         command = [sys.executable, sys.argv[0], case]
