@@ -114,10 +114,16 @@ def _migrated(state: dict[str, Any], packed: Iterable[bytes]) -> dict[str, Any]:
             f"This fit was stored in format version {state['version']}, which is newer than this "
             f"ridgestats reads ({VERSION}). Upgrade ridgestats."
         )
+    if state["version"] not in (*MIGRATIONS, VERSION):
+        raise RidgeError(
+            f"This fit was stored in format version {state['version']}, which no release wrote. "
+            "Fit it again."
+        )
     arrays = list(map(_unpacked, packed))
     state = state | {key: decode(state[key], arrays) for key in state.keys() & {"fit", "rows"}}
-    for version in range(state["version"], VERSION):
-        state = MIGRATIONS[version](state)
+    for version, step in MIGRATIONS.items():
+        if version >= state["version"]:
+            state = step(state)
     return state
 
 

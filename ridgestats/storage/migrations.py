@@ -26,7 +26,7 @@ _ADDED_IN_3: dict[str, dict[str, Any]] = {
     },
     "response": {"resid": None},
 }
-_STATISTICS_IN_4 = {
+_STATISTICS_IN_5 = {
     **dict.fromkeys("edf ssr deviance llf loo pearson_chi2 grouped_chi2".split(), np.nan),
     **dict.fromkeys("alpha sides information events hazards follow_up".split()),
     **{"scale": 1.0, "separated": False, "class_sizes": ()},
@@ -105,6 +105,7 @@ def from_version_1(state: dict[str, Any]) -> dict[str, Any]:
         "statistics": statistics,
         "meats": meats,
     }
+    _add_keys_of_version_3(contents)
     return state | {"fit": contents}
 
 
@@ -162,21 +163,20 @@ def _response(known: dict[str, Any]) -> Record:
     return Record("response", {"spectrum": Record("projection", _spectrum(known)), **fields})
 
 
-def from_version_2(state: dict[str, Any]) -> dict[str, Any]:
-    """Version 2 had no counts, and one response, whose residuals ended the canonical rows."""
-    for record in _records(state["fit"]):
+def _add_keys_of_version_3(fit: dict[str, Any]) -> None:
+    """Version 1 had no counts, and one response, whose residuals ended the canonical rows."""
+    for record in _records(fit):
         record.fields = _ADDED_IN_3.get(record.name, {}) | record.fields
         if record.name == "column stats":
             record.fields["rows"] = record.fields["count"]
-    data = state["fit"]["data"].fields
+    data = fit["data"].fields
     design = data["design"].fields
     pools = design["penalty"].fields["pools"]
     if design["map"] is not None and len(set(pools.tolist())) < len(pools):
-        state["fit"]["statistics"].pop("errors", None)  # Those of a full coding were wrong.
+        fit["statistics"].pop("errors", None)  # Those of a full coding were wrong.
     for response in data["responses"]:
         if (canonical := data["canonical"]) is not None:
             data["canonical"], response.fields["resid"] = canonical[:, :-1], canonical[:, -1]
-    return state
 
 
 def from_version_3(state: dict[str, Any]) -> dict[str, Any]:
@@ -197,12 +197,13 @@ def from_version_3(state: dict[str, Any]) -> dict[str, Any]:
             alarms = _notes("alarm", record.fields["cautions"])
             record.fields["notes"] = alarms + _notes("note", record.fields["notes"])
         if record.name == "solution":
-            found = _STATISTICS_IN_4 | record.fields["statistics"]
+            found = _STATISTICS_IN_5 | record.fields["statistics"]
             record.fields["statistics"] = Record("statistics", found)
-    return state
+    return _with_keys_of_version_5(state)
 
 
-def from_version_4(state: dict[str, Any]) -> dict[str, Any]:
+def _with_keys_of_version_5(state: dict[str, Any]) -> dict[str, Any]:
+    """Several responses had one design, and a pickle had one index."""
     for record in _records(state["fit"]):
         record.fields = _ADDED_IN_5.get(record.name, {}) | record.fields
     if state["fit"]["spec"].fields["kind"] == "cox":
@@ -247,11 +248,5 @@ def _records(value: Any) -> Iterator[Record]:
             yield from _records(part)
 
 
-# Entry v turns a state of version v into one of version v + 1.
-MIGRATIONS = {
-    1: from_version_1,
-    2: from_version_2,
-    3: from_version_3,
-    4: from_version_4,
-    5: from_version_5,
-}
+# Each released version's step gives a state of the next. The last gives today's.
+MIGRATIONS = {1: from_version_1, 3: from_version_3, 5: from_version_5}

@@ -126,7 +126,7 @@ def test_a_released_fit_gives_all_that_it_gave_then(name, tmp_path):
         pytest.importorskip("sklearn")
     fit, expected = make_stored.opened(STORED / name), dict(RELEASED[name])
     table, cells = expected.pop("table"), slice(None)
-    if name.startswith(("perterm-v1", "perterm-v2")):
+    if name.startswith("perterm-v1"):
         # Full coding's errors were corrected; the test above holds them to a fresh fit's.
         del expected["errors"], expected["terms"]
         cells = slice(2)
@@ -293,6 +293,8 @@ def test_damaged_and_newer_files(tmp_path):
     path.write_bytes(whole)
     with pytest.raises(rs.RidgeError, match="version 7.*Upgrade"):
         rs.load(rewritten(path, '"version": 6', '"version": 7'))
+    with pytest.raises(rs.RidgeError, match="version 4, which no release wrote"):
+        rs.load(rewritten(path, '"version": 7', '"version": 4'))
 
 
 def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):
