@@ -110,7 +110,7 @@ def compare(
         if shaping != (None, DEFAULT_DIGITS, (), False, False, False, None, None, None):
             raise RidgeError("For validations, compare() takes only intervals= and alpha=.")
         return side_by_side(fits, alpha if intervals or alpha != DEFAULT_ALPHA else None)
-    fits = _by_class(fits, exponentiate is True) if isinstance(fits, Mapping) else fits
+    fits = _columns(fits, exponentiate is True) if isinstance(fits, Mapping) else fits
     labelled = isinstance(fits, Mapping) and all(
         isinstance(getattr(fit, "params", None), pd.Series) for fit in fits.values()
     )
@@ -257,10 +257,13 @@ class OfClass:
         return replace(whole, ratio="odds ratio", caveats=[self._note, *whole.caveats])
 
 
-def _by_class(fits: Mapping[str, Any], as_ratios: bool) -> dict[str, Any]:
+def _columns(fits: Mapping[str, Any], as_ratios: bool) -> dict[str, Any]:
+    """The fits by heading, with one for each class of a multinomial or response of several."""
     found: dict[str, Any] = {}
     for heading, fit in fits.items():
-        classes = fit.__classes__(as_ratios) if hasattr(type(fit), "__classes__") else None
-        for name, own in (classes or {None: fit}).items():
-            found[f"{heading} ({name})" if classes else heading] = own
+        parts = fit.__classes__(as_ratios) if hasattr(type(fit), "__classes__") else fit
+        if isinstance(parts, Mapping):
+            found |= {f"{heading} ({name})": own for name, own in parts.items()}
+        else:
+            found[heading] = fit
     return found
