@@ -79,3 +79,18 @@ def test_long_names_stay_apart():
     assert len({label.get_text() for label in ax.get_yticklabels()}) == 6
     boxes = [label.get_window_extent() for label in ax.get_xticklabels()]
     assert not any(box.overlaps(other) for box, other in itertools.pairwise(boxes))
+
+
+@pytest.mark.parametrize("bins", ["[-1, 0, 1]", "[-1.0, 0, 1]"])
+def test_a_value_outside_the_bins_of_pandas_cut_is_named(bins):
+    data = pd.DataFrame({"x": [-0.5, 0.5, -0.2, 0.3, 7], "y": [1, 2, 3, 6, 9]})
+    with pytest.raises(rs.RidgeError, match="in 1 row .*Give every row a level"):
+        rs.ridge(f"y ~ pd.cut(x, {bins})", data, 0)
+    close(rs.ridge(f"y ~ pd.cut(x, {bins})", data[:4], 0).predict(data[:2]), [2, 4])
+
+
+def test_fits_of_several_responses_are_compared_response_by_response():
+    data = sample(30, 3)
+    small, large = (rs.ridge(f"cbind(y, x2) ~ {right}", data, 1) for right in ("x0", "x0 + x1"))
+    apart = {"a (y)": small["y"], "a (x2)": small["x2"], "b (y)": large["y"], "b (x2)": large["x2"]}
+    assert rs.compare({"a": small, "b": large}).as_text() == rs.compare(apart).as_text()

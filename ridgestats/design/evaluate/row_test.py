@@ -98,6 +98,9 @@ def outputs(expression: Expression, columns: Variables, functions: Functions) ->
 
 
 def comparable(column: Any) -> Any:
+    if isinstance(getattr(getattr(column, "dtype", None), "categories", None), pd.IntervalIndex):
+        # Beside a gap, whole ends would turn to floats and so read differently.
+        column = pd.Categorical(column).rename_categories(str)
     values = np.atleast_1d(np.asarray(column))
     if values.dtype.kind == "O":
         values = np.frompyfunc(str, 1, 1)(values)  # A cell may hold a list.
