@@ -16,7 +16,7 @@ from ridgestats.core.tuning.folds import CV, SplitRows, fold_labels, is_a_number
 from ridgestats.core.tuning.many import alike, choose_each
 from ridgestats.core.tuning.path import HasFolds, HasSpectrum, Path
 from ridgestats.core.tuning.refits import RidgeRefits, deletes, most_responses
-from ridgestats.core.tuning.rules import NAMED_RULES, Rule
+from ridgestats.core.tuning.rules import HOLDING_OUT, NAMED_RULES, Rule
 from ridgestats.models.design import Design
 from ridgestats.models.together import forward_if_in_time
 from ridgestats.progress import tracked
@@ -24,8 +24,6 @@ from ridgestats.state.spec import PenaltyGroups
 
 # Up to these sizes, the factorising pass keeps each fold's sums apart and so serves both.
 MOST_FUSED_FOLDS, MOST_FUSED_COLUMNS = 20, 3000
-# The rules that hold rows out, and so must keep together those that belong so.
-HOLDING_OUT = "auto", "blend", "loo", "cv"
 
 
 @dataclass(frozen=True, eq=False)

@@ -22,6 +22,7 @@ from ridgestats.core.tuning.folds import (
     label_of,
     splits_of,
 )
+from ridgestats.core.tuning.rules import HOLDING_OUT
 from ridgestats.design.data.sources import Source
 from ridgestats.design.data.table import Table
 from ridgestats.design.evaluate.replay import check_functions
@@ -32,7 +33,6 @@ from ridgestats.models.design import Design, DesignOptions, learn_design
 from ridgestats.models.options import PerTerm
 from ridgestats.models.own_penalties import penalty_groups
 from ridgestats.models.together import forward_if_in_time, repeated_sets, without_repeats
-from ridgestats.models.tuner import HOLDING_OUT
 from ridgestats.muting import muted
 from ridgestats.outcomes.base import Outcome
 from ridgestats.progress import Progress

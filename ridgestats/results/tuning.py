@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 from ridgestats.arrays import Floats, divided
+from ridgestats.core.factorise.copies import equal_sets
 from ridgestats.core.tuning.choice import Choice, UndefinedRuleError
 from ridgestats.core.tuning.equivalents import package_name
 from ridgestats.core.tuning.path import (
@@ -13,7 +14,8 @@ from ridgestats.core.tuning.path import (
     HasSpectrum,
     LinearPath,
 )
-from ridgestats.core.tuning.rules import NAMED_RULES, Rule
+from ridgestats.core.tuning.rules import HOLDING_OUT, NAMED_RULES, Rule
+from ridgestats.design.dates import dates_of
 from ridgestats.errors import RidgeError
 from ridgestats.notes import LAM, Worded
 from ridgestats.report.frame import reported
@@ -143,8 +145,20 @@ def lam_table(fit: FitState) -> pd.DataFrame:
 
 def _choice(fit: FitState, rule: Rule) -> Choice:
     """As a fit by this rule would make it, which may hold out clusters or go forward in time."""
+    if fit.refitter is None and rule.name in HOLDING_OUT and _has_tied_rows(fit):
+        raise RidgeError("a stored fit cannot split its clusters, copies or series; fit it again")
     choices = fit.refitter and fit.refitter.choices(rule.name, fit.penalty)
     return choices[fit.spec.blueprint.response_at or 0] if choices else rule(fit.path)
+
+
+def _has_tied_rows(fit: FitState) -> bool:
+    if fit.spec.clusters or fit.spec.is_in_time:
+        return True
+    if fit.index is not None and dates_of(fit.index) is not None:
+        return True
+    block = fit.data.rows.held
+    numbers = int(np.sum(~fit.spec.blueprint.of_factor))
+    return block is not None and equal_sets(block, numbers) is not None
 
 
 def _note(name: str, choice: Choice) -> str:

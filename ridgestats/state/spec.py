@@ -9,11 +9,14 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from ridgestats.core.inference.clusters import Nesting
+from ridgestats.core.inference.cosines import Cosines
 from ridgestats.core.inference.covariance_types import CovarianceType
 from ridgestats.core.inference.sandwich import Sandwich
+from ridgestats.core.inference.serial import NeweyWest
 from ridgestats.core.rows.blocks import Block
 from ridgestats.design.blueprint import Blueprint
 from ridgestats.design.data.table import Table, Tally
+from ridgestats.design.lags import Lags
 from ridgestats.design.redundancy import idle_directions
 from ridgestats.notes import Note
 from ridgestats.outcomes.base import Outcome
@@ -89,6 +92,12 @@ class Spec:
     def errors_kind(self) -> CovarianceType | None:
         """An iterative fit has no `covariance`, but its reference fit takes the automatic one."""
         return self.automatic.kind if self.automatic else self.covariance
+
+    @property
+    def is_in_time(self) -> bool:
+        """Whether lags or serial errors take the rows to follow one another."""
+        has_lags = bool(Lags(self.blueprint, response=True).parts)
+        return has_lags or isinstance(self.covariance, Cosines | NeweyWest)
 
     @property
     def is_robust(self) -> bool:

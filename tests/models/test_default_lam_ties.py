@@ -1,5 +1,7 @@
 """The choice of lam respects copies, counts, clusters and time."""
 
+import pickle
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -171,6 +173,20 @@ def test_replicates_of_wide_rows_are_held_out_together():
         errors.append([np.sum((fit.params.iloc[1:] - slopes) ** 2) for fit in fits])
     aware, unaware = np.mean(errors, axis=0)
     assert aware < unaware / 5
+
+
+@pytest.mark.parametrize("tie", ["clusters", "lags", "copies", "none"])
+def test_a_pickled_table_of_rules_gives_the_same_lam_or_none(tie):
+    data = sample(30, 3).assign(g=np.arange(30) // 3)
+    rows = pd.concat([data] * 3) if tie == "copies" else data
+    formula = "y ~ x0 + x1" + (" + lag(y)" if tie == "lags" else "")
+    with quiet():
+        fit = rs.ridge(formula, rows, 1, cov_type=rs.Cluster("g") if tie == "clusters" else "auto")
+        expected, found = fit.lam_table(), pickle.loads(pickle.dumps(fit)).lam_table()
+    lacking = found.index[found.lam.isna()]
+    assert set(lacking) == (set() if tie == "none" else {"auto", "blend", "loo", "cv"})
+    assert found.note[lacking].str.contains("fit it again").all()
+    close(found.lam.drop(lacking), expected.lam.drop(lacking))
 
 
 def test_the_table_of_rules_gives_what_each_would_choose():

@@ -51,6 +51,8 @@ from ridgestats.notes import Note
 AMPLE = 10
 # Leave-one-out overrules the posterior of separated classes if it gains this much log-likelihood.
 DECISIVE_GAIN = 4
+# The rules that hold rows out, and so must keep together those that belong so.
+HOLDING_OUT = "auto", "blend", "loo", "cv"
 
 
 class Rule:

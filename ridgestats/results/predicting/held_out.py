@@ -9,12 +9,9 @@ import numpy as np
 from ridgestats.core.factorise.factorised import FactorisedData
 from ridgestats.core.factorise.prepared import PathData
 from ridgestats.core.inference.collinearity import repeated_rows, response_repeats
-from ridgestats.core.inference.cosines import Cosines
-from ridgestats.core.inference.serial import NeweyWest
 from ridgestats.core.rows.blocks import Block
 from ridgestats.core.tuning.folds import CV
 from ridgestats.design.dates import splits_out_of_time
-from ridgestats.design.lags import Lags
 from ridgestats.errors import RidgeError, blamed_on, check_choice
 from ridgestats.notes import LAM, Alarm, Caveat, Note
 from ridgestats.results.predicting.cohort import on_cohort
@@ -101,7 +98,7 @@ def _by_folds(
     if first.refitter not in refitted:
         fixed = lam if is_fixed else None
         refitted[first.refitter] = first.refitter.held_out(
-            fixed, outcome, _is_in_time(first), **folds
+            fixed, outcome, first.spec.is_in_time, **folds
         )
     found, data = refitted[first.refitter], data_of(fits) if len(fits) > 1 else first.data
     told = [_GIVEN if is_fixed else _CHOSEN, *_of_folds(first, data, block, found)]
@@ -109,11 +106,6 @@ def _by_folds(
     for fit in fits:
         rows = replace(bare, y=fit.data.rows.head(1).y)
         yield Scored(rows, index, found, outcome, told, None, fit.spec.blueprint.response_at or 0)
-
-
-def _is_in_time(fit: FitState) -> bool:
-    has_lags = bool(Lags(fit.spec.blueprint, response=True).parts)
-    return has_lags or isinstance(fit.spec.covariance, Cosines | NeweyWest)
 
 
 def _of_folds(fit: FitState, data: PathData, block: Block, found: HeldOut) -> Iterator[Note]:
