@@ -142,20 +142,26 @@ def intervals():
         world, fit = World(rows=300, slope=0, noise=noise), linear("X", cov_type=kind)
         told = [coverage(own) for own in (say.effect, say.coefficients, say.new_mean)]
         yield Row(f"intervals: {noise}", world, fit, [*told, coverage(say.conformal, 0.9)], 200)
-    for name in "logistic", "poisson", "cox":
+    for name in "logistic", "poisson", "multinomial", "cox":
         fitter, outcome = MODELS[name]
+        told = [coverage(say.class_shares if name == "multinomial" else say.new_mean)]
         for label, world, fit in (
             ("the default", World(), fitter("x + X")),
             ("weak", World(slope=0.15, signal=0.2), fitter("x + X")),
             ("wide", World(rows=80, columns=120, signal=1.2), fitter("x + X")),
             ("wide and strong", World(rows=60, columns=150, signal=6), fitter("x + X")),
+            ("strong", World(signal=2.5), fitter("x + X")),
+            ("all but separated", World(rows=40, signal=6), fitter("x + X")),
             ("too large a lam", World(), fitter("x + X", 300)),
             ("PerTerm", World(), fitter("x + z + X + B", rs.PerTerm())),
         ):
             if name == "poisson" and world.signal > 2:
                 continue  # Its counts would be in the millions.
+            if name == "multinomial" and label == "PerTerm":
+                continue
             own = replace(world, outcome=outcome)
-            yield Row(f"new rows: {name}, {label}", own, fit, [coverage(say.new_mean)], 40)
+            draws = 120 if label == "wide and strong" else 40  # A draw's rows miss together.
+            yield Row(f"new rows: {name}, {label}", own, fit, told, draws)
     for label, world, fit in (
         ("too large a lam", World(), linear("x + X", 3000)),
         ("PerTerm", World(), linear("x + z + X + B", rs.PerTerm())),

@@ -71,6 +71,14 @@ class Errors:
             return covariance
         return replace(covariance, added=self._of_chosen_penalties(self.spec.groups))
 
+    @property
+    def stretch(self) -> float:
+        """The factor for each end of a new row's interval that points away from 0."""
+        canonical = self.of_new_rows.canonical
+        if not (self.spec.debiases and canonical.averaged):
+            return 1.0
+        return self.path.stretch(self.solution, canonical)
+
     def _of_chosen_penalties(self, groups: PenaltyGroups) -> Floats:
         """Variances that give each group back some of the df which its own penalty took."""
         design = self.path.data.design
@@ -90,8 +98,7 @@ class Errors:
             return 1 / events
         if isinstance(self.path, LinearPath) or not design.penalty.intercept:
             return self.fitted.scale / design.stats.weight
-        constant = np.linalg.pinv(design.map.free_basis)[:, 0]  # Under the working weights.
-        return self.fitted.scale / float(constant @ constant)
+        return self.fitted.scale / self.fitted.information_of_intercept
 
     def _under(self, kind: CovarianceType) -> Covariance:
         def meat() -> Meat:

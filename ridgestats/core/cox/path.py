@@ -53,6 +53,7 @@ class HazardPath(HasFolds, FactorisedPath):
 
     loss = "mean deviance"
     ratio, predicted = "hazard ratio", "log hazard ratio"
+    saturation = 2.2  # By simulation. The variance of Gumbel's noise left too many ends open.
 
     def __init__(self, data: FactorisedData, ties: str = "efron") -> None:
         super().__init__(data)

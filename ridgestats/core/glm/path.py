@@ -74,6 +74,8 @@ class FamilyPath(HasFolds):
         self._settings = family, link, shape
         self.family = self._with_shape(shape)
         self.link, self.ratio = self.family.link, self.family.ratio
+        if self.family.is_binomial and self.link.name != "log":
+            self.saturation = NOISES.get(self.link.name)
         self.estimates_shape = family == "negativebinomial" and shape is None
 
     def on(self, data: FactorisedData) -> Self:

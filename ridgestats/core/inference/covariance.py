@@ -87,6 +87,12 @@ class Fitted:
         return self.design.spectrum.bread(self.lam)
 
     @property
+    def information_of_intercept(self) -> float:
+        """The sum of the working weights."""
+        constant = np.linalg.pinv(self.design.map.free_basis)[:, 0]
+        return float(constant @ constant)
+
+    @property
     def gains(self) -> Floats:
         """The fit's scaled coefficients along V, (r,)."""
         if self.shifted is None:

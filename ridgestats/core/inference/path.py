@@ -9,10 +9,11 @@ from scipy.sparse import csr_array
 from ridgestats.arrays import Floats, Ints
 from ridgestats.core.factorise.solution import Solution
 from ridgestats.core.factorise.spectrum import Projection
-from ridgestats.core.inference.covariance import Covariance, Fitted
+from ridgestats.core.inference.covariance import CanonicalCovariance, Covariance, Fitted
 from ridgestats.core.inference.covariance_types import CovarianceType, Meat
 from ridgestats.core.inference.sandwich import Scores
 from ridgestats.core.inference.statements import ContrastCovariance
+from ridgestats.core.inference.stretch import CAPACITY_OF_A_ROW, stretch_of
 from ridgestats.core.inference.terms import column_edf
 from ridgestats.core.inference.variance_test import VarianceTest
 from ridgestats.core.inference.working_model import WorkingModel
@@ -45,6 +46,19 @@ class HasErrors(FactorisedPath):
     ) -> Covariance:
         canonical = kind.estimate(self.fitted(solution), meat)
         return Covariance(self.design_at(solution), solution.lam, canonical, idle)
+
+    def stretch(self, solution: Solution, covariance: CanonicalCovariance) -> float:
+        """How many times its interval under this `covariance` the true linear predictor may be."""
+        if self.saturation is None:
+            return 1.0
+        fitted, statistics = self.fitted(solution), solution.statistics
+        if statistics.events:
+            capacity = self.saturation * statistics.events
+        elif fitted.design.penalty.intercept and statistics.random is None:
+            capacity = self.saturation * fitted.information_of_intercept
+        else:
+            capacity = CAPACITY_OF_A_ROW * self.data.design.stats.weight
+        return stretch_of(fitted, covariance, capacity)
 
     def solve_reference(self, lam: float, unit: float) -> Solution:
         """The fit that statements come from. A row of weight `unit` counts as one observation."""

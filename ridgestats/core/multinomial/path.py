@@ -12,9 +12,10 @@ from ridgestats.arrays import Floats, Ints, row_squares
 from ridgestats.core.factorise.factorised import FactorisedData, FactorisedDesign
 from ridgestats.core.factorise.solution import Solution, Statistics
 from ridgestats.core.factorise.spectrum import Projection
-from ridgestats.core.inference.covariance import Covariance, Fitted
+from ridgestats.core.inference.covariance import CanonicalCovariance, Covariance, Fitted
 from ridgestats.core.inference.covariance_types import CovarianceType, Meat
 from ridgestats.core.inference.sandwich import Scores, canonical_columns
+from ridgestats.core.inference.stretch import CAPACITY_OF_A_ROW, stretch_of
 from ridgestats.core.inference.working_model import WorkingModel
 from ridgestats.core.multinomial.covariance import ClassCovariance, stacked
 from ridgestats.core.multinomial.likelihood import Multinomial, contrasts_of
@@ -133,6 +134,17 @@ class MultinomialPath(NewtonPath, HasLeaveOneOut):
         edf = np.full(mapping.width, float(copies))
         edf[mapping.penalised] = row_squares(mapping.right @ by_column)
         return edf
+
+    def stretch(self, solution: Solution, covariance: CanonicalCovariance) -> float:
+        """As a logistic fit's, of the log odds of each pair of classes, at the weight p_k p_l."""
+        fitted, design = self._stacked_fit(solution), self.data.design
+        capacity = CAPACITY_OF_A_ROW * design.stats.weight
+        if design.penalty.intercept:
+            constant = np.linalg.pinv(design.map.free_basis)[:, :1]
+            intercepts = np.kron(constant, np.eye(solution.params.shape[1] - 1))
+            weighted = np.linalg.pinv(fitted.design.map.free_basis) @ intercepts
+            capacity = np.pi**2 / 3 * float(np.sum(weighted**2)) / 2
+        return stretch_of(fitted, covariance, capacity)
 
     def covariance(
         self, kind: CovarianceType, solution: Solution, meat: Callable[[], Meat], idle: csr_array

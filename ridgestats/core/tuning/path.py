@@ -83,6 +83,8 @@ class Path(abc.ABC):
     ratio: str | None = None
     # The name of the linear predictor, if it predicts no mean of the response.
     predicted: str | None = None
+    # The N of core/inference/stretch.py, if outcomes show only the order of the linear predictor.
+    saturation: float | None = None
 
     def __init__(self, data: PathData) -> None:
         self.data = data

@@ -13,6 +13,7 @@ from ridgestats.arrays import Floats
 from ridgestats.core.glm.families import Family
 from ridgestats.core.inference.conformal import jackknife_plus, least_clusters
 from ridgestats.core.inference.estimates import Estimates
+from ridgestats.core.inference.stretch import stretched
 from ridgestats.core.link import Link
 from ridgestats.core.mixed.path import random_fit
 from ridgestats.core.multinomial.covariance import ClassCovariance
@@ -21,11 +22,16 @@ from ridgestats.core.tuning.path import HasSpectrum
 from ridgestats.design import limits
 from ridgestats.errors import RidgeError, check_alpha, counted, warn
 from ridgestats.keywords import Explained
+from ridgestats.notes import Note
 from ridgestats.report.frame import reported
 from ridgestats.results import notes
 from ridgestats.results.predicting.new_rows import NewRows
 from ridgestats.state.fit import FitState
 from ridgestats.storage.formats import from_pickle_state, pickle_state
+
+_NO_LIMIT = Note(
+    "The predictors may settle the outcome entirely, so the intervals are open at their outer ends."
+)
 
 
 def _linear_estimates(fit: FitState, rows: NewRows) -> Estimates:
@@ -149,7 +155,8 @@ class GLMPrediction(Explained):
     ) -> None:
         _warn_of_unseen(rows)
         linear, self._index, self._link = _linear_estimates(fit, rows), rows.index, link
-        self._notes = notes.of_predictions(fit)
+        self._stretch = fit.errors.stretch
+        self._notes = _notes(fit, self._stretch)
         self._limits = family.limits if family else (-np.inf, np.inf)
         self._linear = replace(linear, values=possible(family, linear.values)) if family else linear
 
@@ -166,7 +173,7 @@ class GLMPrediction(Explained):
             `mean`, `mean_se`, `mean_ci_lower` and `mean_ci_upper`.
         """
         values, link = self._linear.values, self._link
-        ends = np.clip(self._linear.interval(alpha), *self._limits)
+        ends = np.clip(stretched(self._linear.interval(alpha), self._stretch), *self._limits)
         with np.errstate(divide="ignore"):
             means = np.sort(link.mean(ends))
         if link.name == "inverse":
@@ -196,7 +203,9 @@ class ClassPrediction(Explained):
         values, errors = rows.spread(estimates, len(classes), 2).reshape(-1, 2).T
         self._linear = Estimates(values, errors, covariance.canonical.df)
         self._index, self._classes = rows.index.repeat(len(classes)), classes * len(rows.index)
-        self._as_probability, self._notes = as_probability, notes.of_predictions(fit)
+        self._as_probability = as_probability
+        self._stretch = fit.errors.stretch
+        self._notes = _notes(fit, self._stretch)
 
     def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
         """Intervals that are formed on the log odds of each class against all the others.
@@ -211,13 +220,19 @@ class ClassPrediction(Explained):
             For each row, a line for each `class`: `mean`, `mean_se`, `mean_ci_lower` and
             `mean_ci_upper`.
         """
-        mean, se, ends = self._linear.values, self._linear.se, self._linear.interval(alpha)
+        mean, se = self._linear.values, self._linear.se
+        ends = stretched(self._linear.interval(alpha), self._stretch)
         if self._as_probability:
             slope = special.expit(mean) * special.expit(-mean)
             mean, se, ends = special.expit(mean), se * slope, special.expit(ends)
         frame = _mean_frame(mean, se, ends, self._index)
         frame.insert(0, "class", self._classes)
         return reported(frame, "Predictions", self._notes)
+
+
+def _notes(fit: FitState, stretch: float) -> list[Note]:
+    told = notes.of_predictions(fit)
+    return [_NO_LIMIT, *told] if stretch == np.inf else told
 
 
 def _against_the_rest(eta: Floats, as_odds: bool) -> tuple[Floats, Floats]:
