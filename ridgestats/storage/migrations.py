@@ -8,6 +8,7 @@ import numpy as np
 
 from ridgestats.notes import CLOSE, LAM, OPEN
 from ridgestats.storage.codec import Record
+from ridgestats.storage.old_formulas import with_numpy_named
 
 _SOLVED_IN_1 = {"ridge": "", "lasso": "edf ssr", "glm": "deviance pearson_chi2 llf loo separated"}
 _KEPT_IN_1 = {
@@ -181,10 +182,9 @@ def _add_keys_of_version_3(fit: dict[str, Any]) -> None:
 
 def from_version_3(state: dict[str, Any]) -> dict[str, Any]:
     """Version 3 had no `nesting`, and so wrong cluster errors wherever it should have had one."""
-    spec, design = state["fit"]["spec"].fields, state["fit"]["data"].fields["design"].fields
-    within = np.isin(spec["blueprint"].fields["term_of"], spec["untestable"])
+    spec = state["fit"]["spec"].fields
     is_wrong = spec["covariance"] and spec["covariance"].fields["name"] != "CR3"
-    is_wrong = is_wrong and design["penalty"].fields["factors"][within].any()
+    is_wrong = is_wrong and _penalises_within_clusters(state["fit"])
     told = tuple(text.replace("; the other terms' errors hold", "") for text in spec["cautions"])
     spec["blueprint"].fields["response_form"] = None
     family = {key: value for key, value in spec["settings"].items() if key != "l1_share"}
@@ -220,13 +220,31 @@ def from_version_5(state: dict[str, Any]) -> dict[str, Any]:
     """Version 5 had no reference fit, so every error was centred on the fit's own estimates."""
     for record in _records(state["fit"]):
         record.fields = _ADDED_IN_6.get(record.name, {}) | record.fields
+        if record.name == "expression":
+            fields = record.fields
+            fields["code"] = with_numpy_named(fields["code"], fields["functions"])
         if record.name == "alarm":
             record.fields["fact"] = _ROW_LABELS.sub(rf"{OPEN}\g<0>{CLOSE}", record.fields["fact"])
     for part in state["fit"].get("parts", [state["fit"]]):
+        _add_nesting(part)
         for solved in part["each"].values() if "each" in part else [part]:
             if "errors" in solved["statistics"]:
                 solved["statistics"]["standard"] = (None, *solved["statistics"].pop("errors"))
     return state
+
+
+def _add_nesting(part: dict[str, Any]) -> None:
+    """A fit from before version 5 knows only which terms lie within its clusters."""
+    spec = part["spec"].fields
+    if spec["nesting"] is None and _penalises_within_clusters(part):
+        spec["nesting"] = Record("nesting", {"homes": {}, "pinned": []})
+
+
+def _penalises_within_clusters(part: dict[str, Any]) -> bool:
+    spec = part["spec"].fields
+    penalty = part["data"].fields["design"].fields["penalty"].fields
+    within = np.isin(spec["blueprint"].fields["term_of"], spec["untestable"])
+    return bool(penalty["factors"][within].any())
 
 
 def _notes(kind: str, texts: tuple[str, ...]) -> tuple[Record, ...]:

@@ -19,6 +19,7 @@ import pytest
 import ridgestats as rs
 from ridgestats.design.evaluate.transforms import TRANSFORMS
 from ridgestats.storage import schema
+from ridgestats.storage.old_formulas import with_numpy_named
 from tests.oracle import A, Dense, close, penalty_diagonal, quiet, sample, with_extras
 from tests.stored import make_stored
 
@@ -130,9 +131,11 @@ def test_a_released_fit_gives_all_that_it_gave_then(name, tmp_path):
         # Full coding's errors were corrected; the test above holds them to a fresh fit's.
         del expected["errors"], expected["terms"]
         cells = slice(2)
-    if name.endswith(".pickle") and int(name[-8]) < 5:
-        # These were too narrow, and are corrected from the rows: see the upgrade page.
-        expected.pop({"ridge": "conformal", "clusters": "effect"}.get(name[:-10]), None)
+    # These were too narrow, and are corrected from the rows or refused: see the upgrade page.
+    if name.startswith(("clusters-v1", "clusters-v3")):
+        expected.pop("effect", None)
+    if name in ("ridge-v1.pickle", "ridge-v3.pickle"):
+        del expected["conformal"]
     if name.endswith(".ridge"):
         fit.save(tmp_path / "again.ridge", covariance="withheld" not in name)
     else:
@@ -403,6 +406,19 @@ def test_a_released_estimator_opens(release):
     assert base.clone(unfitted).lam.folds == 2
 
 
+@pytest.mark.parametrize(
+    ("old", "callers", "new"),
+    [
+        ("ifelse(x > mean(x), pmax(x, z), 0)", [], "np.where(x > np.mean(x), np.maximum(x, z), 0)"),
+        ("C(x, levels=c(1, 2)) * c", [], "C(x, levels=[1, 2]) * c"),
+        ("sd(round(x, 1))", ["round"], "np.std(round(x, 1), ddof=1)"),
+        ("_r_mean(x) + x.mean()", [], "_r_mean(x) + x.mean()"),
+    ],
+)
+def test_old_code_keeps_the_meaning_that_it_had(old, callers, new):
+    assert with_numpy_named(old, callers) == new
+
+
 def test_effect_of_a_released_fit_beside_levels_within_its_clusters():
     with quiet():
         expected = rs.ridge(
@@ -413,5 +429,5 @@ def test_effect_of_a_released_fit_beside_levels_within_its_clusters():
             cov_type=rs.Cluster("k", "CR1"),
         ).effect("x", 1)
         close(make_stored.opened(STORED / "clusters-v3.pickle").effect("x", 1).se, expected.se)
-    with pytest.warns(rs.RidgeWarning, match="stored fit's error can be far too small"):
+    with pytest.raises(rs.RidgeError, match="within the clusters needs the training rows"):
         make_stored.opened(STORED / "clusters-v3.ridge").effect("x", 1)

@@ -1,7 +1,4 @@
-"""Give a call to a built-in function R's meaning, or refuse it.
-
-The call is rewritten and the function left alone, since stored fits replay their code as it stands.
-"""
+"""Give a call to a built-in function R's meaning, or refuse it."""
 
 import ast
 import inspect
@@ -14,18 +11,28 @@ from ridgestats.design.evaluate.r_functions import R_FUNCTIONS
 from ridgestats.design.evaluate.vocabulary import BUILT_IN
 from ridgestats.errors import RidgeError
 
-# A call with one of these is written for NumPy, Python or patsy, and keeps that meaning.
-_NOT_FROM_R = frozenset("axis decimals keepdims dtype key default start rescale ddof".split())
+# A call with one of these keywords is written for that library, and keeps its meaning there.
+_NUMPY_KEYWORDS = frozenset(["axis", "decimals", "keepdims", "dtype"])
+_PYTHON_KEYWORDS = frozenset(["key", "default", "start"])
+_PATSY_KEYWORDS = frozenset(["rescale", "ddof"])
 
 
 def as_in_r(call: ast.Call, constants: Mapping[str, Any]) -> ast.Call:
     """`call` is to a built-in function or to NumPy's."""
     name = ast.unparse(call.func)
     keywords = {keyword.arg for keyword in call.keywords}
-    if name in R_FUNCTIONS and not keywords & _NOT_FROM_R:
+    if name in ("round", "mean", "median") and keywords & _NUMPY_KEYWORDS:
+        return ast.Call(ast.Attribute(ast.Name("np"), name), call.args, call.keywords)
+    if name in ("min", "max", "sum") and keywords & _PYTHON_KEYWORDS:
+        return call
+    if name in R_FUNCTIONS:
         _check_arguments(name, call)
         return ast.Call(ast.Name(f"_r_{name}"), call.args, call.keywords)
-    if name == "scale" and not keywords & _NOT_FROM_R and 1 < len(call.args) + len(keywords) < 4:
+    if (
+        name == "scale"
+        and not keywords & _PATSY_KEYWORDS
+        and 1 < len(call.args) + len(keywords) < 4
+    ):
         return ast.Call(ast.Name("_r_scale"), call.args, call.keywords)
     if name == "lag":
         named = [

@@ -19,6 +19,7 @@ from ridgestats.design.data.dtypes import unmasked
 from ridgestats.design.data.frames import Frame
 from ridgestats.design.evaluate.calls import as_in_r
 from ridgestats.design.evaluate.expression import Expression, is_plain
+from ridgestats.design.evaluate.r_functions import R_FUNCTIONS
 from ridgestats.design.evaluate.reach import columns_in
 from ridgestats.design.evaluate.transforms import TRANSFORMS
 from ridgestats.design.evaluate.vocabulary import AGGREGATES, BUILT_IN
@@ -224,7 +225,7 @@ class Binder(ast.NodeTransformer):
         if name == "_stratum":
             return ast.Name("C")  # Ours, whatever the caller has by that name.
         value: Any = self._scope.get(name)
-        ours = name in BUILT_IN or name in TRANSFORMS
+        ours = name in BUILT_IN or name in R_FUNCTIONS or name in TRANSFORMS
         libraries = [vars(module).get(name) for module in (patsy.builtins, np, math)]
         if callable(value) and not (ours and any(value is theirs for theirs in libraries)):
             if isinstance(value, np.ufunc) and vars(np).get(called := value.__name__) is value:

@@ -26,10 +26,7 @@ _BREAKDOWNS = {
     np.inf: "The interval excludes 0 however large the other coefficients are.",
 }
 _JACKKNIFE = Note("A penalised term lies within the clusters, so the error is CR3's.")
-_STORED_TOO_SMALL = Alarm(
-    "A penalised term lies within the clusters, so this stored fit's error can be far too small.",
-    "Fit it again.",
-)
+
 _TOO_SMALL = Alarm(
     "A penalised term lies within two-way clusters, so this error can be far too small.",
     "Leave out rs.Cluster's kind.",
@@ -126,17 +123,13 @@ def make_effect(
 
 def _robust(fit: FitState, column: int, lam: float) -> tuple[Meat, list[Note]]:
     """Least squares gives a level within a cluster all the noise that the cluster shares."""
-    kind, within = fit.spec.covariance, np.isin(fit.spec.blueprint.term_of, fit.spec.untestable)
-    # A fit stored in version 3 has no `nesting`, but knows the terms that lie within clusters.
-    is_nested = fit.spec.nesting is not None or fit.penalty.factors[within].any()
+    kind = fit.spec.covariance
     if isinstance(kind, Adjusted):
         return _adjusted(fit, column, lam), []
-    if not is_nested or isinstance(kind, Jackknife):
+    if fit.spec.nesting is None or isinstance(kind, Jackknife):
         return fit.errors.meat(lam), list(few_units(fit))
     if isinstance(kind, TwoWay):
         return fit.errors.meat(lam), [_TOO_SMALL]
-    if fit.spec.nesting is None and fit.data.held_rows is None:
-        return fit.errors.meat(lam), [_STORED_TOO_SMALL]
     fit.data.require_rows("effect() beside a penalised term within the clusters")
     return Jackknife().meat(fit.errors.path.scores(fit.solution, lam)), [_JACKKNIFE]
 
