@@ -199,9 +199,12 @@ def write(version):
     makers = {kind: lambda kind=kind: fit_of(kind) for kind in KINDS} | MORE_KINDS
     for kind, make in makers.items():
         stem = FOLDER / f"{kind}-v{version}"
-        if not stem.with_suffix(".pickle").exists():
+        if stem.with_suffix(".ridge").exists():
+            continue
+        make().save(stem.with_suffix(".ridge"), covariance="withheld" not in kind)
+        # A pickle withholds nothing, so it would repeat another unless its solver differs.
+        if "withheld" not in kind or "iterative" in kind:
             stem.with_suffix(".pickle").write_bytes(pickle.dumps(make(), protocol=4))
-            make().save(stem.with_suffix(".ridge"), covariance="withheld" not in kind)
     paths = [path for path in sorted(FOLDER.glob(f"*-v{version}.*")) if path.suffix != ".json"]
     with (FOLDER / f"views-v{version}.json").open("x") as file:
         json.dump({path.name: views(opened(path)) for path in paths}, file)
