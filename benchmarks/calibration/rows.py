@@ -294,6 +294,7 @@ def score_intervals():
         ("logistic", World("binary"), logistic("x + X + B", 30), binary),
         ("cox", World("survival"), cox("x + X + B", 30), "concordance calibration_slope"),
         ("weak", World(rows=100, slope=0.2, signal=0.1), linear("x + X"), numbers),
+        ("noise", World(rows=100, slope=0, signal=0), linear("x + X"), "rmse rsquared"),
     ):
         told = say.score_intervals(names, folds=5)
         yield Row(f"score intervals by folds: {name}", world, fit, told, 150)

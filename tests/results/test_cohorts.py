@@ -149,6 +149,14 @@ def test_an_interval_by_folds_is_stretched_as_nadeau_and_bengio_have_it(folds):
     close(found.conf_int().loc["mae"], expected, 0.03)
 
 
+def test_the_interval_of_a_flat_fit_s_rsquared_by_folds_holds_its_true_one():
+    rng = np.random.default_rng(0)
+    for _ in range(10):
+        data = {"x": rng.normal(size=100), "y": rng.normal(size=100)}
+        lower, upper = rs.ridge("y ~ x", data, 1e9).validate(5).conf_int().loc["rsquared"]
+        assert lower < -(data["y"].mean() ** 2) < upper
+
+
 def test_a_stretched_interval_keeps_within_its_score_s_range():
     data = TRAIN.assign(event=TRAIN.x0 + 0.2 * np.sin(np.arange(len(TRAIN))) > 0)
     found = rs.ridge_glm("event ~ x0", data, 1, family="binomial").validate(3)

@@ -15,6 +15,8 @@ MOST_RESAMPLES, LEAST_RESAMPLES, WEIGHTS, AT_ONCE = 1000, 200, 5e7, 2e6
 UNDEFINED = 0.05
 # Resampling fewer units than this misses the tails of their losses, by this over their number.
 AMPLE_UNITS, MISSED_TAILS = 50, 12
+# Over the number of rows, this is the SD that fitting noise adds to R-squared. It is by simulation.
+FITTING_ERROR = 3
 
 
 def resampled(
@@ -70,3 +72,13 @@ def stretch_of_splits(positions: Ints, splits: Ints, rows: int) -> float:
     """
     trained = rows - len(positions) / len(np.unique(splits))
     return float(np.sqrt(1 + len(np.unique(positions)) / max(trained, 1)))
+
+
+def with_chance_of_fitting(rsquared: float, ends: Floats, rows: int, alpha: float) -> Floats:
+    """Widen the interval of an R-squared by folds, whose resampled error is 0 for a flat fit.
+
+    The splits' fits then still differ from the whole one's, by an amount of the order of 1 / rows.
+    """
+    reach = special.ndtri(1 - alpha / 2) * FITTING_ERROR / rows
+    lower, upper = np.hypot(ends - rsquared, reach)
+    return np.array([rsquared - lower, np.minimum(rsquared + upper, 1)])

@@ -15,6 +15,7 @@ from ridgestats.core.inference.resampling import (
     resampled,
     stretch_of_splits,
     stretch_of_units,
+    with_chance_of_fitting,
 )
 from ridgestats.core.rows.blocks import Block
 from ridgestats.errors import RidgeError, check_alpha
@@ -164,6 +165,9 @@ class Validation(Printable):
             for name, own in zip(self._scores, ends, strict=True)
         ]
         frame = pd.DataFrame(ends, list(self._scores), ["lower", "upper"])
+        if self._dropped is None and "rsquared" in self._scores:
+            rsquared, own = self._scores["rsquared"], frame.loc["rsquared"].to_numpy()
+            frame.loc["rsquared"] = with_chance_of_fitting(rsquared, own, len(self._index), alpha)
         headings = interval_headings("lower upper", alpha)
         return reported(frame, "Intervals for the Scores", [*told, *self._notes], headings)
 
