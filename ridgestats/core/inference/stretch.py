@@ -14,7 +14,7 @@ from ridgestats.core.inference.covariance import CanonicalCovariance, Fitted
 
 # The prior of new rows already overstates a weak fit's error, so the error counts in full only
 # once the fit has this share of N. It then has this weight. Both come from simulation.
-FULL_FROM, ERROR_WEIGHT = 0.15, 1.8
+FULL_FROM, ERROR_WEIGHT = 0.1, 1.8
 # N times the largest working weight of a binary outcome is about this under each link.
 CAPACITY_OF_A_ROW = 0.8
 
