@@ -138,7 +138,8 @@ def test_crossed_features(
     close(fit.predict(data), dense.x @ expected.params, rtol, floor=rtol)
     close(fit.edf, expected.edf, rtol)
     if inner:
-        check_rule(rule, lam, dense, data)
+        leaves_clusters_out = rule == "loo" and kind == "cluster"
+        check_rule("cv" if leaves_clusters_out else rule, lam, dense, data)
         close(
             [fit.gcv, fit.loo, fit.aic],
             [expected.gcv, expected.score("loo"), expected.score("aic")],
