@@ -12,7 +12,8 @@ import numpy as np
 
 from ridgestats.arrays import Floats, Ints, Mask, divided, row_squares
 from ridgestats.core.cox.model import CoxModel
-from ridgestats.core.factorise.random import Layout
+from ridgestats.core.factorise.random import by_term
+from ridgestats.core.mixed.ordering import kinship_to_rotate, layout_of
 from ridgestats.core.mixed.path import MixedPath
 from ridgestats.core.rows.blocks import Block
 from ridgestats.core.tuning.path import Method
@@ -64,25 +65,25 @@ def _check_size(design: Design, method: Method) -> None:
     blocks = design.penalty.random
     is_cox = method.model is CoxModel
     widths = [block.width for block in blocks]
-    unrelated_widths = [block.width for block in blocks if block.root is None]
-    # The largest term whose cross-products are diagonal is eliminated, and not factorised.
-    if is_cox:
+    rows = design.rows.head(1)
+    assert rows.random is not None
+    rotated = kinship_to_rotate(blocks) if method.model.is_linear else None
+    if is_cox or sum(widths) <= limits.SHORTER_SIDE:
         eliminated = 0
-    elif method.model.is_linear:
-        eliminated = max(widths, default=0)
+    elif rotated is None:
+        eliminated = len(layout_of(blocks, rows.random).first)
     else:
-        eliminated = max(unrelated_widths, default=0)
+        eliminated = widths[rotated]
 
     names = " + ".join(term.label for term in design.blueprint.random)
     what = "random effects"
     if eliminated:
-        what += " besides the largest term's"
+        what += " that are each linked to many others"
     most = limits.COX_EFFECTS if is_cox else limits.SHORTER_SIDE
     remedy = "Leave out a term, or pool its groups."
     limits.check(sum(widths) - eliminated, most, what, names, remedy)
 
-    rows = design.rows.head(1)
-    has_kinship = len(unrelated_widths) < len(blocks)
+    has_kinship = any(block.root is not None for block in blocks)
     dense_effects = sum(widths) if is_cox or has_kinship else 0
     cells = len(rows) * (min(len(rows), rows.width) + dense_effects)
     limits.check(cells, limits.CELLS, "cells", names, "Use fewer rows or groups.")
@@ -232,7 +233,7 @@ def _groupings(design: Design) -> Iterator[_Grouping]:
     if not blocks:
         return
     rows = design.rows.head(1)
-    columns_by_term = Layout(blocks, None).parts(rows.random)
+    columns_by_term = by_term(blocks, rows.random)
     for term, columns, block in zip(design.blueprint.random, columns_by_term, blocks, strict=False):
         if term.slopes or block.root is not None:
             continue

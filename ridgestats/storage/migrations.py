@@ -70,6 +70,7 @@ _ADDED_IN_6: dict[str, dict[str, Any]] = {
     },
     "statistics": {"gradient": None, "undetermined": None},
     "random fit": {"information": None, "wider_errors": None},
+    "eliminated": {"uncoupling": None},
     "meat": {"coefficient_dfs": None},
     "random term": {"unobserved": 0},
     "penalty": {"main_effects": (), "term_factors": None},
@@ -341,6 +342,8 @@ def from_version_5(state: dict[str, Any]) -> dict[str, Any]:
             fields["code"] = with_numpy_named(fields["code"], fields["functions"])
         if record.name == "blueprint":
             _keep_numpy_arithmetic(fields)
+        if record.name == "layout":
+            fields["first"] = _coefficients_of_term(fields["blocks"], fields["first"])
         if record.name == "alarm":
             fields["fact"] = _ROW_LABELS.sub(rf"{OPEN}\g<0>{CLOSE}", fields["fact"])
     for part in fit.get("parts", [fit]):
@@ -352,6 +355,15 @@ def from_version_5(state: dict[str, Any]) -> dict[str, Any]:
                 errors, dfs = statistics.pop("errors")
                 statistics["standard"] = (None, errors, dfs)
     return state
+
+
+def _coefficients_of_term(blocks: Iterable[Record], term: int | None) -> Any:
+    """The numbers of a random term's coefficients. Version 5 eliminated one whole term, or none."""
+    widths = []
+    for block in blocks:
+        root = block.fields["root"]
+        widths.append(block.fields["size"] if root is None else root.shape[1])
+    return np.flatnonzero(np.repeat(np.arange(len(widths)), widths) == term)
 
 
 def _add_nesting(part: dict[str, Any]) -> None:

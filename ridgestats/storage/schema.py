@@ -11,6 +11,7 @@ import numpy as np
 
 from ridgestats.arrays import KeptColumn
 from ridgestats.core.factorise.coefficient_map import CoefficientMap, RightVectors
+from ridgestats.core.factorise.elimination import Eliminated
 from ridgestats.core.factorise.factorised import FactorisedData, FactorisedDesign, Response
 from ridgestats.core.factorise.penalty import (
     Basis,
@@ -20,13 +21,7 @@ from ridgestats.core.factorise.penalty import (
     Penalty,
     Whitening,
 )
-from ridgestats.core.factorise.random import (
-    EffectErrors,
-    Eliminated,
-    Layout,
-    RandomBlock,
-    RandomFit,
-)
+from ridgestats.core.factorise.random import EffectErrors, Layout, RandomBlock, RandomFit
 from ridgestats.core.factorise.solution import Solution, Statistics
 from ridgestats.core.factorise.spectrum import Projection, Spectrum
 from ridgestats.core.glm.table import FAMILIES
@@ -131,7 +126,7 @@ RECORDS: dict[str, tuple[type, str]] = {
     ),
     "spread": (EffectErrors, "layout eliminated links root"),
     "layout": (Layout, "blocks first"),
-    "eliminated": (Eliminated, "pivots links lower"),
+    "eliminated": (Eliminated, "pivots links lower uncoupling"),
     "variances": (Variances, "names variances shares reliabilities dfs"),
     "meat": (Meat, "matrix df spikes=extreme_scores coefficient_dfs"),
     "account": (Account, "cov_type lack=why_missing count sampled"),

@@ -1,26 +1,25 @@
-"""The columns of random terms, their penalised cross-products, and what a fit finds of them.
+"""The layout of random terms' coefficients, and what a fit finds of them.
 
 Z holds the random terms' columns, in coordinates in which their coefficients are independent.
-A factor's own cross-products are diagonal. So the `first` term is eliminated, at a cost that is
-linear in its levels, and only the `rest` are factorised.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
-from scipy import linalg, sparse
-from scipy.linalg import lapack
 from scipy.sparse import csr_array
 
-from ridgestats.arrays import Floats, Ints, divided
+from ridgestats.arrays import Floats, Ints, as_slice, divided
+from ridgestats.core.factorise.elimination import (
+    Eliminated,
+    RandomColumns,
+    SparseOrDense,
+    side_by_side,
+)
 
 # A curvature of REML below this, in degrees of freedom, is only the error of its differences.
 FLAT = 1e-7
-
-SparseOrDense = Any
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,162 +37,76 @@ class RandomBlock:
         return self.size if self.root is None else self.root.shape[1]
 
 
+def by_term(blocks: Sequence[RandomBlock], random: csr_array) -> list[csr_array]:
+    """Each term's part of the `random` columns, of which there is one for each effect."""
+    ends = np.cumsum([block.size for block in blocks])
+    return [random[:, end - block.size : end] for block, end in zip(blocks, ends, strict=True)]
+
+
+def coefficients_of(blocks: Sequence[RandomBlock]) -> list[Ints]:
+    """The numbers of each term's independent coefficients, which are counted term by term."""
+    ends = np.cumsum([block.width for block in blocks])
+    return np.split(np.arange(ends[-1]), ends[:-1])
+
+
 @dataclass(frozen=True, eq=False)
 class Layout:
-    """Where the terms' independent coefficients are: the `first` term's, if any, then the rest."""
+    """Where the terms' independent coefficients are: the eliminated ones first, then the rest."""
 
     # The terms, in the order of their effects.
     blocks: Sequence[RandomBlock]
-    # The index of the term that is eliminated, if any is.
-    first: int | None
+    # The numbers of the coefficients that are eliminated, in their order.
+    first: Ints
 
-    @property
-    def order(self) -> list[int]:
-        """The indices of the terms, in the order of their coefficients."""
-        rest = [at for at in range(len(self.blocks)) if at != self.first]
-        return rest if self.first is None else [self.first, *rest]
+    @cached_property
+    def _rest(self) -> Ints:
+        """The numbers of the other coefficients."""
+        is_first = np.full(sum(block.width for block in self.blocks), False)
+        is_first[self.first] = True
+        return np.flatnonzero(~is_first)
 
-    @property
+    @cached_property
     def term_of(self) -> Ints:
         """The index of the term that each independent coefficient belongs to."""
-        widths = [self.blocks[at].width for at in self.order]
-        return np.repeat(self.order, widths)
+        widths = [block.width for block in self.blocks]
+        return self.in_place(np.repeat(np.arange(len(widths)), widths))
 
-    def parts(self, random: csr_array) -> list[csr_array]:
-        """Each term's part of the `random` columns, of which there is one for each effect."""
-        parts = []
-        start = 0
-        for block in self.blocks:
-            parts.append(random[:, start : start + block.size])
-            start += block.size
-        return parts
+    def in_place(self, by_number: Ints) -> Ints:
+        """A value for each coefficient, moved from the order of their numbers to the layout's."""
+        return np.asarray(by_number[np.append(self.first, self._rest)])
 
-    def columns(self, random: csr_array) -> "RandomColumns":
+    def columns(self, random: csr_array) -> RandomColumns:
         """The columns Z of the independent coefficients, from those of the effects."""
-        by_term = []
-        for part, block in zip(self.parts(random), self.blocks, strict=True):
-            by_term.append(part if block.root is None else part @ block.root)
-        no_columns = csr_array((random.shape[0], 0))
-        first = no_columns if self.first is None else by_term.pop(self.first)
-        return RandomColumns(first, side_by_side([no_columns, *by_term]))
+        terms = []
+        for part, block in zip(by_term(self.blocks, random), self.blocks, strict=True):
+            terms.append(part if block.root is None else part @ block.root)
+        is_rotated = len(self.first) > 0 and self.blocks[self.term_of[0]].root is not None
+        rest = self._picked(terms, self._rest)
+        if not rest.shape[1]:
+            rest = rest.toarray()  # Even an empty sparse matrix is slow to multiply.
+        return RandomColumns(self._picked(terms, self.first), rest, is_rotated)
+
+    def _picked(self, terms: list[SparseOrDense], numbers: Ints) -> SparseOrDense:
+        """The columns of the coefficients with these `numbers`, from each of the `terms`' own."""
+        rising = np.sort(numbers)
+        pieces = [csr_array((terms[0].shape[0], 0))]
+        for columns, own in zip(terms, coefficients_of(self.blocks), strict=True):
+            places = rising[(rising >= own[0]) & (rising <= own[-1])] - own[0]
+            if len(places):
+                pieces.append(columns[:, as_slice(places)])
+        picked = side_by_side(pieces)
+        if np.array_equal(rising, numbers):
+            return picked
+        return picked[:, np.searchsorted(rising, numbers)]
 
     def effects(self, coefficients: Floats) -> Floats:
         """All the terms' effects, from the independent coefficients."""
-        term_of = self.term_of
-        by_term = []
-        for at, block in enumerate(self.blocks):
-            part = coefficients[term_of == at]
-            by_term.append(part if block.root is None else block.root @ part)
-        return np.concatenate(by_term)
-
-
-@dataclass(frozen=True, eq=False)
-class RandomColumns:
-    """The columns Z = [first, rest] of the independent coefficients."""
-
-    # The eliminated term's columns. They are orthogonal: under any weights if they are sparse.
-    first: SparseOrDense
-    # The columns of all the other terms.
-    rest: SparseOrDense
-
-    def times(self, right: Floats) -> Floats:
-        """The product Z @ `right`."""
-        count = self.first.shape[1]
-        return np.asarray(self.first @ right[:count] + self.rest @ right[count:])
-
-    def transposed_times(self, right: Floats) -> Floats:
-        """The product Z' @ `right`."""
-        return np.concatenate([self.first.T @ right, self.rest.T @ right])
-
-    def take(self, rows: Ints) -> "RandomColumns":
-        """The columns on only these rows."""
-        if sparse.issparse(self.first):
-            return RandomColumns(self.first[rows], self.rest[rows])
-        # Dense columns are not orthogonal on a subset of the rows, so none can be eliminated.
-        no_columns = csr_array((len(rows), 0))
-        return RandomColumns(no_columns, side_by_side([self.first, self.rest])[rows])
-
-    def products(self, weights: Floats) -> "RandomProducts":
-        """The cross-products Z'WZ under these weights."""
-        weighted_rest = _diagonal_matrix(weights) @ self.rest
-        return RandomProducts(
-            diagonal=weights @ (self.first * self.first),
-            cross=self.first.T @ weighted_rest,
-            rest=dense(self.rest.T @ weighted_rest),
-        )
-
-
-@dataclass(frozen=True, eq=False)
-class RandomProducts:
-    """The cross-products Z'WZ = [[diag(diagonal), cross], [cross', rest]]."""
-
-    # The first term's columns with themselves.
-    diagonal: Floats
-    # The first term's columns with the others.
-    cross: SparseOrDense
-    # The other columns with themselves.
-    rest: Floats
-
-    def eliminated(self, precision: Floats) -> "Eliminated":
-        """The factorisation of Z'WZ + diag(`precision`)."""
-        count = len(self.diagonal)
-        pivots = self.diagonal + precision[:count]
-        links = _diagonal_matrix(1 / pivots) @ self.cross
-        schur_complement = self.rest - dense(self.cross.T @ links)
-        schur_complement[np.diag_indices_from(schur_complement)] += precision[count:]
-        if sparse.issparse(links):
-            links = csr_array(links)
-        return Eliminated(pivots, links, np.linalg.cholesky(schur_complement))
-
-
-@dataclass(frozen=True, eq=False)
-class Eliminated:
-    """A block factorisation of C, which is Z'WZ plus its penalty.
-
-    With D = diag(pivots), C = [[D, D links], [links' D, lower lower' + links' D links]].
-    """
-
-    # The diagonal of the first term's block of C.
-    pivots: Floats
-    # The penalised regression of the other columns on the first term's.
-    links: SparseOrDense
-    # The Cholesky factor of what that leaves of the other columns' block, the Schur complement.
-    lower: Floats
-
-    @property
-    def log_det(self) -> float:
-        """The log of the determinant of C."""
-        return float(np.log(self.pivots).sum() + 2 * np.log(np.diag(self.lower)).sum())
-
-    def solve(self, right: Floats) -> Floats:
-        """The solution x of C x = `right`, for a matrix with a column for each system."""
-        first, rest = np.split(right, [len(self.pivots)])
-        if rest.size:
-            reduced = rest - self.links.T @ first
-            rest = linalg.cho_solve((self.lower, True), reduced, check_finite=False)
-        return np.vstack([first / self.pivots[:, None] - self.links @ rest, rest])
-
-    @cached_property
-    def _rest_inverse(self) -> Floats:
-        """The inverse of the Schur complement, which is the other terms' block of C's inverse."""
-        if not len(self.lower):
-            return self.lower
-        lower_half, _ = lapack.dpotri(self.lower, lower=True)
-        return np.asarray(lower_half + np.tril(lower_half, -1).T)
-
-    def traces(self, term_of: Ints) -> Floats:
-        """The sum of each term's part of the diagonal of C's inverse."""
-        diagonal = np.append(1 / self.pivots, np.diag(self._rest_inverse))
-        # Only the first term's sum is wanted, so all that its links add goes in one entry.
-        diagonal[0] += np.vdot(dense(self.links.T @ self.links), self._rest_inverse)
-        return np.bincount(term_of, diagonal).astype(float)
-
-    def variances(self, rows: RandomColumns) -> Floats:
-        """The quadratic form z' C^-1 z of each row z."""
-        reduced = rows.rest - rows.first @ self.links
-        from_rest = np.sum(dense(reduced) * (reduced @ self._rest_inverse), axis=1)
-        from_first = (rows.first * rows.first) @ (1 / self.pivots)
-        return np.asarray(from_first + from_rest)
+        by_number = np.empty(len(coefficients))
+        by_number[np.append(self.first, self._rest)] = coefficients
+        effects = []
+        for block, own in zip(self.blocks, coefficients_of(self.blocks), strict=True):
+            effects.append(by_number[own] if block.root is None else block.root @ by_number[own])
+        return np.concatenate(effects)
 
 
 @dataclass(frozen=True, eq=False)
@@ -243,25 +156,8 @@ class RandomFit:
     wider_errors: Floats | None = None
 
 
-def dense(table: SparseOrDense) -> Floats:
-    """The matrix as an array."""
-    return np.asarray(table.toarray() if sparse.issparse(table) else table)
-
-
-def side_by_side(tables: list[SparseOrDense]) -> SparseOrDense:
-    """The matrices' columns in one matrix, which is sparse only if all of them are."""
-    if all(sparse.issparse(table) for table in tables):
-        return csr_array(sparse.hstack(tables, format="csr"))
-    return np.hstack([dense(table) for table in tables])
-
-
 def inverse_hessian(hessian: Floats) -> Floats:
     """The inverse of REML's Hessian, without any direction that is flat, as one is at a bound."""
     values, vectors = np.linalg.eigh(hessian)
     inverse_values = divided(1.0, values * (values > FLAT))
     return np.asarray(vectors * inverse_values @ vectors.T)
-
-
-def _diagonal_matrix(diagonal: Floats) -> sparse.dia_array:
-    size = len(diagonal)
-    return sparse.dia_array((diagonal[None], [0]), shape=(size, size))

@@ -13,8 +13,9 @@ from scipy import sparse
 from scipy.sparse import csr_array
 
 from ridgestats.arrays import Floats, Ints, Mask, divided, row_squares
+from ridgestats.core.factorise.elimination import Eliminated
 from ridgestats.core.factorise.penalty import NotStoredError
-from ridgestats.core.factorise.random import Eliminated, Layout, RandomFit, inverse_hessian
+from ridgestats.core.factorise.random import Layout, RandomFit, by_term, inverse_hessian
 from ridgestats.core.factorise.spectrum import Spectrum, at_lam
 from ridgestats.core.inference.covariance import Covariance, Fitted
 from ridgestats.core.inference.sandwich import WorkingModel, WorkingRows
@@ -179,16 +180,16 @@ class MixedScores:
     def _clusters_of_effects(self, row_clusters: Ints) -> Ints:
         """The cluster of each random coefficient, given each row's. A kinship crosses any."""
         assert self.block.random is not None
-        layout = self.layout
-        effect_clusters = np.full(len(layout.term_of), -1)
-        for term, columns in enumerate(layout.parts(self.block.random)):
+        blocks = self.layout.blocks
+        clusters = []
+        for block, columns in zip(blocks, by_term(blocks, self.block.random), strict=True):
             row_levels = columns.indices
-            level_clusters = np.full(columns.shape[1], -1)
+            level_clusters = np.full(block.size, -1)
             level_clusters[row_levels] = row_clusters
             is_nested = np.array_equal(level_clusters[row_levels], row_clusters)
-            if is_nested and layout.blocks[term].root is None:
-                effect_clusters[layout.term_of == term] = level_clusters
-        return effect_clusters
+            lies_within = is_nested and block.root is None
+            clusters.append(level_clusters if lies_within else np.full(block.width, -1))
+        return self.layout.in_place(np.concatenate(clusters))
 
     @cached_property
     def crosses(self) -> Mask:

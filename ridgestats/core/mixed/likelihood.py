@@ -6,20 +6,16 @@ coefficients are eliminated from those first, which leaves a small system in the
 """
 
 import abc
-from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Generic, Self
 
 import numpy as np
-from scipy.sparse import csr_array
 
 from ridgestats.arrays import Floats, Ints, Mask, row_squares
 from ridgestats.core.cox.likelihood import PartialLikelihood, Spells
-from ridgestats.core.factorise.random import (
+from ridgestats.core.factorise.elimination import (
     Eliminated,
-    Layout,
-    RandomBlock,
     RandomColumns,
     RandomProducts,
     side_by_side,
@@ -171,6 +167,11 @@ class Mixed(abc.ABC, Generic[L]):
         """The number of fixed coefficients."""
         return len(self.fixed.precision)
 
+    @cached_property
+    def places(self) -> list[Ints]:
+        """Where each term's coefficients are, among the random ones."""
+        return [np.flatnonzero(self.term_of == term) for term in range(self.term_of.max() + 1)]
+
     def change(self, step: Floats) -> Floats:
         """What a step in theta adds to eta."""
         return self.fixed.change(step[: self.width]) + self.random.times(step[self.width :])
@@ -247,20 +248,13 @@ class Mixed(abc.ABC, Generic[L]):
 class MixedGlm(Mixed[Glm]):
     """A GLM or a linear model with random terms.
 
-    Its information is a weighting of the rows, so its largest factor can be eliminated.
+    Its information is a weighting of the rows, so it is as sparse as their pattern of groups.
     """
 
     @staticmethod
     def origin_of(fixed: Glm) -> Ints:
         """The row of the data that each of the likelihood's came from."""
         return fixed.origin
-
-    @staticmethod
-    def layout_of(blocks: Sequence[RandomBlock]) -> Layout:
-        """The terms' layout, with the largest factor first."""
-        factors = [at for at, block in enumerate(blocks) if block.root is None]
-        largest = max(factors, key=lambda at: blocks[at].size, default=None)
-        return Layout(blocks, largest)
 
     @property
     def is_linear(self) -> bool:
@@ -314,11 +308,6 @@ class MixedCox(Mixed[PartialLikelihood]):
         """The row of the data that each of the likelihood's came from."""
         return fixed.order
 
-    @staticmethod
-    def layout_of(blocks: Sequence[RandomBlock]) -> Layout:
-        """The terms' layout, in their own order."""
-        return Layout(blocks, None)
-
     @cached_property
     def _rows(self) -> Floats:
         """The fixed and the random columns, as one dense matrix."""
@@ -344,23 +333,3 @@ class MixedCox(Mixed[PartialLikelihood]):
 
     def bias_residuals(self, eta: Floats, whitened: Floats) -> Floats:
         return Spells(self.fixed.sets, eta).bias_residuals(whitened)
-
-
-def layout_under_weights(
-    blocks: Sequence[RandomBlock], random: csr_array, weights: Floats
-) -> Layout:
-    """The layout of a linear model, with its widest term first.
-
-    The weights never change, so a kinship can be rotated until its columns are orthogonal.
-    """
-    widest = int(np.argmax([block.width for block in blocks]))
-    root = blocks[widest].root
-    if root is None:
-        return Layout(blocks, widest)
-    columns = Layout(blocks, None).parts(random)[widest]
-    level_weights = weights @ (columns * columns)
-    weighted_root = root * np.sqrt(level_weights)[:, None]
-    _, rotation = np.linalg.eigh(weighted_root.T @ weighted_root)
-    rotated = list(blocks)
-    rotated[widest] = replace(blocks[widest], root=root @ rotation)
-    return Layout(rotated, widest)

@@ -16,8 +16,9 @@ from scipy.sparse import csr_array
 
 from ridgestats.arrays import EPS, Floats, Ints, divided, row_squares
 from ridgestats.core.cox.model import CoxModel
+from ridgestats.core.factorise.elimination import side_by_side
 from ridgestats.core.factorise.factorised import FactorisedData, FactorisedDesign
-from ridgestats.core.factorise.random import EffectErrors, Layout, RandomFit, side_by_side
+from ridgestats.core.factorise.random import EffectErrors, Layout, RandomFit, by_term
 from ridgestats.core.factorise.solution import Solution, Statistics
 from ridgestats.core.glm.likelihood import Coordinates, Glm
 from ridgestats.core.glm.model import GlmModel, LinearModel
@@ -31,14 +32,8 @@ from ridgestats.core.mixed.errors import (
     effect_variances,
     with_vague_variances_raised,
 )
-from ridgestats.core.mixed.likelihood import (
-    Mixed,
-    MixedCox,
-    MixedGlm,
-    Mode,
-    is_estimated,
-    layout_under_weights,
-)
+from ridgestats.core.mixed.likelihood import Mixed, MixedCox, MixedGlm, Mode, is_estimated
+from ridgestats.core.mixed.ordering import layout_of, layout_under_weights
 from ridgestats.core.mixed.reml import Point, optimum, optimum_with_dispersion
 from ridgestats.core.newton.fits import WarmFits, bias_reduced
 from ridgestats.core.newton.model import reweighted, scores_of_rows
@@ -100,12 +95,14 @@ class MixedPath(HasErrors):
 
     @cached_property
     def _layout(self) -> Layout:
-        """The order of the random terms, with any that can be eliminated cheaply first."""
+        """The order of the random coefficients, with any that can be eliminated cheaply first."""
         block = self.block
         blocks = self.data.design.penalty.random
         if self.model.is_linear:
             return layout_under_weights(blocks, self._random_columns, block.row_weights)
-        return self._likelihood_class.layout_of(blocks)
+        if isinstance(self.model, CoxModel):
+            return Layout(blocks, np.arange(0))
+        return layout_of(blocks, self._random_columns)
 
     @cached_property
     def _likelihood(self) -> Mixed[Any]:
@@ -378,9 +375,9 @@ class MixedPath(HasErrors):
         That is the mean diagonal of Z K Z', where K is the term's kinship, or the identity.
         """
         counts = self.block.row_counts
-        layout = self._layout
+        blocks = self._layout.blocks
         sums = []
-        for columns, block in zip(layout.parts(self._random_columns), layout.blocks, strict=True):
+        for columns, block in zip(by_term(blocks, self._random_columns), blocks, strict=True):
             kinship_diagonal = 1 if block.root is None else row_squares(block.root)
             sums.append(np.sum(counts @ (columns * columns) * kinship_diagonal))
         return np.asarray(np.array(sums) / counts.sum())

@@ -103,7 +103,7 @@ class Point(RemlPoint):
         term_of = likelihood.term_of
         fixed_precision, random_precision = np.split(self.mode.precision, [likelihood.width])
         # A random coefficient has a variance of its own, and one from the fixed ones' errors.
-        traces = joint.random.traces(term_of)
+        traces = np.array([joint.random.trace(places, places) for places in likelihood.places])
         traces += np.bincount(term_of, row_squares(joint.links @ joint.whitener))
         widths = np.bincount(term_of)
         term_lams = np.bincount(term_of, random_precision) / widths
