@@ -285,10 +285,13 @@ class Blueprint:
             names = self.cell_names(term.factors, np.unique(cells[is_new]))
             fact = f"{term.label} has the group {listing(names)}, which the fit never saw"
             raise UnseenLevelError(fact, "the option unseen='average' gives it an effect of 0.")
-        # Each row has one entry: the product of its slopes, in its group's column.
+        # Each row has one entry, even if that is 0: its value, in its group's column.
         entries = np.ones(len(table))
-        for label in term.slopes:
-            entries = entries * self.floats(table, label)[:, 0]
+        if term.parts:
+            values = self.product(table, Product(0, term.parts), unseen)[:, [term.column]]
+            entries = np.ravel(values.toarray() if sparse.issparse(values) else values).astype(
+                float
+            )
         columns = np.where(is_new, len(term.cells), places)
         row_starts = np.arange(len(table) + 1)
         return csr_array((entries, columns, row_starts), shape=(len(table), term.size))

@@ -28,6 +28,8 @@ from ridgestats.design import limits
 from ridgestats.design.syntax.formula import Term
 from ridgestats.errors import RidgeError, listing
 
+# The name of the intercept's term and of its column, as patsy has it.
+INTERCEPT = "Intercept"
 # Whether each factor of a subterm is coded with a column for every level.
 Subterm = dict[str, bool]
 # The matrix that codes a factor, (levels, columns), and the suffix of each column's name.

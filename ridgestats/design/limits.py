@@ -26,6 +26,10 @@ BOUNDED_COLUMNS = 2_000
 SHORTER_SIDE = 15_000
 # The cells of a wide design, or the values in the columns that are made from the data's own.
 CELLS = 500_000_000
+# The correlated coefficients of one group. REML has a parameter for each pair of them.
+CORRELATED_EFFECTS = 12
+# Those that one `||` gives a group.
+UNCORRELATED_EFFECTS = 100
 # The random effects of a Cox fit. Every step takes the rows times the square of these.
 COX_EFFECTS = 2_000
 # The rows times the times of survival curves, which are one array of floats.

@@ -11,15 +11,21 @@ from scipy.sparse import csr_array
 from ridgestats.arrays import Floats, Ints, Mask
 from ridgestats.design import limits
 from ridgestats.design.blueprint import Blueprint
-from ridgestats.design.coding import Coder, Factor, Product, Subterm, level_name, ordered_terms
+from ridgestats.design.coding import (
+    INTERCEPT,
+    Coder,
+    Factor,
+    Product,
+    Subterm,
+    level_name,
+    ordered_terms,
+)
 from ridgestats.design.data.dtypes import plain_level
 from ridgestats.design.inputs import Inputs
 from ridgestats.design.learn import Learnt
 from ridgestats.design.syntax.formula import Formula, Term, parse, term_key
 from ridgestats.errors import RidgeError, listing, shown, suggestion
 
-# The name of the intercept's term and of its column, as patsy has it.
-INTERCEPT = "Intercept"
 _REMEDY = "Pool rare levels, or remove terms."
 
 
@@ -109,7 +115,7 @@ def plan_design(
     is_survival = formula.strata is not None
     # A baseline hazard takes up a constant, as an intercept does.
     has_constant = formula.intercept or is_survival
-    coder = Coder(learnt.factors, learnt.widths, _headers(inputs, learnt), has_constant)
+    coder = coder_for(inputs, learnt, has_constant)
     term_names, coded = _code_terms(inputs, learnt, coder, penalty, full)
     widths = np.ones(len(term_names), dtype=int)
     for term in coded:
@@ -137,6 +143,11 @@ def plan_design(
         referenced=_referenced(coded, term_factors, learnt.factors),
         size=size,
     )
+
+
+def coder_for(inputs: Inputs, learnt: Learnt, intercept: bool) -> Coder:
+    """A new coder of the formula's operands, for terms with or without an `intercept`."""
+    return Coder(learnt.factors, learnt.widths, _headers(inputs, learnt), intercept)
 
 
 def _headers(inputs: Inputs, learnt: Learnt) -> dict[str, Sequence[str]]:

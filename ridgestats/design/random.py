@@ -4,18 +4,21 @@ Such a covariance is a kinship, which a formula names as in `(1 | gr(id, cov=K))
 through a file, so its entries may be rounded, and its labels may not be spelt as the data's are.
 """
 
+import itertools
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import linalg
 from scipy.linalg import lapack
 
-from ridgestats.arrays import Floats, Ints
+from ridgestats.arrays import Floats, Ints, row_squares
 from ridgestats.design import limits
 from ridgestats.design.blueprint import Blueprint
+from ridgestats.design.coding import INTERCEPT, Coder, ordered_terms
 from ridgestats.design.data.dtypes import as_typed, plain_level
 from ridgestats.design.data.table import Table
 from ridgestats.design.syntax.shorthand import RandomTerm
@@ -77,36 +80,93 @@ class Kinship:
 
 
 def with_groups(
-    blueprint: Blueprint, terms: list[RandomTerm], kinships: Mapping[str, Kinship], table: Table
+    blueprint: Blueprint,
+    terms: list[RandomTerm],
+    kinships: Mapping[str, Kinship],
+    table: Table,
+    coder_with: Callable[[bool], Coder],
 ) -> Blueprint:
-    """The blueprint with these random terms, whose groups are the `table`'s or their kinship's."""
+    """The blueprint with these random terms, whose groups are the `table`'s or their kinship's.
+
+    `coder_with` makes a coder of terms, given whether they have an intercept beside them.
+    """
     levels = dict(blueprint.levels)
     for label, kinship in kinships.items():
         levels[label] = kinship.levels_like(blueprint.levels[label])
-    # A truth value is a slope of 0 or 1.
-    truths = {label: 1 for term in terms for label in term.slopes if _is_truth(blueprint, label)}
-    blueprint = replace(blueprint, levels=levels, widths=blueprint.widths | truths)
-    random = [_with_cells(term, blueprint, kinships, table) for term in terms]
+    blueprint = replace(blueprint, levels=levels)
+    intercepts = {term.factors for term in terms if not term.slopes}
+    random = []
+    for _, of_bracket in itertools.groupby(terms, lambda term: term.bracket):
+        members = list(of_bracket)
+        first = members[0]
+        # Beside an intercept of the same groups, a truth value is a slope of 0 or 1.
+        are_truths = all(_is_truth(blueprint, label) for term in members for label in term.slopes)
+        coder = coder_with(not first.slopes or (are_truths and first.factors in intercepts))
+        cells, unobserved = _cells(first, blueprint, kinships, table)
+        columns = _by_column(members, coder, blueprint.levels)
+        random += [replace(term, cells=cells, unobserved=unobserved) for term in columns]
+    _check_distinct(random)
     return replace(blueprint, random=random)
 
 
-def _with_cells(
+def _by_column(
+    members: list[RandomTerm], coder: Coder, factors: Collection[str]
+) -> list[RandomTerm]:
+    """A term for each column of one bracket's terms, which are coded as a formula's own are."""
+    first = members[0]
+    slopes = ordered_terms([term.slopes for term in members if term.slopes], factors)
+    coded = [(slope, subterm) for slope in slopes for subterm in coder.reference(slope)]
+    count = sum(coder.width(slope, subterm) for slope, subterm in coded) + (not first.slopes)
+    most = limits.CORRELATED_EFFECTS if first.is_correlated else limits.UNCORRELATED_EFFECTS
+    remedy = "Use fewer. For a factor f of many levels, write (1 | g/f)."
+    limits.check(count, most, "coefficients for each group", first.bracket, remedy)
+
+    label_of = {term.slopes: term.label for term in members}
+    columns = [] if first.slopes else [replace(first, name=INTERCEPT)]
+    for slope, subterm in coded:
+        product, names = coder.product(slope, subterm, start=0)
+        for column, name in enumerate(names):
+            label = label_of[slope].replace(f"0 + {':'.join(slope)}", f"0 + {name}", 1)
+            term = replace(first, label=label, slopes=slope, name=name)
+            columns.append(replace(term, parts=product.parts, column=column))
+    return columns
+
+
+def _check_distinct(terms: list[RandomTerm]) -> None:
+    """Refuse a coefficient that two brackets both give to the same groups."""
+    bracket_of: dict[str, str] = {}
+    for term in terms:
+        other = bracket_of.setdefault(term.label, term.bracket)
+        if other != term.bracket:
+            raise RidgeError(
+                f"{other} and {term.bracket} both have {term.label}, so its variance cannot be "
+                "split between them. Keep it in one, as in (x | g) + (0 + z | g)."
+            )
+
+
+def _cells(
     term: RandomTerm, blueprint: Blueprint, kinships: Mapping[str, Kinship], table: Table
-) -> RandomTerm:
-    """A random term with the codes of its groups: those observed, or all of its kinship's."""
-    if any(blueprint.widths.get(label) != 1 for label in term.slopes):
-        raise RidgeError(
-            f"The slope of {term.label} must be one number. For a factor f, write (1 | g:f)."
-        )
+) -> tuple[Ints, int]:
+    """The codes of a term's groups, and how many of them only its kinship knows."""
     observed = np.unique(blueprint.cells_of(table, list(term.factors)))
     if len(observed) < 2:
-        raise RidgeError(f"{term.label} has only one group in the rows used. Leave it out.")
+        raise RidgeError(f"{term.bracket} has only one group in the rows used. Leave it out.")
     cells = observed
     if any(label in kinships for label in term.factors):
         if len(term.factors) > 1:
-            raise RidgeError(f"In {term.label}, a factor with cov= cannot be crossed.")
+            raise RidgeError(f"In {term.bracket}, a factor with cov= cannot be crossed.")
         cells = np.arange(len(blueprint.levels[term.factors[0]]))
-    return replace(term, cells=cells, unobserved=len(cells) - len(observed))
+    return cells, len(cells) - len(observed)
+
+
+def root_of_groups(term: RandomTerm, kinships: Mapping[str, Kinship]) -> Floats | None:
+    """A root of the relative covariance of a term's effects, or None if they are unrelated."""
+    kinship = kinships.get(term.factors[0])
+    if kinship is None:
+        return None
+    # A level that the kinship lacks is unrelated to the rest, and has their mean variance.
+    unrelated_sd = np.sqrt(row_squares(kinship.root).mean())
+    return np.asarray(linalg.block_diag(kinship.root, unrelated_sd))
 
 
 def _is_truth(blueprint: Blueprint, label: str) -> bool:

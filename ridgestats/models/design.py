@@ -7,9 +7,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
-from scipy import linalg
 
-from ridgestats.arrays import Ints, row_squares
+from ridgestats.arrays import Ints
 from ridgestats.core.factorise.penalty import Basis, Penalty, centre_of
 from ridgestats.core.factorise.random import RandomBlock
 from ridgestats.core.rows.blocks import Block, HeldRows, Rows, joined
@@ -24,10 +23,9 @@ from ridgestats.design.evaluate.values import group_codes
 from ridgestats.design.inputs import Inputs, read_inputs
 from ridgestats.design.lags import Lags
 from ridgestats.design.learn import Learnt, learn, level_cautions
-from ridgestats.design.plan import Size, TermFinder, plan_design
-from ridgestats.design.random import Kinship, with_groups
+from ridgestats.design.plan import Size, TermFinder, coder_for, plan_design
+from ridgestats.design.random import Kinship, root_of_groups, with_groups
 from ridgestats.design.structure import filled_rows, filled_through_lags
-from ridgestats.design.syntax.shorthand import RandomTerm
 from ridgestats.errors import RidgeError, check_choice, check_flag, shown
 from ridgestats.models.options import Counts, Difference, Impute, snapshot
 from ridgestats.models.penalties import (
@@ -231,7 +229,10 @@ def learn_design(
     cautions = [*learnt.cautions, *level_cautions(inputs.formula, blueprint, source)]
     learnt = replace(learnt, cautions=cautions)
     if inputs.formula.random:
-        blueprint = with_groups(blueprint, inputs.formula.random, inputs.kinships, source.first)
+        coder_with = partial(coder_for, inputs, learnt)
+        blueprint = with_groups(
+            blueprint, inputs.formula.random, inputs.kinships, source.first, coder_with
+        )
 
     penalty = Penalty(
         names=blueprint.names,
@@ -240,7 +241,7 @@ def learn_design(
         intercept=blueprint.intercept,
         standardize=bool(options.standardize),
         rank=plan.rank,
-        random=[_random_block(term, inputs.kinships) for term in blueprint.random],
+        random=_random_blocks(blueprint, inputs.kinships),
     )
     if options.coding != "columns" and not options.by_column:
         shaped += spline_entries(penalty, shaped, blueprint)
@@ -296,14 +297,17 @@ def has_filled_gaps(design: Design) -> bool:
     return any(count for _, count in fillings)
 
 
-def _random_block(term: RandomTerm, kinships: Mapping[str, Kinship]) -> RandomBlock:
-    """A random term as the core takes it, with the root of its levels' kinship if it has one."""
-    kinship = kinships.get(term.factors[0])
-    if kinship is None:
-        return RandomBlock(term.size)
-    # A level that the kinship lacks is unrelated to the rest, and has their mean variance.
-    unrelated_sd = np.sqrt(row_squares(kinship.root).mean())
-    return RandomBlock(term.size, linalg.block_diag(kinship.root, unrelated_sd))
+def _random_blocks(blueprint: Blueprint, kinships: Mapping[str, Kinship]) -> list[RandomBlock]:
+    """The random terms as the core takes them."""
+    blocks: list[RandomBlock] = []
+    bracket = None
+    for term in blueprint.random:
+        if term.bracket == bracket:
+            blocks.append(replace(blocks[-1], is_correlated=term.is_correlated))
+        else:
+            blocks.append(RandomBlock(term.size, root_of_groups(term, kinships)))
+        bracket = term.bracket
+    return blocks
 
 
 def _with_options(

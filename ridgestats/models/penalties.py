@@ -28,9 +28,9 @@ from ridgestats.core.factorise.penalty import (
 )
 from ridgestats.design import limits
 from ridgestats.design.blueprint import Blueprint
-from ridgestats.design.coding import Product
+from ridgestats.design.coding import INTERCEPT, Product
 from ridgestats.design.data.dtypes import unmasked
-from ridgestats.design.plan import INTERCEPT, TermFinder
+from ridgestats.design.plan import TermFinder
 from ridgestats.design.structure import idle_directions
 from ridgestats.errors import (
     RidgeError,

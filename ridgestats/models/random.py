@@ -12,7 +12,7 @@ import numpy as np
 
 from ridgestats.arrays import Floats, Ints, Mask, divided, row_squares
 from ridgestats.core.cox.model import CoxModel
-from ridgestats.core.factorise.random import by_term
+from ridgestats.core.factorise.random import bundles_of, by_term
 from ridgestats.core.mixed.ordering import kinship_to_rotate, layout_of
 from ridgestats.core.mixed.path import MixedPath
 from ridgestats.core.rows.blocks import Block
@@ -26,6 +26,8 @@ from ridgestats.notes import Alarm, Caveat, Note
 
 # Columns span a vector if least squares leaves under this share of its length.
 SPANNED = 1e-7
+# A random coefficient's column needs more than this share of its length to be its own.
+DEPENDENT = 1e-10
 # Least squares may take this many steps to show that.
 MOST_STEPS = 1000
 # A kinship is not centred if its levels correlate by more than this, on average.
@@ -43,7 +45,10 @@ def check_random_terms(design: Design, method: Method, is_penalised: bool) -> No
             raise RidgeError("The formula takes away its only random term. Leave it out instead.")
         return
     _check_not_noise(design, method)
+    if method.model.is_linear:
+        _check_rows_to_spare(design)
     _check_size(design, method)
+    _check_independent(design)
     _check_not_spanned(design, is_penalised)
 
 
@@ -57,6 +62,23 @@ def _check_not_noise(design: Design, method: Method) -> None:
             raise RidgeError(
                 f"{term.label} has a group for every row, so its variance cannot be told from the "
                 "noise. Leave it out, or relate its levels with gr(g, cov=K)."
+            )
+
+
+def _check_rows_to_spare(design: Design) -> None:
+    """Refuse correlated terms that can pass through all of each group's rows, as of two visits."""
+    blocks = design.penalty.random
+    rows = design.rows.head(1)
+    assert rows.random is not None
+    parts = by_term(blocks, rows.random)
+    for bundle in bundles_of(blocks):
+        first = bundle[0]
+        group_sizes = np.bincount(parts[first].indices, rows.row_counts, blocks[first].size)
+        coefficients = sum(abs(parts[term]).sum(axis=0) > 0 for term in bundle)
+        if len(bundle) > 1 and blocks[first].root is None and np.all(group_sizes <= coefficients):
+            raise RidgeError(
+                f"{design.blueprint.random[first].bracket} has no more rows in any group than "
+                "coefficients, so their variances cannot be told from the noise. Leave out a slope."
             )
 
 
@@ -87,6 +109,25 @@ def _check_size(design: Design, method: Method) -> None:
     dense_effects = sum(widths) if is_cox or has_kinship else 0
     cells = len(rows) * (min(len(rows), rows.width) + dense_effects)
     limits.check(cells, limits.CELLS, "cells", names, "Use fewer rows or groups.")
+
+
+def _check_independent(design: Design) -> None:
+    """Refuse a random coefficient whose column is 0, or a sum of those it is correlated with."""
+    blocks = design.penalty.random
+    random = design.rows.head(1).random
+    assert random is not None
+    parts = by_term(blocks, random)
+    for bundle in bundles_of(blocks):
+        values = np.column_stack([parts[term].data for term in bundle])
+        unexplained = np.zeros(len(bundle))
+        unexplained[: len(values)] = np.abs(np.diag(np.linalg.qr(values, "r")))
+        is_spanned = unexplained <= DEPENDENT * np.linalg.norm(values, axis=0)
+        if is_spanned.any():
+            term = design.blueprint.random[bundle[is_spanned.argmax()]]
+            raise RidgeError(
+                f"In {term.bracket}, {term.name} is constant in the rows used, or a sum of the "
+                "other columns, so its variance cannot be estimated. Leave it out."
+            )
 
 
 def _check_not_spanned(design: Design, is_penalised: bool) -> None:

@@ -360,10 +360,10 @@ def _random_rows(fits: Sequence[FitColumn], style: Style) -> list[list[str]]:
     """The rows on the fits' random terms."""
     labels = dict.fromkeys(label for fit in fits for label in fit.random)
     rows = []
-    # Backwards by first letter, which gives the order "SD", "ICC", "Groups".
-    for label in sorted(labels, key=lambda text: text[0], reverse=True):
+    kinds = ["SD", "Correlation", "ICC", "Groups"]
+    for label in sorted(labels, key=lambda text: kinds.index(text.split()[0])):
         show = whole if label.startswith("Groups") else style.show
-        cells = [show(fit.random[label]) if label in fit.random else "" for fit in fits]
+        cells = [_statistic_cell(fit.random.get(label), show) for fit in fits]
         rows.append([label, *cells])
     return rows
 

@@ -233,6 +233,12 @@ def variance_grid(
     return Grid(header, rows)
 
 
+def correlation_grid(correlations: Mapping[tuple[str, str], float]) -> Grid:
+    """The table of the correlation of each pair of random terms."""
+    rows = [[first, second, fixed(value, 3)] for (first, second), value in correlations.items()]
+    return Grid(["Correlation of", "with", "correlation"], rows, aligns="llr")
+
+
 def lasso_grid(names: Iterable[str], params: Floats, sds: Floats, zero: Mask) -> Grid:
     """The table of a lasso's coefficients, as they are and for one SD, with its zeros marked."""
     rows = []

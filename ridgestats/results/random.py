@@ -1,20 +1,30 @@
 """The tables of variance components, intraclass correlations and random effects."""
 
+from typing import NamedTuple
+
 import numpy as np
 import pandas as pd
 
+from ridgestats.arrays import divided
 from ridgestats.core.inference.path import HasErrors
 from ridgestats.design.data.dtypes import as_typed
+from ridgestats.design.syntax.shorthand import RandomTerm
 from ridgestats.errors import RidgeError, check_alpha
 from ridgestats.notes import Caveat, Note
 from ridgestats.report.summary import interval_headings, reported
 from ridgestats.results import notes
-from ridgestats.results.notes.of_fit import mixed_shares, zero_variances
+from ridgestats.results.notes.of_fit import mixed_shares, perfect_correlations, zero_variances
 from ridgestats.state.fit import FitState
 from ridgestats.state.variances import RESIDUAL, Variances, intraclass
 
+# A correlation this near to 1 is 1.
+ROUND_OFF = 1e-15
+
 _ICC_MEANING = (
     "Each is a share of the variance of these terms and the noise. Intervals are approximate."
+)
+_CORRELATED_SHARES = (
+    "Of correlated terms, an intercept's share is at the slopes' means, and a slope's is the rest."
 )
 _ERRORS_MEANING = Note(
     "The errors are those of each estimate from its own group's effect. They allow for the other "
@@ -43,6 +53,8 @@ def variance_frame(fit: FitState, alpha: float) -> pd.DataFrame:
     table_notes = ["The intervals are for the SD, and are approximate."]
     if np.isfinite(components.shares).any():
         table_notes.append("A share is of the variance that the unpenalised terms leave.")
+    if correlations_of(fit):
+        table_notes.append(_CORRELATED_SHARES)
     # Any variance that is not a random term's or the residual's is a penalised term's.
     explained_count = len(fit.spec.blueprint.random)
     if RESIDUAL in components.names:
@@ -69,6 +81,8 @@ def icc_frame(fit: FitState, alpha: float) -> pd.DataFrame:
     columns = {"estimate": correlations.shares, "lower": lower, "upper": upper}
     frame = pd.DataFrame(columns, pd.Index(correlations.names, name="term"))
     table_notes = [_ICC_MEANING, *zero_variances(fit), *notes.caveats(fit)]
+    if correlations_of(fit):
+        table_notes.insert(1, _CORRELATED_SHARES)
     headings = interval_headings("lower upper", alpha)
     return reported(frame, "Intraclass Correlations", table_notes, headings)
 
@@ -84,8 +98,50 @@ def _reml_variances(fit: FitState, need: str) -> Variances:
     return fit.variances
 
 
+class Correlation(NamedTuple):
+    """The correlation of two random terms. It is NaN if either has no variance."""
+
+    first: RandomTerm
+    second: RandomTerm
+    value: float
+    covariance: float
+
+
+def correlations_of(fit: FitState) -> list[Correlation]:
+    """The correlation of each two terms that the formula lets be correlated."""
+    random = fit.solution.statistics.random
+    if random is None:
+        return []
+    terms = fit.spec.blueprint.random
+    covariance = random.covariance
+    sds = np.sqrt(random.term_ratios)
+    values = divided(covariance, np.outer(sds, sds), np.nan)
+    # A singular covariance gives 1 but for round-off.
+    values = np.where(np.abs(values) > 1 - ROUND_OFF, np.sign(values), values)
+    return [
+        Correlation(
+            terms[one], terms[other], values[one, other], covariance[one, other] * random.scale
+        )
+        for one, other in random.pairs
+    ]
+
+
+def correlations_frame(fit: FitState) -> pd.DataFrame:
+    """The table of `random_correlations()`: a row for each pair of correlated terms."""
+    correlations = correlations_of(fit)
+    if not correlations:
+        raise RidgeError("random_correlations() needs correlated random terms, such as (x | g).")
+    rows = [
+        (pair.first.bracket, pair.first.name, pair.second.name, pair.value, pair.covariance)
+        for pair in correlations
+    ]
+    frame = pd.DataFrame(rows, columns=["term", "first", "second", "correlation", "covariance"])
+    table_notes = [*zero_variances(fit), *perfect_correlations(fit), *notes.caveats(fit)]
+    return reported(frame, "Correlations of Random Effects", table_notes)
+
+
 def random_rows(fit: FitState) -> dict[str, float]:
-    """The rows that `compare` shows for the random terms: SDs, ICCs and numbers of groups."""
+    """The rows that `compare` shows for the random terms: SDs, correlations, ICCs and groups."""
     terms = fit.spec.blueprint.random
     if not terms or fit.variances is None:
         return {}
@@ -93,12 +149,14 @@ def random_rows(fit: FitState) -> dict[str, float]:
     sds = dict(zip(components.names, np.sqrt(components.variances), strict=True))
     labels = [term.label for term in terms]
     rows = {f"SD of {label}": sds[label] for label in [*labels, RESIDUAL] if label in sds}
+    for pair in correlations_of(fit):
+        rows[f"Correlation of {pair.first.label} and {pair.second.label}"] = pair.value
     if not np.isnan(components.shares).all():
         shares = intraclass(fit.spec, fit.errors.path, fit.solution, components).shares
         for label, share in zip(labels, shares, strict=True):
             rows[f"ICC of {label}"] = share
     for term in terms:
-        rows[f"Groups of {term.label}"] = term.group_count
+        rows[f"Groups of {term.bracket if term.is_correlated else term.label}"] = term.group_count
     return rows
 
 
@@ -110,7 +168,7 @@ def effects_frame(fit: FitState) -> pd.DataFrame:
         raise RidgeError("random_effects() needs a random term in the formula, such as (1 | g).")
     terms = blueprint.random
     sizes = [term.size for term in terms]
-    has_no_variance = np.repeat(random.ratios == 0, sizes)
+    has_no_variance = np.repeat(random.term_ratios == 0, sizes)
     errors = np.where(has_no_variance, 0, random.errors)
     table_notes = [_ERRORS_MEANING]
     if random.wider_errors is not None:

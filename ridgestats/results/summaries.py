@@ -27,6 +27,7 @@ from ridgestats.report.tables import (
     MOST_SIDE_BY_SIDE,
     Shortened,
     coefficient_grid,
+    correlation_grid,
     facts,
     facts_grid,
     lasso_grid,
@@ -39,6 +40,7 @@ from ridgestats.report.tables import (
 )
 from ridgestats.results import notes, statistics
 from ridgestats.results.notes.of_covariance import debiased, few_units
+from ridgestats.results.random import correlations_of
 from ridgestats.results.statistics import values_of
 from ridgestats.state.fit import FitState, MultiState
 
@@ -438,7 +440,7 @@ def _grids(fit: FitState, rows: Shortened, alpha: float) -> list[Grid]:
 
 
 def further_grids(fit: FitState) -> list[Grid]:
-    """The grids of any penalties that PerTerm chose, and of any random terms' variances."""
+    """The grids of any penalties that PerTerm chose, and of any random terms."""
     grids = []
     if fit.spec.groups:
         column_edf = fit.errors.column_edf[fit.penalty.penalised]
@@ -450,6 +452,13 @@ def further_grids(fit: FitState) -> list[Grid]:
         group_counts = {term.label: term.group_count for term in random_terms}
         grids.append(
             variance_grid(components.names, group_counts, components.variances, components.shares)
+        )
+    correlations = correlations_of(fit)
+    if correlations:
+        grids.append(
+            correlation_grid(
+                {(pair.first.label, pair.second.label): pair.value for pair in correlations}
+            )
         )
     return grids
 

@@ -54,11 +54,17 @@ class _Components(NamedTuple):
     names: list[str]
     # Each variance, over the scale.
     ratios: Floats
+    # The variance that each adds to an average row, over the scale.
+    row_ratios: Floats
+    # The slope of REML's determinant in each of its parameters. A log ratio's is its effective df.
     edf: Floats
-    # The variance that each adds to an average row, per unit of its own.
-    sizes: Floats
-    # REML's, in the logs of the ratios, with a free scale profiled out.
+    # REML's, in those parameters, with a free scale profiled out.
     hessian: Floats
+    # The slopes in them of the logs of the `ratios`, and of the `row_ratios`.
+    slopes: Floats
+    row_slopes: Floats
+    # The effective df of the parameters that are log ratios, and 0 for the others.
+    ratio_edf: Floats
 
 
 def variances_of(spec: Spec, path: Path, choice: Choice, solution: Solution) -> Variances | None:
@@ -79,11 +85,13 @@ def variances_of(spec: Spec, path: Path, choice: Choice, solution: Solution) -> 
 
     # Each array from here on ends with the noise. A log variance is its log ratio plus the log
     # scale, which falls by edf / df with each log ratio, and has a variance of 2 / df besides.
-    slopes = np.eye(len(terms.edf) + 1, len(terms.edf)) - terms.edf / df
+    slopes = np.pad(terms.slopes, [(0, 1), (0, 0)]) - terms.edf / df
     variances_of_logs = 2 / df + _delta_variances(slopes, terms.hessian)
-    reliabilities, dfs = _chi_squared(variances_of_logs, np.append(terms.edf, 0))
+    reliabilities, dfs = _chi_squared(
+        variances_of_logs, np.append(terms.slopes @ terms.ratio_edf, 0)
+    )
     variances = scale * np.append(terms.ratios, 1)
-    contributions = variances * np.append(terms.sizes, _noise_size(spec, path))
+    contributions = scale * np.append(terms.row_ratios, _noise_size(spec, path))
     shares = divided(contributions, contributions.sum(), np.nan)
     # A fixed scale counts in the shares, but is no estimate.
     names = [*terms.names, RESIDUAL] if path.model.free_scale else terms.names
@@ -106,9 +114,10 @@ def intraclass(spec: Spec, path: HasErrors, solution: Solution, whole: Variances
     is_term = np.array(whole.names) != RESIDUAL
     # The other terms' shares, and the noise's, which is what all the terms leave.
     rest = shares.sum() - shares + 1 - whole.shares[is_term].sum()
-    # The slope of each log odds in each log ratio.
+    # The slope of each log odds in the log of each term's part.
     slopes = np.where(np.eye(len(shares)), 1, -divided(shares, rest[:, None]))
-    reliabilities, dfs = _chi_squared(_delta_variances(slopes, terms.hessian), terms.edf)
+    variances_of_logs = _delta_variances(slopes @ terms.row_slopes, terms.hessian)
+    reliabilities, dfs = _chi_squared(variances_of_logs, terms.row_slopes @ terms.ratio_edf)
     odds = divided(shares, rest, np.inf)
     return Variances(terms.names, odds, shares / (shares + rest), reliabilities, dfs)
 
@@ -121,13 +130,16 @@ def _joined(parts: list[_Components], df: float) -> _Components:
         names=[name for part in parts for name in part.names],
         ratios=np.concatenate([part.ratios for part in parts]),
         edf=edf,
-        sizes=np.concatenate([part.sizes for part in parts]),
+        row_ratios=np.concatenate([part.row_ratios for part in parts]),
         hessian=linalg.block_diag(*at_known_scale) - np.outer(edf, edf) / df,
+        slopes=linalg.block_diag(*(part.slopes for part in parts)),
+        row_slopes=linalg.block_diag(*(part.row_slopes for part in parts)),
+        ratio_edf=np.concatenate([part.ratio_edf for part in parts]),
     )
 
 
 def _delta_variances(slopes: Floats, hessian: Floats) -> Floats:
-    """The variance of each function of the log ratios that has a row of these `slopes`."""
+    """The variance of each function of the parameters that has a row of these `slopes`."""
     return np.asarray(2 * np.sum(slopes @ inverse_hessian(hessian) * slopes, axis=1))
 
 
@@ -144,8 +156,16 @@ def _null_df(path: HasErrors, solution: Solution) -> float:
 
 def _of_random_terms(spec: Spec, random: RandomFit) -> _Components:
     """The component of each random term."""
-    labels = [term.label for term in spec.blueprint.random]
-    return _Components(labels, random.ratios, random.edf, random.sizes, random.hessian)
+    return _Components(
+        names=[term.label for term in spec.blueprint.random],
+        ratios=random.term_ratios,
+        row_ratios=random.row_ratios,
+        edf=random.edf,
+        hessian=random.hessian,
+        slopes=random.log_slopes(random.turn),
+        row_slopes=random.log_slopes(random.row_turn),
+        ratio_edf=np.pad(random.component_edf, (0, len(random.pairs))),
+    )
 
 
 def _of_penalties(spec: Spec, path: HasErrors, solution: Solution, df: float) -> _Components:
@@ -177,7 +197,9 @@ def _of_penalties(spec: Spec, path: HasErrors, solution: Solution, df: float) ->
     column_variances = penalty.scaled_variances(design.stats, design.stats.sd)
     contributions = np.bincount(group_of, column_variances) * divided(1.0, lam, np.nan)
     hessian = information - np.outer(edf, edf) / df
-    return _Components(names, ratios, edf, divided(contributions, ratios), hessian)
+    own = np.eye(len(edf))
+    row_ratios = np.where(ratios == 0, 0, contributions)
+    return _Components(names, ratios, row_ratios, edf, hessian, own, own, edf)
 
 
 def _edf_and_information(root: Floats, group_of: Ints) -> tuple[Floats, Floats]:

@@ -69,10 +69,12 @@ _ADDED_IN_6: dict[str, dict[str, Any]] = {
         "version": "0.1.0",  # Every earlier release had this number.
     },
     "statistics": {"gradient": None, "undetermined": None},
-    "random fit": {"information": None, "wider_errors": None},
+    "random fit": {"information": None, "wider_errors": None, "pairs": np.empty((0, 2), dtype=int)},
+    "random block": {"is_correlated": False},
+    "layout": {"turn": None},
     "eliminated": {"uncoupling": None},
     "meat": {"coefficient_dfs": None},
-    "random term": {"unobserved": 0},
+    "random term": {"unobserved": 0, "is_correlated": False, "column": 0},
     "penalty": {"main_effects": (), "term_factors": None},
     "map": {"whitening": Record("whitening", {"directions": None, "stretches": None})},
 }
@@ -342,6 +344,13 @@ def from_version_5(state: dict[str, Any]) -> dict[str, Any]:
             fields["code"] = with_numpy_named(fields["code"], fields["functions"])
         if record.name == "blueprint":
             _keep_numpy_arithmetic(fields)
+        if record.name == "random term":
+            fields["bracket"] = fields["label"]
+            fields["name"] = ":".join(fields["slopes"]) or "Intercept"
+            fields["parts"] = tuple((label, None) for label in fields["slopes"])
+        if record.name == "random fit":
+            fields["turn"] = np.eye(len(fields["ratios"]))
+            fields["row_turn"] = np.diag(np.sqrt(fields.pop("sizes")))
         if record.name == "layout":
             fields["first"] = _coefficients_of_term(fields["blocks"], fields["first"])
         if record.name == "alarm":

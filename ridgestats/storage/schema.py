@@ -80,7 +80,10 @@ RECORDS: dict[str, tuple[type, str]] = {
         "offsets expressions levels widths kinds averaged headers responses "
         "own=response_at strata response_form random",
     ),
-    "random term": (RandomTerm, "label slopes factors cells unobserved"),
+    "random term": (
+        RandomTerm,
+        "label slopes factors cells unobserved bracket is_correlated name parts column",
+    ),
     "product": (Product, "start parts"),
     "expression": (
         Expression,
@@ -97,7 +100,7 @@ RECORDS: dict[str, tuple[type, str]] = {
     ),
     "main effect": (MainEffect, "columns contrast"),
     "whitening": (Whitening, "directions stretches"),
-    "random block": (RandomBlock, "size root"),
+    "random block": (RandomBlock, "size root is_correlated"),
     "basis": (Basis, "prior turns=rotations stats centre"),
     "column stats": (ColumnStats, "rows count weight log_weight mean sd"),
     "spectrum": (Spectrum, "count free_count singular"),
@@ -122,10 +125,11 @@ RECORDS: dict[str, tuple[type, str]] = {
     ),
     "random fit": (
         RandomFit,
-        "effects errors ratios edf sizes scale df hessian slopes spread information wider_errors",
+        "effects errors ratios turn row_turn pairs edf scale df hessian slopes spread information "
+        "wider_errors",
     ),
     "spread": (EffectErrors, "layout eliminated links root"),
-    "layout": (Layout, "blocks first"),
+    "layout": (Layout, "blocks first turn"),
     "eliminated": (Eliminated, "pivots links lower uncoupling"),
     "variances": (Variances, "names variances shares reliabilities dfs"),
     "meat": (Meat, "matrix df spikes=extreme_scores coefficient_dfs"),

@@ -179,9 +179,6 @@ SIX = pd.DataFrame(np.eye(6))
 @pytest.mark.parametrize(
     ("term", "kinship", "words"),
     [
-        ("(x0 | g)", None, r"Write \|\|"),
-        ("(1 + x0 | g)", None, r"Write \|\|"),
-        ("(0 + C(h) | g)", None, "must be one number"),
         ("(1 | I(g > 99))", None, "only one group"),
         ("(1 | x0)", None, "a group for every row"),
         ("x1:(1 | g)", None, "cannot be in an interaction"),
@@ -248,15 +245,16 @@ def test_counts_are_repeated_rows():
     close(fit.variance_components(), expected.variance_components(), 1e-4)
 
 
-def test_the_trace_and_with_lam_are_fresh_fits():
+def test_the_trace_holds_the_variances_and_with_lam_finds_them_afresh():
     data, text = grouped(), "y ~ x0 + x1 + (1 | g)"
-    fit = rs.ridge(text, data, cov_type="bayes")
+    fit = rs.ridge(text, data, cov_type="bayes", standardize=False)
+    ratio = np.divide(*fit.variance_components().variance.iloc[[0, -1]])
+    x = fit.design().to_numpy()
+    weighted = x.T @ np.linalg.inv(np.eye(90) + ratio * same(data.g))
     for lam in fit.trace.lams[::9]:
-        close(
-            [fit.trace.params.loc[lam], fit.with_lam(lam).params],
-            [rs.ridge(text, data, lam).params] * 2,
-            1e-5,
-        )
+        held = np.linalg.solve(weighted @ x + np.diag([0, lam, lam]), weighted @ data.y)
+        close(fit.trace.params.loc[lam], held)
+        close(fit.with_lam(lam).params, rs.ridge(text, data, lam, standardize=False).params, 1e-5)
     close(fit.with_lam(np.inf).bse.Intercept, rs.ridge("y ~ (1 | g)", data).bse.Intercept, 1e-6)
     close(rs.ridge(text, data).with_lam(np.inf).bse, rs.ridge(text, data, 0).bse, 1e-6)
 

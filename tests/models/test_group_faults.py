@@ -39,14 +39,15 @@ def test_an_expression_is_a_random_slope(slope):
     data = plots().assign(z=lambda rows: np.exp(rows.x) if "exp" in slope else 1.0 * (rows.x > 0))
     expected = rs.ridge("y ~ x + (z || g)", data, 0).predict(data)
     close(rs.ridge(f"y ~ x + ({slope} || g)", data, 0).predict(data), expected)
-    with pytest.raises(rs.RidgeError, match="correlated are not supported"):
-        rs.ridge(f"y ~ x + ({slope} | g)", data, 0)
+    expected = rs.ridge("y ~ x + (z | g)", data, 0).predict(data)
+    close(rs.ridge(f"y ~ x + ({slope} | g)", data, 0).predict(data), expected, 1e-6)
 
 
-@pytest.mark.parametrize("term", ["(factor(k) || g)", "(0 + factor(k) | g)", "(factor(k) | g)"])
-def test_a_factor_as_a_slope_is_refused(term):
-    with pytest.raises(rs.RidgeError, match=r"\(1 \| g:f\)|correlated"):
-        rs.ridge(f"y ~ x + {term}", plots(), 0)
+def test_beside_an_intercept_a_truth_is_one_slope():
+    expected = rs.ridge("y ~ x + (I(x > 0) || g)", plots(), 0).variance_components()
+    close(
+        rs.ridge("y ~ x + (1 | g) + (0 + I(x > 0) | g)", plots(), 0).variance_components(), expected
+    )
 
 
 @pytest.mark.parametrize("term", ["(x > 1 | k)", "(x > 1 | (k == 1))"])

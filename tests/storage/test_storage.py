@@ -136,6 +136,9 @@ def test_a_released_fit_gives_all_that_it_gave_then(name, tmp_path):
         expected.pop("effect", None)
     if name in ("ridge-v1.pickle", "ridge-v3.pickle"):
         del expected["conformal"]
+    # A pickle's trace is made from its rows, and beside random terms now holds their variances.
+    if name.startswith(("random", "kinship")) and name.endswith(".pickle"):
+        del expected["trace"]
     if name.endswith(".ridge"):
         fit.save(tmp_path / "again.ridge", covariance="withheld" not in name)
     else:

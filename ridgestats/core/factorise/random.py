@@ -1,16 +1,18 @@
 """The layout of random terms' coefficients, and what a fit finds of them.
 
 Z holds the random terms' columns, in coordinates in which their coefficients are independent.
+Terms that are correlated, such as an intercept and a slope, make a `bundle`. A `turn` takes as many
+independent `components` to them. Any other term is its own component.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 from scipy.sparse import csr_array
 
-from ridgestats.arrays import Floats, Ints, as_slice, divided
+from ridgestats.arrays import Floats, Ints, as_slice, divided, row_squares
 from ridgestats.core.factorise.elimination import (
     Eliminated,
     RandomColumns,
@@ -30,17 +32,62 @@ class RandomBlock:
     size: int
     # A root of the effects' relative covariance K, such as a kinship; None for the identity.
     root: Floats | None = None
+    # Whether it is in one bundle with the term before it, whose groups it then shares.
+    is_correlated: bool = False
 
     @property
     def width(self) -> int:
         """The number of its independent coefficients."""
         return self.size if self.root is None else self.root.shape[1]
 
+    @property
+    def variances(self) -> Floats:
+        """The diagonal of K."""
+        return np.ones(self.size) if self.root is None else row_squares(self.root)
+
 
 def by_term(blocks: Sequence[RandomBlock], random: csr_array) -> list[csr_array]:
     """Each term's part of the `random` columns, of which there is one for each effect."""
     ends = np.cumsum([block.size for block in blocks])
     return [random[:, end - block.size : end] for block, end in zip(blocks, ends, strict=True)]
+
+
+def bundles_of(blocks: Sequence[RandomBlock]) -> list[Ints]:
+    """The terms of each bundle. One that is correlated with no other is a bundle by itself."""
+    starts = np.flatnonzero([not block.is_correlated for block in blocks])
+    return np.split(np.arange(len(blocks)), starts[1:])
+
+
+def mixing(turn: Floats, term_of: Ints) -> csr_array:
+    """The matrix that applies a `turn` to each group's coefficients."""
+    rows = []
+    columns = []
+    entries = []
+    for term, component in np.argwhere(turn):
+        rows.append(np.flatnonzero(term_of == term))
+        columns.append(np.flatnonzero(term_of == component))
+        entries.append(np.full(len(rows[-1]), turn[term, component]))
+    places = np.concatenate(rows), np.concatenate(columns)
+    return csr_array((np.concatenate(entries), places), shape=(len(term_of), len(term_of)))
+
+
+def turned_columns(columns: RandomColumns, turn: Floats, term_of: Ints) -> RandomColumns:
+    """The columns of the components that a `turn` takes to these columns' coefficients."""
+    if np.array_equal(turn, np.eye(len(turn))):
+        return columns
+    matrix = mixing(turn, term_of)
+    count = columns.first.shape[1]
+    first = columns.first @ matrix[:count, :count]
+    return replace(columns, first=first, rest=columns.rest @ matrix[count:, count:])
+
+
+def by_parameter(slopes: Floats, ratios: Floats, pairs: Ints) -> Floats:
+    """Slopes in each component's log ratio and in each shear, from those in their covariance.
+
+    Each of the `pairs` has the component whose axis a shear moves, and that of the axis it adds.
+    """
+    moved, added = pairs.T
+    return np.append(ratios * np.diag(slopes), 2 * ratios[moved] * slopes[moved, added])
 
 
 def coefficients_of(blocks: Sequence[RandomBlock]) -> list[Ints]:
@@ -57,6 +104,8 @@ class Layout:
     blocks: Sequence[RandomBlock]
     # The numbers of the coefficients that are eliminated, in their order.
     first: Ints
+    # From the components to the terms, or None if each term is its own.
+    turn: Floats | None = None
 
     @cached_property
     def _rest(self) -> Ints:
@@ -84,7 +133,8 @@ class Layout:
         rest = self._picked(terms, self._rest)
         if not rest.shape[1]:
             rest = rest.toarray()  # Even an empty sparse matrix is slow to multiply.
-        return RandomColumns(self._picked(terms, self.first), rest, is_rotated)
+        columns = RandomColumns(self._picked(terms, self.first), rest, is_rotated)
+        return columns if self.turn is None else turned_columns(columns, self.turn, self.term_of)
 
     def _picked(self, terms: list[SparseOrDense], numbers: Ints) -> SparseOrDense:
         """The columns of the coefficients with these `numbers`, from each of the `terms`' own."""
@@ -101,6 +151,8 @@ class Layout:
 
     def effects(self, coefficients: Floats) -> Floats:
         """All the terms' effects, from the independent coefficients."""
+        if self.turn is not None:
+            coefficients = mixing(self.turn, self.term_of) @ coefficients
         by_number = np.empty(len(coefficients))
         by_number[np.append(self.first, self._rest)] = coefficients
         effects = []
@@ -127,26 +179,33 @@ class EffectErrors:
 
 @dataclass(frozen=True, eq=False)
 class RandomFit:
-    """What a fit finds of its random terms."""
+    """What a fit finds of its random terms.
+
+    Their `parameters` are the components' log ratios, and then a shear for each of the `pairs`.
+    """
 
     # The predicted effects of all the terms.
     effects: Floats
     # The standard error of each effect.
     errors: Floats
-    # Each term's variance over the `scale`.
+    # Each component's variance over the `scale`.
     ratios: Floats
-    # Each term's effective degrees of freedom.
+    # From the components to the terms.
+    turn: Floats
+    # From the components to each term's part of a row's effect. Those parts add up in variance.
+    row_turn: Floats
+    # The two components of each shear, as in `by_parameter`.
+    pairs: Ints
+    # The slope of REML's determinant in each parameter. A component's is its effective df.
     edf: Floats
-    # The mean diagonal of each term's Z K Z', which turns its variance into that of a row.
-    sizes: Floats
     # REML's estimate of the variance of the noise.
     scale: float
     # The degrees of freedom over which a free scale was profiled out; infinite for a fixed scale.
     df: float
-    # REML's Hessian in the logs of the `ratios`, with a free scale profiled out.
+    # REML's Hessian in the parameters, with a free scale profiled out.
     hessian: Floats
-    # A (p, k) matrix S for each term. Raising the log of its ratio adds SS' to the covariance of
-    # the shifted coefficients, at a scale of 1.
+    # A (p, k) matrix S for each component. Raising the log of its ratio adds SS' to the covariance
+    # of the shifted coefficients, at a scale of 1. Each shear then has one to add and one to take.
     slopes: Sequence[Floats] = ()
     # What the errors of predictions need, unless a stored fit withholds it.
     spread: EffectErrors | None = None
@@ -154,6 +213,31 @@ class RandomFit:
     information: Floats | None = None
     # The `errors`, allowing for variances that few groups leave vague, if there are any.
     wider_errors: Floats | None = None
+
+    @property
+    def covariance(self) -> Floats:
+        """The covariance of one group's effects in all the terms, over the `scale`."""
+        return np.asarray(self.turn * self.ratios @ self.turn.T)
+
+    @property
+    def term_ratios(self) -> Floats:
+        """Each term's variance over the `scale`."""
+        return np.asarray(self.turn**2 @ self.ratios)
+
+    @property
+    def row_ratios(self) -> Floats:
+        """The variance that each term adds to an average row, over the `scale`."""
+        return np.asarray(self.row_turn**2 @ self.ratios)
+
+    @property
+    def component_edf(self) -> Floats:
+        """Each component's effective degrees of freedom."""
+        return self.edf[: len(self.ratios)]
+
+    def log_slopes(self, turn: Floats) -> Floats:
+        """The slope in each parameter of the log variance of each row of a `turn`."""
+        slopes = [by_parameter(np.outer(row, row), self.ratios, self.pairs) for row in turn]
+        return divided(np.array(slopes), (turn**2 @ self.ratios)[:, None])
 
 
 def inverse_hessian(hessian: Floats) -> Floats:

@@ -33,12 +33,13 @@ RAISED_BY = 1.5
 def with_vague_variances_raised(point: Point, inside: Point, hessian: Floats) -> Point | None:
     """The point with its vague variances raised, or None if it has none.
 
-    `hessian` is REML's, in the log ratios. `inside` is a point close by, with no variance of 0.
+    `hessian` is REML's. `inside` is a point close by, with no variance of 0.
     """
-    is_vague = (point.ratios[:-1] == 0) | (np.diag(inverse_hessian(hessian)) > 1 / LEAST_DF)
+    count = len(point.ratios) - 1
+    is_vague = (point.ratios[:-1] == 0) | (np.diag(inverse_hessian(hessian))[:count] > 1 / LEAST_DF)
     if not is_vague.any():
         return None
-    curvatures = np.abs(np.diag(inside.expected_hessian()))
+    curvatures = np.abs(np.diag(inside.expected_hessian()))[:count]
     errors = inside.ratios[:-1] * np.sqrt(divided(2.0, curvatures))
     return point.reweighted(point.ratios + np.append(RAISED_BY * errors * is_vague, 0))
 
@@ -78,8 +79,10 @@ class MixedCovariance(Covariance):
         """
         random = self.random
         spectrum = self.design.spectrum
-        growth = self.fitted.scale * np.column_stack([row_squares(slope) for slope in slopes])
-        # The slope of each log variance in each log ratio, less what the profiled scale gives back.
+        squares = self.fitted.scale * np.column_stack([row_squares(slope) for slope in slopes])
+        of_ratios, of_shears = np.hsplit(squares, [len(random.ratios)])
+        growth = np.hstack([of_ratios, of_shears[:, ::2] - of_shears[:, 1::2]])
+        # The slope of each log variance in each parameter, less what the profiled scale gives back.
         log_slopes = divided(growth, variances[:, None]) - random.edf / random.df
         hessian = random.hessian if random.information is None else random.information
         from_ratios = np.sum(log_slopes @ inverse_hessian(hessian) * log_slopes, axis=1)
@@ -143,15 +146,18 @@ class MixedCovariance(Covariance):
     def _row_dfs(self, random_columns: csr_array, layout: Layout, variances: Floats) -> Floats:
         """Satterthwaite's df for rows with these `variances`, some of which may be of new groups.
 
-        A new group's variance has about as many degrees of freedom as its term spends.
+        A new group's variance has about as many degrees of freedom as its component spends.
         """
         random = self.random
         df = self.canonical.df
         # Each term's last effect is that of a group which the fit has not seen.
         new_groups = np.cumsum([block.size for block in layout.blocks]) - 1
-        new_squares = random_columns[:, new_groups].power(2).toarray()
-        new_variances = new_squares * random.errors[new_groups] ** 2
-        uncertainty = new_variances**2 @ (1 / np.maximum(random.edf, 1)) + variances**2 / df
+        # Its error is its SD, which for a kinship is more than the root of the term's variance.
+        sizes = divided(random.errors[new_groups], np.sqrt(random.term_ratios))
+        loadings = random_columns[:, new_groups].toarray() * sizes @ random.turn
+        new_variances = loadings**2 * random.ratios
+        component_dfs = np.maximum(random.component_edf, 1)
+        uncertainty = new_variances**2 @ (1 / component_dfs) + variances**2 / df
         return divided(variances**2, uncertainty, float(df))
 
 

@@ -6,6 +6,8 @@ coefficients are eliminated from those first, which leaves a small system in the
 """
 
 import abc
+import itertools
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Generic, Self
@@ -20,6 +22,7 @@ from ridgestats.core.factorise.elimination import (
     RandomProducts,
     side_by_side,
 )
+from ridgestats.core.factorise.random import turned_columns
 from ridgestats.core.glm.families import GAUSSIAN
 from ridgestats.core.glm.likelihood import Glm
 from ridgestats.core.newton.fits import adjusted_score_root
@@ -128,8 +131,12 @@ class Mixed(abc.ABC, Generic[L]):
     fixed: L
     # Their rows are in the order of the `fixed` likelihood's.
     random: RandomColumns
-    # The random term of each of those columns.
+    # The component of each of those columns.
     term_of: Ints
+    # From the components to the terms.
+    turn: Floats
+    # The components of each bundle that has several.
+    bundles: Sequence[Ints]
 
     @abc.abstractmethod
     def information(self, eta: Floats) -> Information:
@@ -169,8 +176,21 @@ class Mixed(abc.ABC, Generic[L]):
 
     @cached_property
     def places(self) -> list[Ints]:
-        """Where each term's coefficients are, among the random ones."""
-        return [np.flatnonzero(self.term_of == term) for term in range(self.term_of.max() + 1)]
+        """Where each component's coefficients are, among the random ones."""
+        return [np.flatnonzero(self.term_of == term) for term in range(len(self.turn))]
+
+    @cached_property
+    def pairs(self) -> Ints:
+        """Each two components of one bundle, (k, 2)."""
+        pairs = [pair for bundle in self.bundles for pair in itertools.combinations(bundle, 2)]
+        return np.array(pairs, dtype=int).reshape(-1, 2)
+
+    def turned(self, axes: Floats) -> Self:
+        """The likelihood in the components that have these `axes`, as columns."""
+        random = turned_columns(self.random, axes, self.term_of)
+        if random is self.random:
+            return self
+        return replace(self, random=random, turn=self.turn @ axes)
 
     def change(self, step: Floats) -> Floats:
         """What a step in theta adds to eta."""

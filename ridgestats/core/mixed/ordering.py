@@ -14,7 +14,13 @@ from scipy.sparse import csr_array
 
 from ridgestats.arrays import Floats, Ints, Mask
 from ridgestats.core.factorise.elimination import dense, side_by_side
-from ridgestats.core.factorise.random import Layout, RandomBlock, by_term, coefficients_of
+from ridgestats.core.factorise.random import (
+    Layout,
+    RandomBlock,
+    bundles_of,
+    by_term,
+    coefficients_of,
+)
 
 # So few coefficients cost less as a dense matrix than another stage would.
 FEW = 100
@@ -35,9 +41,10 @@ def layout_of(blocks: Sequence[RandomBlock], random: csr_array) -> Layout:
 
 
 def kinship_to_rotate(blocks: Sequence[RandomBlock]) -> int | None:
-    """The term that a linear model eliminates by itself: its widest, if that has a kinship."""
-    widest = int(np.argmax([block.width for block in blocks]))
-    return None if blocks[widest].root is None else widest
+    """The term that a linear model eliminates by itself: its widest, if that is a lone kinship."""
+    widest = max(bundles_of(blocks), key=lambda terms: len(terms) * blocks[terms[0]].width)
+    is_lone_kinship = len(widest) == 1 and blocks[widest[0]].root is not None
+    return int(widest[0]) if is_lone_kinship else None
 
 
 def layout_under_weights(
@@ -62,28 +69,29 @@ def layout_under_weights(
 
 @dataclass(frozen=True, eq=False)
 class _Groups:
-    """The groups of all the terms that have no kinship, with those of the largest term first."""
+    """The groups of all the bundles that have no kinship, with those of the largest first."""
 
     # Whether each row is in each group, (n, groups).
     members: csr_array
     # Whether each group has each coefficient, (groups, coefficients).
     coefficients: csr_array
-    # The place of each group's term, in order of size.
+    # The place of each group's bundle, in order of size.
     ranks: Ints
 
     @classmethod
     def of(cls, blocks: Sequence[RandomBlock], random: csr_array) -> "_Groups":
         """The groups of these terms, from their `random` columns."""
-        terms = [at for at, block in enumerate(blocks) if block.root is None]
-        terms.sort(key=lambda at: -blocks[at].size)
+        bundles = [terms for terms in bundles_of(blocks) if blocks[terms[0]].root is None]
+        bundles.sort(key=lambda terms: -blocks[terms[0]].size)
         parts = by_term(blocks, random)
-        members = side_by_side([parts[term] for term in terms])
+        members = side_by_side([parts[terms[0]] for terms in bundles])
         # A slope of 0 keeps its entry, so its row is in the group too.
         members.data = np.ones(members.nnz, dtype=bool)
         of_terms = coefficients_of(blocks)
         identity = csr_array(sparse.identity(sum(map(len, of_terms)), dtype=bool))
-        coefficients = identity[np.concatenate([of_terms[term] for term in terms])]
-        ranks = np.repeat(np.arange(len(terms)), [blocks[term].size for term in terms])
+        of_bundles = [sum(identity[of_terms[term]] for term in terms) for terms in bundles]
+        coefficients = csr_array(sparse.vstack(of_bundles, format="csr"))
+        ranks = np.repeat(np.arange(len(bundles)), [blocks[terms[0]].size for terms in bundles])
         return cls(members, coefficients, ranks)
 
     @property
@@ -129,7 +137,7 @@ def _most_links(neighbours: csr_array) -> float:
 def _unlinked(links: csr_array, ranks: Ints) -> Mask:
     """Whether each group comes before all its neighbours, as in Luby (1986).
 
-    Groups come in order of their terms' `ranks`, then of how few links they have, then by lot.
+    Groups come in order of their bundles' `ranks`, then of how few links they have, then by lot.
     """
     count = len(ranks)
     lots = np.random.default_rng(0).permutation(count)

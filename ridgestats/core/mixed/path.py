@@ -12,13 +12,14 @@ from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
+from scipy import linalg
 from scipy.sparse import csr_array
 
-from ridgestats.arrays import EPS, Floats, Ints, divided, row_squares
+from ridgestats.arrays import EPS, Floats, Ints, divided
 from ridgestats.core.cox.model import CoxModel
 from ridgestats.core.factorise.elimination import side_by_side
 from ridgestats.core.factorise.factorised import FactorisedData, FactorisedDesign
-from ridgestats.core.factorise.random import EffectErrors, Layout, RandomFit, by_term
+from ridgestats.core.factorise.random import Layout, RandomFit, bundles_of, by_term
 from ridgestats.core.factorise.solution import Solution, Statistics
 from ridgestats.core.glm.likelihood import Coordinates, Glm
 from ridgestats.core.glm.model import GlmModel, LinearModel
@@ -26,15 +27,12 @@ from ridgestats.core.inference.covariance import Covariance, Fitted
 from ridgestats.core.inference.covariance_types import Bayes, CovarianceType, Meat
 from ridgestats.core.inference.path import HasErrors
 from ridgestats.core.inference.sandwich import Scores, Textbook, TwoWay, WorkingModel
-from ridgestats.core.mixed.errors import (
-    MixedCovariance,
-    MixedScores,
-    effect_variances,
-    with_vague_variances_raised,
-)
+from ridgestats.core.mixed.errors import MixedCovariance, MixedScores
+from ridgestats.core.mixed.fit import random_fit_at
 from ridgestats.core.mixed.likelihood import Mixed, MixedCox, MixedGlm, Mode, is_estimated
 from ridgestats.core.mixed.ordering import layout_of, layout_under_weights
-from ridgestats.core.mixed.reml import Point, optimum, optimum_with_dispersion
+from ridgestats.core.mixed.reml import Point
+from ridgestats.core.mixed.search import Search
 from ridgestats.core.newton.fits import WarmFits, bias_reduced
 from ridgestats.core.newton.model import reweighted, scores_of_rows
 from ridgestats.core.newton.reml import Reml
@@ -52,8 +50,6 @@ from ridgestats.progress import tracked
 TRACED = 30
 # A variance this many times the noise is past what REML can find.
 NO_NOISE = 1e9
-# A ratio that is just above 0, as a share of that at which its term keeps half its df.
-NEAR_ZERO = 0.02
 
 
 class MixedPath(HasErrors):
@@ -105,73 +101,51 @@ class MixedPath(HasErrors):
         return layout_of(blocks, self._random_columns)
 
     @cached_property
+    def _row_root(self) -> Floats:
+        """The triangle that takes each bundle's terms to orthonormal columns, of an average row.
+
+        A kinship's diagonal counts in a row's size.
+        """
+        blocks = self._layout.blocks
+        shares = self.block.row_counts / self.block.row_counts.sum()
+        values = []
+        for columns, block in zip(by_term(blocks, self._random_columns), blocks, strict=True):
+            values.append(columns @ np.sqrt(block.variances) * np.sqrt(shares))
+        root = np.zeros((len(blocks), len(blocks)))
+        for terms in bundles_of(blocks):
+            bundle_values = np.column_stack([values[term] for term in terms])
+            root[np.ix_(terms, terms)] = np.linalg.qr(bundle_values, "r")
+        return root
+
+    def _likelihood_with(self, bundles: Sequence[Ints]) -> Mixed[Any]:
+        """The likelihood of the fixed and the random columns, where these terms are correlated.
+
+        Their components start orthonormal, so that neither a slope's origin nor its units matter.
+        """
+        layout = self._layout
+        bundles = [terms for terms in bundles if len(terms) > 1]
+        plain = np.eye(len(layout.blocks))
+        axes = plain.copy()
+        for terms in bundles:
+            axes[np.ix_(terms, terms)] = np.linalg.inv(np.linalg.qr(self._row_root[:, terms], "r"))
+        columns = layout.columns(self._random_columns[self._origin])
+        fixed = self._fixed_fits.likelihood
+        return self._likelihood_class(fixed, columns, layout.term_of, plain, bundles).turned(axes)
+
+    @cached_property
     def _likelihood(self) -> Mixed[Any]:
-        """The likelihood of the fixed and the random columns together."""
-        columns = self._layout.columns(self._random_columns[self._origin])
-        return self._likelihood_class(self._fixed_fits.likelihood, columns, self._layout.term_of)
-
-    # REML's choice of the variances.
+        """The likelihood of the whole model."""
+        return self._likelihood_with(bundles_of(self._layout.blocks))
 
     @cached_property
-    def _reml(self) -> Reml:
-        is_gamma = isinstance(self.model, GlmModel) and self.model.family_name == "gamma"
-        return Reml.of(self.data, is_gamma)
-
-    def _start(self, likelihood: Mixed[Any], fixed_theta: Floats) -> tuple[Floats, Floats]:
-        """Theta with no random effects, and the typical ratios there.
-
-        At its typical ratio a term would keep about half its df: it is one over the mean
-        information of the term's effects. The fixed columns' is from the middle of `lam`'s range.
-        """
-        term_of = likelihood.term_of
-        theta = np.append(fixed_theta, np.zeros(len(term_of)))
-        products = likelihood.information(likelihood.linear(theta)).random
-        diagonal = np.append(products.diagonal, np.diag(products.rest))
-        informed_effects = np.bincount(term_of, diagonal > 0).astype(float)
-        information = np.bincount(term_of, diagonal).astype(float)
-        fixed_ratio = np.prod(self._fixed_fits.range(1)) ** -0.5
-        return theta, np.append(divided(informed_effects, information, 1.0), fixed_ratio)
-
-    def _optimum(self, point: Point, chosen: Ints, typical: Floats) -> Point:
-        """REML's best point over the `chosen` ratios, and over any dispersion."""
-        if isinstance(self.model, GlmModel) and self.model.estimates_shape:
-            return optimum_with_dispersion(point, chosen, typical, self.model.family_with_shape)
-        return optimum(point, chosen, typical)
-
-    def _best_at(self, lam: float | None, near: Point | None = None) -> Point:
-        """The point with REML's variances at this `lam`, or if that is None with its `lam` too.
-
-        The search starts from the point `near`, if one is given.
-        """
-        likelihood = self._likelihood
-        reml = self._reml
-        fixed_fit = self._fixed_fits.fit(0.0 if lam == 0 else np.inf)
-        theta, typical = self._start(likelihood, fixed_fit.theta)
-        if lam == 0:
-            rank = self.data.design.spectrum.rank
-            reml = replace(reml, null_df=reml.null_df - rank, free_count=reml.free_count + rank)
-        if reml.null_df < 1:
-            raise RidgeError(
-                "The unpenalised columns can fit every row, so REML has nothing to find the "
-                "variances from. Use a positive lam, or lam='reml'."
-            )
-        ratios = typical.copy()
-        if near is not None:
-            theta = near.mode.theta
-            # A ratio that was dropped starts above 0, so that it can come back.
-            ratios = np.maximum(near.ratios, typical / 100)
-        if lam is None:
-            ratios[-1] = typical[-1]
-            chosen = np.arange(len(ratios))
-        else:
-            ratios[-1] = _reciprocal(lam)
-            chosen = np.arange(len(ratios) - 1)
-        return self._optimum(Point.at(likelihood, reml, ratios, theta), chosen, typical)
-
-    @cached_property
-    def _jointly_best(self) -> Point:
-        """The point at which REML chose the variances and `lam` together."""
-        return self._best_at(None)
+    def _search(self) -> Search:
+        """The search for the variances."""
+        model = self.model
+        is_gamma = isinstance(model, GlmModel) and model.family_name == "gamma"
+        family_with = None
+        if isinstance(model, GlmModel) and model.estimates_shape:
+            family_with = model.family_with_shape
+        return Search(self._likelihood, Reml.of(self.data, is_gamma), self._fixed_fits, family_with)
 
     def _edf(self, point: Point) -> float:
         """The effective degrees of freedom of all the columns, with the random ones."""
@@ -186,7 +160,7 @@ class MixedPath(HasErrors):
 
         It is infinite where there is no fit.
         """
-        best = self._jointly_best
+        best = self._search.jointly_best
         values = np.full(len(lams), np.inf)
         point = replace(best, likelihood=likelihood)
         for at in tracked(np.argsort(-lams), "fits"):
@@ -202,7 +176,7 @@ class MixedPath(HasErrors):
             "deviance": lambda point: point.mode.deviance,
             "reml": lambda point: point.value if point.ratios[-1] < np.inf else np.inf,
         }
-        return self._measure_along(self._jointly_best.likelihood, lams, measures[name])
+        return self._measure_along(self._search.jointly_best.likelihood, lams, measures[name])
 
     def criterion(self, name: str) -> ScoreCurve:
         """The curve of REML along `lam`. Any other criterion is refused."""
@@ -210,7 +184,7 @@ class MixedPath(HasErrors):
             reason = "it is not offered beside random terms"
             raise UndefinedRuleError(name.upper(), reason, ". Use lam='reml' or rs.CV().")
         scan, refine = self.scan()
-        best_lam = _reciprocal(self._jointly_best.ratios[-1])
+        best_lam = _reciprocal(self._search.jointly_best.ratios[-1])
         scan = np.union1d(scan, best_lam)
         return ScoreCurve("REML", "REML", partial(self.score, name), scan, refine, cheap=False)
 
@@ -221,7 +195,7 @@ class MixedPath(HasErrors):
 
     def fold_errors(self, splits: Splits) -> FoldErrors:
         """The held-out loss of each split along `lam`, with the variances held at REML's best."""
-        fixed = self._jointly_best.likelihood.fixed
+        fixed = self._search.jointly_best.likelihood.fixed
         folds = [fixed.fold_positions(train, test) for train, test in splits.pairs(self.block)]
         counts = np.array([fixed.counts[test].sum() for _, test in folds])
 
@@ -233,7 +207,7 @@ class MixedPath(HasErrors):
 
     def _fold_loss(self, lams: Floats, train: Ints, test: Ints) -> Floats:
         """One fold's held-out loss at each of `lams`, with the training rows' random effects."""
-        likelihood = self._jointly_best.likelihood
+        likelihood = self._search.jointly_best.likelihood
         likelihood.fixed.check_training(train)
 
         def loss(point: Point) -> float:
@@ -248,11 +222,7 @@ class MixedPath(HasErrors):
 
     def group_penalties(self, groups: Ints) -> tuple[Floats, bool]:
         """Each group's `lam`, which REML chooses as if the group were one more random term."""
-        free_count = self.data.design.spectrum.free_count
-        likelihood = self._with_groups_as_random(groups)
-        theta, typical = self._start(likelihood, self._fixed_fits.null.theta[:free_count])
-        start = Point.at(likelihood, self._reml, typical, theta)
-        best = self._optimum(start, np.arange(len(typical) - 1), typical)
+        best = self._search.best_of(self._with_groups_as_random(groups), np.inf)
         group_ratios = best.ratios[len(self._layout.blocks) : -1]
         return _reciprocal(group_ratios), True
 
@@ -270,19 +240,25 @@ class MixedPath(HasErrors):
         new_term_of = np.repeat(new_terms, [len(root) for root in roots])
         # Only the unpenalised columns stay fixed.
         fixed = likelihood.fixed.rotated(np.eye(likelihood.width, free_count), np.zeros(free_count))
-        return type(likelihood)(fixed, random, np.append(likelihood.term_of, new_term_of))
+        return replace(
+            likelihood,
+            fixed=fixed,
+            random=random,
+            term_of=np.append(likelihood.term_of, new_term_of),
+            turn=linalg.block_diag(likelihood.turn, np.eye(len(roots))),
+        )
 
     def trace(self, choice: Choice) -> TraceValues:
-        """The fits at a range of `lam`, each with its own variances. Any that fails is left out."""
+        """The fits at a range of `lam`, with the chosen one's variances. Failures are left out."""
         design = self.data.design
         low, high = self._fixed_fits.range(100)
         grid = trace_grid(choice, low, high, TRACED)
+        point = self._search.best_at(choice.lam)
         row_at = {}
-        point = None
         for lam in tracked(grid[::-1], "fits"):
             with contextlib.suppress(NoFitError):
-                if self.penalises or point is None:
-                    point = self._best_at(lam, near=point)
+                if self.penalises:
+                    point = point.moved(np.append(point.ratios[:-1], _reciprocal(lam)))
                 theta = point.mode.theta[: self._likelihood.width]
                 row_at[lam] = np.concatenate([[self._edf(point), point.mode.deviance], theta])
         lams = np.array(list(row_at))[::-1]
@@ -299,7 +275,7 @@ class MixedPath(HasErrors):
 
     def solve(self, lam: float) -> Solution:
         """The fit at `lam`, with the variances that REML chooses there."""
-        best = self._best_at(lam)
+        best = self._search.best_at(lam)
         return self._solution(lam, best, best)
 
     def solve_reference(self, lam: float, unit: float) -> Solution:
@@ -309,7 +285,7 @@ class MixedPath(HasErrors):
         """
         if self._likelihood.is_linear:
             return self.solve(lam)
-        best = self._jointly_best
+        best = self._search.jointly_best
         design = self.data.design
         likelihood = _with_expected_information(best).likelihood
         start, separated = bias_reduced(self._fixed_fits, lam, unit)
@@ -340,8 +316,8 @@ class MixedPath(HasErrors):
         point = _with_expected_information(fit)
         theta = point.mode.theta * is_estimated(point.mode.precision)
         statistics = self._statistics(point)
-        sizes = self._term_sizes()
-        lacks_noise = np.any(point.ratios[:-1] * sizes > NO_NOISE)
+        row_turn = self._row_root @ point.likelihood.turn
+        lacks_noise = np.any(row_turn**2 @ point.ratios[:-1] > NO_NOISE)
         if lacks_noise and design.stats.count >= statistics.edf + 1:
             raise NoFitError(
                 "The groups leave no noise in the response, so REML has no optimum. If it is "
@@ -350,10 +326,8 @@ class MixedPath(HasErrors):
         shifted = design.canonical_coefficients(theta[: fit.likelihood.width, None])[:, 0]
         working = self._working_design(point)
         scale = statistics.scale if statistics.scale > 0 else best.scale
-        _, typical = self._start(fit.likelihood, theta[: fit.likelihood.width])
-        random = self._random_fit(
-            point, best, theta=theta, scale=scale, sizes=sizes, typical=typical
-        )
+        typical = self._search.typical(fit.likelihood, theta[: fit.likelihood.width])
+        random = random_fit_at(point, best, design, self._layout, row_turn, typical, scale)
         gradient = design.map.gradient(design.spectrum.singular, fit.mode.score)
         statistics = replace(statistics, scale=scale, random=random, gradient=gradient)
         return replace(Solution.of(lam, design.map, shifted, 0.0, statistics), working=working)
@@ -369,67 +343,10 @@ class MixedPath(HasErrors):
         separated = model.can_separate(glm) and self._fixed_fits.separated
         return replace(statistics, alpha=alpha, separated=bool(separated))
 
-    def _term_sizes(self) -> Floats:
-        """The variance that each term adds to an average row, per unit of its own.
-
-        That is the mean diagonal of Z K Z', where K is the term's kinship, or the identity.
-        """
-        counts = self.block.row_counts
-        blocks = self._layout.blocks
-        sums = []
-        for columns, block in zip(by_term(blocks, self._random_columns), blocks, strict=True):
-            kinship_diagonal = 1 if block.root is None else row_squares(block.root)
-            sums.append(np.sum(counts @ (columns * columns) * kinship_diagonal))
-        return np.asarray(np.array(sums) / counts.sum())
-
     def _working_design(self, point: Point) -> FactorisedDesign:
         """The design whose cross-products are the information that the random effects leave."""
         working = reweighted(self.data.design, _triangular_root(point.joint.gram))
         return replace(working, penalty=replace(working.penalty, random=()))
-
-    def _random_fit(
-        self, point: Point, best: Point, theta: Floats, scale: float, sizes: Floats, typical: Floats
-    ) -> RandomFit:
-        """The effects at a point and their errors, with REML's curvature at the `best` one."""
-        design = self.data.design
-        layout = self._layout
-        likelihood = point.likelihood
-        nonzero = np.flatnonzero(point.ratios[:-1])
-        hessian = np.eye(len(point.ratios) - 1)
-        hessian[np.ix_(nonzero, nonzero)] = best.hessian(nonzero)
-        # A variance of 0 is uncertain too, which shows only a little way from it.
-        least_ratios = np.append(typical[:-1] * NEAR_ZERO, 0)
-        inside = point.reweighted(np.maximum(point.ratios, least_ratios))
-        raised = with_vague_variances_raised(point, inside, hessian)
-        root = design.map.root(design.spectrum.singular)
-
-        def errors_at(variances: Point) -> Floats:
-            return np.asarray(np.sqrt(scale * effect_variances(variances, layout)))
-
-        return RandomFit(
-            effects=layout.effects(theta[likelihood.width :]),
-            errors=errors_at(point),
-            ratios=point.ratios[:-1],
-            edf=point.edf[:-1],
-            sizes=sizes,
-            scale=best.scale,
-            df=point.null_df if point.free_scale else np.inf,
-            hessian=hessian,
-            slopes=self._covariance_slopes(point if likelihood.is_linear else inside),
-            spread=EffectErrors(layout, point.joint.random, point.joint.links, root),
-            information=None if likelihood.is_linear else inside.expected_hessian(),
-            wider_errors=None if raised is None else errors_at(raised),
-        )
-
-    def _covariance_slopes(self, point: Point) -> list[Floats]:
-        """For each term, a root of the slope in its log ratio of the coefficients' covariance."""
-        joint = point.joint
-        term_of = point.likelihood.term_of
-        design = self.data.design
-        term_lams = divided(1.0, point.ratios[:-1])
-        roots = roots_of_groups(joint.links * np.sqrt(term_lams)[term_of, None], term_of)
-        covariance = joint.whitener @ joint.whitener.T
-        return [design.canonical_coefficients(covariance @ root.T) for root in roots.values()]
 
     def reml_scale(self, solution: Solution) -> float:
         """The scale that REML found together with the solution's variances."""
@@ -473,7 +390,7 @@ class MixedPath(HasErrors):
     def _mixed_scores(self, solution: Solution, roles: Sequence[str]) -> MixedScores:
         """The scores at the solution's `lam`, where the groups of the `roles` are clusters."""
         design = self.data.design
-        point = _with_expected_information(self._best_at(solution.lam))
+        point = _with_expected_information(self._search.best_at(solution.lam))
         working_rotation = FactorisedData(self.design_at(solution)).rotation
         return MixedScores(
             point=point,
@@ -490,7 +407,7 @@ class MixedPath(HasErrors):
         roles = [role for role in TwoWay.roles if role in self.block.groups]
         mixed = self._mixed_scores(solution, roles)
         # A term within the clusters is part of their noise, so it spends no degrees of freedom.
-        nested_edf = random_fit(solution).edf[~mixed.crosses].sum()
+        nested_edf = random_fit(solution).component_edf[~mixed.crosses].sum()
         scores = scores_of_rows(self, solution, mixed.scores, solution.statistics.edf - nested_edf)
         return replace(scores, modelled=mixed.modelled)
 

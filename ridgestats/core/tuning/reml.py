@@ -3,7 +3,7 @@
 A `ratio` is a variance over the scale, and so one over a `lam`. Slopes are in its log, and so in
 degrees of freedom. The steps are Newton's, on the average information of Gilmour, Thompson and
 Cullis (1995). The optimiser sees a model only as a `RemlPoint`, so it knows nothing of how that is
-factorised.
+factorised. A point with correlated terms also has `shears`, which turn their axes.
 """
 
 import abc
@@ -32,6 +32,8 @@ ACCEPTED_GRADIENT = 1e-2
 LEAST_STEP = 0.02
 # The most that one step adds to a ratio, as a multiple of it.
 MOST_STEP = 1000.0
+# The most that one step shears an axis.
+MOST_SHEAR = 1.0
 # After a relative step this small, REML is as good as a parabola.
 NEAR = 0.3
 
@@ -70,14 +72,23 @@ class RemlPoint(abc.ABC):
     @property
     @abc.abstractmethod
     def average_information(self) -> Floats:
-        """The mean of the observed and the expected Hessian of the `value`, in the log ratios."""
+        """The mean of the observed and the expected Hessian of the `value`, in its parameters."""
 
     @abc.abstractmethod
     def moved(self, ratios: Floats) -> Self:
         """The point at other ratios. It may raise `NoFitError`."""
 
+    @property
+    def pairs(self) -> Ints:
+        """For each shear, the ratio whose axis it moves and that of the axis it adds, (k, 2)."""
+        return np.empty((0, 2), dtype=int)
+
+    def stepped(self, ratios: Floats, shears: Floats) -> Self:
+        """The point at other ratios, after these shears. It may raise `NoFitError`."""
+        return self.moved(ratios)
+
     def gradient(self, at: Ints) -> Floats:
-        """The slope of the `value` in the logs of the ratios at these places."""
+        """The slope of the `value` in these parameters: the log ratios, and then any shears."""
         return np.asarray(self.edf - self.penalties)[at]
 
 
@@ -102,36 +113,46 @@ def minimise_reml(
     It ends when the gradient is within the `aim`, or a relative step is below `settled`.
     At its `typical` ratio, a term keeps about half its degrees of freedom.
     """
-    # These arrays, and the slopes, have an entry for each chosen variance and then for the noise's.
-    least_df = np.append(np.full(len(chosen), DROPPED_EDF), NO_NOISE)
+    # The slopes have an entry for each chosen variance, one for the noise's, and then the shears'.
+    noise = len(chosen)
+    least_df = np.append(np.full(noise, DROPPED_EDF), NO_NOISE)
+    sheared = np.searchsorted(chosen, point.pairs[:, 0])
+    is_shear = np.arange(noise + 1 + len(sheared)) > noise
     damping = 1.0
-    last_growth = np.zeros(len(least_df))
+    last_growth = np.zeros(len(is_shear))
     for _ in tracked(iter(range(MOST_STEPS)), "REML steps"):
         df, gradient, information = _slopes_with_noise(point, chosen)
-        is_dropped = (df < least_df) & (gradient > -least_df * SETTLED**0.5)
+        is_dropped = (df < least_df) & (gradient[~is_shear] > -least_df * SETTLED**0.5)
         is_huge = point.ratios[chosen] > MOST_GROWTH * typical[chosen]
-        may_move = np.append(~is_huge | (gradient[:-1] > 0), not is_huge.any())
-        moves = may_move & ~is_dropped
+        may_move = np.append(~is_huge | (gradient[:noise] > 0), not is_huge.any())
+        moves = np.append(may_move & ~is_dropped, ~is_dropped[sheared])
         # A free scale is profiled out, so one variance may stand still: the best known. Otherwise
         # the noise's does.
-        standing = np.argmax(df) if point.free_scale else -1
+        standing = np.argmax(df) if point.free_scale else noise
         moves[standing] = False
-        steepest = np.abs(gradient[moves]).max(initial=0)
+        # A shear of a large variance counts for much, so it is measured in its own errors.
+        units = np.sqrt(np.maximum(np.diag(information) * is_shear, 1))
+        steepest = np.abs(gradient / units)[moves].max(initial=0)
         if steepest < aim:
             break
-        growth = np.zeros(len(df))
-        growth[moves] = _newton_step(information[np.ix_(moves, moves)], gradient[moves], df[moves])
-        largest = np.abs(growth).max()
+        growth = np.zeros(len(moves))
+        growth[moves] = _newton_step(
+            information=information[np.ix_(moves, moves)],
+            gradient=gradient[moves],
+            df=np.append(df, df[sheared])[moves],
+            is_shear=is_shear[moves],
+        )
+        largest = np.abs(growth * units).max()
         if largest < settled:
             break
         if 0 < np.abs(last_growth).max() < NEAR:
-            damping = _corrected_damping(damping, growth, last_growth)
+            damping = _corrected_damping(damping, growth * units, last_growth)
         first_length = damping if largest < NEAR else 1
         point, length = _halved_step(point, chosen, growth, first_length)
         if length < SETTLED:
             break
         damping = length
-        last_growth = growth
+        last_growth = growth * units
     converged = steepest <= ACCEPTED_GRADIENT + SETTLED * point.null_df
     return Optimum(point, is_dropped[:-1], bool(converged))
 
@@ -139,15 +160,28 @@ def minimise_reml(
 def _slopes_with_noise(point: RemlPoint, at: Ints) -> tuple[Floats, Floats, Floats]:
     """The df, the gradient and an information, in the variances at `at` and then in the noise's.
 
-    The average information is scaled to stand for Fisher's far from the optimum too.
+    The last two go on to any shears. The average information is scaled to stand for Fisher's far
+    from the optimum too.
     """
     df = np.append(point.edf[at], point.null_df - point.edf[at].sum())
     penalties = np.append(point.penalties[at], point.null_df - point.penalties[at].sum())
+    shear_count = len(point.pairs)
+    parameters = np.append(at, len(point.ratios) + np.arange(shear_count))
     # Raising the noise lowers every ratio.
-    of_ratios = np.vstack([np.eye(len(at)), -np.ones(len(at))])
-    scaled = of_ratios * np.sqrt(np.abs(divided(df, penalties)))[:, None]
-    information = scaled @ point.average_information[np.ix_(at, at)] @ scaled.T
-    return df, of_ratios @ point.gradient(at), information
+    of_noise = np.append(-np.ones(len(at)), np.zeros(shear_count))
+    of_parameters = np.insert(np.eye(len(parameters)), len(at), of_noise, axis=0)
+    scales = np.append(np.sqrt(np.abs(divided(df, penalties))), np.ones(shear_count))
+    scaled = of_parameters * scales[:, None]
+    information = scaled @ point.average_information[np.ix_(parameters, parameters)] @ scaled.T
+    gradient = of_parameters @ point.gradient(parameters)
+
+    # A shear's square is variance along the axis that it adds. At a correlation of 1, where the
+    # slope along that axis is not 0, this is much of the curvature.
+    moved, added = point.pairs.T
+    slopes = gradient[np.searchsorted(at, added)] / point.ratios[added]
+    shears = len(df) + np.arange(shear_count)
+    information[shears, shears] += 2 * np.abs(slopes) * point.ratios[moved]
+    return df, gradient, information
 
 
 def _corrected_damping(damping: float, growth: Floats, last_growth: Floats) -> float:
@@ -160,7 +194,7 @@ def _corrected_damping(damping: float, growth: Floats, last_growth: Floats) -> f
     return float(np.clip(damping / (1 - min(share_left, 0.9)), 0.05, 3))
 
 
-def _newton_step(information: Floats, gradient: Floats, df: Floats) -> Floats:
+def _newton_step(information: Floats, gradient: Floats, df: Floats, is_shear: Mask) -> Floats:
     """The relative step in the variances themselves, in which REML is nearer to a parabola.
 
     It is the minimum of that parabola above LEAST_STEP, which non-negative least squares finds.
@@ -174,20 +208,22 @@ def _newton_step(information: Floats, gradient: Floats, df: Floats) -> Floats:
     lengths = np.sqrt(np.maximum(values, 1e-8))
     root = (vectors * lengths).T
     target = -(gradient / unit) @ vectors / lengths
-    least = (LEAST_STEP - 1) * unit
+    least = np.where(is_shear, -MOST_SHEAR, LEAST_STEP - 1) * unit
     above_least, _ = nnls(root, target - root @ least)
     step = (above_least + least) / unit
-    return np.asarray(step / max(step.max() / MOST_STEP, 1))
+    most = np.where(is_shear, MOST_SHEAR, MOST_STEP)
+    return np.asarray(step / max(np.max(step / most), 1))
 
 
 def _halved_step(point: R, at: Ints, growth: Floats, length: float) -> tuple[R, float]:
     """The first point along a step, halved each time, that lowers REML; and the step's length."""
     round_off = 1e-11 * (abs(point.value) + point.null_df)
+    of_ratios, of_noise, shears = np.split(growth, [len(at), len(at) + 1])
     while True:
         ratios = point.ratios.copy()
-        ratios[at] *= (1 + length * growth[:-1]) / (1 + length * growth[-1])
+        ratios[at] *= (1 + length * of_ratios) / (1 + length * of_noise)
         with contextlib.suppress(NoFitError):
-            trial = point.moved(ratios)
+            trial = point.stepped(ratios, length * shears)
             if trial.value <= point.value + round_off or length < SETTLED:
                 return trial, length
         if length < SETTLED:

@@ -22,7 +22,14 @@ from ridgestats.design.syntax.atoms import (
     syntax_error,
     tokenize,
 )
-from ridgestats.design.syntax.shorthand import RandomTerm, bar_in, grouping, is_selector, selected
+from ridgestats.design.syntax.shorthand import (
+    RandomTerm,
+    bar_in,
+    grouping,
+    is_selector,
+    random_label,
+    selected,
+)
 from ridgestats.errors import RidgeError, RidgeWarning, listing, muted, shown, warn
 
 # The two spellings of a power: patsy's and R's.
@@ -162,7 +169,7 @@ class _Parser:
         self._response_names: list[str] = []
         self._response_arguments: list[tuple[str, Atom | str]] = []
         self._has_selector = False
-        self._random: dict[str, RandomTerm] = {}
+        self._random: dict[str, list[RandomTerm]] = {}
         self._kinships: dict[str, str] = {}
         self._by: dict[str, str] = {}
 
@@ -194,7 +201,7 @@ class _Parser:
             atoms=self._atoms,
             response_names=self._response_names,
             selects=self._has_selector,
-            random=[self._random[label] for label in random_labels],
+            random=[term for label in random_labels for term in self._random[label]],
             kinships=self._kinships,
             response_arguments=self._response_arguments,
             by=self._by,
@@ -476,7 +483,8 @@ class _Parser:
     def _random_terms(self, start: int, bar: int) -> _Sum:
         """Read the rest of a bracket such as `(x || a/b)`, whose first bar is at `bar`.
 
-        It gives a random term for each slope within each grouping.
+        It gives a random term for each slope within each grouping. Correlated ones are added to the
+        formula, or taken from it, together.
         """
         left = self._sum_before(bar)
         self._accept("|")
@@ -485,15 +493,22 @@ class _Parser:
         groups = self._sum()
         if not self._accept(")") or groups.intercept is not None:
             raise self._error("The groups go after the bar, as in (1 | g) or (1 | a/b).", start)
-        slopes = self._random_slopes(left, is_double_bar, start)
+        slopes = self._random_slopes(left, start)
         factor_of = self._as_factors(groups, earlier_atoms)
         terms = _Sum()
-        for group, slope in itertools.product(groups.terms.values(), slopes):
-            coefficient = f"0 + {':'.join(slope)}" if slope else "1"
-            label = f"({coefficient} | {':'.join(group)})"
+        is_correlated = not is_double_bar
+        for group in groups.terms.values():
             factors = tuple(factor_of[operand] for operand in group)
-            self._random[label] = RandomTerm(label, slope, factors)
-            terms.add([(label,)])
+            bracket = random_label(slopes, group, "|" if is_correlated else "||")
+            members = [
+                RandomTerm(random_label([slope], group), slope, factors, bracket, is_correlated)
+                for slope in slopes
+            ]
+            by_label = (
+                {bracket: members} if is_correlated else {term.label: [term] for term in members}
+            )
+            self._random |= by_label
+            terms.add([(label,) for label in by_label])
         return terms
 
     def _sum_before(self, bar: int) -> _Sum:
@@ -504,19 +519,13 @@ class _Parser:
         self._tokens[bar] = symbol
         return left
 
-    def _random_slopes(self, left: _Sum, is_double_bar: bool, start: int) -> list[Term]:
+    def _random_slopes(self, left: _Sum, start: int) -> list[Term]:
         """The terms before a bar, checked. An empty one stands for the random intercept."""
         slopes = list(left.terms.values())
         if left.intercept is not False:
             slopes.insert(0, ())
         if not slopes:
             raise self._error("This random term is empty.", start)
-        if len(slopes) > 1 and not is_double_bar:
-            message = (
-                "Random coefficients that are correlated are not supported. Write || for "
-                "independent ones, as in (x || g), and centre x first."
-            )
-            raise self._error(message, start)
         if any(label.startswith("offset(") for slope in slopes for label in slope):
             raise self._error("An offset cannot be a random slope.", start)
         return slopes

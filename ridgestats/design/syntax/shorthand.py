@@ -89,13 +89,25 @@ def expanded(text: Any, names: Collection[str]) -> list[Any]:
 
 @dataclass(frozen=True, eq=False)
 class RandomTerm:
-    """A random coefficient for each group, where a group is a combination of factors' levels."""
+    """A random coefficient for each group, where a group is a combination of factors' levels.
+
+    The parser gives one for each term before the bar. The design makes one for each of its columns.
+    """
 
     label: str
     # The operands whose product the coefficient multiplies. A random intercept has none.
     slopes: tuple[str, ...]
     # The operands whose levels make the groups.
     factors: tuple[str, ...]
+    # The label of all the terms of these groups that one bracket makes, such as (x | g).
+    bracket: str
+    # Whether it is correlated with the others of its bracket.
+    is_correlated: bool
+    # The name of its column, as a fixed coefficient's would be.
+    name: str = ""
+    # The parts of the `Product` that has its column, and the place of that column in it.
+    parts: tuple[tuple[str, Any], ...] = ()
+    column: int = 0
     # The codes of the combinations that a fit knows, rising.
     cells: Ints = field(default_factory=lambda: np.arange(0))
     # How many of those have no rows, and are known only through a kinship.
@@ -110,6 +122,14 @@ class RandomTerm:
     def size(self) -> int:
         """The number of its columns: one for each cell, and a last for any other combination."""
         return len(self.cells) + 1
+
+
+def random_label(slopes: Sequence[Sequence[str]], group: Sequence[str], bar: str = "|") -> str:
+    """The usual spelling of a bracket. An empty one of the `slopes` is the intercept."""
+    written = [":".join(slope) for slope in slopes if slope]
+    if all(slopes):
+        written.insert(0, "0")
+    return f"({' + '.join(written) or 1} {bar} {':'.join(group)})"
 
 
 def bar_in(tokens: Sequence[Token], opening: int) -> int | None:

@@ -69,6 +69,7 @@ class CoxResults(Results):
     associations = tested.associations
     variance_components = tested.variance_components
     icc = tested.icc
+    random_correlations = tested.random_correlations
     random_effects = tested.random_effects
 
     lam_table = shared.lam_table

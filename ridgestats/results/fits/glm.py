@@ -77,6 +77,7 @@ class GLMResults(Results):
     associations = tested.associations
     variance_components = tested.variance_components
     icc = tested.icc
+    random_correlations = tested.random_correlations
     random_effects = tested.random_effects
 
     equation = shared.equation

@@ -72,6 +72,7 @@ class RidgeResults(Results):
     associations = tested.associations
     variance_components = tested.variance_components
     icc = tested.icc
+    random_correlations = tested.random_correlations
     random_effects = tested.random_effects
 
     predict = shared.predict_linear

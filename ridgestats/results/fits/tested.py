@@ -19,7 +19,7 @@ from ridgestats.results.associations import associations_frame
 from ridgestats.results.fits.base import Results
 from ridgestats.results.frames import by_column, column_named, ratios_of, tidy_frame
 from ridgestats.results.hypotheses import Contrasts, JointTest, joint_test, single_tests
-from ridgestats.results.random import effects_frame, icc_frame, variance_frame
+from ridgestats.results.random import correlations_frame, effects_frame, icc_frame, variance_frame
 from ridgestats.results.term_tests import terms_frame
 from ridgestats.state.fit import FitState
 
@@ -363,6 +363,17 @@ def icc(self: Results, alpha: float = 0.05) -> pd.DataFrame:
         By term: `estimate`, `lower` and `upper`.
     """
     return icc_frame(self._fit, alpha)
+
+
+def random_correlations(self: Results) -> pd.DataFrame:
+    """The correlations of the effects within each term such as `(x | g)`.
+
+    Returns
+    -------
+    DataFrame
+        `term`; the `first` and `second` coefficients; and their `correlation` and `covariance`.
+    """
+    return correlations_frame(self._fit)
 
 
 def random_effects(self: Results) -> pd.DataFrame:

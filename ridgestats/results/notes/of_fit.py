@@ -290,12 +290,32 @@ def zero_variances(fit: FitState) -> Iterator[Note]:
     random = fit.solution.statistics.random
     if random is None:
         return
-    terms = zip(fit.spec.blueprint.random, random.ratios, strict=True)
+    terms = zip(fit.spec.blueprint.random, random.term_ratios, strict=True)
     labels = [term.label for term, ratio in terms if ratio == 0]
     if labels:
         yield Note(
             f"REML finds a variance of 0 for {listing(labels)}: beyond the other terms, the groups "
             "differ by no more than chance. That does not show them to be alike."
+        )
+
+
+def perfect_correlations(fit: FitState) -> Iterator[Note]:
+    """Note the correlated terms whose covariance is singular, but not 0."""
+    random = fit.solution.statistics.random
+    if random is None:
+        return
+    terms = fit.spec.blueprint.random
+    singular = [
+        pair for pair in random.pairs if random.ratios[pair[0]] > random.ratios[pair[1]] == 0
+    ]
+    for bracket in dict.fromkeys(terms[moved].bracket for moved, _ in singular):
+        places = [at for at, term in enumerate(terms) if term.bracket == bracket]
+        finding = "some of the effects to be exact sums of the others"
+        if len(places) == 2:
+            finding = f"a correlation of {np.sign(random.covariance[*places]):g}"
+        yield Note(
+            f"REML finds {finding} in {bracket}. That is a result, as a variance of 0 is, and "
+            "does not show the true effects to be so closely tied."
         )
 
 
@@ -319,7 +339,7 @@ def outcome_fixed_by_groups(fit: FitState) -> Iterator[Note]:
     is_binary = fit.spec.outcome.event is not None
     if random is None or not is_binary:
         return
-    variances = random.ratios * random.sizes * random.scale
+    variances = random.row_ratios * random.scale
     if np.any(variances > ALL_OR_NONE):
         yield Alarm(
             "The groups all but fix the outcome, so Laplace's approximation fails, and the "
@@ -344,11 +364,13 @@ def confounded_variances(fit: FitState) -> Iterator[Note]:
     random = fit.solution.statistics.random
     if random is None or fit.df_resid < 1:
         return
-    has_variance = random.edf > NEGLIGIBLE_EDF
+    # A shear is judged by the component whose axis it moves.
+    edf = np.append(random.component_edf, random.edf[random.pairs[:, 0]])
+    has_variance = edf > NEGLIGIBLE_EDF
     if not has_variance.any():
         return
     # The curvature in a log variance goes as its term's edf, or below 1 as the square of that.
-    edf = random.edf[has_variance]
+    edf = edf[has_variance]
     unit = np.sqrt(edf * np.minimum(edf, 1))
     hessian = random.hessian[np.ix_(has_variance, has_variance)]
     least_curvature = np.linalg.eigvalsh(hessian / np.outer(unit, unit))[0]
@@ -356,7 +378,8 @@ def confounded_variances(fit: FitState) -> Iterator[Note]:
         yield Alarm(
             "The data cannot tell some of the variances from each other, or from the noise, so "
             "their sizes, shares and intervals mean little.",
-            "Look for two terms with the same groups, or for a cov= of unrelated levels.",
+            "Look for two terms with the same groups, for a slope that does not vary within them, "
+            "or for a cov= of unrelated levels.",
         )
 
 

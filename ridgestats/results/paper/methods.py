@@ -3,6 +3,7 @@
 A work is cited in brackets, by its key in `report/references.py`.
 """
 
+import itertools
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -165,16 +166,26 @@ def _model(fit: FitState, names: Names) -> Iterator[str]:
     if blueprint.offsets:
         yield f"The model had the offset {names.of(blueprint.offsets)}."
     if blueprint.random:
-        effects = [_random_effect(term, names) for term in blueprint.random]
+        brackets = itertools.groupby(blueprint.random, lambda term: term.bracket)
+        effects = [_random_effects(list(terms), names) for _, terms in brackets]
         how = _REML if model.is_linear else f"a Laplace approximation to {_REML}"
         yield f"The model had {in_prose(effects)}, with variances from {how}."
 
 
-def _random_effect(term: RandomTerm, names: Names) -> str:
-    """A random term in words, with the number of its groups."""
-    effect = f"slope of {names.of(term.slopes)}" if term.slopes else "intercept"
-    groups = " by ".join(names.of([factor]) for factor in term.factors)
-    return f"a random {effect} for {groups} ({counted(term.group_count, 'group')})"
+def _random_effects(terms: list[RandomTerm], names: Names) -> str:
+    """The random terms of one bracket in words, with the number of their groups."""
+    first = terms[0]
+    slopes = [":".join(term.slopes) for term in terms if term.slopes]
+    effects = [] if first.slopes else ["intercept"]
+    if slopes:
+        noun = "slopes" if len(slopes) > 1 else "slope"
+        effects.append(f"{noun} of {names.of(list(dict.fromkeys(slopes)))}")
+    kind = "a"
+    if len(terms) > 1:
+        kind = "correlated" if first.is_correlated else "uncorrelated"
+    groups = " by ".join(names.of([factor]) for factor in first.factors)
+    count = counted(first.group_count, "group")
+    return f"{kind} random {' and '.join(effects)} for {groups} ({count})"
 
 
 def _kind_of_model(fit: FitState) -> str:

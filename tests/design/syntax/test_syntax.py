@@ -164,7 +164,6 @@ def test_options_find_terms_however_they_are_spelt():
         ("y ~ `x0", "never closed"),
         ("y ~ x0 x1", "cannot be read"),
         ("y ~ 2*x0", r"inside I\("),
-        ("y ~ x0 + (x0 | g)", "||"),
         ("y ~ 0", "no columns"),
         ("y ~ X0", "Did you mean 'x0'"),
         ("y ~ . - xx0", "Did you mean 'x0'"),

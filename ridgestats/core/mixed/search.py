@@ -1,0 +1,144 @@
+"""The search for the variances of random terms, and for a negative binomial's dispersion."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, TypeVar
+
+import numpy as np
+
+from ridgestats.arrays import Floats, Ints, divided
+from ridgestats.core.glm.criteria import LEAST_ALPHA, MOST_ALPHA, log_likelihood
+from ridgestats.core.glm.families import Family
+from ridgestats.core.mixed.likelihood import Mixed
+from ridgestats.core.mixed.reml import Point
+from ridgestats.core.newton.fits import WarmFits
+from ridgestats.core.newton.reml import Reml
+from ridgestats.core.tuning.reml import minimise_reml
+from ridgestats.core.tuning.search import NoFitError
+from ridgestats.errors import RidgeError
+
+# How closely a negative binomial's log(alpha) is found.
+ALPHA_PRECISION = 1e-5
+# A ratio that was dropped starts a search at this share of its typical size, so that it can return.
+REVIVED = 0.01
+
+P = TypeVar("P", bound=Point)
+
+
+@dataclass(frozen=True, eq=False)
+class Search:
+    """The best variances of one likelihood's random terms, at any `lam`."""
+
+    likelihood: Mixed[Any]
+    reml: Reml
+    # Fits without the random terms, which give the starts and the range of `lam`.
+    fixed_fits: WarmFits[Any]
+    # It gives the family of any dispersion, if that is estimated too.
+    family_with: Callable[[float], Family] | None
+    # The last answer of `best_at`, by its `lam`. A fit's trace and its errors ask again.
+    _latest: dict[float, Point] = field(init=False, default_factory=dict)
+
+    def typical(self, likelihood: Mixed[Any], fixed_theta: Floats) -> Floats:
+        """The ratios at which each component would keep about half its df, if its effects were 0.
+
+        Each is one over the mean information of its coefficients. The fixed columns' is from the
+        middle of `lam`'s range.
+        """
+        term_of = likelihood.term_of
+        theta = np.append(fixed_theta, np.zeros(len(term_of)))
+        products = likelihood.information(likelihood.linear(theta)).random
+        diagonal = np.append(products.diagonal, np.diag(products.rest))
+        informed_effects = np.bincount(term_of, diagonal > 0).astype(float)
+        information = np.bincount(term_of, diagonal).astype(float)
+        fixed_ratio = np.prod(self.fixed_fits.range(1)) ** -0.5
+        return np.append(divided(informed_effects, information, 1.0), fixed_ratio)
+
+    def best_at(self, lam: float) -> Point:
+        """The point with REML's variances at this `lam`."""
+        if lam not in self._latest:
+            best = self.best_of(self.likelihood, lam)
+            self._latest.clear()
+            self._latest[lam] = best
+        return self._latest[lam]
+
+    @cached_property
+    def jointly_best(self) -> Point:
+        """The point at which REML chose the variances and `lam` together."""
+        return self.best_of(self.likelihood, None)
+
+    def best_of(self, likelihood: Mixed[Any], lam: float | None) -> Point:
+        """REML's best point of a likelihood at this `lam`, or with its own if that is None."""
+        reml = self.reml
+        fixed_theta = self.fixed_fits.fit(0.0 if lam == 0 else np.inf).theta[: likelihood.width]
+        if lam == 0:
+            rank = int(np.count_nonzero(likelihood.fixed.precision))
+            reml = replace(reml, null_df=reml.null_df - rank, free_count=reml.free_count + rank)
+        if reml.null_df < 1:
+            raise RidgeError(
+                "The unpenalised columns can fit every row, so REML has nothing to find the "
+                "variances from. Use a positive lam, or lam='reml'."
+            )
+        typical = self.typical(likelihood, fixed_theta)
+        ratios = typical.copy()
+        chosen = np.arange(len(ratios))
+        if lam is not None:
+            ratios[-1] = divided(1.0, lam, np.inf)
+            chosen = chosen[:-1]
+        theta = np.append(fixed_theta, np.zeros(len(likelihood.term_of)))
+        return self.optimum(Point.at(likelihood, reml, ratios, theta), chosen, typical)
+
+    def optimum(self, point: P, chosen: Ints, typical: Floats) -> P:
+        """The best point over the `chosen` ratios, any correlations and any dispersion."""
+        if self.family_with is None:
+            return _optimum(point, chosen, typical)
+        return _optimum_with_dispersion(point, chosen, typical, self.family_with)
+
+
+def _optimum(point: P, chosen: Ints, typical: Floats) -> P:
+    """The best point over the `chosen` ratios, with exactly 0 for any that it drops."""
+    best = minimise_reml(point, chosen, typical)
+    if not best.converged:
+        raise NoFitError(
+            "REML found no variances for the random terms. Look for separation, or for a term that "
+            "the data cannot tell from another, or use a larger lam."
+        )
+    if not best.is_dropped.any():
+        return best.point
+    ratios = best.point.ratios.copy()
+    ratios[chosen[best.is_dropped]] = 0
+    return best.point.moved(ratios)
+
+
+def revived(ratios: Floats, chosen: Ints, typical: Floats) -> Floats:
+    """The ratios, with any of the `chosen` that was dropped a little above 0."""
+    ratios = ratios.copy()
+    dropped = chosen[ratios[chosen] == 0]
+    ratios[dropped] = REVIVED * typical[dropped]
+    return ratios
+
+
+def _optimum_with_dispersion(
+    point: P, chosen: Ints, typical: Floats, family_with: Callable[[float], Family]
+) -> P:
+    """The best point over the `chosen` ratios and a negative binomial's dispersion."""
+    from scipy.optimize import minimize_scalar
+
+    def profiled(log_alpha: float) -> float:
+        """The criterion at this dispersion and its best ratios, which start the next search."""
+        nonlocal point
+        family = family_with(float(np.exp(log_alpha)))
+        fixed = replace(point.likelihood.fixed, family=family)
+        reshaped = replace(point, likelihood=replace(point.likelihood, fixed=fixed))
+        point = _optimum(reshaped.moved(revived(point.ratios, chosen, typical)), chosen, typical)
+        return across_dispersions(point)
+
+    bounds = np.log([LEAST_ALPHA, MOST_ALPHA])
+    best = minimize_scalar(profiled, bounds=bounds, options={"xatol": ALPHA_PRECISION})
+    profiled(best.x)  # The search may have ended at another value than its best.
+    return point
+
+
+def across_dispersions(point: Point) -> float:
+    """A point's criterion with the log-likelihood for the deviance, so that dispersions compare."""
+    return float(point.value - point.mode.deviance - 2 * log_likelihood(point.mode, 1.0))
