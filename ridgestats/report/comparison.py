@@ -72,6 +72,10 @@ class Described:
     clusters: Sequence[int] = ()
     # The values of the rows on any random terms, by their labels.
     random: Mapping[str, float] = field(default_factory=dict)
+    # Whether its AIC counts the scale as a parameter, or None if it estimates none.
+    aic_counts_scale: bool | None = None
+    # Whether it has random terms, but came from a file that has no marginal likelihood.
+    lacks_marginal: bool = False
     # Whether every coefficient has a standard error.
     has_errors: bool = True
     # If not, how many errors an iterative fit will solve for, when they are named.
@@ -101,6 +105,8 @@ class FitColumn:
     caveats: Sequence[Note]
     # The values of the rows on any random terms, by their labels.
     random: Mapping[str, float]
+    # Whether its AIC counts the scale as a parameter, or None if it estimates none.
+    aic_counts_scale: bool | None
 
 
 @dataclass(frozen=True)
@@ -302,11 +308,24 @@ def comparison(
     for name, label in chosen_rows(rows, names).items():
         if rows is not None or name not in indicated:
             body += _coefficient_rows(str(label), [fit.get(name) for fit in rows_of_fits], style)
-    columns = list(fits.values())
+    columns = _with_aics_alike(list(fits.values()))
     footer += _random_rows(columns, style)
     footer += _statistic_rows(columns)
     grid = Grid(["", *fits], body, footer, aligns="l" + "c" * len(fits))
     return Summary("", grids=[grid], notes=_key_notes(columns, style) + _caveats(fits))
+
+
+def _with_aics_alike(fits: list[FitColumn]) -> list[FitColumn]:
+    """The fits, with the scale counted in every AIC if it is in any, as in a mixed model's."""
+    if not any(fit.aic_counts_scale for fit in fits):
+        return fits
+    alike = []
+    for fit in fits:
+        aic = fit.statistics["aic"]
+        if fit.aic_counts_scale is False and isinstance(aic, float):
+            fit = replace(fit, statistics=fit.statistics | {"aic": aic + 2})
+        alike.append(fit)
+    return alike
 
 
 def _indicator_rows(
@@ -417,7 +436,10 @@ def _caveats(fits: Mapping[str, FitColumn]) -> list[str]:
         heading for heading, fit in fits.items() if fit.random and fit.statistics["lam"] is not None
     )
     if our_mixed:
-        notes.append(Note("The statistics of fit are given the random effects.").about(our_mixed))
+        fact = "AIC is marginal. The other statistics of fit are given the random effects."
+        notes.append(Note(fact).about(our_mixed))
+    if {True, False} <= {fit.aic_counts_scale for fit in fits.values()}:
+        notes.append(Note("Every AIC counts the scale as a parameter, so that they compare."))
     responses = dict.fromkeys(str(fit.response) for fit in fits.values())
     if len({spelling(name) for name in responses}) > 1:
         notes.append(Caveat(f"The responses differ ({listing(responses)}), {_NOT_COMPARABLE}"))

@@ -291,6 +291,9 @@ def _fit_column(fit: Any, table: pd.DataFrame, as_ratios: bool) -> FitColumn:
         events = report.events
         errors = report.errors
         random = report.random
+        aic_counts_scale = report.aic_counts_scale
+        if report.lacks_marginal:
+            statistics["aic"] = None
         fit_notes = list(report.caveats)
         if as_ratios:
             fit_notes += report.curve_caveats
@@ -299,6 +302,7 @@ def _fit_column(fit: Any, table: pd.DataFrame, as_ratios: bool) -> FitColumn:
         events = _statsmodels_events(fit)
         errors = getattr(fit, "cov_type", "")
         random = _statsmodels_random_rows(fit)
+        aic_counts_scale = None if getattr(fit, "scale", 1) == 1 else bool(random)
         fit_notes = []
     counts = [whole(count) for count in clusters]
     statistics["clusters"] = counts[0] if len(counts) == 1 else " and ".join(counts) or None
@@ -315,6 +319,7 @@ def _fit_column(fit: Any, table: pd.DataFrame, as_ratios: bool) -> FitColumn:
         errors=_ERROR_NAMES.get(errors, errors),
         caveats=[*fit_notes, *new_caveats],
         random=random,
+        aic_counts_scale=aic_counts_scale,
     )
 
 
@@ -368,6 +373,8 @@ def described(fit: FitState) -> Described:
         events=spec.outcome.events,
         clusters=spec.clusters,
         random=random_rows(fit),
+        aic_counts_scale=bool(blueprint.random) if fit.path.model.free_scale else None,
+        lacks_marginal=bool(blueprint.random) and not fit.marginal,
         has_errors=spec.covariance is not None,
         most_solved_errors=MOST_CONTRASTS if can_solve else 0,
         per_unit=logarithm.per_unit if logarithm else 1.0,

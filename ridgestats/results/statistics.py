@@ -122,8 +122,10 @@ def llf(fit: FitState) -> float:
     """The log-likelihood, which for a Cox fit is the partial one.
 
     A linear fit's is at the variance `ssr / nobs`. A GLM's is at `scale`, and is NaN for a quasi
-    family or a Tweedie.
+    family or a Tweedie. Beside random terms it is marginal, at the variances that maximise it.
     """
+    if fit.marginal:
+        return fit.marginal[0]
     if fit.path.model.is_linear:
         return fit.edf - aic(fit) / 2
     if isinstance(fit.path.model, GlmModel):
@@ -132,7 +134,12 @@ def llf(fit: FitState) -> float:
 
 
 def aic(fit: FitState) -> float:
-    """AIC with `edf` parameters, and one more for an estimated `dispersion`."""
+    """AIC with `edf` parameters, and one more for an estimated `dispersion`.
+
+    Beside random terms it counts their variances, covariances and any scale, in place of their df.
+    """
+    if fit.marginal:
+        return _marginal_criterion(fit.marginal, cost=2)
     if fit.path.model.is_linear:
         return _criterion("aic", fit)
     estimates_dispersion = fit.solution.statistics.alpha is not None
@@ -141,7 +148,9 @@ def aic(fit: FitState) -> float:
 
 
 def bic(fit: FitState) -> float:
-    """BIC with `edf` parameters."""
+    """BIC, with the parameters that `aic` counts."""
+    if fit.marginal:
+        return _marginal_criterion(fit.marginal, cost=np.log(fit.stats.count))
     return _criterion("bic", fit)
 
 
@@ -188,6 +197,12 @@ def _criterion(name: str, fit: FitState) -> float:
     """One of a linear fit's scores for choosing `lam`, at the fit's own `lam`."""
     curve = partial(criteria.score, name, fit.residuals.spectrum, fit.stats.log_weight)
     return at_lam(curve, fit.lam)
+
+
+def _marginal_criterion(marginal: tuple[float, float], cost: float) -> float:
+    """Minus twice the log of a marginal likelihood, plus this `cost` for each parameter."""
+    log_likelihood, parameters = marginal
+    return float(cost * parameters - 2 * log_likelihood)
 
 
 def values_of(fit: FitState, *wanted: Callable[[FitState], Any]) -> dict[str, Any]:

@@ -22,6 +22,7 @@ from ridgestats.core.glm.model import LinearModel
 from ridgestats.core.inference.diagnostics import condition_numbers, inflation_factors
 from ridgestats.core.inference.path import HasErrors, SolvesForErrors
 from ridgestats.core.inference.statements import Estimates, Inference, NoCovariance, WaldTest
+from ridgestats.core.mixed.path import MixedPath
 from ridgestats.core.rows.blocks import Block
 from ridgestats.core.rows.sums import ColumnStats
 from ridgestats.core.tuning.path import FactorisedPath, HasSpectrum, Path, TraceValues, solve_each
@@ -339,6 +340,11 @@ class FitState:
         """The variances that REML chose, if it chose any."""
         self.require_one_sample("variance components")
         return variances_of(self.spec, self.path, self.choice, self.solution)
+
+    @cached_property
+    def marginal(self) -> tuple[float, float] | None:
+        """The log of the marginal likelihood and its number of parameters, beside random terms."""
+        return self.path.marginal(self.lam) if isinstance(self.path, MixedPath) else None
 
     # Errors and statements.
 

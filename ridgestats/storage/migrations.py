@@ -360,6 +360,9 @@ def from_version_5(state: dict[str, Any]) -> dict[str, Any]:
         responses = part["each"].values() if "each" in part else [part]
         for response in responses:
             statistics = response["statistics"]
+            # Its likelihood was given the random effects, and only rows give the marginal one.
+            if statistics and part["spec"].fields["kind"].startswith("mixed"):
+                statistics["marginal"] = None
             if "errors" in statistics:
                 errors, dfs = statistics.pop("errors")
                 statistics["standard"] = (None, errors, dfs)

@@ -190,6 +190,8 @@ def statistics_of(path: Path, with_map: bool, debiases: bool) -> dict[str, str]:
         keys.append("conditioning residuals.durbin_watson residuals.cheap_durbin_watson")
     if has_errors and path.offers(Feature.CRITERIA):
         keys.append("variances")
+    if isinstance(path, MixedPath):
+        keys.append("marginal")
     if isinstance(path, HasSpectrum):
         keys.append("residuals.loo residuals.cheap_loo")
     # A linear fit can make its trace again from the map.

@@ -200,6 +200,14 @@ class Mixed(abc.ABC, Generic[L]):
         """The linear predictor, eta, with the offset and the random effects."""
         return self.fixed.offset + self.change(theta)
 
+    def score(self, eta: Floats) -> Floats:
+        """Minus half the deviance's gradient in theta."""
+        return np.append(self.fixed.score(eta), self.random.transposed_times(self.residuals(eta)))
+
+    def step_size(self, theta: Floats, step: Floats) -> float:
+        """The size in eta of a step from theta."""
+        return self.fixed.step_size(self.linear(theta), self.change(step))
+
     def take(self, rows: Ints) -> Self:
         """The likelihood of some of its rows."""
         return replace(self, fixed=self.fixed.take(rows), random=self.random.take(rows))
@@ -221,8 +229,7 @@ class Mixed(abc.ABC, Generic[L]):
             if renew or joint is None:
                 joint = self.information(fit.eta).factorised(precision)
                 is_exact = True
-            random_score = self.random.transposed_times(self.residuals(fit.eta))
-            score = np.append(self.fixed.score(fit.eta), random_score) - precision * fit.theta
+            score = self.score(fit.eta) - precision * fit.theta
             step = joint.solve(score[:, None])[:, 0]
             change = self.change(step)
             size = self.fixed.step_size(fit.eta, change)
@@ -258,10 +265,7 @@ class Mixed(abc.ABC, Generic[L]):
             score -= precision * theta
             return score / unit, joint.solve(score[:, None])[:, 0]
 
-        def step_size(theta: Floats, step: Floats) -> float:
-            return self.fixed.step_size(self.linear(theta), self.change(step))
-
-        return adjusted_score_root(score_and_step, step_size, start)
+        return adjusted_score_root(score_and_step, self.step_size, start)
 
 
 @dataclass(frozen=True, eq=False)

@@ -50,6 +50,8 @@ from ridgestats.progress import tracked
 TRACED = 30
 # A variance this many times the noise is past what REML can find.
 NO_NOISE = 1e9
+# With fewer residual df than this, the marginal likelihood may be rising without limit.
+LEAST_NOISE_DF = 0.01
 
 
 class MixedPath(HasErrors):
@@ -347,6 +349,26 @@ class MixedPath(HasErrors):
         """The design whose cross-products are the information that the random effects leave."""
         working = reweighted(self.data.design, _triangular_root(point.joint.gram))
         return replace(working, penalty=replace(working.penalty, random=()))
+
+    def marginal(self, lam: float) -> tuple[float, float]:
+        """The log of the marginal likelihood at this `lam`, and the number of its parameters.
+
+        Those are the fixed columns' edf, the variances, the covariances, and any scale or
+        dispersion. Both are NaN if the family has no likelihood, or that has no maximum.
+        """
+        model = self.model
+        if not isinstance(model, CoxModel) and model.family.saturated is None:
+            return np.nan, np.nan
+        try:
+            point = self._search.most_likely(lam)
+        except NoFitError:
+            return np.nan, np.nan
+        has_noise = point.null_df - point.edf.sum() > LEAST_NOISE_DF
+        if point.free_scale and not has_noise:
+            return np.nan, np.nan
+        fixed_edf = self.data.design.spectrum.free_count + _with_expected_information(point).edf[-1]
+        has_scale = point.free_scale or self._search.family_with is not None
+        return point.llf, float(fixed_edf + len(point.random_parameters) + has_scale)
 
     def reml_scale(self, solution: Solution) -> float:
         """The scale that REML found together with the solution's variances."""

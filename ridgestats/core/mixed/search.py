@@ -11,6 +11,7 @@ from ridgestats.arrays import Floats, Ints, divided
 from ridgestats.core.glm.criteria import LEAST_ALPHA, MOST_ALPHA, log_likelihood
 from ridgestats.core.glm.families import Family
 from ridgestats.core.mixed.likelihood import Mixed
+from ridgestats.core.mixed.marginal import MarginalPoint
 from ridgestats.core.mixed.reml import Point
 from ridgestats.core.newton.fits import WarmFits
 from ridgestats.core.newton.reml import Reml
@@ -88,6 +89,17 @@ class Search:
         theta = np.append(fixed_theta, np.zeros(len(likelihood.term_of)))
         return self.optimum(Point.at(likelihood, reml, ratios, theta), chosen, typical)
 
+    def most_likely(self, lam: float) -> MarginalPoint:
+        """The point of greatest marginal likelihood at this `lam`, sought from REML's."""
+        best = self.best_at(lam)
+        likelihood = best.likelihood
+        reml = replace(best.reml, null_df=best.reml.null_df + best.reml.free_count, free_count=0)
+        typical = self.typical(likelihood, best.mode.theta[: likelihood.width])
+        chosen = np.arange(len(typical) - 1)
+        ratios = _revived(best.ratios, chosen, typical)
+        start = MarginalPoint.at(likelihood, reml, ratios, best.mode.theta)
+        return self.optimum(start, chosen, typical)
+
     def optimum(self, point: P, chosen: Ints, typical: Floats) -> P:
         """The best point over the `chosen` ratios, any correlations and any dispersion."""
         if self.family_with is None:
@@ -110,7 +122,7 @@ def _optimum(point: P, chosen: Ints, typical: Floats) -> P:
     return best.point.moved(ratios)
 
 
-def revived(ratios: Floats, chosen: Ints, typical: Floats) -> Floats:
+def _revived(ratios: Floats, chosen: Ints, typical: Floats) -> Floats:
     """The ratios, with any of the `chosen` that was dropped a little above 0."""
     ratios = ratios.copy()
     dropped = chosen[ratios[chosen] == 0]
@@ -130,7 +142,7 @@ def _optimum_with_dispersion(
         family = family_with(float(np.exp(log_alpha)))
         fixed = replace(point.likelihood.fixed, family=family)
         reshaped = replace(point, likelihood=replace(point.likelihood, fixed=fixed))
-        point = _optimum(reshaped.moved(revived(point.ratios, chosen, typical)), chosen, typical)
+        point = _optimum(reshaped.moved(_revived(point.ratios, chosen, typical)), chosen, typical)
         return across_dispersions(point)
 
     bounds = np.log([LEAST_ALPHA, MOST_ALPHA])

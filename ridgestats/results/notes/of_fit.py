@@ -393,7 +393,11 @@ def method_of_variances(fit: FitState) -> Iterator[Note]:
     df_by_coefficient = np.ndim(fit.estimates.df) > 0
     if df_by_coefficient:
         fact += ", and df are Satterthwaite's"
-    fact += ". The statistics of fit are given the random effects."
+    if fit.marginal:
+        fact += ". The likelihood and AIC are marginal, and the other statistics"
+    else:
+        fact += ". The statistics"
+    fact += " of fit are given the random effects."
     if any(mixed_shares(fit)):
         fact += " The shares are not intraclass correlations."
         yield Note(fact, "fit.icc() gives those.")
