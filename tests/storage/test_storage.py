@@ -136,9 +136,13 @@ def test_a_released_fit_gives_all_that_it_gave_then(name, tmp_path):
         expected.pop("effect", None)
     if name in ("ridge-v1.pickle", "ridge-v3.pickle"):
         del expected["conformal"]
-    # A pickle's trace is made from its rows, and beside random terms now holds their variances.
+    # A pickle works from its rows. Beside random terms, those give a trace at the fit's own
+    # variances, and the marginal likelihood: see the upgrade page.
     if name.startswith(("random", "kinship")) and name.endswith(".pickle"):
         del expected["trace"]
+        glance = pd.Series(expected.pop("glance"), fit.glance().columns)
+        unchanged = glance.index.difference(["llf", "aic", "bic"])
+        close(fit.glance()[unchanged].iloc[0], glance[unchanged], 1e-7)
     if name.endswith(".ridge"):
         fit.save(tmp_path / "again.ridge", covariance="withheld" not in name)
     else:

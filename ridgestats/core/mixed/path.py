@@ -370,6 +370,25 @@ class MixedPath(HasErrors):
         has_scale = point.free_scale or self._search.family_with is not None
         return point.llf, float(fixed_edf + len(point.random_parameters) + has_scale)
 
+    def likelihood_ratios(self, lam: float | None, drops: Sequence[Sequence[int]]) -> Floats:
+        """How much REML's criterion rises without each set of terms, or NaN if there is no fit.
+
+        If `lam` is None, or gives no fit, as under separation, each model chooses its own.
+        """
+        search = self._search
+        try:
+            whole = search.jointly_best if lam is None else search.best_at(lam)
+        except NoFitError:
+            lam = None
+            whole = search.jointly_best
+        ratios = np.full(len(drops), np.nan)
+        for at, dropped in enumerate(tracked(drops, "tests")):
+            bundles = [np.setdiff1d(terms, dropped) for terms in bundles_of(self._layout.blocks)]
+            with contextlib.suppress(NoFitError):
+                reduced = search.best_of(self._likelihood_with(bundles), lam, without=dropped)
+                ratios[at] = search.criterion(reduced) - search.criterion(whole)
+        return ratios
+
     def reml_scale(self, solution: Solution) -> float:
         """The scale that REML found together with the solution's variances."""
         return random_fit(solution).scale

@@ -1,6 +1,6 @@
 """The search for the variances of random terms, and for a negative binomial's dispersion."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, TypeVar
@@ -68,8 +68,13 @@ class Search:
         """The point at which REML chose the variances and `lam` together."""
         return self.best_of(self.likelihood, None)
 
-    def best_of(self, likelihood: Mixed[Any], lam: float | None) -> Point:
-        """REML's best point of a likelihood at this `lam`, or with its own if that is None."""
+    def best_of(
+        self, likelihood: Mixed[Any], lam: float | None, without: Sequence[int] = ()
+    ) -> Point:
+        """REML's best point of a likelihood at this `lam`, or with its own if that is None.
+
+        The components that it is `without` have no variance.
+        """
         reml = self.reml
         fixed_theta = self.fixed_fits.fit(0.0 if lam == 0 else np.inf).theta[: likelihood.width]
         if lam == 0:
@@ -82,7 +87,8 @@ class Search:
             )
         typical = self.typical(likelihood, fixed_theta)
         ratios = typical.copy()
-        chosen = np.arange(len(ratios))
+        ratios[list(without)] = 0
+        chosen = np.delete(np.arange(len(ratios)), list(without))
         if lam is not None:
             ratios[-1] = divided(1.0, lam, np.inf)
             chosen = chosen[:-1]
@@ -99,6 +105,10 @@ class Search:
         ratios = _revived(best.ratios, chosen, typical)
         start = MarginalPoint.at(likelihood, reml, ratios, best.mode.theta)
         return self.optimum(start, chosen, typical)
+
+    def criterion(self, point: Point) -> float:
+        """REML at a point, which compares with any other of this search's at the same `lam`."""
+        return point.value if self.family_with is None else _across_dispersions(point)
 
     def optimum(self, point: P, chosen: Ints, typical: Floats) -> P:
         """The best point over the `chosen` ratios, any correlations and any dispersion."""
@@ -143,7 +153,7 @@ def _optimum_with_dispersion(
         fixed = replace(point.likelihood.fixed, family=family)
         reshaped = replace(point, likelihood=replace(point.likelihood, fixed=fixed))
         point = _optimum(reshaped.moved(_revived(point.ratios, chosen, typical)), chosen, typical)
-        return across_dispersions(point)
+        return _across_dispersions(point)
 
     bounds = np.log([LEAST_ALPHA, MOST_ALPHA])
     best = minimize_scalar(profiled, bounds=bounds, options={"xatol": ALPHA_PRECISION})
@@ -151,6 +161,6 @@ def _optimum_with_dispersion(
     return point
 
 
-def across_dispersions(point: Point) -> float:
+def _across_dispersions(point: Point) -> float:
     """A point's criterion with the log-likelihood for the deviance, so that dispersions compare."""
     return float(point.value - point.mode.deviance - 2 * log_likelihood(point.mode, 1.0))

@@ -114,6 +114,12 @@ class RandomTerm:
     unobserved: int = 0
 
     @property
+    def grouping(self) -> str:
+        """What stands after its bar."""
+        before = f"(0 + {self.name} | " if self.slopes else "(1 | "
+        return self.label.removeprefix(before).removesuffix(")")
+
+    @property
     def group_count(self) -> int:
         """The number of groups that have rows."""
         return len(self.cells) - self.unobserved

@@ -70,6 +70,7 @@ class CoxResults(Results):
     variance_components = tested.variance_components
     icc = tested.icc
     random_correlations = tested.random_correlations
+    random_tests = tested.random_tests
     random_effects = tested.random_effects
 
     lam_table = shared.lam_table

@@ -78,6 +78,7 @@ class GLMResults(Results):
     variance_components = tested.variance_components
     icc = tested.icc
     random_correlations = tested.random_correlations
+    random_tests = tested.random_tests
     random_effects = tested.random_effects
 
     equation = shared.equation

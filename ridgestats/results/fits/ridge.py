@@ -73,6 +73,7 @@ class RidgeResults(Results):
     variance_components = tested.variance_components
     icc = tested.icc
     random_correlations = tested.random_correlations
+    random_tests = tested.random_tests
     random_effects = tested.random_effects
 
     predict = shared.predict_linear

@@ -20,6 +20,7 @@ from ridgestats.results.fits.base import Results
 from ridgestats.results.frames import by_column, column_named, ratios_of, tidy_frame
 from ridgestats.results.hypotheses import Contrasts, JointTest, joint_test, single_tests
 from ridgestats.results.random import correlations_frame, effects_frame, icc_frame, variance_frame
+from ridgestats.results.random_tests import tests_frame
 from ridgestats.results.term_tests import terms_frame
 from ridgestats.state.fit import FitState
 
@@ -374,6 +375,20 @@ def random_correlations(self: Results) -> pd.DataFrame:
         `term`; the `first` and `second` coefficients; and their `correlation` and `covariance`.
     """
     return correlations_frame(self._fit)
+
+
+def random_tests(self: Results) -> pd.DataFrame:
+    """A test of each random term's variance that can be dropped, with intercepts first.
+
+    It compares REML with and without the term, as lmerTest's `ranova` does, but its p-value allows
+    for the boundary at 0. The other terms have no penalty in it, if the rows leave room.
+
+    Returns
+    -------
+    DataFrame
+        By term: the `statistic`, its `df` and the `p_value`.
+    """
+    return tests_frame(self._fit)
 
 
 def random_effects(self: Results) -> pd.DataFrame:

@@ -1,0 +1,114 @@
+"""The tests of random terms' variances, by the restricted likelihood ratio.
+
+A variance of 0 is on the boundary, so a ratio on `df` parameters is not a chi-squared on `df`. It
+is taken as an even mixture of that and one on `df` - 1. That is its limit if one coefficient is
+dropped (Stram and Lee, 1994), and a bound on its tail if several are (Perlman, 1969).
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from ridgestats.arrays import places_of_equals
+from ridgestats.core.mixed.path import MixedPath
+from ridgestats.design.syntax.shorthand import RandomTerm, random_label
+from ridgestats.errors import RidgeError
+from ridgestats.notes import Note
+from ridgestats.report.summary import reported
+from ridgestats.results import notes
+from ridgestats.state.fit import FitState
+
+# A statistic below this is only the round-off of two searches that found the same fit.
+NO_GAIN = 1e-6
+
+_MEANING = Note(
+    "Each row drops one variance, with any covariances. The statistic is the restricted likelihood "
+    "ratio, and p allows for a variance being no less than 0."
+)
+_KEPT = Note(
+    "An intercept or a main effect stays while a term that is correlated with it needs it."
+)
+
+
+class _Drop(NamedTuple):
+    """Some random terms that can be dropped together."""
+
+    label: str
+    # Their places among the fit's.
+    terms: list[int]
+    # The number of variances and covariances that go with them.
+    df: int
+
+
+def tests_frame(fit: FitState) -> pd.DataFrame:
+    """The table of `random_tests()`: a test of each variance that can be dropped."""
+    terms = fit.spec.blueprint.random
+    if not terms:
+        raise RidgeError("random_tests() needs a random term in the formula, such as (1 | g).")
+    fit.data.require_rows("random_tests()")
+    _check_trusts_model(fit)
+    drops = sorted(_drops(terms), key=lambda drop: bool(terms[drop.terms[0]].slopes))
+    # A shrunk coefficient leaves signal, which the groups' effects would take up.
+    stated = fit.stated
+    path = (stated or fit).path.require(MixedPath, "random_tests()")
+    statistics = path.likelihood_ratios(
+        stated.lam if stated else None, [drop.terms for drop in drops]
+    )
+    statistics[statistics < NO_GAIN] = 0
+    dfs = np.array([drop.df for drop in drops])
+    tails = special.chdtrc(dfs, statistics) + np.where(
+        dfs > 1, special.chdtrc(dfs - 1, statistics), 0
+    )
+    columns = {
+        "statistic": statistics,
+        "df": dfs,
+        "p_value": np.where(statistics == 0, 1, tails / 2),
+    }
+    frame = pd.DataFrame(columns, pd.Index([drop.label for drop in drops], name="term"))
+
+    table_notes = [_MEANING]
+    if sum(len(drop.terms) for drop in drops) < len(terms):
+        table_notes.append(_KEPT)
+    if np.isnan(statistics).any():
+        table_notes.append(Note("A row has no test if REML finds no fit without its term."))
+    return reported(frame, "Tests of Random Terms", table_notes + notes.caveats(fit))
+
+
+def _check_trusts_model(fit: FitState) -> None:
+    """Refuse a fit whose errors do not rest on its model of the noise, as these tests do."""
+    if not fit.spec.is_robust:
+        return
+    if fit.spec.automatic is None:
+        raise RidgeError(
+            "random_tests() rests on the model of the noise, which robust errors do not trust. "
+            "Leave cov_type out."
+        )
+    raise RidgeError(
+        f"random_tests() rests on the model of the noise, but {fit.spec.automatic.reason}. "
+        "Overdispersion can be modelled, by family='negativebinomial' or a random intercept for "
+        "each row."
+    )
+
+
+def _drops(terms: Sequence[RandomTerm]) -> Iterator[_Drop]:
+    """What can be dropped. Of correlated terms, that is all the columns of one outermost slope."""
+    for places in places_of_equals(term.bracket for term in terms):
+        if not terms[places[0]].is_correlated:
+            yield from (_Drop(terms[at].label, [at], 1) for at in places)
+            continue
+        for slopes in dict.fromkeys(terms[at].slopes for at in places):
+            if any(set(slopes) < set(terms[at].slopes) for at in places):
+                continue
+            dropped = [at for at in places if terms[at].slopes == slopes]
+            first = terms[dropped[0]]
+            label = first.label if len(dropped) == 1 else random_label([slopes], [first.grouping])
+            kept_count = len(places) - len(dropped)
+            yield _Drop(label, dropped, _parameters(len(places)) - _parameters(kept_count))
+
+
+def _parameters(count: int) -> int:
+    """The number of variances and covariances of so many correlated terms."""
+    return count * (count + 1) // 2
