@@ -7,9 +7,11 @@ import pandas as pd
 
 from ridgestats.arrays import divided
 from ridgestats.core.inference.path import HasErrors
+from ridgestats.design import limits
+from ridgestats.design.blueprint import Blueprint, variables_of
 from ridgestats.design.data.dtypes import as_typed
 from ridgestats.design.syntax.shorthand import RandomTerm
-from ridgestats.errors import RidgeError, check_alpha
+from ridgestats.errors import RidgeError, check_alpha, listing, shown
 from ridgestats.notes import Caveat, Note
 from ridgestats.report.summary import interval_headings, reported
 from ridgestats.results import notes
@@ -19,6 +21,8 @@ from ridgestats.state.variances import RESIDUAL, Variances, intraclass
 
 # A correlation this near to 1 is 1.
 ROUND_OFF = 1e-15
+# The groups times the coefficients in one table.
+MOST_GROUP_CELLS = 100_000_000
 
 _ICC_MEANING = (
     "Each is a share of the variance of these terms and the noise. Intervals are approximate."
@@ -189,3 +193,41 @@ def effects_frame(fit: FitState) -> pd.DataFrame:
     }
     table_notes += [*zero_variances(fit), *notes.caveats(fit)]
     return reported(pd.DataFrame(columns), "Random Effects", table_notes)
+
+
+def group_frame(fit: FitState, groups: str) -> pd.DataFrame:
+    """The table of `group_params()`: the common coefficients plus each group's effects."""
+    blueprint = fit.spec.blueprint
+    if not blueprint.random:
+        raise RidgeError("group_params() needs a random term in the formula, such as (1 | g).")
+    terms = _terms_grouped_by(blueprint, groups)
+    effects = effects_frame(fit)
+    of_terms = []
+    for term in terms:
+        own = effects[effects["term"] == term.label]
+        of_terms.append(pd.DataFrame({term.name: own["estimate"].to_numpy()}, own["level"]))
+    # A kinship may know more levels than a term without one, and both may move one coefficient.
+    by_level = pd.concat(of_terms).groupby(level=0, sort=False).sum()
+    common = pd.Series(fit.params, fit.names)
+    names = common.index.union(by_level.columns, sort=False)
+    remedy = "random_effects() has what differs between them."
+    limits.check(len(by_level) * len(names), MOST_GROUP_CELLS, "values", groups, remedy)
+    frame = by_level.reindex(columns=names, fill_value=0) + common.reindex(names, fill_value=0)
+    table_notes = [*zero_variances(fit), *notes.caveats(fit)]
+    if len(terms) < len(blueprint.random):
+        table_notes.insert(0, Note("These leave out the effects of the other groupings."))
+    return reported(frame.rename_axis(groups), "Coefficients of Each Group", table_notes)
+
+
+def _terms_grouped_by(blueprint: Blueprint, groups: str) -> list[RandomTerm]:
+    """The random terms of these `groups`, which are named as after a bar or by their variables."""
+    wanted = str(groups).replace(" ", "")
+    terms = []
+    for term in blueprint.random:
+        variables, _ = variables_of(list(term.factors), blueprint.expressions)
+        if wanted in (term.grouping.replace(" ", ""), ":".join(variables).replace(" ", "")):
+            terms.append(term)
+    known = dict.fromkeys(term.grouping for term in blueprint.random)
+    if not terms:
+        raise RidgeError(f"The fit has no groups {shown(groups)}; it has {listing(known)}.")
+    return terms

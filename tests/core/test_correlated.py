@@ -352,3 +352,15 @@ def test_no_ratio_is_given_where_overdispersion_could_make_it(tmp_path):
     fitted("sleep").save(tmp_path / "fit")
     with pytest.raises(rs.RidgeError, match="random_tests.*pickle"):
         rs.load(tmp_path / "fit").random_tests()
+
+
+def test_each_groups_coefficients():
+    close(fitted("sleep").group_params("Subject"), R["groups"], 1e-5)
+    fit = rs.ridge("score ~ 1 + (Machine | Worker)", MACHINES)
+    columns = pd.get_dummies(MACHINES.Machine).assign(A=1).to_numpy(float)
+    close(
+        np.sum(columns * fit.group_params("Worker").loc[MACHINES.Worker], axis=1), fit.fittedvalues
+    )
+    assert fitted("nested").group_params("Dog : Side").index[:2].tolist() == ["1:L", "1:R"]
+    with pytest.raises(rs.RidgeError, match="no groups 'Side'; it has 'Dog', 'Dog:Side'"):
+        fitted("nested").group_params("Side")

@@ -72,6 +72,7 @@ class CoxResults(Results):
     random_correlations = tested.random_correlations
     random_tests = tested.random_tests
     random_effects = tested.random_effects
+    group_params = tested.group_params
 
     lam_table = shared.lam_table
 

@@ -80,6 +80,7 @@ class GLMResults(Results):
     random_correlations = tested.random_correlations
     random_tests = tested.random_tests
     random_effects = tested.random_effects
+    group_params = tested.group_params
 
     equation = shared.equation
     forecast = shared.forecast

@@ -75,6 +75,7 @@ class RidgeResults(Results):
     random_correlations = tested.random_correlations
     random_tests = tested.random_tests
     random_effects = tested.random_effects
+    group_params = tested.group_params
 
     predict = shared.predict_linear
     contributions = shared.contributions

@@ -19,7 +19,13 @@ from ridgestats.results.associations import associations_frame
 from ridgestats.results.fits.base import Results
 from ridgestats.results.frames import by_column, column_named, ratios_of, tidy_frame
 from ridgestats.results.hypotheses import Contrasts, JointTest, joint_test, single_tests
-from ridgestats.results.random import correlations_frame, effects_frame, icc_frame, variance_frame
+from ridgestats.results.random import (
+    correlations_frame,
+    effects_frame,
+    group_frame,
+    icc_frame,
+    variance_frame,
+)
 from ridgestats.results.random_tests import tests_frame
 from ridgestats.results.term_tests import terms_frame
 from ridgestats.state.fit import FitState
@@ -400,3 +406,26 @@ def random_effects(self: Results) -> pd.DataFrame:
         `term`, `level`, `estimate` and `std_error`.
     """
     return effects_frame(self._fit)
+
+
+def group_params(self: Results, groups: str) -> pd.DataFrame:
+    """Each group's coefficients: the common `params` plus its random effects, as R's `coef`.
+
+    Parameters
+    ----------
+    groups : str
+        What stands after a bar in the formula, such as `"g"`, or `"g:f"` for `f` within `g`.
+
+    Returns
+    -------
+    DataFrame
+        A row for each level. A random coefficient that has no common one adds a column.
+
+    Examples
+    --------
+    >>> import ridgestats as rs
+    >>> fit = rs.ridge("y ~ (1 | g)", {"g": list("aabb"), "y": [1, 3, 7, 9]})
+    >>> fit.group_params("g")["Intercept"].round(3).tolist()
+    [2.167, 7.833]
+    """
+    return group_frame(self._fit, groups)
