@@ -30,6 +30,8 @@ CELLS = 500_000_000
 CORRELATED_EFFECTS = 12
 # Those that one `||` gives a group.
 UNCORRELATED_EFFECTS = 100
+# A kinship's levels times its rank, times the environments that it is crossed with.
+KINSHIP_CELLS = 50_000_000
 # The random effects of a Cox fit. Every step takes the rows times the square of these.
 COX_EFFECTS = 2_000
 # The rows times the times of survival curves, which are one array of floats.

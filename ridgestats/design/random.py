@@ -5,6 +5,7 @@ through a file, so its entries may be rounded, and its labels may not be spelt a
 """
 
 import itertools
+import math
 import re
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
@@ -12,13 +13,14 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import linalg
+from scipy import linalg, sparse
 from scipy.linalg import lapack
+from scipy.sparse import csr_array
 
 from ridgestats.arrays import Floats, Ints, row_squares
 from ridgestats.design import limits
 from ridgestats.design.blueprint import Blueprint
-from ridgestats.design.coding import INTERCEPT, Coder, ordered_terms
+from ridgestats.design.coding import INTERCEPT, Coder, ordered_terms, sparse_product
 from ridgestats.design.data.dtypes import as_typed, plain_level
 from ridgestats.design.data.table import Table
 from ridgestats.design.syntax.shorthand import RandomTerm
@@ -151,22 +153,51 @@ def _cells(
     observed = np.unique(blueprint.cells_of(table, list(term.factors)))
     if len(observed) < 2:
         raise RidgeError(f"{term.bracket} has only one group in the rows used. Leave it out.")
-    cells = observed
-    if any(label in kinships for label in term.factors):
-        if len(term.factors) > 1:
-            raise RidgeError(f"In {term.bracket}, a factor with cov= cannot be crossed.")
-        cells = np.arange(len(blueprint.levels[term.factors[0]]))
+    related = [at for at, label in enumerate(term.factors) if label in kinships]
+    if not related:
+        return observed, 0
+    if len(related) > 1:
+        raise RidgeError(f"In {term.bracket}, only one of the factors can have cov=.")
+    # Every level of the kinship goes with each combination of the other factors that has rows.
+    _, others = _split_cells(observed, term, blueprint, related[0])
+    counts = [len(blueprint.levels[label]) for label in term.factors]
+    steps = np.arange(counts[related[0]]) * math.prod(counts[related[0] + 1 :])
+    cells = np.sort(np.add.outer(np.unique(others), steps), axis=None)
     return cells, len(cells) - len(observed)
 
 
-def root_of_groups(term: RandomTerm, kinships: Mapping[str, Kinship]) -> Floats | None:
-    """A root of the relative covariance of a term's effects, or None if they are unrelated."""
-    kinship = kinships.get(term.factors[0])
-    if kinship is None:
-        return None
-    # A level that the kinship lacks is unrelated to the rest, and has their mean variance.
-    unrelated_sd = np.sqrt(row_squares(kinship.root).mean())
-    return np.asarray(linalg.block_diag(kinship.root, unrelated_sd))
+def _split_cells(cells: Ints, term: RandomTerm, blueprint: Blueprint, at: int) -> tuple[Ints, Ints]:
+    """Each cell's level of the term's factor `at` this place, and its code if that level were 0."""
+    counts = [len(blueprint.levels[label]) for label in term.factors]
+    step = math.prod(counts[at + 1 :])
+    levels = cells // step % counts[at]
+    return levels, cells - levels * step
+
+
+def root_of_groups(
+    term: RandomTerm, blueprint: Blueprint, kinships: Mapping[str, Kinship]
+) -> tuple[Any, int]:
+    """A root of the relative covariance of a term's effects, and its copies of a kinship.
+
+    Each combination of the other factors has an unrelated copy. Without a kinship the root is None.
+    """
+    at = next((at for at, label in enumerate(term.factors) if label in kinships), None)
+    if at is None:
+        return None, 1
+    root = kinships[term.factors[at]].root
+    # A group that the fit lacks is unrelated to the rest, and has their mean variance.
+    unrelated_sd = np.sqrt(row_squares(root).mean())
+    if len(term.factors) == 1:
+        return linalg.block_diag(root, unrelated_sd), 1
+    remedy = "Keep only the levels of its kinship that are needed."
+    limits.check(
+        len(term.cells) * root.shape[1], limits.KINSHIP_CELLS, "cells", term.bracket, remedy
+    )
+    levels, others = _split_cells(term.cells, term, blueprint, at)
+    distinct, copy_of = np.unique(others, return_inverse=True)
+    in_copy = csr_array(sparse.identity(len(distinct)))[copy_of]
+    crossed = sparse_product([csr_array(root)[levels], in_copy])
+    return csr_array(sparse.block_diag([crossed, [[unrelated_sd]]])), len(distinct)
 
 
 def _is_truth(blueprint: Blueprint, label: str) -> bool:

@@ -305,7 +305,8 @@ def _random_blocks(blueprint: Blueprint, kinships: Mapping[str, Kinship]) -> lis
         if term.bracket == bracket:
             blocks.append(replace(blocks[-1], is_correlated=term.is_correlated))
         else:
-            blocks.append(RandomBlock(term.size, root_of_groups(term, kinships)))
+            root, copies = root_of_groups(term, blueprint, kinships)
+            blocks.append(RandomBlock(term.size, root, copies))
         bracket = term.bracket
     return blocks
 

@@ -107,6 +107,8 @@ def _check_size(design: Design, method: Method) -> None:
 
     has_kinship = any(block.root is not None for block in blocks)
     dense_effects = sum(widths) if is_cox or has_kinship else 0
+    if rotated is not None:
+        dense_effects -= widths[rotated] - widths[rotated] // blocks[rotated].copies
     cells = len(rows) * (min(len(rows), rows.width) + dense_effects)
     limits.check(cells, limits.CELLS, "cells", names, "Use fewer rows or groups.")
 

@@ -70,7 +70,7 @@ _ADDED_IN_6: dict[str, dict[str, Any]] = {
     },
     "statistics": {"gradient": None, "undetermined": None},
     "random fit": {"information": None, "wider_errors": None, "pairs": np.empty((0, 2), dtype=int)},
-    "random block": {"is_correlated": False},
+    "random block": {"copies": 1, "is_correlated": False},
     "layout": {"turn": None},
     "eliminated": {"uncoupling": None},
     "meat": {"coefficient_dfs": None},

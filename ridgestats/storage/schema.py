@@ -100,7 +100,7 @@ RECORDS: dict[str, tuple[type, str]] = {
     ),
     "main effect": (MainEffect, "columns contrast"),
     "whitening": (Whitening, "directions stretches"),
-    "random block": (RandomBlock, "size root is_correlated"),
+    "random block": (RandomBlock, "size root copies is_correlated"),
     "basis": (Basis, "prior turns=rotations stats centre"),
     "column stats": (ColumnStats, "rows count weight log_weight mean sd"),
     "spectrum": (Spectrum, "count free_count singular"),

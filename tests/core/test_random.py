@@ -480,3 +480,59 @@ def test_beside_a_mixed_model_of_statsmodels():
     assert "Subject Var" not in rows and rows["SD of Residual"] == ["31.0", "31.0"]
     assert rows["SD of Subject"][0] == rows["SD of (1 | Subject)"][1] == "37.1"
     assert rows["ICC of (1 | Subject)"][1] == f"{1378.18 / (1378.18 + 960.46):.3f}"
+
+
+def trials():
+    """Thirty related lines, of which some are missing from each of four trials."""
+    genes = markers(count=80)[0][:30]
+    centred = genes - genes.mean()
+    kinship = centred @ centred.T / 40
+    rng = np.random.default_rng(1)
+    data = pd.MultiIndex.from_product([range(30), list("abcd"), range(2)]).to_frame(
+        False, ["line", "env", "plot"]
+    )
+    merits = centred.to_numpy() @ rng.normal(size=(80, 5)) / 6
+    data["y"] = (
+        merits[data.line, 4] + merits[data.line, data.env.factorize()[0]] + rng.normal(size=240)
+    )
+    return kinship, data, data[(data.line + data.env.factorize()[0]) % 5 > 0]
+
+
+@pytest.mark.parametrize("crossed", ["gr(line, cov=K):env", "env:gr(line, cov=K)"])
+def test_a_kinship_crossed_with_environments(crossed, tmp_path):
+    K, whole, data = trials()
+    fit = rs.ridge(f"y ~ (1 | gr(line, cov=K)) + (1 | {crossed})", data)
+    related = K.to_numpy()[np.ix_(whole.line, whole.line)]
+    kernels = np.array([related, related * same(whole.env), np.eye(240)])
+    seen = np.ix_(data.index, data.index)
+    contrasts = linalg.null_space(np.ones((1, len(data))))
+
+    def reml(variances):
+        covariance = contrasts.T @ np.tensordot(variances, kernels, 1)[seen] @ contrasts
+        return -stats.multivariate_normal(cov=covariance).logpdf(data.y @ contrasts)
+
+    variances = fit.variance_components().variance.to_numpy()
+    assert all(
+        reml(variances) < reml(variances + step) for step in [*np.eye(3) / 1e3, *-np.eye(3) / 1e3]
+    )
+    shared = np.tensordot(variances[:2], kernels[:2], 1)[:, data.index]
+    mean = fit.params.Intercept
+    expected = mean + shared @ np.linalg.solve(
+        np.tensordot(variances, kernels, 1)[seen], data.y - mean
+    )
+    fit.save(tmp_path / "fit")
+    for each in fit, rs.load(tmp_path / "fit"):
+        close(each.get_prediction(whole).summary_frame()["mean"], expected, 1e-7)
+
+
+def test_a_crossed_kinship_is_the_kinship_of_its_cells():
+    K, _, data = trials()
+    data = data.assign(
+        cell=lambda d: d.line * 4 + d.env.map("abcd".index), n=np.ceil(np.exp(data.y / 2))
+    )
+    cells = pd.DataFrame(np.kron(K, np.eye(4)))  # noqa: F841
+    for fitter, left in (rs.ridge, "y"), (partial(rs.ridge_glm, family="poisson"), "n"):
+        crossed = fitter(f"{left} ~ plot + (1 | line) + (1 | gr(line, cov=K):env)", data, 1)
+        expected = fitter(f"{left} ~ plot + (1 | line) + (1 | gr(cell, cov=cells))", data, 1)
+        close(crossed.random_effects().iloc[:, 2:], expected.random_effects().iloc[:, 2:], 1e-5)
+        close(*(each.get_prediction().summary_frame() for each in (crossed, expected)), 1e-5)

@@ -12,11 +12,12 @@ from functools import cached_property
 import numpy as np
 from scipy.sparse import csr_array
 
-from ridgestats.arrays import Floats, Ints, as_slice, divided, row_squares
+from ridgestats.arrays import Floats, Ints, as_slice, divided
 from ridgestats.core.factorise.elimination import (
     Eliminated,
     RandomColumns,
     SparseOrDense,
+    dense,
     side_by_side,
 )
 
@@ -31,7 +32,9 @@ class RandomBlock:
     # The number of its effects.
     size: int
     # A root of the effects' relative covariance K, such as a kinship; None for the identity.
-    root: Floats | None = None
+    root: SparseOrDense | None = None
+    # How many unrelated copies of a kinship K has. Each has a run of the root's columns.
+    copies: int = 1
     # Whether it is in one bundle with the term before it, whose groups it then shares.
     is_correlated: bool = False
 
@@ -43,7 +46,9 @@ class RandomBlock:
     @property
     def variances(self) -> Floats:
         """The diagonal of K."""
-        return np.ones(self.size) if self.root is None else row_squares(self.root)
+        if self.root is None:
+            return np.ones(self.size)
+        return np.asarray((self.root * self.root).sum(axis=1))
 
 
 def by_term(blocks: Sequence[RandomBlock], random: csr_array) -> list[csr_array]:
@@ -126,10 +131,15 @@ class Layout:
 
     def columns(self, random: csr_array) -> RandomColumns:
         """The columns Z of the independent coefficients, from those of the effects."""
+        rotated = self.term_of[0] if len(self.first) else None
         terms = []
-        for part, block in zip(by_term(self.blocks, random), self.blocks, strict=True):
-            terms.append(part if block.root is None else part @ block.root)
-        is_rotated = len(self.first) > 0 and self.blocks[self.term_of[0]].root is not None
+        for term, part in enumerate(by_term(self.blocks, random)):
+            root = self.blocks[term].root
+            if root is None:
+                terms.append(part)
+            else:
+                terms.append(part @ root if term == rotated else dense(part @ root))
+        is_rotated = rotated is not None and self.blocks[rotated].root is not None
         rest = self._picked(terms, self._rest)
         if not rest.shape[1]:
             rest = rest.toarray()  # Even an empty sparse matrix is slow to multiply.

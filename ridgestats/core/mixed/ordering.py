@@ -12,7 +12,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse import csr_array
 
-from ridgestats.arrays import Floats, Ints, Mask
+from ridgestats.arrays import Floats, Ints, Mask, as_slice
 from ridgestats.core.factorise.elimination import dense, side_by_side
 from ridgestats.core.factorise.random import (
     Layout,
@@ -58,12 +58,19 @@ def layout_under_weights(
     if term is None:
         return layout_of(blocks, random)
     block = blocks[term]
+    assert block.root is not None
     columns = by_term(blocks, random)[term]
     level_weights = weights @ (columns * columns)
-    weighted_root = dense(block.root) * np.sqrt(level_weights)[:, None]
-    _, rotation = np.linalg.eigh(weighted_root.T @ weighted_root)
+    # The last copy takes the column of a group that the fit lacks too.
+    starts = np.arange(1, block.copies) * ((block.width - 1) // block.copies)
+    pieces = []
+    for own in np.split(np.arange(block.width), starts):
+        root = dense(block.root[:, as_slice(own)])
+        weighted_root = root * np.sqrt(level_weights)[:, None]
+        _, rotation = np.linalg.eigh(weighted_root.T @ weighted_root)
+        pieces.append(root @ rotation if block.copies == 1 else csr_array(root @ rotation))
     rotated = list(blocks)
-    rotated[term] = replace(block, root=dense(block.root) @ rotation)
+    rotated[term] = replace(block, root=side_by_side(pieces))
     return Layout(rotated, coefficients_of(blocks)[term])
 
 
