@@ -475,7 +475,7 @@ def _cox_diagnostics(fit: FitState, linear_predictor: Floats) -> Diagnostics:
 
 def _deletion_diagnostics(fit: FitState, linear_predictor: Floats) -> Diagnostics:
     """The studentised residuals, with their normal quantiles, leverages and Cook's distances."""
-    fit.path.require(Feature.DELETIONS, "plot_diagnostics")
+    fit.path.require(Feature.INFLUENCE, "plot_diagnostics")
     table = influence_table(fit).assign(fitted=linear_predictor)
     residuals = table["student_resid"].where(np.isfinite(table["student_resid"]))
     if not residuals.count():

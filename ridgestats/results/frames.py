@@ -115,7 +115,7 @@ def value_text(value: Any) -> str:
 
 def influence_table(fit: FitState) -> pd.DataFrame:
     """The table of `influence()`: the deletion diagnostics of each row used."""
-    fit.path.require(Feature.DELETIONS, "influence()")
+    fit.path.require(Feature.INFLUENCE, "influence()")
     path = fit.path.require(HasErrors, "influence()")
     _, index = fit.rows_and_index("influence()")
     values = path.influence(fit.solution, fit.spec.blueprint.has_trials)

@@ -18,6 +18,7 @@ from ridgestats.core.inference.sandwich import Adjusted
 from ridgestats.core.inference.serial import Cosines
 from ridgestats.core.inference.statements import Estimates
 from ridgestats.core.inference.terms import joint_pvalues
+from ridgestats.core.mixed.path import MixedPath
 from ridgestats.core.newton.path import NewtonPath, WarmPath
 from ridgestats.core.newton.solver import Fit
 from ridgestats.core.rows.blocks import Block
@@ -234,6 +235,8 @@ def displacements(fit: FitState) -> Floats:
 
     This is the likelihood displacement of Pettitt and Bin Daud (1989).
     """
+    if isinstance(fit.path, MixedPath):
+        return fit.path.displacements(fit.solution)
     path = fit.path.require(NewtonPath, "plot_diagnostics")
     model = path.require_model(CoxModel, "plot_diagnostics")
     likelihood = model.likelihood

@@ -364,3 +364,46 @@ def test_each_groups_coefficients():
     assert fitted("nested").group_params("Dog : Side").index[:2].tolist() == ["1:L", "1:R"]
     with pytest.raises(rs.RidgeError, match="no groups 'Side'; it has 'Dog', 'Dog:Side'"):
         fitted("nested").group_params("Side")
+
+
+def test_influence_is_that_of_a_refit_at_the_same_variances():
+    fit = fitted("gappy")
+    table = fit.influence()
+    close(table.leverage[:6], R["gappy"]["leverages"], 1e-5)
+    x, y = fit.design().to_numpy(), GAPPY.Reaction.to_numpy()
+    noise = fit.variance_components().variance.Residual
+    same_group = np.equal.outer(*[GAPPY.Subject.to_numpy()] * 2)
+    rows = same_group * (x @ covariance_of(fit) @ x.T) / noise + np.diag(1 / GAPPY.w)
+    for at in 0, 50, 91:
+        kept = np.delete(np.arange(len(y)), at)
+        inverse = np.linalg.inv(rows[np.ix_(kept, kept)])
+        errors = np.linalg.inv(x[kept].T @ inverse @ x[kept])
+        params = errors @ x[kept].T @ inverse @ y[kept]
+        resid = y - x @ params
+        gains = rows[at, kept] @ inverse
+        held_out = resid[at] - gains @ resid[kept]
+        unshared = x[at] - gains @ x[kept]
+        variance = rows[at, at] - gains @ rows[at, kept] + unshared @ errors @ unshared
+        scale = resid[kept] @ inverse @ resid[kept] / (len(kept) - 2)
+        close(table.iloc[at, 1:3], [held_out, held_out / np.sqrt(scale * variance)], 1e-6)
+
+
+@pytest.mark.parametrize("family", ["poisson", "binomial"])
+def test_a_glm_has_the_influence_of_its_penalised_factor(family):
+    _, herds, _ = GLMERS["binomial"]
+    left = "incidence" if family == "poisson" else "cbind(incidence, size - incidence)"
+    options = {"family": family, "standardize": False, "unpenalized": "period"}
+    with quiet():
+        fit = rs.ridge_glm(f"{left} ~ period + (1 | herd)", herds, **options)
+        lam = 1 / fit.variance_components().variance.iloc[0]
+        expected = rs.ridge_glm(f"{left} ~ period + C(herd)", herds, lam, coding="full", **options)
+    close(fit.influence().iloc[:, :3], expected.influence().iloc[:, :3], 1e-6)
+
+
+def test_a_cox_fit_has_the_diagnostics_of_its_penalised_factor():
+    options = {"standardize": False, "unpenalized": "x"}
+    fit = rs.ridge_cox("Surv(t, e) ~ x + (1 | g)", frailties(), **options)
+    lam = 1 / fit.variance_components().variance.iloc[0]
+    expected = rs.ridge_cox("Surv(t, e) ~ x + C(g)", frailties(), lam, coding="full", **options)
+    panels = [rs.plots.plot_diagnostics(each)[1, 0] for each in (fit, expected)]
+    close(*(panel.collections[0].get_offsets() for panel in panels), 1e-6)

@@ -393,12 +393,29 @@ def _glm_influence(
     leverage, held_out, _, linear_cooks = linear_influence.T
     single = as_observations(block).one_copy()
     eta = solution.linear_predictor(block)
-    deviance_resid = family.deviance_residuals(single.y, eta, single.row_weights)
     weights = to_working(single).row_weights
-    # Williams' (1987) residual, as R's rstudent has it.
-    squares = deviance_resid**2 + leverage * (1 - leverage) * weights * held_out**2
-    student_resid = np.sign(deviance_resid) * np.sqrt(divided(squares, scale, np.nan))
-    held_out_resid = single.y - family.link.mean(eta - leverage * held_out)
+    held_out_resid, student_resid = deletion_residuals(
+        single, family, eta, weights, leverage, held_out, scale
+    )
     # Cook's distance is to be at the GLM's scale, and not at the working model's.
     cooks = linear_cooks * divided(spectrum.residual_variance(lam), scale, np.nan)
     return np.column_stack([leverage, held_out_resid, student_resid, cooks])
+
+
+def deletion_residuals(
+    rows: Block,
+    family: Family,
+    eta: Floats,
+    weights: Floats,
+    leverage: Floats,
+    held_out: Floats,
+    scale: float,
+) -> tuple[Floats, Floats]:
+    """Each row's held-out residual, and Williams' (1987) studentised one, as R's rstudent has it.
+
+    `held_out` has the residuals under the working `weights`, over one less the `leverage`.
+    """
+    deviance_resid = family.deviance_residuals(rows.y, eta, rows.row_weights)
+    squares = deviance_resid**2 + leverage * (1 - leverage) * weights * held_out**2
+    student_resid = np.sign(deviance_resid) * np.sqrt(divided(squares, scale, np.nan))
+    return rows.y - family.link.mean(eta - leverage * held_out), student_resid

@@ -95,7 +95,7 @@ class HasErrors(FactorisedPath):
         return column_edf(self.design_at(solution), solution.lam)
 
     def influence(self, solution: Solution, by_trial: bool) -> Floats:
-        """The INFLUENCE_COLUMNS of each row (DELETIONS)."""
+        """The INFLUENCE_COLUMNS of each row (INFLUENCE)."""
         raise self.refusal("influence()")
 
     def variance_test(self, term_of: Ints) -> VarianceTest:

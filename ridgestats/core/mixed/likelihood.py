@@ -208,6 +208,10 @@ class Mixed(abc.ABC, Generic[L]):
         """The size in eta of a step from theta."""
         return self.fixed.step_size(self.linear(theta), self.change(step))
 
+    def whitened(self, joint: Joint) -> Floats:
+        """The fixed columns, less what the random effects take of them, with unit information."""
+        return self.change(np.vstack([joint.whitener, -joint.links @ joint.whitener]))
+
     def take(self, rows: Ints) -> Self:
         """The likelihood of some of its rows."""
         return replace(self, fixed=self.fixed.take(rows), random=self.random.take(rows))
@@ -258,8 +262,7 @@ class Mixed(abc.ABC, Generic[L]):
         def score_and_step(theta: Floats) -> tuple[Floats, Floats]:
             eta = self.linear(theta)
             joint = self.information(eta).factorised(precision)
-            # The fixed columns, less what the random effects take of them, with unit information.
-            whitened = self.change(np.vstack([joint.whitener, -joint.links @ joint.whitener]))
+            whitened = self.whitened(joint)
             residuals = self.residuals(eta) + unit * self.bias_residuals(eta, whitened)
             score = np.append(residuals @ columns, self.random.transposed_times(residuals))
             score -= precision * theta

@@ -27,6 +27,7 @@ from ridgestats.core.inference.covariance import Covariance, Fitted
 from ridgestats.core.inference.covariance_types import Bayes, CovarianceType, Meat
 from ridgestats.core.inference.path import HasErrors
 from ridgestats.core.inference.sandwich import Scores, Textbook, TwoWay, WorkingModel
+from ridgestats.core.mixed import diagnostics
 from ridgestats.core.mixed.errors import MixedCovariance, MixedScores
 from ridgestats.core.mixed.fit import random_fit_at
 from ridgestats.core.mixed.likelihood import Mixed, MixedCox, MixedGlm, Mode, is_estimated
@@ -57,7 +58,7 @@ LEAST_NOISE_DF = 0.01
 class MixedPath(HasErrors):
     """The solver of a model with random terms."""
 
-    features = Feature.BASIS | Feature.CRITERIA | Feature.GROUPS
+    features = Feature.BASIS | Feature.CRITERIA | Feature.GROUPS | Feature.INFLUENCE
     model: LinearModel | GlmModel | CoxModel
 
     def refusal(self, wanted: str) -> RidgeError:
@@ -458,6 +459,20 @@ class MixedPath(HasErrors):
         working = self._mixed_scores(solution, roles).working_model(spectrum, lam)
         is_skewed = isinstance(self.model, GlmModel) and not self.model.family.is_binomial
         return replace(working, has_long_tails=is_skewed)
+
+    # Diagnostics.
+
+    def influence(self, solution: Solution, by_trial: bool) -> Floats:
+        point = _with_expected_information(self._search.best_at(solution.lam))
+        statistics = solution.statistics
+        scale = point.scale if self.model.is_linear else statistics.scale
+        return diagnostics.influence(
+            point, self.block, self._origin, statistics.edf, scale, by_trial
+        )
+
+    def displacements(self, solution: Solution) -> Floats:
+        """Each row's likelihood displacement in a Cox fit, which counts the random effects."""
+        return diagnostics.displacements(self._search.best_at(solution.lam), self._origin)
 
 
 def random_fit(solution: Solution) -> RandomFit:

@@ -258,7 +258,7 @@ class NewtonModel(Model, abc.ABC):
         raise NotImplementedError
 
     def influence(self, solution: Solution, by_trial: bool) -> Floats:
-        """The INFLUENCE_COLUMNS of each row (DELETIONS)."""
+        """The INFLUENCE_COLUMNS of each row (INFLUENCE)."""
         raise NotImplementedError
 
 

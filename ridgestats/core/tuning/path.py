@@ -37,7 +37,7 @@ class Feature(enum.Flag):
     BOUNDS = enum.auto()
     # Its `Scores` have held-out residuals, for HC2 and HC3.
     LEVERAGES = enum.auto()
-    # Its `Scores` have deletions of clusters, and it has `influence`.
+    # Its `Scores` have deletions of clusters.
     DELETIONS = enum.auto()
     # Each of the rest stands for the methods of `Path` or `HasErrors` that name it.
     SIZE = enum.auto()
@@ -49,6 +49,7 @@ class Feature(enum.Flag):
     GROUPS = enum.auto()
     PROBES = enum.auto()
     VARIANCE_TEST = enum.auto()
+    INFLUENCE = enum.auto()
 
 
 class Model:
