@@ -21,7 +21,8 @@ from ridgestats.errors import counted, listing
 from ridgestats.models.design import Design
 from ridgestats.models.options import Difference
 from ridgestats.models.penalties import Shaped
-from ridgestats.models.random import kinship_notes, trait_notes
+from ridgestats.models.random import kinship_notes
+from ridgestats.models.traits import trait_notes
 from ridgestats.models.tuner import Tuner, repeated_sets
 from ridgestats.notes import CLOSE, LAM, OPEN, Alarm, Note
 

@@ -28,7 +28,7 @@ from ridgestats.design.structure import is_indicators
 from ridgestats.errors import listing
 from ridgestats.models.design import Design
 from ridgestats.notes import CHI2, Alarm, Note
-from ridgestats.state.spec import Automatic
+from ridgestats.state.spec import OVERDISPERSED, Automatic
 
 # Counts are overdispersed if Pearson's statistic over its df is above this. Below it a 5% test
 # rejects at most 6.2%.
@@ -64,7 +64,7 @@ def automatic_errors(design: Design, path: Path, tuned: Path, solution: Solution
     dispersion = _overdispersion(path, solution, design.blueprint.has_trials)
     if dispersion is not None:
         pearson = f"Pearson {CHI2} / df = {dispersion:.3g}"
-        return Automatic(Robust(), f"the counts are overdispersed ({pearson})")
+        return Automatic(Robust(), f"{OVERDISPERSED} ({pearson})")
     return Automatic(Nonrobust())
 
 

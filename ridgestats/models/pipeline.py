@@ -36,7 +36,8 @@ from ridgestats.models.design import (
 )
 from ridgestats.models.options import Equivalent, snapshot
 from ridgestats.models.penalties import as_terms
-from ridgestats.models.random import check_random_terms, free_traits
+from ridgestats.models.random import check_random_terms
+from ridgestats.models.traits import free_traits
 from ridgestats.models.tuner import GivenTuner, Tuned, Tuner
 from ridgestats.models.validator import Validator
 from ridgestats.notes import announce
@@ -224,7 +225,7 @@ def _check_glm_in_chunks(lam: Any, settings: dict[str, Any]) -> None:
 
 
 def _traits_to_free(design: Design, options: DesignOptions, tuner: Tuner) -> list[str]:
-    """The terms that should go unpenalised because they are constant within random groups.
+    """The terms that should go unpenalised because random effects would take them up.
 
     There are none if each term has its own `lam`, or if a given `lam` would have nothing left to
     act on.

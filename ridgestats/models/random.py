@@ -1,16 +1,10 @@
-"""Checks of random terms and their kinships, and the traits of their groups that go unpenalised.
-
-A trait is a term that is constant within the groups of a random intercept. It competes with the
-groups' effects, and under a `lam` that suits the other terms, those effects can take up all of it.
-"""
+"""Checks of random terms and their kinships."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from ridgestats.arrays import Floats, Ints, Mask, divided, row_squares
+from ridgestats.arrays import Floats, divided, row_squares
 from ridgestats.core.cox.model import CoxModel
 from ridgestats.core.factorise.random import bundles_of, by_term
 from ridgestats.core.mixed.ordering import kinship_to_rotate, layout_of
@@ -18,11 +12,9 @@ from ridgestats.core.mixed.path import MixedPath
 from ridgestats.core.rows.blocks import Block
 from ridgestats.core.tuning.path import Method
 from ridgestats.design import limits
-from ridgestats.design.plan import TermFinder
-from ridgestats.errors import RidgeError, listing
-from ridgestats.models.design import Design, DesignOptions
-from ridgestats.models.penalties import ColumnFinder
-from ridgestats.notes import Alarm, Caveat, Note
+from ridgestats.errors import RidgeError
+from ridgestats.models.design import Design
+from ridgestats.notes import Caveat, Note
 
 # Columns span a vector if least squares leaves under this share of its length.
 SPANNED = 1e-7
@@ -32,10 +24,6 @@ DEPENDENT = 1e-10
 MOST_STEPS = 1000
 # A kinship is not centred if its levels correlate by more than this, on average.
 UNCENTRED = 0.25
-# Traits go unpenalised only with this many groups for each of their columns.
-GROUPS_PER_COLUMN = 3
-# From this condition number on, they are too collinear to go unpenalised.
-WORST_CONDITION = 30
 
 
 def check_random_terms(design: Design, method: Method, is_penalised: bool) -> None:
@@ -200,141 +188,3 @@ def kinship_notes(design: Design) -> Iterator[Note]:
                 "takes that part, but a share or a heritability counts it, and so can be too high.",
                 "Make the matrix from centred markers.",
             )
-
-
-@dataclass(frozen=True, eq=False)
-class _Grouping:
-    """The groups of a random intercept that has no kinship."""
-
-    # The random term's label.
-    label: str
-    # Each row's group.
-    group_of: Ints
-    # Each group's first row.
-    first_rows: Ints
-    # Whether each column varies between the groups, and not within them.
-    is_between: Mask
-
-
-def free_traits(design: Design, options: DesignOptions) -> list[str]:
-    """The traits that the groups can estimate with no penalty, unless the user gave them one."""
-    blueprint = design.blueprint
-    shrunk = design.penalty.shrunk
-    is_freed = np.full(len(blueprint.names), False)
-    for grouping in _groupings(design):
-        keeps_penalty = ~grouping.is_between | blueprint.of_smooth | _set_by_user(design, options)
-        # A term is freed whole, or not at all.
-        is_trait = shrunk & ~np.isin(blueprint.term_of, blueprint.term_of[keeps_penalty])
-        if is_trait.any() and _can_estimate(design, grouping, is_freed | is_trait | ~shrunk):
-            is_freed |= is_trait
-    return _terms_of(design, is_freed)
-
-
-def trait_notes(design: Design, lam: float) -> Iterator[Note]:
-    """A note on the traits that are not penalised, and an alarm for those that are."""
-    if lam == 0:
-        return
-    for grouping in _groupings(design):
-        is_free = grouping.is_between & ~design.penalty.shrunk & ~design.blueprint.of_smooth
-        if is_free.any():
-            yield Note(
-                f"Constant within the groups of {grouping.label}, and not penalised: "
-                f"{listing(_terms_of(design, is_free), 3)}."
-            )
-        is_penalised = grouping.is_between & (design.penalty.factors > 0)
-        # As many columns as groups, such as markers, could not be left unpenalised.
-        if 0 < is_penalised.sum() < len(grouping.first_rows) - 1:
-            yield Alarm(
-                f"{listing(_terms_of(design, is_penalised), 3)} is penalised, and constant within "
-                f"the groups of {grouping.label}. Their random effects take up what it loses to "
-                "shrinkage, which biases it and their variance.",
-                "Put any that matters in unpenalized=.",
-            )
-
-
-def _terms_of(design: Design, columns: Mask) -> list[str]:
-    """The terms that have any of these columns."""
-    terms = np.array(design.blueprint.column_terms)[columns].tolist()
-    return list(dict.fromkeys(terms))
-
-
-def _set_by_user(design: Design, options: DesignOptions) -> Mask:
-    """The columns that have a penalty or a prior of the user's, or a structured penalty."""
-    terms = TermFinder(design.inputs, design.learnt)
-    finder = ColumnFinder(terms, design.blueprint)
-    is_set = design.penalty.structured
-    for key in _keys(options.penalty):
-        is_set[finder.of_terms(terms.find("penalty", key))] = True
-    for key in _keys(options.prior):
-        is_set[finder.find("prior", key)] = True
-    return is_set
-
-
-def _groupings(design: Design) -> Iterator[_Grouping]:
-    """The groups of each random intercept that has no kinship."""
-    blocks = design.penalty.random
-    if not blocks:
-        return
-    rows = design.rows.head(1)
-    columns_by_term = by_term(blocks, rows.random)
-    for term, columns, block in zip(design.blueprint.random, columns_by_term, blocks, strict=False):
-        if term.slopes or block.root is not None:
-            continue
-        # Each row has one entry, in the column of its group.
-        _, first_rows, group_of = np.unique(columns.indices, return_index=True, return_inverse=True)
-        is_between = _varies_only_between(rows, first_rows[group_of])
-        yield _Grouping(term.label, group_of, first_rows, is_between)
-
-
-def _varies_only_between(block: Block, first_of_group: Ints) -> Mask:
-    """Whether each column varies, but not within a group. Each row has its `first_of_group`."""
-    is_constant_within = np.full(block.width, True)
-    varies = np.full(block.width, False)
-    first_row = _dense(block.take(slice(1)))[0]
-    for part, values in block.design_slices(first_row):
-        firsts = block.take(first_of_group[part.span])
-        is_constant_within &= np.all(values == firsts.shifted(first_row).toarray(), axis=0)
-        varies |= values.any(axis=0)
-        if not is_constant_within.any():
-            break
-    return np.asarray(is_constant_within & varies)
-
-
-def _can_estimate(design: Design, grouping: _Grouping, is_free: Mask) -> bool:
-    """Whether the groups are enough, and varied enough, to estimate the free columns between them.
-
-    Only the groups that bound their own predictor count, so no trait can separate outcomes.
-    """
-    block = design.rows.head(1)
-    columns = np.flatnonzero(is_free & grouping.is_between)
-    if len(grouping.first_rows) < GROUPS_PER_COLUMN * len(columns):
-        return False
-    outcome = design.outcome.checked(design)
-    counts_by_kind = [np.bincount(grouping.group_of, kind) for kind in outcome.needed_rows(block.y)]
-    has_every_kind = np.all(counts_by_kind, axis=0)
-    first_rows = grouping.first_rows[has_every_kind]
-    if len(first_rows) <= len(columns) + 1:
-        return False
-    values = _dense(block.take(first_rows))[:, columns]
-    # A fully coded factor loses a column when it is freed: the first, which names its pool.
-    pools = design.penalty.pools[columns]
-    is_spare = np.isin(columns, pools[pools != columns])
-    return _condition_number(values[:, ~is_spare]) < WORST_CONDITION
-
-
-def _dense(block: Block) -> Floats:
-    """The block's columns as one dense array."""
-    return block.shifted(np.zeros(block.width)).toarray()
-
-
-def _condition_number(values: Floats) -> float:
-    """The condition number of the columns, once they are standardised."""
-    # Measured from its first value, a constant column is exactly 0.
-    centred = values - values[0]
-    centred -= centred.mean(axis=0)
-    return float(np.linalg.cond(divided(centred, centred.std(axis=0))))
-
-
-def _keys(option: Any) -> list[Any]:
-    """The keys of an option that is a mapping, a Series or None."""
-    return [] if option is None else list(option.keys())

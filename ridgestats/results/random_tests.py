@@ -13,6 +13,7 @@ import pandas as pd
 from scipy import special
 
 from ridgestats.arrays import places_of_equals
+from ridgestats.core.glm.model import GlmModel
 from ridgestats.core.mixed.path import MixedPath
 from ridgestats.design.syntax.shorthand import RandomTerm, random_label
 from ridgestats.errors import RidgeError
@@ -20,6 +21,7 @@ from ridgestats.notes import Note
 from ridgestats.report.summary import reported
 from ridgestats.results import notes
 from ridgestats.state.fit import FitState
+from ridgestats.state.spec import OVERDISPERSED
 
 # A statistic below this is only the round-off of two searches that found the same fit.
 NO_GAIN = 1e-6
@@ -27,6 +29,9 @@ NO_GAIN = 1e-6
 _MEANING = Note(
     "Each row drops one variance, with any covariances. The statistic is the restricted likelihood "
     "ratio, and p allows for a variance being no less than 0."
+)
+_ROW_NOISE = Note(
+    "Both models have a random intercept for each row, or overdispersion would pass for a variance."
 )
 _KEPT = Note(
     "An intercept or a main effect stays while a term that is correlated with it needs it."
@@ -49,11 +54,14 @@ def tests_frame(fit: FitState) -> pd.DataFrame:
     if not terms:
         raise RidgeError("random_tests() needs a random term in the formula, such as (1 | g).")
     fit.data.require_rows("random_tests()")
-    _check_trusts_model(fit)
+    allows_for_noise = _may_be_overdispersed(fit)
+    _check_trusts_model(fit, allows_for_noise)
     drops = sorted(_drops(terms), key=lambda drop: bool(terms[drop.terms[0]].slopes))
     # A shrunk coefficient leaves signal, which the groups' effects would take up.
     stated = fit.stated
     path = (stated or fit).path.require(MixedPath, "random_tests()")
+    if allows_for_noise:
+        path = path.with_row_noise()
     statistics = path.likelihood_ratios(
         stated.lam if stated else None, [drop.terms for drop in drops]
     )
@@ -70,6 +78,8 @@ def tests_frame(fit: FitState) -> pd.DataFrame:
     frame = pd.DataFrame(columns, pd.Index([drop.label for drop in drops], name="term"))
 
     table_notes = [_MEANING]
+    if allows_for_noise:
+        table_notes.append(_ROW_NOISE)
     if sum(len(drop.terms) for drop in drops) < len(terms):
         table_notes.append(_KEPT)
     if np.isnan(statistics).any():
@@ -77,20 +87,35 @@ def tests_frame(fit: FitState) -> pd.DataFrame:
     return reported(frame, "Tests of Random Terms", table_notes + notes.caveats(fit))
 
 
-def _check_trusts_model(fit: FitState) -> None:
+def _may_be_overdispersed(fit: FitState) -> bool:
+    """Whether the fit is of counts or of rows of trials, whose noise nothing in it can widen."""
+    model = fit.path.model
+    if fit.spec.automatic is None or not isinstance(model, GlmModel) or not model.family.quasi_name:
+        return False
+    blueprint = fit.spec.blueprint
+    if any(not term.slopes and term.group_count == fit.stats.rows for term in blueprint.random):
+        return False
+    if model.family.is_binomial:
+        return blueprint.has_trials and fit.counted
+    # A row that stands for several would give them all one intercept.
+    return not fit.counted
+
+
+def _check_trusts_model(fit: FitState, allows_for_noise: bool) -> None:
     """Refuse a fit whose errors do not rest on its model of the noise, as these tests do."""
+    automatic = fit.spec.automatic
     if not fit.spec.is_robust:
         return
-    if fit.spec.automatic is None:
+    if automatic is None:
         raise RidgeError(
             "random_tests() rests on the model of the noise, which robust errors do not trust. "
             "Leave cov_type out."
         )
-    raise RidgeError(
-        f"random_tests() rests on the model of the noise, but {fit.spec.automatic.reason}. "
-        "Overdispersion can be modelled, by family='negativebinomial' or a random intercept for "
-        "each row."
-    )
+    if not (allows_for_noise and automatic.reason.startswith(OVERDISPERSED)):
+        raise RidgeError(
+            f"random_tests() rests on the model of the noise, but {automatic.reason}. To trust "
+            "that model all the same, give cov_type='nonrobust'."
+        )
 
 
 def _drops(terms: Sequence[RandomTerm]) -> Iterator[_Drop]:

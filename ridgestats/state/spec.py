@@ -22,6 +22,9 @@ from ridgestats.notes import Note
 from ridgestats.outcomes.base import Outcome
 from ridgestats.version import VERSION
 
+# One of the reasons for which `cov_type="auto"` takes robust errors.
+OVERDISPERSED = "the counts are overdispersed"
+
 
 @dataclass(frozen=True, eq=False)
 class PenaltyGroups:

@@ -63,8 +63,9 @@ class _Components(NamedTuple):
     # The slopes in them of the logs of the `ratios`, and of the `row_ratios`.
     slopes: Floats
     row_slopes: Floats
-    # The effective df of the parameters that are log ratios, and 0 for the others.
-    ratio_edf: Floats
+    # The effective df that each of the `ratios`, and of the `row_ratios`, has by itself.
+    own_edf: Floats
+    row_edf: Floats
 
 
 def variances_of(spec: Spec, path: Path, choice: Choice, solution: Solution) -> Variances | None:
@@ -87,9 +88,7 @@ def variances_of(spec: Spec, path: Path, choice: Choice, solution: Solution) -> 
     # scale, which falls by edf / df with each log ratio, and has a variance of 2 / df besides.
     slopes = np.pad(terms.slopes, [(0, 1), (0, 0)]) - terms.edf / df
     variances_of_logs = 2 / df + _delta_variances(slopes, terms.hessian)
-    reliabilities, dfs = _chi_squared(
-        variances_of_logs, np.append(terms.slopes @ terms.ratio_edf, 0)
-    )
+    reliabilities, dfs = _chi_squared(variances_of_logs, np.append(terms.own_edf, 0))
     variances = scale * np.append(terms.ratios, 1)
     contributions = scale * np.append(terms.row_ratios, _noise_size(spec, path))
     shares = divided(contributions, contributions.sum(), np.nan)
@@ -117,7 +116,7 @@ def intraclass(spec: Spec, path: HasErrors, solution: Solution, whole: Variances
     # The slope of each log odds in the log of each term's part.
     slopes = np.where(np.eye(len(shares)), 1, -divided(shares, rest[:, None]))
     variances_of_logs = _delta_variances(slopes @ terms.row_slopes, terms.hessian)
-    reliabilities, dfs = _chi_squared(variances_of_logs, terms.row_slopes @ terms.ratio_edf)
+    reliabilities, dfs = _chi_squared(variances_of_logs, terms.row_edf)
     odds = divided(shares, rest, np.inf)
     return Variances(terms.names, odds, shares / (shares + rest), reliabilities, dfs)
 
@@ -134,7 +133,8 @@ def _joined(parts: list[_Components], df: float) -> _Components:
         hessian=linalg.block_diag(*at_known_scale) - np.outer(edf, edf) / df,
         slopes=linalg.block_diag(*(part.slopes for part in parts)),
         row_slopes=linalg.block_diag(*(part.row_slopes for part in parts)),
-        ratio_edf=np.concatenate([part.ratio_edf for part in parts]),
+        own_edf=np.concatenate([part.own_edf for part in parts]),
+        row_edf=np.concatenate([part.row_edf for part in parts]),
     )
 
 
@@ -160,11 +160,12 @@ def _of_random_terms(spec: Spec, random: RandomFit) -> _Components:
         names=[term.label for term in spec.blueprint.random],
         ratios=random.term_ratios,
         row_ratios=random.row_ratios,
-        edf=random.edf,
-        hessian=random.hessian,
+        edf=random.curvature.edf,
+        hessian=random.curvature.hessian,
         slopes=random.log_slopes(random.turn),
         row_slopes=random.log_slopes(random.row_turn),
-        ratio_edf=np.pad(random.component_edf, (0, len(random.pairs))),
+        own_edf=random.own_edf(random.turn),
+        row_edf=random.own_edf(random.row_turn),
     )
 
 
@@ -199,7 +200,7 @@ def _of_penalties(spec: Spec, path: HasErrors, solution: Solution, df: float) ->
     hessian = information - np.outer(edf, edf) / df
     own = np.eye(len(edf))
     row_ratios = np.where(ratios == 0, 0, contributions)
-    return _Components(names, ratios, row_ratios, edf, hessian, own, own, edf)
+    return _Components(names, ratios, row_ratios, edf, hessian, own, own, edf, edf)
 
 
 def _edf_and_information(root: Floats, group_of: Ints) -> tuple[Floats, Floats]:

@@ -69,7 +69,12 @@ _ADDED_IN_6: dict[str, dict[str, Any]] = {
         "version": "0.1.0",  # Every earlier release had this number.
     },
     "statistics": {"gradient": None, "undetermined": None},
-    "random fit": {"information": None, "wider_errors": None, "pairs": np.empty((0, 2), dtype=int)},
+    "random fit": {
+        "information": None,
+        "wider_errors": None,
+        "inside": None,
+        "pairs": np.empty((0, 2), dtype=int),
+    },
     "random block": {"copies": 1, "is_correlated": False},
     "layout": {"turn": None},
     "eliminated": {"uncoupling": None},

@@ -21,7 +21,7 @@ from ridgestats.core.factorise.penalty import (
     Penalty,
     Whitening,
 )
-from ridgestats.core.factorise.random import EffectErrors, Layout, RandomBlock, RandomFit
+from ridgestats.core.factorise.random import Curvature, EffectErrors, Layout, RandomBlock, RandomFit
 from ridgestats.core.factorise.solution import Solution, Statistics
 from ridgestats.core.factorise.spectrum import Projection, Spectrum
 from ridgestats.core.glm.table import FAMILIES
@@ -126,8 +126,9 @@ RECORDS: dict[str, tuple[type, str]] = {
     "random fit": (
         RandomFit,
         "effects errors ratios turn row_turn pairs edf scale df hessian slopes spread information "
-        "wider_errors",
+        "wider_errors inside",
     ),
+    "curvature": (Curvature, "ratios edf hessian mean_squares"),
     "spread": (EffectErrors, "layout eliminated links root"),
     "layout": (Layout, "blocks first turn"),
     "eliminated": (Eliminated, "pivots links lower uncoupling"),

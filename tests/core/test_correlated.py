@@ -153,7 +153,9 @@ def test_a_correlation_of_1_is_a_result():
 
 def test_beside_ridge_the_errors_are_those_of_the_joint_equations():
     data, columns = small_study(3)
-    fit = rs.ridge("y ~ x + z + (x | g)", data, 4, standardize=False, cov_type="bayes")
+    fit = rs.ridge(
+        "y ~ x + z + (x | g)", data, 4, standardize=False, cov_type="bayes", penalty={"x": 1}
+    )
     noise = fit.variance_components().variance.Residual
     groups = pd.get_dummies(data.g).to_numpy(float)
     z = np.hstack([groups, groups * data.x.to_numpy()[:, None]])
@@ -345,10 +347,18 @@ def test_the_ratio_of_a_cox_fit():
     close(whole.random_tests().statistic, [expected], 1e-6)
 
 
-def test_no_ratio_is_given_where_overdispersion_could_make_it(tmp_path):
+def test_overdispersion_does_not_pass_for_a_variance():
     counts = SLEEP.assign(n=np.random.default_rng(0).negative_binomial(1, 0.1, 180))
-    with quiet(), pytest.raises(rs.RidgeError, match="overdispersed.*negativebinomial"):
-        rs.ridge_glm("n ~ Days + (1 | Subject)", counts, family="poisson").random_tests()
+    fitter = partial(rs.ridge_glm, data=counts, lam=0, family="poisson")
+    found = fitter("n ~ Days + (1 | Subject)").random_tests()
+    close(found, fitter("n ~ Days + (1 | Subject) + (1 | rownames)").random_tests()[:1], 1e-5)
+    trusting = fitter("n ~ Days + (1 | Subject)", cov_type="nonrobust").random_tests()
+    assert trusting.p_value.item() < 1e-6 and found.p_value.item() > 0.05
+
+
+def test_the_ratios_need_the_rows_and_the_model(tmp_path):
+    with pytest.raises(rs.RidgeError, match="robust errors do not trust"):
+        rs.ridge(SLOPES, SLEEP, cov_type=rs.Cluster("Subject")).random_tests()
     fitted("sleep").save(tmp_path / "fit")
     with pytest.raises(rs.RidgeError, match="random_tests.*pickle"):
         rs.load(tmp_path / "fit").random_tests()

@@ -528,9 +528,9 @@ def test_a_kinship_crossed_with_environments(crossed, tmp_path):
 def test_a_crossed_kinship_is_the_kinship_of_its_cells():
     K, _, data = trials()
     data = data.assign(
-        cell=lambda d: d.line * 4 + d.env.map("abcd".index), n=np.ceil(np.exp(data.y / 2))
+        cell=lambda d: 1 + d.line * 4 + d.env.map("abcd".index), n=np.ceil(np.exp(data.y / 2))
     )
-    cells = pd.DataFrame(np.kron(K, np.eye(4)))  # noqa: F841
+    cells = pd.DataFrame(np.kron(K, np.eye(4)), *[np.arange(1, 121)] * 2)  # noqa: F841
     for fitter, left in (rs.ridge, "y"), (partial(rs.ridge_glm, family="poisson"), "n"):
         crossed = fitter(f"{left} ~ plot + (1 | line) + (1 | gr(line, cov=K):env)", data, 1)
         expected = fitter(f"{left} ~ plot + (1 | line) + (1 | gr(cell, cov=cells))", data, 1)

@@ -67,3 +67,23 @@ def test_traits_that_the_groups_cannot_estimate_stay_penalised():
     with pytest.warns(rs.RidgeWarning, match=PENALISED):
         fit = rs.ridge_glm("yes ~ x0 + kind + (1 | g)", separated, 5, family="binomial")
     assert np.isfinite(fit.params).all()
+
+
+def test_a_common_slope_is_not_left_to_the_random_slopes():
+    data = schools()
+    data["y"] += data.x0 * (1 + data.trait + np.random.default_rng(1).normal(0, 0.5, 30)[data.g])
+    formula = "y ~ starts_with('x') + trait + x0:trait + x1:trait + (x0 | g)"
+    fit = rs.ridge(formula, data)
+    named = rs.ridge(formula, data, unpenalized=["x0", "trait", "x0:trait"])
+    close(fit.params, named.params)
+    assert fit.penalties["x1:trait"] > 0
+    assert "random slopes vary about them: 'x0', 'x0:trait'" in " ".join(fit.summary().notes)
+    assert rs.ridge(formula, data, np.inf, penalty={"x0": 1}).params["x0"] == 0
+
+
+def test_a_common_slope_that_would_separate_stays_penalised():
+    data = schools().assign(side=["a", "b"] * 150)
+    data["yes"] = (data.y > 0) & (data.side == "a")
+    with quiet():
+        fit = rs.ridge_glm("yes ~ x0 + side + (side || g)", data, 5, family="binomial")
+    assert fit.penalties["side"] == 5

@@ -188,6 +188,21 @@ class EffectErrors:
 
 
 @dataclass(frozen=True, eq=False)
+class Curvature:
+    """How well REML knows the variances, from which their intervals come."""
+
+    # The components' ratios at which it was taken.
+    ratios: Floats
+    # The slope of REML's determinant in each parameter.
+    edf: Floats
+    # REML's Hessian in them, with a free scale profiled out.
+    hessian: Floats
+    # In a balanced design, the covariance of a group's own estimates over the number of groups.
+    # Of a lone component, it is its ratio over its edf.
+    mean_squares: Floats
+
+
+@dataclass(frozen=True, eq=False)
 class RandomFit:
     """What a fit finds of its random terms.
 
@@ -223,6 +238,9 @@ class RandomFit:
     information: Floats | None = None
     # The `errors`, allowing for variances that few groups leave vague, if there are any.
     wider_errors: Floats | None = None
+    # Beside correlated terms, the expected curvature. It is taken just inside any correlation of 1,
+    # which is no better known than one near it.
+    inside: Curvature | None = None
 
     @property
     def covariance(self) -> Floats:
@@ -244,10 +262,25 @@ class RandomFit:
         """Each component's effective degrees of freedom."""
         return self.edf[: len(self.ratios)]
 
+    @property
+    def curvature(self) -> Curvature:
+        """The curvature that gives the intervals of the variances."""
+        if self.inside is not None:
+            return self.inside
+        return Curvature(
+            self.ratios, self.edf, self.hessian, np.diag(divided(self.ratios, self.edf))
+        )
+
     def log_slopes(self, turn: Floats) -> Floats:
         """The slope in each parameter of the log variance of each row of a `turn`."""
-        slopes = [by_parameter(np.outer(row, row), self.ratios, self.pairs) for row in turn]
+        ratios = self.curvature.ratios
+        slopes = [by_parameter(np.outer(row, row), ratios, self.pairs) for row in turn]
         return divided(np.array(slopes), (turn**2 @ self.ratios)[:, None])
+
+    def own_edf(self, turn: Floats) -> Floats:
+        """The effective df that each row of a `turn` would have, with no help from the others."""
+        mean_squares = np.sum(turn @ self.curvature.mean_squares * turn, axis=1)
+        return divided(turn**2 @ self.ratios, mean_squares)
 
 
 def inverse_hessian(hessian: Floats) -> Floats:

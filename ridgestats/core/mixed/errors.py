@@ -39,7 +39,7 @@ def with_vague_variances_raised(point: Point, inside: Point, hessian: Floats) ->
     is_vague = (point.ratios[:-1] == 0) | (np.diag(inverse_hessian(hessian))[:count] > 1 / LEAST_DF)
     if not is_vague.any():
         return None
-    curvatures = np.abs(np.diag(inside.expected_hessian()))[:count]
+    curvatures = np.abs(np.diag(inside.expected_hessian))[:count]
     errors = inside.ratios[:-1] * np.sqrt(divided(2.0, curvatures))
     return point.reweighted(point.ratios + np.append(RAISED_BY * errors * is_vague, 0))
 

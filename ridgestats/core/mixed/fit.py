@@ -6,7 +6,7 @@ import numpy as np
 
 from ridgestats.arrays import Floats
 from ridgestats.core.factorise.factorised import FactorisedDesign
-from ridgestats.core.factorise.random import EffectErrors, Layout, RandomFit
+from ridgestats.core.factorise.random import Curvature, EffectErrors, Layout, RandomFit
 from ridgestats.core.factorise.svd import triangle_of
 from ridgestats.core.mixed.errors import effect_variances, with_vague_variances_raised
 from ridgestats.core.mixed.likelihood import is_estimated
@@ -55,9 +55,18 @@ def random_fit_at(
         hessian=hessian,
         slopes=_covariance_slopes(point if likelihood.is_linear else inside, design),
         spread=EffectErrors(layout, point.joint.random, point.joint.links, root),
-        information=None if likelihood.is_linear else inside.expected_hessian(),
+        information=None if likelihood.is_linear else inside.expected_hessian,
         wider_errors=None if raised is None else errors_at(raised),
+        inside=_curvature(inside) if len(point.pairs) else None,
     )
+
+
+def _curvature(point: Point) -> Curvature:
+    """The expected curvature at a point that has no variance of 0."""
+    # The ratios may differ by many orders, so the inverse is taken in their own units.
+    units = np.sqrt(np.outer(point.ratios[:-1], point.ratios[:-1]))
+    mean_squares = units * np.linalg.pinv(units * point.covariance_gradient, hermitian=True)
+    return Curvature(point.ratios[:-1], point.random_edf, point.expected_hessian, mean_squares)
 
 
 def _covariance_slopes(point: Point, design: FactorisedDesign) -> list[Floats]:

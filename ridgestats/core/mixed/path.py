@@ -12,14 +12,14 @@ from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
-from scipy import linalg
+from scipy import linalg, sparse
 from scipy.sparse import csr_array
 
 from ridgestats.arrays import EPS, Floats, Ints, divided
 from ridgestats.core.cox.model import CoxModel
 from ridgestats.core.factorise.elimination import side_by_side
 from ridgestats.core.factorise.factorised import FactorisedData, FactorisedDesign
-from ridgestats.core.factorise.random import Layout, RandomFit, bundles_of, by_term
+from ridgestats.core.factorise.random import Layout, RandomBlock, RandomFit, bundles_of, by_term
 from ridgestats.core.factorise.solution import Solution, Statistics
 from ridgestats.core.glm.likelihood import Coordinates, Glm
 from ridgestats.core.glm.model import GlmModel, LinearModel
@@ -38,7 +38,7 @@ from ridgestats.core.newton.fits import WarmFits, bias_reduced
 from ridgestats.core.newton.model import reweighted, scores_of_rows
 from ridgestats.core.newton.reml import Reml
 from ridgestats.core.newton.solver import canonical_rows, precision_of
-from ridgestats.core.rows.blocks import Matrix
+from ridgestats.core.rows.blocks import HeldRows, Matrix
 from ridgestats.core.rows.splits import Splits
 from ridgestats.core.tuning import search
 from ridgestats.core.tuning.path import Feature, FoldErrors, ScoreCurve, TraceValues, trace_grid
@@ -370,6 +370,15 @@ class MixedPath(HasErrors):
         fixed_edf = self.data.design.spectrum.free_count + _with_expected_information(point).edf[-1]
         has_scale = point.free_scale or self._search.family_with is not None
         return point.llf, float(fixed_edf + len(point.random_parameters) + has_scale)
+
+    def with_row_noise(self) -> "MixedPath":
+        """The path with one more random intercept, for each row, which takes any overdispersion."""
+        block = self.block
+        of_rows = csr_array(sparse.identity(len(block)))
+        rows = HeldRows(replace(block, random=side_by_side([self._random_columns, of_rows])))
+        design = self.data.design
+        penalty = replace(design.penalty, random=[*design.penalty.random, RandomBlock(len(block))])
+        return self.on(replace(self.data, design=replace(design, penalty=penalty), held_rows=rows))
 
     def likelihood_ratios(self, lam: float | None, drops: Sequence[Sequence[int]]) -> Floats:
         """How much REML's criterion rises without each set of terms, or NaN if there is no fit.

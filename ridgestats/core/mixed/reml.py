@@ -289,6 +289,7 @@ class Point(RemlPoint):
         hessian[np.ix_(variances > 0, variances > 0)] = (slopes + slopes.T) / 2
         return hessian
 
+    @cached_property
     def expected_hessian(self) -> Floats:
         """The expected Hessian in the `random_parameters`. No ratio may be 0.
 

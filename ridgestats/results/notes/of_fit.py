@@ -393,7 +393,8 @@ def method_of_variances(fit: FitState) -> Iterator[Note]:
     df_by_coefficient = np.ndim(fit.estimates.df) > 0
     if df_by_coefficient:
         fact += ", and df are Satterthwaite's"
-    if fit.marginal:
+    # With rows there is a marginal likelihood, which a note need not wait for.
+    if fit.data.held_rows is not None or fit.marginal:
         fact += ". The likelihood and AIC are marginal, and the other statistics"
     else:
         fact += ". The statistics"
