@@ -380,7 +380,8 @@ def _random_rows(fits: Sequence[FitColumn], style: Style) -> list[list[str]]:
     labels = dict.fromkeys(label for fit in fits for label in fit.random)
     rows = []
     kinds = ["SD", "Correlation", "ICC", "Groups"]
-    for label in sorted(labels, key=lambda text: kinds.index(text.split()[0])):
+    residual_last = sorted(labels, key=lambda text: text.endswith("Residual"))
+    for label in sorted(residual_last, key=lambda text: kinds.index(text.split()[0])):
         show = whole if label.startswith("Groups") else style.show
         cells = [_statistic_cell(fit.random.get(label), show) for fit in fits]
         rows.append([label, *cells])

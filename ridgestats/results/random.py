@@ -15,7 +15,12 @@ from ridgestats.errors import RidgeError, check_alpha, listing, shown
 from ridgestats.notes import Caveat, Note
 from ridgestats.report.summary import interval_headings, reported
 from ridgestats.results import notes
-from ridgestats.results.notes.of_fit import mixed_shares, perfect_correlations, zero_variances
+from ridgestats.results.notes.of_fit import (
+    distant_slopes,
+    mixed_shares,
+    perfect_correlations,
+    zero_variances,
+)
 from ridgestats.state.fit import FitState
 from ridgestats.state.variances import RESIDUAL, Variances, intraclass
 
@@ -28,7 +33,7 @@ _ICC_MEANING = (
     "Each is a share of the variance of these terms and the noise. Intervals are approximate."
 )
 _CORRELATED_SHARES = (
-    "Of correlated terms, an intercept's share is at the slopes' means, and a slope's is the rest."
+    "Correlated terms split their joint share in order, so an intercept's is at the slopes' means."
 )
 _ERRORS_MEANING = Note(
     "The errors are those of each estimate from its own group's effect. They allow for the other "
@@ -57,15 +62,20 @@ def variance_frame(fit: FitState, alpha: float) -> pd.DataFrame:
     table_notes = ["The intervals are for the SD, and are approximate."]
     if np.isfinite(components.shares).any():
         table_notes.append("A share is of the variance that the unpenalised terms leave.")
-    if correlations_of(fit):
-        table_notes.append(_CORRELATED_SHARES)
+        if correlations_of(fit):
+            table_notes.append(_CORRELATED_SHARES)
     # Any variance that is not a random term's or the residual's is a penalised term's.
     explained_count = len(fit.spec.blueprint.random)
     if RESIDUAL in components.names:
         explained_count += 1
     if len(components.names) > explained_count:
         table_notes.append("A penalised term's variance is that of one scaled coefficient.")
-    table_notes += [*mixed_shares(fit), *zero_variances(fit), *notes.caveats(fit)]
+    table_notes += [
+        *mixed_shares(fit),
+        *zero_variances(fit),
+        *distant_slopes(fit),
+        *notes.caveats(fit),
+    ]
 
     headings = {key: f"SD {end}" for key, end in interval_headings("lower upper", alpha).items()}
     headings["sd"] = "SD"
@@ -140,7 +150,12 @@ def correlations_frame(fit: FitState) -> pd.DataFrame:
         for pair in correlations
     ]
     frame = pd.DataFrame(rows, columns=["term", "first", "second", "correlation", "covariance"])
-    table_notes = [*zero_variances(fit), *perfect_correlations(fit), *notes.caveats(fit)]
+    table_notes = [
+        *zero_variances(fit),
+        *perfect_correlations(fit),
+        *distant_slopes(fit),
+        *notes.caveats(fit),
+    ]
     return reported(frame, "Correlations of Random Effects", table_notes)
 
 
@@ -157,10 +172,11 @@ def random_rows(fit: FitState) -> dict[str, float]:
         rows[f"Correlation of {pair.first.label} and {pair.second.label}"] = pair.value
     if not np.isnan(components.shares).all():
         shares = intraclass(fit.spec, fit.errors.path, fit.solution, components).shares
-        for label, share in zip(labels, shares, strict=True):
-            rows[f"ICC of {label}"] = share
+        for term, share in zip(terms, shares, strict=True):
+            label = f"ICC of {term.bracket if term.is_correlated else term.label}"
+            rows[label] = rows.get(label, 0) + share
     for term in terms:
-        rows[f"Groups of {term.bracket if term.is_correlated else term.label}"] = term.group_count
+        rows[f"Groups of {term.grouping}"] = term.group_count
     return rows
 
 
@@ -214,6 +230,10 @@ def group_frame(fit: FitState, groups: str) -> pd.DataFrame:
     limits.check(len(by_level) * len(names), MOST_GROUP_CELLS, "values", groups, remedy)
     frame = by_level.reindex(columns=names, fill_value=0) + common.reindex(names, fill_value=0)
     table_notes = [*zero_variances(fit), *notes.caveats(fit)]
+    departures = names.difference(common.index, sort=False)
+    if len(departures):
+        fact = f"With no common coefficient, these are only departures: {listing(departures)}."
+        table_notes.insert(0, Note(fact))
     if len(terms) < len(blueprint.random):
         table_notes.insert(0, Note("These leave out the effects of the other groupings."))
     return reported(frame.rename_axis(groups), "Coefficients of Each Group", table_notes)

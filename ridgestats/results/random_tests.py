@@ -15,9 +15,9 @@ from scipy import special
 from ridgestats.arrays import places_of_equals
 from ridgestats.core.glm.model import GlmModel
 from ridgestats.core.mixed.path import MixedPath
-from ridgestats.design.syntax.shorthand import RandomTerm, random_label
+from ridgestats.design.syntax.shorthand import RandomTerm
 from ridgestats.errors import RidgeError
-from ridgestats.notes import Note
+from ridgestats.notes import Note, Worded
 from ridgestats.report.summary import reported
 from ridgestats.results import notes
 from ridgestats.state.fit import FitState
@@ -27,7 +27,7 @@ from ridgestats.state.spec import OVERDISPERSED
 NO_GAIN = 1e-6
 
 _MEANING = Note(
-    "Each row drops one variance, with any covariances. The statistic is the restricted likelihood "
+    "Each row drops a term, with any covariances. The statistic is the restricted likelihood "
     "ratio, and p allows for a variance being no less than 0."
 )
 _ROW_NOISE = Note(
@@ -113,8 +113,8 @@ def _check_trusts_model(fit: FitState, allows_for_noise: bool) -> None:
         )
     if not (allows_for_noise and automatic.reason.startswith(OVERDISPERSED)):
         raise RidgeError(
-            f"random_tests() rests on the model of the noise, but {automatic.reason}. To trust "
-            "that model all the same, give cov_type='nonrobust'."
+            f"random_tests() rests on the model of the noise, but {Worded(automatic.reason)}. "
+            "To trust that model all the same, give cov_type='nonrobust'."
         )
 
 
@@ -128,9 +128,11 @@ def _drops(terms: Sequence[RandomTerm]) -> Iterator[_Drop]:
             if any(set(slopes) < set(terms[at].slopes) for at in places):
                 continue
             dropped = [at for at in places if terms[at].slopes == slopes]
-            first = terms[dropped[0]]
-            label = first.label if len(dropped) == 1 else random_label([slopes], [first.grouping])
             kept_count = len(places) - len(dropped)
+            first = terms[dropped[0]]
+            label = first.label
+            if len(dropped) > 1:
+                label = f"{':'.join(slopes)} in {first.bracket}" if kept_count else first.bracket
             yield _Drop(label, dropped, _parameters(len(places)) - _parameters(kept_count))
 
 

@@ -139,7 +139,8 @@ def aic(fit: FitState) -> float:
     Beside random terms it counts their variances, covariances and any scale, in place of their df.
     """
     if fit.marginal:
-        return _marginal_criterion(fit.marginal, cost=2)
+        log_likelihood, count = fit.marginal
+        return 2 * count - 2 * log_likelihood
     if fit.path.model.is_linear:
         return _criterion("aic", fit)
     estimates_dispersion = fit.solution.statistics.alpha is not None
@@ -148,10 +149,11 @@ def aic(fit: FitState) -> float:
 
 
 def bic(fit: FitState) -> float:
-    """BIC, with the parameters that `aic` counts."""
-    if fit.marginal:
-        return _marginal_criterion(fit.marginal, cost=np.log(fit.stats.count))
-    return _criterion("bic", fit)
+    """BIC, with the parameters that `aic` counts. A Cox fit's sample size is its events."""
+    if fit.path.model.is_linear and not fit.marginal:
+        return _criterion("bic", fit)
+    parameters = aic(fit) / 2 + llf(fit)
+    return float(parameters * np.log(nevents(fit) or nobs(fit)) - 2 * llf(fit))
 
 
 def gcv(fit: FitState) -> float:
@@ -197,12 +199,6 @@ def _criterion(name: str, fit: FitState) -> float:
     """One of a linear fit's scores for choosing `lam`, at the fit's own `lam`."""
     curve = partial(criteria.score, name, fit.residuals.spectrum, fit.stats.log_weight)
     return at_lam(curve, fit.lam)
-
-
-def _marginal_criterion(marginal: tuple[float, float], cost: float) -> float:
-    """Minus twice the log of a marginal likelihood, plus this `cost` for each parameter."""
-    log_likelihood, parameters = marginal
-    return float(cost * parameters - 2 * log_likelihood)
 
 
 def values_of(fit: FitState, *wanted: Callable[[FitState], Any]) -> dict[str, Any]:

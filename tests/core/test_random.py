@@ -406,7 +406,7 @@ def test_beside_ratios_tables_and_averages():
     close(fit.ratios(between={"Days": (0, 5)}).ratio, [np.exp(5 * fit.params.Days)])
     table = rs.compare({"a": LMERS["sleep"](), "b": rs.ridge("Reaction ~ Days", SLEEP, 0)})
     assert ["SD of (1 | Subject)", "25.1", ""] in table.grids[0].footer
-    assert ["Groups of (1 | Subject)", "18", ""] in table.grids[0].footer
+    assert ["Groups of Subject", "18", ""] in table.grids[0].footer
     assert "resampling the groups" in fit.validate(data=SLEEP[::2]).conf_int().as_markdown()
     with pytest.raises(rs.RidgeError, match="leave out the random effects"):
         fit.margins("Days", by="Subject")

@@ -215,3 +215,10 @@ def test_word_and_a_workbook_have_every_part(tmp_path):
     assert document.tables[0].cell(1, 0).text == HOSTILE
     sheets = openpyxl.load_workbook(tmp_path / "a.xlsx").sheetnames
     assert sheets == ["Methods", "Table", "Table 2", "Figure", "References"]
+
+
+def test_the_reason_for_robust_errors_is_typeset():
+    counts = {"x": np.arange(40) % 2, "n": np.arange(40) % 3 * 20}
+    report = rs.ridge_glm("n ~ x", counts, 0, family="poisson").report()
+    assert "overdispersed (Pearson χ² / df" in report.methods
+    assert r"\chi" in report.as_latex()

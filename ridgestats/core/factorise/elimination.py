@@ -102,7 +102,11 @@ class RandomProducts:
         schur_complement[np.diag_indices_from(schur_complement)] += precision[count:]
         if sparse.issparse(links):
             links = csr_array(links)
-        return Eliminated(pivots, links, np.linalg.cholesky(schur_complement), uncoupling)
+        # All the dense work is SciPy's, since the threads of NumPy's own BLAS would slow it.
+        lower = schur_complement
+        if len(lower):
+            lower = linalg.cholesky(schur_complement, lower=True, check_finite=False)
+        return Eliminated(pivots, links, lower, uncoupling)
 
 
 @dataclass(frozen=True, eq=False)
@@ -169,7 +173,7 @@ class Eliminated:
         if not len(rows) or not len(self.lower):
             return float(own)
         linked = dense(self.links[rows].T @ self.links[columns])
-        return float(own + np.vdot(linked, self._rest_inverse))
+        return float(own + np.einsum("ij,ij", linked, self._rest_inverse))
 
     def variances(self, rows: RandomColumns) -> Floats:
         """The quadratic form z' C^-1 z of each row z."""

@@ -41,7 +41,9 @@ class MarginalPoint(Point):
 
     @property
     def _mode_slopes(self) -> Floats:
-        """The slopes of the random coefficients, with the fixed ones held at their optimum."""
+        """The slopes of the random coefficients, with a GLM's fixed ones held at their optimum."""
+        if not isinstance(self.likelihood, MixedGlm):
+            return self._theta_slopes
         width = self.likelihood.width
         slopes = self.joint.random.solve(self._penalty_slopes[width:])
         return np.pad(slopes, [(width, 0), (0, 0)])

@@ -19,7 +19,7 @@ from ridgestats.arrays import EPS, Floats, Ints, divided
 from ridgestats.core.cox.model import CoxModel
 from ridgestats.core.factorise.elimination import side_by_side
 from ridgestats.core.factorise.factorised import FactorisedData, FactorisedDesign
-from ridgestats.core.factorise.random import Layout, RandomBlock, RandomFit, bundles_of, by_term
+from ridgestats.core.factorise.random import Layout, RandomBlock, RandomFit, bundles_of
 from ridgestats.core.factorise.solution import Solution, Statistics
 from ridgestats.core.glm.likelihood import Coordinates, Glm
 from ridgestats.core.glm.model import GlmModel, LinearModel
@@ -32,6 +32,7 @@ from ridgestats.core.mixed.errors import MixedCovariance, MixedScores
 from ridgestats.core.mixed.fit import random_fit_at
 from ridgestats.core.mixed.likelihood import Mixed, MixedCox, MixedGlm, Mode, is_estimated
 from ridgestats.core.mixed.ordering import layout_of, layout_under_weights
+from ridgestats.core.mixed.overlap import inflation_factors, row_root
 from ridgestats.core.mixed.reml import Point
 from ridgestats.core.mixed.search import Search
 from ridgestats.core.newton.fits import WarmFits, bias_reduced
@@ -105,20 +106,7 @@ class MixedPath(HasErrors):
 
     @cached_property
     def _row_root(self) -> Floats:
-        """The triangle that takes each bundle's terms to orthonormal columns, of an average row.
-
-        A kinship's diagonal counts in a row's size.
-        """
-        blocks = self._layout.blocks
-        shares = self.block.row_counts / self.block.row_counts.sum()
-        values = []
-        for columns, block in zip(by_term(blocks, self._random_columns), blocks, strict=True):
-            values.append(columns @ np.sqrt(block.variances) * np.sqrt(shares))
-        root = np.zeros((len(blocks), len(blocks)))
-        for terms in bundles_of(blocks):
-            bundle_values = np.column_stack([values[term] for term in terms])
-            root[np.ix_(terms, terms)] = np.linalg.qr(bundle_values, "r")
-        return root
+        return row_root(self._layout.blocks, self._random_columns, self.block.row_counts)
 
     def _likelihood_with(self, bundles: Sequence[Ints]) -> Mixed[Any]:
         """The likelihood of the fixed and the random columns, where these terms are correlated.
@@ -148,7 +136,9 @@ class MixedPath(HasErrors):
         family_with = None
         if isinstance(model, GlmModel) and model.estimates_shape:
             family_with = model.family_with_shape
-        return Search(self._likelihood, Reml.of(self.data, is_gamma), self._fixed_fits, family_with)
+        reml = Reml.of(self.data, is_gamma)
+        inflations = inflation_factors(self._layout.blocks, self._random_columns)
+        return Search(self._likelihood, reml, self._fixed_fits, family_with, inflations)
 
     def _edf(self, point: Point) -> float:
         """The effective degrees of freedom of all the columns, with the random ones."""

@@ -1,5 +1,6 @@
 """The search for the variances of random terms, and for a negative binomial's dispersion."""
 
+import contextlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -23,6 +24,8 @@ from ridgestats.errors import RidgeError
 ALPHA_PRECISION = 1e-5
 # A ratio that was dropped starts a search at this share of its typical size, so that it can return.
 REVIVED = 0.01
+# From this variance inflation on, random terms of the same groups get a second search.
+COLLINEAR = 10
 
 P = TypeVar("P", bound=Point)
 
@@ -37,6 +40,8 @@ class Search:
     fixed_fits: WarmFits[Any]
     # It gives the family of any dispersion, if that is estimated too.
     family_with: Callable[[float], Family] | None
+    # Each lone term's variance inflation factor, among the terms of the same groups.
+    inflations: Floats
     # The last answer of `best_at`, by its `lam`. A fit's trace and its errors ask again.
     _latest: dict[float, Point] = field(init=False, default_factory=dict)
 
@@ -93,7 +98,17 @@ class Search:
             ratios[-1] = divided(1.0, lam, np.inf)
             chosen = chosen[:-1]
         theta = np.append(fixed_theta, np.zeros(len(likelihood.term_of)))
-        return self.optimum(Point.at(likelihood, reml, ratios, theta), chosen, typical)
+        best = self.optimum(Point.at(likelihood, reml, ratios, theta), chosen, typical)
+        if self.inflations.max() < COLLINEAR:
+            return best
+        # Terms as alike as a year's slope and an intercept can stand for each other while they are
+        # small, which makes an optimum. There may be a better one where they are large, and cancel.
+        larger = ratios.copy()
+        larger[: len(self.inflations)] *= self.inflations
+        with contextlib.suppress(NoFitError):
+            other = self.optimum(Point.at(likelihood, reml, larger, theta), chosen, typical)
+            return min(best, other, key=self.criterion)
+        return best
 
     def most_likely(self, lam: float) -> MarginalPoint:
         """The point of greatest marginal likelihood at this `lam`, sought from REML's."""

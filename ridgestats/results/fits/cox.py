@@ -47,6 +47,7 @@ class CoxResults(Results):
     nevents = statistic(statistics.nevents)
     llf = statistic(statistics.llf)
     aic = statistic(statistics.aic)
+    bic = statistic(statistics.bic)
     cov_type = statistic(statistics.cov_type)
     fvalue = statistic(statistics.fvalue)
     f_pvalue = statistic(statistics.f_pvalue)

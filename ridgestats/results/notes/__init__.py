@@ -39,6 +39,7 @@ WHEN_SHOWN: list[Callable[[FitState], Iterable[Note]]] = [
     of_fit.overdispersion,
     of_fit.zero_variances,
     of_fit.perfect_correlations,
+    of_fit.distant_slopes,
     of_fit.method_of_variances,
     lambda fit: of_design.from_moments(fit.spec.moments),
     of_design.filled_gaps,

@@ -34,6 +34,8 @@ SERIAL_Z = 3.5
 ALL_OR_NONE = 100
 # A random term with no more edf than this has no variance to confuse with another.
 NEGLIGIBLE_EDF = 0.01
+# A random slope's origin is far from the data if its mean is over this many of its SDs.
+FAR_SDS = 10
 # With less curvature than this for each degree of freedom, REML is level.
 FLAT = 5e-4
 # The relative error in the coefficients within which the iterative solver has converged.
@@ -319,10 +321,28 @@ def perfect_correlations(fit: FitState) -> Iterator[Note]:
         )
 
 
+def distant_slopes(fit: FitState) -> Iterator[Note]:
+    """Note that a correlated intercept's variance is for a slope's value far outside the data."""
+    random = fit.solution.statistics.random
+    if random is None:
+        return
+    terms = fit.spec.blueprint.random
+    # An intercept's row of this has each slope's mean, and the diagonal has about their SDs.
+    root = np.abs(random.row_turn @ np.linalg.inv(random.turn))
+    for first, second in random.pairs:
+        if not terms[first].slopes and root[first, second] > FAR_SDS * root[second, second]:
+            name = terms[second].name
+            yield Note(
+                f"The variance and the correlations of {terms[first].label} are where {name} is 0, "
+                "far from the data.",
+                f"To read them, centre {name}. The fit will not change.",
+            )
+
+
 def mixed_shares(fit: FitState) -> Iterator[Note]:
     """Note that a table's shares of variance count penalised terms beside the random ones."""
     random_terms = fit.spec.blueprint.random
-    if not random_terms or fit.variances is None:
+    if not random_terms or fit.variances is None or np.isnan(fit.variances.shares).all():
         return
     components = set(fit.variances.names) - {RESIDUAL}
     if len(components) > len(random_terms):

@@ -17,7 +17,7 @@ from ridgestats.core.inference.path import SolvesForErrors
 from ridgestats.core.multinomial.path import MultinomialModel
 from ridgestats.design.syntax.shorthand import RandomTerm
 from ridgestats.errors import counted, spelling
-from ridgestats.notes import Caveat
+from ridgestats.notes import Caveat, Worded
 from ridgestats.report.tables import significant
 from ridgestats.results import statistics
 from ridgestats.results.classical import k_of
@@ -64,6 +64,8 @@ _TARGETS = {
         "Kay, 2020)"
     ),
 }
+# A factor whose levels are related, and the name of their covariance.
+_KINSHIP = re.compile(r"gr\((.+), *cov *= *(\w+)\)")
 _JACKKNIFE = "CR3, with Satterthwaite's degrees of freedom; Bell and McCaffrey, 2002"
 # What follows "The standard errors are", by the key of each kind of errors.
 _ERRORS = {
@@ -155,6 +157,7 @@ def _model(fit: FitState, names: Names) -> Iterator[str]:
 
     if isinstance(model, GlmModel):
         family = statistics.family(fit).replace("negativebinomial", "negative binomial")
+        family = family.replace("quasipoisson", "quasi-Poisson").replace("poisson", "Poisson")
         yield f"The model had the {family} family and the {model.link.name} link."
         event = event_and_ratio(fit).get("event")
         if event is not None and not blueprint.has_trials:
@@ -175,17 +178,18 @@ def _model(fit: FitState, names: Names) -> Iterator[str]:
 def _random_effects(terms: list[RandomTerm], names: Names) -> str:
     """The random terms of one bracket in words, with the number of their groups."""
     first = terms[0]
-    slopes = [":".join(term.slopes) for term in terms if term.slopes]
-    effects = [] if first.slopes else ["intercept"]
-    if slopes:
-        noun = "slopes" if len(slopes) > 1 else "slope"
-        effects.append(f"{noun} of {names.of(list(dict.fromkeys(slopes)))}")
-    kind = "a"
-    if len(terms) > 1:
+    slopes = list(dict.fromkeys(":".join(term.slopes) for term in terms if term.slopes))
+    if len(terms) == 1:
+        words = f"a random slope of {names.of(slopes)}" if slopes else "a random intercept"
+    else:
         kind = "correlated" if first.is_correlated else "uncorrelated"
-    groups = " by ".join(names.of([factor]) for factor in first.factors)
-    count = counted(first.group_count, "group")
-    return f"{kind} random {' and '.join(effects)} for {groups} ({count})"
+        effects = "effects" if first.slopes else "intercepts and slopes"
+        words = f"{kind} random {effects} of {names.of(slopes)}"
+    groups = " by ".join(names.of([_KINSHIP.sub(r"\1", factor)]) for factor in first.factors)
+    details = [counted(first.group_count, "group")]
+    for kinship in filter(None, map(_KINSHIP.fullmatch, first.factors)):
+        details.append(f"related by the covariance {kinship[2]}")
+    return f"{words} for {groups} ({', '.join(details)})"
 
 
 def _kind_of_model(fit: FitState) -> str:
@@ -480,5 +484,5 @@ def _kind_of_errors(fit: FitState) -> str:
     if spec.clusters:
         words += f", from {' and '.join(f'{count:,}' for count in spec.clusters)} clusters"
     if spec.automatic and spec.automatic.reason:
-        words += f", since {spec.automatic.reason}"
+        words += f", since {Worded(spec.automatic.reason).typeset}"
     return words

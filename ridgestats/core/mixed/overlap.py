@@ -1,0 +1,38 @@
+"""How far the random terms of the same groups overlap, as an intercept and a slope in years do."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from ridgestats.arrays import Floats, places_of_equals, row_squares
+from ridgestats.core.factorise.random import RandomBlock, bundles_of, by_term
+
+
+def row_root(blocks: Sequence[RandomBlock], random: csr_array, counts: Floats) -> Floats:
+    """The triangle that takes each bundle's terms to orthonormal columns, of an average row.
+
+    A kinship's diagonal counts in a row's size.
+    """
+    values = []
+    for columns, block in zip(by_term(blocks, random), blocks, strict=True):
+        values.append(columns @ np.sqrt(block.variances) * np.sqrt(counts / counts.sum()))
+    root = np.zeros((len(blocks), len(blocks)))
+    for terms in bundles_of(blocks):
+        bundle_values = np.column_stack([values[term] for term in terms])
+        root[np.ix_(terms, terms)] = np.linalg.qr(bundle_values, "r")
+    return root
+
+
+def inflation_factors(blocks: Sequence[RandomBlock], random: csr_array) -> Floats:
+    """Each lone term's variance inflation factor among the terms of its groups; 1 in a bundle."""
+    parts = by_term(blocks, random)
+    factors = np.ones(len(blocks))
+    for terms in places_of_equals(part.indices.tobytes() for part in parts):
+        values = np.column_stack([parts[term].data for term in terms])
+        triangle = np.linalg.qr(values / np.linalg.norm(values, axis=0), "r")
+        factors[terms] = row_squares(np.linalg.pinv(triangle))
+    for bundle in bundles_of(blocks):
+        if len(bundle) > 1:
+            factors[bundle] = 1
+    return factors
