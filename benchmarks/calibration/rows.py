@@ -23,6 +23,7 @@ from benchmarks.calibration.models import (
     poisson,
     unfactorised,
 )
+from benchmarks.calibration.slopes import RANDOM_SLOPES
 from benchmarks.calibration.statements import coefficient, coverage, power, size, term
 from benchmarks.calibration.study import Row
 from benchmarks.calibration.worlds import Autoregression, Lines, RealDesign, World
@@ -551,6 +552,7 @@ NAMED = [
     *prediction_models(),
     *survival(),
     *random_terms(),
+    *RANDOM_SLOPES,
     *iterative(),
     *signs(),
     *classes(),
