@@ -301,7 +301,7 @@ def equal_sets(block: Block, numbers: int) -> tuple[Ints, Ints] | None:
     first_in_x = _first_equal_in_x(block)
     outcomes = [block.y] if block.offset is None else [block.y, block.offset]
     outcome_ranks = [response_ranks(column) for column in np.column_stack(outcomes).T]
-    first_in_both = _first_with_keys([first_in_x, *outcome_ranks])
+    first_in_both = first_with_keys([first_in_x, *outcome_ranks])
     _, copy_codes = np.unique(first_in_both, return_inverse=True)
     _, replicate_codes = np.unique(first_in_x, return_inverse=True)
     distinct = copy_codes.max() + 1
@@ -362,7 +362,7 @@ def first_equal_rows(block: Block, stats: ColumnStats) -> Ints:
     # In these units a fingerprint has an SD of about 1, and its round-off is within NEAR.
     units = np.sqrt(block.width) * (stats.sd + stats.rms * ROUND_OFF / NEAR)
     fingerprints = block.times(divided(mixture, units[:, None]))
-    return _first_with_keys([_ranks(column, NEAR) for column in fingerprints.T])
+    return first_with_keys([ranks_within(column, NEAR) for column in fingerprints.T])
 
 
 def _first_equal_in_x(block: Block) -> Ints:
@@ -371,7 +371,7 @@ def _first_equal_in_x(block: Block) -> Ints:
     return first_equal_rows(block, x_stats)
 
 
-def _first_with_keys(keys: list[Ints]) -> Ints:
+def first_with_keys(keys: list[Ints]) -> Ints:
     """For each row, the position of the first that has all the same `keys`, which are below n."""
     count = len(keys[0])
     firsts = np.zeros(count, dtype=int)
@@ -386,10 +386,10 @@ def _first_with_keys(keys: list[Ints]) -> Ints:
 
 def response_ranks(y: Floats) -> Ints:
     """The rank of each response among the distinct ones. Round-off makes no distinction."""
-    return _ranks(y, ROUND_OFF * np.abs(y).max())
+    return ranks_within(y, ROUND_OFF * np.abs(y).max())
 
 
-def _ranks(values: Floats, near: float) -> Ints:
+def ranks_within(values: Floats, near: float) -> Ints:
     """Ranks from 0, which rise only where the sorted values step by more than `near`."""
     order = np.argsort(values)
     is_step = np.diff(values[order]) > near

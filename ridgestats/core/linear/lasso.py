@@ -6,18 +6,22 @@ coefficients beta = sqrt(f) s b, and with the response's scores c, the objective
     |c - R beta|^2 + lam * sum(share * sqrt(f) * |beta| + (1 - share) * beta^2),   R = diag(d) V'.
 
 The solver sees u = sqrt(f) beta, which has a plain L1 penalty, and the `columns` that go with it.
-scikit-learn gives only a start, which is polished until it meets the optimality conditions.
+The homotopy or scikit-learn's descent gives a start, which is polished until it meets the
+optimality conditions.
 """
 
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from ridgestats.arrays import Floats, Mask, divided, row_squares
 from ridgestats.core.factorise.decompose import Decomposition
+from ridgestats.core.factorise.routes import FINGERPRINTS, first_with_keys, ranks_within
 from ridgestats.core.factorise.solution import Solution, Statistics
 from ridgestats.core.factorise.svd import TRUSTED_CONDITION, triangle_of
+from ridgestats.core.linear.homotopy import Homotopy
 from ridgestats.core.rows.splits import Splits
 from ridgestats.core.tuning.path import FactorisedPath, Feature, FoldErrors, TraceValues
 from ridgestats.core.tuning.refits import SolvedRefits, with_free_fit
@@ -31,6 +35,8 @@ TOLERANCE = 1e-6
 LEAST_SHARE = 1e-3
 # Columns of unit length are dependent below this singular value.
 DEPENDENT = 1e-10
+# Columns are equal if they differ by less than this share of their length.
+EQUAL = 1e-12
 # The most active-set steps that finish a start. Each adds or drops about one column.
 MOST_POLISHES = 200
 # A few hundred roundings, relative to the largest number involved.
@@ -61,6 +67,29 @@ class ElasticNet:
     def of_columns(self, some: Mask) -> "ElasticNet":
         """The objective with all but these coefficients held at 0."""
         return replace(self, right=self.right[some], penalty_factors=self.penalty_factors[some])
+
+    @cached_property
+    def merged(self) -> tuple["ElasticNet", csr_array]:
+        """The objective with one column for each set of equal ones, and what shares its u out.
+
+        Columns that are equal but for their sign share their effect under any L2 penalty. The pure
+        lasso cannot choose between them, and keeps the first.
+        """
+        mixture = np.random.default_rng(0).normal(size=(FINGERPRINTS, len(self.singular)))
+        fingerprints = divided(mixture @ self.columns, self.lengths)
+        signs = np.copysign(1, fingerprints[0])
+        log_lengths = np.log(np.where(self.lengths > 0, self.lengths, 1))
+        keys = [ranks_within(each, EQUAL) for each in [*fingerprints * signs, log_lengths]]
+        firsts, set_of = np.unique(first_with_keys(keys), return_inverse=True)
+        factors = np.bincount(set_of, self.penalty_factors).astype(float)
+        growth = signs[firsts] * np.sqrt(factors / self.penalty_factors[firsts])
+        net = replace(self, right=self.right[firsts] * growth[:, None], penalty_factors=factors)
+        shares = signs * self.penalty_factors / factors[set_of]
+        if self.share == 1:
+            shares = signs * (firsts[set_of] == np.arange(len(signs)))
+        return net, csr_array(
+            (shares, (np.arange(len(shares)), set_of)), (len(shares), len(firsts))
+        )
 
     @cached_property
     def root(self) -> Floats:
@@ -157,19 +186,19 @@ class _Solver:
 
     def path(self, lams: Floats) -> Floats:
         """The scaled coefficients at each `lam`, (q, L). Each starts from the next larger's."""
-        net = self.net
-        path = np.zeros((len(net.right), len(lams)))
+        net, sharing = self.net.merged
+        path = np.zeros((len(self.net.right), len(lams)))
         u = np.zeros(len(net.right))
         for at in tracked(np.argsort(-lams), "fits"):
             lam = float(lams[at])
             if lam == np.inf or lam * net.share >= net.largest_lam * max(net.share, LEAST_SHARE):
                 continue  # The penalty holds every coefficient at 0.
             if lam == 0 or net.share == 0:
-                path[:, at] = net.ridge(lam)
+                path[:, at] = self.net.ridge(lam)
             else:
-                start = self._interpolated(lam) if net.share == 1 else u
-                u[:] = on_working_set(net, lam, start)
-                path[:, at] = u / np.sqrt(net.penalty_factors)
+                on_path = self._homotopy.at(lam / 2) if net.share == 1 else None
+                u[:] = on_working_set(net, lam, u if on_path is None else on_path)
+                path[:, at] = sharing @ u / np.sqrt(self.net.penalty_factors)
         return path
 
     def lam_for_size(self, bound: float) -> float:
@@ -200,32 +229,10 @@ class _Solver:
         return float(np.exp(brentq(excess, low, high, xtol=ROUND_OFF)))
 
     @cached_property
-    def _knots(self) -> tuple[Floats, Floats]:
-        """The falling values of `lam` at which the pure lasso's path bends, and u at each.
-
-        They come from the least angle regression of Efron, Hastie, Johnstone and Tibshirani (2004).
-        """
-        from sklearn.linear_model import lars_path
-
-        net = self.net
-        rows = len(net.columns)
-        # Its stopping rule is absolute, so scale the largest penalty to a size far above that.
-        unit = float(np.abs(net.columns).max())
-        gain = 1e6 * rows * unit / (net.largest_lam / 2)
-        with muted(Warning):
-            alphas, _, path = lars_path(
-                net.columns / unit, net.scores * gain, method="lasso", max_iter=20 * rows + 100
-            )
-        lams = alphas * 2 * rows * unit / gain
-        return lams, path / (gain * unit)
-
-    def _interpolated(self, lam: float) -> Floats:
-        """The pure lasso's u at `lam`, from its path, which is linear between the knots."""
-        knots, path = self._knots
-        place = np.interp(-lam, -knots, np.arange(len(knots)))
-        before = int(place)
-        after = min(before + 1, len(knots) - 1)
-        return np.asarray(path[:, before] + (place - before) * (path[:, after] - path[:, before]))
+    def _homotopy(self) -> Homotopy:
+        """The pure lasso's path."""
+        net, _ = self.net.merged
+        return Homotopy(net.columns, net.scores)
 
 
 def on_working_set(net: ElasticNet, lam: float, start: Floats) -> Floats:
@@ -235,6 +242,8 @@ def on_working_set(net: ElasticNet, lam: float, start: Floats) -> Floats:
     """
     u = start.copy()
     violations = net.violations(lam, start)
+    if violations.max() <= TOLERANCE / 100:
+        return _without_round_off(net, u)
     is_working = np.zeros(len(start), dtype=bool)
     while True:
         is_needed = (u != 0) | (violations > TOLERANCE / 100)
@@ -302,8 +311,7 @@ def _polish(net: ElasticNet, lam: float, guess: Floats) -> Floats:
     Each step solves the optimality conditions under the present signs, and stops short where
     a coefficient would change sign, as in Osborne, Presnell and Turlach (2000).
     """
-    sizes = np.abs(guess) * net.lengths
-    u = guess * (sizes > ROUND_OFF * sizes.max())
+    u = _without_round_off(net, guess)
     for _ in range(MOST_POLISHES):
         violations = net.violations(lam, u)
         if violations.max() <= TOLERANCE / 100:
@@ -326,6 +334,12 @@ def _polish(net: ElasticNet, lam: float, guess: Floats) -> Floats:
         u[active] += fraction * step
         u[active[fractions_to_zero <= fraction]] = 0
     return np.asarray(u)
+
+
+def _without_round_off(net: ElasticNet, u: Floats) -> Floats:
+    """The coefficients, with 0 for any that is only the round-off of the largest."""
+    sizes = np.abs(u) * net.lengths
+    return np.asarray(u * (sizes > ROUND_OFF * sizes.max()))
 
 
 def _ridge_solve(design: Floats, diagonal: Floats, right: Floats) -> Floats:

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import ridgestats as rs
+from ridgestats.core.linear.homotopy import Homotopy
 from tests.oracle import close, design, penalty_diagonal, quiet, sample
 
 linear_model = pytest.importorskip("sklearn.linear_model")
@@ -110,3 +111,27 @@ def test_columns_in_very_different_units(unit):
         fits = [rs.lasso("y ~ .", data, lam, standardize=False) for lam in ("cv", [1, 10, 30])]
     searched, listed = (fit.selection.curve.score.min() for fit in fits)
     assert searched < listed * 1.001
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_the_homotopy_is_optimal_on_tied_and_dependent_columns(seed):
+    rng = np.random.default_rng(seed)
+    marks = 1.0 * (rng.random((25, 60)) < 0.1)
+    x = np.hstack([marks, marks[:, :9], -marks[:, 5:20], marks[:, :20] + marks[:, 20:40]])
+    y = rng.integers(-3, 4, 25) * 1.0
+    path = Homotopy(x, y)
+    for bound in np.abs(y @ x).max() * np.geomspace(1, 1e-4, 30):
+        u = path.at(bound)
+        pulls = (y - x @ u) @ x / bound
+        assert np.abs(pulls).max() < 1 + 1e-8
+        is_in = np.abs(u) > 1e-12
+        np.testing.assert_allclose(pulls[is_in], np.sign(u[is_in]), 1e-8)
+
+
+@pytest.mark.parametrize("share", [1, 0.5])
+def test_equal_columns_go_to_the_first_unless_an_l2_part_shares_them(share):
+    data = sample(30, 50).assign(twin=lambda d: d.x0, mirror=lambda d: 3 - 2 * d.x0)
+    fit = rs.lasso("y ~ .", data.assign(y=data.y + 5 * data.x0), 4, l1_share=share)
+    first, twin, mirror = fit.params[["x0", "twin", "mirror"]]
+    assert first > 1
+    close([twin, mirror], [0, 0] if share == 1 else [first, -first / 2])
