@@ -317,3 +317,31 @@ def test_the_validation_of_many_responses_has_a_line_for_each():
     assert "Only the first" in found.as_latex()
     with pytest.raises(AttributeError, match="Pick one"):
         found.plot()
+
+
+@pytest.mark.parametrize("shape", [(40, 8), (20, 40)], ids=str)
+def test_a_long_scan_of_leave_one_out_against_refits(shape):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=shape) * np.geomspace(1, 1e-3, shape[1])
+    x[1:, 0] = 0  # The first row has a leverage of one.
+    y = x @ rng.normal(size=(shape[1], 120)) + rng.normal(size=(shape[0], 120)) / 5
+    with quiet():
+        fit = rs.ridge("Y ~ X", {"X": x, "Y": y}, "loo", standardize=False)
+        alone = rs.ridge("y ~ X", {"X": x, "y": y[:, 7]}, "loo", standardize=False)
+    close(fit.lam.iloc[7], alone.lam, 1e-6)
+    rows = np.column_stack([np.ones(len(x)), x])
+    curve = fit["Y[7]"].selection.curve.score
+    for lam, score in curve[(curve.index > 1e-6) & (curve.index < 1e4)][::15].items():
+        errors = []
+        for at in range(len(x)):
+            others, penalty = np.delete(rows, at, 0), np.diag([0] + [lam] * shape[1])
+            params = np.linalg.solve(others.T @ others + penalty, np.delete(y[:, 7], at) @ others)
+            errors.append(y[at, 7] - rows[at] @ params)
+        close(score, np.mean(np.square(errors)), 1e-7)
+
+
+def test_a_large_design_that_is_well_conditioned_keeps_its_digits():
+    rng = np.random.default_rng(0)
+    x, y = rng.normal(size=(2100, 100)), rng.normal(size=(2100, 2))
+    fit = rs.ridge("Y ~ X", {"X": x, "Y": y}, 0)
+    close(fit.params, np.linalg.lstsq(np.column_stack([np.ones(2100), x]), y, rcond=None)[0], 1e-11)

@@ -19,6 +19,8 @@ from ridgestats.core.rows.sums import Slabs
 
 # Up to this many cells, the most accurate method is also quick.
 SMALL = 200_000
+# Cross-products of this condition number give singular vectors that are orthogonal to 12 digits.
+MILD_CONDITION = 1e4
 # An error names the columns of a dependency that have this share of its largest multiplier.
 NAMED_LINK = 1e-8
 # A projection changes about this many cells at a time, which keeps its temporaries small.
@@ -130,13 +132,20 @@ def from_root(root: Floats, roles: ColumnRoles, noise: Floats) -> Decomposition:
 
 
 def best_svd(matrix: Floats, noise: Floats, rank: int) -> Svd:
-    """The SVD of `revealing_svd`, but by way of the kernel if that is quicker and accurate."""
+    """The SVD of `revealing_svd`, but by way of cross-products if that is quicker and accurate."""
     is_wide = len(matrix) <= matrix.shape[1]
     if is_wide and matrix.size > SMALL:
         wide = Matrix.of(matrix)
         svd = kernel_svd(wide, wide.kernel(), noise, rank)
         if svd is not None:
             return replace(svd, right=tall_product(matrix.T, svd.right))
+    if not is_wide and matrix.size > SMALL and rank == matrix.shape[1]:
+        values, vectors = np.linalg.eigh(matrix.T @ matrix)
+        if values[0] > max(values[-1] / MILD_CONDITION, noise @ noise):
+            singular = np.sqrt(values[::-1])
+            right = vectors[:, ::-1].copy()
+            error = 10 * EPS * float(values[-1] / values[0])
+            return Svd(tall_product(matrix, right / singular), singular, right, error)
     return revealing_svd(matrix, noise, rank)
 
 

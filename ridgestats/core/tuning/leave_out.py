@@ -17,16 +17,21 @@ from ridgestats.core.factorise.factorised import (
     FactorisedData,
     Rotated,
     left_out_residuals,
+    one_minus_leverages,
 )
 from ridgestats.core.factorise.routes import first_equal_rows
 from ridgestats.core.factorise.spectrum import Projection
-from ridgestats.core.rows.blocks import added
+from ridgestats.core.rows.blocks import added, slices
 from ridgestats.progress import tracked
 
 # A projector's diagonal is round-off below this, and at least one over the group's size above.
 UNPREDICTABLE_SHARE = 1e-9
 # About this many entries of the hat matrix are formed at once.
 MOST_HAT_CELLS = 10_000_000
+# A shape of shrinkage that is smaller than this, beside the largest, is round-off.
+SPANNING = 1e-15
+# So many rows' products with all the responses are formed at once.
+ROWS_AT_ONCE = 64
 
 
 def leave_one_out(data: FactorisedData, lams: Floats) -> tuple[Floats, int]:
@@ -61,6 +66,44 @@ def leave_one_out_of_each(data: FactorisedData, responses: Ints, lams: Floats) -
 
     errors, _ = _mean_squares(data, held_out, len(responses))
     return errors.reshape(len(lam_columns), -1).T
+
+
+def leave_one_out_scan(data: FactorisedData, lams: Floats) -> Floats:
+    """The leave-one-out error of each of the `data`'s responses along a long scan, (K, N).
+
+    Shrinkage changes so smoothly with `lam` that a few `shapes` span the whole scan's, to
+    round-off. So the responses take a product for each shape, and not for each `lam`.
+    """
+    stack = data.stack
+    relative = stack.relative(lams)
+    left, sizes, _ = np.linalg.svd(relative, full_matrices=False)
+    shapes = left[:, sizes > SPANNING * sizes[0]].T
+    # What a row's residual takes of least squares', and of each shape's. If its leverage there is
+    # one, `lam` is cancelled, as in `left_out_residuals`.
+    usual = np.vstack([np.ones(len(lams)), shapes @ stack.shrunk(lams)]).T
+    cancelled = np.vstack([np.ones(len(lams)), shapes @ relative]).T
+
+    def summarise(rows: Rotated) -> tuple[Floats, ...]:
+        single = rows.one_copy()
+        along_f = single.basis[:, stack.free_count :]
+        is_at_one = single.one_minus_h == 0
+        one_minus_h = one_minus_leverages(single, stack, lams)
+        one_minus_h[is_at_one] = along_f[is_at_one] ** 2 @ relative
+        weights = np.sqrt(rows.block.row_counts) * ~single.unpredictable
+        multipliers = divided(weights[:, None], one_minus_h)
+        squares = np.zeros((len(lams), len(stack.scores)))
+        for some in slices(len(along_f), ROWS_AT_ONCE):
+            shaped = (along_f[some, None] * shapes).reshape(-1, stack.rank) @ stack.scores.T
+            shaped = shaped.reshape(-1, len(shapes), len(stack.scores))
+            parts = np.concatenate([single.resid[some, None], shaped], axis=1)
+            for row, own_parts in enumerate(parts, some.start):
+                mixture = cancelled if is_at_one[row] else usual
+                held_out = (mixture * multipliers[row, :, None]) @ own_parts
+                squares += np.square(held_out, out=held_out)
+        return squares.T, np.array(np.count_nonzero(single.unpredictable), dtype=float)
+
+    squares, skipped = data.rotated.reduce(summarise, added, len(lams))
+    return divided(squares, data.design.spectrum.count - skipped, np.nan)
 
 
 def _mean_squares(
@@ -117,6 +160,9 @@ class _Batch:
 
         Equations that vanish with `lam` have it cancelled.
         """
+        if self.one_minus_h.shape[1] == 1:
+            yield from self._held_out_singly(spectrum, lams).T[:, :, None]
+            return
         identity = np.eye(self.one_minus_h.shape[1])
         # Adding the projector makes the system solvable in the unpredictable directions.
         at_zero = self.unpredictable + self.one_minus_h[:, :, None] * identity
@@ -128,6 +174,19 @@ class _Batch:
             resid = self.resid + weighted @ spectrum.scores
             solved = np.linalg.solve(system, resid[:, :, None])
             yield (self.rotation @ solved)[:, :, 0]
+
+    def _held_out_singly(self, spectrum: Projection, lams: Floats) -> Floats:
+        """The `held_out` of groups of one row, (G, L), which take one product for every `lam`."""
+        rows = self.penalised[:, 0]
+        vanishes = self.one_minus_h == 0
+
+        def shrunk_sums(terms: Floats) -> Floats:
+            return np.where(
+                vanishes, terms @ spectrum.relative(lams), terms @ spectrum.shrunk(lams)
+            )
+
+        system = self.unpredictable[:, 0] + self.one_minus_h + shrunk_sums(rows**2)
+        return np.asarray((self.resid + shrunk_sums(rows * spectrum.scores)) / system)
 
 
 class GroupDeletion:

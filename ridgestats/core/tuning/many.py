@@ -18,7 +18,7 @@ from ridgestats.core.tuning.criteria import (
     blended_log_density,
     can_blend,
 )
-from ridgestats.core.tuning.leave_out import leave_one_out_of_each
+from ridgestats.core.tuning.leave_out import leave_one_out_of_each, leave_one_out_scan
 from ridgestats.core.tuning.path import HasSpectrum
 from ridgestats.core.tuning.rules import NAMED_RULES, Rule, default_for, median_of
 from ridgestats.core.tuning.search import Choice, best_on_grid, with_point
@@ -26,6 +26,8 @@ from ridgestats.progress import tracked
 
 # Fewer responses than this are quicker one by one.
 MANY = 20
+# From so many responses on, a leave-one-out scan is quicker row by row than `lam` by `lam`.
+VERY_MANY = 100
 # A spline feels this many points of the scan beyond those that have mass, on each side.
 SPLINE_REACH = 6
 
@@ -79,9 +81,15 @@ def _search_each(name: str, rule: Rule, data: FactorisedData, first: HasSpectrum
     if rule.grid is None:
         lams = curve.scan
         label = curve.label
-        scores = score(responses, lams)
+        refine = curve.refine
+        if name == "loo" and len(responses) >= VERY_MANY:
+            # The scan is then cheaper than fresh nodes, and fine enough to be refined through.
+            scores = leave_one_out_scan(data, lams)
+            refine = "scan"
+        else:
+            scores = score(responses, lams)
         changes = scores if change is score else change(responses, lams)
-        best = search.minimise_each(change, lams, curve.refine, changes)
+        best = search.minimise_each(change, lams, refine, changes)
     else:
         lams = rule.grid
         label = f"{curve.label} on a grid"
