@@ -23,7 +23,7 @@ from ridgestats.models.options import Difference
 from ridgestats.models.penalties import Shaped
 from ridgestats.models.random import kinship_notes
 from ridgestats.models.traits import trait_notes
-from ridgestats.models.tuner import Tuner, repeated_sets
+from ridgestats.models.tuner import Tuner
 from ridgestats.notes import CLOSE, LAM, OPEN, Alarm, Note
 
 # Without a factorisation, copies are warned of above this share of the rows. Short texts repeat by
@@ -76,7 +76,7 @@ def _parted_rows(design: Design, data: PathData, choice: Choice, tuner: Tuner) -
     """Alarms for rows that belong together, but that the search for `lam` took one by one."""
     alarms = list(_repeats(design, data))
     # A rule that holds rows out has kept together any that it can see to be equal.
-    if alarms and not (tuner.holds_rows_out and repeated_sets(design) is not None):
+    if alarms and not (tuner.holds_rows_out and design.repeated_sets is not None):
         yield from alarms
     if choice.rule == "cv" and design.blueprint.has_starts:
         yield Alarm(

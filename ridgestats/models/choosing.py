@@ -26,7 +26,7 @@ from ridgestats.design.lags import fed_back_terms
 from ridgestats.errors import RidgeError, counted, listing
 from ridgestats.models.design import Design
 from ridgestats.models.penalties import Bends
-from ridgestats.models.tuner import FoldTuner, Tuned, Tuner, repeated_sets, without_repeats
+from ridgestats.models.tuner import FoldTuner, Tuned, Tuner, without_repeats
 from ridgestats.notes import LAM, Note
 
 # With more of the rows distinct than this, a few copies are not worth a note.
@@ -77,7 +77,7 @@ def tuned_paths(tuner: Tuner, design: Design, prepare: Prepare) -> tuple[Path, l
 def depends_on_design(design: Design) -> bool:
     """Whether some rule chooses otherwise here than it would on the path alone."""
     is_clustered = "cluster" in design.inputs.per_row
-    return is_clustered or _may_be_serial(design) or repeated_sets(design) is not None
+    return is_clustered or _may_be_serial(design) or design.repeated_sets is not None
 
 
 def _of_responses(design: Design, places: list[int]) -> Design:

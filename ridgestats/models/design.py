@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -11,6 +11,7 @@ import pandas as pd
 from ridgestats.arrays import Ints
 from ridgestats.core.factorise.penalty import Basis, Penalty, centre_of
 from ridgestats.core.factorise.random import RandomBlock
+from ridgestats.core.factorise.routes import equal_sets
 from ridgestats.core.rows.blocks import Block, HeldRows, Rows, joined
 from ridgestats.core.rows.sums import column_stats
 from ridgestats.design.blueprint import Blueprint
@@ -114,6 +115,18 @@ class Design(Sample):
     is_merged: bool = False
     # Each row's code among those with equal predictors, if such sets must be held out whole.
     replicates: Ints | None = None
+
+    @cached_property
+    def repeated_sets(self) -> tuple[Ints, Ints] | None:
+        """Each row's code among the sets of copies, and among the sets with equal predictors.
+
+        It is None if no row repeats, by a copy or by a count, or if chance explains those that do.
+        """
+        block = self.rows.held
+        blueprint = self.blueprint
+        if block is None or not block.width or block.random is not None or blueprint.has_trials:
+            return None
+        return equal_sets(block, numbers=int(np.sum(~blueprint.of_factor)))
 
     @property
     def row_count(self) -> int:

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from ridgestats.arrays import Floats, Ints, places_of_equals
-from ridgestats.core.factorise.routes import equal_sets
 from ridgestats.core.rows.blocks import HeldRows, slices
 from ridgestats.core.rows.splits import Partition
 from ridgestats.core.rows.sums import FoldOf
@@ -187,24 +186,12 @@ def forward_if_in_time(option: CV, design: Design) -> CV:
     return option
 
 
-def repeated_sets(design: Design) -> tuple[Ints, Ints] | None:
-    """Each row's code among the sets of copies, and among the sets with equal predictors.
-
-    It is None if no row repeats, by a copy or by a count, or if chance explains those that do.
-    """
-    block = design.rows.held
-    blueprint = design.blueprint
-    if block is None or not block.width or block.random is not None or blueprint.has_trials:
-        return None
-    return equal_sets(block, numbers=int(np.sum(~blueprint.of_factor)))
-
-
 def without_repeats(design: Design) -> Design:
     """The design in which each set of copies is one row with their summed weight.
 
     That gives the same coefficients. Rows that differ only in the response become its `replicates`.
     """
-    sets = repeated_sets(design)
+    sets = design.repeated_sets
     if sets is None:
         return design
     copies, replicates = sets

@@ -30,7 +30,7 @@ from ridgestats.errors import RidgeError, RidgeWarning, muted
 from ridgestats.models.choosing import depends_on_design, penalty_groups
 from ridgestats.models.design import Design, DesignOptions, learn_design
 from ridgestats.models.options import PerTerm
-from ridgestats.models.tuner import forward_if_in_time, repeated_sets, without_repeats
+from ridgestats.models.tuner import forward_if_in_time, without_repeats
 from ridgestats.outcomes.base import Outcome
 from ridgestats.progress import Progress
 from ridgestats.state.fit import STRETCHES, FitState, HeldOut, MultiState
@@ -146,7 +146,7 @@ class Validator:
         has_groups = isinstance(self.lam, CV) and self.lam.groups is not None
         if "folds" in per_row and (has_groups or design.blueprint.has_starts):
             return per_row["folds"], " by group"
-        sets = repeated_sets(design)
+        sets = design.repeated_sets
         if sets is None:
             return None, ""
         _, codes = sets

@@ -33,6 +33,10 @@ MOST_NULL = 1e-9
 CANCELLING = 1e-4
 # Rows of the q-by-q identity are formed this many at a time.
 ROWS_AT_ONCE = 256
+# So many random directions probe a null space.
+PROBES = 4
+# What they move by this much, in squares, is far above round-off.
+PLAINLY_MOVED = 1e-6
 # Idle directions have entries of about 1, or else round-off below this.
 UNMOVED = 1e-9
 
@@ -376,6 +380,22 @@ class NullSpace:
             units = identity_rows(batch, len(outside))
             outside[batch] = row_squares(self.parts(whitening.times(units.T).T))
         return outside
+
+    @cached_property
+    def plainly_moves_all(self) -> bool:
+        """Whether a few random directions of it move every live scaled coefficient.
+
+        That shows none to be estimable, without the `column_squares`, which take a product with V.
+        """
+        held = self._mapping.held_right
+        if self._is_empty or not isinstance(held, RightVectors):
+            return False
+        probes = (
+            np.random.default_rng(0).normal(size=(len(self._live), PROBES)) * self._live[:, None]
+        )
+        probes -= held.times(held.transposed_times(probes))
+        probes -= self.idle_basis @ (self.idle_basis.T @ probes)
+        return bool(np.all(row_squares(probes)[self._live] > PLAINLY_MOVED))
 
     @cached_property
     def _column_lengths(self) -> Floats:

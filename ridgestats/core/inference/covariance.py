@@ -329,8 +329,13 @@ class Covariance:
         of_gains = canonical.informed[len(mapping.free) :]
         prior = canonical.uninformed
         if self._is_at(0) or np.isnan(prior + of_gains.sum()):
-            is_estimable = self.null_space.column_squares[~mapping.inert] == 0
-            return None if is_estimable.any() else np.full(len(mapping.penalised), np.nan)
+            null_space = self.null_space
+            if (
+                not null_space.plainly_moves_all
+                and not null_space.column_squares[~mapping.inert].all()
+            ):
+                return None
+            return np.full(len(mapping.penalised), np.nan)
         if not prior:
             return mapping.right_row_squares(np.sqrt(of_gains))
         # The prior's variance, less what the data take from it, and less its idle part.

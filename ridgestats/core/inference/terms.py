@@ -32,7 +32,12 @@ SLIGHT_EDF = 0.05
 DRAWS = 20_000
 # They are made in this many batches, which bounds their memory.
 DRAW_BATCHES = 10
-# They are seeded, so that a p-value is the same every time.
+# A term with more singular values than this has them pooled for those draws.
+MOST_UNPOOLED = 200
+# It then has this many pools or more, none of which is wider than this in their logs.
+POOLS = 30
+POOL_WIDTH = 0.1
+# The draws are seeded, so that a p-value is the same every time.
 SEED = 0
 # Beyond this share of the draws, p-values follow a tail that is fitted to them.
 TAIL = 0.01
@@ -309,15 +314,34 @@ def _null_ratios(null_df: int, singular: tuple[float, ...], scan: tuple[float, .
     """
     rng = np.random.default_rng(SEED)
     lams = np.array(scan)
-    term = Spectrum(count=null_df, free_count=0, singular=np.array(singular))
+    pooled, sizes = _pooled(np.array(singular))
+    term = Spectrum(count=null_df, free_count=0, singular=pooled)
     kept = term.kept(lams)
     shrunk = term.shrunk(lams)
-    log_det = np.log(shrunk).sum(axis=0)
+    log_det = sizes @ np.log(shrunk)
+    is_single = sizes == 1
     ratios = []
     for _ in range(DRAW_BATCHES):
-        squares = rng.standard_normal((DRAWS // DRAW_BATCHES, term.rank)) ** 2
+        squares = np.empty((DRAWS // DRAW_BATCHES, len(sizes)))
+        squares[:, is_single] = rng.standard_normal((len(squares), is_single.sum())) ** 2
+        squares[:, ~is_single] = rng.chisquare(sizes[~is_single], squares[:, ~is_single].shape)
         # This is chi-squared on `ols_df` degrees of freedom, which may be none.
-        ols_rss = 2 * rng.standard_gamma(term.ols_df / 2, (len(squares), 1))
+        ols_rss = 2 * rng.standard_gamma((null_df - len(singular)) / 2, (len(squares), 1))
         gain = divided(squares @ kept, ols_rss + squares @ shrunk)
         ratios.append(np.max(term.null_df * np.log1p(gain) + log_det, axis=1))
     return np.concatenate(ratios)
+
+
+def _pooled(singular: Floats) -> tuple[Floats, Ints]:
+    """Falling singular values, of which neighbours are pooled if there are many; and their counts.
+
+    A pool takes one draw. It has a small share of the values, and of any stretch of their logs.
+    """
+    count = len(singular)
+    if count <= MOST_UNPOOLED:
+        return singular, np.ones(count, dtype=int)
+    logs = np.log(singular)
+    by_place = np.arange(count) * POOLS // count
+    by_size = np.floor((logs[0] - logs) / POOL_WIDTH)
+    _, pool_of, sizes = np.unique(by_place + by_size, return_inverse=True, return_counts=True)
+    return np.exp(np.bincount(pool_of, logs) / sizes), sizes
