@@ -80,6 +80,8 @@ class Continuation:
         if self._lags.parts:
             check_lags(history, self._lags)
             past = _rows_before(blueprint, history, new, series, is_given)
+        # A panel's other series have no part in these forecasts.
+        past = past[np.isin(series[past], series[len(history) :])]
         rows = np.append(past, len(history) + np.arange(len(new)))
         self._inputs = {name: subset(column, rows) for name, column in inputs.items()}
         self._labels = labels[rows]

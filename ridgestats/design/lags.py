@@ -100,10 +100,10 @@ class Lags:
         return depths, groupings
 
     def series(self, frame: Frame) -> Iterator[Ints]:
-        """For each lag, the code of each row's series."""
+        """For each way in which the lags group the rows, the code of each row's series."""
         _, groupings = self.reaches(self.columns(self.input_columns(frame), frame.index))
-        for groups in groupings:
-            yield series_of(groups, len(frame))
+        each = (series_of(groups, len(frame)) for groups in groupings)
+        yield from {series.tobytes(): series for series in each}.values()
 
     def sources(self, name: str) -> list[str]:
         """The data's variables that a column's values come from, and not those that group it."""
@@ -127,8 +127,11 @@ def series_of(groups: pd.MultiIndex | None, rows: int) -> Ints:
     """The code of each row's series. Without `groups`, the rows are all one."""
     if groups is None:
         return np.zeros(rows, dtype=int)
-    codes, _ = groups.factorize()
-    return np.asarray(codes)
+    # Its own `factorize` would make a tuple for each row.
+    codes = np.zeros(rows, dtype=int)
+    for of_level, level in zip(groups.codes, groups.levels, strict=True):
+        codes, _ = pd.factorize(codes * (len(level) + 1) + of_level)
+    return codes
 
 
 def unlagged(part: Expression) -> Expression:
