@@ -74,8 +74,8 @@ class Described:
     random: Mapping[str, float] = field(default_factory=dict)
     # Whether its AIC counts the scale as a parameter, or None if it estimates none.
     aic_counts_scale: bool | None = None
-    # Whether it has random terms, but came from a file that has no marginal likelihood.
-    lacks_marginal: bool = False
+    # Whether its AIC has no penalty in it, and is not given any random effects.
+    has_plain_aic: bool = True
     # Whether every coefficient has a standard error.
     has_errors: bool = True
     # If not, how many errors an iterative fit will solve for, when they are named.
@@ -107,6 +107,8 @@ class FitColumn:
     random: Mapping[str, float]
     # Whether its AIC counts the scale as a parameter, or None if it estimates none.
     aic_counts_scale: bool | None
+    # Whether its AIC has no penalty in it, and is not given any random effects.
+    has_plain_aic: bool
 
 
 @dataclass(frozen=True)
@@ -316,15 +318,19 @@ def comparison(
 
 
 def _with_aics_alike(fits: list[FitColumn]) -> list[FitColumn]:
-    """The fits, with the scale counted in every AIC if it is in any, as in a mixed model's."""
-    if not any(fit.aic_counts_scale for fit in fits):
+    """The fits with only such AICs as compare with a mixed model's, if there is one among them.
+
+    That has no penalty in it, and counts the scale as a parameter.
+    """
+    if not any(fit.random for fit in fits):
         return fits
+    counts_scale = any(fit.aic_counts_scale for fit in fits)
     alike = []
     for fit in fits:
-        aic = fit.statistics["aic"]
-        if fit.aic_counts_scale is False and isinstance(aic, float):
-            fit = replace(fit, statistics=fit.statistics | {"aic": aic + 2})
-        alike.append(fit)
+        aic = fit.statistics["aic"] if fit.has_plain_aic else None
+        if counts_scale and fit.aic_counts_scale is False and isinstance(aic, float):
+            aic += 2
+        alike.append(replace(fit, statistics=fit.statistics | {"aic": aic}))
     return alike
 
 
@@ -437,10 +443,14 @@ def _caveats(fits: Mapping[str, FitColumn]) -> list[str]:
         heading for heading, fit in fits.items() if fit.random and fit.statistics["lam"] is not None
     )
     if our_mixed:
-        fact = "AIC is marginal. The other statistics of fit are given the random effects."
+        fact = "R-squared, the df and the deviance are given the random effects."
         notes.append(Note(fact).about(our_mixed))
-    if {True, False} <= {fit.aic_counts_scale for fit in fits.values()}:
-        notes.append(Note("Every AIC counts the scale as a parameter, so that they compare."))
+    if any(fit.random for fit in fits.values()):
+        fact = (
+            "AIC is marginal, counts any scale, and is shown only for a model without its penalty."
+        )
+        is_withheld = not all(fit.has_plain_aic for fit in fits.values())
+        notes.append(Note(fact, "Fit the others with lam=0." if is_withheld else ""))
     responses = dict.fromkeys(str(fit.response) for fit in fits.values())
     if len({spelling(name) for name in responses}) > 1:
         notes.append(Caveat(f"The responses differ ({listing(responses)}), {_NOT_COMPARABLE}"))

@@ -292,8 +292,7 @@ def _fit_column(fit: Any, table: pd.DataFrame, as_ratios: bool) -> FitColumn:
         errors = report.errors
         random = report.random
         aic_counts_scale = report.aic_counts_scale
-        if report.lacks_marginal:
-            statistics["aic"] = None
+        has_plain_aic = report.has_plain_aic
         fit_notes = list(report.caveats)
         if as_ratios:
             fit_notes += report.curve_caveats
@@ -303,6 +302,7 @@ def _fit_column(fit: Any, table: pd.DataFrame, as_ratios: bool) -> FitColumn:
         errors = getattr(fit, "cov_type", "")
         random = _statsmodels_random_rows(fit)
         aic_counts_scale = None if getattr(fit, "scale", 1) == 1 else bool(random)
+        has_plain_aic = True
         fit_notes = []
     counts = [whole(count) for count in clusters]
     statistics["clusters"] = counts[0] if len(counts) == 1 else " and ".join(counts) or None
@@ -320,6 +320,7 @@ def _fit_column(fit: Any, table: pd.DataFrame, as_ratios: bool) -> FitColumn:
         caveats=[*fit_notes, *new_caveats],
         random=random,
         aic_counts_scale=aic_counts_scale,
+        has_plain_aic=has_plain_aic,
     )
 
 
@@ -374,7 +375,7 @@ def described(fit: FitState) -> Described:
         clusters=spec.clusters,
         random=random_rows(fit),
         aic_counts_scale=bool(blueprint.random) if fit.path.model.free_scale else None,
-        lacks_marginal=bool(blueprint.random) and not fit.marginal,
+        has_plain_aic=_has_plain_aic(fit),
         has_errors=spec.covariance is not None,
         most_solved_errors=MOST_CONTRASTS if can_solve else 0,
         per_unit=logarithm.per_unit if logarithm else 1.0,
@@ -382,6 +383,13 @@ def described(fit: FitState) -> Described:
         response_sd=response_sd(fit),
         curve_caveats=of_curves(fit, "Give between={'x': (a, b)}."),
     )
+
+
+def _has_plain_aic(fit: FitState) -> bool:
+    """Whether a fit's AIC has no penalty in it, and is not given any random effects."""
+    if not fit.spec.blueprint.random:
+        return not (fit.is_lasso or fit.is_shrunk)
+    return fit.marginal is not None and not fit.marginal.is_penalised
 
 
 class ClassResults:

@@ -122,10 +122,11 @@ def llf(fit: FitState) -> float:
     """The log-likelihood, which for a Cox fit is the partial one.
 
     A linear fit's is at the variance `ssr / nobs`. A GLM's is at `scale`, and is NaN for a quasi
-    family or a Tweedie. Beside random terms it is marginal, at the variances that maximise it.
+    family or a Tweedie. Beside random terms it is marginal, and of the model without the penalty
+    if the rows leave room for that.
     """
     if fit.marginal:
-        return fit.marginal[0]
+        return fit.marginal.llf
     if fit.path.model.is_linear:
         return fit.edf - aic(fit) / 2
     if isinstance(fit.path.model, GlmModel):
@@ -139,8 +140,7 @@ def aic(fit: FitState) -> float:
     Beside random terms it counts their variances, covariances and any scale, in place of their df.
     """
     if fit.marginal:
-        log_likelihood, count = fit.marginal
-        return 2 * count - 2 * log_likelihood
+        return 2 * fit.marginal.parameters - 2 * fit.marginal.llf
     if fit.path.model.is_linear:
         return _criterion("aic", fit)
     estimates_dispersion = fit.solution.statistics.alpha is not None

@@ -88,6 +88,18 @@ class Refitter(Protocol):
 
 
 @dataclass(frozen=True)
+class Marginal:
+    """The likelihood of a model with its random effects integrated out."""
+
+    # Its log, at its greatest.
+    llf: float
+    # The number of its parameters, with any penalised columns' edf.
+    parameters: float
+    # Whether its coefficients are under the ridge penalty.
+    is_penalised: bool
+
+
+@dataclass(frozen=True)
 class Account:
     """What a table's notes say of the statements."""
 
@@ -246,7 +258,7 @@ class FitState:
     @cached_property
     def inert(self) -> Mask:
         """The columns that the unpenalised ones span, and so get 0."""
-        inert = np.zeros(len(self.names), dtype=bool)
+        inert = np.zeros(len(self.spec.blueprint.names), dtype=bool)
         if isinstance(self.path, FactorisedPath):
             inert[self.design.map.penalised] = self.design.map.inert
         return inert & ~self.penalty.structured
@@ -342,9 +354,22 @@ class FitState:
         return variances_of(self.spec, self.path, self.choice, self.solution)
 
     @cached_property
-    def marginal(self) -> tuple[float, float] | None:
-        """The log of the marginal likelihood and its number of parameters, beside random terms."""
-        return self.path.marginal(self.lam) if isinstance(self.path, MixedPath) else None
+    def marginal(self) -> Marginal | None:
+        """The marginal likelihood, beside random terms.
+
+        It is the reference fit's, if that has all the rows. Two models' penalties differ, and would
+        otherwise decide which of them looked better.
+        """
+        if not isinstance(self.path, MixedPath):
+            return None
+        source = self if self.spec.filled else self.stated or self
+        llf, parameters = source.path.require(MixedPath, "this").marginal(source.lam)
+        return Marginal(llf, parameters, is_penalised=source is self and self.is_shrunk)
+
+    @property
+    def is_shrunk(self) -> bool:
+        """Whether a penalty acts on any of its coefficients."""
+        return self.lam > 0 and self.path.penalises
 
     # Errors and statements.
 

@@ -46,7 +46,7 @@ from ridgestats.notes import Alarm, Caveat, Note
 from ridgestats.outcomes.base import Outcome
 from ridgestats.outcomes.families import Amounts, Classes, Events
 from ridgestats.outcomes.survival import Survival
-from ridgestats.state.fit import Account
+from ridgestats.state.fit import Account, Marginal
 from ridgestats.state.reference import OverallTest
 from ridgestats.state.spec import Automatic, Imputation, PenaltyGroups, Spec
 from ridgestats.state.variances import Variances
@@ -135,6 +135,7 @@ RECORDS: dict[str, tuple[type, str]] = {
     "variances": (Variances, "names variances shares reliabilities dfs"),
     "meat": (Meat, "matrix df spikes=extreme_scores coefficient_dfs"),
     "account": (Account, "cov_type lack=why_missing count sampled"),
+    "marginal": (Marginal, "llf parameters is_penalised"),
     "overall test": (OverallTest, "name statistic pvalue hypotheses df"),
     "trace": (TraceValues, "lams params stats"),
 }

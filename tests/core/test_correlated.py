@@ -305,15 +305,21 @@ def test_the_likelihood_of_a_cox_fit_is_integrated():
     close([fit.llf, fit.aic], [-deviances[1] / 2, deviances[1] + 2 * 4], 1e-8)
 
 
-def test_beside_ridge_the_likelihood_is_that_of_the_shrunk_coefficients():
-    data = SLEEP.assign(
-        Reaction=lambda d: d.Reaction - d.Reaction.groupby(d.Subject).transform("mean")
+def test_the_likelihood_is_that_of_the_model_without_its_penalty():
+    formula, data = LMERS["chicks"]
+    close(
+        rs.ridge(formula, data, 300, penalty={"Time": 1}).aic, R["chicks"]["likelihoods"][1], 1e-8
     )
-    mixed = rs.ridge("Reaction ~ Days + (1 | Subject)", data, 50)
-    plain = rs.ridge("Reaction ~ Days", data, 50)
-    close([mixed.llf, mixed.aic], [plain.llf, plain.aic + 4])
-    rows = {row[0]: row[1:] for row in rs.compare({"a": mixed, "b": plain}).grids[0].footer}
-    assert rows["AIC"] == [f"{plain.aic + 4:.1f}", f"{plain.aic + 2:.1f}"]
+
+
+def test_a_comparison_shows_only_aics_that_compare():
+    data = SLEEP.assign(y=SLEEP.Reaction - SLEEP.Reaction.groupby(SLEEP.Subject).transform("mean"))
+    plain, shrunk = (rs.ridge("y ~ Days", data, lam) for lam in (0, 50))
+    mixed = partial(rs.ridge, "y ~ Days + (1 | Subject)", data, 50)
+    close([mixed(cov_type="bayes").llf, mixed(cov_type="bayes").aic], [shrunk.llf, shrunk.aic + 4])
+    fits = {"a": mixed(), "b": plain, "c": shrunk, "d": mixed(cov_type="bayes")}
+    rows = {row[0]: row[1:] for row in rs.compare(fits).grids[0].footer}
+    assert rows["AIC"] == [f"{plain.aic + 4:.1f}", f"{plain.aic + 2:.1f}", "", ""]
 
 
 @pytest.mark.parametrize(

@@ -146,7 +146,7 @@ def test_the_advice_for_a_long_table_works():
 
 def test_groups_are_counted_in_the_data():
     fit = related(pd.DataFrame(FAMILIES, IDS, IDS), plots().query("g <= 5"))
-    assert ["Groups of (1 | gr(g, cov=K))", "5"] in rs.compare({"a": fit}).grids[0].footer
+    assert ["Groups of gr(g, cov=K)", "5"] in rs.compare({"a": fit}).grids[0].footer
     assert "5" in fit.summary().grids[-1].rows[0]
     assert len(fit.random_effects()) == 12
 

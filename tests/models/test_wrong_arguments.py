@@ -33,6 +33,7 @@ REQUIRED = {
     **dict.fromkeys(["r_matrix", "name", "variable"], "x0"),
     **{"bound": 1, "package": "sklearn", "lam": 1, "new": DATA[:2], "terms": ["x0", "x1"]},
     "times": [5],
+    "groups": "g",
 }
 
 

@@ -42,7 +42,7 @@ class Search:
     family_with: Callable[[float], Family] | None
     # Each lone term's variance inflation factor, among the terms of the same groups.
     inflations: Floats
-    # The last answer of `best_at`, by its `lam`. A fit's trace and its errors ask again.
+    # The answers of `best_at` at 0 and at the last other `lam`. A fit's trace and errors ask again.
     _latest: dict[float, Point] = field(init=False, default_factory=dict)
 
     def typical(self, likelihood: Mixed[Any], fixed_theta: Floats) -> Floats:
@@ -64,7 +64,8 @@ class Search:
         """The point with REML's variances at this `lam`."""
         if lam not in self._latest:
             best = self.best_of(self.likelihood, lam)
-            self._latest.clear()
+            for other in [other for other in self._latest if lam and other]:
+                del self._latest[other]
             self._latest[lam] = best
         return self._latest[lam]
 

@@ -415,7 +415,10 @@ def method_of_variances(fit: FitState) -> Iterator[Note]:
         fact += ", and df are Satterthwaite's"
     # With rows there is a marginal likelihood, which a note need not wait for.
     if fit.data.held_rows is not None or fit.marginal:
-        fact += ". The likelihood and AIC are marginal, and the other statistics"
+        fact += ". The likelihood and AIC are marginal"
+        if fit.is_shrunk and fit.spec.debiases and not fit.spec.filled:
+            fact += ", without the penalty if there is room"
+        fact += ". The other statistics"
     else:
         fact += ". The statistics"
     fact += " of fit are given the random effects."
