@@ -78,7 +78,8 @@ class Continuation:
         # Leave out the rows of the history that the new ones replace.
         past: Ints = np.arange(len(history))
         if self._lags.parts:
-            check_lags(history, self._lags)
+            if is_given:  # The fit has checked its own rows.
+                check_lags(history, self._lags)
             past = _rows_before(blueprint, history, new, series, is_given)
         # A panel's other series have no part in these forecasts.
         past = past[np.isin(series[past], series[len(history) :])]

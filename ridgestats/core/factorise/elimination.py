@@ -15,7 +15,7 @@ from scipy.linalg import lapack
 from scipy.sparse import csr_array
 
 from ridgestats.arrays import Floats, Ints
-from ridgestats.core.rows.blocks import slice_rows, slices
+from ridgestats.core.rows.blocks import scaled_rows, slice_rows, slices
 
 SparseOrDense = Any
 
@@ -64,10 +64,10 @@ class RandomColumns:
 
     def products(self, weights: Floats) -> "RandomProducts":
         """The cross-products Z'WZ under these weights."""
-        weighted_rest = scaled_rows(weights, self.rest)
+        weighted_rest = _weighted(weights, self.rest)
         coupling = None
         if not self._is_orthogonal:
-            below = sparse.tril(self._first_transposed @ scaled_rows(weights, self.first), -1)
+            below = sparse.tril(self._first_transposed @ _weighted(weights, self.first), -1)
             coupling = below + below.T
         return RandomProducts(
             diagonal=self._first_squares @ weights,
@@ -216,8 +216,8 @@ def _sparse_factors(matrix: SparseOrDense) -> tuple[Floats, csr_array]:
 def _solve_first(pivots: Floats, uncoupling: csr_array | None, right: SparseOrDense) -> Any:
     """The inverse of the first columns' block, times `right`."""
     if uncoupling is None:
-        return scaled_rows(1 / pivots, right)
-    return uncoupling.T @ scaled_rows(1 / pivots, uncoupling @ right)
+        return _weighted(1 / pivots, right)
+    return uncoupling.T @ _weighted(1 / pivots, uncoupling @ right)
 
 
 def dense(table: SparseOrDense) -> Floats:
@@ -232,10 +232,10 @@ def side_by_side(tables: list[SparseOrDense]) -> SparseOrDense:
     return np.hstack([dense(table) for table in tables])
 
 
-def scaled_rows(factors: Floats, table: SparseOrDense) -> SparseOrDense:
+def _weighted(factors: Floats, table: SparseOrDense) -> SparseOrDense:
     """The matrix with each row times its factor."""
     if sparse.issparse(table):
-        return _diagonal_matrix(factors) @ table
+        return scaled_rows(csr_array(table), factors)
     return table * factors[:, None]
 
 

@@ -11,7 +11,6 @@ from ridgestats.core.factorise.spectrum import Projection, Stack
 from ridgestats.core.tuning import criteria, search
 from ridgestats.core.tuning.criteria import (
     CRITERIA,
-    OUT_OF_SIGHT,
     Interpolated,
     Score,
     blend_grid,
@@ -28,8 +27,6 @@ from ridgestats.progress import tracked
 MANY = 20
 # From so many responses on, a leave-one-out scan is quicker row by row than `lam` by `lam`.
 VERY_MANY = 100
-# A spline feels this many points of the scan beyond those that have mass, on each side.
-SPLINE_REACH = 6
 
 
 def alike(paths: Sequence[HasSpectrum]) -> list[list[int]]:
@@ -142,36 +139,13 @@ def _scores_of_stack(score: Score, stack: Stack, responses: Ints, lams: Floats) 
 
 
 def _blend_each(data: FactorisedData) -> list[Choice] | None:
-    """The choice of `by_blend` for each response, or None unless it is by plain leave-one-out.
-
-    That error is costly, so it is found only where the posterior has mass. Elsewhere GCV stands
-    for it, at their nearest known ratio.
-    """
-    from scipy import ndimage
-
+    """The choice of `by_blend` for each response, or None unless it is by plain leave-one-out."""
     first = data.responses[0].spectrum
     if first.copies or not can_blend(first):
         return None
-    spectra = data.stack.crossed
     lams = blend_grid(first)
-    places = np.arange(len(lams))
-    window = np.ones((1, 2 * SPLINE_REACH + 1))
-    # These have a row for each response, and a column for each `lam`.
-    gcv = criteria.gcv(spectra, lams)
-    loo_over_gcv = np.ones(gcv.shape)
-    is_known = np.full(gcv.shape, False)
-    while True:
-        log_densities = blended_log_density(spectra, lams, gcv * loo_over_gcv)
-        has_mass = log_densities > log_densities.max(axis=1, keepdims=True) - OUT_OF_SIGHT
-        is_wanted = ndimage.binary_dilation(has_mass, window) & ~is_known
-        if not is_wanted.any():
-            return [median_of(Interpolated(lams, row), "Blend") for row in log_densities]
-        for at in np.flatnonzero(is_wanted.any(axis=0)):
-            responses = np.flatnonzero(is_wanted[:, at])
-            loo = leave_one_out_of_each(data, responses, lams[[at]])[:, 0]
-            loo_over_gcv[responses, at] = loo / gcv[responses, at]
-        if not np.all(loo_over_gcv > 0):
-            return None
-        is_known |= is_wanted
-        for ratios, known in zip(loo_over_gcv, is_known, strict=True):
-            ratios[:] = np.interp(places, places[known], ratios[known])
+    loo = leave_one_out_scan(data, lams)
+    if not np.all(loo > 0):
+        return None
+    log_densities = blended_log_density(data.stack.crossed, lams, loo)
+    return [median_of(Interpolated(lams, row), "Blend") for row in log_densities]
