@@ -110,7 +110,7 @@ def spurious_slope(fit, sample):
 
 # Nested models, of which the simpler is true, differ by about a chi-squared in twice the llf.
 PREFERS = Statement(
-    "size of AIC's choice of a slope", spurious_slope, ALPHA, most=stats.chi2.sf(4, 2)
+    "choice of a spurious slope by AIC", spurious_slope, ALPHA, most=stats.chi2.sf(4, 2)
 )
 SLOPES = "x + z + X + (x | f)"
 WORLD = Visits()

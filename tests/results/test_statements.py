@@ -34,6 +34,7 @@ def drawn(**world):
     [
         "clusters: default coding",
         "clusters: logistic, random intercept",
+        "variances: an intercept",
         "blocks: linear, beside a correlate",
         "signs: linear",
         "held out: bounded",
