@@ -100,8 +100,8 @@ def _can_estimate_slopes(design: Design, term: RandomTerm, is_slope: Mask) -> bo
 
 
 def trait_notes(design: Design, lam: float) -> Iterator[Note]:
-    """A note on the traits that are not penalised, and an alarm for those that are."""
-    if lam == 0:
+    """Notes on the slopes and traits that are not penalised, and an alarm for traits that are."""
+    if lam == 0 and design.penalty.shrunk.any():
         return
     is_free = ~design.penalty.shrunk & ~design.blueprint.of_smooth
     free_slopes = [
@@ -114,6 +114,8 @@ def trait_notes(design: Design, lam: float) -> Iterator[Note]:
             "Not penalised, since the random slopes vary about them: "
             f"{listing(dict.fromkeys(free_slopes), 3)}."
         )
+    if lam == 0:
+        return
     for grouping in _groupings(design):
         is_free_trait = grouping.is_between & is_free
         if is_free_trait.any():

@@ -311,7 +311,7 @@ def _linear_statistics(fit: FitState) -> dict[str, Any]:
     if not fit.spec.blueprint.random:
         entries["sigma"] = np.sqrt(statistics.scale(fit))
     entries |= values_of(fit, statistics.llf, statistics.aic)
-    if fit.spec.imputation is None:
+    if fit.spec.imputation is None and fit.path.penalises:
         entries["condition_before"], entries["condition_after"] = fit.conditioning
     durbin_watson = fit.residuals.cheap_durbin_watson
     if durbin_watson is not None:

@@ -445,4 +445,7 @@ def test_the_words_for_a_slope_in_years():
         "correlated random intercepts and slopes of Year for Subject (18 groups)"
         in fit.report().methods
     )
+    assert "random slopes vary about them: 'Year'" in " ".join(fit.summary().notes)
+    assert "nan" not in fit.summary().as_text().split()
+    assert "Satterthwaite's degrees" in fit.report().methods
     assert "far from" not in " ".join(fitted("sleep").summary().notes)

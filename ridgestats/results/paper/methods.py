@@ -483,6 +483,8 @@ def _kind_of_errors(fit: FitState) -> str:
         words += f", over {counted(kind.settings['lags'], 'lag')}"
     if spec.clusters:
         words += f", from {' and '.join(f'{count:,}' for count in spec.clusters)} clusters"
+    if spec.blueprint.random and not spec.is_robust:
+        words += ", with Satterthwaite's degrees of freedom"
     if spec.automatic and spec.automatic.reason:
         words += f", since {Worded(spec.automatic.reason).typeset}"
     return words
