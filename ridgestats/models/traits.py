@@ -25,6 +25,8 @@ from ridgestats.notes import Alarm, Note
 GROUPS_PER_COLUMN = 3
 # From this condition number on, they are too collinear to go unpenalised.
 WORST_CONDITION = 30
+# From this one on, some are sums of the others.
+DEPENDENT = 1e10
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,14 +56,32 @@ def free_traits(design: Design, options: DesignOptions) -> list[str]:
         is_trait = shrunk & ~np.isin(blueprint.term_of, blueprint.term_of[keeps_penalty])
         if is_trait.any() and _can_estimate(design, grouping, is_freed | is_trait | ~shrunk):
             is_freed |= is_trait
-    may_be_freed = shrunk & ~blueprint.of_smooth & ~_set_by_user(design, options)
-    for term, is_common in _common_slopes(design, is_freed | ~shrunk):
-        is_slope = is_common & ~np.isin(
-            blueprint.term_of, blueprint.term_of[is_common & ~may_be_freed]
-        )
-        if is_slope.any() and _can_estimate_slopes(design, term, is_slope):
-            is_freed |= is_slope
+    is_freed |= _slopes_to_free(design, options, is_freed | ~shrunk)
     return _terms_of(design, is_freed)
+
+
+def _slopes_to_free(design: Design, options: DesignOptions, is_free: Mask) -> Mask:
+    """The columns of the common slopes that have groups enough; or none, if they need a penalty.
+
+    They need one if they are collinear within some kind of outcome, or sums of the free columns.
+    """
+    blueprint = design.blueprint
+    keeps_penalty = blueprint.of_smooth | _set_by_user(design, options)
+    may_be_freed = ~is_free & ~np.isin(blueprint.term_of, blueprint.term_of[keeps_penalty])
+    is_slope = np.full(len(is_free), False)
+    for term, is_common in _common_slopes(design, is_free):
+        if term.group_count >= GROUPS_PER_COLUMN * np.sum(is_common & may_be_freed):
+            is_slope |= is_common & may_be_freed
+    if not is_slope.any():
+        return is_slope
+    block = design.rows.head(1)
+    kinds = design.outcome.checked(design).needed_rows(block.y)
+    slopes = np.flatnonzero(is_slope)
+    is_sound = all(_are_independent(design, np.flatnonzero(kind), slopes) for kind in kinds)
+    # A year's product with a trait is nearly that trait, so only an exact sum counts here.
+    with_free = np.flatnonzero(is_slope | is_free)[1 if blueprint.intercept else 0 :]
+    is_sound = is_sound and _are_independent(design, np.arange(len(block)), with_free, DEPENDENT)
+    return np.asarray(is_slope & is_sound)
 
 
 def _common_slopes(design: Design, is_free: Mask) -> Iterator[tuple[RandomTerm, Mask]]:
@@ -87,16 +107,6 @@ def _common_slopes(design: Design, is_free: Mask) -> Iterator[tuple[RandomTerm, 
                 ]
         wanted = [trait.union(term.slopes) for trait in traits]
         yield term, np.isin(blueprint.term_of, [at for at in operands if operands[at] in wanted])
-
-
-def _can_estimate_slopes(design: Design, term: RandomTerm, is_slope: Mask) -> bool:
-    """Whether the groups are enough for these columns, which vary within each kind of outcome."""
-    block = design.rows.head(1)
-    columns = np.flatnonzero(is_slope)
-    if term.group_count < GROUPS_PER_COLUMN * len(columns):
-        return False
-    kinds = design.outcome.checked(design).needed_rows(block.y)
-    return all(_are_independent(design, np.flatnonzero(kind), columns) for kind in kinds)
 
 
 def trait_notes(design: Design, lam: float) -> Iterator[Note]:
@@ -197,7 +207,9 @@ def _can_estimate(design: Design, grouping: _Grouping, is_free: Mask) -> bool:
     return _are_independent(design, grouping.first_rows[has_every_kind], columns)
 
 
-def _are_independent(design: Design, rows: Ints, columns: Ints) -> bool:
+def _are_independent(
+    design: Design, rows: Ints, columns: Ints, most_condition: float = WORST_CONDITION
+) -> bool:
     """Whether these columns are far from collinear on these rows, of which there are enough."""
     if len(rows) <= len(columns) + 1:
         return False
@@ -205,7 +217,7 @@ def _are_independent(design: Design, rows: Ints, columns: Ints) -> bool:
     # A fully coded factor loses a column when it is freed: the first, which names its pool.
     pools = design.penalty.pools[columns]
     is_spare = np.isin(columns, pools[pools != columns])
-    return _condition_number(values[:, ~is_spare]) < WORST_CONDITION
+    return _condition_number(values[:, ~is_spare]) < most_condition
 
 
 def _dense(block: Block) -> Floats:

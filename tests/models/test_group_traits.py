@@ -87,3 +87,11 @@ def test_a_common_slope_that_would_separate_stays_penalised():
     with quiet():
         fit = rs.ridge_glm("yes ~ x0 + side + (side || g)", data, 5, family="binomial")
     assert fit.penalties["side"] == 5
+
+
+@pytest.mark.parametrize("other", ["x0 + x1 / 100", "x0 + trait"])
+def test_collinear_common_slopes_keep_their_penalty(other):
+    data = schools().eval(f"twin = {other}")
+    with quiet():
+        fit = rs.ridge("y ~ x0 + twin + x2 + trait + (x0 + twin || g)", data, 5)
+    assert fit.penalties[["x0", "twin"]].tolist() == [5, 5]
