@@ -449,3 +449,13 @@ def test_the_words_for_a_slope_in_years():
     assert "nan" not in fit.summary().as_text().split()
     assert "Satterthwaite's degrees" in fit.report().methods
     assert "far from" not in " ".join(fitted("sleep").summary().notes)
+
+
+@pytest.mark.parametrize(
+    ("formula", "data"),
+    [(SLOPES, SLEEP[8:]), (LMERS["contrasts"][0], MACHINES), (LMERS["levels"][0], MACHINES)],
+)
+def test_a_file_lacks_the_sums_of_a_group_that_single_out_a_row(formula, data, tmp_path):
+    rs.ridge(formula, data).save(tmp_path / "fit")
+    with pytest.raises(rs.RidgeError, match="give a row away"):
+        rs.load(tmp_path / "fit").get_prediction(data).summary_frame()

@@ -130,7 +130,8 @@ class MixedCovariance(Covariance):
         if spread is None:
             raise NotStoredError(
                 "Intervals for rows need the sums of each group, which the file leaves out, since "
-                "they would give away a group of one row. Save with covariance=True, or use pickle."
+                "they would give a row away, as in a group of one row. Save with covariance=True, "
+                "or use pickle."
             )
         parts = []
         for part, rows in block.design_slices(self.design.map.shift):

@@ -32,7 +32,7 @@ from ridgestats.core.mixed.errors import MixedCovariance, MixedScores
 from ridgestats.core.mixed.fit import random_fit_at
 from ridgestats.core.mixed.likelihood import Mixed, MixedCox, MixedGlm, Mode, is_estimated
 from ridgestats.core.mixed.ordering import layout_of, layout_under_weights
-from ridgestats.core.mixed.overlap import inflation_factors, row_root
+from ridgestats.core.mixed.overlap import inflation_factors, row_root, singles_out_a_row
 from ridgestats.core.mixed.reml import Point
 from ridgestats.core.mixed.search import Search
 from ridgestats.core.newton.fits import WarmFits, bias_reduced
@@ -394,9 +394,8 @@ class MixedPath(HasErrors):
         return random_fit(solution).scale
 
     def stored_statistics(self, solution: Solution, may_reveal: bool) -> Statistics:
-        """The statistics for a file, less the `spread` if its sums give away a group of one row."""
-        group_sizes = np.bincount(self._random_columns.indices)
-        if may_reveal or not np.any(group_sizes == 1):
+        """The statistics for a file, less the `spread` if its sums would give a row away."""
+        if may_reveal or not singles_out_a_row(self._layout.blocks, self._random_columns):
             return solution.statistics
         return replace(solution.statistics, random=replace(random_fit(solution), spread=None))
 
