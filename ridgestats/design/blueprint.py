@@ -289,9 +289,8 @@ class Blueprint:
         entries = np.ones(len(table))
         if term.parts:
             values = self.product(table, Product(0, term.parts), unseen)[:, [term.column]]
-            entries = np.ravel(values.toarray() if sparse.issparse(values) else values).astype(
-                float
-            )
+            column = values.toarray() if sparse.issparse(values) else values
+            entries = column[:, 0].astype(float)
         columns = np.where(is_new, len(term.cells), places)
         row_starts = np.arange(len(table) + 1)
         return csr_array((entries, columns, row_starts), shape=(len(table), term.size))

@@ -61,9 +61,11 @@ def _check_rows_to_spare(design: Design) -> None:
     parts = by_term(blocks, rows.random)
     for bundle in bundles_of(blocks):
         first = bundle[0]
+        if len(bundle) == 1 or blocks[first].root is not None:
+            continue
         group_sizes = np.bincount(parts[first].indices, rows.row_counts, blocks[first].size)
         coefficients = sum(abs(parts[term]).sum(axis=0) > 0 for term in bundle)
-        if len(bundle) > 1 and blocks[first].root is None and np.all(group_sizes <= coefficients):
+        if np.all(group_sizes <= coefficients):
             raise RidgeError(
                 f"{design.blueprint.random[first].bracket} has no more rows in any group than "
                 "coefficients, so their variances cannot be told from the noise. Leave out a slope."

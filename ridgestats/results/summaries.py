@@ -453,13 +453,11 @@ def further_grids(fit: FitState) -> list[Grid]:
         grids.append(
             variance_grid(components.names, group_counts, components.variances, components.shares)
         )
-    correlations = correlations_of(fit)
+    correlations = {
+        (pair.first.label, pair.second.label): pair.value for pair in correlations_of(fit)
+    }
     if correlations:
-        grids.append(
-            correlation_grid(
-                {(pair.first.label, pair.second.label): pair.value for pair in correlations}
-            )
-        )
+        grids.append(correlation_grid(correlations))
     return grids
 
 

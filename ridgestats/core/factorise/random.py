@@ -120,6 +120,11 @@ class Layout:
         return np.flatnonzero(~is_first)
 
     @cached_property
+    def _order(self) -> Ints:
+        """The numbers of all the coefficients, in the layout's order."""
+        return np.append(self.first, self._rest)
+
+    @cached_property
     def term_of(self) -> Ints:
         """The index of the term that each independent coefficient belongs to."""
         widths = [block.width for block in self.blocks]
@@ -127,7 +132,7 @@ class Layout:
 
     def in_place(self, by_number: Ints) -> Ints:
         """A value for each coefficient, moved from the order of their numbers to the layout's."""
-        return np.asarray(by_number[np.append(self.first, self._rest)])
+        return np.asarray(by_number[self._order])
 
     def columns(self, random: csr_array) -> RandomColumns:
         """The columns Z of the independent coefficients, from those of the effects."""
@@ -164,7 +169,7 @@ class Layout:
         if self.turn is not None:
             coefficients = mixing(self.turn, self.term_of) @ coefficients
         by_number = np.empty(len(coefficients))
-        by_number[np.append(self.first, self._rest)] = coefficients
+        by_number[self._order] = coefficients
         effects = []
         for block, own in zip(self.blocks, coefficients_of(self.blocks), strict=True):
             effects.append(by_number[own] if block.root is None else block.root @ by_number[own])

@@ -9,7 +9,7 @@ such a column just waits, since its correlation keeps pace with those that span 
 import numpy as np
 from scipy import linalg
 
-from ridgestats.arrays import Floats
+from ridgestats.arrays import Floats, divided
 
 # A column is in the span of others if they leave less than this share of its length.
 SPANNED = 1e-8
@@ -51,10 +51,10 @@ class Homotopy:
         if after:
             high, low = self._bounds[after - 1 : after + 1]
             share = (bound - low) / (high - low)
-            for (active, values), weight in zip(
-                self._knots[after - 1 :], (share, 1 - share), strict=False
-            ):
-                u[active] += weight * values
+            high_columns, high_values = self._knots[after - 1]
+            low_columns, low_values = self._knots[after]
+            u[high_columns] = share * high_values
+            u[low_columns] += (1 - share) * low_values
         return u
 
     def _step(self) -> None:
@@ -67,11 +67,9 @@ class Homotopy:
         closing = 1 - sides * rates
         may_enter = (closing > IN_STEP) & ~self._is_barred
         gaps = np.maximum(bound - sides * self._correlations, 0)
-        to_enter = np.divide(gaps, closing, out=np.full(gaps.shape, np.inf), where=may_enter)
+        to_enter = divided(gaps, closing * may_enter, np.inf)
         is_shrinking = direction * self._signs < 0
-        to_leave = np.divide(
-            -self._u[active], direction, out=np.full(len(active), np.inf), where=is_shrinking
-        )
+        to_leave = divided(-self._u[active], direction * is_shrinking, np.inf)
 
         entering_fall = to_enter.min()
         leaving_fall = to_leave.min(initial=np.inf)

@@ -42,7 +42,7 @@ class Search:
     family_with: Callable[[float], Family] | None
     # Each lone term's variance inflation factor, among the terms of the same groups.
     inflations: Floats
-    # The answers of `best_at` at 0 and at the last other `lam`. A fit's trace and errors ask again.
+    # The last answer of `best_at` for a positive `lam`, since a fit's trace and errors ask again.
     _latest: dict[float, Point] = field(init=False, default_factory=dict)
 
     def typical(self, likelihood: Mixed[Any], fixed_theta: Floats) -> Floats:
@@ -62,12 +62,17 @@ class Search:
 
     def best_at(self, lam: float) -> Point:
         """The point with REML's variances at this `lam`."""
+        if lam == 0:
+            return self._unpenalised
         if lam not in self._latest:
-            best = self.best_of(self.likelihood, lam)
-            for other in [other for other in self._latest if lam and other]:
-                del self._latest[other]
-            self._latest[lam] = best
+            self._latest.clear()
+            self._latest[lam] = self.best_of(self.likelihood, lam)
         return self._latest[lam]
+
+    @cached_property
+    def _unpenalised(self) -> Point:
+        """REML's point without the penalty, which the fits at every `lam` ask for."""
+        return self.best_of(self.likelihood, 0.0)
 
     @cached_property
     def jointly_best(self) -> Point:

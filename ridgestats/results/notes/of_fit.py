@@ -307,10 +307,10 @@ def perfect_correlations(fit: FitState) -> Iterator[Note]:
     if random is None:
         return
     terms = fit.spec.blueprint.random
-    singular = [
-        pair for pair in random.pairs if random.ratios[pair[0]] > random.ratios[pair[1]] == 0
-    ]
-    for bracket in dict.fromkeys(terms[moved].bracket for moved, _ in singular):
+    has_variance = random.ratios > 0
+    larger, smaller = random.pairs.T
+    of_singular = larger[has_variance[larger] & ~has_variance[smaller]]
+    for bracket in dict.fromkeys(terms[at].bracket for at in of_singular):
         places = [at for at, term in enumerate(terms) if term.bracket == bracket]
         finding = "some of the effects to be exact sums of the others"
         if len(places) == 2:
