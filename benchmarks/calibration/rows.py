@@ -114,6 +114,8 @@ def overall():
     yield Row("overall: smooths", world, fit, [size(say.overall)], 300)
     world, fit = replace(world, factor=0.8, nested=True), linear("x + X + (1 | f)", 10)
     yield Row("overall: random terms", world, fit, [size(say.overall)], 200)
+    world = World(rows=260, columns=400, slope=0, signal=0)
+    yield Row("overall: pooled draws", world, linear("X"), [size(say.overall)], 250, widest=3.5)
 
 
 def intervals():

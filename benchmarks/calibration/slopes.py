@@ -5,6 +5,7 @@ from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
+import pandas as pd
 from scipy import stats
 
 import ridgestats as rs
@@ -12,7 +13,7 @@ from benchmarks.calibration import statements as say
 from benchmarks.calibration.models import MODELS, glm, linear, poisson
 from benchmarks.calibration.statements import ALPHA, Statement, coefficient, coverage, power, size
 from benchmarks.calibration.study import Row
-from benchmarks.calibration.worlds import draw_outcome
+from benchmarks.calibration.worlds import Lines, draw_outcome
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,33 @@ class Visits:
         own = np.sqrt(1 - self.correlation**2)
         unscaled = rng.normal(size=(count, 2)) @ [[1, self.correlation], [0, own]]
         return unscaled * [self.level_sd, self.slope_sd]
+
+
+@dataclass(frozen=True)
+class Trials:
+    """Related lines in four environments, with a genetic effect in each beside the common one."""
+
+    crossed_sd: float = 0.7
+
+    def draw(self, rng):
+        markers = Lines(40, 1.0).draw(rng).data["X"]
+        effects = markers @ rng.normal(size=(markers.shape[1], 5))
+        line, env = np.divmod(np.arange(320) // 2, 4)
+        y = 0.8 * effects[line, 4] + self.crossed_sd * effects[line, env] + rng.normal(size=320)
+        data = {"y": y, "line": line, "env": env, "markers": markers}
+        return SimpleNamespace(data=data, sds=np.array([0.8, self.crossed_sd]))
+
+
+def crossed_kinship(data):
+    related = pd.DataFrame(data["markers"] @ data["markers"].T)  # noqa: F841
+    rows = {name: data[name] for name in ("y", "line", "env")}
+    return rs.ridge("y ~ (1 | gr(line, cov=related)) + (1 | gr(line, cov=related):env)", rows)
+
+
+def genetic_sds(fit, sample):
+    """the SDs of a kinship and of its crossing"""
+    table = fit.variance_components()
+    return table.iloc[:2][["lower", "upper"]].fillna(np.inf), sample.sds, table
 
 
 def sds(fit, sample):
@@ -174,4 +202,9 @@ def variance_tests():
     )
 
 
-RANDOM_SLOPES = [*estimates(), *variance_tests()]
+def environments():
+    yield Row("environments: a kinship", Trials(), crossed_kinship, [coverage(genetic_sds)], 150)
+    yield Row("environments: alike", Trials(0), crossed_kinship, [size(variance)], 150, widest=3)
+
+
+RANDOM_SLOPES = [*estimates(), *environments(), *variance_tests()]
