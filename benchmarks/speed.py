@@ -375,6 +375,17 @@ def text():
     )
 
 
+def solvers():
+    for rows, columns, fitter in [
+        (12_000, 3500, partial(rs.ridge, "y ~ X")),
+        (10_000, 2500, partial(rs.ridge_glm, "I(y > 0) ~ X", family="binomial")),
+    ]:
+        x, _, eta = zipf_counts(rows, columns, 20)
+        data = {"X": x, "y": eta[:rows] + np.random.default_rng(1).normal(size=rows)}
+        contenders = {name: partial(fitter, data, solver=name) for name in ("iterative", "auto")}
+        report(f"{rows:,} x {columns:,} Zipf counts, {fitter.args[0]}", contenders, "iterative")
+
+
 def with_factors(rows):
     rng, (_, _, frame) = np.random.default_rng(1), numeric(rows, 10)
     for name, count in [("g", 1000), ("h", 50)]:
@@ -725,7 +736,7 @@ CASES = {
     case.__name__: case
     for cases in [
         (tall, as_held, collinear, folds, wide, genotypes, factors, responses, encoding),
-        (sparse, text, bounded, reference, associations, imputation),
+        (sparse, text, solvers, bounded, reference, associations, imputation),
         (small, logistic, poisson, multinomial, cox, spells, growth, scaling),
         (mixed, crossed, kinship, fingerprints, panel),
     ]

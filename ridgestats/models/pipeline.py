@@ -15,14 +15,14 @@ from ridgestats.core.factorise.solution import Solution
 from ridgestats.core.inference.covariance_types import CovarianceType
 from ridgestats.core.inference.path import HasErrors, SolvesForErrors
 from ridgestats.core.inference.serial import Cosines, NeweyWest
+from ridgestats.core.iterative.path import IterativePath
 from ridgestats.core.newton.solver import SeparationError
 from ridgestats.core.paths import ITERATIVE, method_named
 from ridgestats.core.rows.sums import FoldOf
 from ridgestats.core.tuning.path import Feature, HasSpectrum, Method, Need, Path, solve_each
-from ridgestats.design import limits
 from ridgestats.design.data.sources import is_chunked
 from ridgestats.design.lags import feeds_back
-from ridgestats.errors import RidgeError, shown, warn
+from ridgestats.errors import RidgeError, RidgeWarning, muted, shown
 from ridgestats.models.arguments import grid_of, read_cov_type, read_lam, require_dispersion
 from ridgestats.models.cautions import data_cautions
 from ridgestats.models.choosing import can_free_lines, tuned_paths, with_penalised_lines
@@ -37,18 +37,16 @@ from ridgestats.models.design import (
 from ridgestats.models.options import Equivalent, snapshot
 from ridgestats.models.penalties import as_terms
 from ridgestats.models.random import check_random_terms
+from ridgestats.models.solvers import is_quicker_to_iterate, must_iterate, warn_if_slow
 from ridgestats.models.traits import free_traits
 from ridgestats.models.tuner import GivenTuner, Tuned, Tuner
 from ridgestats.models.validator import Validator
-from ridgestats.notes import announce
+from ridgestats.notes import Alarm, announce
 from ridgestats.outcomes.base import Outcome
 from ridgestats.results.frames import lams_by_response
 from ridgestats.state.fit import FitState, MultiState
 from ridgestats.state.reference import Reference
 from ridgestats.state.spec import Spec
-
-# By kind of model: if the design's shorter side is longer than this, an exact fit takes minutes.
-_SLOW_SIDES = {"ridge": 8000, "glm": 3000}
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,6 +61,8 @@ class Recipe:
     settings: dict[str, Any] = field(default_factory=dict)
     # The kind of response.
     outcome: Outcome = field(default_factory=Outcome)
+    # Whether the iterative solver may stand in, and so put off the factorisation.
+    may_iterate: bool = False
 
     @property
     def method(self) -> Method:
@@ -154,10 +154,12 @@ def fit_by_route(
         options = replace(options, unpenalized=given + traits)
         design = route.design(options, labels, recipe.outcome)
 
-    if options.solver == "auto" and _needs_iterating(design, recipe.kind):
+    if options.solver == "auto" and must_iterate(design):
         cause = "the iterative solver, which a design of this size needs,"
         recipe = _with_iterative_solver(recipe, cause)
         request = read_request(recipe, lam, cov_type)
+    elif options.solver == "auto":
+        recipe = replace(recipe, may_iterate=not route.fit and not design.blueprint.responses)
     validator = Validator(
         design=design,
         options=options,
@@ -240,28 +242,6 @@ def _traits_to_free(design: Design, options: DesignOptions, tuner: Tuner) -> lis
     return traits
 
 
-def _needs_iterating(design: Design, kind: str) -> bool:
-    """Whether solver="auto" should iterate: whether the design is past the exact solver's limits.
-
-    Such a design is refused if it is not sparse. A slow exact fit is warned of.
-    """
-    block = design.rows.head(1)
-    rows = len(block)
-    size = design.size
-    if size.can_be_factorised(rows):
-        if min(rows, size.columns) > _SLOW_SIDES[kind] and not design.blueprint.responses:
-            warn(
-                f"An exact fit of {rows:,} rows and {size.columns:,} columns can take "
-                "minutes. solver='iterative' is quicker, but has fewer errors and tests; "
-                "solver='exact' goes on without this warning."
-            )
-        return False
-    dense_columns = len(block.dense_at)
-    if 2 * dense_columns > block.width or rows * dense_columns > limits.CELLS:
-        replace(size, may_iterate=False).check(rows, rows)
-    return True
-
-
 def _refit(recipe: Recipe, design: Design, lam: Any) -> FitState | MultiState:
     """Fit the same model to another design or by another `lam`, without errors."""
     tuner = read_lam(lam, recipe.function, recipe.method)
@@ -269,6 +249,55 @@ def _refit(recipe: Recipe, design: Design, lam: Any) -> FitState | MultiState:
 
 
 def fit_design(recipe: Recipe, design: Design, request: FitRequest) -> FitState | MultiState:
+    """Fit a design. Where it may, the iterative solver stands in for a long exact fit."""
+    if recipe.may_iterate:
+        if is_quicker_to_iterate(design, recipe.kind):
+            stand_in = _stand_in(recipe, design, request)
+            if stand_in is not None:
+                announce(stand_in.spec.cautions)
+                return stand_in
+        warn_if_slow(design, recipe.kind)
+    return _fit_with_lines(recipe, design, request)
+
+
+def _stand_in(recipe: Recipe, design: Design, request: FitRequest) -> FitState | None:
+    """An iterative fit that can be factorised later; or None if it would not be as good."""
+    try:
+        iterative = _with_iterative_solver(recipe, "the iterative solver")
+        tuner = read_lam(request.lam, iterative.function, iterative.method)
+        if not tuner.is_default and tuner.rule.name != request.tuner.rule.name:
+            return None
+        without_errors = FitRequest(request.lam, tuner, validator=request.validator)
+        with muted(RidgeWarning):
+            fit = _fit_with_lines(iterative, design, without_errors)
+        assert isinstance(fit, FitState)
+        solution = fit.path.require(IterativePath, "this").polished(fit.solution)
+    except RidgeError:
+        return None  # The exact solver has more rules and models, and the last word on a refusal.
+    if solution is None or any(isinstance(note, Alarm) for note in fit.choice.notes):
+        return None
+    return replace(
+        fit,
+        spec=replace(fit.spec, covariance=request.covariance),
+        solution=solution,
+        factorise=partial(_factorised, recipe, design, request),
+    )
+
+
+def _factorised(
+    recipe: Recipe, design: Design, request: FitRequest, stand_in: FitState
+) -> FitState:
+    """The exact fit under a stand-in's penalty, at its `lam`."""
+    design = replace(design, penalty=stand_in.penalty)
+    path = _prepared_path(recipe, request.covariance, design, lambda: None)
+    tunings = [Tuned(path, stand_in.choice)]
+    (fit,) = _solved(recipe, design, request, stand_in.spec.outcome, path, tunings)
+    announced = stand_in.spec.cautions
+    announce(note for note in fit.spec.cautions if note not in announced)
+    return fit
+
+
+def _fit_with_lines(recipe: Recipe, design: Design, request: FitRequest) -> FitState | MultiState:
     """Fit a design, and leave its splines' lines unpenalised only if the data can estimate them."""
     if can_free_lines(design):
         # If the free lines did not cause the error, it is raised again below.
@@ -294,10 +323,23 @@ def _tune_and_solve(recipe: Recipe, design: Design, request: FitRequest) -> FitS
         grid = grid_of(request.lam, prepare(design, lambda: None))
         request = replace(request, tuner=read_lam(grid, recipe.function, recipe.method))
     prepared, tunings = tuned_paths(request.tuner, design, prepare)
+    fits = _solved(recipe, design, request, outcome, prepared, tunings)
+    announce(fits[0].spec.cautions)
+    return MultiState(fits) if blueprint.responses else fits[0]
+
+
+def _solved(
+    recipe: Recipe,
+    design: Design,
+    request: FitRequest,
+    outcome: Outcome,
+    prepared: Path,
+    tunings: list[Tuned],
+) -> list[FitState]:
+    """Each response's fit at the `lam` that was chosen for it."""
     paths = [tuned.path for tuned in tunings]
     lams = [tuned.choice.lam for tuned in tunings]
     solutions = solve_each(paths, lams)
-
     spec = _spec_of(
         recipe,
         design,
@@ -307,9 +349,7 @@ def _tune_and_solve(recipe: Recipe, design: Design, request: FitRequest) -> FitS
         tuned=tunings[0],
         solution=solutions[0],
     )
-    announce(spec.cautions)
-    fits = _states(design, spec, prepared, tunings, solutions, request)
-    return MultiState(fits) if blueprint.responses else fits[0]
+    return _states(design, spec, prepared, tunings, solutions, request)
 
 
 def _check_takes_design(recipe: Recipe, design: Design) -> None:

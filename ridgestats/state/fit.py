@@ -136,6 +136,8 @@ class FitState:
     reference: Reference | None = None
     # It gives the fit that another `lam=` would have, with any other responses. It is not stored.
     refit: Callable[[Any], "FitState | MultiState"] | None = None
+    # If the iterative solver stood in for the exact one: from this fit to the exact fit.
+    factorise: Callable[["FitState"], "FitState"] | None = None
 
     @property
     def parts(self) -> list[list["FitState"]]:

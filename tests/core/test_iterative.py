@@ -12,6 +12,7 @@ from scipy import sparse
 import ridgestats as rs
 from ridgestats.core.iterative import lanczos, solver
 from ridgestats.design import limits
+from ridgestats.models import solvers
 from tests.oracle import close, quiet
 
 
@@ -178,7 +179,7 @@ def test_past_the_limits_a_sparse_design_iterates(monkeypatch):
 
 
 def test_a_slow_exact_fit_names_the_other_solver(monkeypatch):
-    monkeypatch.setattr("ridgestats.models.pipeline._SLOW_SIDES", {"ridge": 10})
+    monkeypatch.setattr(solvers, "SLOW_WORK", 10)
     with pytest.warns(rs.RidgeWarning, match="can take minutes. solver='iterative'"):
         rs.ridge("y ~ X", SMALL, 1)
     rs.ridge("y ~ X", SMALL, 1, solver="exact")

@@ -98,10 +98,7 @@ class Operator:
         """Hold the shifted rows in parts, which threads may share."""
         parts = replace(block, start=0).slices(math.ceil(len(block) / PARTS))
         self._parts = [(part.span, part.shifted(self.shift)) for part in parts]
-        entries = len(block) * len(block.dense_at)
-        if block.sparse is not None:
-            entries += block.sparse.nnz
-        self._is_threaded = entries > THREADED_ENTRIES
+        self._is_threaded = block.entries > THREADED_ENTRIES
 
     def _factorise_free(self, block: Block, design: PenalisedDesign) -> None:
         """Factorise the free columns, or refuse them if they are too many or collinear."""
@@ -191,17 +188,17 @@ class Operator:
         """Rows of weights on the coefficients, as slopes in theta that no `idle` direction has."""
         on_shifted = contrasts - np.outer(contrasts[:, 0], self.shift)
         slopes = self.functionals(on_shifted.T)
-        scaled_idle = self._scaled(idle)
+        scaled_idle = self.scaled(idle)
         along_idle = np.linalg.lstsq(scaled_idle, slopes, rcond=None)[0]
         return np.asarray(slopes - scaled_idle @ along_idle)
 
     def without_idle(self, params: Floats, idle: Floats) -> Floats:
         """The coefficients of least norm that differ from these only along `idle` directions."""
-        scaled = self._scaled(np.column_stack([idle, params]))
+        scaled = self.scaled(np.column_stack([idle, params]))
         along_idle = np.linalg.lstsq(scaled[:, :-1], scaled[:, -1], rcond=None)[0]
         return np.asarray(params - idle @ along_idle)
 
-    def _scaled(self, coefficients: Floats) -> Floats:
+    def scaled(self, coefficients: Floats) -> Floats:
         """The penalised part of theta for these coefficients, with 0 for the free part."""
         return self._whitening.times(divided(coefficients, self._scale[:, None]), -1)
 

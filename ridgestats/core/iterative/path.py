@@ -37,6 +37,10 @@ from ridgestats.progress import tracked
 
 # The relative error of the scaled coefficients that is sought in a fit.
 FIT_TOLERANCE = 2e-7
+# The same in a fit that stands in for an exact one.
+POLISHED_TOLERANCE = 1e-10
+# Such a fit is given up if the bound on its error is above this.
+POLISHED_ERROR = 1e-8
 # The same in a trace, which is only drawn.
 TRACE_TOLERANCE = 1e-3
 # The same in a fold, which only gives a held-out loss.
@@ -136,12 +140,28 @@ class IterativePath(SolvesForErrors):
 
     def solve(self, lam: float) -> Solution:
         """The fit at `lam` by conjugate gradients, with an estimated edf and the errors of both."""
+        fit = self._converged(lam, None, FIT_TOLERANCE)
+        edf, edf_error = self._estimate_edf(fit, MOST_PROBES)
+        return self._solution(lam, fit, edf, edf_error)
+
+    def polished(self, solution: Solution) -> Solution | None:
+        """The solution to eight digits or more, without its edf; or None if they cannot be had."""
+        fits = self._fits
+        start = fits.null.theta + self._operator.scaled(solution.shifted[:, None])[:, 0]
+        fit = self._converged(solution.lam, start, POLISHED_TOLERANCE)
+        if fits.error(fit, fits.gradient(fit)) > POLISHED_ERROR:
+            return None
+        return self._solution(solution.lam, fit, np.nan, 0.0)
+
+    def _converged(self, lam: float, start: Floats | None, tolerance: float) -> Fit[Glm]:
+        """The fit at `lam`, with eta made afresh: the bound on its error must not trust steps."""
+        fit = self._fits.fit(lam if lam < VAST else np.inf, start, tolerance)
+        return replace(fit, eta=fit.likelihood.linear(fit.theta))
+
+    def _solution(self, lam: float, fit: Fit[Glm], edf: float, edf_error: float) -> Solution:
+        """The fit as a `Solution`, with a bound on its error."""
         fits = self._fits
         operator = self._operator
-        fit = fits.fit(lam if lam < VAST else np.inf, None, FIT_TOLERANCE)
-        # The bound on the error must not trust the steps, so eta is made afresh.
-        fit = replace(fit, eta=fit.likelihood.linear(fit.theta))
-        edf, edf_error = self._estimate_edf(fit, MOST_PROBES)
         with_trials = replace(fit.likelihood, origin=self._origin)
         statistics = self.model.statistics_at(replace(fit, likelihood=with_trials), edf)
         error_bound = fits.error(fit, fits.gradient(fit))

@@ -180,6 +180,12 @@ class Block:
         return len(self.dense_at) + len(self.sparse_at)
 
     @property
+    def entries(self) -> int:
+        """The number of values of X that are held."""
+        of_sparse = 0 if self.sparse is None else self.sparse.nnz
+        return len(self) * len(self.dense_at) + of_sparse
+
+    @property
     def span(self) -> slice:
         """The positions of the rows in the source."""
         return slice(self.start, self.start + len(self))

@@ -9,6 +9,7 @@ import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -137,11 +138,14 @@ def _warn_of_size(designs: list[FactorisedDesign]) -> None:
         )
 
 
-def statistic(of_state: Callable[[FitState], Any]) -> property:
-    """A property of the results, from a function of their state, with its docstring."""
+def statistic(of_state: Callable[[FitState], Any], at_hand: bool = False) -> property:
+    """A property of the results, from a function of their state, with its docstring.
+
+    One that is `at_hand` needs no factorisation.
+    """
 
     def value(self: "Results") -> Any:
-        return of_state(self._fit)
+        return of_state(self._at_hand if at_hand else self._fit)
 
     return property(value, doc=of_state.__doc__)
 
@@ -149,40 +153,49 @@ def statistic(of_state: Callable[[FitState], Any]) -> property:
 class Results(Stored):
     """The members that every fit of one response has. A fit never changes."""
 
-    _fit: FitState
+    def __init__(self, fit: FitState) -> None:
+        # It may be a stand-in, which has only what needs no factorisation.
+        self._at_hand = fit
 
-    lam = statistic(statistics.lam)
-    norm = statistic(statistics.norm)
-    nobs = statistic(statistics.nobs)
+    @cached_property
+    def _fit(self) -> FitState:
+        """The whole fit. If the iterative solver stood in, this factorises the design."""
+        fit = self._at_hand
+        return fit if fit.factorise is None else fit.factorise(fit)
+
+    lam = statistic(statistics.lam, at_hand=True)
+    norm = statistic(statistics.norm, at_hand=True)
+    nobs = statistic(statistics.nobs, at_hand=True)
     edf = statistic(statistics.edf)
     df_resid = statistic(statistics.df_resid)
 
     @property
     def params(self) -> pd.Series:
         """The coefficients, in the data's own units."""
-        return by_column(self._fit, self._fit.params)
+        return by_column(self._at_hand, self._at_hand.params)
 
     @property
     def standardized_params(self) -> pd.Series:
         """The coefficients times each column's SD, without the intercept."""
-        return by_predictor(self._fit, self._fit.params * self._fit.column_sd)
+        fit = self._at_hand
+        return by_predictor(fit, fit.params * fit.column_sd)
 
     @property
     def fittedvalues(self) -> pd.Series:
         """The fitted mean of each row used."""
-        block, index = self._fit.rows_to_predict("fittedvalues")
-        return pd.Series(self._mean(self._fit.solution.linear_predictor(block)), index)
+        block, index = self._at_hand.rows_to_predict("fittedvalues")
+        return pd.Series(self._mean(self._at_hand.solution.linear_predictor(block)), index)
 
     @property
     def model(self) -> ModelNames:
         """The model's `formula`, `endog_names` and `exog_names`, as in statsmodels."""
-        blueprint = self._fit.spec.blueprint
+        blueprint = self._at_hand.spec.blueprint
         return ModelNames(blueprint.formula, blueprint.response_name, list(blueprint.names))
 
     @property
     def selection(self) -> Selection:
         """How `lam` was chosen."""
-        return Selection(self._fit.choice)
+        return Selection(self._at_hand.choice)
 
     @property
     def trace(self) -> Trace:
@@ -446,7 +459,7 @@ class Results(Stored):
         ['rmse', 'mae', 'rsquared', 'correlation']
         """
         (scored,) = scored_rows(
-            self._fit,
+            self._at_hand,
             lam=self.lam,
             data=data,
             unseen=unseen,
@@ -458,7 +471,7 @@ class Results(Stored):
             folds=folds,
             forward=forward,
         )
-        return validation_of(self._fit, scored)
+        return validation_of(self._at_hand, scored)
 
     def plot_trace(self, x: str = "lam", ax: "Axes | None" = None, **options: Any) -> "Axes":
         """Standardised coefficients along `lam`.
@@ -535,22 +548,24 @@ class Results(Stored):
     def _predicted(self, new: Any, unseen: str, which: str, mean_name: str) -> Any:
         """The predictions that `which` asks for. It calls those of `_mean` by the `mean_name`."""
         check_choice("which", which, (mean_name, "linear", "terms"))
-        rows = NewRows.of(self._fit, new, unseen=unseen)
+        fit = self._at_hand
+        rows = NewRows.of(fit, new, unseen=unseen)
         if which == "terms":
-            return terms_of_rows(self._fit, rows)
-        linear = rows.for_each_row(self._fit.solution.linear_predictor)
+            return terms_of_rows(fit, rows)
+        linear = rows.for_each_row(fit.solution.linear_predictor)
         values = linear if which == "linear" else self._mean(linear)
         return pd.Series(values, rows.index)
 
     def _mean(self, linear: Floats) -> Floats:
         """The predictions that these linear predictors stand for."""
-        model = self._fit.path.model
+        model = self._at_hand.path.model
         if isinstance(model, GlmModel):
-            linear = possible(model.family_at(self._fit.solution), linear)
+            linear = possible(model.family_at(self._at_hand.solution), linear)
         return np.asarray(model.link.mean(linear))
 
     def _in_brief(self) -> str:
-        formula = self._fit.spec.blueprint.formula
+        formula = self._at_hand.spec.blueprint.formula
         if len(formula) > LONGEST_FORMULA:
             formula = formula[: LONGEST_FORMULA - 3] + "..."
-        return f"{formula!r}: lam = {self.lam:.4g}, edf = {self.edf:.4g}"
+        words = f"{formula!r}: lam = {self.lam:.4g}"
+        return words if self._at_hand.factorise else f"{words}, edf = {self.edf:.4g}"

@@ -40,7 +40,7 @@ class RidgeResults(Results):
     6.0
     """
 
-    rsquared = statistic(statistics.rsquared)
+    rsquared = statistic(statistics.rsquared, at_hand=True)
     rsquared_adj = statistic(statistics.rsquared_adj)
     scale = statistic(statistics.scale)
     llf = statistic(statistics.llf)

@@ -37,7 +37,7 @@ def nonzero(fit: FitState) -> list[str]:
 
 def resid(self: Results) -> pd.Series:
     """The response less `fittedvalues`."""
-    fit = self._fit
+    fit = self._at_hand
     block, index = fit.rows_and_index("resid")
     if isinstance(fit.path, HasSpectrum):
         return pd.Series(raw_residuals(fit.path.data, block, fit.solution), index)
@@ -46,7 +46,7 @@ def resid(self: Results) -> pd.Series:
 
 def resid_response(self: Results) -> pd.Series:
     """The response less `fittedvalues`. For trials, the response is their proportion."""
-    block, _ = self._fit.rows_and_index("resid_response")
+    block, _ = self._at_hand.rows_and_index("resid_response")
     return block.y - self.fittedvalues
 
 
