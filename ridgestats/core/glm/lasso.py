@@ -16,7 +16,7 @@ from ridgestats.core.glm.likelihood import Glm
 from ridgestats.core.glm.model import GlmModel
 from ridgestats.core.linear.lasso import DEPENDENT, ElasticNet, on_working_set
 from ridgestats.core.newton.fits import FoldFits, WarmFits
-from ridgestats.core.newton.solver import Fit, Step, descend
+from ridgestats.core.newton.solver import Fit, Step, cholesky_roots, descend
 from ridgestats.core.rows.splits import Splits
 from ridgestats.core.tuning.path import FactorisedPath, FoldErrors, TraceValues
 from ridgestats.core.tuning.search import Choice, NoFitError
@@ -73,19 +73,17 @@ class _Net:
         on_free = np.linalg.lstsq(gram[:free, :free], targets, rcond=None)[0]
         columns_on_free = on_free[:, :-1]
         response_on_free = on_free[:, -1]
-        values, vectors = np.linalg.eigh(gram[free:, free:] - gram[free:, :free] @ columns_on_free)
-        is_informed = values > DEPENDENT * values.max(initial=0) / 100
-        lengths = np.sqrt(values[is_informed])
-        vectors = vectors[:, is_informed]
-        scores = (products[free:] - gram[free:, :free] @ response_on_free) @ vectors / lengths
+        information = gram[free:, free:] - gram[free:, :free] @ columns_on_free
+        root, whitener = cholesky_roots(information) or _informed_roots(information)
+        scores = (products[free:] - gram[free:, :free] @ response_on_free) @ whitener
 
         def theta_of(beta: Floats) -> Floats:
             penalised = self.singular * (beta @ self.right)
             return np.append(response_on_free - columns_on_free @ penalised, penalised)
 
         # `right` is not orthonormal, which saves an SVD. Only `ridge` needs it so, and is not used.
-        right = (self.right * self.singular) @ vectors
-        net = ElasticNet(lengths, right, scores, self.penalty_factors, self.l1_share)
+        right = (self.right * self.singular) @ root
+        net = ElasticNet(np.ones(len(scores)), right, scores, self.penalty_factors, self.l1_share)
         return net, theta_of
 
     def along(self, fits: WarmFits[Glm], lams: Floats) -> Iterator[tuple[int, _NetFit]]:
@@ -147,6 +145,15 @@ class _Net:
             return _NetFit(fit.likelihood, fit.lam, theta, eta, beta, size)
 
         return Step(fit.likelihood.step_size(fit.eta, change), fit_at)
+
+
+def _informed_roots(information: Floats) -> tuple[Floats, Floats]:
+    """A root of the `information`, and one of its inverse, in the directions that it informs."""
+    values, vectors = np.linalg.eigh(information)
+    is_informed = values > DEPENDENT * values.max(initial=0) / 100
+    lengths = np.sqrt(values[is_informed])
+    vectors = vectors[:, is_informed]
+    return vectors * lengths, vectors / lengths
 
 
 class GlmLassoPath(FactorisedPath):

@@ -15,7 +15,7 @@ from typing import Self
 import numpy as np
 from scipy import linalg
 
-from ridgestats.arrays import Floats, Ints, Mask, divided, row_squares
+from ridgestats.arrays import Floats, Ints, Mask, row_squares
 from ridgestats.core.factorise.decompose import Decomposition
 from ridgestats.core.factorise.factorised import FactorisedDesign, Response
 from ridgestats.core.factorise.penalty import Basis
@@ -254,7 +254,9 @@ class BoundedProblem:
         root_lam = np.sqrt(min(lam, self.largest_lam))
         rows = np.vstack([self.columns, self.zero_rows, root_lam * self.penalty])
         lengths = np.sqrt(row_squares(rows.T))
-        return divided(rows, lengths), np.where(lengths > 0, lengths, 1)
+        lengths[lengths == 0] = 1
+        rows /= lengths
+        return rows, lengths
 
     def along(self, lams: Floats) -> Iterator[tuple[Floats, Ints]]:
         """The shifted theta and the sides at each `lam`, each started from the last."""

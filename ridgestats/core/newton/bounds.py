@@ -18,6 +18,7 @@ from ridgestats.core.newton.solver import (
     L,
     Step,
     check_separation,
+    cholesky_roots,
     descend_reusing_gram,
     step_along,
 )
@@ -79,12 +80,8 @@ class _Quadratic:
     @classmethod
     def of(cls, problem: BoundedProblem, gram: Floats) -> "_Quadratic":
         """The quadratic that has this Gram matrix in theta."""
-        values, vectors = np.linalg.eigh(gram)
-        largest = values.max(initial=0) or 1.0
-        lengths = np.sqrt(np.maximum(values, LEAST_INFORMATION * largest))
-        weighted = replace(problem, columns=(vectors * lengths).T @ problem.columns)
-        is_informed = values > NO_INFORMATION * largest
-        return cls(weighted, vectors / lengths * is_informed)
+        root, whitener = cholesky_roots(gram) or _floored_roots(gram)
+        return cls(replace(problem, columns=root.T @ problem.columns), whitener)
 
     def optimum(self, fit: BoundedFit[Any]) -> tuple[Floats, Ints]:
         """The u that a whole Newton step from the `fit` reaches, and its sides."""
@@ -93,6 +90,15 @@ class _Quadratic:
             return self.problem.solve(fit.lam, target, fit.sides)
         except RidgeError as error:
             raise NoFitError(error) from None
+
+
+def _floored_roots(gram: Floats) -> tuple[Floats, Floats]:
+    """A root of a Gram matrix that may be singular, and one of its inverse."""
+    values, vectors = np.linalg.eigh(gram)
+    largest = values.max(initial=0) or 1.0
+    lengths = np.sqrt(np.maximum(values, LEAST_INFORMATION * largest))
+    is_informed = values > NO_INFORMATION * largest
+    return vectors * lengths, vectors / lengths * is_informed
 
 
 def _maximise(

@@ -463,8 +463,10 @@ def _whitener(likelihood: Likelihood, lam: float, eta: Floats, gram: Floats) -> 
     ridge = likelihood.ridge(lam)
     hessian = (gram + np.diag(ridge))[np.ix_(active, active)]
     scales = divided(1.0, np.sqrt(np.maximum(np.diag(hessian), 0)))
-    inverse_root = _inverse_root(hessian * np.outer(scales, scales))
-    if inverse_root is None:
+    roots = cholesky_roots(hessian * np.outer(scales, scales))
+    if roots is not None:
+        _, inverse_root = roots
+    else:
         rows_root = likelihood.root(eta, active)
         root = np.vstack([rows_root, np.diag(ridge[active] ** 0.5)])
         # A direction that is all round-off must not be scaled up to look informed.
@@ -478,15 +480,15 @@ def _whitener(likelihood: Likelihood, lam: float, eta: Floats, gram: Floats) -> 
     return whitener
 
 
-def _inverse_root(hessian: Floats) -> Floats | None:
-    """A root of the inverse of a Hessian with a unit diagonal, or None if it is ill-conditioned."""
+def cholesky_roots(hessian: Floats) -> tuple[Floats, Floats] | None:
+    """Matrices L and T with L L' = `hessian` and T' L = I, or None if it is ill-conditioned."""
     try:
         lower = np.linalg.cholesky(hessian)
     except np.linalg.LinAlgError:
         return None
-    if np.any(np.diag(lower) ** 2 * TRUSTED_CONDITION < 1):
+    if np.any(np.diag(lower) ** 2 * TRUSTED_CONDITION < np.diag(hessian).max(initial=0)):
         return None
-    return _triangle_inverse(lower).T
+    return lower, _triangle_inverse(lower).T
 
 
 def _triangle_inverse(lower: Floats) -> Floats:
