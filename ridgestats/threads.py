@@ -16,6 +16,9 @@ from threadpoolctl import ThreadpoolController
 T = TypeVar("T")
 U = TypeVar("U")
 
+# Work on a design gains nothing from BLAS's threads if it takes fewer products than this.
+SLIGHT_WORK = 1e8
+
 # While BLAS is held to one thread, this has one item: the number of threads that it had.
 _lent_threads: list[int] = []
 
@@ -42,6 +45,16 @@ def sharing_cores() -> Iterator[None]:
             yield
         finally:
             _lent_threads.clear()
+
+
+def cores_for(rows: int, columns: int) -> contextlib.AbstractContextManager[None]:
+    """Hold BLAS to one thread for the work on a design of this shape, if that is slight.
+
+    NumPy and SciPy each have threads that spin after a call, which can stall the other's next one
+    for a tenth of a second.
+    """
+    is_slight = rows * columns * min(rows, columns) < SLIGHT_WORK
+    return sharing_cores() if is_slight else contextlib.nullcontext()
 
 
 def thread_count() -> int:

@@ -3,6 +3,7 @@
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
@@ -53,3 +54,15 @@ def test_a_fit_on_another_thread_starts_none(workers):
     with threadpool_limits(2), ThreadPoolExecutor(1) as pool:
         pool.submit(rs.ridge, "y ~ x0", DATA, 1).result()
         assert workers == {pool.submit(threading.get_ident).result()}
+
+
+def test_a_small_fit_holds_blas_to_one_thread_and_gives_the_others_back(monkeypatch):
+    def limits():
+        return [each["num_threads"] for each in threadpool_info() if each["user_api"] == "blas"]
+
+    seen, svd = [], np.linalg.svd
+    monkeypatch.setattr(np.linalg, "svd", lambda *a, **k: seen.extend(limits()) or svd(*a, **k))
+    before = limits()
+    rs.ridge("y ~ x", {"x": [1, 2, 4, 8], "y": [1, 3, 2, 5]}, 1)
+    assert set(seen) == {1}
+    assert limits() == before
