@@ -2,6 +2,7 @@
 
 import sys
 import threading
+import time
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 
@@ -9,6 +10,7 @@ import numpy as np
 import pytest
 
 import ridgestats as rs
+from ridgestats import progress
 from ridgestats.errors import muted
 from tests.oracle import close, sample
 
@@ -69,3 +71,17 @@ def test_a_users_own_warning_reaches_them():
 
     with pytest.warns(UserWarning, match="from the user"):
         rs.ridge("y ~ noisy(x0)", DATA, 1)
+
+
+def test_long_work_without_steps_shows_a_clock_and_leaves_no_thread(monkeypatch, capsys):
+    def slow(x):
+        time.sleep(0.1)
+        return x
+
+    before = threading.active_count()
+    rs.ridge("y ~ slow(x0)", DATA, 1)
+    assert capsys.readouterr().err == ""
+    monkeypatch.setattr(progress, "PATIENCE", 0.02)
+    rs.ridge("y ~ slow(x0)", DATA, 1)
+    assert "ridgestats: fitting, 0 s" in capsys.readouterr().err
+    assert threading.active_count() == before

@@ -30,6 +30,7 @@ from ridgestats.core.tuning.search import Choice
 from ridgestats.design.data.sources import Source
 from ridgestats.errors import RidgeError
 from ridgestats.outcomes.base import Outcome
+from ridgestats.progress import clocked
 from ridgestats.state.errors import Errors, Residuals, share_passes
 from ridgestats.state.reference import (
     COLLINEAR,
@@ -268,7 +269,8 @@ class FitState:
     @cached_property
     def trace(self) -> TraceValues:
         """The coefficients of the data's own columns, at a range of `lam`."""
-        trace = self.path.trace(self.choice)
+        with clocked("tracing"):
+            trace = self.path.trace(self.choice)
         params = self.basis.params(trace.params)
         if self.penalty.bounds is not None:
             lower, upper = self.penalty.bounds

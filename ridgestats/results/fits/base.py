@@ -23,6 +23,7 @@ from ridgestats.design import limits
 from ridgestats.errors import RidgeError, check_choice, check_flag, warn
 from ridgestats.notes import Caveat
 from ridgestats.parameters import Documented
+from ridgestats.progress import clocked
 from ridgestats.report.comparison import Described
 from ridgestats.report.document import Document
 from ridgestats.report.summary import Summary
@@ -96,7 +97,8 @@ class Stored(Documented, abc.ABC):
         if wants_map and isinstance(first.path, SolvesForErrors):
             raise RidgeError("An iterative fit has no cross-products to save. Use pickle.")
         kept = Kept(rows=False, map=wants_map and first.data.has_map, reveal=is_asked)
-        write_file(self._fit, path, kept)
+        with clocked("saving"):
+            write_file(self._fit, path, kept)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A pickle names only `ridgestats._restore`, so that modules may move. It is looked up, as
@@ -161,7 +163,10 @@ class Results(Stored):
     def _fit(self) -> FitState:
         """The whole fit. If the iterative solver stood in, this factorises the design."""
         fit = self._at_hand
-        return fit if fit.factorise is None else fit.factorise(fit)
+        if fit.factorise is None:
+            return fit
+        with clocked("factorising"):
+            return fit.factorise(fit)
 
     lam = statistic(statistics.lam, at_hand=True)
     norm = statistic(statistics.norm, at_hand=True)
