@@ -125,6 +125,23 @@ def as_held():
     agree(found["ours, polars"].params, found["ours, clean"].params)
 
 
+def far_from_zero():
+    rng, (x, y, _) = np.random.default_rng(1), numeric(1_000_000, 50)
+    x = (x + 3 * rng.normal(size=(len(x), 1))) * rng.uniform(1, 10, 50) + rng.uniform(100, 2000, 50)
+    frame = framed(x, y + 500)
+    found = report(
+        "1e6 x 50, correlated at 0.9 and with means far from 0",
+        {
+            "X.T @ X": lambda: x.T @ x,
+            "ours, LOO": lambda: ours("y ~ .", frame, "loo"),
+            "ours, HC1": lambda: ours("y ~ .", frame, cov_type="HC1"),
+            "ours, 10-fold": lambda: ours("y ~ .", frame, "cv"),
+        },
+        "X.T @ X",
+    )
+    agree_with_ridge(found["ours, 10-fold"], frame)
+
+
 def agree_with_ridge(fit, frame):
     x = frame.drop(columns="y").to_numpy()
     peer = Ridge(fit.lam).fit(x / x.std(axis=0), frame.y)
@@ -735,7 +752,8 @@ def reference():
 CASES = {
     case.__name__: case
     for cases in [
-        (tall, as_held, collinear, folds, wide, genotypes, factors, responses, encoding),
+        (tall, as_held, far_from_zero, collinear, folds),
+        (wide, genotypes, factors, responses, encoding),
         (sparse, text, solvers, bounded, reference, associations, imputation),
         (small, logistic, poisson, multinomial, cox, spells, growth, scaling),
         (mixed, crossed, kinship, fingerprints, panel),

@@ -1,12 +1,13 @@
 """At lam = 0 every shared statistic is statsmodels'."""
 
 import numpy as np
+import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
 from statsmodels.stats.outliers_influence import variance_inflation_factor
 
 import ridgestats as rs
-from tests.oracle import Dense, close, design, sample, with_extras
+from tests.oracle import Dense, close, design, quiet, sample, with_extras
 
 DATA = with_extras(sample(90))
 SHARED = "params bse tvalues pvalues fittedvalues resid nobs df_resid scale ssr"
@@ -142,3 +143,20 @@ def test_tidy_and_glance():
         fit.glance().loc[0, ["edf", "aic", "bic"]],
         [dense.edf, dense.score("aic"), dense.score("bic")],
     )
+
+
+@pytest.mark.parametrize("kind", ["HC0", "HC1"])
+@pytest.mark.parametrize("has_lone_row", [False, True])
+def test_robust_errors_of_rows_too_many_to_rotate(monkeypatch, kind, has_lone_row):
+    monkeypatch.setattr("ridgestats.core.factorise.factorised.MOST_KEPT_CELLS", 0)
+    monkeypatch.setattr("ridgestats.core.factorise.decompose.SMALL", 0)
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"x": 50 + rng.normal(size=300), "g": rng.choice(list("abc"), 300)})
+    data["y"] = data.x + (data.x - 50) * rng.normal(size=300)
+    data["n"] = rng.integers(1, 4, 300)
+    if has_lone_row:
+        data.loc[0, ["g", "n"]] = "d", 1
+    with quiet():
+        fit = rs.ridge("y ~ x + g", data, 0, weights=rs.Counts("n"), cov_type=kind)
+    copied = data.loc[data.index.repeat(data.n)]
+    close(fit.bse, smf.ols("y ~ x + g", copied).fit(cov_type=kind).bse, 1e-8)

@@ -60,6 +60,8 @@ class Scores:
     cluster_of: Mapping[str, Ints] = field(default_factory=dict)
     # The meat that random terms add, if they cross the clusters.
     modelled: Floats | float = 0.0
+    # It gives the scores' cross-products by a quicker way than `reduce`, or None if there is none.
+    gram: Callable[[], Floats | None] = lambda: None
 
     @property
     def inflation(self) -> float:
@@ -265,6 +267,23 @@ class Heteroscedastic(Textbook):
         return Meat(
             matrix, scores.df, extreme_scores=extreme_scores if len(extreme_scores) else None
         )
+
+
+class WithoutLeverages(Heteroscedastic):
+    """White's (1980) HC0, or if it `inflates` HC1, whose meats need no leverages."""
+
+    def __init__(self, name: str, inflates: bool) -> None:
+        def variance(rows: RowScores, inflation: float) -> Floats:
+            return rows.resid**2 * inflation if inflates else rows.resid**2
+
+        super().__init__(name, variance)
+        self._inflates = inflates
+
+    def meat(self, scores: Scores) -> Meat:
+        gram = scores.gram()
+        if gram is None:
+            return super().meat(scores)
+        return Meat(gram * scores.inflation if self._inflates else gram, scores.df)
 
 
 class ByCluster(CovarianceType):

@@ -21,19 +21,10 @@ from ridgestats.core.inference.sandwich import (
     Jackknife,
     RowScores,
     TwoWay,
+    WithoutLeverages,
 )
 from ridgestats.core.inference.serial import Cosines, NeweyWest
 from ridgestats.core.tuning.path import Feature, HasSpectrum, Need
-
-
-def _hc0(rows: RowScores, inflation: float) -> Floats:
-    """Each row's variance as White (1980) takes it: e^2."""
-    return rows.resid**2
-
-
-def _hc1(rows: RowScores, inflation: float) -> Floats:
-    """Each row's variance under HC1 of MacKinnon and White (1985): e^2 n / df_resid."""
-    return rows.resid**2 * inflation
 
 
 def _hc2(rows: RowScores, inflation: float) -> Floats:
@@ -52,8 +43,8 @@ _TYPES: dict[CovarianceType, Need] = {
     Bayes(): HasErrors,
     Integrated(): HasSpectrum,
     Sampling(): HasErrors,
-    Heteroscedastic("HC0", _hc0): HasErrors,
-    Heteroscedastic("HC1", _hc1): HasErrors,
+    WithoutLeverages("HC0", inflates=False): HasErrors,
+    WithoutLeverages("HC1", inflates=True): HasErrors,
     Heteroscedastic("HC2", _hc2): Feature.LEVERAGES,
     Heteroscedastic("HC3", _hc3): Feature.LEVERAGES,
     Robust(): HasErrors,

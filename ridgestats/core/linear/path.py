@@ -5,6 +5,7 @@ figures of bias and variance and of the constraint.
 """
 
 import math
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -14,6 +15,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from ridgestats.arrays import Floats, Ints, row_squares
+from ridgestats.core.factorise.decompose import MILD_CONDITION
 from ridgestats.core.factorise.factorised import (
     NEAR_ONE,
     FactorisedData,
@@ -28,7 +30,7 @@ from ridgestats.core.inference.diagnostics import influence
 from ridgestats.core.inference.path import HasErrors
 from ridgestats.core.inference.sandwich import RowScores, Scores, canonical_columns
 from ridgestats.core.inference.terms import VarianceTest, column_edf, linear_test
-from ridgestats.core.rows.blocks import Block, Keyed, merged_lazily
+from ridgestats.core.rows.blocks import Block, Keyed, gram_rows, merged_lazily, sweep
 from ridgestats.core.rows.splits import Splits
 from ridgestats.core.rows.sums import compressed
 from ridgestats.core.tuning import criteria, search
@@ -53,6 +55,8 @@ from ridgestats.notes import Note
 MOST_HELD_CELLS = 20_000_000
 # The values of `lam` in a trace.
 TRACED = 100
+# Cross-products may be rotated after they are summed if the map's relative error is below this.
+MOST_MAP_ERROR = 1e-11
 
 
 class RidgePath(HasSpectrum, HasErrors):
@@ -240,7 +244,33 @@ class RidgePath(HasSpectrum, HasErrors):
             reduce=reduce,
             of_columns=of_columns,
             deletions=partial(_cluster_deletions, self.data, lam),
+            gram=partial(_gram_of_scores, self.data, lam),
         )
+
+
+def _gram_of_scores(data: FactorisedData, lam: float) -> Floats | None:
+    """The scores' cross-products, summed in the data's own columns and only then rotated.
+
+    That saves rotating every row. It is None if there is nothing to save, or digits would be lost.
+    """
+    design = data.design
+    if data.rotates_cheaply or design.map.error > MOST_MAP_ERROR:
+        return None
+    shift = data.shift
+    # The shifted [X, y] times this is the residual.
+    signed = np.append(-design.map.ridge_path(data.spectrum, np.array([lam])), 1)
+
+    def summarise(block: Block) -> Floats:
+        matrix = block.weighted(shift)
+        resid = matrix.times(signed) / np.sqrt(block.row_counts)
+        return matrix.scaled(resid).gram()
+
+    size = gram_rows(len(shift), len(data.rows.head(1).dense_at))
+    to_canonical = data.rotation[:, :-1]
+    gram: Floats = to_canonical.T @ sweep(data.rows, summarise, operator.add, size) @ to_canonical
+    values = np.linalg.eigvalsh(gram)
+    is_accurate = data.spectrum.ols_rss > 0 and values[0] * MILD_CONDITION > values[-1]
+    return gram if is_accurate else None
 
 
 def _cluster_deletions(data: FactorisedData, lam: float) -> Iterator[Floats]:
