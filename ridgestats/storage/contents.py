@@ -26,6 +26,7 @@ from ridgestats.core.inference.effect import plain_noise
 from ridgestats.core.inference.path import HasErrors
 from ridgestats.core.rows.blocks import Block, in_group, slice_rows
 from ridgestats.core.rows.sums import ColumnStats
+from ridgestats.core.tuning.many import MANY
 from ridgestats.core.tuning.path import FactorisedPath, HasSpectrum, Path, TraceValues
 from ridgestats.design.blueprint import Blueprint
 from ridgestats.errors import RidgeError
@@ -241,8 +242,9 @@ def contents_of(fit: FitState | MultiState, kept: Kept) -> dict[str, Any]:
     parts = []
     for part in fit.parts:
         withheld = withheld_from(part[0])
+        contents = _lean_contents if _can_be_lean(part, kept) else _response_contents
         by_response = {
-            response.spec.blueprint.response_at: _response_contents(response, kept, withheld)
+            response.spec.blueprint.response_at: contents(response, kept, withheld)
             for response in part
         }
         shared = _shared_contents(part, spec_of(part), kept, withheld)
@@ -332,6 +334,29 @@ def _response_contents(fit: FitState, kept: Kept, withheld: Withheld) -> dict[st
         with contextlib.suppress(NotStoredError):
             contents["reference"] = _reference_contents(fit, fit.reference, kept)
     return contents
+
+
+def _can_be_lean(part: list[FitState], kept: Kept) -> bool:
+    """Whether some responses are many, and their errors and tests follow from the stored map."""
+    first = part[0]
+    spec = first.spec
+    if len(part) < MANY or kept.rows or not kept.map:
+        return False
+    has_own_reference = spec.filled or spec.groups or spec.blueprint.smooths
+    has_room = first.design.spectrum.ols_df > first.design.spectrum.rank
+    return has_room and not has_own_reference and not spec.is_robust
+
+
+def _lean_contents(fit: FitState, kept: Kept, withheld: Withheld) -> dict[str, Any]:
+    """One of many responses' contents, with only the statistics that need the rows."""
+    attributes = schema.statistics_of(fit.path, kept.map, fit.spec.debiases)
+    statistics = {
+        key: operator.attrgetter(attribute)(fit)
+        for key, attribute in attributes.items()
+        if attribute.startswith("residuals.")
+    }
+    solution = _solution_without_rows(fit, kept)
+    return {"choice": fit.choice, "solution": solution, "statistics": statistics, "meats": {}}
 
 
 def _solution_without_rows(fit: FitState, kept: Kept) -> Solution:

@@ -4,6 +4,7 @@ Each entry lists a record's keys. "key=attribute" ties one to an attribute of an
 all that renaming a field takes. Any change to the keys needs a new version and a migration.
 """
 
+import functools
 from collections.abc import Callable, Collection
 from typing import Any
 
@@ -154,6 +155,7 @@ TRANSFORM_STATES = {
 _RECORD_NAMES = {kind: name for name, (kind, _) in RECORDS.items()}
 
 
+@functools.cache
 def attributes(keys: str) -> dict[str, str]:
     """The attribute that each key in a list of them stands for.
 

@@ -422,3 +422,22 @@ def test_effect_of_a_released_fit_beside_levels_within_its_clusters():
         close(make_stored.opened(STORED / "clusters-v3.pickle").effect("x", 1).se, expected.se)
     with pytest.raises(rs.RidgeError, match="within the clusters needs the training rows"):
         make_stored.opened(STORED / "clusters-v3.ridge").effect("x", 1)
+
+
+@pytest.mark.parametrize("options", [{}, {"lam": "reml"}, {"lam": 0}, {"cov_type": "bayes"}])
+def test_a_file_of_many_responses_finds_their_errors_again(tmp_path, options):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(80, 4)) + 100
+    data = {"X": np.column_stack([x, x[:, 0] - x[:, 1]]), "g": list("abcd") * 20}
+    data["Y"] = x @ rng.normal(size=(4, 25)) + rng.normal(size=(80, 25))
+    with quiet():
+        fit = rs.ridge("Y ~ X + g", data, **options)
+        fit.save(tmp_path / "first")
+        rs.load(tmp_path / "first").save(tmp_path / "second")
+        loaded = rs.load(tmp_path / "second")
+        close(loaded.bse, fit.bse)
+        for name in list(fit)[::8]:
+            assert str(loaded[name].summary()) == str(fit[name].summary())
+            assert str(loaded[name].report()) == str(fit[name].report())
+    with zipfile.ZipFile(tmp_path / "first") as archive:
+        assert b"column_edf" not in archive.read("fit.json")
