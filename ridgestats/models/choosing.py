@@ -35,6 +35,8 @@ NOTED_SHARE = 0.95
 MOST_LEFT_OUT = 200
 # The same limit in any other fit, where each fold is a refit.
 MOST_REFITTED = 30
+# With this many clusters for each row, a linear fit leaves out each more quickly than ten folds.
+MOSTLY_ALONE = 0.9
 # With this many rows in time for each column, or AMPLE clusters, lam matters too little to check.
 AMPLE_IN_TIME = 200
 # One group's penalty is at most this many times another's.
@@ -145,7 +147,7 @@ def _tune_allowing_for_dependence(tuner: Tuner, path: Path, design: Design) -> l
 
     tunings = list(tuner.tune_all(path, design))
     if tuner.rule.name in ("auto", "blend") and _is_worth_checking(design):
-        checker = FoldTuner(CV(forward=not design.unit_count))
+        checker = FoldTuner(_folds_for_checking(path, design))
         # Where folds cannot be fitted, as with two rows in time, nothing corrects the choice.
         with contextlib.suppress(RidgeError):
             checks = checker.tune_all(path, design)
@@ -170,6 +172,14 @@ def _folds_for_leave_one_out(tuner: Tuner, path: Path, design: Design) -> CV | N
         # The tuner will make these go forward.
         return CV(DEFAULT_FOLDS, grid=rule.grid)
     return None
+
+
+def _folds_for_checking(path: Path, design: Design) -> CV:
+    """The folds that check the default's choice on dependent rows."""
+    clusters = design.unit_count
+    if isinstance(path, HasSpectrum) and clusters > MOSTLY_ALONE * design.row_count:
+        return CV(clusters)
+    return CV(forward=not clusters)
 
 
 def _is_worth_checking(design: Design) -> bool:

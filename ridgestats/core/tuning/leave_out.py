@@ -29,7 +29,7 @@ UNPREDICTABLE_SHARE = 1e-9
 # About this many entries of the hat matrix are formed at once.
 MOST_HAT_CELLS = 10_000_000
 # A shape of shrinkage that is smaller than this, beside the largest, is round-off.
-SPANNING = 1e-15
+SPANNING = 1e-12
 # So many rows' products with all the responses are formed at once.
 ROWS_AT_ONCE = 64
 
