@@ -31,6 +31,8 @@ from ridgestats.core.tuning.search import NoFitError
 
 # A precision that holds a coefficient at 0.
 HELD = 1e100
+# Linear predictors this close differ only by round-off.
+SAME_ETA = 1e-13
 
 
 def is_estimated(precision: Floats) -> Mask:
@@ -330,6 +332,9 @@ class MixedCox(Mixed[PartialLikelihood]):
     Risk sets link every pair of groups, so no term can be eliminated.
     """
 
+    # The last eta that `_gram` was asked for, with its answer.
+    _latest: list[tuple[Floats, Floats]] = field(init=False, default_factory=list)
+
     @staticmethod
     def origin_of(fixed: PartialLikelihood) -> Ints:
         """The row of the data that each of the likelihood's came from."""
@@ -341,12 +346,22 @@ class MixedCox(Mixed[PartialLikelihood]):
         return np.asfortranarray(side_by_side([self.fixed.rows, self.random.rest]))
 
     def information(self, eta: Floats) -> Information:
-        gram = self.fixed.risks(eta).gram(self._rows)
+        gram = self._gram(eta)
         width = self.width
         random = RandomProducts(
             diagonal=np.empty(0), cross=gram[:0, width:], rest=gram[width:, width:]
         )
         return Information(fixed=gram[:width, :width], between=gram[width:, :width], random=random)
+
+    def _gram(self, eta: Floats) -> Floats:
+        """The information of all the columns. The last is kept, since the next fit starts there."""
+        if self._latest:
+            latest_eta, gram = self._latest[0]
+            if np.allclose(latest_eta, eta, rtol=0, atol=SAME_ETA):
+                return gram
+        gram = self.fixed.risks(eta).gram(self._rows)
+        self._latest[:] = [(eta, gram)]
+        return gram
 
     def residuals(self, eta: Floats) -> Floats:
         return self.fixed.risks(eta).residuals
