@@ -9,12 +9,14 @@ from typing import Any, TypeVar
 
 from tqdm import tqdm
 
+from ridgestats.threads import one_pool
+
 T = TypeVar("T")
 
 # Seconds of work before a bar appears.
 PATIENCE = 2.0
 
-_is_clocked = ContextVar("is_clocked", default=False)
+_is_working = ContextVar("is_working", default=False)
 
 
 class _Line(tqdm):  # type: ignore[misc]
@@ -47,24 +49,26 @@ def tracked(items: Iterable[T], unit: str) -> Iterator[T]:
 
 
 @contextlib.contextmanager
-def clocked(doing: str) -> Iterator[None]:
-    """Say what is being done and for how long, whenever no bar has moved for a while.
+def working(doing: str) -> Iterator[None]:
+    """The context of any work that may last, with one pool of BLAS threads and a clock.
 
-    One call of LAPACK can take minutes, so a thread does this. It ends with the work.
+    The clock says what is being done whenever no bar has moved for a while. One call of LAPACK can
+    take minutes, so it has a thread, which ends with the work.
     """
-    if _is_clocked.get():
+    if _is_working.get():
         yield
         return
     is_done = threading.Event()
     clock = threading.Thread(target=_run_clock, args=(doing, is_done))
-    token = _is_clocked.set(True)
+    token = _is_working.set(True)
     clock.start()
     try:
-        yield
+        with one_pool():
+            yield
     finally:
         is_done.set()
         clock.join()
-        _is_clocked.reset(token)
+        _is_working.reset(token)
 
 
 def _run_clock(doing: str, is_done: threading.Event) -> None:

@@ -5,6 +5,7 @@ BLAS shares thin products among its own threads badly, so ours take its place du
 
 import contextlib
 import functools
+import re
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -16,8 +17,8 @@ from threadpoolctl import ThreadpoolController
 T = TypeVar("T")
 U = TypeVar("U")
 
-# Work on a design gains nothing from BLAS's threads if it takes fewer products than this.
-SLIGHT_WORK = 1e8
+# The folder in which SciPy's wheels keep a BLAS of their own.
+_SCIPY_FOLDER = re.compile(r"scipy(\.libs|.\.dylibs)\b")
 
 # While BLAS is held to one thread, this has one item: the number of threads that it had.
 _lent_threads: list[int] = []
@@ -47,14 +48,22 @@ def sharing_cores() -> Iterator[None]:
             _lent_threads.clear()
 
 
-def cores_for(rows: int, columns: int) -> contextlib.AbstractContextManager[None]:
-    """Hold BLAS to one thread for the work on a design of this shape, if that is slight.
+@functools.cache
+def _scipy_blas() -> Any:
+    """The controller of SciPy's BLAS, if that is not NumPy's too."""
+    files = [library["filepath"] for library in _blas().info()]
+    return _blas().select(filepath=[file for file in files if _SCIPY_FOLDER.search(file)])
 
-    NumPy and SciPy each have threads that spin after a call, which can stall the other's next one
-    for a tenth of a second.
+
+def one_pool() -> contextlib.AbstractContextManager[Any]:
+    """Hold SciPy's own BLAS to one thread, and leave the cores to NumPy's.
+
+    The threads of each spin after a call, and so stall the other's next by up to 0.1 s.
     """
-    is_slight = rows * columns * min(rows, columns) < SLIGHT_WORK
-    return sharing_cores() if is_slight else contextlib.nullcontext()
+    if threading.current_thread() is not threading.main_thread():
+        return contextlib.nullcontext()
+    limit: contextlib.AbstractContextManager[Any] = _scipy_blas().limit(limits=1)
+    return limit
 
 
 def thread_count() -> int:
@@ -67,7 +76,7 @@ def thread_count() -> int:
     if _lent_threads:
         return _lent_threads[0]
     limits = [library["num_threads"] for library in _blas().info()]
-    return min(limits, default=1) or 1
+    return max(limits, default=1) or 1
 
 
 def map_reduce(

@@ -1,7 +1,6 @@
 """From the user's formula, data and options to rows and a penalty for the core."""
 
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, TypeVar
@@ -43,7 +42,6 @@ from ridgestats.models.penalties import (
 )
 from ridgestats.outcomes.base import Outcome, Sample
 from ridgestats.state.spec import block_of
-from ridgestats.threads import cores_for
 
 # The options that map terms to something, each with the words that an error has for that.
 _MAPPINGS = {
@@ -134,14 +132,6 @@ class Design(Sample):
     def row_count(self) -> int:
         """The number of rows. For rows in chunks, it is known only after a pass."""
         return self.source.tally.used if self.rows.held is None else len(self.rows.held)
-
-    def cores(self) -> AbstractContextManager[None]:
-        """The context for work on this design, which holds BLAS to one thread if it is small."""
-        if self.rows.held is None:
-            return nullcontext()
-        effects = self.rows.held.random
-        columns = self.size.columns + (0 if effects is None else effects.shape[1])
-        return cores_for(self.row_count, columns)
 
     @property
     def unit_count(self) -> int:

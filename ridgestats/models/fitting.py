@@ -18,7 +18,7 @@ from ridgestats.models.imputing import fit_imputed
 from ridgestats.models.moments import Moments, made_up_rows, without_made_up_rows
 from ridgestats.models.options import Imputations, Impute
 from ridgestats.models.pipeline import Recipe, fit_formula, read_request
-from ridgestats.progress import clocked, tracked
+from ridgestats.progress import tracked, working
 from ridgestats.results.fits.load import results_of
 from ridgestats.results.frames import lams_by_response
 from ridgestats.results.notes import announced
@@ -33,7 +33,7 @@ def fit_model(
         recipe = recipe.variant(BOUNDED, "bounds=")
     if has_random_terms(formula):
         recipe = _with_random_terms(recipe)
-    with clocked("fitting"):
+    with working("fitting"):
         state = _fit_data(recipe, formula, data, lam, cov_type, options)
     return results_of(announced(state))
 

@@ -99,8 +99,7 @@ class Completer(abc.ABC):
 def _pooled(completer: Completer, recipe: Recipe, design: Design, request: FitRequest) -> FitState:
     """The pool of the fits to each completed version of a design's rows."""
     _check_can_pool(design, request)
-    with design.cores():
-        frames, imputation = completer.completed(design, request)
+    frames, imputation = completer.completed(design, request)
     sources = [_source_of(frame, design) for frame in frames]
     members = _fit_each(recipe, designs_on(design, sources), request)
     covariance = members[0].spec.covariance

@@ -257,8 +257,7 @@ def fit_design(recipe: Recipe, design: Design, request: FitRequest) -> FitState 
                 announce(stand_in.spec.cautions)
                 return stand_in
         warn_if_slow(design, recipe.kind)
-    with design.cores():
-        return _fit_with_lines(recipe, design, request)
+    return _fit_with_lines(recipe, design, request)
 
 
 def _stand_in(recipe: Recipe, design: Design, request: FitRequest) -> FitState | None:

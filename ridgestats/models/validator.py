@@ -32,7 +32,7 @@ from ridgestats.models.design import Design, DesignOptions, learn_design
 from ridgestats.models.options import PerTerm
 from ridgestats.models.tuner import forward_if_in_time, without_repeats
 from ridgestats.outcomes.base import Outcome
-from ridgestats.progress import Progress, clocked
+from ridgestats.progress import Progress, working
 from ridgestats.state.fit import STRETCHES, FitState, HeldOut, MultiState
 from ridgestats.state.spec import block_of
 
@@ -68,7 +68,7 @@ class Validator:
         repeats = splits_of(option, rows)
         pairs = (pair for splits in repeats for pair in splits.pairs(block))
         split_count = sum(splits.count for splits in repeats)
-        with clocked("validating"), Progress("folds", total=split_count) as progress:
+        with working("validating"), Progress("folds", total=split_count) as progress:
             by_split = self._predict_splits(pairs, fixed, outcome, progress)
             tests, predictors, same_response = zip(*by_split, strict=True)
 

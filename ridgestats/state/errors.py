@@ -35,7 +35,7 @@ from ridgestats.core.tuning.path import (
     residual_spectrum,
 )
 from ridgestats.design.structure import logarithm_of
-from ridgestats.progress import clocked
+from ridgestats.progress import working
 from ridgestats.state.spec import PenaltyGroups, Spec
 
 # PerTerm may have shrunk or dropped a weak term, so new rows allow each group this many more df.
@@ -301,7 +301,7 @@ class Errors:
     def meat(self, lam: float) -> Meat:
         """The meat of the robust covariance, from the residuals at `lam`."""
         if lam not in self.meats:
-            with clocked("finding robust errors"):
+            with working("finding robust errors"):
                 self.meats[lam] = self._new_meat(lam)
         return self.meats[lam]
 

@@ -30,7 +30,7 @@ from ridgestats.core.tuning.search import Choice
 from ridgestats.design.data.sources import Source
 from ridgestats.errors import RidgeError
 from ridgestats.outcomes.base import Outcome
-from ridgestats.progress import clocked
+from ridgestats.progress import working
 from ridgestats.state.errors import Errors, Residuals, share_passes
 from ridgestats.state.reference import (
     COLLINEAR,
@@ -269,7 +269,7 @@ class FitState:
     @cached_property
     def trace(self) -> TraceValues:
         """The coefficients of the data's own columns, at a range of `lam`."""
-        with clocked("tracing"):
+        with working("tracing"):
             trace = self.path.trace(self.choice)
         params = self.basis.params(trace.params)
         if self.penalty.bounds is not None:
@@ -367,7 +367,8 @@ class FitState:
         if not isinstance(self.path, MixedPath):
             return None
         source = self if self.spec.filled else self.stated or self
-        llf, parameters = source.path.require(MixedPath, "this").marginal(source.lam)
+        with working("finding the likelihood"):
+            llf, parameters = source.path.require(MixedPath, "this").marginal(source.lam)
         return Marginal(llf, parameters, is_penalised=source is self and self.is_shrunk)
 
     @property
@@ -511,7 +512,10 @@ class FitState:
             test = OverallTest.of_wald(_test_of_slopes(stated, self.inference))
             if not np.isnan(test.pvalue):
                 return test
-        return None if self.reference is None else overall_test_by_variance(self.reference)
+        if self.reference is None:
+            return None
+        with working("testing"):
+            return overall_test_by_variance(self.reference)
 
 
 def _test_of_slopes(stated: FitState, inference: Inference) -> WaldTest:

@@ -36,7 +36,7 @@ from ridgestats.core.tuning.path import FactorisedPath, Feature, HasSpectrum, Pa
 from ridgestats.core.tuning.search import NoFitError
 from ridgestats.errors import RidgeError
 from ridgestats.outcomes.families import Classes
-from ridgestats.progress import clocked
+from ridgestats.progress import working
 from ridgestats.state.spec import Spec
 
 # An iterative fit of at most this many columns is factorised for its reference fit.
@@ -154,7 +154,7 @@ class Reference:
     def solved(self) -> Solved | str:
         """The reference fit, or the cause of there being none."""
         try:
-            with clocked("fitting without the penalty"):
+            with working("fitting without the penalty"):
                 return self._solve()
         except NoReferenceError as error:
             return str(error)

@@ -56,13 +56,14 @@ def test_a_fit_on_another_thread_starts_none(workers):
         assert workers == {pool.submit(threading.get_ident).result()}
 
 
-def test_a_small_fit_holds_blas_to_one_thread_and_gives_the_others_back(monkeypatch):
+def test_a_fit_leaves_threads_to_only_one_blas_and_gives_the_rest_back(monkeypatch):
     def limits():
         return [each["num_threads"] for each in threadpool_info() if each["user_api"] == "blas"]
 
     seen, svd = [], np.linalg.svd
-    monkeypatch.setattr(np.linalg, "svd", lambda *a, **k: seen.extend(limits()) or svd(*a, **k))
+    monkeypatch.setattr(np.linalg, "svd", lambda *a, **k: seen.append(limits()) or svd(*a, **k))
     before = limits()
     rs.ridge("y ~ x", {"x": [1, 2, 4, 8], "y": [1, 3, 2, 5]}, 1)
-    assert set(seen) == {1}
+    *others, most = sorted(seen[0])
+    assert (most, others) == (max(before), [1] * len(others))
     assert limits() == before

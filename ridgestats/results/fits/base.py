@@ -23,7 +23,7 @@ from ridgestats.design import limits
 from ridgestats.errors import RidgeError, check_choice, check_flag, warn
 from ridgestats.notes import Caveat
 from ridgestats.parameters import Documented
-from ridgestats.progress import clocked
+from ridgestats.progress import working
 from ridgestats.report.comparison import Described
 from ridgestats.report.document import Document
 from ridgestats.report.summary import Summary
@@ -97,7 +97,7 @@ class Stored(Documented, abc.ABC):
         if wants_map and isinstance(first.path, SolvesForErrors):
             raise RidgeError("An iterative fit has no cross-products to save. Use pickle.")
         kept = Kept(rows=False, map=wants_map and first.data.has_map, reveal=is_asked)
-        with clocked("saving"):
+        with working("saving"):
             write_file(self._fit, path, kept)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -165,7 +165,7 @@ class Results(Stored):
         fit = self._at_hand
         if fit.factorise is None:
             return fit
-        with clocked("factorising"):
+        with working("factorising"):
             return fit.factorise(fit)
 
     lam = statistic(statistics.lam, at_hand=True)

@@ -12,7 +12,9 @@ import pandas as pd
 
 from ridgestats.arrays import Floats
 from ridgestats.core.factorise.solution import linear_predictors
+from ridgestats.core.inference.statements import Estimates
 from ridgestats.errors import RidgeError, blamed_on, counted, shown, suggestion
+from ridgestats.progress import working
 from ridgestats.report.document import Document
 from ridgestats.report.summary import Summary, reported, with_notes
 from ridgestats.results import notes, summaries
@@ -108,12 +110,12 @@ class MultiResults(Stored, Mapping[str, RidgeResults]):
     @property
     def debiased(self) -> pd.DataFrame:
         """The coefficients that the errors belong to, with a column for each response."""
-        return self._by_column([fit.estimates.debiased for fit in self._fit.fits])
+        return self._by_column([each.debiased for each in self._estimates()])
 
     @property
     def bse(self) -> pd.DataFrame:
         """The standard errors, with a column for each response."""
-        return self._by_column([fit.estimates.se for fit in self._fit.fits])
+        return self._by_column([each.se for each in self._estimates()])
 
     @property
     def fittedvalues(self) -> pd.DataFrame:
@@ -300,6 +302,10 @@ class MultiResults(Stored, Mapping[str, RidgeResults]):
         """Each response's value of the named statistic."""
         values = {name: getattr(results, statistic) for name, results in self.items()}
         return pd.Series(values, name=statistic)
+
+    def _estimates(self) -> list[Estimates]:
+        with working("finding errors"):
+            return [fit.estimates for fit in self._fit.fits]
 
     def _by_column(self, columns: list[Floats]) -> pd.DataFrame:
         """A frame of coefficients by responses, from a vector for each response."""
