@@ -5,7 +5,6 @@ nav:
       - Learn ridge: index.md
       - From collinear data to a paper: paper.md
   - Tasks:
-      - Check for collinearity: collinearity.md
       - Choose lam: choosing.md
       - Report uncertainty: uncertainty.md
       - Validate a model: validation.md
@@ -14,13 +13,11 @@ nav:
       - Read margins and means: margins.md
       - Say what the model is: equations.md
       - Make tables and figures: reporting.md
-      - Use priors, signs and smoothness: penalties.md
-      - Give each term its own lam: per-term.md
+      - Shape the penalty: penalties.md
       - Fit groups and relatives: random-effects.md
       - Fit panels, time series and counted rows: dependent-rows.md
       - Fit several responses: responses.md
-      - Fit yes/no outcomes, counts and costs: glm.md
-      - Fit several classes: classes.md
+      - Fit yes/no outcomes, counts and classes: glm.md
       - Fit survival times: survival.md
       - Fit a lasso: lasso.md
       - Fit text and ratings: sparse.md

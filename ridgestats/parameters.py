@@ -19,7 +19,8 @@ SHARED = {
     "solver": (
         '{"auto", "exact", "iterative"}',
         '"iterative" uses only products with the design, and has errors only for what you name. '
-        '"auto" takes it for a sparse design that is past the limits of "exact".',
+        '"auto" takes it for a large sparse design, and within the limits of "exact" factorises '
+        "that when errors are first wanted.",
     ),
     "data": (
         "table, function or Dask DataFrame",
