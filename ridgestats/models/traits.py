@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from ridgestats.arrays import Floats, Ints, Mask, divided
 from ridgestats.core.factorise.random import by_term
@@ -124,8 +125,6 @@ def trait_notes(design: Design, lam: float) -> Iterator[Note]:
             "Not penalised, since the random slopes vary about them: "
             f"{listing(dict.fromkeys(free_slopes), 3)}."
         )
-    if lam == 0:
-        return
     for grouping in _groupings(design):
         is_free_trait = grouping.is_between & is_free
         if is_free_trait.any():
@@ -173,14 +172,17 @@ def _groupings(design: Design) -> Iterator[_Grouping]:
         if term.slopes or block.root is not None:
             continue
         # Each row has one entry, in the column of its group.
-        _, first_rows, group_of = np.unique(columns.indices, return_index=True, return_inverse=True)
-        is_between = _varies_only_between(rows, first_rows[group_of])
+        group_of, _ = pd.factorize(columns.indices)
+        first_rows = np.flatnonzero(np.diff(np.maximum.accumulate(group_of), prepend=-1))
+        is_between = _varies_only_between(rows, first_rows[group_of], design.blueprint.intercept)
         yield _Grouping(term.label, term.factors, group_of, first_rows, is_between)
 
 
-def _varies_only_between(block: Block, first_of_group: Ints) -> Mask:
+def _varies_only_between(block: Block, first_of_group: Ints, has_intercept: bool) -> Mask:
     """Whether each column varies, but not within a group. Each row has its `first_of_group`."""
     is_constant_within = np.full(block.width, True)
+    if has_intercept:
+        is_constant_within[0] = False  # It never varies, and would keep the pass going.
     varies = np.full(block.width, False)
     first_row = _dense(block.take(slice(1)))[0]
     for part, values in block.design_slices(first_row):
