@@ -18,7 +18,7 @@ from ridgestats.models.imputing import fit_imputed
 from ridgestats.models.moments import Moments, made_up_rows, without_made_up_rows
 from ridgestats.models.options import Imputations, Impute
 from ridgestats.models.pipeline import Recipe, fit_formula, read_request
-from ridgestats.progress import tracked, working
+from ridgestats.progress import tracked
 from ridgestats.results.fits.load import results_of
 from ridgestats.results.frames import lams_by_response
 from ridgestats.results.notes import announced
@@ -33,22 +33,15 @@ def fit_model(
         recipe = recipe.variant(BOUNDED, "bounds=")
     if has_random_terms(formula):
         recipe = _with_random_terms(recipe)
-    with working("fitting"):
-        state = _fit_data(recipe, formula, data, lam, cov_type, options)
-    return results_of(announced(state))
-
-
-def _fit_data(
-    recipe: Recipe, formula: str, data: Any, lam: Any, cov_type: Any, options: DesignOptions
-) -> FitState | MultiState:
-    """Fit the data by the way that their kind needs."""
     if isinstance(data, Moments):
-        return _fit_moments(recipe, formula, data, cov_type, options, lam)
-    if isinstance(data, Imputations) or isinstance(options.missing, Impute):
-        return fit_imputed(recipe, formula, data, lam, cov_type, options)
-    if options.missing == "each":
-        return _fit_by_gaps(recipe, formula, data, lam, cov_type, options)
-    return fit_formula(recipe, formula, data, lam, cov_type, options)
+        state: FitState | MultiState = _fit_moments(recipe, formula, data, cov_type, options, lam)
+    elif isinstance(data, Imputations) or isinstance(options.missing, Impute):
+        state = fit_imputed(recipe, formula, data, lam, cov_type, options)
+    elif options.missing == "each":
+        state = _fit_by_gaps(recipe, formula, data, lam, cov_type, options)
+    else:
+        state = fit_formula(recipe, formula, data, lam, cov_type, options)
+    return results_of(announced(state))
 
 
 def _with_random_terms(recipe: Recipe) -> Recipe:

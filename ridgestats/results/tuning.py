@@ -15,7 +15,6 @@ from ridgestats.core.tuning.search import Choice, UndefinedRuleError
 from ridgestats.design.dates import dates_of
 from ridgestats.errors import RidgeError, check_number, shown
 from ridgestats.notes import LAM, Worded
-from ridgestats.progress import working
 from ridgestats.report.summary import reported
 from ridgestats.results.frames import by_class
 from ridgestats.state.fit import FitState, MultiState
@@ -141,9 +140,7 @@ def at_other_lam(fits: list[FitState], lam: Any) -> list[FitState]:
         if fit.refit is None:
             refitted[name] = _stored_by_rule(fit, lam)
         elif name not in refitted:
-            with working("fitting"):
-                parts = fit.refit(lam).parts
-            for part in parts:
+            for part in fit.refit(lam).parts:
                 refitted |= zip(MultiState(part).names, part, strict=True)
         chosen.append(refitted[name])
     return chosen

@@ -5,6 +5,7 @@ import io
 import json
 import os
 import pickle
+import re
 import subprocess
 import sys
 import time
@@ -138,7 +139,7 @@ def test_a_released_fit_gives_all_that_it_gave_then(name, tmp_path):
         del expected["conformal"]
     # A pickle works from its rows. Beside random terms, those give a trace at the fit's own
     # variances, and the marginal likelihood: see the upgrade page.
-    if name.startswith(("random", "kinship")) and name.endswith(".pickle"):
+    if name.startswith(("random", "kinship")) and name.endswith("v5.pickle"):
         del expected["trace"]
         glance = pd.Series(expected.pop("glance"), fit.glance().columns)
         unchanged = glance.index.difference(["llf", "aic", "bic"])
@@ -153,7 +154,7 @@ def test_a_released_fit_gives_all_that_it_gave_then(name, tmp_path):
         assert [row[cells] for row in found["table"]] == [row[cells] for row in table]
         for view, values in expected.items():
             # The test of a multinomial's intercept was corrected: see the upgrade page.
-            first = 3 if "classes" in name and view == "terms" else 0
+            first = 3 if re.search("classes-v[35]", name) and view == "terms" else 0
             close(found[view][first:], values[first:], 1e-7)
 
 

@@ -81,6 +81,12 @@ def related():
     return rs.ridge("y ~ x + (1 | gr(g, cov=kinship))", data(), 2)
 
 
+def many_responses():
+    rows = data()
+    more = {f"y_{at}": rows.y + np.sin(at * rows.t**2) for at in range(20)}
+    return rs.ridge("cbind(starts_with('y_')) ~ g + x", rows.assign(**more), 2)
+
+
 TRANSFORMS = (
     "center(x) + scale(z) + standardize(t, ddof=1) + poly(t, 2, raw=True) + cc(x, df=3)"
     " + te(cr(x, df=3), cc(z, df=3), constraints='center') + I(x / sd(x)) + I(t > median(t))"
@@ -150,6 +156,15 @@ MORE_KINDS = {
         "Surv(y, w) ~ x + z + t", data(), 2, bounds={".": (-0.5, 0)}
     ),
     "by-level": lambda: rs.ridge("y ~ g + s(z, 5, by=g)", data(), rs.PerTerm()),
+    "correlated": lambda: rs.ridge("y ~ x + z + (x | h)", data().assign(h=np.arange(60) // 6)),
+    "adjusted": lambda: rs.ridge("y ~ x + z", data(), cov_type=rs.Cluster(np.arange(60) // 5)),
+    "pooled": lambda: rs.ridge("y ~ x + z", with_gaps(), missing=rs.Impute(3)),
+    "pooled-glm": lambda: rs.ridge_glm(
+        "I(y > 3) ~ x + z", with_gaps(), 2, family="binomial", missing=rs.Impute(3)
+    ),
+    "pooled-cox": lambda: rs.ridge_cox("Surv(y, k > 0) ~ x + z", with_gaps(), missing=rs.Impute(3)),
+    "moments": lambda: rs.ridge("y ~ x + z", rs.Moments(data()[["y", "x", "z"]].corr(), nobs=60)),
+    "many-responses": many_responses,
     "function": lambda: rs.ridge("y ~ capped(x) - 1 + g", data().set_index(["t", "k"]), 1),
 }
 VIEWS = {
@@ -166,6 +181,7 @@ VIEWS = {
         fit.get_prediction(data()[:3]).summary_frame().select_dtypes("number")
     ),
     "conformal": lambda fit: fit.get_prediction(data()[:3]).conformal(0.2),
+    "bse": lambda fit: fit.bse,
     "terms": lambda fit: fit.terms(test="wald").drop(columns="p_nonlinear", errors="ignore"),
     "penalties": lambda fit: fit.penalties,
     "vif": lambda fit: fit.vif,

@@ -124,8 +124,8 @@ class Fitted:
         """
         if self.response is not None:
             return self.response.distinct
+        mapping = self.design.map  # A file without this has no gradient either, and says so.
         assert self.gradient is not None
-        mapping = self.design.map
         spectrum = self.design.spectrum
         _, slopes = mapping.split(mapping.shifted(self.gradient[None]))
         resid = mapping.along_right(slopes)[0] / spectrum.singular
