@@ -15,6 +15,8 @@ T = TypeVar("T")
 
 # Seconds of work before a bar appears.
 PATIENCE = 2.0
+# Work on fewer cells than this is too quick to be worth a clock's thread.
+LEAST_CELLS = 20_000
 
 _is_working = ContextVar("is_working", default=False)
 
@@ -49,13 +51,13 @@ def tracked(items: Iterable[T], unit: str) -> Iterator[T]:
 
 
 @contextlib.contextmanager
-def working(doing: str) -> Iterator[None]:
-    """The context of any work that may last, with one pool of BLAS threads and a clock.
+def working(doing: str, cells: float) -> Iterator[None]:
+    """The context of work on a design of so many `cells`: one pool of BLAS threads, and a clock.
 
     The clock says what is being done whenever no bar has moved for a while. One call of LAPACK can
     take minutes, so it has a thread, which ends with the work.
     """
-    if _is_working.get():
+    if cells < LEAST_CELLS or _is_working.get():
         yield
         return
     is_done = threading.Event()

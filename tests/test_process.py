@@ -11,6 +11,7 @@ import pytest
 
 import ridgestats as rs
 from ridgestats import progress
+from ridgestats.core.tuning.path import solve_each
 from ridgestats.errors import muted
 from tests.oracle import close, sample
 
@@ -74,14 +75,15 @@ def test_a_users_own_warning_reaches_them():
 
 
 def test_long_work_without_steps_shows_a_clock_and_leaves_no_thread(monkeypatch, capsys):
-    def slow(x):
+    def slow(*arguments):
         time.sleep(0.1)
-        return x
+        return solve_each(*arguments)
 
-    before = threading.active_count()
-    rs.ridge("y ~ slow(x0)", DATA, 1)
-    assert capsys.readouterr().err == ""
+    monkeypatch.setattr("ridgestats.models.pipeline.solve_each", slow)
     monkeypatch.setattr(progress, "PATIENCE", 0.02)
-    rs.ridge("y ~ slow(x0)", DATA, 1)
+    before = threading.active_count()
+    rs.ridge("y ~ x0", DATA, 1)
+    assert "fitting" not in capsys.readouterr().err
+    rs.ridge("y ~ x0", sample(10_000, 1), 1)
     assert "ridgestats: fitting, 0 s" in capsys.readouterr().err
     assert threading.active_count() == before

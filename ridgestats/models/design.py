@@ -134,6 +134,13 @@ class Design(Sample):
         return self.source.tally.used if self.rows.held is None else len(self.rows.held)
 
     @property
+    def cells(self) -> float:
+        """The size of the design with its responses. Rows in chunks may be any number."""
+        if self.rows.held is None:
+            return np.inf
+        return self.row_count * (self.penalty.width + len(self.blueprint.responses))
+
+    @property
     def unit_count(self) -> int:
         """How many groups of rows a fold must keep whole, or 0 if it takes single rows."""
         groups = len(self.learnt.groups.get("folds", ()))

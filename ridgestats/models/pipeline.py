@@ -43,6 +43,7 @@ from ridgestats.models.tuner import GivenTuner, Tuned, Tuner
 from ridgestats.models.validator import Validator
 from ridgestats.notes import Alarm, announce
 from ridgestats.outcomes.base import Outcome
+from ridgestats.progress import working
 from ridgestats.results.frames import lams_by_response
 from ridgestats.state.fit import FitState, MultiState
 from ridgestats.state.reference import Reference
@@ -168,7 +169,8 @@ def fit_by_route(
         fit=partial(_refit, recipe),
     )
     request = replace(request, validator=validator, refit=partial(refit, design))
-    return (route.fit or fit_design)(recipe, design, request)
+    with working("fitting", design.cells):
+        return (route.fit or fit_design)(recipe, design, request)
 
 
 def _fit_again(

@@ -67,8 +67,8 @@ class Validator:
         block, rows = self._rows_to_split(option, labels)
         repeats = splits_of(option, rows)
         pairs = (pair for splits in repeats for pair in splits.pairs(block))
-        split_count = sum(splits.count for splits in repeats)
-        with working("validating"), Progress("folds", total=split_count) as progress:
+        bar = Progress("folds", total=sum(splits.count for splits in repeats))
+        with working("validating", self.design.cells), bar as progress:
             by_split = self._predict_splits(pairs, fixed, outcome, progress)
             tests, predictors, same_response = zip(*by_split, strict=True)
 

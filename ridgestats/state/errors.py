@@ -301,7 +301,7 @@ class Errors:
     def meat(self, lam: float) -> Meat:
         """The meat of the robust covariance, from the residuals at `lam`."""
         if lam not in self.meats:
-            with working("finding robust errors"):
+            with working("finding robust errors", self.path.data.cells):
                 self.meats[lam] = self._new_meat(lam)
         return self.meats[lam]
 

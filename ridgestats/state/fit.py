@@ -269,7 +269,7 @@ class FitState:
     @cached_property
     def trace(self) -> TraceValues:
         """The coefficients of the data's own columns, at a range of `lam`."""
-        with working("tracing"):
+        with working("tracing", self.data.cells):
             trace = self.path.trace(self.choice)
         params = self.basis.params(trace.params)
         if self.penalty.bounds is not None:
@@ -367,7 +367,7 @@ class FitState:
         if not isinstance(self.path, MixedPath):
             return None
         source = self if self.spec.filled else self.stated or self
-        with working("finding the likelihood"):
+        with working("finding the likelihood", self.data.cells):
             llf, parameters = source.path.require(MixedPath, "this").marginal(source.lam)
         return Marginal(llf, parameters, is_penalised=source is self and self.is_shrunk)
 
@@ -514,7 +514,7 @@ class FitState:
                 return test
         if self.reference is None:
             return None
-        with working("testing"):
+        with working("testing", self.data.cells):
             return overall_test_by_variance(self.reference)
 
 

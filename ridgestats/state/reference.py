@@ -154,7 +154,7 @@ class Reference:
     def solved(self) -> Solved | str:
         """The reference fit, or the cause of there being none."""
         try:
-            with working("fitting without the penalty"):
+            with working("fitting without the penalty", self.path.data.cells):
                 return self._solve()
         except NoReferenceError as error:
             return str(error)

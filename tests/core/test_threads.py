@@ -63,7 +63,7 @@ def test_a_fit_leaves_threads_to_only_one_blas_and_gives_the_rest_back(monkeypat
     seen, svd = [], np.linalg.svd
     monkeypatch.setattr(np.linalg, "svd", lambda *a, **k: seen.append(limits()) or svd(*a, **k))
     before = limits()
-    rs.ridge("y ~ x", {"x": [1, 2, 4, 8], "y": [1, 3, 2, 5]}, 1)
+    rs.ridge("y ~ x", {"x": np.arange(10_000), "y": np.sin(np.arange(10_000))}, 1)
     *others, most = sorted(seen[0])
     assert (most, others) == (max(before), [1] * len(others))
     assert limits() == before

@@ -355,6 +355,11 @@ class Penalty:
         return belongs
 
     @property
+    def width(self) -> int:
+        """The number of columns, with those of any random terms."""
+        return len(self.names) + sum(block.width for block in self.random)
+
+    @property
     def shrunk(self) -> Mask:
         """Whether the penalty acts on each of the data's own columns."""
         return (self.factors > 0) | self.structured
@@ -456,6 +461,11 @@ class PathData:
     design: PenalisedDesign
     # The source of the rows, in memory or not. A stored fit may have none.
     held_rows: Rows | None = None
+
+    @property
+    def cells(self) -> int:
+        """The size of the design, with the columns of any random terms."""
+        return self.design.stats.rows * self.design.penalty.width
 
     @property
     def has_map(self) -> bool:

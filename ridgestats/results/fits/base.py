@@ -97,7 +97,7 @@ class Stored(Documented, abc.ABC):
         if wants_map and isinstance(first.path, SolvesForErrors):
             raise RidgeError("An iterative fit has no cross-products to save. Use pickle.")
         kept = Kept(rows=False, map=wants_map and first.data.has_map, reveal=is_asked)
-        with working("saving"):
+        with working("saving", first.data.cells * len(self._fit.parts[0])):
             write_file(self._fit, path, kept)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -165,7 +165,7 @@ class Results(Stored):
         fit = self._at_hand
         if fit.factorise is None:
             return fit
-        with working("factorising"):
+        with working("factorising", fit.data.cells):
             return fit.factorise(fit)
 
     lam = statistic(statistics.lam, at_hand=True)

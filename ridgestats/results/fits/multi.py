@@ -304,7 +304,7 @@ class MultiResults(Stored, Mapping[str, RidgeResults]):
         return pd.Series(values, name=statistic)
 
     def _estimates(self) -> list[Estimates]:
-        with working("finding errors"):
+        with working("finding errors", self._fit.fits[0].data.cells * len(self)):
             return [fit.estimates for fit in self._fit.fits]
 
     def _by_column(self, columns: list[Floats]) -> pd.DataFrame:
