@@ -566,6 +566,11 @@ def contributions_frame(fit: FitState, new: Any, alpha: float) -> pd.DataFrame:
             "contributions() needs rows, as new=, for a stored fit or one from chunks."
         )
     blueprint = fit.spec.blueprint
+    if fit.spec.feeds_back:
+        raise RidgeError(
+            "contributions() does not support a lag of the response, through which each term also "
+            "adds to later rows. Compare two runs of forecast() instead."
+        )
     rows = NewRows.of(fit, new)
     block = rows.block
     if block is None or rows.keep is not None:

@@ -185,3 +185,10 @@ def test_a_splitter_by_time_needs_the_dates_in_order():
         rs.ridge(BY_ID, rows, 1).validate(splitter)
     with pytest.warns(rs.RidgeWarning, match="trained on later rows"):
         rs.ridge(BY_ID, rows, rs.CV(splitter))
+
+
+def test_contributions_refuse_a_lag_of_the_response_that_would_carry_them_on():
+    rng = np.random.default_rng(0)
+    fit = rs.ridge("y ~ lag(y) + x", {"y": rng.normal(size=50), "x": rng.normal(size=50)}, 1)
+    with pytest.raises(rs.RidgeError, match="does not support a lag of the response"):
+        fit.contributions()
