@@ -304,7 +304,7 @@ def _ratio_note(design: Design, groups: list[Ints], ratios: Floats) -> Note:
         terms = dict.fromkeys(design.blueprint.column_terms[at] for at in group)
         phrases.append(f"{ratio:,.0f} for {listing(terms, 3)}")
     return Note(
-        f"Unlike terms have penalties of their own: {LAM} is multiplied by "
+        f"Terms of different kinds have their own penalties: {LAM} is multiplied by "
         f"{', and by '.join(phrases)}.",
         "Give those in penalty= to keep them under another lam.",
     )

@@ -167,7 +167,7 @@ def _fit_each(recipe: Recipe, designs: list[Design], request: FitRequest) -> lis
     alarms = [note for note in middle.choice.notes if isinstance(note, Caveat)]
     notes = [note for note in first.choice.notes if not isinstance(note, Caveat)]
     if any(fit.lam != middle.lam for fit in fits):
-        notes.append(Note(f"The rule was applied to each imputation, and {LAM} is the median."))
+        notes.append(Note(f"Each imputation chose a {LAM}, and all were fitted at their median."))
     choice = replace(middle.choice, notes=(*alarms, *notes))
     solved = [fit if fit.lam == middle.lam else fit.with_lam(middle.lam) for fit in fits]
     return [replace(fit, choice=choice) for fit in solved]

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from ridgestats.arrays import Floats, Ints, divided
+from ridgestats.notes import Note
 from ridgestats.report.model import Grid
 from ridgestats.report.summary import Summary
 from ridgestats.report.tables import fixed, formatted, significant, whole
@@ -89,7 +90,8 @@ def collinearity_report(
         notes.append(f"The {MOST_VIFS} largest of {len(vif):,} VIFs are shown.")
 
     if len(found.eigenvalues) > MOST_EIGENVALUES:
-        notes.append(f"The largest eigenvalue and the {MOST_EIGENVALUES - 1} least are shown.")
+        fact = f"The largest eigenvalue and the {MOST_EIGENVALUES - 1} least are shown."
+        notes.append(Note(fact, "Its .eigenvalues has them all."))
     left = [
         ("No. Observations", whole(rows)),
         ("Columns", whole(len(found.names))),

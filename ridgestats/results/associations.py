@@ -13,6 +13,11 @@ from ridgestats.report.summary import reported
 from ridgestats.results import notes, statistics
 from ridgestats.state.fit import FitState
 
+# A column is a discovery up to this q.
+DISCOVERED = 0.05
+# Statistics that agree to so many decimals are those of equal columns.
+SAME_DECIMALS = 8
+
 _MEANING = Note(
     "Each is the mixed model's score test, at REML's variances. A small q says that the column is "
     "associated with the response beyond the background of all the columns, and not that its own "
@@ -52,6 +57,15 @@ def associations_frame(fit: FitState) -> pd.DataFrame:
     if untested:
         fact = f"There is no test of {counted(untested, 'column')}: constant, dropped by REML, or"
         table_notes.append(Note(f"{fact} spanned by the unpenalised ones."))
+    found = frame.loc[frame["q_value"] <= DISCOVERED, "statistic"]
+    distinct = found.abs().round(SAME_DECIMALS).nunique()
+    if distinct < len(found):
+        table_notes.append(
+            Note(
+                f"The {len(found):,} columns with q under {DISCOVERED} have "
+                f"{counted(distinct, 'distinct statistic')}, since some columns repeat others."
+            )
+        )
     if is_shaped.any():
         table_notes.append(Note("Curves and structured terms are left out.", "See fit.terms()."))
     return reported(frame, "Associations", table_notes + notes.caveats(fit), {"statistic": "z"})

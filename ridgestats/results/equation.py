@@ -121,7 +121,6 @@ def _reading_notes(fit: FitState, parts: Iterable[str], origin: float) -> list[s
         )
     for label, (low, high) in bounded_splines(blueprint).items():
         notes.append(f"{label} holds only from {low:g} to {high:g}.")
-    notes.append(Note("", "str() of this is one Python expression, at full precision."))
     return notes
 
 

@@ -34,7 +34,8 @@ _ROW_NOISE = Note(
     "Both models have a random intercept for each row, or overdispersion would pass for a variance."
 )
 _KEPT = Note(
-    "An intercept or a main effect stays while a term that is correlated with it needs it."
+    "An intercept or a main effect is not tested beside slopes that are correlated with it.",
+    "Fit the model without those to test it.",
 )
 
 

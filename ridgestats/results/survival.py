@@ -278,7 +278,9 @@ def ph_frame(fit: FitState, transform: Any) -> pd.DataFrame:
         table_notes.append(
             Note("A term has no test if it was dropped, or is constant in each risk set.")
         )
-    table_notes.append(Note("A small p-value says that the term's hazard ratio changes with time."))
+    if frame["p_value"].notna().any():
+        meaning = "A small p-value says that the term's hazard ratio changes with time."
+        table_notes.append(Note(meaning))
     headings = {"statistic": "F" if fit.spec.is_robust else "χ²"}
     return reported(frame, "Tests of Proportional Hazards", table_notes, headings)
 

@@ -47,7 +47,7 @@ def test_a_covariate_keeps_its_effect(model):
     with quiet():
         fit = MODELS[model](world(rows=120, width=150) if model == "bounded" else world())
     assert 0.7 * SLOPE < fit.params["x"] < 1.3 * SLOPE
-    assert "penalties of their own" in " ".join(fit.summary().notes)
+    assert "their own penalties" in " ".join(fit.summary().notes)
 
 
 def test_a_hazard_ratio_of_three_beside_two_thousand_columns():

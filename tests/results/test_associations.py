@@ -109,3 +109,13 @@ def test_the_plot_names_the_discoveries():
         table["q_value"] <= 0.05
     ].tolist()
     assert ax.texts[0].xy == (3, pytest.approx(-np.log10(table["p_value"][3])))
+
+
+def test_discoveries_that_repeat_one_column_are_noted():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(80, 100))
+    x[:, 1] = -x[:, 0]
+    table = rs.ridge("y ~ X", {"X": x, "y": 3 * x[:, 0] + rng.normal(size=80)}).associations()
+    assert "The 2 columns with q under 0.05 have 1 distinct statistic" in " ".join(
+        str(table).split()
+    )

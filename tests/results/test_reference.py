@@ -251,7 +251,7 @@ def test_wide_data_have_only_estimates_and_the_variance_test(name):
     fit = MODELS[name]("wide", {**DATA, "wide": wide}, 200)
     assert fit.tidy().columns[-1] == "estimate"
     assert fit.bse.isna().all(axis=None)
-    assert "cov_type='bayes'" in notes_of(fit.tidy())[0]
+    assert "fit.f_pvalue tests all the columns" in notes_of(fit.tidy())[0]
     assert fit.f_pvalue < 0.01
     close(fit.f_pvalue, fit.terms("variance").loc["wide", "p_value"], 0.05)
     assert "Variance test" in str(fit.summary())

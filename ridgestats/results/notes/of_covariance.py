@@ -188,6 +188,11 @@ def _of_missing_errors(fit: FitState) -> Caveat:
 def _alternatives(fit: FitState) -> str:
     """Advice on what this fit can still say where its reference fit gives no errors."""
     ways = []
+    blueprint = fit.spec.blueprint
+    is_wide_term = np.bincount(blueprint.term_of) >= fit.stats.count
+    if is_wide_term.any() and len(blueprint.terms) > is_wide_term.sum() + blueprint.intercept:
+        wide_terms = listing(np.array(blueprint.terms)[is_wide_term].tolist())
+        ways.append(f"A fit without {wide_terms} gives the other terms' errors, unadjusted for it")
     model = fit.path.model
     is_other_family = isinstance(model, GlmModel) and model.family_name != "binomial"
     is_plain = fit.penalty.bounds is None and not fit.spec.is_robust and fit.params.ndim == 1
@@ -198,8 +203,7 @@ def _alternatives(fit: FitState) -> str:
         ways.append("fit.f_pvalue tests all the columns, and fit.terms() a matrix or factor")
     if isinstance(fit.path, HasSpectrum) and fit.spec.groups is None:
         ways.append("fit.effect(name, bound) gives one interval under a bound")
-    ways.append("cov_type='bayes' gives errors that assume coefficients of like size")
-    return "; ".join(ways) + "."
+    return "; ".join(ways) + "." if ways else ""
 
 
 def _failure_of_integrated(fit: FitState) -> Note | None:

@@ -220,11 +220,18 @@ def classes_of_one_row(fit: FitState) -> Iterator[Note]:
 
 def separation(fit: FitState) -> Iterator[Note]:
     """Note that the predictors separate the outcomes, so that only the penalty gives a fit."""
-    if fit.solution.statistics.separated:
+    # Columns that can fit every row separate any outcome, so that says nothing of these data.
+    if fit.solution.statistics.separated and not _can_fit_every_row(fit):
         yield Caveat(
             "The predictors give perfect separation of the outcome for some rows. The penalty "
             f"alone keeps the coefficients finite, so their size depends on {LAM}."
         )
+
+
+def _can_fit_every_row(fit: FitState) -> bool:
+    """Whether the columns and a constant, which a Cox fit's baseline stands for, span the rows."""
+    spectrum = fit.factorised.design.spectrum
+    return spectrum.free_count + spectrum.rank >= fit.stats.rows - 1
 
 
 def search_on_few_events(fit: FitState) -> Iterator[Note]:
