@@ -42,6 +42,7 @@ from ridgestats.errors import (
     suggestion,
 )
 from ridgestats.models.options import Difference
+from ridgestats.state.spec import BENDS
 
 # The largest penalty factor that a user may give.
 MOST_FACTOR = 1e100
@@ -92,7 +93,7 @@ class Shaped:
     def in_words(self) -> str:
         """What the penalty acts on, as a methods paragraph says it."""
         if isinstance(self.value, Bends):
-            return "the bends of the spline"
+            return BENDS
         if isinstance(self.value, Difference):
             return f"differences of order {self.value.order} between successive coefficients"
         if self.is_vector:

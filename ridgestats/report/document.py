@@ -7,13 +7,16 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from ridgestats.errors import RidgeError
 from ridgestats.parameters import Documented
 from ridgestats.report import markup
 from ridgestats.report.files import file_of, suffix_of
 from ridgestats.report.latex import latex_of
 from ridgestats.report.model import Part, Picture, Prose, Report, typeset
 from ridgestats.report.references import cited_in
-from ridgestats.report.summary import Summary
+from ridgestats.report.summary import Formats, Summary, summary_of
 
 # The formats that keep each figure in a file of its own, with the kind of that file.
 _FIGURE_KINDS = {".tex": "pdf", ".md": "png"}
@@ -51,13 +54,51 @@ class Document(Documented):
 
     @property
     def tables(self) -> list[Summary]:
-        """The table of coefficients and that of statistics, each with its own `save`."""
+        """The tables of coefficients, of statistics, and of any terms; each has its own `save`."""
         return list(self._tables)
 
     @property
     def figures(self) -> list[Any]:
         """The trace as a matplotlib Figure, if there is one. A change to it shows in the files."""
         return [picture.figure for picture in self._pictures]
+
+    def adding(self, part: Any, caption: str | None = None) -> "Document":
+        """The report with one more table or figure, numbered after the others.
+
+        Parameters
+        ----------
+        part : table or figure
+            Any result that has the formats, such as `fit.validate()` or `fit.means("g")`; or the
+            Axes or the Figure of a plot.
+        caption : str, optional
+            A figure needs one. A table has its own title otherwise.
+
+        Returns
+        -------
+        Document
+            A new one, so that calls can be chained.
+
+        Examples
+        --------
+        >>> import ridgestats as rs
+        >>> from statsmodels.datasets import longley
+        >>> fit = rs.ridge("TOTEMP ~ GNP + POP", longley.load_pandas().data, lam=1)
+        >>> fit.report().adding(fit.margins(), "Average slopes").tables[-1].title
+        'Average slopes'
+        """
+        if isinstance(part, Formats):
+            table = summary_of(part, caption)
+            return Document(self._methods, [*self._tables, table], self._pictures)
+        # A plot with panels gives an array of Axes.
+        drawn = part.flat[0] if isinstance(part, np.ndarray) and part.size else part
+        figure = getattr(drawn, "figure", None)
+        if not hasattr(figure, "savefig"):
+            raise RidgeError(
+                f"adding() takes one of our tables, or a figure; got a {type(part).__name__}."
+            )
+        if not isinstance(caption, str):
+            raise RidgeError("A figure needs a caption, as in report.adding(ax, 'Calibration').")
+        return Document(self._methods, self._tables, [*self._pictures, Picture(caption, figure)])
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the whole report to a file, in the format that its suffix names.

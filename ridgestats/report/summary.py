@@ -224,6 +224,11 @@ class Summary(Report, Formats):
         return markup.render_html(self)
 
 
+def summary_of(table: Formats, caption: str | None = None) -> Summary:
+    """Any table as a `Summary`, with the `caption` as its title if there is one."""
+    return Summary(**vars(table._titled(caption)))  # noqa: SLF001
+
+
 class Printable(Formats, abc.ABC):
     """A result that shows its summary when it is printed, and in a notebook."""
 

@@ -32,7 +32,7 @@ MOST_GROUP_CELLS = 100_000_000
 _ICC_MEANING = (
     "Each is a share of the variance of these terms and the noise. Intervals are approximate."
 )
-_CORRELATED_SHARES = (
+CORRELATED_SHARES = (
     "Correlated terms split their joint share in order, so an intercept's is at the slopes' means."
 )
 _ERRORS_MEANING = Note(
@@ -63,7 +63,7 @@ def variance_frame(fit: FitState, alpha: float) -> pd.DataFrame:
     if np.isfinite(components.shares).any():
         table_notes.append("A share is of the variance that the unpenalised terms leave.")
         if correlations_of(fit):
-            table_notes.append(_CORRELATED_SHARES)
+            table_notes.append(CORRELATED_SHARES)
     # Any variance that is not a random term's or the residual's is a penalised term's.
     explained_count = len(fit.spec.blueprint.random)
     if RESIDUAL in components.names:
@@ -96,7 +96,7 @@ def icc_frame(fit: FitState, alpha: float) -> pd.DataFrame:
     frame = pd.DataFrame(columns, pd.Index(correlations.names, name="term"))
     table_notes = [_ICC_MEANING, *zero_variances(fit), *notes.caveats(fit)]
     if correlations_of(fit):
-        table_notes.insert(1, _CORRELATED_SHARES)
+        table_notes.insert(1, CORRELATED_SHARES)
     headings = interval_headings("lower upper", alpha)
     return reported(frame, "Intraclass Correlations", table_notes, headings)
 

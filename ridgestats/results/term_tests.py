@@ -100,7 +100,7 @@ def terms_frame(fit: FitState, adjusted: bool, test: str | None) -> pd.DataFrame
         frame = frame.iloc[first_term:]
     else:
         title = "Tests of Terms"
-        table_notes += _interaction_notes(blueprint)
+        table_notes += interaction_notes(blueprint)
     table_notes += notes.of_tests(fit)
     return reported(frame, title, table_notes, {"statistic": heading})
 
@@ -206,7 +206,7 @@ def _untested_notes(fit: FitState, wald: _WaldTests) -> list[str]:
     return reasons
 
 
-def _interaction_notes(blueprint: Blueprint) -> list[str]:
+def interaction_notes(blueprint: Blueprint) -> list[str]:
     """A note that a term within an interaction is tested where the other parts of that are 0."""
     operands = operands_of_terms(blueprint)
     # The parts of each term that have such a zero: numbers, and factors with a reference level.

@@ -24,6 +24,8 @@ from ridgestats.version import VERSION
 
 # One of the reasons for which `cov_type="auto"` takes robust errors.
 OVERDISPERSED = "the counts are overdispersed"
+# What a spline's penalty acts on, as `Spec.shapes` says it.
+BENDS = "the bends of the spline"
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,7 +13,7 @@ from ridgestats.core.inference.table import COVARIANCE_TYPES
 from ridgestats.report.references import REFERENCES
 from ridgestats.results.paper import methods
 from tests.manual import ROOT
-from tests.oracle import sample, with_extras
+from tests.oracle import quiet, sample, with_extras
 
 RAW = with_extras(sample(120, 3, seed=3))
 DATA = RAW.assign(
@@ -142,6 +142,7 @@ def test_the_linear_table_has_the_fits_numbers():
             "95%": upper,
             "p": fit.pvalues.x1,
             "VIF": fit.vif.x1,
+            "OLS VIF": 1 / (1 - DATA.x0.corr(DATA.x1) ** 2),
         }
     )
     assert len(coefficients.grids[0].rows) == 1 and "Yield" in coefficients.title
@@ -154,7 +155,7 @@ def test_a_model_of_ratios_shows_them_with_its_reference_levels():
     values = values_in(table, "x0")
     shown = [values[name] for name in ["Odds ratio", "Debiased odds ratio", "2.5%", "97.5%"]]
     assert shown == pytest.approx(fit.ratios().loc["x0"].tolist())
-    assert f"Reference levels: g, {min(DATA.g)}." in table.notes
+    assert f"Reference levels: g = {min(DATA.g)}." in table.notes
 
 
 def test_long_labels_leave_the_figure_fewer_names():
@@ -222,3 +223,55 @@ def test_the_reason_for_robust_errors_is_typeset():
     report = rs.ridge_glm("n ~ x", counts, 0, family="poisson").report()
     assert "overdispersed (Pearson χ² / df" in report.methods
     assert r"\chi" in report.as_latex()
+
+
+def test_a_report_takes_more_tables_and_figures(tmp_path):
+    fit = rs.ridge("y ~ x0 + x1", sample(40, 2))
+    plain = fit.report()
+    found = fit.validate(4)
+    report = plain.adding(found).adding(fit.margins(), "A <b>").adding(found.plot(), "Held out")
+    report = report.adding(rs.plots.plot_diagnostics(fit), "Residuals")
+    assert [table.title for table in report.tables[2:]] == ["Validation", "A <b>"]
+    assert (len(plain.tables), len(plain.figures), len(report.figures)) == (2, 1, 3)
+    report.save(tmp_path / "all.html")
+    text = (tmp_path / "all.html").read_text("utf-8")
+    assert "Table 4. A &lt;b&gt;" in text
+    assert "Figure 3. Residuals" in text
+    with pytest.raises(rs.RidgeError, match="needs a caption"):
+        plain.adding(found.plot())
+    with pytest.raises(rs.RidgeError, match="got a Series"):
+        plain.adding(fit.params)
+
+
+def test_a_report_tests_a_block_and_says_where_the_other_terms_get_errors():
+    rng = np.random.default_rng(0)
+    age, genes = rng.normal(size=60), rng.normal(size=(60, 90))
+    data = {"age": age, "genes": genes, "t": rng.exponential(np.exp(-age)), "e": np.ones(60)}
+    fit = rs.ridge_cox("Surv(t, e) ~ age + genes", data)
+    coefficients, _, tests = fit.report().tables
+    assert list(tests.to_frame().index) == ["genes"]
+    assert float(tests.to_frame()["p"].iloc[0]) == round(fit.terms().p_value["genes"], 3)
+    assert "B per SD" in coefficients.to_frame()
+    text = " ".join(str(fit.summary()).split())
+    assert "A fit without 'genes' gives the other terms' errors" in text
+    assert "separation" not in text
+
+
+def test_a_report_gives_least_squares_vifs_and_the_place_of_a_main_effect():
+    data = sample(40, 2)
+    table = rs.ridge("y ~ x0 * x1", data, 5).report().tables[0]
+    correlations = data.assign(both=data.x0 * data.x1)[["x0", "x1", "both"]].corr()
+    vifs = table.to_frame()["OLS VIF"][1:].astype(float)
+    assert list(vifs) == list(np.diag(np.linalg.inv(correlations)).round(2))
+    assert "is tested at 'x1', 'x0' = 0" in " ".join(str(table).split())
+
+
+def test_the_methods_state_each_sign_and_each_free_line():
+    data = sample(80, 3)
+    with quiet():
+        signs = rs.ridge("y ~ x0 + x1 + x2", data, 0, bounds={".": (0, None), "x2": (None, 1)})
+    methods = signs.report().methods
+    assert "x0 and x1 to be at least 0 and x2 to be at most 1." in methods
+    assert "Shrinkage" not in methods
+    curved = rs.ridge("y ~ ns(x0, 3) + s(x1, 5) + x2", data, 5).report().methods
+    assert "In s(x1, 5) and ns(x0, 3), the straight line was not penalised." in curved

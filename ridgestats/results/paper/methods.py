@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 
 from ridgestats.arrays import Mask
 from ridgestats.core.cox.model import CoxModel
@@ -25,7 +26,7 @@ from ridgestats.results.notes.of_covariance import assumption_of_errors
 from ridgestats.results.notes.of_design import penalised_lines
 from ridgestats.results.summaries import event_and_ratio, overall_test
 from ridgestats.state.fit import FitState
-from ridgestats.state.spec import Imputation
+from ridgestats.state.spec import BENDS, Imputation
 
 # A sentence names at most this many terms, and counts the rest.
 MOST_NAMED = 8
@@ -134,7 +135,7 @@ def methods_of(fit: FitState, names: Names, has_errors: bool) -> str:
         sentences += [*_choice(fit), "So no coefficient was penalised."]
     else:
         sentences += [*_penalty(fit, names), *_shapes(fit, names), *_choice(fit)]
-    sentences += _constraints(fit)
+    sentences += _constraints(fit, names)
     sentences += _errors(fit, names, has_errors)
     sentences.append(f"The model was fitted with ridgestats {fit.spec.version}, in Python.")
     return " ".join(sentences)
@@ -332,6 +333,11 @@ def _shapes(fit: FitState, names: Names) -> Iterator[str]:
     for shape in dict.fromkeys(shapes.values()):
         terms = [term for term in shapes if shapes[term] == shape]
         yield f"For {names.of(terms)}, the penalty was on {shape}."
+    free_terms = set(column_terms[penalty.factors == 0])
+    splines = [term for term in shapes if shapes[term] == BENDS]
+    free_lines = [term for term in [*smooths, *splines] if term in free_terms]
+    if free_lines:
+        yield f"In {names.of(free_lines)}, the straight line was not penalised."
     yield from (note.typeset for note in penalised_lines(fit))
     is_pooled = np.bincount(penalty.pools)[penalty.pools] > 1
     pooled = terms_of(is_pooled & ~penalty.tied & ~blueprint.of_smooth)
@@ -341,12 +347,28 @@ def _shapes(fit: FitState, names: Names) -> Iterator[str]:
         yield "The coefficients were shrunk towards values that we gave, and not towards 0."
 
 
-def _constraints(fit: FitState) -> Iterator[str]:
-    """The sentence on any bounds."""
-    if fit.penalty.bounds is not None:
-        bounded = int(np.isfinite(fit.penalty.bounds).any(axis=0).sum())
-        reached = int(fit.at_bound.sum())
-        yield f"We bounded {counted(bounded, 'coefficient')}, of which {reached} ended at a bound."
+def _constraints(fit: FitState, names: Names) -> Iterator[str]:
+    """The sentences on any bounds."""
+    if fit.penalty.bounds is None:
+        return
+    lower, upper = fit.penalty.bounds
+    limits = pd.DataFrame({"lower": lower, "upper": upper}, fit.names)
+    is_bounded = np.isfinite(lower) | np.isfinite(upper)
+    phrases = [
+        f"{names.of(alike.index)} to be {_range_in_words(low, high)}"
+        for (low, high), alike in limits[is_bounded].groupby(["lower", "upper"], sort=False)
+    ]
+    if phrases:
+        yield f"We constrained the coefficients of {in_prose(phrases)}."
+        yield f"Of those, {int(fit.at_bound.sum())} ended at a bound."
+
+
+def _range_in_words(lower: float, upper: float) -> str:
+    if upper == np.inf:
+        return f"at least {lower:g}"
+    if lower == -np.inf:
+        return f"at most {upper:g}"
+    return f"from {lower:g} to {upper:g}"
 
 
 def _choice(fit: FitState) -> Iterator[str]:
@@ -448,10 +470,15 @@ def _reference(fit: FitState, names: Names) -> Iterator[str]:
     model = fit.path.model
     blueprint = fit.spec.blueprint
     without = "the penalty" if fit.penalty.bounds is None else "the penalty or the bounds"
+    cause = "Shrinkage biases"
+    source = " (Obenchain, 1977)" if model.is_linear else ""
+    if fit.penalty.bounds is not None and not fit.is_shrunk:
+        cause = "Bounds bias"
+        without = "them"
+        source = ""
     yield (
-        "Shrinkage biases the estimates, so standard errors, intervals and tests are those of the "
-        f"same model without {without}{' (Obenchain, 1977)' if model.is_linear else ''}, whose "
-        "estimates are shown as debiased."
+        f"{cause} the estimates, so standard errors, intervals and tests are those of the "
+        f"same model without {without}{source}, whose estimates are shown as debiased."
     )
     is_restricted = isinstance(model, GlmModel) and model.family.restricted
     is_iterated = fit.stated is not None and isinstance(fit.stated.path, SolvesForErrors)

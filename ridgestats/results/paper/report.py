@@ -11,7 +11,7 @@ from ridgestats.report.document import Document
 from ridgestats.report.model import Picture
 from ridgestats.results.classical import k_of, response_sd
 from ridgestats.results.paper import tables
-from ridgestats.results.paper.methods import Names, methods_of
+from ridgestats.results.paper.methods import Names, methods_of, plain_label
 from ridgestats.state.fit import FitState
 
 # A report has a section for at most this many responses.
@@ -42,6 +42,9 @@ def report_of(
             has_errors = "p" in coefficients.grids[0].header
             all_tables.append(coefficients)
         all_tables.append(tables.statistics_of_fit(fit, name))
+        tests = tables.tests_of_terms(fit, names)
+        if tests is not None:
+            all_tables.append(tests)
         paragraphs.append(methods_of(fit, names, has_errors))
         picture = _trace(results, fit, rows, name)
         if picture is not None:
@@ -90,8 +93,9 @@ def _line_labels(fit: FitState, rows: Rows | None, ax: Any) -> dict[str, str]:
 
     names = fit.spec.blueprint.names
     if rows is None:
-        return {}
-    labels = tables.labels_of(rows, names)
+        labels = {name: plain_label(name) for name in names}
+    else:
+        labels = tables.labels_of(rows, names)
     sizes = np.abs(fit.params).reshape(len(names), -1).max(axis=1) * fit.column_sd
     largest_first = [names[at] for at in np.argsort(-sizes)]
     named = [name for name in largest_first if name in labels and name != "Intercept"]

@@ -7,32 +7,41 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ridgestats.core.inference.diagnostics import inflation_factors
 from ridgestats.core.inference.path import HasErrors
 from ridgestats.core.tuning.path import HasSpectrum
 from ridgestats.errors import RidgeError
 from ridgestats.notes import Caveat, Note
 from ridgestats.report.comparison import Rows, chosen_rows, coefficient_table, exponentiated
 from ridgestats.report.model import Grid
-from ridgestats.report.summary import Summary, interval_headings
+from ridgestats.report.summary import Summary, interval_headings, summary_of
 from ridgestats.report.tables import facts, fixed, probability, significant, whole
 from ridgestats.results import notes, summaries
 from ridgestats.results.classical import k_of, response_sd
 from ridgestats.results.frames import by_predictor, of_curves
 from ridgestats.results.notes.of_covariance import few_units, of_errors
 from ridgestats.results.paper.methods import Names, in_prose, plain_label
+from ridgestats.results.random import CORRELATED_SHARES, correlations_of
+from ridgestats.results.term_tests import interaction_notes, terms_frame
 from ridgestats.state.fit import FitState
 
 # Unless `rows` names them, a table shows at most this many coefficients.
 MOST_ROWS = 60
 # A ratio from 1 to this gets a third decimal, as one just below 1 has.
 NEAR_ONE = 1.1
+# With so many effective df for each row, the statistics of fit are said to flatter it.
+FLATTERING_SHARE = 0.1
+# Of a ratio beyond this, or its inverse, a table says only that.
+MOST_RATIO = 1e6
 
 _SIZE: Callable[[float], str] = partial(significant, digits=3)
 # The format of each column that has another than `_SIZE`.
 _FORMATS: dict[str, Callable[[float], str]] = {
     "β": partial(fixed, decimals=3),
     "p": probability,
+    "df": partial(fixed, decimals=1),
     "VIF": partial(fixed, decimals=2),
+    "OLS VIF": partial(fixed, decimals=2),
 }
 # A paper's name for each of a summary's statistics that it shows.
 _STATISTICS = {
@@ -80,6 +89,8 @@ def coefficients(
         *_reference_levels(fit, labels, names),
         *omissions,
     ]
+    if "p" in grids[0].header:
+        table_notes += interaction_notes(fit.spec.blueprint)
     if isinstance(fit.path, HasErrors):
         # The methods say why the errors are of the kind that they are.
         table_notes += [note for note in of_errors(fit) if isinstance(note, Caveat)]
@@ -127,7 +138,7 @@ def _reference_levels(fit: FitState, shown: Collection[str], names: Names) -> li
     for factor, levels in blueprint.levels.items():
         if any(f"{factor}[T." in name for name in shown):
             absent = [level for level in levels if f"{factor}[T.{level}]" not in every_name]
-            references += [f"{names.of([factor])}, {level}" for level in absent[:1]]
+            references += [f"{names.of([factor])} = {level}" for level in absent[:1]]
     return [Note(f"Reference levels: {'; '.join(references)}.")] if references else []
 
 
@@ -140,9 +151,12 @@ def _columns(
     if ratio:
         ratios = exponentiated(results, table)
         name = ratio.capitalize()
+        # A block's columns have ratios too near 1, or too far from it, to be compared.
+        per_sd = table["estimate"] * fit.column_sd if len(fit.names) > MOST_ROWS else np.nan
         return pd.DataFrame(
             {
                 "B": table["estimate"],
+                "B per SD": per_sd,
                 name: ratios["estimate"],
                 f"Debiased {ratio}": ratios["debiased"],
                 lower: ratios["lower"],
@@ -155,15 +169,25 @@ def _columns(
         "β": by_predictor(fit, fit.params * fit.column_sd / (response_sd(fit) or np.nan)),
         "Debiased B": table["debiased"],
         "SE": table["se"],
+        "df": _own_dfs(fit, table["se"]),
         lower: table["lower"],
         upper: table["upper"],
         "p": table["p"],
     }
     if isinstance(fit.path, HasSpectrum) and fit.data.has_map:
         columns["VIF"] = results.vif
+        if fit.is_shrunk and fit.spec.imputation is None and table["se"].notna().any():
+            columns["OLS VIF"] = by_predictor(fit, inflation_factors(fit.design, 0.0))
     if fit.spec.moments == "correlations":
         del columns["β"]  # B is a beta already.
     return pd.DataFrame(columns, table.index)
+
+
+def _own_dfs(fit: FitState, errors: pd.Series) -> Any:
+    """Each test's degrees of freedom, if the errors give them their own; or else NaN."""
+    if not isinstance(fit.path, HasErrors) or not np.ndim(fit.estimates.df):
+        return np.nan
+    return pd.Series(fit.estimates.df, errors.index).where(errors.notna())
 
 
 def _grid(heading: str, labels: Mapping[str, str], columns: pd.DataFrame, has_ratios: bool) -> Grid:
@@ -172,9 +196,13 @@ def _grid(heading: str, labels: Mapping[str, str], columns: pd.DataFrame, has_ra
     for name, values in columns.iterrows():
         row = [labels[name]]
         for column, value in values.items():
-            is_ratio = has_ratios and column not in ("B", "p")
-            if name == "Intercept" and (is_ratio or column in ("β", "VIF")):
+            is_ratio = has_ratios and column not in ("B", "B per SD", "p")
+            if name == "Intercept" and (is_ratio or column in ("β", "B per SD", "VIF", "OLS VIF")):
                 row.append("")
+            elif is_ratio and value > MOST_RATIO:
+                row.append(f">{MOST_RATIO:,.0f}")
+            elif is_ratio and value < 1 / MOST_RATIO:
+                row.append(f"<{1 / MOST_RATIO:f}")
             elif is_ratio and 1 <= value < NEAR_ONE:
                 row.append(fixed(value, 3))
             else:
@@ -190,6 +218,8 @@ def _key(header: Sequence[str], alpha: float, ratio: str | None) -> Note:
         meanings.append("β is B in SDs of the response for one SD of the predictor")
     if "VIF" in header:
         meanings.append("VIF is the variance inflation factor that is left at this λ")
+    if "OLS VIF" in header:
+        meanings.append("OLS VIF is that of least squares")
     sentences = ["; ".join(meanings) + "."]
     lower, upper = interval_headings("lower upper", alpha).values()
     if lower in header:
@@ -199,6 +229,27 @@ def _key(header: Sequence[str], alpha: float, ratio: str | None) -> Note:
         tested = "The SE, the interval and p" if "SE" in header else "The interval and p"
         sentences.append(f"{tested} belong to the debiased estimate, which has no penalty.")
     return Note(" ".join(sentences))
+
+
+def tests_of_terms(fit: FitState, names: Names) -> Summary | None:
+    """The table that tests each term of several columns as a whole, if the fit can test any."""
+    blueprint = fit.spec.blueprint
+    terms = np.array(blueprint.terms)[np.bincount(blueprint.term_of) > 1]
+    if not len(terms) or not isinstance(fit.path, HasErrors):
+        return None
+    try:
+        frame = terms_frame(fit, adjusted=False, test=None)
+    except RidgeError:
+        return None  # A file may have left out what the tests need.
+    if "p_value" not in frame or frame.loc[terms, "p_value"].isna().all():
+        return None
+    shown = frame.loc[terms].drop(columns=["columns", "lam"], errors="ignore")
+    shown.index = pd.Index([names.of([term]) for term in terms], name="term")
+    table = summary_of(shown)
+    # The table of coefficients has given the fit's own notes.
+    told = notes.of_tests(fit)
+    own_notes = [note for note in table.notes if note not in told]
+    return Summary(f"Tests of terms for {names.response}", grids=table.grids, notes=own_notes)
 
 
 def statistics_of_fit(fit: FitState, response: str) -> Summary:
@@ -231,8 +282,14 @@ def statistics_of_fit(fit: FitState, response: str) -> Summary:
         rows.append(["p of the overall test", probability(pvalue)])
         if "variance" not in test and not fit.is_own_reference:
             table_notes.insert(0, Note("The overall test is of the model without the penalty."))
-    elif fit.spec.debiases and fit.spec.covariance is not None and fit.path.penalises:
-        table_notes.insert(0, Note("These errors cannot support an overall test."))
+    elif fit.spec.debiases and fit.spec.is_robust and fit.path.penalises:
+        fact = "There is no overall test, since the robust errors have too few degrees of freedom."
+        table_notes.insert(0, Note(fact))
+    if fit.edf > FLATTERING_SHARE * fit.stats.count and fit.is_shrunk:
+        fact = "These statistics are of the rows that were fitted, and new rows are fitted worse."
+        table_notes.insert(0, Note(fact, "report.adding(fit.validate()) gives held-out scores."))
+    if correlations_of(fit):
+        table_notes.append(Note(CORRELATED_SHARES))
     if fit.spec.blueprint.random and fit.path.penalises and 0 < fit.lam < np.inf:
         fact = "A variance of penalised terms is what the penalty implies, and no random effect."
         table_notes.append(Note(fact))
