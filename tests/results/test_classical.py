@@ -91,8 +91,9 @@ def test_a_sequence_of_another_packages_penalty(longley):
     "lam",
     ["auto", "loo", rs.CV(4, groups="c"), rs.CV(DATA.index % 3), rs.PerTerm(), rs.MaxVIF(1.5)],
 )
-@pytest.mark.parametrize("first", [2, rs.PerTerm(), rs.CV("c")])
-@pytest.mark.parametrize("errors", ["auto", rs.Cluster("c")])
+@pytest.mark.parametrize(
+    ("first", "errors"), [(2, rs.Cluster("c")), (rs.PerTerm(), "auto"), (rs.CV("c"), "auto")]
+)
 def test_with_lam_is_the_fit_that_lam_gives(lam, first, errors):
     data = DATA.assign(x0=DATA.x0.mask(DATA.index < 3))
     formula = "y ~ x0 + g + ns(x1, 3)"

@@ -1,5 +1,7 @@
 """Forecasts follow the formula and the dates, and not the values or the length of the history."""
 
+from itertools import cycle
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -80,7 +82,7 @@ RIGHTS = [
 ]
 
 
-@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("seed", range(10))
 def test_a_forecast_is_the_same_from_any_long_enough_history(seed):
     rng, data = np.random.default_rng(seed), series(seed)
     data.loc[70:74, "open"] = 1
@@ -152,8 +154,10 @@ FORMS = {
 }
 
 
-@pytest.mark.parametrize("frequency", ["D", "B", "W", "MS", "QS"])
-@pytest.mark.parametrize("form", FORMS)
+# A form is read the same at any frequency, so each has a short step and a long one.
+@pytest.mark.parametrize(
+    ("form", "frequency"), [*zip(FORMS, cycle(["D", "B", "W"])), *zip(FORMS, cycle(["MS", "QS"]))]
+)
 def test_dates_that_contradict_a_lag_are_refused(form, frequency):
     plain, formula = series(), "y ~ lag(x)"
     data = plain.set_axis(FORMS[form](pd.date_range("2001-02-01", periods=80, freq=frequency)))

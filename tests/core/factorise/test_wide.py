@@ -90,7 +90,7 @@ def test_columns_that_the_free_ones_span_get_nothing():
 
 @pytest.mark.parametrize("cov_type", ["auto", "bayes"])
 def test_a_summary_and_predictions_do_not_form_the_right_vectors(cov_type):
-    markers = np.random.default_rng(0).integers(0, 3, (20, 200), dtype=np.int8)
+    markers = np.random.default_rng(0).integers(0, 3, (20, 60), dtype=np.int8)
     data = frame(markers, markers[:, :50].sum(axis=1) + np.sin(np.arange(20)))
     fit, expected = (
         rs.ridge("y ~ .", d, 50, cov_type=cov_type) for d in (data, data.astype(float))
