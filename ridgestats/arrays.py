@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import linalg
 
 Floats: TypeAlias = NDArray[np.floating[Any]]
 Ints: TypeAlias = NDArray[np.integer[Any]]
@@ -29,6 +30,16 @@ def row_squares(matrix: Floats) -> Floats:
     """The sum of squares of each row, without a temporary of the matrix's size."""
     sums: Floats = np.einsum("ij,ij->i", matrix, matrix)
     return sums
+
+
+def thin_svd(matrix: Floats) -> tuple[Floats, Floats, Floats]:
+    """U, d and V' of a matrix, without the vectors beyond its shorter side."""
+    try:
+        left, singular, right = np.linalg.svd(matrix, full_matrices=False)
+    except np.linalg.LinAlgError:
+        # Divide and conquer can fail where many singular values are equal. QR iteration does not.
+        left, singular, right = linalg.svd(matrix, full_matrices=False, lapack_driver="gesvd")
+    return left, singular, right
 
 
 def tall_product(tall: Floats, right: Floats) -> Floats:

@@ -12,6 +12,8 @@ from scipy import linalg, optimize, stats
 import ridgestats as rs
 from benchmarks.calibration.models import MODELS
 from benchmarks.calibration.worlds import World
+from ridgestats.core.factorise.spectrum import Projection
+from ridgestats.core.inference.terms import ratio_test
 from tests.oracle import close, quiet
 
 FULL = {"coding": "full", "standardize": False}
@@ -187,3 +189,14 @@ def test_a_margin_of_a_fully_coded_interaction_keeps_walds_test():
     fit = rs.ridge("y ~ f * h", data, 30, **FULL)
     close(fit.terms().loc[["f", "h"]], fit.terms("wald").loc[["f", "h"]])
     assert "For 'f', 'h', 'f:h' the statistic" in text(fit.anova())
+
+
+def test_a_search_that_is_limited_gives_the_ratio_at_its_limit():
+    """One weak direction has a vast score, which only a vast variance can fit."""
+    singular, scores = np.array([3.0, 1.0, 0.01]), np.array([2.5, 2.0, 30.0])
+    term = Projection(1004, 1, singular, np.empty(0), scores, 1000.0)
+    inflation = 1 + 2 * singular**2 / np.sum(singular**2)
+    rss = 1000 + np.array([np.sum(scores**2), np.sum(scores**2 / inflation)])
+    expected = 1003 * np.log(rss[0] / rss[1]) - np.log(inflation).sum()
+    assert ratio_test(term, most_signal=2)[0] == pytest.approx(expected)
+    assert ratio_test(term)[0] > 100

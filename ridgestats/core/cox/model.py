@@ -42,6 +42,8 @@ SCORE_INFLATION = 4
 LEAST_DEFLATION = 0.5
 # The noise in the prior of `lam`. With Gumbel's own, fits to 20 events predicted worse than none.
 NOISE = 0.5
+# The variance test considers variances of the log hazard up to this.
+MOST_TESTED_VARIANCE = 3
 
 
 class CoxModel(NewtonModel):
@@ -112,6 +114,15 @@ class CoxModel(NewtonModel):
     def noise(self, null: Fit[Any]) -> Callable[[float], float]:
         """The noise's variance in the prior of `lam`, as a function of the scale: always NOISE."""
         return lambda scale: NOISE
+
+    @property
+    def most_signal(self) -> float:
+        """The limit on a variance test's search.
+
+        An early event has a whole residual and almost no information, so a vast variance would fit
+        it at no cost in the linear model that the test works on.
+        """
+        return MOST_TESTED_VARIANCE * self.events()
 
     def score_scale(self, solution: Solution) -> float:
         """The variance of a score over its information, which is 1 but for a reference fit."""

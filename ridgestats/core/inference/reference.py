@@ -145,7 +145,8 @@ class Unpenalised:
     def _components(self, path: HasErrors, solution: Solution) -> Components:
         """The linear model that a fit is near, with the unpenalised columns projected out."""
         response, root = path.components(solution)
-        return Components.beside(response, root, self.groups, self._is_free)
+        model = Components.beside(response, root, self.groups, self._is_free)
+        return replace(model, most_signal=path.model.most_signal)
 
     def _eased(self, lams: Floats, column_edf: Floats) -> Floats:
         """REML's penalties, made light enough for statements to hold."""
@@ -170,7 +171,7 @@ def overall_variance_test(path: HasErrors, unit: float) -> tuple[float, float]:
             raise NoReferenceError("the data have no noise")
     else:
         response, _ = path.components(path.solve_reference(np.inf, unit))
-    return ratio_test(response)
+    return ratio_test(response, path.model.most_signal)
 
 
 def check_events(events: float, columns: int, least_for_each: int) -> None:

@@ -13,7 +13,7 @@ from functools import lru_cache, partial
 import numpy as np
 from scipy import linalg, special
 
-from ridgestats.arrays import Floats, Ints, Mask, divided, row_squares
+from ridgestats.arrays import Floats, Ints, Mask, divided, row_squares, thin_svd
 from ridgestats.core.factorise.coefficient_map import UNMOVED, CoefficientMap
 from ridgestats.core.factorise.factorised import FactorisedData, FactorisedDesign
 from ridgestats.core.factorise.spectrum import Projection, Spectrum, at_lam
@@ -161,7 +161,7 @@ def _informed_columns(mapping: CoefficientMap, columns: Ints) -> Floats:
     """
     is_free = np.isin(columns, mapping.free)
     places = np.searchsorted(mapping.penalised, columns[~is_free])
-    left, singular, _ = np.linalg.svd(mapping.right[places], full_matrices=False)
+    left, singular, _ = thin_svd(mapping.right[places])
     of_penalised = mapping.functionals_of_scaled(left[:, singular > INFORMED].T, places)
     of_free = np.equal.outer(columns[is_free], np.arange(mapping.width))
     return np.vstack([of_free, of_penalised])
@@ -175,15 +175,13 @@ def _informed(mapping: CoefficientMap, functionals: Floats, shares: Floats | flo
     if not len(functionals):
         return functionals
     # They are first made orthonormal, as weights on Q's fit and on the scaled coefficients.
-    rotation, lengths, orthonormal = np.linalg.svd(
-        np.hstack(mapping.split(functionals)), full_matrices=False
-    )
+    rotation, lengths, orthonormal = thin_svd(np.hstack(mapping.split(functionals)))
     # A dropped column has no scale, so some combinations may be of nothing.
     is_real = lengths > SINGULAR * lengths[0]
     to_orthonormal = rotation[:, is_real] / lengths[is_real]
     on_free, scaled = np.hsplit(orthonormal[is_real], [len(mapping.free)])
     canonical = np.hstack([on_free, (scaled @ mapping.right) * shares])
-    left, singular, _ = np.linalg.svd(canonical, full_matrices=False)
+    left, singular, _ = thin_svd(canonical)
     combinations = to_orthonormal @ left[:, singular > INFORMED]
     return np.asarray(combinations.T @ functionals)
 
@@ -196,6 +194,8 @@ class Components:
     response: Projection
     # For each term, a root, (k, r), of its part of their variance.
     roots: dict[int, Floats]
+    # The most signal that a test allows a term, as `ratio_test` takes it.
+    most_signal: float = np.inf
 
     @classmethod
     def beside(
@@ -255,7 +255,7 @@ class Components:
             whitened = null.whitened(np.column_stack([columns, scores]))
             columns = whitened[:, :-1]
             scores = whitened[:, -1]
-        left, singular, _ = np.linalg.svd(columns, full_matrices=False)
+        left, singular, _ = thin_svd(columns)
         is_real = singular > ROUND_OFF * np.linalg.norm(root)
         term_scores = scores @ left[:, is_real]
         ols_rss = response.ols_rss
@@ -263,7 +263,7 @@ class Components:
         if len(term_scores) < len(scores):
             ols_rss = ols_rss + np.sum((scores - left[:, is_real] @ term_scores) ** 2)
         alone = replace(response, singular=singular[is_real], scores=term_scores, ols_rss=ols_rss)
-        return ratio_test(alone)
+        return ratio_test(alone, self.most_signal)
 
 
 def linear_test(data: FactorisedData, term_of: Ints) -> VarianceTest:
@@ -286,18 +286,25 @@ def roots_of_terms(data: FactorisedData, term_of: Ints) -> dict[int, Floats]:
     return roots_of_groups(root[is_acted_on], terms[is_acted_on])
 
 
-def ratio_test(term: Projection) -> tuple[float, float]:
+def ratio_test(term: Projection, most_signal: float = np.inf) -> tuple[float, float]:
     """The statistic and p-value for the variance of all the penalised columns of this model.
 
-    The statistic is the restricted likelihood ratio of Crainiceanu and Ruppert (2004).
+    The statistic is the restricted likelihood ratio of Crainiceanu and Ruppert (2004), over the
+    values of `lam` at which sum(d^2) / lam is at most `most_signal`.
     """
     if not term.rank:
         return np.nan, np.nan
     criterion = partial(reml, term)
-    statistic = at_lam(criterion, np.inf) - at_lam(criterion, reml_lam(term))
+    best_lam = reml_lam(term)
+    finite_lams = search.scan_grid(term)[1:-1]
+    if most_signal < np.inf:
+        least_lam = float(term.squares.sum()) / most_signal
+        finite_lams = np.unique(finite_lams.clip(least_lam))
+        if best_lam < least_lam:
+            best_lam = finite_lams[criterion(finite_lams).argmin()]
+    statistic = at_lam(criterion, np.inf) - at_lam(criterion, best_lam)
     if statistic <= 0:
         return 0.0, 1.0
-    finite_lams = search.scan_grid(term)[1:-1]
     null_draws = _null_ratios(term.null_df, tuple(term.singular), tuple(finite_lams))
     tail_start = np.quantile(null_draws, 1 - TAIL)
     if statistic <= tail_start:

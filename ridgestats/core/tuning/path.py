@@ -89,6 +89,11 @@ class Model:
         """
         return 0
 
+    @property
+    def most_signal(self) -> float:
+        """The greatest variance of eta at which a variance test holds, times eta's information."""
+        return np.inf
+
     def events(self) -> float:
         """The number of events, which limits how many coefficients can be estimated."""
         return np.inf
