@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import patsy
 import pytest
+import statsmodels.api as sm
 import statsmodels.formula.api as smf
 from scipy import sparse, special
 
@@ -303,8 +304,12 @@ def test_an_empty_cell_is_not_passed_off_as_known(mtcars):
 def test_a_step_has_a_warning_and_a_probability_stays_in_range(mtcars):
     with pytest.warns(rs.RidgeWarning, match="only by steps"):
         rs.ridge("mpg ~ floor(wt) + hp", mtcars, 1).margins()
-    found = rs.ridge_glm("am ~ wt", mtcars, 0.1, family="binomial").means("wt")
-    assert (found.conf_low.min(), found.conf_high.max()) == (0, 1)
+    # With one predictor a mean is a row's prediction, whose interval statsmodels forms on the link.
+    for left, family in ("am", sm.families.Binomial()), ("carb", sm.families.Poisson()):
+        fit = rs.ridge_glm(f"{left} ~ wt", mtcars, 0, family=family, cov_type="nonrobust")
+        found = fit.means("wt")
+        theirs = smf.glm(f"{left} ~ wt", mtcars, family=family).fit(tol=1e-13)
+        close(found[["conf_low", "conf_high"]], theirs.get_prediction(found).conf_int(), 1e-6)
 
 
 @pytest.mark.parametrize(
