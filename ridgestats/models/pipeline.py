@@ -4,7 +4,7 @@ import contextlib
 import numbers
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -273,25 +273,32 @@ def _stand_in(recipe: Recipe, design: Design, request: FitRequest) -> FitState |
         with muted(RidgeWarning):
             fit = _fit_with_lines(iterative, design, without_errors)
         assert isinstance(fit, FitState)
-        solution = fit.path.require(IterativePath, "this").polished(fit.solution)
+        solution = fit.path.require(IterativePath, "this").polished(fit.lam, fit.solution)
     except RidgeError:
         return None  # The exact solver has more rules and models, and the last word on a refusal.
     if solution is None or any(isinstance(note, Alarm) for note in fit.choice.notes):
         return None
+    design = replace(design, penalty=fit.penalty)
+    # The fits at every lam share one factorisation.
+    exact_path = cache(partial(_prepared_path, recipe, request.covariance, design, lambda: None))
     return replace(
         fit,
         spec=replace(fit.spec, covariance=request.covariance),
         solution=solution,
-        factorise=partial(_factorised, recipe, design, request),
+        refit=request.refit,
+        factorise=partial(_factorised, recipe, design, request, exact_path),
     )
 
 
 def _factorised(
-    recipe: Recipe, design: Design, request: FitRequest, stand_in: FitState
+    recipe: Recipe,
+    design: Design,
+    request: FitRequest,
+    exact_path: Callable[[], Path],
+    stand_in: FitState,
 ) -> FitState:
-    """The exact fit under a stand-in's penalty, at its `lam`."""
-    design = replace(design, penalty=stand_in.penalty)
-    path = _prepared_path(recipe, request.covariance, design, lambda: None)
+    """The exact fit at a stand-in's `lam`."""
+    path = exact_path()
     tunings = [Tuned(path, stand_in.choice)]
     (fit,) = _solved(recipe, design, request, stand_in.spec.outcome, path, tunings)
     announced = stand_in.spec.cautions

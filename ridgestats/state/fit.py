@@ -22,6 +22,7 @@ from ridgestats.core.glm.model import LinearModel
 from ridgestats.core.inference.diagnostics import condition_numbers, inflation_factors
 from ridgestats.core.inference.path import HasErrors, SolvesForErrors
 from ridgestats.core.inference.statements import Estimates, Inference, NoCovariance, WaldTest
+from ridgestats.core.iterative.path import IterativePath
 from ridgestats.core.mixed.path import MixedPath
 from ridgestats.core.rows.blocks import Block
 from ridgestats.core.rows.sums import ColumnStats
@@ -164,8 +165,11 @@ class FitState:
 
     def with_lam(self, lam: float) -> "FitState":
         """The fit of the same model at another `lam`."""
-        solution = self.path.solve(lam)
-        return replace(self, choice=Choice(lam, "fixed"), solution=solution)
+        fit = replace(self, choice=Choice(lam, "fixed"))
+        if self.factorise is None:
+            return replace(fit, solution=self.path.solve(lam))
+        solution = self.path.require(IterativePath, "this").polished(lam, self.solution)
+        return self.factorise(fit) if solution is None else replace(fit, solution=solution)
 
     # The data.
 

@@ -48,13 +48,16 @@ def test_it_factorises_once_when_errors_are_first_wanted(factorisations, fitter,
         params, predicted = fit.params, fit.predict(DATA)
         assert "lam" in repr(fit)
         assert len(fit.validate(3).predictions) == fit.nobs == len(fit.fittedvalues)
+        stiffer = fit.with_lam(3 * fit.lam)
         assert not factorisations
         fit.tidy()
         fit.summary()
+        assert stiffer.edf < fit.edf < fit.with_lam(0).edf
         assert len(factorisations) == 1
         exact = fitter(formula, DATA, fit.lam, solver="exact")
         close(params, exact.params, 1e-8)
         close(predicted, exact.predict(DATA), 1e-8)
+        close(stiffer.params, exact.with_lam(3 * fit.lam).params, 1e-8)
         close(fit.bse, exact.bse, 1e-8)
         close(fit.glance(), exact.glance(), 1e-8)
     assert fit.params.equals(params)

@@ -144,14 +144,22 @@ class IterativePath(SolvesForErrors):
         edf, edf_error = self._estimate_edf(fit, MOST_PROBES)
         return self._solution(lam, fit, edf, edf_error)
 
-    def polished(self, solution: Solution) -> Solution | None:
-        """The solution to eight digits or more, without its edf; or None if they cannot be had."""
+    def polished(self, lam: float, near: Solution) -> Solution | None:
+        """The fit at `lam` to eight digits or more, without its edf; or None if they cannot be had.
+
+        It starts from a solution that is `near`.
+        """
+        if lam == 0:
+            return None  # Nothing bounds the error.
         fits = self._fits
-        start = fits.null.theta + self._operator.scaled(solution.shifted[:, None])[:, 0]
-        fit = self._converged(solution.lam, start, POLISHED_TOLERANCE)
+        start = fits.null.theta + self._operator.scaled(near.shifted[:, None])[:, 0]
+        try:
+            fit = self._converged(lam, start, POLISHED_TOLERANCE)
+        except NoFitError:
+            return None
         if fits.error(fit, fits.gradient(fit)) > POLISHED_ERROR:
             return None
-        return self._solution(solution.lam, fit, np.nan, 0.0)
+        return self._solution(lam, fit, np.nan, 0.0)
 
     def _converged(self, lam: float, start: Floats | None, tolerance: float) -> Fit[Glm]:
         """The fit at `lam`, with eta made afresh: the bound on its error must not trust steps."""

@@ -244,7 +244,7 @@ class Results(Stored):
         >>> fit.with_lam(0).edf
         3.0
         """
-        (fit,) = at_other_lam([self._fit], lam)
+        (fit,) = at_other_lam([self._at_hand], lam)
         return type(self)(announced(fit))
 
     def design(self, new: Any = None) -> pd.DataFrame:

@@ -46,7 +46,7 @@ class GLMResults(Results):
 
     family = statistic(statistics.family)
     event = statistic(statistics.event)
-    deviance = statistic(statistics.deviance)
+    deviance = statistic(statistics.deviance, at_hand=True)
     pearson_chi2 = statistic(statistics.pearson_chi2)
     scale = statistic(statistics.scale)
     dispersion = statistic(statistics.dispersion)
@@ -144,7 +144,7 @@ class MultinomialResults(Results):
     """
 
     family = statistic(statistics.family)
-    deviance = statistic(statistics.deviance)
+    deviance = statistic(statistics.deviance, at_hand=True)
     llf = statistic(statistics.llf)
     aic = statistic(statistics.aic)
     bic = statistic(statistics.bic)
