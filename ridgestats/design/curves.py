@@ -5,7 +5,7 @@ import functools
 import numpy as np
 from scipy import linalg
 
-from ridgestats.arrays import Floats
+from ridgestats.arrays import Floats, thin_svd
 from ridgestats.design.blueprint import Blueprint
 
 # A bend that is this small beside the whole basis is round-off.
@@ -48,5 +48,5 @@ def _bends_of_operand(blueprint: Blueprint, label: str) -> Floats | None:
     x, basis = curves
     line = np.column_stack([np.ones(len(x)), (x - x.mean()) / x.std()])
     curved = basis - line @ np.linalg.lstsq(line, basis, rcond=None)[0]
-    _, sizes, directions = np.linalg.svd(curved, full_matrices=False)
+    _, sizes, directions = thin_svd(curved)
     return np.asarray(directions[sizes > ROUND_OFF * np.linalg.norm(basis)])

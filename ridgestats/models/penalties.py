@@ -15,7 +15,7 @@ import pandas as pd
 from scipy import linalg
 from scipy.sparse import csr_array, issparse
 
-from ridgestats.arrays import Floats, Ints
+from ridgestats.arrays import Floats, Ints, thin_svd
 from ridgestats.core.factorise.penalty import (
     ROUNDED,
     Basis,
@@ -298,7 +298,7 @@ def _curvature_root(x: Floats, basis: Floats, has_constant: bool) -> Floats | No
     bend_count = np.linalg.matrix_rank(curved, ROUNDED * np.linalg.norm(basis))
     if not bend_count:
         return None
-    _, stiffness, directions = np.linalg.svd(curvature, full_matrices=False)
+    _, stiffness, directions = thin_svd(curvature)
     stiffness = stiffness[:bend_count]
     directions = directions[:bend_count]
     # The core multiplies the penalty by the sum of the columns' variances.

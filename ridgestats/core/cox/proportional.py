@@ -10,7 +10,7 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from ridgestats.arrays import Floats, divided
+from ridgestats.arrays import Floats, divided, thin_svd
 from ridgestats.core.cox.curves import kaplan_meier
 from ridgestats.core.cox.likelihood import PartialLikelihood, Spells
 from ridgestats.core.factorise.spectrum import Spectrum
@@ -158,7 +158,7 @@ class Drift:
         Given the `meat` of the `working_model`, it is Hotelling's test on that robust variance.
         """
         unit_columns = divided(columns, np.linalg.norm(columns, axis=0))
-        left, singular, _ = np.linalg.svd(unit_columns, full_matrices=False)
+        left, singular, _ = thin_svd(unit_columns)
         tested = self._whitened(left[:, singular > UNINFORMED**0.5])
         scores = self._score @ tested
         count = tested.shape[1]

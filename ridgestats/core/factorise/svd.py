@@ -6,7 +6,7 @@ from typing import Protocol
 import numpy as np
 from scipy import linalg
 
-from ridgestats.arrays import EPS, Floats, divided, row_squares
+from ridgestats.arrays import EPS, Floats, divided, row_squares, thin_svd
 from ridgestats.core.rows.blocks import Block, Rows, slice_rows, sweep
 from ridgestats.errors import RidgeError
 
@@ -91,7 +91,7 @@ def _full_rank_svd(matrix: Floats, noise: Floats) -> tuple[Floats, Floats, Float
     """The left vectors, singular values and right vectors of an (r, q) matrix of rank r."""
     lengths = np.sqrt(row_squares(matrix.T))
     if lengths.max() <= GRADED * lengths.min():
-        left, singular, right = np.linalg.svd(matrix, full_matrices=False)
+        left, singular, right = thin_svd(matrix)
         return left, singular, right.T
     return _graded_svd(matrix, noise)
 

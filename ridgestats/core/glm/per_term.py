@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 from scipy import linalg
 
-from ridgestats.arrays import Floats, Ints, row_squares
+from ridgestats.arrays import Floats, Ints, row_squares, thin_svd
 from ridgestats.core.glm.likelihood import Glm
 from ridgestats.core.newton.reml import Reml
 from ridgestats.core.newton.solver import Fit, maximise
@@ -58,7 +58,7 @@ class GlmReml(RemlPoint):
     def _svd(self) -> tuple[Floats, Floats, Floats]:
         """The SVD of the columns, each times its prior SD."""
         prior_sds = np.sqrt(self.ratios)[self.groups]
-        return np.linalg.svd(self.root * prior_sds, full_matrices=False)
+        return thin_svd(self.root * prior_sds)
 
     @cached_property
     def _rotation(self) -> Floats:

@@ -21,7 +21,7 @@ from typing import Self
 
 import numpy as np
 
-from ridgestats.arrays import Floats, Ints, Mask, divided
+from ridgestats.arrays import Floats, Ints, Mask, divided, thin_svd
 from ridgestats.core.inference.covariance_types import Meat
 from ridgestats.core.inference.sandwich import (
     Adjusted,
@@ -470,7 +470,7 @@ def standardised(weights: Floats, matrix: Floats) -> Floats:
     if not np.isfinite(weights).all():
         return weights * np.nan
     unit_columns = divided(weights, np.linalg.norm(weights, axis=0))
-    span, singular, _ = np.linalg.svd(unit_columns, full_matrices=False)
+    span, singular, _ = thin_svd(unit_columns)
     values, vectors = np.linalg.eigh(span.T @ matrix @ span)
     are_dependent = len(singular) < weights.shape[1] or singular[-1] <= SINGULAR
     if are_dependent or values[0] <= SINGULAR * values[-1]:

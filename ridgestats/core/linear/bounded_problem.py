@@ -15,7 +15,7 @@ from typing import Self
 import numpy as np
 from scipy import linalg
 
-from ridgestats.arrays import Floats, Ints, Mask, row_squares
+from ridgestats.arrays import Floats, Ints, Mask, row_squares, thin_svd
 from ridgestats.core.factorise.decompose import Decomposition
 from ridgestats.core.factorise.factorised import FactorisedDesign, Response
 from ridgestats.core.factorise.penalty import Basis
@@ -292,7 +292,7 @@ class BoundedProblem:
         """
         matrix, lengths = self.stacked(lam)
         is_loose = sides == 0
-        _, singular, right = np.linalg.svd(matrix[:, is_loose], full_matrices=False)
+        _, singular, right = thin_svd(matrix[:, is_loose])
         is_informed = singular > DEPENDENT
         rank = is_informed.sum()
         whitener = np.zeros((len(sides), rank))

@@ -16,7 +16,7 @@ from functools import cached_property
 import numpy as np
 from scipy.sparse import csr_array
 
-from ridgestats.arrays import Floats, Mask, divided, row_squares
+from ridgestats.arrays import Floats, Mask, divided, row_squares, thin_svd
 from ridgestats.core.factorise.decompose import Decomposition
 from ridgestats.core.factorise.routes import FINGERPRINTS, first_with_keys, ranks_within
 from ridgestats.core.factorise.solution import Solution, Statistics
@@ -147,7 +147,7 @@ class ElasticNet:
         l2_root = np.sqrt(lam * (1 - self.share))
         stacked = np.vstack([active, l2_root * np.eye(active.shape[1])])
         lengths = np.linalg.norm(stacked, axis=0)
-        left, singular, _ = np.linalg.svd(stacked / lengths, full_matrices=False)
+        left, singular, _ = thin_svd(stacked / lengths)
         rank = int(np.count_nonzero(singular > DEPENDENT))
         # The leverages of all the rows sum to the rank, so take away those of the penalty's rows.
         return float(rank - np.sum(left[len(active) :, :rank] ** 2))

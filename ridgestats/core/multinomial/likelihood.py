@@ -10,7 +10,7 @@ from functools import cached_property
 import numpy as np
 from scipy import linalg, special
 
-from ridgestats.arrays import Floats, Ints, Mask, tall_product, tall_rows
+from ridgestats.arrays import Floats, Ints, Mask, tall_product, tall_rows, thin_svd
 from ridgestats.core.factorise.coefficient_map import CoefficientMap
 from ridgestats.core.factorise.factorised import FactorisedDesign
 from ridgestats.core.factorise.spectrum import Spectrum
@@ -116,7 +116,7 @@ class Multinomial(Likelihood):
 
     def symmetric_roots(self, eta: Floats, at: slice) -> Floats:
         """The root of each row's weight times the variance of its class, (m, K - 1, K - 1)."""
-        _, singular, right = np.linalg.svd(self._class_roots(eta, at), full_matrices=False)
+        _, singular, right = thin_svd(self._class_roots(eta, at))
         return np.asarray((right.swapaxes(1, 2) * singular[:, None]) @ right)
 
     def root(self, eta: Floats, columns: Mask) -> Floats:

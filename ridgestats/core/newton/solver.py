@@ -16,7 +16,7 @@ from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
 
-from ridgestats.arrays import Floats, Ints, Mask, divided, row_squares
+from ridgestats.arrays import Floats, Ints, Mask, divided, row_squares, thin_svd
 from ridgestats.core.factorise.factorised import FactorisedData
 from ridgestats.core.factorise.svd import TRUSTED_CONDITION
 from ridgestats.core.rows.blocks import Block, slice_rows
@@ -472,7 +472,7 @@ def _whitener(likelihood: Likelihood, lam: float, eta: Floats, gram: Floats) -> 
         # A direction that is all round-off must not be scaled up to look informed.
         lengths = np.maximum(np.sqrt(row_squares(root.T)), np.linalg.norm(rows_root))
         scales = divided(1.0, lengths)
-        _, singular, right = np.linalg.svd(root * scales, full_matrices=False)
+        _, singular, right = thin_svd(root * scales)
         is_informed = singular > likelihood.null_share * singular.max(initial=0)
         inverse_root = right[is_informed].T / singular[is_informed]
     whitener = np.zeros((len(ridge), inverse_root.shape[1]))

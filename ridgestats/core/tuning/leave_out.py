@@ -11,7 +11,7 @@ from functools import cached_property
 
 import numpy as np
 
-from ridgestats.arrays import Floats, Ints, Mask, divided, row_squares
+from ridgestats.arrays import Floats, Ints, Mask, divided, row_squares, thin_svd
 from ridgestats.core.factorise.factorised import (
     NEAR_ONE,
     FactorisedData,
@@ -76,7 +76,7 @@ def leave_one_out_scan(data: FactorisedData, lams: Floats) -> Floats:
     """
     stack = data.stack
     relative = stack.relative(lams)
-    left, sizes, _ = np.linalg.svd(relative, full_matrices=False)
+    left, sizes, _ = thin_svd(relative)
     shapes = left[:, sizes > SPANNING * sizes[0]].T
     # What a row's residual takes of least squares', and of each shape's. If its leverage there is
     # one, `lam` is cancelled, as in `left_out_residuals`.

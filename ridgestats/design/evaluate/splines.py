@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import patsy
 
-from ridgestats.arrays import Floats
+from ridgestats.arrays import Floats, thin_svd
 from ridgestats.design import limits
 from ridgestats.errors import RidgeError, check_flag
 
@@ -294,7 +294,7 @@ def _bends(k: int) -> Floats:
     comes first.
     """
     second_differences = np.diff(np.eye(k), 2, axis=0)
-    _, singular, right = np.linalg.svd(second_differences, full_matrices=False)
+    _, singular, right = thin_svd(second_differences)
     # The sign of a singular vector is arbitrary, so each is made to start above 0.
     signs = np.where(right[:, 0] < 0, -1, 1)
     return np.asarray(right.T / singular * signs)[:, ::-1]

@@ -5,7 +5,9 @@ from dataclasses import replace
 import mpmath
 import numpy as np
 import pytest
+import statsmodels.api as sm
 
+import ridgestats as rs
 from ridgestats.arrays import EPS
 from ridgestats.core.factorise.svd import kernel_svd, revealing_svd
 from ridgestats.core.rows.blocks import Matrix
@@ -58,3 +60,20 @@ def test_the_kernel_serves_only_where_it_is_accurate():
 def test_a_row_that_others_make_is_a_null_direction_of_the_kernel():
     related = np.vstack([WIDE, WIDE[0], (WIDE[1] + WIDE[2]) / 2])
     check(from_kernel(related), related, 5)
+
+
+def test_a_failure_of_divide_and_conquer_changes_no_test(monkeypatch):
+    rng = np.random.default_rng(0)
+    data = {"X": rng.normal(size=(30, 5)), "z": rng.normal(size=30), "y": rng.normal(size=30)}
+    expected = sm.OLS(data["y"], np.column_stack([data["X"], data["z"], np.ones(30)])).fit()
+    svd = np.linalg.svd
+
+    def failing(matrix, full_matrices=True, **options):
+        if not full_matrices:
+            raise np.linalg.LinAlgError("SVD did not converge")
+        return svd(matrix, **options)
+
+    monkeypatch.setattr(np.linalg, "svd", failing)
+    found = rs.ridge("y ~ X + z", data, 1).terms("wald").p_value["X"]
+    monkeypatch.undo()
+    assert found == pytest.approx(expected.f_test(np.eye(7)[:5]).pvalue)
