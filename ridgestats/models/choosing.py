@@ -306,7 +306,7 @@ def _ratio_note(design: Design, groups: list[Ints], ratios: Floats) -> Note:
     return Note(
         f"Terms of different kinds have their own penalties: {LAM} is multiplied by "
         f"{', and by '.join(phrases)}.",
-        "Give those in penalty= to keep them under another lam.",
+        "with_lam() keeps those multiples, and a new fit at a given lam does not.",
     )
 
 

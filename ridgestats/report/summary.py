@@ -48,6 +48,7 @@ _COLUMNS: dict[str, tuple[str, _Format]] = {
     "q_value": ("q", _p_value),
     "conf_low": ("Lower", number),
     "conf_high": ("Upper", number),
+    "df_denom": ("Denominator df", partial(fixed, decimals=1)),
     "fmi": ("FMI", partial(fixed, decimals=2)),
     "ratio": ("Ratio", _RATIO),
     "lower": ("Lower", _RATIO),

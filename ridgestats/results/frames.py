@@ -346,14 +346,19 @@ def ratios_frame(
     return reported(pd.DataFrame(ratios, index.copy()), f"{name.title()}s", table_notes, headings)
 
 
-def of_curves(fit: FitState, advice: str = "Use ratios(between={'x': (a, b)}).") -> list[Note]:
-    """The caveat for a table of exp(coef), if several columns make one curve, as a spline's do."""
+def curves_of(fit: FitState) -> list[str]:
+    """The expressions whose several columns make one curve, as a spline's do."""
     blueprint = fit.spec.blueprint
-    curves = [
+    return [
         label
         for label, expression in blueprint.expressions.items()
         if expression.has_basis and blueprint.widths.get(label, 1) > 1
     ]
+
+
+def of_curves(fit: FitState, advice: str = "Use ratios(between={'x': (a, b)}).") -> list[Note]:
+    """The caveat for a table of exp(coef), if several columns make one curve, as a spline's do."""
+    curves = curves_of(fit)
     if not curves:
         return []
     fact = (

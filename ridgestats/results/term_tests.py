@@ -50,6 +50,9 @@ UNSHRUNK_SHARE = 0.9
 MOST_TERMS = 200
 # Each step of such a fit takes the cube of the rank. This limits that times the number of tests.
 MOST_WORK = 1e10
+# With no more df than this, Wald's test loses too little power to be worth a note.
+FEW_DF = 2
+
 _NONLINEAR = Note("p_nonlinear is Wald's test that a curve is a straight line.")
 _NEEDS_ROWS = "needs the training rows, which this stored fit lacks"
 
@@ -344,6 +347,8 @@ def _variance_tests(
             obstacle = "found no fit without the term"
     if test == "variance":
         raise RidgeError(f"The variance test {obstacle}. Use test='wald'.")
+    if df[terms].max() <= FEW_DF:
+        return _VarianceTests()
     names = listing((blueprint.terms[term] for term in terms), 3)
     note = Note(
         f"The variance test {obstacle}. So {names} took Wald's, which has less power for a large "

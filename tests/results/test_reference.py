@@ -254,7 +254,7 @@ def test_wide_data_have_only_estimates_and_the_variance_test(name):
     assert "fit.f_pvalue tests all the columns" in notes_of(fit.tidy())[0]
     assert fit.f_pvalue < 0.01
     close(fit.f_pvalue, fit.terms("variance").loc["wide", "p_value"], 0.05)
-    assert "Variance test" in str(fit.summary())
+    assert "Overall LR test" in str(fit.summary())
     assert np.isfinite(fit.get_prediction({"wide": wide[:2]}).summary_frame()["mean_se"]).all()
 
 

@@ -18,7 +18,7 @@ from ridgestats.report.summary import Summary, interval_headings, summary_of
 from ridgestats.report.tables import facts, fixed, probability, significant, whole
 from ridgestats.results import notes, summaries
 from ridgestats.results.classical import k_of, response_sd
-from ridgestats.results.frames import by_predictor, of_curves
+from ridgestats.results.frames import by_predictor, curves_of, of_curves
 from ridgestats.results.notes.of_covariance import few_units, of_errors
 from ridgestats.results.paper.methods import Names, in_prose, plain_label
 from ridgestats.results.random import CORRELATED_SHARES, correlations_of
@@ -34,6 +34,8 @@ FLATTERING_SHARE = 0.1
 # Of a ratio beyond this, or its inverse, a table says only that.
 MOST_RATIO = 1e6
 
+# The columns that the intercept lacks.
+_OF_SLOPES = ("β", "B per SD", "VIF", "OLS VIF")
 _SIZE: Callable[[float], str] = partial(significant, digits=3)
 # The format of each column that has another than `_SIZE`.
 _FORMATS: dict[str, Callable[[float], str]] = {
@@ -76,12 +78,14 @@ def coefficients(
         by_heading = {"Predictor": results}
 
     labels, omissions = _labels(fit, rows, len(by_heading))
+    is_of_curve = np.isin(fit.spec.blueprint.column_terms, curves_of(fit))
+    without_ratio = {"Intercept", *fit.names[is_of_curve]}
     grids = []
     for heading, part in by_heading.items():
         columns = _columns(part, fit, rows, alpha, ratio).loc[list(labels)]
         # An estimate is always shown, but not a column that nothing has.
         columns = columns.loc[:, columns.notna().any() | (columns.columns == "B")]
-        grids.append(_grid(heading, labels, columns, bool(ratio)))
+        grids.append(_grid(heading, labels, columns, bool(ratio), without_ratio))
     if ratio:
         table_notes += of_curves(fit)
     table_notes += [
@@ -190,14 +194,21 @@ def _own_dfs(fit: FitState, errors: pd.Series) -> Any:
     return pd.Series(fit.estimates.df, errors.index).where(errors.notna())
 
 
-def _grid(heading: str, labels: Mapping[str, str], columns: pd.DataFrame, has_ratios: bool) -> Grid:
-    """Some coefficients' numbers as cells. The intercept has no beta, VIF or ratio."""
+def _grid(
+    heading: str,
+    labels: Mapping[str, str],
+    columns: pd.DataFrame,
+    has_ratios: bool,
+    without_ratio: Collection[str],
+) -> Grid:
+    """Some coefficients' numbers as cells. The intercept has no beta or VIF."""
     rows = []
     for name, values in columns.iterrows():
         row = [labels[name]]
         for column, value in values.items():
             is_ratio = has_ratios and column not in ("B", "B per SD", "p")
-            if name == "Intercept" and (is_ratio or column in ("β", "B per SD", "VIF", "OLS VIF")):
+            lacks_ratio = is_ratio and name in without_ratio
+            if lacks_ratio or (name == "Intercept" and column in _OF_SLOPES):
                 row.append("")
             elif is_ratio and value > MOST_RATIO:
                 row.append(f">{MOST_RATIO:,.0f}")
