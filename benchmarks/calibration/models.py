@@ -40,6 +40,16 @@ def unfactorised(fit):
     return fitted
 
 
+def stood_in(fit):
+    """A default fit for which the iterative solver stands in, as it does on a large design."""
+
+    def fitted(data):
+        with mock.patch.multiple("ridgestats.models.solvers", LONG_WORK=0, WORK_PER_ENTRY=0):
+            return fit(data)
+
+    return fitted
+
+
 def kinship(data):
     related = pd.DataFrame(data["X"] @ data["X"].T)  # noqa: F841
     return rs.ridge("y ~ (1 | gr(line, cov=related))", data)

@@ -8,6 +8,7 @@ import statsmodels.api as sm
 
 import ridgestats as rs
 from benchmarks.calibration import statements as say
+from benchmarks.calibration.analyses import ANALYSES
 from benchmarks.calibration.clinical import CLINICAL
 from benchmarks.calibration.dependent import DEPENDENT
 from benchmarks.calibration.models import (
@@ -21,6 +22,7 @@ from benchmarks.calibration.models import (
     linear,
     logistic,
     poisson,
+    stood_in,
     unfactorised,
 )
 from benchmarks.calibration.slopes import RANDOM_SLOPES
@@ -480,6 +482,9 @@ def iterative():
         world = replace(world, rows=300 if name == "linear" else 3000)
         fit = unfactorised(fitter("x + X + B", 100, solver="iterative"))
         yield Row(f"iterative: {name}, by products alone", world, fit, told, 100)
+        intervals = [coverage(say.slope), coverage(say.new_mean)]
+        fit = stood_in(fitter("x + X + B"))
+        yield Row(f"iterative: {name}, standing in", world, fit, intervals, 100)
     fit, told = linear("x + X", solver="iterative"), [say.held_out("rsquared", folds=5)]
     yield Row("iterative: held out", World(columns=80), fit, told, 60)
 
@@ -561,4 +566,5 @@ NAMED = [
     *curves_and_lags(),
     *responses(),
     *CLINICAL,
+    *ANALYSES,
 ]
