@@ -356,6 +356,7 @@ CASES += [("multinomial", "scarce", 80)]  # Its edf exceeds its rows.
 
 @pytest.mark.parametrize(("model", "shape", "seed"), CASES)
 @quiet()
+@pytest.mark.sweep
 def test_a_fit_is_the_oracles(model, shape, seed, tmp_path):
     c = draw(model, shape, seed)
     d, x = make_data(c)

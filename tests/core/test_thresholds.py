@@ -118,6 +118,7 @@ def penalty_of(x, lam):
 
 @pytest.mark.parametrize("lam", [0, 1e-12, 0.001])
 @pytest.mark.parametrize("size", [999_999, 1e9])
+@pytest.mark.sweep
 def test_a_gross_outlier_in_a_ridge_fit(size, lam, each_route):
     data = with_outlier("ridge", size)
     with mpmath.workdps(80):

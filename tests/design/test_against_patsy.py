@@ -80,6 +80,7 @@ def test_any_formula(right):
 
 @settings(max_examples=300)
 @given(formulas("x0 x1 g h flag 0 1 -1".split(), 9))
+@pytest.mark.slow
 def test_the_algebra_of_terms(right):
     check(right)
 

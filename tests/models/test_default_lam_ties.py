@@ -39,6 +39,7 @@ MODELS = {
 
 @pytest.mark.parametrize("model", MODELS)
 @pytest.mark.parametrize("lam", ["auto", "cv", "loo"])
+@pytest.mark.sweep
 def test_copies_and_counts_give_the_coefficients_of_the_plain_rows(model, lam):
     if lam == "loo" and model in ("cox", "bounded"):
         lam = rs.CV(4)

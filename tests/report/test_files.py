@@ -94,6 +94,7 @@ def test_word_has_a_real_table_with_aligned_decimals_and_notes(tmp_path):
     assert document.paragraphs[-1].text.startswith("Note. Errors, tests and intervals")
 
 
+@pytest.mark.slow
 def test_every_table_fits_words_page(dataset, longley, tmp_path):
     for report in reports(dataset, longley):
         for table in word_of(report, tmp_path).tables:

@@ -19,6 +19,7 @@ SHARED += " rsquared rsquared_adj llf aic bic"
 )
 @pytest.mark.parametrize("weighted", [False, True])
 @pytest.mark.parametrize("kind", ["bayes", "sampling", "HC0", "HC1", "HC2", "HC3", "cluster"])
+@pytest.mark.sweep
 def test_shared_statistics(formula, weighted, kind, each_route):
     cov_type = rs.Cluster("c", "CR1") if kind == "cluster" else kind
     fit = rs.ridge(formula, DATA, 0, weights="w" if weighted else None, cov_type=cov_type)

@@ -122,6 +122,7 @@ def test_compare_has_a_column_for_each_class():
     assert "against 0" in str(table)
 
 
+@pytest.mark.slow
 def test_classes_with_several_curves_have_panels():
     fit = fit_of("k ~ x1 + g", 1)
     panels, table = fit.plot_partial("x1", by="g"), fit.means("x1", by="g")

@@ -94,6 +94,7 @@ def test_a_sequence_of_another_packages_penalty(longley):
 @pytest.mark.parametrize(
     ("first", "errors"), [(2, rs.Cluster("c")), (rs.PerTerm(), "auto"), (rs.CV("c"), "auto")]
 )
+@pytest.mark.sweep
 def test_with_lam_is_the_fit_that_lam_gives(lam, first, errors):
     data = DATA.assign(x0=DATA.x0.mask(DATA.index < 3))
     formula = "y ~ x0 + g + ns(x1, 3)"

@@ -72,6 +72,7 @@ def test_equal_rows_of_a_discrete_outcome_are_no_copies():
     assert "copies" not in str(rs.ridge_glm("yes ~ x", data, 1, family="binomial").validate())
 
 
+@pytest.mark.slow
 def test_a_weak_models_auc_is_near_a_half(dataset):
     default = dataset("ISLR", "Default")
     aucs = [

@@ -56,6 +56,7 @@ TERMS = [
 
 @pytest.mark.parametrize("terms", TERMS)
 @pytest.mark.parametrize("coding", ["reference", "full"])
+@pytest.mark.sweep
 def test_an_equation_gives_the_predictions(terms, coding, tmp_path):
     with quiet():
         fit = rs.ridge(f"y ~ {terms}", DATA, 0.1, coding=coding)

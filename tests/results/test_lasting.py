@@ -32,6 +32,7 @@ def test_a_slope_is_the_sum_of_the_lags():
 
 @pytest.mark.parametrize("right", RIGHTS)
 @pytest.mark.parametrize("family", [None, "poisson"])
+@pytest.mark.sweep
 def test_against_the_design_of_changed_data(right, family):
     def fitted(data):
         with quiet():

@@ -347,6 +347,7 @@ def test_a_linear_mixed_fit_states_what_reml_does_without_the_penalty():
 @pytest.mark.parametrize("coding", ["reference", "full"])
 @pytest.mark.parametrize("name", ["linear", "poisson"])
 @pytest.mark.parametrize("most", [2000, 0])
+@pytest.mark.sweep
 def test_an_iterative_fit_names_the_reference_fits_tests(coding, name, most, monkeypatch):
     monkeypatch.setattr("ridgestats.state.reference.MOST_FACTORISED", most)
     data = outcomes(400).assign(twin=lambda rows: rows.x1)

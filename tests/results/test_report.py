@@ -96,6 +96,7 @@ CASES = {
 
 @pytest.mark.filterwarnings("ignore::ridgestats.RidgeWarning")
 @pytest.mark.parametrize("case", CASES)
+@pytest.mark.sweep
 def test_the_methods_are_true_of_the_fit(case, tmp_path):
     if case in ("lasso", "net"):
         pytest.importorskip("sklearn")

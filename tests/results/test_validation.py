@@ -30,6 +30,7 @@ def refitted(make, data, labels):
 
 
 @pytest.mark.parametrize("model", MODELS)
+@pytest.mark.sweep
 def test_each_fold_is_a_fit_from_the_start(model):
     if model == "lasso":
         pytest.importorskip("sklearn")

@@ -47,6 +47,7 @@ def related(data, kind):
 @pytest.mark.parametrize("cov_type", ["bayes", "sampling", "auto", "HC1"])
 @pytest.mark.parametrize("kind", ["plain", "repeated", "hybrid", "nearly repeated"])
 @pytest.mark.parametrize("right", [".", ". - c - 1", ". - c + x0:g"])
+@pytest.mark.sweep
 def test_every_statistic(right, kind, cov_type):
     data = related(with_extras(sample(16, 60)), kind)
     data.loc[1, ["g", "c"]] = data.loc[0, ["g", "c"]]

@@ -236,6 +236,7 @@ PIECES += "I( C( Q( log( poly( bs( cr( te( center( offset( np. .mean() c(".split
 @given(
     st.lists(st.sampled_from(PIECES), max_size=9).map("".join) | st.text(max_size=12), st.booleans()
 )
+@pytest.mark.slow
 def test_any_text_gives_a_fit_or_a_ridge_error(text, whole):
     with contextlib.suppress(rs.RidgeError), quiet():
         fit = rs.ridge(text if whole else f"y ~ {text}", DATA, 1)
