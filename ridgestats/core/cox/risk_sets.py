@@ -20,6 +20,8 @@ from ridgestats.arrays import Floats, Ints, Mask
 
 # Times this close, relative to their size, differ by round-off alone, and tie as they do in R.
 TIED = 1.5e-8
+# A risk of this share of the largest is far from underflow.
+LEAST_RELATIVE_RISK = 1e-100
 
 
 def snapped(times: Floats) -> Floats:
@@ -334,6 +336,13 @@ class Risks:
 
     def _running_means(self, rows: Floats) -> Floats:
         """The mean of the `rows` up to each one, weighted by their risks."""
+        relative_risks = self._risks * np.exp(self._top - self._top.max())
+        if self.sets.strata[-1] == 0 and relative_risks[0] > LEAST_RELATIVE_RISK:
+            # One unit then serves every sum, and a plain running sum is quicker.
+            sums = rows * relative_risks[:, None]
+            np.cumsum(sums, axis=0, out=sums)
+            sums /= np.cumsum(relative_risks)[:, None]
+            return np.asarray(sums)
         row_shares = self._risks / self._sums
         return running_sums(self._earlier_share, rows * row_shares[:, None])
 
