@@ -42,9 +42,10 @@ test-lowest:
 test-install: .venv/dev
 	PYTHON="$(PYTHON)" bash .ci/install-check
 
-# `make bench AGAINST=6e41dda CASES="wide small"` times some cases beside an earlier commit.
+# `make bench AGAINST=ac8e345 CASES="wide small"` times some cases beside an earlier commit.
 bench: .venv/bench
 	$(BIN)/python benchmarks/speed.py $(if $(AGAINST),--against $(AGAINST)) $(CASES)
+	$(if $(CASES),,$(BIN)/python benchmarks/sweep.py)
 	$(if $(CASES),,$(BIN)/python benchmarks/beyond_memory.py)
 
 $(BIN)/python:
