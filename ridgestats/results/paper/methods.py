@@ -474,7 +474,7 @@ def _reference(fit: FitState, names: Names) -> Iterator[str]:
     source = " (Obenchain, 1977)" if model.is_linear else ""
     if fit.penalty.bounds is not None and not fit.is_shrunk:
         cause = "Bounds bias"
-        without = "them"
+        without = "the bounds"
         source = ""
     yield (
         f"{cause} the estimates, so standard errors, intervals and tests are those of the "
