@@ -294,7 +294,7 @@ def statistics_of_fit(fit: FitState, response: str) -> Summary:
         if "variance" not in test and not fit.is_own_reference:
             table_notes.insert(0, Note("The overall test is of the model without the penalty."))
     elif fit.spec.debiases and fit.spec.is_robust and fit.path.penalises:
-        fact = "There is no overall test, since the robust errors have too few degrees of freedom."
+        fact = "With robust errors, these data are too scarce for an overall test."
         table_notes.insert(0, Note(fact))
     if fit.edf > FLATTERING_SHARE * fit.stats.count and fit.is_shrunk:
         fact = "These statistics are of the rows that were fitted, and new rows are fitted worse."
