@@ -69,7 +69,7 @@ def test_a_failure_of_divide_and_conquer_changes_no_test(monkeypatch):
     svd = np.linalg.svd
 
     def failing(matrix, full_matrices=True, **options):
-        if not full_matrices:
+        if matrix.size and not full_matrices:
             raise np.linalg.LinAlgError("SVD did not converge")
         return svd(matrix, **options)
 
